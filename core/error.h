@@ -1,0 +1,30 @@
+// Failures that users see. A message is one line: the cause, then the cure.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace ix {
+
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The command line is wrong (exit status 2).
+struct UsageError : Error {
+  using Error::Error;
+};
+
+// The user pressed Ctrl-C (exit status 130).
+struct Interrupted : Error {
+  Interrupted() : Error("interrupted") {}
+};
+
+template <class Kind = Error, class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Kind(fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace ix

@@ -1,0 +1,35 @@
+// What the user can choose about how a model is loaded and run.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "core/cache_type.h"
+
+namespace ix {
+
+enum class RopeScaling { None, Linear, Yarn };
+
+// Each one that is set overrides the model's own value.
+struct RopeOverrides {
+  std::optional<RopeScaling> scaling;
+  std::optional<float> freq_base, freq_scale;  // freq_scale is 1 / the context's stretch
+  std::optional<int> yarn_original_context;
+  std::optional<float> yarn_ext_factor, yarn_attn_factor, yarn_beta_fast, yarn_beta_slow;
+};
+
+struct LoadOptions {
+  std::string isa;        // empty: the best that this CPU has
+  int threads = 0;        // 0: the physical cores that we may use
+  int batch_threads = 0;  // for prompts; 0: as `threads`
+  int context = 0;        // tokens a request; 0: the model's own
+  int chunk = 512;        // most tokens in one step
+  size_t ram = 0;         // bytes for weights and KV; 0: what is available
+  bool repack = true;     // false: compute from the mapped file's rows
+  bool lock_memory = false;
+  CacheType key_type = CacheType::F16, value_type = CacheType::F16;
+  RopeOverrides rope;
+};
+
+}  // namespace ix

@@ -1,0 +1,76 @@
+// A model's GGUF file, or all the shards of a split one, mapped and checked.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/gguf.h"
+#include "runtime/platform/files.h"
+
+namespace ix {
+
+class ModelFile {
+ public:
+  // `path` may be any shard.
+  explicit ModelFile(const std::filesystem::path& path) {
+    Gguf given = open_shard(path);
+    const int count = given.metadata.get<uint16_t>("split.count", 1);
+    if (count <= 1) {
+      adopt(std::move(given), path);
+      return;
+    }
+    const std::string name = path.string(), suffix = shard_suffix(given.metadata.require<uint16_t>("split.no"), count);
+    if (!name.ends_with(suffix))
+      fail("{} is one of {} shards, so its name must end in {}; restore the shards' names", name, count, suffix);
+    mappings_.clear();
+    for (int shard = 0; shard < count; ++shard) {
+      const std::string sibling = name.substr(0, name.size() - suffix.size()) + shard_suffix(shard, count);
+      if (!std::filesystem::exists(sibling)) fail("the shard {} is missing; download all {} shards", sibling, count);
+      Gguf part = open_shard(sibling);
+      if (part.metadata.get<int>("split.no", -1) != shard || part.metadata.get<int>("split.count", 0) != count)
+        fail("{} is not shard {} of {}; download it again", sibling, shard + 1, count);
+      adopt(std::move(part), sibling);
+    }
+    if (metadata().get<size_t>("split.tensors.count", tensors().size()) != tensors().size())
+      fail("the shards of {} do not hold the tensors that the first one lists; download them again", name);
+  }
+
+  [[nodiscard]] uint32_t version() const { return whole_.version; }
+  [[nodiscard]] const Metadata& metadata() const { return whole_.metadata; }
+  [[nodiscard]] const std::vector<Tensor>& tensors() const { return whole_.tensors; }
+
+  [[nodiscard]] const Tensor* find(const std::string& name) const {
+    const auto found = index_.find(name);
+    return found == index_.end() ? nullptr : &whole_.tensors[found->second];
+  }
+
+  [[nodiscard]] size_t bytes() const {
+    size_t total = 0;
+    for (const MappedFile& mapping : mappings_) total += mapping.bytes().size();
+    return total;
+  }
+
+ private:
+  static std::string shard_suffix(int shard, int count) { return fmt::format("-{:05}-of-{:05}.gguf", shard + 1, count); }
+
+  Gguf open_shard(const std::filesystem::path& path) {
+    return GgufParser(mappings_.emplace_back(path).bytes(), path.string()).parse();
+  }
+
+  void adopt(Gguf part, const std::filesystem::path& path) {
+    if (mappings_.size() == 1) whole_.version = part.version, whole_.metadata = std::move(part.metadata);
+    for (Tensor& tensor : part.tensors) {
+      if (!index_.emplace(tensor.name, whole_.tensors.size()).second)
+        fail("{} repeats tensor {} of an earlier shard; download the shards again", path.string(), tensor.name);
+      whole_.tensors.push_back(std::move(tensor));
+    }
+  }
+
+  std::vector<MappedFile> mappings_;
+  Gguf whole_;
+  std::unordered_map<std::string, size_t> index_;
+};
+
+}  // namespace ix
