@@ -1,0 +1,26 @@
+// The commands. Each is written in a header of its own, and compiled by a thin file in fronts/ to keep builds short.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "runtime/cli/options.h"
+
+namespace ix {
+
+// Nothing if the arguments were answered already, as --help and --version are.
+std::optional<Options> parse_command_line(int argc, char** argv);
+
+// The GGUF file to run, downloaded and converted first if need be.
+std::filesystem::path locate_model(const ModelSource& source);
+
+void run_chat(const Options& options);
+void run_answer(const Options& options);
+void run_pull(const Options& options);
+void run_convert(const Options& options);
+void run_inspect(const Options& options);
+void run_tokenize(const Options& options);
+void run_perplexity(const Options& options);
+void run_bench(const Options& options);
+
+}  // namespace ix

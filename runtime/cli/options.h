@@ -1,0 +1,65 @@
+// The command line, parsed. parse_options.h fills it in.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/model/load_options.h"
+
+namespace ix {
+
+enum class Command { Chat, Answer, Pull, Convert, Inspect, Tokenize, Perplexity, Bench };
+
+// Unset ones come from the model's general.sampling.* keys, else from SamplingOptions.
+struct SamplingFlags {
+  std::optional<float> temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+  std::optional<int> top_k, repeat_last_n;
+  std::optional<uint64_t> seed;
+  bool ignore_eos = false;
+};
+
+struct ModelSource {
+  std::string path;           // -m: a GGUF file or a folder of safetensors
+  std::string repo;           // -hf, or pull's argument: REPO[:QUANT]
+  std::string repo_file;      // -hff
+  std::string token;          // -hft
+  bool offline = false;
+};
+
+struct BenchFlags {  // every combination is a row
+  std::vector<int> prompts{512}, generations{128}, depths{0}, streams{1};
+  int repetitions = 5;
+  bool json = false, profile = false;
+};
+
+struct Options {
+  Command command = Command::Chat;
+  ModelSource model;
+  LoadOptions load;
+  SamplingFlags sampling;
+  bool verbose = false;
+
+  std::optional<std::string> prompt;         // -p with its escapes expanded, or the bytes of -f or of a pipe
+  std::optional<std::string> system_prompt;  // -sys, -sysf
+  int max_tokens = -1;
+  bool raw_completion = false;  // -no-cnv
+  std::string chat_template;    // --chat-template (a built-in name or Jinja text), or --chat-template-file's text
+  std::string chat_template_kwargs;  // a JSON object
+  std::optional<bool> reasoning;     // --reasoning on, off or auto
+
+  std::string convert_input, convert_output, convert_type = "Q8_0";
+
+  bool json = false;  // inspect
+
+  bool ids = false, add_bos = true, parse_special = true;  // tokenize
+
+  int chunks = -1;  // perplexity; its -c is load.context, where 0 means 512
+  std::string kl_base;
+  bool kl_divergence = false;
+
+  BenchFlags bench;
+};
+
+}  // namespace ix
