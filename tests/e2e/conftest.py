@@ -1,0 +1,57 @@
+"""Fixtures of the tests that drive the binary."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from tiny_gguf import write_model
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def binary():
+    path = (ROOT / os.environ.get("IX_BINARY", "inference-x")).resolve()
+    assert path.is_file(), f"{path} is missing: run make, or set IX_BINARY"
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(binary):
+    """run(*arguments, stdin="", env={}, status=0) gives the CompletedProcess, after checking its exit status.
+
+    `stdin` is piped in (bytes give bytes back), else it is /dev/null. `status=None` accepts any.
+    `env` adds to the environment, and None removes a variable.
+    """
+
+    def run_binary(*arguments, stdin=None, env=None, status=0, timeout=120, cwd=None):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+        result = subprocess.run(
+            [binary, *map(str, arguments)],
+            **({"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}),
+            env={name: str(value) for name, value in (inherited | (env or {})).items() if value is not None},
+            encoding=None if isinstance(stdin, bytes) else "utf-8",
+            capture_output=True,
+            check=False,
+            timeout=timeout,
+            cwd=cwd,
+        )
+        assert status in (None, result.returncode), f"exit status {result.returncode}: {result.stderr}"
+        return result
+
+    return run_binary
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    path = ROOT.parent / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A seeded F32 llama with a ChatML template and a context of 512 tokens. Read it, never change it."""
+    return write_model(tmp_path_factory.mktemp("model") / "tiny.gguf")

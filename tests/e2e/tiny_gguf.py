@@ -1,0 +1,130 @@
+"""Seeded tiny models, written with the gguf package so that they owe nothing to our own writer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+CHATML = (
+    "{% for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
+FIRST_BYTE_TOKEN = 1 + len(CONTROLS)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    layers: int = 2
+    width: int = 64
+    ffn: int = 128
+    heads: int = 4
+    kv_heads: int = 2
+    head_width: int = 32
+    vocabulary: int = 288
+    context: int = 512
+
+
+def vocabulary(size: int) -> tuple[list[str], list[int]]:
+    """<unk>, the controls, the 256 bytes, the space, then filler that no text merges into: a byte is one token."""
+    kind = gguf.TokenType
+    tokens = [("<unk>", kind.UNKNOWN), *((text, kind.CONTROL) for text in CONTROLS)]
+    tokens += [(f"<0x{byte:02X}>", kind.BYTE) for byte in range(256)] + [("▁", kind.NORMAL)]
+    tokens += [(f"▁word{n}", kind.NORMAL) for n in range(size - len(tokens))]
+    return [text for text, _ in tokens], [int(value) for _, value in tokens]
+
+
+def default_metadata(architecture: str, sizes: Sizes) -> dict[str, Any]:
+    tokens, token_types = vocabulary(sizes.vocabulary)
+    own = {
+        "block_count": sizes.layers,
+        "context_length": sizes.context,
+        "embedding_length": sizes.width,
+        "feed_forward_length": sizes.ffn,
+        "attention.head_count": sizes.heads,
+        "attention.head_count_kv": sizes.kv_heads,
+        "attention.key_length": sizes.head_width,
+        "attention.value_length": sizes.head_width,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "rope.dimension_count": sizes.head_width,
+        "rope.freq_base": 10000.0,
+    }
+    return {f"{architecture}.{key}": value for key, value in own.items()} | {
+        "general.name": "tiny",
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": token_types,
+        "tokenizer.ggml.scores": [0.0] * len(tokens),
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.bos_token_id": tokens.index("<s>"),
+        "tokenizer.ggml.eos_token_id": tokens.index("<|im_end|>"),
+        "tokenizer.chat_template": CHATML,
+    }
+
+
+def tensor_shapes(architecture: str, sizes: Sizes, tied: bool) -> Iterator[tuple[str, tuple[int, ...]]]:
+    yield "token_embd.weight", (sizes.vocabulary, sizes.width)
+    queries, keys = sizes.heads * sizes.head_width, sizes.kv_heads * sizes.head_width
+    layer: dict[str, tuple[int, ...]] = {
+        "attn_norm.weight": (sizes.width,),
+        "attn_q.weight": (queries, sizes.width),
+        "attn_k.weight": (keys, sizes.width),
+        "attn_v.weight": (keys, sizes.width),
+        "attn_output.weight": (sizes.width, queries),
+        "ffn_norm.weight": (sizes.width,),
+        "ffn_gate.weight": (sizes.ffn, sizes.width),
+        "ffn_up.weight": (sizes.ffn, sizes.width),
+        "ffn_down.weight": (sizes.width, sizes.ffn),
+    }
+    if architecture == "qwen2":
+        layer |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
+    if architecture == "qwen3":
+        layer |= {"attn_q_norm.weight": (sizes.head_width,), "attn_k_norm.weight": (sizes.head_width,)}
+    yield from ((f"blk.{n}.{name}", shape) for n in range(sizes.layers) for name, shape in layer.items())
+    yield "output_norm.weight", (sizes.width,)
+    if not tied:
+        yield "output.weight", (sizes.vocabulary, sizes.width)
+
+
+def write_model(
+    path: Path,
+    architecture: str = "llama",
+    sizes: Sizes | None = None,
+    tensor_type: str = "F32",
+    metadata: Mapping[str, Any] | None = None,
+    tensors: Mapping[str, np.ndarray | None] | None = None,
+    tied: bool = False,
+    seed: int = 0,
+    shard_tensors: int = 0,
+) -> Path:
+    """Writes the model and returns its path (the first shard's, if `shard_tensors` limits the tensors in a file).
+
+    `tensor_type` is that of the matrices: any that the gguf package quantizes, such as F16, BF16, Q8_0 or Q4_0.
+    `metadata` and `tensors` add or replace entries, and None removes one. A Python int is stored as uint32.
+    """
+    sizes = sizes or Sizes()
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)
+    for key, value in {**default_metadata(architecture, sizes), **(metadata or {})}.items():
+        if type(value) is int:
+            writer.add_uint32(key, value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+    rng = np.random.default_rng(seed)
+    seeded = {
+        name: rng.uniform(0.5, 1.5, shape) if "norm" in name else rng.normal(0, shape[-1] ** -0.5, shape)
+        for name, shape in tensor_shapes(architecture, sizes, tied)
+    }
+    for name, values in {**seeded, **(tensors or {})}.items():
+        if values is not None:
+            stored = gguf.GGMLQuantizationType[tensor_type if values.ndim > 1 else "F32"]
+            writer.add_tensor(name, gguf.quantize(values.astype(np.float32), stored), raw_dtype=stored)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]
