@@ -1,0 +1,86 @@
+// SentencePiece's BPE (tokenizer.ggml.model "llama"): characters merge by score, and unknown ones fall back to bytes.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <charconv>
+#include <cmath>
+
+#include "runtime/text/pair_merger.h"
+#include "runtime/text/utf8.h"
+
+namespace ix {
+
+class SentencePiece {
+ public:
+  SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
+      : scores_(vocabulary.per_token<float>(metadata, "tokenizer.ggml.scores", 0)),
+        adds_space_(metadata.get<bool>("tokenizer.ggml.add_space_prefix", true)),
+        unknown_(vocabulary.with_role(metadata, "unknown").value_or(kNoToken)) {
+    for (int byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+      if (std::isnan(scores_[token])) fail_damaged_tokenizer("the score of token {} is not a number", token);
+      const std::string_view text = vocabulary.text(token);
+      for (size_t at = 1; at < text.size(); ++at) inside_a_token_.set(byte_pair(text, at));
+    }
+  }
+
+  [[nodiscard]] static bool adds_bos() { return true; }
+
+  static std::string decode(std::string_view text, TokenKind kind) {
+    if (kind != TokenKind::Byte) return replace_all(text, kSpace, " ");
+    uint8_t byte = 0;
+    if (text.size() != 6 || std::from_chars(&text[3], &text[5], byte, 16).ptr != &text[5])
+      fail_damaged_tokenizer("a byte token is not of the form <0x0A>");
+    return {static_cast<char>(byte)};
+  }
+
+  void encode(std::string_view plain, const Vocabulary& vocabulary, std::vector<Token>& out) const {
+    const std::string escaped = std::string(adds_space_ ? kSpace : "") + replace_all(plain, " ", kSpace);
+    const std::string_view text = escaped;
+    const auto find_merge = [&](const PairMerger::Symbol& left, const PairMerger::Symbol& right) {
+      const Token token = vocabulary.find_plain({left.text.data(), left.text.size() + right.text.size()});
+      return token == kNoToken ? Merge{} : Merge{token, -scores_[token]};
+    };
+    PairMerger merger;
+    for (size_t at = 0; at < text.size();) {
+      const std::string_view character = text.substr(at, utf8_length(text[at]));
+      merger.add(character, vocabulary.find_plain(character));
+      at += character.size();
+      // No merge can cross two bytes that no token has side by side, so cutting there only keeps the heap small.
+      if (at == text.size() || !inside_a_token_[byte_pair(text, at)])
+        merger.finish_word(find_merge, [&](const PairMerger::Symbol& symbol) { emit(symbol, out); });
+    }
+  }
+
+ private:
+  static constexpr std::string_view kSpace = "▁";
+
+  static size_t byte_pair(std::string_view text, size_t at) { return uint8_t(text[at - 1]) << 8 | uint8_t(text[at]); }
+
+  static std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+    std::string out;
+    for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))
+      out.append(text.substr(0, at)).append(to);
+    return out.append(text);
+  }
+
+  void emit(const PairMerger::Symbol& symbol, std::vector<Token>& out) const {
+    const auto has_token = [&](uint8_t byte) { return byte_tokens_[byte] != kNoToken; };
+    if (symbol.token != kNoToken) {
+      out.push_back(symbol.token);
+    } else if (std::all_of(symbol.text.begin(), symbol.text.end(), has_token)) {
+      for (const uint8_t byte : symbol.text) out.push_back(byte_tokens_[byte]);
+    } else if (unknown_ != kNoToken) {
+      out.push_back(unknown_);
+    }
+  }
+
+  std::vector<float> scores_;
+  bool adds_space_;
+  Token unknown_;
+  std::array<Token, 256> byte_tokens_{};
+  std::bitset<1 << 16> inside_a_token_;
+};
+
+}  // namespace ix
