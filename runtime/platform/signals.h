@@ -3,10 +3,17 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 
 #include "core/error.h"
 
 namespace ix {
+
+// What Ctrl-C does outside an InterruptScope.
+template <int Status>
+void exit_on_interrupt() {
+  std::signal(SIGINT, [](int) { std::_Exit(Status); });
+}
 
 // While one exists, Ctrl-C sets the flag instead of ending the process, and blocking calls return EINTR.
 class InterruptScope {

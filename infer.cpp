@@ -1,0 +1,63 @@
+// inference-x: runs the command that the arguments name, and turns a failure into one line and an exit status.
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <new>
+#include <system_error>
+
+#include "core/error.h"
+#include "runtime/cli/commands.h"
+#include "runtime/platform/signals.h"
+
+namespace {
+
+enum Status : uint8_t { kDone = 0, kFailed = 1, kWrongUsage = 2, kInterrupted = 130 };
+
+void run(const ix::Options& options) {
+  using enum ix::Command;
+  // clang-format off
+  switch (options.command) {
+    case Chat:       return ix::run_chat(options);
+    case Answer:     return ix::run_answer(options);
+    case Pull:       return ix::run_pull(options);
+    case Convert:    return ix::run_convert(options);
+    case Inspect:    return ix::run_inspect(options);
+    case Tokenize:   return ix::run_tokenize(options);
+    case Perplexity: return ix::run_perplexity(options);
+    case Bench:      return ix::run_bench(options);
+  }
+  // clang-format on
+}
+
+// Messages quote files and arguments, which may hold newlines and terminal escapes.
+Status report(Status status, std::string_view message) {
+  std::string line(message);
+  std::replace_if(line.begin(), line.end(), [](uint8_t byte) { return byte < ' ' || byte == 0x7F; }, ' ');
+  std::fprintf(stderr, "error: %s\n", line.c_str());
+  return status;
+}
+
+// A reader that has left, as `head` does, is no failure.
+Status report_lost_output(std::error_code why) {
+  if (why == std::errc::broken_pipe) return kDone;
+  return report(kFailed, fmt::format("cannot write the output: {}; check where it goes", why.message()));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  ix::exit_on_interrupt<kInterrupted>();
+  if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) return report_lost_output({errno, std::generic_category()});
+  return kDone;
+} catch (const ix::Interrupted&) {
+  return kInterrupted;
+} catch (const ix::UsageError& error) {
+  return report(kWrongUsage, error.what());
+} catch (const std::bad_alloc&) {
+  return report(kFailed, "out of memory; use a smaller model, a smaller -c or a shorter input");
+} catch (const std::system_error& error) {
+  return std::ferror(stdout) != 0 ? report_lost_output(error.code()) : report(kFailed, error.what());
+} catch (const std::exception& error) {
+  return report(kFailed, error.what());
+}

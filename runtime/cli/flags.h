@@ -1,0 +1,152 @@
+// The flags that several commands share. Names, meanings and variables are llama.cpp's where it has them.
+#pragma once
+
+#include <cmath>
+
+#include "runtime/cli/flag_parser.h"
+#include "runtime/cli/options.h"
+
+namespace ix {
+
+inline constexpr int kMaxThreads = 1024, kMaxTokens = 1 << 30;
+
+// "512M", "1.5GiB": powers of 1024.
+inline size_t parse_size(const std::string& text) {
+  char* unit = nullptr;
+  const double number = std::strtod(text.c_str(), &unit);
+  const std::string suffix = CLI::detail::to_lower(unit);
+  for (int power = 1; power <= 4; ++power) {
+    const std::string letter(1, "kmgt"[power - 1]);
+    const double bytes = std::ldexp(number, 10 * power);
+    if ((suffix == letter || suffix == letter + "b" || suffix == letter + "ib") && bytes >= 1 && bytes < 0x1p60)
+      return static_cast<size_t>(bytes);
+  }
+  throw UsageError("a size with its unit, such as 512M or 1.5G");
+}
+
+inline void add_hub_flags(FlagParser& flags, ModelSource& model) {
+  flags.text({"-hf -hfr --hf-repo REPO[:QUANT]", "A Hugging Face repository, downloaded once", "LLAMA_ARG_HF_REPO"},
+             model.repo);
+  flags.text({"-hff --hf-file FILE", "The file to take from it", "LLAMA_ARG_HF_FILE"}, model.repo_file);
+  flags.text({"-hft --hf-token TOKEN", "Access token (default: HF_TOKEN)"}, model.token);
+  flags.toggle({"--offline", "Use only what is already downloaded", "LLAMA_OFFLINE"}, model.offline);
+}
+
+inline void add_model_flags(FlagParser& flags, ModelSource& model) {
+  flags.group("Model");
+  flags.text({"-m --model PATH", "A GGUF file, any shard of one, or a folder of safetensors", "LLAMA_ARG_MODEL"},
+             model.path);
+  add_hub_flags(flags, model);
+}
+
+inline void add_thread_flag(FlagParser& flags, const FlagParser::Flag& flag, int& threads) {
+  flags.value(flag, [&](const std::string& text) { threads = std::max(parse_number(text, -1, kMaxThreads), 0); });
+}
+
+inline void add_rope_flags(FlagParser& flags, RopeOverrides& rope) {
+  // llama.cpp has a value for "the model's own".
+  const auto override_with = [&](const FlagParser::Flag& flag, std::optional<float>& target, float unset, float most) {
+    flags.value(flag, [=, &target](const std::string& text) {
+      const float number = parse_number(text, unset, most);
+      if (number != unset && number >= 0) target = number;
+    });
+  };
+  flags.group("Position encoding (default: the model's own)");
+  flags.value({"--rope-scaling KIND", "none, linear or yarn", "LLAMA_ARG_ROPE_SCALING_TYPE"}, [&](const auto& text) {
+    rope.scaling = static_cast<RopeScaling>(parse_choice(text, {"none", "linear", "yarn"}));
+  });
+  flags.value({"--rope-scale X", "Stretch the context X times", "LLAMA_ARG_ROPE_SCALE"},
+              [&](const std::string& text) { rope.freq_scale = 1 / parse_number(text, 1e-3f, 1e6f); });
+  override_with({"--rope-freq-scale X", "Stretch it 1/X times", "LLAMA_ARG_ROPE_FREQ_SCALE"}, rope.freq_scale, 0, 1e3f);
+  override_with({"--rope-freq-base X", "Base frequency", "LLAMA_ARG_ROPE_FREQ_BASE"}, rope.freq_base, 0, 1e12f);
+  flags.value({"--yarn-orig-ctx N", "The context before stretching", "LLAMA_ARG_YARN_ORIG_CTX"}, [&](const auto& text) {
+    if (const int tokens = parse_number(text, 0, kMaxTokens); tokens != 0) rope.yarn_original_context = tokens;
+  });
+  override_with({"--yarn-ext-factor X", "Share of extrapolation", "LLAMA_ARG_YARN_EXT_FACTOR"}, rope.yarn_ext_factor,
+                -1, 1);
+  override_with({"--yarn-attn-factor X", "Scale of attention", "LLAMA_ARG_YARN_ATTN_FACTOR"}, rope.yarn_attn_factor, -1,
+                1e3f);
+  override_with({"--yarn-beta-fast X", "Turns above which nothing is stretched", "LLAMA_ARG_YARN_BETA_FAST"},
+                rope.yarn_beta_fast, -1, 1e6f);
+  override_with({"--yarn-beta-slow X", "Turns below which all is stretched", "LLAMA_ARG_YARN_BETA_SLOW"},
+                rope.yarn_beta_slow, -1, 1e6f);
+}
+
+inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::string& context_help) {
+  const auto cache_type = [&](const FlagParser::Flag& flag, CacheType& target) {
+    flags.value(flag, [&target](const std::string& text) {
+      target = static_cast<CacheType>(parse_choice(text, {std::begin(kCacheTypeNames), std::end(kCacheTypeNames)}));
+    });
+  };
+  flags.group("Speed and memory");
+  flags.number({"-c --ctx-size N", context_help, "LLAMA_ARG_CTX_SIZE"}, load.context, 0, kMaxTokens);
+  add_thread_flag(flags, {"-t --threads N", "Threads (default: the physical cores)", "LLAMA_ARG_THREADS"},
+                  load.threads);
+  add_thread_flag(flags, {"-tb --threads-batch N", "Threads for prompts (default: as -t)"}, load.batch_threads);
+  // Values are applied in this order, whatever the arguments' own.
+  flags.number({"-ub --ubatch-size N", "Most tokens in one step (default: 512)", "LLAMA_ARG_UBATCH"}, load.chunk, 1,
+               1 << 16);
+  flags.value({"-b --batch-size N", "A cap on -ub", "LLAMA_ARG_BATCH"},
+              [&](const std::string& text) { load.chunk = std::min(load.chunk, parse_number(text, 1, kMaxTokens)); });
+  cache_type({"-ctk --cache-type-k TYPE", "Cached keys: f16 (default) or q8_0", "LLAMA_ARG_CACHE_TYPE_K"},
+             load.key_type);
+  cache_type({"-ctv --cache-type-v TYPE", "Cached values: the same", "LLAMA_ARG_CACHE_TYPE_V"}, load.value_type);
+  flags.value({"--ram SIZE", "Memory for weights and cache, such as 8G (default: what is available)"},
+              [&](const std::string& text) { load.ram = parse_size(text); });
+  flags.toggle(
+      {"--repack -nr --no-repack", "Pack weights for speed (default), or use the mapped file", "LLAMA_ARG_REPACK"},
+      load.repack);
+  flags.toggle({"--mlock", "Keep the weights from being swapped out", "LLAMA_ARG_MLOCK"}, load.lock_memory);
+  flags.value({"-lm --load-mode MODE", "", "LLAMA_ARG_LOAD_MODE"}, [&](const std::string& text) {
+    load.lock_memory |= parse_choice(text, {"mlock", "mmap+mlock", "auto", "none", "mmap", "dio"}) < 2;
+  });
+  flags.text({"--isa NAME", "Kernels to use (default: the best for this CPU)"}, load.isa);
+  add_rope_flags(flags, load.rope);
+}
+
+inline void add_sampling_flags(FlagParser& flags, SamplingFlags& sampling) {
+  flags.group("Sampling (default: the model's own, else as shown)");
+  flags.number({"--temp --temperature X", "0 or less takes the likeliest token (0.8)"}, sampling.temperature, -1e3f,
+               1e3f);
+  flags.number({"--top-k N", "Keep the N likeliest; 0 keeps all (40)", "LLAMA_ARG_TOP_K"}, sampling.top_k, -1,
+               kMaxTokens);
+  flags.number({"--top-p X", "Keep this much probability (0.95)"}, sampling.top_p, 0.f, 1.f);
+  flags.number({"--min-p X", "Drop tokens below X times the likeliest (0.05)"}, sampling.min_p, 0.f, 1.f);
+  flags.number({"--repeat-penalty X", "Divide the logits of recent tokens (1)"}, sampling.repeat_penalty, 1e-3f, 1e3f);
+  flags.number({"--presence-penalty X", "Subtract X once from recent tokens (0)"}, sampling.presence_penalty, -1e3f,
+               1e3f);
+  flags.number({"--frequency-penalty X", "Subtract X for each use (0)"}, sampling.frequency_penalty, -1e3f, 1e3f);
+  flags.number({"--repeat-last-n N", "Tokens that count as recent; -1: all (64)"}, sampling.repeat_last_n, -1,
+               kMaxTokens);
+  flags.value({"-s --seed N", "The same seed gives the same answer (-1: a random one)"}, [&](const std::string& text) {
+    if (const auto seed = parse_number<int64_t>(text, -1, INT64_MAX); seed != -1) sampling.seed = seed;
+  });
+  flags.toggle({"--ignore-eos", "Ban every end token"}, sampling.ignore_eos);
+}
+
+// These only place or tune work in llama.cpp and ik_llama.cpp, or ask for what happens here anyway.
+inline void add_harmless_flags(FlagParser& flags) {
+  flags.ignore(
+      "--jinja -fa --flash-attn -cmoe --cpu-moe --embeddings --embedding --no-mmproj -cb --cont-batching -nocb "
+      "--no-cont-batching -fmoe --fused-moe -rtr --run-time-repack --metrics --no-display-prompt --warmup --no-warmup "
+      "--log-disable -mmp --mmap --no-mmap -dio --direct-io -nkvo --no-kv-offload --no-speculate --simple-io --no-perf",
+      false);
+  flags.ignore(
+      "-ngl --gpu-layers --n-gpu-layers -ot --override-tensor -ncmoe --n-cpu-moe --numa -mla --mla-use -np --parallel "
+      "-cram --cache-ram -dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu -fit --fit --prio --poll",
+      true);
+}
+
+// Flags of llama.cpp, and of the server and batch modes, that must not be mistaken for typing errors.
+inline bool is_unimplemented_flag(const std::string& name) {
+  constexpr std::string_view kNames =
+      " --serve --batch --host --port -a --alias --api-key --api-key-file --embedding-model --sparsity --fractal"
+      " --shard --imatrix -md --model-draft -j -jf -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
+      " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
+  constexpr std::string_view kFamilies[] = {"--lora",    "--mmproj",      "--mirostat",  "--dry-",          "--xtc-",
+                                            "--grammar", "--json-schema", "--dynatemp-", "--control-vector"};
+  return kNames.find(" " + name + " ") != std::string_view::npos ||
+         std::any_of(std::begin(kFamilies), std::end(kFamilies), [&](auto start) { return name.starts_with(start); });
+}
+
+}  // namespace ix

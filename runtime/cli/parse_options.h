@@ -1,0 +1,283 @@
+// From arguments and environment variables to Options: which flags each command has, and what they mean together.
+#pragma once
+
+#include "runtime/cli/flags.h"
+#include "runtime/cli/prompt_input.h"
+
+namespace ix {
+
+inline constexpr std::string_view kVersion = "0.1.0";
+
+class CommandLine {
+ public:
+  explicit CommandLine(std::span<const std::string> arguments)
+      : spec_(find_command(arguments)),
+        arguments_(arguments.subspan(is_default() ? 0 : 1)),
+        flags_(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary, footer()) {
+    options_.command = spec_.command;
+    (this->*spec_.declare)();
+    flags_.group("General");
+    flags_.toggle({"-v --verbose --log-verbose", "Say more on standard error"}, options_.verbose);
+    flags_.toggle({"--version", "Print the version"}, version_);
+    flags_.toggle({"-h --help --usage", "Print this help"}, help_);
+    add_harmless_flags(flags_);
+  }
+
+  // Nothing if --help or --version was answered.
+  std::optional<Options> parse() {
+    operands_ = flags_.parse(arguments_, [&](const std::string& name) {
+      if (is_unimplemented_flag(name)) return fmt::format("{} is not implemented; run without it", name);
+      return fmt::format("unknown flag {}; {}", name, flags_.see_help());
+    });
+    if (help_ || version_) {
+      fmt::print("{}", help_ ? flags_.help() : fmt::format("inference-x {}\n", kVersion));
+      return std::nullopt;
+    }
+    if (operands_.size() > spec_.operands) wrong(fmt::format("unexpected argument '{}'", operands_[spec_.operands]));
+    (this->*spec_.finish)();
+    return std::move(options_);
+  }
+
+ private:
+  struct Spec {
+    Command command;
+    std::string name, usage, summary;
+    void (CommandLine::*declare)(), (CommandLine::*finish)();
+    size_t operands = 0;
+  };
+
+  static const std::vector<Spec>& commands() {
+    using C = CommandLine;
+    // clang-format off
+    static const std::vector<Spec> all = {
+        {Command::Chat, "", "(-m PATH | -hf REPO) [-p TEXT] [FLAGS]",
+         "Chat with a language model. With -p, -f or a pipe, print one answer.", &C::declare_chat, &C::finish_chat},
+        {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
+         "Download a model from Hugging Face and print its path.", &C::declare_pull, &C::finish_pull, 1},
+        {Command::Convert, "convert", "IN OUT [--type TYPE]",
+         "Write a model as a GGUF file.", &C::declare_convert, &C::finish_convert, 2},
+        {Command::Inspect, "inspect", "-m PATH [FLAGS]",
+         "Show a model's metadata, tensors and memory plan.", &C::declare_inspect, &C::require_model},
+        {Command::Tokenize, "tokenize", "-m PATH (-p TEXT | -f FILE) [FLAGS]",
+         "Print the tokens of a text.", &C::declare_tokenize, &C::finish_tokenize},
+        {Command::Perplexity, "perplexity", "-m PATH -f FILE [FLAGS]",
+         "Measure perplexity, or KL divergence from saved logits.", &C::declare_perplexity, &C::finish_perplexity},
+        {Command::Bench, "bench", "-m PATH [FLAGS]",
+         "Measure prompt and generation speed.", &C::declare_bench, &C::require_model},
+    };
+    // clang-format on
+    return all;
+  }
+
+  static const Spec& find_command(std::span<const std::string> arguments) {
+    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-')) return commands().front();
+    for (const Spec& spec : commands())
+      if (spec.name == arguments[0]) return spec;
+    fail<UsageError>("unknown command '{}'; see `inference-x --help`", arguments[0]);
+  }
+
+  [[nodiscard]] bool is_default() const { return spec_.name.empty(); }
+
+  [[nodiscard]] std::string footer() const {
+    if (!is_default()) return {};
+    std::string text = "Commands (each has its own --help):\n";
+    for (const Spec& spec : std::span(commands()).subspan(1))
+      text += fmt::format("  {:12}{}\n", spec.name, spec.summary);
+    return text + "\nTo start: inference-x -hf HuggingFaceTB/SmolLM2-360M-Instruct";
+  }
+
+  [[noreturn]] void wrong(const std::string& why) const { fail<UsageError>("{}; {}", why, flags_.see_help()); }
+
+  // Of two flags that exclude each other, an argument overrides a variable.
+  void keep_one(const std::string& first_name, std::string& first, const std::string& second_name,
+                std::string& second) {
+    if (first.empty() || second.empty()) return;
+    if (flags_.given(first_name) == flags_.given(second_name))
+      fail<UsageError>("{} and {} are both set; keep one", first_name, second_name);
+    (flags_.given(first_name) ? second : first).clear();
+  }
+
+  void require_model() {
+    ModelSource& model = options_.model;
+    keep_one("--model", model.path, "--hf-repo", model.repo);
+    if (model.path.empty() && model.repo.empty()) wrong("no model: give -m PATH or -hf REPO");
+    if (model.repo.empty() && flags_.given("--hf-file")) wrong("-hff needs -hf REPO");
+  }
+
+  void declare_text(const std::string& prompt_help, const std::string& file_help) {
+    flags_.text({"-p --prompt TEXT", prompt_help}, options_.prompt);
+    flags_.text({"-f --file FILE", file_help + "; - is standard input"}, file_);
+    flags_.toggle({"-e --escape --no-escape", R"(Expand \n, \t, \xHH and the like in arguments (default))"}, escape_);
+  }
+
+  void expand(std::optional<std::string>& argument) const {
+    if (argument && escape_) argument = expand_escapes(*argument);
+  }
+
+  void declare_chat() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Prompt");
+    declare_text("Answer this and exit; piped text is appended", "The same from a file");
+    flags_.text({"-sys --system-prompt TEXT", "The system prompt"}, options_.system_prompt);
+    flags_.text({"-sysf --system-prompt-file FILE", "The same from a file"}, system_file_);
+    flags_.toggle({"-i --interactive", "Chat, with -p or -f as the first turn"}, interactive_);
+    flags_.toggle({"-st --single-turn", "One answer, even with -i"}, single_turn_);
+    flags_.toggle(
+        {"-cnv --conversation -no-cnv --no-conversation", "As -i; or continue the raw text, with no template"},
+        conversation_);
+    flags_.value(
+        {"-n --predict --n-predict N", "Most tokens in an answer (default: -1, no limit)", "LLAMA_ARG_N_PREDICT"},
+        [&](const auto& text) { options_.max_tokens = std::max(parse_number(text, -2, INT32_MAX), -1); });
+    declare_template();
+    add_sampling_flags(flags_, options_.sampling);
+    add_load_flags(flags_, options_.load, "Context in tokens (default: 0, the model's own)");
+  }
+
+  void declare_template() {
+    flags_.group("Chat template");
+    flags_.text({"--chat-template NAME", "A built-in template, or Jinja text", "LLAMA_ARG_CHAT_TEMPLATE"},
+                options_.chat_template);
+    flags_.text({"--chat-template-file FILE", "A Jinja file", "LLAMA_ARG_CHAT_TEMPLATE_FILE"}, template_file_);
+    flags_.text({"--chat-template-kwargs JSON", "More variables for the template", "LLAMA_CHAT_TEMPLATE_KWARGS"},
+                options_.chat_template_kwargs);
+    flags_.value({"-rea --reasoning WHEN", "Thinking: on, off or auto (default)", "LLAMA_ARG_REASONING"},
+                 [&](const std::string& text) {
+                   const size_t choice = parse_choice(text, {"auto", "off", "on", "0", "1", "false", "true"});
+                   if (choice != 0) options_.reasoning = choice % 2 == 0;
+                 });
+    flags_.value({"--reasoning-budget N", "", "LLAMA_ARG_THINK_BUDGET"}, [&](const std::string& text) {
+      if (parse_choice(text, {"-1", "0"}) == 1) options_.reasoning = false;
+    });
+    flags_.value({"--reasoning-format FORMAT", "", "LLAMA_ARG_THINK"},
+                 [](const std::string& text) { parse_choice(text, {"auto", "deepseek"}); });
+  }
+
+  void finish_chat() {
+    require_model();
+    const bool wants_chat = (interactive_ || (conversation_ && flags_.given("--conversation"))) && !single_turn_;
+    options_.raw_completion = !conversation_;
+    if (options_.raw_completion && wants_chat) wrong("-no-cnv completes one text, and cannot be used with -i");
+    if (options_.raw_completion && (options_.system_prompt || system_file_)) wrong("-no-cnv has no system prompt");
+    if (options_.system_prompt && system_file_) wrong("give -sys or -sysf, not both");
+    keep_one("--chat-template", options_.chat_template, "--chat-template-file", template_file_);
+    if (!template_file_.empty() && (options_.chat_template = read_text(template_file_)).empty())
+      fail("the chat template {} is empty; check the path", template_file_);
+    expand(options_.system_prompt);
+    if (system_file_) options_.system_prompt = read_text(*system_file_);
+    read_prompt(wants_chat);
+    if (options_.prompt ? !wants_chat : options_.raw_completion || single_turn_) options_.command = Command::Answer;
+    if (options_.command == Command::Answer && !options_.prompt) wrong("no prompt: give -p TEXT, -f FILE or a pipe");
+  }
+
+  // A chat keeps standard input for its turns.
+  void read_prompt(bool wants_chat) {
+    std::optional<std::string>& prompt = options_.prompt;
+    expand(prompt);
+    if (prompt) {
+      const std::string more = file_ ? read_text(*file_) : wants_chat ? "" : read_piped_text();
+      *prompt += prompt->empty() || more.empty() ? more : "\n\n" + more;
+    } else if (file_ || (!wants_chat && !input_is_terminal())) {
+      prompt = read_text(file_.value_or("-"));
+      if (prompt->empty() && !file_) wrong("standard input is empty: give -p TEXT or -f FILE, or -i to chat");
+    }
+  }
+
+  void declare_pull() {
+    flags_.group("Model");
+    add_hub_flags(flags_, options_.model);
+  }
+
+  void finish_pull() {
+    if (!operands_.empty()) options_.model.repo = operands_[0];
+    if (options_.model.repo.empty()) wrong("no repository: give REPO[:QUANT]");
+  }
+
+  void declare_convert() {
+    flags_.group("Output");
+    flags_.text({"--type TYPE", "F32, F16, BF16, Q8_0 (default), Q4_0 or Q4_K_M"}, options_.convert_type);
+  }
+
+  void finish_convert() {
+    if (operands_.size() != 2) wrong("give the model to read and the file to write");
+    options_.convert_input = operands_[0];
+    options_.convert_output = operands_[1];
+  }
+
+  void declare_inspect() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Output");
+    flags_.toggle({"--json", "Print JSON"}, options_.json);
+    add_load_flags(flags_, options_.load, "Context to plan for (default: 0, the model's own)");
+  }
+
+  void declare_tokenize() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Text");
+    declare_text("The text", "A file's bytes, as they are");
+    flags_.toggle({"--stdin", "As -f -"}, from_input_);
+    flags_.toggle({"--ids", "Print [1, 2, 3] instead of a token on each line"}, options_.ids);
+    flags_.toggle({"--no-bos", "Add no BOS or EOS token"}, options_.add_bos);
+    flags_.toggle({"--no-parse-special", "Take control tokens as plain text"}, options_.parse_special);
+  }
+
+  void finish_tokenize() {
+    require_model();
+    if (int(options_.prompt.has_value()) + int(file_.has_value()) + int(from_input_) != 1)
+      wrong("give the text with one of -p, -f and --stdin");
+    expand(options_.prompt);
+    if (!options_.prompt) options_.prompt = read_bytes(file_.value_or("-"));
+  }
+
+  void declare_perplexity() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Measurement");
+    flags_.text({"-f --file FILE", "The text; - is standard input"}, file_);
+    flags_.number({"--chunks N", "Most chunks to score (default: -1, all)"}, options_.chunks, -1, INT32_MAX);
+    flags_.text({"--kl-divergence-base --save-all-logits FILE", "Write the logits there"}, options_.kl_base);
+    flags_.toggle({"--kl-divergence", "Compare with that file instead; it has the text"}, options_.kl_divergence);
+    flags_.ignore("--no-escape", false);
+    add_load_flags(flags_, options_.load, "Tokens in a chunk (default: 512)");
+  }
+
+  void finish_perplexity() {
+    require_model();
+    if (options_.chunks == 0) wrong("--chunks 0 would score nothing");
+    if (options_.kl_divergence && options_.kl_base.empty()) wrong("--kl-divergence needs --kl-divergence-base FILE");
+    if (!file_ && !options_.kl_divergence) wrong("no text: give -f FILE");
+    if (file_) options_.prompt = read_bytes(*file_);
+  }
+
+  void declare_bench() {
+    const auto list = [&](const FlagParser::Flag& flag, std::vector<int>& target, int least, int most) {
+      const auto append = [=, &target, defaults = target.size()](const std::string& text) mutable {
+        target.resize(target.size() - std::exchange(defaults, 0));
+        for (const std::string& item : CLI::detail::split(text, ',')) target.push_back(parse_number(item, least, most));
+      };
+      flags_.value(flag, append)->take_all();
+    };
+    BenchFlags& bench = options_.bench;
+    add_model_flags(flags_, options_.model);
+    flags_.group("Measurement (a LIST such as 128,512 gives a row for each)");
+    list({"-p --n-prompt LIST", "Prompt tokens; 0 skips (default: 512)"}, bench.prompts, 0, kMaxTokens / 4);
+    list({"-n --n-gen LIST", "Generated tokens; 0 skips (default: 128)"}, bench.generations, 0, kMaxTokens / 4);
+    list({"-d --n-depth LIST", "Tokens already in the context (default: 0)"}, bench.depths, 0, kMaxTokens / 4);
+    list({"-np --parallel LIST", "Streams at once (default: 1)"}, bench.streams, 1, 4096);
+    flags_.number({"-r --repetitions N", "Runs of each row (default: 5)"}, bench.repetitions, 1, 1 << 20);
+    flags_.value({"-o --output FORMAT", "md (default) or json"},
+                 [&](const std::string& text) { bench.json = parse_choice(text, {"md", "json"}) == 1; });
+    flags_.toggle({"--profile", "Show where the time goes"}, bench.profile);
+    add_load_flags(flags_, options_.load, "");
+  }
+
+  const Spec& spec_;
+  std::span<const std::string> arguments_;
+  FlagParser flags_;
+  Options options_;
+  std::vector<std::string> operands_;
+  std::optional<std::string> file_, system_file_;
+  std::string template_file_;
+  bool help_ = false, version_ = false, interactive_ = false, single_turn_ = false, from_input_ = false;
+  bool escape_ = true, conversation_ = true;
+};
+
+}  // namespace ix
