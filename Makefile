@@ -40,6 +40,8 @@ $(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
 
+include scripts/tasks.mk
+
 clean:
 	rm -rf $(BUILD) $(BIN)
 

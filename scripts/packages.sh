@@ -1,0 +1,50 @@
+#!/bin/sh
+# packages.sh (check | install) GROUP...
+# Finds what the groups lack. `install` installs it on Debian and Ubuntu; otherwise it is named, and the status is 1.
+set -eu
+
+# Group, Debian's name for a package, and a command that succeeds when it is there.
+needs() {
+  cat <<TABLE
+build     g++                 ${CXX:-g++} --version
+build     pkg-config          pkg-config --version
+build     libcli11-dev        pkg-config --exists CLI11
+build     libcpp-httplib-dev  pkg-config --exists cpp-httplib
+build     libedit-dev         pkg-config --exists libedit
+build     libfmt-dev          pkg-config --exists fmt
+build     libpcre2-dev        pkg-config --exists libpcre2-8
+build     libssl-dev          pkg-config --exists openssl
+build     libutf8proc-dev     pkg-config --exists libutf8proc
+build     nlohmann-json3-dev  pkg-config --exists nlohmann_json
+download  ca-certificates     test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt
+python    python3-venv        python3 -c 'import ensurepip'
+test      libgtest-dev        pkg-config --exists gtest_main
+emulator  qemu-user           command -v qemu-x86_64
+lint      clang-format-19     command -v clang-format-19
+lint      clang-tidy-19       command -v clang-tidy-19
+lint      git                 command -v git
+TABLE
+}
+
+action=$1
+shift
+missing=$(needs | while read -r group package probe; do
+  case " $* " in *" $group "*) eval "$probe" >/dev/null 2>&1 || printf ' %s' "$package" ;; esac
+done)
+[ -n "$missing" ] || exit 0
+
+sudo=
+[ "$(id -u)" -eq 0 ] || sudo=sudo
+if ! command -v apt-get >/dev/null; then
+  echo "error: packages are missing; install this system's equivalents of Debian's$missing" >&2
+  exit 1
+elif [ "$action" = check ] || ! command -v "${sudo:-env}" >/dev/null; then
+  echo "error: packages are missing; as root, run: apt-get install$missing" >&2
+  exit 1
+fi
+
+echo "Installing$missing" >&2
+# One unreachable repository fails the update, and the others may still have all that we need.
+$sudo apt-get update -qq || true
+# shellcheck disable=SC2086 # a list of words
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

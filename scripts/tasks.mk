@@ -1,0 +1,57 @@
+# The targets that install what they lack: chat, test, test-all and lint.
+STARTER_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+VENV := $(BUILD)/venv
+# Torch takes gigabytes, so its environment outlives `make clean` and serves every clone.
+REFERENCE_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/inference-x-dev/venv
+PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
+
+# Plain `make` installs nothing, but names what it lacks before the compiler stumbles on it.
+$(FRONTS) $(BACKENDS): | have-packages
+have-packages:
+	@CXX='$(CXX)' scripts/packages.sh check build
+
+chat:
+	@scripts/packages.sh install build download
+	@$(MAKE) $(PARALLEL) $(BIN)
+	@$(abspath $(BIN)) -hf $(STARTER_MODEL)
+
+test:
+	@scripts/packages.sh install build download python test
+	@scripts/venv.sh $(VENV) tests/requirements.txt
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests
+	$(BUILD)/unit_tests --gtest_brief=1
+	$(call PYTEST,$(VENV)) tests/e2e
+
+test-all: test
+	@scripts/packages.sh install emulator
+	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
+	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
+
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS))
+
+lint:
+	@scripts/packages.sh install build download python test lint
+	@scripts/venv.sh $(VENV) tests/requirements.txt scripts/lint-requirements.txt
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python $(TIDY)
+
+lint-format:
+	@clang-format-19 --dry-run --Werror $(call sources,'*.h' '*.cpp')
+
+# Test files and their fixtures need no annotations; every other Python file does.
+lint-python:
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy $(call sources,'*.py' ':!*/test_*.py' ':!*/conftest.py')
+
+# One file and the headers that it includes: make tidy/runtime/cli/fronts/chat
+# Clang borrows GCC's omp.h, less one attribute that it does not know.
+$(TIDY): tidy/%: %.cpp
+	@echo clang-tidy $<
+	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
+	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
+
+.PHONY: have-packages chat test test-all lint lint-format lint-python $(TIDY)
