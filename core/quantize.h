@@ -1,0 +1,263 @@
+// Floats to GGUF's types. Below 8 bits, each group tries a batch of scales and keeps the one with the least error.
+// The inner loops run over that batch: they vectorize without reordering a sum, so every build writes the same bytes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
+
+#include "core/blocks.h"
+#include "core/error.h"
+#include "core/half.h"
+#include "core/tensor_type.h"
+
+namespace ix {
+namespace quantizer {
+
+inline constexpr int kTries = 16;
+using Batch = std::array<float, kTries>;
+
+inline float reciprocal(float x) { return std::abs(x) > 1e-37f ? 1 / x : 0; }
+
+// The whole number in [low, high] nearest to x. Adding 1.5 * 2^23 leaves no bits for a fraction.
+inline float nearest(float x, float low, float high) {
+  const float whole = x + 0x1.8p23f - 0x1.8p23f, raised = whole > low ? whole : low;
+  return raised < high ? raised : high;
+}
+
+// The value of the largest magnitude, with its sign.
+inline float peak(std::span<const float> x) {
+  return *std::ranges::max_element(x, {}, [](float value) { return std::abs(value); });
+}
+
+// Code q stands for scale * q - min.
+struct Line {
+  float scale = 0, min = 0;
+};
+using Lines = std::array<Line, kTries>;
+
+// N values that share a line, with codes from Low to High. Only unsigned codes have a min.
+template <int N, int Low, int High>
+class Group {
+ public:
+  explicit Group(const float* x) : x_(x) {
+    // A model suffers more from errors in its large weights, so those count for more.
+    float squares = 0;
+    for (int i = 0; i < N; ++i) squares += x[i] * x[i];
+    const float per_rms = reciprocal(std::sqrt(squares / N));
+    for (int i = 0; i < N; ++i) {
+      weights_[i] = 1 + std::abs(x[i]) * per_rms;
+      w_ += weights_[i], wx_ += weights_[i] * x[i];
+    }
+  }
+
+  // Takes the codes of each trial line, fits a line to them by least squares, and returns the best of those.
+  [[nodiscard]] Line fit() const {
+    Lines lines = trials();
+    const Sums sums = sum(lines);
+    for (int t = 0; t < kTries; ++t) {
+      lines[t] = {sums.wxq[t] * reciprocal(sums.wqq[t]), 0};
+      if constexpr (Low == 0) {
+        const float spread = w_ * sums.wqq[t] - sums.wq[t] * sums.wq[t];  // under N / 2 only if all codes agree
+        const float scale = spread > N / 2 ? (w_ * sums.wxq[t] - wx_ * sums.wq[t]) / spread : 0;
+        if (const float min = (scale * sums.wq[t] - wx_) / w_; min > 0) lines[t] = {scale, min};
+      }
+    }
+    return lines[least_error(lines, sums)];
+  }
+
+  [[nodiscard]] int best(const Lines& lines) const { return least_error(lines, sum(lines)); }
+
+  // Counted from Low, as blocks store them.
+  [[nodiscard]] std::array<uint8_t, N> codes(Line line) const {
+    std::array<uint8_t, N> out{};
+    const float inverse = reciprocal(line.scale);
+    for (int i = 0; i < N; ++i) out[i] = static_cast<uint8_t>(nearest((x_[i] + line.min) * inverse, Low, High) - Low);
+    return out;
+  }
+
+ private:
+  struct Sums {  // weighted, of codes q and values x
+    Batch wq{}, wqq{}, wxq{};
+  };
+
+  // Lines that put the extreme values near the extreme codes.
+  [[nodiscard]] Lines trials() const {
+    Lines lines;
+    if constexpr (Low == 0) {
+      const auto [least, most] = std::ranges::minmax(std::span(x_, N));
+      const float bottom = std::min(least, 0.0f);
+      for (int t = 0; t < kTries; ++t) {
+        const float below = 0.25f * float(t % 4 - 1), above = 0.25f * float((t >> 2) - 1);
+        const float scale = (most - bottom) / (High + below + above);
+        lines[t] = {scale, -bottom - below * scale};
+      }
+    } else {
+      const float extreme = peak({x_, N});
+      for (int t = 0; t < kTries; ++t) lines[t].scale = extreme / (Low + 0.2f * float(t - 5));
+    }
+    return lines;
+  }
+
+  [[nodiscard]] Sums sum(const Lines& lines) const {
+    Batch inverses, mins;
+    for (int t = 0; t < kTries; ++t) inverses[t] = reciprocal(lines[t].scale), mins[t] = lines[t].min;
+    Sums sums;
+    for (int i = 0; i < N; ++i) {
+      const float x = x_[i], w = weights_[i];
+      for (int t = 0; t < kTries; ++t) {
+        const float q = nearest((x + mins[t]) * inverses[t], Low, High), wq = w * q;
+        sums.wq[t] += wq, sums.wqq[t] += wq * q, sums.wxq[t] += wq * x;
+      }
+    }
+    return sums;
+  }
+
+  // The weighted sum of (scale * q - min - x)^2, without the x^2 that all lines share.
+  [[nodiscard]] int least_error(const Lines& lines, const Sums& sums) const {
+    Batch errors;
+    for (int t = 0; t < kTries; ++t) {
+      const auto [scale, min] = lines[t];
+      errors[t] = scale * (scale * sums.wqq[t] - 2 * (sums.wxq[t] + min * sums.wq[t])) + min * (min * w_ + 2 * wx_);
+    }
+    return static_cast<int>(std::ranges::min_element(errors) - errors.begin());
+  }
+
+  const float* x_;
+  std::array<float, N> weights_;
+  float w_ = 0, wx_ = 0;
+};
+
+// No search: these are the bytes that every other converter writes. The peak is 127 or -127, never -128.
+inline void encode(const float* x, BlockQ8_0& b) {
+  const float scale = std::abs(peak({x, 32})) / 127, inverse = reciprocal(scale);
+  b.d = float_to_half(scale);
+  for (int i = 0; i < 32; ++i) {
+    const double scaled = x[i] * inverse;
+    b.qs[i] = static_cast<int8_t>(scaled + std::copysign(0.5, scaled));
+  }
+}
+
+template <class Block>
+  requires std::is_same_v<Block, BlockQ4_0> || std::is_same_v<Block, BlockQ5_0>
+void encode(const float* x, Block& b) {
+  constexpr int kHalfRange = std::is_same_v<Block, BlockQ4_0> ? 8 : 16;
+  const Group<32, -kHalfRange, kHalfRange - 1> group(x);
+  b.d = float_to_half(group.fit().scale);
+  const auto codes = group.codes({half_to_float(b.d), 0});
+  for (int i = 0; i < 32; ++i) {
+    b.qs[i % 16] |= (codes[i] & 15) << (i / 16 * 4);
+    if constexpr (std::is_same_v<Block, BlockQ5_0>) b.qh[i / 8] |= codes[i] >> 4 << i % 8;
+  }
+}
+
+inline void store_scale_and_min(uint8_t* s, int group, int scale, int min) {
+  if (group < 4) {
+    s[group] |= scale, s[group + 4] |= min;
+  } else {
+    s[group + 4] = (scale & 15) | (min & 15) << 4;
+    s[group - 4] |= scale >> 4 << 6, s[group] |= min >> 4 << 6;
+  }
+}
+
+// A group's scale and min are themselves rounded, so it tries the 4 x 4 pairs around its best line.
+template <class Block>
+  requires std::is_same_v<Block, BlockQ4_K> || std::is_same_v<Block, BlockQ5_K>
+void encode(const float* x, Block& b) {
+  using Part = Group<32, 0, std::is_same_v<Block, BlockQ4_K> ? 15 : 31>;
+  std::array<float, 8> scales, mins;
+  for (int g = 0; g < 8; ++g) {
+    const Line line = Part(x + 32 * g).fit();
+    scales[g] = line.scale, mins[g] = line.min;
+  }
+  b.d = float_to_half(peak(scales) / 63), b.dmin = float_to_half(peak(mins) / 63);
+  const float d = half_to_float(b.d), dmin = half_to_float(b.dmin);
+  for (int g = 0; g < 8; ++g) {
+    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t % 4) - 1.5f, 0, 63); };
+    const auto min = [&](int t) { return nearest(mins[g] * reciprocal(dmin) + float(t >> 2) - 1.5f, 0, 63); };
+    Lines lines;
+    for (int t = 0; t < kTries; ++t) lines[t] = {d * scale(t), dmin * min(t)};
+    const Part group(x + 32 * g);
+    const int best = group.best(lines);
+    store_scale_and_min(b.scales, g, int(scale(best)), int(min(best)));
+    const auto codes = group.codes(lines[best]);
+    for (int i = 0; i < 32; ++i) {
+      b.qs[g / 2 * 32 + i] |= (codes[i] & 15) << (g % 2 * 4);
+      if constexpr (std::is_same_v<Block, BlockQ5_K>) b.qh[i] |= codes[i] >> 4 << g;
+    }
+  }
+}
+
+inline void encode(const float* x, BlockQ6_K& b) {
+  using Part = Group<16, -32, 31>;
+  std::array<float, 16> scales;
+  for (int g = 0; g < 16; ++g) scales[g] = Part(x + 16 * g).fit().scale;
+  b.d = float_to_half(peak(scales) / -128);
+  const float d = half_to_float(b.d);
+  for (int g = 0; g < 16; ++g) {
+    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t) - 7.5f, -128, 127); };
+    Lines lines;
+    for (int t = 0; t < kTries; ++t) lines[t].scale = d * scale(t);
+    const Part group(x + 16 * g);
+    const int best = group.best(lines);
+    b.scales[g] = static_cast<int8_t>(scale(best));
+    for (int i = 16 * g; const int code : group.codes(lines[best])) {
+      const int half = i / 128, quarter = i % 128 / 32;
+      b.ql[half * 64 + i % 64] |= (code & 15) << (quarter / 2 * 4);
+      b.qh[half * 32 + i % 32] |= code >> 4 << (quarter * 2);
+      ++i;
+    }
+  }
+}
+
+template <class Block>
+void encode_all(const TypeInfo& info, std::span<const float> values, uint8_t* out) {
+  for (size_t at = 0; at < values.size(); at += info.block_values, out += sizeof(Block)) {
+    Block block{};
+    encode(&values[at], block);
+    std::memcpy(out, &block, sizeof block);
+  }
+}
+
+template <uint16_t (*Narrow)(float)>
+void narrow_all(std::span<const float> values, uint8_t* out) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint16_t narrow = Narrow(values[i]);
+    std::memcpy(out + 2 * i, &narrow, sizeof narrow);
+  }
+}
+
+}  // namespace quantizer
+
+// `values` is a whole number of blocks. `out` needs no alignment.
+inline void quantize(TensorType type, std::span<const float> values, void* out) {
+  using namespace quantizer;
+  using enum TensorType;
+  const TypeInfo& info = type_info(type);
+  // From here on a value rounds to infinity. Blocks have F16 scales, and share F16's limit.
+  const float overflow = type == F32 ? INFINITY : type == BF16 ? 0x1.ffp127f : 65520;
+  for (const float value : values) {
+    if (std::abs(value) < overflow) continue;
+    if (!std::isfinite(value)) fail("a weight is {}; download or export the model again", value);
+    fail("the weight {} is too large for {}; convert to {}", value, info.name, type == BF16 ? "F32" : "BF16 or F32");
+  }
+  auto* bytes = static_cast<uint8_t*>(out);
+  // clang-format off
+  switch (type) {
+    case F32:  std::memcpy(out, values.data(), values.size_bytes()); return;
+    case F16:  return narrow_all<float_to_half>(values, bytes);
+    case BF16: return narrow_all<float_to_bfloat>(values, bytes);
+    case Q4_0: return encode_all<BlockQ4_0>(info, values, bytes);
+    case Q5_0: return encode_all<BlockQ5_0>(info, values, bytes);
+    case Q8_0: return encode_all<BlockQ8_0>(info, values, bytes);
+    case Q4_K: return encode_all<BlockQ4_K>(info, values, bytes);
+    case Q5_K: return encode_all<BlockQ5_K>(info, values, bytes);
+    case Q6_K: return encode_all<BlockQ6_K>(info, values, bytes);
+    default: fail("tensor type {} cannot be written; choose another", info.name);
+  }
+  // clang-format on
+}
+
+}  // namespace ix

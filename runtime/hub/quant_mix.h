@@ -1,0 +1,91 @@
+// The file types that `convert` writes, and the type that each gives to each tensor. They follow llama.cpp's,
+// so that a name such as Q4_K_M means the same size and quality everywhere.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/gguf.h"
+#include "runtime/hub/families.h"
+
+namespace ix {
+
+struct QuantMix {
+  std::string_view name;
+  uint32_t file_type;  // general.file_type
+  TensorType bulk, sensitive, output;
+};
+
+// clang-format off
+inline constexpr QuantMix kQuantMixes[] = {
+    {"F32",     0, TensorType::F32,  TensorType::F32,  TensorType::F32},
+    {"F16",     1, TensorType::F16,  TensorType::F16,  TensorType::F16},
+    {"BF16",   32, TensorType::BF16, TensorType::BF16, TensorType::BF16},
+    {"Q8_0",    7, TensorType::Q8_0, TensorType::Q8_0, TensorType::Q8_0},
+    {"Q4_0",    2, TensorType::Q4_0, TensorType::Q4_0, TensorType::Q6_K},
+    {"Q4_K_M", 15, TensorType::Q4_K, TensorType::Q6_K, TensorType::Q6_K},
+};
+// clang-format on
+
+inline std::string uppercase(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return text;
+}
+
+// In any letter case.
+inline const QuantMix& quant_mix(const std::string& name) {
+  std::vector<std::string_view> known;
+  for (const QuantMix& mix : kQuantMixes) {
+    if (mix.name == uppercase(name)) return mix;
+    known.push_back(mix.name);
+  }
+  fail<UsageError>("cannot convert to {}; choose one of {}", name, fmt::join(known, ", "));
+}
+
+class TypeChooser {
+ public:
+  TypeChooser(const QuantMix& mix, const Metadata& metadata, bool has_output) : mix_(mix), has_output_(has_output) {
+    const std::string architecture(metadata.require<std::string_view>("general.architecture"));
+    if (find_family(&Family::architecture, architecture) == nullptr)
+      fail("a model of the architecture {} cannot be converted; use a file that has the type you want", architecture);
+    layers_ = metadata.require<uint16_t>(architecture + ".block_count");
+    const auto heads = metadata.require<uint32_t>(architecture + ".attention.head_count");
+    is_70b_ = layers_ == 80 && metadata.get<uint32_t>(architecture + ".attention.head_count_kv", heads) < heads;
+  }
+
+  [[nodiscard]] TensorType choose(const Tensor& tensor) const {
+    using enum TensorType;
+    if (tensor.shape.size() == 1) return F32;
+    const auto fits = [&](TensorType type) { return tensor.shape[0] % type_info(type).block_values == 0; };
+    const TensorType ideal = ideal_type(tensor.name);
+    const TensorType narrow = ideal == Q4_K ? Q5_0 : Q8_0;  // blocks of 32, with no fewer bits
+    return fits(ideal) ? ideal : fits(narrow) ? narrow : F16;
+  }
+
+ private:
+  [[nodiscard]] TensorType ideal_type(const std::string& name) const {
+    if (name == "output.weight") return mix_.output;
+    if (name == "token_embd.weight") return has_output_ ? mix_.bulk : mix_.output;
+    int layer = 0;
+    if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+    const auto is = [&](std::string_view role) { return name == fmt::format("blk.{}.{}.weight", layer, role); };
+    if (layer < 0 || !std::ranges::any_of(kLayerRoles, is, &TensorRole::gguf))
+      fail("tensor {} is of a kind that cannot be converted; use a file that has the type you want", name);
+
+    // More bits go to the first and last eighth of the layers, and to every third one between.
+    const bool favoured = layer < layers_ / 8 || layer >= 7 * layers_ / 8 || (layer - layers_ / 8) % 3 == 2;
+    if (favoured && (is("attn_v") || is("ffn_down"))) return mix_.sensitive;
+    if (is_70b_ && is("attn_v") && mix_.bulk == TensorType::Q4_K) return TensorType::Q5_K;
+    return mix_.bulk;
+  }
+
+  const QuantMix& mix_;
+  bool has_output_, is_70b_ = false;
+  int layers_ = 0;
+};
+
+}  // namespace ix
