@@ -129,6 +129,8 @@ class Vocabulary {
       add(usual_texts);
     };
     for (const std::string_view role : {"eos", "eot", "eom"}) add_role(role, {});
+    for (const Token token : metadata.list<Token>("tokenizer.ggml.eos_token_ids"))
+      if (token >= 0 && token < size()) end_tokens_.push_back(token);
     add_role("fim_pad", {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"});
     add_role("fim_rep", {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"});
     add_role("fim_sep", {"<|file_sep|>"});
