@@ -1,6 +1,8 @@
 // Writes a GGUF file of a chosen type, from a folder of safetensors or from another GGUF file.
 #pragma once
 
+#include <omp.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <string>
@@ -13,6 +15,7 @@
 #include "runtime/hub/reporter.h"
 #include "runtime/hub/safetensors_model.h"
 #include "runtime/model/model_file.h"
+#include "runtime/platform/signals.h"
 #include "runtime/platform/storage.h"
 
 namespace ix {
@@ -22,7 +25,8 @@ inline constexpr uint32_t kConverterVersion = 1;
 
 class Converter {
  public:
-  Converter(const QuantMix& mix, int threads, Reporter& reporter) : mix_(mix), threads_(threads), reporter_(reporter) {}
+  Converter(const QuantMix& mix, int threads, Reporter& reporter)
+      : mix_(mix), threads_(threads > 0 ? threads : omp_get_num_procs()), reporter_(reporter) {}
 
   // `name` becomes general.name.
   void convert(const ModelFolder& folder, const std::string& name, const std::filesystem::path& output) {
@@ -50,6 +54,7 @@ class Converter {
     uint64_t done = 0, total = 0;
     for (const Tensor& target : targets) total += type_info(target.type).bytes(target.values());
 
+    const InterruptScope interrupts;  // so that Ctrl-C removes the draft
     AtomicFile file(output);
     require_free_space(output, total);
     GgufWriter writer(std::move(metadata), targets, [&](std::string_view bytes) { file.write(bytes); });
@@ -59,12 +64,14 @@ class Converter {
       const Matrix matrix(sources[i], targets[i].type);
       const int64_t chunk_rows = std::max<int64_t>(kChunkValues / matrix.columns, 1);
       for (int64_t first = 0; first < matrix.rows; first += chunk_rows) {
+        InterruptScope::throw_if_interrupted();
         reporter_.progress(task, done, total);
         convert_rows(matrix, first, std::min(chunk_rows, matrix.rows - first), chunk);
         writer.write(chunk);
         done += chunk.size();
       }
     }
+    InterruptScope::throw_if_interrupted();
     reporter_.progress(task, total, total);
     file.commit();
   }

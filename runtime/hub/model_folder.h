@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -21,7 +22,16 @@ class ModelFolder {
 
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
+  // The folder that `path` is, or whose weights it names.
+  static std::optional<ModelFolder> at(const std::filesystem::path& path) {
+    std::error_code absent;
+    if (std::filesystem::is_directory(path, absent)) return ModelFolder(path);
+    if (path.filename() != kWeights) return std::nullopt;
+    return ModelFolder(std::filesystem::absolute(path).parent_path());
+  }
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::string name() const { return std::filesystem::canonical(path_).filename(); }
   [[nodiscard]] bool has(std::string_view file) const { return std::filesystem::exists(path_ / file); }
 
   [[nodiscard]] std::string read(std::string_view file) const {

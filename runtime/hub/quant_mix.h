@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 
 #include "core/gguf.h"
 #include "runtime/hub/families.h"
+#include "runtime/hub/strings.h"
 
 namespace ix {
 
@@ -31,10 +31,7 @@ inline constexpr QuantMix kQuantMixes[] = {
 };
 // clang-format on
 
-inline std::string uppercase(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return text;
-}
+inline constexpr std::string_view kDefaultQuantMix = "Q8_0";
 
 // In any letter case.
 inline const QuantMix& quant_mix(const std::string& name) {

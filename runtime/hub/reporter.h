@@ -10,7 +10,7 @@ class Reporter {
  public:
   virtual ~Reporter() = default;
 
-  // `done` and `total` are bytes. A task ends when they are equal. May throw, which stops the task cleanly.
+  // `done` and `total` are bytes. A task ends when they are equal.
   virtual void progress(std::string_view task, uint64_t done, uint64_t total) = 0;
   virtual void note(std::string_view line) = 0;
 };

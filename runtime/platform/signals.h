@@ -38,4 +38,15 @@ class InterruptScope {
   struct sigaction previous_ = {};
 };
 
+// While one exists, writing to a peer that has left is an error instead of the end of the process.
+class BrokenPipeScope {
+ public:
+  BrokenPipeScope() = default;
+  BrokenPipeScope(const BrokenPipeScope&) = delete;
+  ~BrokenPipeScope() { std::signal(SIGPIPE, previous_); }
+
+ private:
+  void (*previous_)(int) = std::signal(SIGPIPE, SIG_IGN);
+};
+
 }  // namespace ix

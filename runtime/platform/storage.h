@@ -55,7 +55,7 @@ class GrowingFile {
   explicit GrowingFile(std::filesystem::path path)
       : path_(std::move(path)), file_(open_for_appending(path_)), size_(std::filesystem::file_size(path_)) {}
 
-  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] const uint64_t& size() const { return size_; }
 
   void append(std::string_view bytes) {
     while (!bytes.empty()) {

@@ -1,0 +1,7 @@
+#include "runtime/cli/commands.h"
+#include "runtime/cli/convert.h"
+#include "runtime/cli/locate.h"
+
+std::filesystem::path ix::locate_model(const ModelSource& source) { return obtain_model(source); }
+void ix::run_pull(const Options& options) { pull_model(options); }
+void ix::run_convert(const Options& options) { convert_model(options); }

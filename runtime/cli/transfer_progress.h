@@ -1,0 +1,64 @@
+// Shows downloads and conversions: a bar on a terminal, and a few lines in a log.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdio>
+#include <string>
+
+#include "runtime/hub/reporter.h"
+#include "runtime/platform/environment.h"
+
+namespace ix {
+
+class TransferProgress : public Reporter {
+ public:
+  void progress(std::string_view task, uint64_t done, uint64_t total) override {
+    if (total < kSmallestShown) return;
+    const Clock::time_point now = Clock::now();
+    const bool is_new = task != task_ || done < shown_;
+    if (is_new) {
+      task_ = task, started_ = now, done_at_start_ = done;
+    } else if (done == shown_ || (done < total && !is_due(now - shown_at_, done, total))) {
+      return;
+    }
+    shown_ = done, shown_at_ = now;
+    const double seconds = std::chrono::duration<double>(now - started_).count();
+    std::string figures = fmt::format("{:3}% of {} MB", done * 100 / total, (total + 500'000) / 1'000'000);
+    if (seconds > 0.5) figures += fmt::format(", {:.1f} MB/s", double(done - done_at_start_) / seconds / 1e6);
+    if (!redraws_) return fmt::print(stderr, "{}: {}\n", task, figures);
+    // The cursor rests below the bar, so that an error or Ctrl-C starts on a clean line. Wrapping is off meanwhile.
+    fmt::print(stderr, "{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A", shortened(task),
+               std::string(done * kBarWidth / total, '='), kBarWidth, figures);
+  }
+
+  void note(std::string_view line) override {
+    task_.clear();
+    fmt::print(stderr, "{}\n", line);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr uint64_t kSmallestShown = 1'000'000;
+  static constexpr size_t kBarWidth = 16, kTaskWidth = 32;
+
+  [[nodiscard]] bool is_due(Clock::duration silence, uint64_t done, uint64_t total) const {
+    if (redraws_) return silence > std::chrono::milliseconds(100);
+    return silence > std::chrono::seconds(2) && done - shown_ >= total / 10;
+  }
+
+  // The end of a file's name tells its type and shard.
+  static std::string shortened(std::string_view task) {
+    if (task.size() <= kTaskWidth) return std::string(task);
+    const std::string_view verb = task.substr(0, task.find(' '));
+    return fmt::format("{} ...{}", verb, task.substr(task.size() - (kTaskWidth - verb.size() - 4)));
+  }
+
+  bool redraws_ = messages_can_be_redrawn();
+  std::string task_;
+  uint64_t done_at_start_ = 0, shown_ = 0;
+  Clock::time_point started_, shown_at_;
+};
+
+}  // namespace ix

@@ -1,0 +1,60 @@
+// Conversions that were made to run a model. They are kept apart from the hub's cache and from the user's folders.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "runtime/hub/converter.h"
+#include "runtime/hub/digest.h"
+#include "runtime/hub/hub_settings.h"
+#include "runtime/platform/storage.h"
+
+namespace ix {
+
+class CachedConversion {
+ public:
+  // `source` names where the model comes from, and `state` is any text that changes with its files.
+  CachedConversion(const std::string& source, std::string name, const std::string& state, const QuantMix& mix)
+      : name_(std::move(name)),
+        mix_(mix),
+        path_(user_cache_folder() / "inference-x" / "converted" / source / mix.name /
+              fmt::format("{}-{}-{}-v{}.gguf", name_, mix.name, fingerprint(state), kConverterVersion)) {}
+
+  static CachedConversion of_folder(const ModelFolder& folder, const QuantMix& mix) {
+    namespace fs = std::filesystem;
+    const ModelConfig convertible(folder.config());  // so that a wrong folder leaves nothing in the cache
+    std::set<std::string> files = folder.weight_files();
+    for (const std::string_view file : ModelFolder::kDescriptions) files.emplace(file);
+    std::string state;
+    for (const std::string& file : files)
+      if (const fs::path path = folder.path() / file; fs::is_regular_file(path))
+        state +=
+            fmt::format("{} {} {}\n", file, fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
+    return {"folder--" + fingerprint(fs::canonical(folder.path())), folder.name(), state, mix};
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool exists() const { return std::filesystem::exists(path_); }
+
+  // Replaces older conversions of the same source and type, and the drafts of killed processes.
+  void make(const ModelFolder& folder, int threads, Reporter& reporter) const {
+    if (exists()) return;
+    const std::filesystem::path home = path_.parent_path();
+    const FileLock lock(home.string() + ".lock",
+                        [&] { reporter.note("Waiting for another process that is converting " + name_); });
+    if (exists()) return;
+    make_folders(home);
+    Converter(mix_, threads, reporter).convert(folder, name_, path_);
+    for (const auto& entry : std::filesystem::directory_iterator(home))
+      if (entry.path() != path_) std::filesystem::remove(entry);
+  }
+
+ private:
+  static std::string fingerprint(const std::string& text) { return Digest().add(text).finish().substr(0, 16); }
+
+  std::string name_;
+  const QuantMix& mix_;
+  std::filesystem::path path_;
+};
+
+}  // namespace ix

@@ -1,0 +1,34 @@
+// SHA-1 and SHA-256, in hexadecimal.
+#pragma once
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace ix {
+
+class Digest {
+ public:
+  explicit Digest(const EVP_MD* kind = EVP_sha256()) { EVP_DigestInit_ex(context_.get(), kind, nullptr); }
+
+  Digest& add(const void* data, size_t size) {
+    EVP_DigestUpdate(context_.get(), data, size);
+    return *this;
+  }
+  Digest& add(std::string_view text) { return add(text.data(), text.size()); }
+
+  std::string finish() {
+    unsigned char bytes[EVP_MAX_MD_SIZE];
+    unsigned size = 0;
+    EVP_DigestFinal_ex(context_.get(), bytes, &size);
+    return fmt::format("{:02x}", fmt::join(bytes, bytes + size, ""));
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+}  // namespace ix

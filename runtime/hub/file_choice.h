@@ -1,0 +1,124 @@
+// Which of a repository's files REPO[:QUANT] and -hff mean.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/hub/model_folder.h"
+#include "runtime/hub/quant_mix.h"
+#include "runtime/hub/strings.h"
+
+namespace ix {
+
+struct RepoRequest {
+  std::string repo, quant, file;
+
+  // `text` is OWNER/NAME[:QUANT].
+  RepoRequest(const std::string& text, std::string wanted_file)
+      : repo(text.substr(0, text.find(':'))),
+        quant(text.substr(std::min(repo.size() + 1, text.size()))),
+        file(std::move(wanted_file)) {
+    const auto allowed = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
+    };
+    const auto holds = [framed = '/' + repo + '/'](const char* part) { return framed.find(part) != std::string::npos; };
+    if (std::ranges::count(repo, '/') != 1 || !std::ranges::all_of(repo, allowed) || holds("//") || holds("/.") ||
+        holds("..") || holds("--"))
+      fail<UsageError>("{} is not a repository; write OWNER/NAME[:QUANT], as in HuggingFaceTB/SmolLM2-360M-Instruct",
+                       text);
+  }
+
+  [[nodiscard]] std::string name() const { return repo.substr(repo.find('/') + 1); }
+};
+
+// Either a GGUF file's shards, or the type to convert the repository's safetensors to.
+struct FileChoice {
+  std::vector<std::string> shards;
+  const QuantMix* conversion = nullptr;
+};
+
+class FileChooser {
+ public:
+  FileChooser(const RepoRequest& request, const std::set<std::string>& files) : request_(request), files_(files) {
+    for (const std::string& file : files) {
+      const std::string name = file.substr(file.rfind('/') + 1);
+      const auto is = [&](const char* word) { return has_word(name, word, ""); };
+      if (file.ends_with(".gguf") && shard_name(file, 1) == file && !is("mmproj") && !is("imatrix") && !is("draft"))
+        models_.push_back(file);
+    }
+    // Where several match, as Q4_K_M and UD-Q4_K_M do, the plainest name wins.
+    std::ranges::stable_sort(models_, {}, &std::string::size);
+  }
+
+  [[nodiscard]] FileChoice choose() const {
+    const std::string& quant = request_.quant;
+    if (!request_.file.empty()) {
+      if (!files_.contains(request_.file) || !request_.file.ends_with(".gguf"))
+        none("GGUF file named " + request_.file);
+      return with_shards(request_.file);
+    }
+    for (const std::string& word : quant.empty() ? std::vector<std::string>{"Q4_K_M", "Q8_0"} : std::vector{quant})
+      for (const std::string& model : models_)
+        if (has_word(model, word, "_")) return with_shards(model);
+    if (has(ModelFolder::kWeights) || has(ModelFolder::kWeightIndex))
+      return {{}, &quant_mix(quant.empty() ? std::string(kDefaultQuantMix) : quant)};
+    if (quant.empty() && models_.size() == 1) return with_shards(models_.front());
+    none((quant.empty() ? "Q4_K_M or Q8_0" : quant) + " file");
+  }
+
+ private:
+  static constexpr std::string_view kShardSuffix = "-00000-of-00000.gguf";
+
+  [[nodiscard]] bool has(std::string_view file) const { return files_.contains(std::string(file)); }
+
+  // In any letter case. `joiners` may not follow it: Q4_K is not Q4_K_M, though model_Q4_K is Q4_K.
+  static bool has_word(const std::string& name, const std::string& word, std::string_view joiners) {
+    const std::string text = ' ' + uppercase(name) + ' ', wanted = uppercase(word);
+    const auto is_letter = [&](size_t at) { return std::isalnum(static_cast<unsigned char>(text[at])) != 0; };
+    for (size_t at = 0; (at = text.find(wanted, at + 1)) != std::string::npos;) {
+      const size_t end = at + wanted.size();
+      if (!is_letter(at - 1) && !is_letter(end) && joiners.find(text[end]) == std::string_view::npos) return true;
+    }
+    return false;
+  }
+
+  // 0 for a file that is not split.
+  static int shard_count(const std::string& file) {
+    const std::string suffix = file.substr(file.size() - std::min(file.size(), kShardSuffix.size()));
+    const auto fits = [](char c, char pattern) { return pattern == '0' ? c >= '0' && c <= '9' : c == pattern; };
+    return std::ranges::equal(suffix, kShardSuffix, fits) ? std::stoi(suffix.substr(suffix.rfind('-') + 1)) : 0;
+  }
+
+  static std::string shard_name(const std::string& file, int shard) {
+    const int count = shard_count(file);
+    if (count == 0) return file;
+    return fmt::format("{}-{:05}-of-{:05}.gguf", file.substr(0, file.size() - kShardSuffix.size()), shard, count);
+  }
+
+  [[nodiscard]] FileChoice with_shards(const std::string& file) const {
+    FileChoice choice;
+    for (int shard = 1; shard <= std::max(shard_count(file), 1); ++shard)
+      if (!has(choice.shards.emplace_back(shard_name(file, shard))))
+        fail("{} lacks the shard {}; choose another file of it", request_.repo, choice.shards.back());
+    return choice;
+  }
+
+  [[noreturn]] void none(const std::string& what) const {
+    constexpr size_t kListed = 30;
+    if (models_.empty() && request_.file.empty())
+      fail("{} has neither a GGUF model nor model.safetensors; choose another repository", request_.repo);
+    if (models_.empty()) fail("{} has no {}; leave out -hff", request_.repo, what);
+    fail("{} has no {}; with :QUANT or -hff, choose from {}{}", request_.repo, what,
+         fmt::join(std::span(models_).first(std::min(models_.size(), kListed)), ", "),
+         models_.size() > kListed ? ", ..." : "");
+  }
+
+  const RepoRequest& request_;
+  const std::set<std::string>& files_;
+  std::vector<std::string> models_;  // whole files and first shards
+};
+
+}  // namespace ix

@@ -1,0 +1,73 @@
+// One repository's folder in the cache that we share with huggingface_hub:
+// blobs/HASH holds the bytes, snapshots/COMMIT/FILE links to them, and refs/main names a commit.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "runtime/hub/hub_api.h"
+#include "runtime/platform/storage.h"
+
+namespace ix {
+
+class HubCache {
+ public:
+  using Path = std::filesystem::path;
+
+  explicit HubCache(std::string repo) : name_("models--" + repo.replace(repo.find('/'), 1, "--")) {}
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Path snapshot(const std::string& commit) const { return root_ / name_ / "snapshots" / commit; }
+  [[nodiscard]] Path blob(const std::string& hash) const { return root_ / name_ / "blobs" / hash; }
+  [[nodiscard]] Path lock(const std::string& hash) const { return root_ / ".locks" / name_ / (hash + ".lock"); }
+
+  // With the files that are here. Main comes first, then the newest: main moves on when any one file is fetched.
+  [[nodiscard]] std::vector<Revision> revisions() const {
+    namespace fs = std::filesystem;
+    std::vector<Revision> found;
+    std::error_code absent;
+    for (const auto& folder : fs::directory_iterator(snapshot(""), absent)) {
+      Revision& revision = found.emplace_back(Revision{folder.path().filename(), {}});
+      for (const auto& file : fs::recursive_directory_iterator(folder, absent))
+        if (file.is_regular_file(absent)) revision.files.insert(file.path().lexically_relative(folder));
+    }
+    std::ranges::sort(found, std::greater(), [&, main = main_commit()](const Revision& revision) {
+      return std::pair(revision.commit == main, fs::last_write_time(snapshot(revision.commit)));
+    });
+    return found;
+  }
+
+  // The caller holds the blob's lock.
+  void link(const std::string& commit, const std::string& file, const std::string& hash) const {
+    const Path path = snapshot(commit) / file;
+    make_folders(path.parent_path());
+    std::error_code error;
+    if (!std::filesystem::exists(path)) {
+      std::filesystem::remove(path);  // a link whose blob was deleted
+      std::filesystem::create_symlink(blob(hash).lexically_relative(path.parent_path()), path, error);
+    }
+    if (error)
+      fail("cannot link {}: {}; set HF_HUB_CACHE to a disk with symbolic links", path.string(), error.message());
+  }
+
+  void set_main(const std::string& commit) const {
+    if (main_commit() == commit) return;
+    make_folders(main_ref().parent_path());
+    AtomicFile file(main_ref());
+    file.write(commit);
+    file.commit();
+  }
+
+ private:
+  [[nodiscard]] Path main_ref() const { return root_ / name_ / "refs" / "main"; }
+  [[nodiscard]] std::string main_commit() const {
+    return std::filesystem::exists(main_ref()) ? trimmed(read_file(main_ref())) : "";
+  }
+
+  Path root_ = hub_cache_folder();
+  std::string name_;
+};
+
+}  // namespace ix

@@ -1,0 +1,24 @@
+// Small helpers for the ASCII names and hashes of the hub.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ix {
+
+inline std::string uppercase(std::string text) {
+  for (char& c : text)
+    if (c >= 'a' && c <= 'z') c += 'A' - 'a';
+  return text;
+}
+
+inline std::string trimmed(std::string text, const char* unwanted = " \t\r\n") {
+  text.erase(text.find_last_not_of(unwanted) + 1);
+  return text.erase(0, text.find_first_not_of(unwanted));
+}
+
+inline bool is_hex(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+}  // namespace ix
