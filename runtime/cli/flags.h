@@ -137,6 +137,10 @@ inline void add_harmless_flags(FlagParser& flags) {
       true);
 }
 
+// llama.cpp's variables that would change an answer.
+inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL",
+                                                          "LLAMA_ARG_GRP_ATTN_N"};
+
 // Flags of llama.cpp, and of the server and batch modes, that must not be mistaken for typing errors.
 inline bool is_unimplemented_flag(const std::string& name) {
   constexpr std::string_view kNames =

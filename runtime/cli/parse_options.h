@@ -154,6 +154,9 @@ class CommandLine {
 
   void finish_chat() {
     require_model();
+    for (const char* variable : kUnimplementedVariables)
+      if (const char* value = std::getenv(variable); value != nullptr && *value != '\0')
+        fail<UsageError>("{} is not implemented; unset it", variable);
     const bool wants_chat = (interactive_ || (conversation_ && flags_.given("--conversation"))) && !single_turn_;
     options_.raw_completion = !conversation_;
     if (options_.raw_completion && wants_chat) wrong("-no-cnv completes one text, and cannot be used with -i");

@@ -30,8 +30,12 @@ inline constexpr std::pair<std::string_view, std::string_view> kPatternParts[] =
     {"<signs>",       R"( ?[^\s\p{L}\p{N}]+)"},
     {"<blanks>",      R"([\s]*[\r\n]|[\s]+(?![^\s])|[\s]+)"},
     {"<not latin>",   R"([^\s\x00-\x{7ff}\x{9fa6}-\x{abff}\x{e000}-\x{10ffff}]+)"},
-    {"<han>",         R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{faff}\x{20000}-\x{2a6df}\x{2a700}-\x{2ebef}\x{2f800}-\x{2fa1f})"},
-    {R"(\s)",         R"(\t-\r\x{85}\p{Z})"},  // Unicode's white space, for use in brackets: PCRE2's own adds U+180E
+    // Letters that have a case, less those that DeepSeek's list of them leaves out.
+    {"<cased>",       R"([^\P{L&}\x{560}-\x{588}\x{10c7}-\x{10ff}\x{1c80}-\x{1c88}\x{2d00}-\x{2d2d}\x{a790}-\x{ab68})"
+                      R"(\x{10570}-\x{105bc}\x{16e40}-\x{1dfff}])"},
+    {"<han>",         R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{faff})"
+                      R"(\x{20000}-\x{2a6df}\x{2a700}-\x{2ebef}\x{2f800}-\x{2fa1f})"},
+    {R"(\s)",         R"(\t-\r\x{85}\p{Z})"},  // only in brackets; PCRE2's own \s wrongly has U+180E
 };
 
 inline constexpr PreTokenizerSpec kPreTokenizers[] = {
@@ -50,11 +54,12 @@ inline constexpr PreTokenizerSpec kPreTokenizers[] = {
     {"gpt-4o llama4 minimax-m2 kanana2", {R"(<cased word><contraction>?|\p{N}{1,3}|<signs>[\r\n/]*|<blanks>)"}},
     {"kimi-k2", {R"([<han>]+|<lead>[^\P{L}<han>]+<contraction>?|\p{N}{1,3}|<signs>[\r\n]*|<blanks>)"}},
     {"deepseek-coder", {R"([\r\n])", R"([\s]?\p{L}+)", R"([\s]?\p{P}+)", "<not latin>", R"(\p{N})"}},
-    {"deepseek-llm", {R"([\r\n])", R"([\s]?\p{L&}+)", R"([\s]?[!-/:-~！-／：-～‘-‟、。]+)", R"((?<![\s])[\s]+\z)",
+    {"deepseek-llm", {R"([\r\n])", R"([\s]?<cased>+)", R"([\s]?[!-/:-~！-／：-～‘-‟、。]+)", R"((?<![\s])[\s]+\z)",
                       "<not latin>", R"(\p{N}+)"}},
     {"deepseek-v3 hunyuan-dense joyai-llm",
      {R"(\p{N}{1,3})", R"([\x{3040}-\x{30ff}\x{4e00}-\x{9fa5}]+)",
-      R"([!-/:-@\[-`{-~][A-Za-z]+|(?:[^\r\n\p{L}\p{P}\p{S}]|~)?[\p{L}\p{M}]+| ?[^~\p{L}\p{M}\p{N}\p{Z}\p{C}]+[\r\n]*|<blanks>)"}},
+      R"([!-/:-@\[-`{-~][A-Za-z]+|(?:[^\r\n\p{L}\p{P}\p{S}]|~)?[\p{L}\p{M}]+|)"
+      R"( ?[^~\p{L}\p{M}\p{N}\p{Z}\p{C}]+[\r\n]*|<blanks>)"}},  // to llama.cpp, ~ is no symbol
 };
 // clang-format on
 

@@ -44,7 +44,7 @@ class SentencePiece {
     };
     PairMerger merger;
     for (size_t at = 0; at < text.size();) {
-      const std::string_view character = text.substr(at, utf8_length(text[at]));
+      const std::string_view character = text.substr(at, first_character(text.substr(at)).length);
       merger.add(character, vocabulary.find_plain(character));
       at += character.size();
       // No merge can cross two bytes that no token has side by side, so cutting there only keeps the heap small.

@@ -1,0 +1,36 @@
+"""Fixtures of the tests that compare us with other programs."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from e2e.conftest import binary, run, shared_data, tiny_model  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """llama_cpp(program, *arguments) runs one of llama.cpp's programs, from LLAMA_CPP_BIN or else PATH."""
+
+    def run_program(program, *arguments):
+        path = shutil.which(program, path=os.environ.get("LLAMA_CPP_BIN"))
+        if path is None:
+            pytest.skip(f"{program} is absent: put its folder in LLAMA_CPP_BIN or PATH")
+        command = [path, *map(str, arguments)]
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return run_program
+
+
+@pytest.fixture(scope="session")
+def starter_folder():
+    """The safetensors of the starter model's smaller sibling, which has the same tokenizer and template."""
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        return Path(huggingface_hub.snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"]))
+    except OSError as error:
+        pytest.skip(f"{repo} cannot be downloaded: {error}")

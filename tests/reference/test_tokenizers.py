@@ -1,0 +1,122 @@
+"""Our tokenizers against llama-tokenize and the tokenizers package."""
+
+import itertools
+import json
+import random
+import re
+import unicodedata
+from pathlib import Path
+
+import gguf
+import pytest
+from gguf.vocab import bytes_to_unicode
+from tiny_gguf import write_model
+from tokenizers import Tokenizer
+
+FRAGMENTS = [
+    *"the The HTTP camelCase iPhone x I naïve ÉCOLE Straße ǅ ʰ 's 'S 't 're 'RE 've 'm 'll 'lL 'd 'ſ ’s".split(),
+    *"0 42 123 2026 1234567 ٣٤٥ ३ ½ ² Ⅷ ７ Привет мир Ελληνικά Հայերեն ქართული שָׁלוֹם مَرْحَبًا नमस्ते தமிழ் สวัสดี".split(),
+    *"你好 世界 龦 㐀 𠮷 々 こんにちは カタカナー 한국어 𝐀𝐛 Ａｂ 🦙 👩‍🚀 ❤️ € © → 。 、 ！ “ ” … — ... // -> ==".split(),
+    *"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~",
+    *"\t\r\v\f\x00\x1c\x7f\x85\xa0\xad\u0301\u180e\u2003\u200b\u2028\u3000\ufeff\ue000",
+    *[" "] * 25,
+    *["  ", "    ", "\n", "\n\n", "\r\n"] * 3,
+]
+TABLE = (Path(__file__).parents[2] / "runtime" / "text" / "pre_tokenizer.h").read_text().split("kPreTokenizers[]")[1]
+FAMILIES = [names.split() for names in re.findall(r'^    \{"([^"]+)"', TABLE, re.MULTILINE)]
+
+
+def mixed_text(fragments, extra=()):
+    return "".join(random.Random(0).choices([*FRAGMENTS, *extra], k=fragments))
+
+
+def unicode_sample():
+    """Every 23rd character, between letters and between spaces. Unicode 3.2's are those that all versions know."""
+    characters = (chr(code) for code in range(0, 0x30000, 23))
+    known = (c for c in characters if unicodedata.ucd_3_2_0.category(c) not in ("Cn", "Cs"))
+    return "".join(f"a{c}b {c}{c} " for c in known)
+
+
+TEXT = mixed_text(20000) + unicode_sample()
+
+
+def write_telling_vocabulary(path, pre_tokenizer):
+    """Any two bytes of TEXT merge, so a cut in another place shows; "the" is a token that no merge gives."""
+    alphabet, data = bytes_to_unicode(), TEXT.encode()
+    pairs = [(alphabet[a], alphabet[b]) for a, b in sorted(set(itertools.pairwise(data)))]
+    random.Random(0).shuffle(pairs)
+    tokens = [*alphabet.values(), *map("".join, pairs), "the", "<|endoftext|>"]
+    tokenizer = {
+        "model": "gpt2",
+        "pre": pre_tokenizer,
+        "tokens": tokens,
+        "token_type": [1] * (len(tokens) - 1) + [3],
+        "merges": [" ".join(pair) for pair in pairs],
+        "scores": None,
+        "bos_token_id": len(tokens) - 1,
+    }
+    return write_model(path, metadata={f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()})
+
+
+@pytest.fixture
+def ours(run, tmp_path):
+    def tokenize(model, text, *flags):
+        (tmp_path / "ours.txt").write_bytes(text.encode(errors="surrogateescape"))
+        return json.loads(run("tokenize", "-m", model, "-f", tmp_path / "ours.txt", "--ids", *flags).stdout)
+
+    return tokenize
+
+
+@pytest.fixture
+def theirs(llama_cpp, tmp_path):
+    def tokenize(model, text, *flags):
+        (tmp_path / "theirs.txt").write_bytes(text.encode(errors="surrogateescape"))
+        arguments = ["-m", model, "-f", tmp_path / "theirs.txt", "--ids", "--no-escape", "--log-disable", *flags]
+        return json.loads(llama_cpp("llama-tokenize", *arguments).stdout)
+
+    return tokenize
+
+
+@pytest.mark.parametrize("name", list(itertools.chain(*FAMILIES)))
+def test_pre_tokenizer_equals_llama_cpp(ours, theirs, tmp_path, name):
+    model = write_telling_vocabulary(tmp_path / "model.gguf", name)
+    assert ours(model, TEXT) == theirs(model, TEXT)
+
+
+def test_the_vocabulary_tells_the_pre_tokenizers_apart(ours, tmp_path):
+    models = [write_telling_vocabulary(tmp_path / f"{names[0]}.gguf", names[0]) for names in FAMILIES]
+    assert len({tuple(ours(model, TEXT, "--no-bos")) for model in models}) == len(FAMILIES) >= 15
+
+
+@pytest.fixture(scope="module")
+def gpt2_tokenizer(shared_data):
+    fields = gguf.GGUFReader(shared_data / "vocab" / "ggml-vocab-gpt-2.gguf").fields
+    return {key: field.contents() for key, field in fields.items() if key.startswith("tokenizer.")}
+
+
+@pytest.mark.parametrize("name", [names[0] for names in FAMILIES])
+def test_a_relabelled_real_vocabulary_equals_llama_cpp(ours, theirs, gpt2_tokenizer, shared_data, tmp_path, name):
+    metadata = gpt2_tokenizer | {"tokenizer.ggml.pre": name, "tokenizer.ggml.scores": None}
+    model = write_model(tmp_path / "model.gguf", metadata=metadata)
+    text = (shared_data / "vocab" / "ggml-vocab-gpt-2.gguf.inp").read_text() + mixed_text(5000)
+    assert ours(model, text) == theirs(model, text)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-parse-special"]], ids=str)
+@pytest.mark.parametrize("name", ["llama-spm", "phi-3", "gpt-2", "deepseek-coder", "deepseek-llm"])
+def test_special_tokens_and_broken_text_equal_llama_cpp(ours, theirs, shared_data, name, flags):
+    model = shared_data / "vocab" / f"ggml-vocab-{name}.gguf"
+    specials = ["<s>", "</s>", "<unk>", "<|end|>", "<|user|>", "<|endoftext|>", "<|EOT|>", "<｜end▁of▁sentence｜>"]
+    # With SentencePiece, llama.cpp lets a broken character take the text after it; we keep that text.
+    broken = ["\udc80"] if name in ("llama-spm", "phi-3") else ["\udcff", "\udce2\udc82!"]
+    text = mixed_text(10000, [*specials, *broken, "ü", "▁"])
+    assert ours(model, text, *flags) == theirs(model, text, *flags)
+
+
+def test_starter_model_equals_the_tokenizers_package(ours, run, shared_data, starter_folder, tmp_path):
+    model = tmp_path / "model.gguf"
+    run("convert", starter_folder, model)
+    reference = Tokenizer.from_file(str(starter_folder / "tokenizer.json"))
+    wikitext = (shared_data / "wikitext-2" / "wiki.test.raw").read_text()
+    for text in [wikitext, TEXT, mixed_text(5000, ["<|im_start|>", "<|im_end|>", "<repo_name>", "\x04"])]:
+        assert ours(model, text) == reference.encode(text).ids

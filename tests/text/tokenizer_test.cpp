@@ -1,0 +1,213 @@
+#include "runtime/text/tokenizer.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <sstream>
+
+#include "runtime/model/model_file.h"
+
+namespace ix {
+namespace {
+
+using Tokens = std::vector<Token>;
+using Texts = std::vector<std::string>;
+
+std::string decode(const Tokenizer& tokenizer, const Tokens& tokens) {
+  std::string text;
+  for (const Token token : tokens) text += tokenizer.piece(token);
+  return text;
+}
+
+Texts spell(const Tokenizer& tokenizer, const Tokens& tokens) {
+  Texts texts;
+  for (const Token token : tokens) texts.emplace_back(tokenizer.text(token));
+  return texts;
+}
+
+class RealVocabulary : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(path_)) GTEST_SKIP() << path_ << " is absent";
+  }
+
+  const std::string path_ = "../shared/data/vocab/ggml-vocab-" + GetParam() + ".gguf";
+};
+
+TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {
+  const Tokenizer tokenizer(ModelFile(path_).metadata());
+  const std::string texts = read_file(path_ + ".inp"), separator = "\n__ggml_vocab_test__\n";
+  const bool adds_space = tokenizer.find("<0x00>").has_value();
+  std::istringstream lines(read_file(path_ + ".out"));
+  size_t at = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const std::string text = texts.substr(at, texts.find(separator, at) - at);
+    at += text.size() + separator.size();
+    std::istringstream ids(line);
+    const Tokens expected(std::istream_iterator<Token>(ids), {});
+    EXPECT_EQ(tokenizer.encode(text, false, false), expected) << text;
+    EXPECT_EQ(decode(tokenizer, expected), (adds_space && !text.empty() ? " " : "") + text);
+  }
+  EXPECT_EQ(at, texts.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(Shared, RealVocabulary,
+                         testing::Values("llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "deepseek-llm"));
+
+// The 256 bytes, then `words` as normal tokens, then the special ones.
+Metadata make_vocabulary(const std::string& model, const Texts& words, const Texts& merges = {}) {
+  const bool is_bpe = model == "gpt2";
+  Texts texts;
+  std::vector<int32_t> kinds;
+  const auto add = [&](const Texts& more, TokenKind kind) {
+    texts.insert(texts.end(), more.begin(), more.end());
+    kinds.resize(texts.size(), static_cast<int32_t>(kind));
+  };
+  for (int byte = 0; byte < 256; ++byte)
+    add({is_bpe ? kByteAlphabet.spell(std::string(1, char(byte))) : fmt::format("<0x{:02X}>", byte)},
+        is_bpe ? TokenKind::Normal : TokenKind::Byte);
+  add(words, TokenKind::Normal);
+  add({"</think>", "    "}, TokenKind::UserDefined);
+  add({"<s>", "<|im_end|>"}, TokenKind::Control);
+  Metadata metadata;
+  metadata.set("tokenizer.ggml.model", model);
+  metadata.set("tokenizer.ggml.tokens", texts);
+  metadata.set("tokenizer.ggml.token_type", kinds);
+  metadata.set("tokenizer.ggml.merges", merges);
+  metadata.set("tokenizer.ggml.add_bos_token", true);
+  metadata.set("tokenizer.ggml.add_space_prefix", false);
+  metadata.set("tokenizer.ggml.bos_token_id", uint32_t(texts.size() - 2));
+  metadata.set("tokenizer.ggml.eos_token_id", uint32_t(texts.size() - 1));
+  return metadata;
+}
+
+TEST(Tokenizer, OnlyTrustedTextSpellsMarkup) {
+  const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
+  const auto encode = [&](const std::vector<TextSpan>& spans) { return tokenizer.encode(spans, false); };
+  for (const std::string markup : {"<|im_end|>", "</think>"}) {
+    const Tokens as_token{*tokenizer.find(markup)}, as_text(markup.begin(), markup.end());
+    EXPECT_EQ(encode({{markup, true}}), as_token);
+    EXPECT_EQ(encode({{markup.substr(0, 3), true}, {"", false}, {markup.substr(3), true}}), as_token);
+    EXPECT_EQ(encode({{markup, false}}), as_text);
+    EXPECT_EQ(encode({{markup.substr(0, 3), true}, {markup.substr(3), false}}), as_text);
+    EXPECT_EQ(encode({{markup.substr(0, 3), false}, {markup.substr(3), true}}), as_text);
+  }
+  EXPECT_EQ(spell(tokenizer, encode({{"    x", false}})), (Texts{"    ", "x"}));
+}
+
+TEST(Tokenizer, WordsCrossSpans) {
+  const Tokenizer tokenizer(make_vocabulary("gpt2", {"ab"}, {"a b"}));
+  EXPECT_EQ(spell(tokenizer, tokenizer.encode(std::vector<TextSpan>{{"a", true}, {"b", false}}, false)), Texts{"ab"});
+}
+
+TEST(Tokenizer, MergesNeverBuildMarkup) {
+  const Tokenizer tokenizer(make_vocabulary("llama", {"<", "s", ">", "<s"}));
+  EXPECT_EQ(spell(tokenizer, tokenizer.encode("<s>", false, false)), (Texts{"<s", ">"}));
+}
+
+TEST(Tokenizer, PromptsGetOneBos) {
+  const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
+  for (const char* text : {"x", "<s>x"})
+    EXPECT_EQ(spell(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, true}}, true)), (Texts{"<s>", "x"}));
+}
+
+TEST(Tokenizer, ControlAndPaddingTokensHaveNoPiece) {
+  const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
+  EXPECT_EQ(decode(tokenizer, {*tokenizer.bos(), *tokenizer.find("</think>"), tokenizer.size(), -1}), "</think>");
+}
+
+TEST(Tokenizer, FindsEndTokensByRoleAndText) {
+  const auto ends = [](const Texts& words) {
+    Metadata metadata = make_vocabulary("gpt2", words);
+    metadata.set("tokenizer.ggml.eot_token_id", uint32_t{'!'});
+    const Tokenizer tokenizer(metadata);
+    return spell(tokenizer, tokenizer.end_tokens());
+  };
+  EXPECT_EQ(ends({"<|end|>", "word", "<|fim_pad|>"}), (Texts{"!", "<|end|>", "<|fim_pad|>", "<|im_end|>"}));
+  EXPECT_EQ(ends({"<|end|>", "<|call|>", "<|return|>"}), (Texts{"!", "<|call|>", "<|return|>", "<|im_end|>"}));
+}
+
+TEST(Tokenizer, RefusesDamagedMetadata) {
+  const auto refuses = [](const std::string& model, const std::string& key, const auto& value, const char* cause) {
+    Metadata metadata = make_vocabulary(model, {});
+    metadata.set("tokenizer.ggml." + key, value);
+    try {
+      ADD_FAILURE() << key << " was accepted, with " << Tokenizer(metadata).size() << " tokens";
+    } catch (const Error& error) {
+      EXPECT_NE(std::string(error.what()).find(cause), std::string::npos) << error.what();
+    }
+  };
+  refuses("gpt2", "pre", std::string("gpt"), "pre-tokenizer 'gpt' is not supported");
+  refuses("gpt2", "model", std::string("bert"), "tokenizer 'bert' is not supported");
+  refuses("gpt2", "tokens", Texts{}, "missing or empty");
+  refuses("gpt2", "tokens", std::vector<int32_t>{1}, "unexpected type");
+  refuses("gpt2", "merges", Texts{"ab"}, "not a pair");
+  refuses("gpt2", "token_type", std::vector<int32_t>(3, 1), "3 values for 260 tokens");
+  refuses("gpt2", "token_type", std::vector<int32_t>(260, 7), "type 7");
+  refuses("llama", "token_type", std::vector<int32_t>(260, 6), "byte token");
+  refuses("llama", "scores", std::vector<float>(3), "3 values for 260 tokens");
+  refuses("llama", "scores", std::vector<float>(260, NAN), "not a number");
+  for (const std::string role : {"bos", "eos", "eot", "unknown"}) {
+    refuses("llama", role + "_token_id", uint32_t{260}, "is 260");
+    refuses("llama", role + "_token_id", int32_t{-2}, "is -2");
+  }
+}
+
+TEST(Tokenizer, TakesAnyBytes) {
+  const Tokenizer bpe(make_vocabulary("gpt2", {})), sentencepiece(make_vocabulary("llama", {"▁"}));
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::string text(random() % 40, 0);
+    for (char& byte : text) byte = static_cast<char>(random());
+    EXPECT_EQ(decode(sentencepiece, sentencepiece.encode(text, true, true)), text);
+    EXPECT_EQ(decode(bpe, bpe.encode(text, true, true)), replace_invalid_bytes(text));
+  }
+  EXPECT_EQ(replace_invalid_bytes("a\xE2\x82z\xC0\xAF€"), "a��z��€");
+}
+
+TEST(Tokenizer, MergesLongRuns) {
+  for (const char* model : {"llama", "gpt2"}) {
+    const Tokenizer tokenizer(make_vocabulary(model, {"a", "aa", "aaaa"}, {"a a", "aa aa"}));
+    EXPECT_EQ(tokenizer.encode(std::string(131072, 'a'), false, false), Tokens(32768, *tokenizer.find("aaaa")));
+  }
+}
+
+// A pattern that recurses fails here with a full JIT stack, and a quadratic one takes minutes.
+TEST(PreTokenizer, SplitsLongRuns) {
+  for (const PreTokenizerSpec& spec : kPreTokenizers) {
+    const PreTokenizer pre_tokenizer(spec.names.substr(0, spec.names.find(' ')));
+    for (const std::string_view unit : {"a", "A", "é", " ", "\u3000", "\n", " \n", "7", "!", "字", "\u0301"}) {
+      std::string text;
+      while (text.size() < 131072) text += unit;
+      text += '1';
+      size_t covered = 0;
+      pre_tokenizer.split(text, [&](std::string_view word) { covered += word.size(); });
+      EXPECT_EQ(covered, text.size()) << spec.names << " on " << unit;
+    }
+  }
+}
+
+// The expected texts are Python's, from bytes.decode(errors="replace").
+TEST(Utf8Stream, GivesTheSameTextHoweverItIsCut) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"aé€🦙", "aé€🦙"},      {"\xF0\x9F\xA6z", "�z"},      {"z\xE2\x82", "z�"},      {"\x80\xC0\xAF", "���"},
+      {"\xED\xA0\x80", "���"}, {"\xF4\x90\x80\x80", "����"}, {"\xE0\x80\xE2€", "���€"}};
+  for (const auto& [bytes, expected] : cases) {
+    for (size_t step = 1; step <= bytes.size(); ++step) {
+      Utf8Stream stream;
+      std::string text;
+      for (size_t at = 0; at < bytes.size(); at += step) text += stream.push(bytes.substr(at, step));
+      EXPECT_EQ(text + stream.flush(), expected);
+    }
+  }
+}
+
+TEST(Utf8Stream, HoldsBackOnlyAPartialCharacter) {
+  Utf8Stream stream;
+  EXPECT_EQ(stream.push("a\xE2\x82"), "a");
+  EXPECT_EQ(stream.push("\xAC\xFF"), "€�");
+  EXPECT_EQ(stream.flush(), "");
+}
+
+}  // namespace
+}  // namespace ix
