@@ -103,6 +103,8 @@ class AtomicFile {
   }
   void write(std::string_view text) { write(text.data(), text.size()); }
 
+  void set_permissions(std::filesystem::perms mode) { check(fchmod(file_.get(), static_cast<mode_t>(mode)) == 0); }
+
   void commit() { check(fsync(file_.get()) == 0 && rename(draft_.c_str(), path_.c_str()) == 0); }
 
  private:
