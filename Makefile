@@ -17,7 +17,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c -mbmi2
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_FLAGS_avx512_vnni := $(ISA_FLAGS_avx512) -mavx512vnni
 
-BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard $(ISAS:%=backends/%.cpp)))
+BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 FRONTS := $(patsubst %.cpp,$(BUILD)/%.o,infer.cpp $(wildcard runtime/cli/fronts/*.cpp))
 UNIT_TESTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tests/*/*_test.cpp))
 

@@ -46,10 +46,10 @@ struct Usage {
 struct Event {
   enum class Kind { Progress, Token, Done };
   Kind kind = Kind::Progress;  // Progress: another chunk of the prompt was read. Done is always the last event
-  Token token = 0;             // for Kind::Token, and for Done with Finish::EndToken: an end token is never a Token event
+  Token token = 0;  // for Kind::Token, and for Done with Finish::EndToken: an end token is never a Token event
   Finish finish = Finish::EndToken;
-  std::string error;  // with Finish::Failed
-  Usage usage;
+  std::string error = {};  // with Finish::Failed
+  Usage usage = {};
 };
 
 // The channel between the engine thread and the one that submitted a request.

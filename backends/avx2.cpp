@@ -1,0 +1,7 @@
+#include "backends/simd/x86.h"
+// The wrapper comes first.
+#include "backends/kernels/table.h"
+
+namespace ix {
+extern constinit const KernelTable kAvx2Kernels = make_table("avx2");
+}

@@ -1,0 +1,7 @@
+#include "backends/simd/x86.h"
+// The wrapper comes first.
+#include "backends/kernels/table.h"
+
+namespace ix {
+extern constinit const KernelTable kAvx512VnniKernels = make_table("avx512-vnni");
+}

@@ -1,0 +1,103 @@
+// Kernels over one row of floats.
+#pragma once
+
+#include <initializer_list>
+
+#include "core/kernel_table.h"
+
+namespace ix {
+namespace {
+
+struct WholeVector {
+  INLINE static Floats read(const float* from, float /*padding*/ = 0) { return load<Floats>(from); }
+  INLINE static void write(float* to, Floats values) { store(to, values); }
+};
+
+struct PartialVector {
+  int count;
+
+  INLINE Floats read(const float* from, float padding = 0) const {
+    Floats values = splat(padding);
+    std::memcpy(&values, from, count * sizeof(float));
+    return values;
+  }
+  INLINE void write(float* to, Floats values) const { std::memcpy(to, &values, count * sizeof(float)); }
+};
+
+// Calls visit(index, part) for each vector of a row of any length; `part` reads and writes it.
+template <class Visit>
+INLINE void for_each_vector(int count, Visit visit) {
+  int at = 0;
+  for (; at + kLanes <= count; at += kLanes) visit(at, WholeVector{});
+  if (at < count) visit(at, PartialVector{count - at});
+}
+
+constexpr float kLog2E = 1.44269504f;
+
+// 2^x for x up to 127, within 3e-7 of it, and exactly 1 at 0. Below 2^-64 it gives 0, which keeps subnormal numbers,
+// slow on some CPUs, out of the products that follow.
+INLINE Floats power_of_two(Floats x) {
+  const Floats rounded = x + kRounder, fraction = x - (rounded - kRounder);
+  Floats power = splat(0.00132647f);
+  UNROLLED (const float coefficient : {0.00967151f, 0.05550734f, 0.24022242f, 0.69314698f, 1.0f})
+    power = multiply_add(power, fraction, splat(coefficient));
+  return x < -64.0f ? Floats{} : Floats(Words(power) + (Words(rounded) << 23));
+}
+
+INLINE float power_of_two(float x) { return power_of_two(splat(x))[0]; }
+
+INLINE Floats silu(Floats x) { return x / (1.0f + power_of_two(smaller(x * -kLog2E, splat(126.0f)))); }
+
+inline void rms_norm(const float* in, const float* weights, float epsilon, int count, float* out) {
+  Floats squares = {};
+  for_each_vector(count,
+                  [&](int at, auto part) { squares = multiply_add(part.read(in + at), part.read(in + at), squares); });
+  const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(count) + epsilon);
+  for_each_vector(
+      count, [&](int at, auto part) { part.write(out + at, part.read(in + at) * scale * part.read(weights + at)); });
+}
+
+inline void rope(float* head, const float* turns, int width, RopePairs pairs) {
+  const int half = width / 2;
+  if (pairs == RopePairs::Halves) {
+    return for_each_vector(half, [&](int at, auto part) {
+      const Floats a = part.read(head + at), b = part.read(head + half + at);
+      const Floats cosine = part.read(turns + at), sine = part.read(turns + half + at);
+      part.write(head + at, a * cosine - b * sine);
+      part.write(head + half + at, a * sine + b * cosine);
+    });
+  }
+  using Four = Vector<float, 4>;
+  int i = 0;
+  for (; i + 4 <= half; i += 4) {
+    const auto low = load<Four>(head + 2 * i), high = load<Four>(head + 2 * i + 4);
+    const Four a = __builtin_shufflevector(low, high, 0, 2, 4, 6), b = __builtin_shufflevector(low, high, 1, 3, 5, 7);
+    const auto cosine = load<Four>(turns + i), sine = load<Four>(turns + half + i);
+    const Four first = a * cosine - b * sine, second = a * sine + b * cosine;
+    store(head + 2 * i, __builtin_shufflevector(first, second, 0, 4, 1, 5));
+    store(head + 2 * i + 4, __builtin_shufflevector(first, second, 2, 6, 3, 7));
+  }
+  for (; i < half; ++i) {
+    const float a = head[2 * i], b = head[2 * i + 1];
+    head[2 * i] = a * turns[i] - b * turns[half + i];
+    head[2 * i + 1] = a * turns[half + i] + b * turns[i];
+  }
+}
+
+inline float softmax(const float* in, float scale, int count, float* out) {
+  constexpr float kNothing = -__builtin_inff();
+  Floats tops = splat(kNothing), sums = {};
+  for_each_vector(count, [&](int at, auto part) { tops = larger(tops, part.read(in + at, kNothing)); });
+  const float top = largest_of(tops);
+  for_each_vector(count, [&](int at, auto part) {
+    const Floats weights = power_of_two((part.read(in + at, kNothing) - top) * (scale * kLog2E));
+    part.write(out + at, weights);
+    sums += weights;
+  });
+  const float sum = sum_of(sums);
+  for_each_vector(count, [&](int at, auto part) { part.write(out + at, part.read(out + at) * (1 / sum)); });
+  return top * scale + __builtin_logf(sum);
+}
+
+}  // namespace
+}  // namespace ix

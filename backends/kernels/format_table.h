@@ -1,0 +1,75 @@
+// Each format's kernels, as a row of function pointers.
+#pragma once
+
+#include <utility>
+
+#include "backends/kernels/tile.h"
+
+namespace ix {
+namespace {
+
+using Sweep = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead&);
+
+// The unpacked chunk of a strip: small enough to stay in L1 beside the activations.
+constexpr size_t kUnpackedBytes = 384 * kStripRows;
+
+struct FormatKernels {
+  TensorType type;
+  int block, block_bytes, chunk_blocks, activation_bytes;
+  Spare spare;
+  void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
+  void (*quantize)(const float* values, int count, uint8_t* out);
+  void (*multiply_one)(const Chunk&, const uint8_t* input, Floats* totals);
+  void (*unpack)(const Chunk&, uint8_t* scratch);
+  Sweep sweeps[kTileTokens - 1];  // for 2 tokens and up
+};
+
+template <class Format, int... N>
+constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) {
+  constexpr auto kPack = pack_panels<Format::kBytes, Format::kSpare>;
+  if constexpr (requires { Format::kCodes; }) {
+    using Kernels = QuantizedKernels<Format>;
+    constexpr Arithmetic kA = Kernels::kA;
+    static_assert(256 / kA.block * kStripPanels * sizeof(Unpacked<kA>) <= kUnpackedBytes);
+    return {Format::kType,
+            kA.block,
+            Format::kBytes,
+            256 / kA.block,
+            sizeof(Activations<kA>),
+            Format::kSpare,
+            kPack,
+            quantize_block<Format::kCodes>,
+            Kernels::multiply_one,
+            Kernels::unpack,
+            {sweep_quantized<kA, N + 2>...}};
+  } else {
+    using Kernels = FloatKernels<Format>;
+    constexpr int kBytes = format::kFloatBlock * sizeof(float);
+    return {Format::kType,
+            format::kFloatBlock,
+            Format::kBytes,
+            kUnpackedBytes / kStripRows / kBytes,
+            kBytes,
+            Format::kSpare,
+            kPack,
+            copy_floats,
+            Kernels::multiply_one,
+            Kernels::unpack,
+            {sweep_floats<N + 2>...}};
+  }
+}
+
+template <class... Formats>
+struct FormatList {
+  static constexpr FormatKernels kRows[] = {kernels_of<Formats>(std::make_integer_sequence<int, kTileTokens - 1>())...};
+};
+
+inline const FormatKernels* find_format(TensorType type) {
+  using namespace format;
+  for (const FormatKernels& row : FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q5_0, Q5_K, F16, BF16, F32>::kRows)
+    if (row.type == type) return &row;
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace ix

@@ -1,0 +1,125 @@
+// How a page holds one head's keys and values.
+//
+// Both halves of attention are small matrix products whose right side is in the page. Keys are stored with a lane for
+// each position and values with a lane for each dimension, so neither product sums across lanes. A `step` is what one
+// multiply-add consumes: one 16-bit float a lane, or two bytes.
+#pragma once
+
+#include "backends/kernels/elementwise.h"
+#include "core/half.h"
+
+namespace ix {
+namespace {
+
+constexpr int kStepBytes = 2;
+
+// The same on every ISA, and a whole number of vectors on each.
+constexpr int padded_width(int width) { return count_of(width, 16) * 16; }
+
+// Also turns NaN into a number: the cache stays finite, so a masked position times zero is zero.
+INLINE Floats clamped(Floats values) { return larger(smaller(values, splat(65504.0f)), splat(-65504.0f)); }
+
+INLINE float largest_magnitude(const float* values, int count) {
+  Floats largest = {};
+  for_each_vector(
+      count, [&](int at, auto part) { largest = larger(Floats(Ints(part.read(values + at)) & INT32_MAX), largest); });
+  return largest_of(largest);
+}
+
+INLINE Ints rounded(Floats values) { return Ints(values + kRounder) - Ints(splat(kRounder)); }
+
+// Keys [dimension][position], values [position][dimension].
+struct CacheF16 {
+  using Sum = Floats;
+  static constexpr int kStepValues = 1;
+
+  static size_t key_bytes(int width) { return size_t(width) * kPageTokens * 2; }
+  static size_t value_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
+
+  INLINE static Floats read(const uint8_t* from) { return load_halves(from); }
+  INLINE static Floats add(Floats sum, Floats stored, Words factor) {
+    return multiply_add(stored, Floats(factor), sum);
+  }
+
+  static void store_key(const float* key, int width, int slot, uint8_t* page) {
+    for_each_vector(width, [&](int at, auto part) {
+      uint16_t halves[kLanes];
+      store_halves(halves, clamped(part.read(key + at)));
+      for (int i = 0; i < smaller(kLanes, width - at); ++i)
+        store(page + 2 * ((at + i) * kPageTokens + slot), halves[i]);
+    });
+  }
+
+  static void store_value(const float* value, int width, int slot, uint8_t* page) {
+    page += 2 * slot * padded_width(width);
+    for_each_vector(width, [&](int at, auto part) { store_halves(page + 2 * at, clamped(part.read(value + at))); });
+  }
+};
+
+// Keys [pair of dimensions][position][2], then a 16-bit scale for each 32 dimensions and position.
+// Values [pair of positions][dimension][2], then a float scale for each position.
+// The left side of both products is rounded to 16-bit integers, which loses next to nothing.
+struct CacheQ8 {
+  using Sum = Ints;
+  static constexpr int kStepValues = 2, kKeyGroup = 32;
+
+  static size_t key_scales_at(int width) { return size_t(padded_width(width)) * kPageTokens; }
+  static size_t value_scales_at(int width) { return key_scales_at(width); }
+  static size_t key_bytes(int width) {
+    return key_scales_at(width) + size_t(count_of(width, kKeyGroup)) * kPageTokens * 2;
+  }
+  static size_t value_bytes(int width) { return value_scales_at(width) + kPageTokens * sizeof(float); }
+
+  INLINE static Words read(const uint8_t* from) { return load_byte_pairs(reinterpret_cast<const int8_t*>(from)); }
+  INLINE static Ints add(Ints sum, Words stored, Words factor) { return dot_shorts(sum, stored, factor); }
+
+  static void store_key(const float* key, int width, int slot, uint8_t* page) {
+    for (int first = 0; first < width; first += kKeyGroup) {
+      const float scale = quantize(key + first, smaller(kKeyGroup, width - first), [&](int i, int code) {
+        page[2 * ((first + i) / 2 * kPageTokens + slot) + i % 2] = code;
+      });
+      store(page + key_scales_at(width) + 2 * (first / kKeyGroup * kPageTokens + slot), float_to_half(scale));
+    }
+  }
+
+  static void store_value(const float* value, int width, int slot, uint8_t* page) {
+    uint8_t* codes = page + slot / 2 * 2 * padded_width(width) + slot % 2;
+    const float scale = quantize(value, width, [&](int i, int code) { codes[2 * i] = code; });
+    store(page + value_scales_at(width) + slot * sizeof(float), scale);
+  }
+
+  template <class Put>
+  INLINE static float quantize(const float* values, int count, Put put) {
+    const float largest = smaller(largest_magnitude(values, count), 65504.0f),
+                inverse = largest > 1e-30f ? 127 / largest : 0;
+    for_each_vector(count, [&](int at, auto part) {
+      const Ints codes = rounded(clamped(part.read(values + at)) * inverse);
+      for (int i = 0; i < smaller(kLanes, count - at); ++i) put(at + i, codes[i]);
+    });
+    return largest / 127;
+  }
+};
+
+// Calls visit with the format's struct.
+template <class Visit>
+INLINE auto with_format(CacheType type, Visit visit) {
+  return type == CacheType::F16 ? visit(CacheF16{}) : visit(CacheQ8{});
+}
+
+inline size_t key_bytes(const HeadLayout& layout) {
+  return with_format(layout.key_type, [&](auto cache) { return cache.key_bytes(layout.key_width); });
+}
+
+inline size_t head_bytes(const HeadLayout& layout) {
+  return key_bytes(layout) +
+         with_format(layout.value_type, [&](auto cache) { return cache.value_bytes(layout.value_width); });
+}
+
+inline void store_head(const HeadLayout& layout, const float* key, const float* value, int slot, uint8_t* head) {
+  with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_width, slot, head); });
+  with_format(layout.value_type,
+              [&](auto cache) { cache.store_value(value, layout.value_width, slot, head + key_bytes(layout)); });
+}
+
+}  // namespace
+}  // namespace ix

@@ -1,0 +1,49 @@
+// All the kernels, built on whichever wrapper from backends/simd was included first.
+#pragma once
+
+#ifndef IX_MIN_CHAIN
+#define IX_MIN_CHAIN 2
+#endif
+#ifndef IX_TT
+#define IX_TT 6
+#endif
+#ifndef IX_PF
+#define IX_PF 1024
+#endif
+#ifndef IX_DP
+#define IX_DP 2
+#endif
+#include "backends/kernels/attention.h"
+#include "backends/kernels/matmul.h"
+
+namespace ix {
+namespace {
+
+constexpr KernelTable make_table(const char* name) {
+  return {
+      .name = name,
+      .strip_rows = kStripRows,
+      .supports = [](TensorType type) { return find_format(type) != nullptr; },
+      .packed_bytes = packed_bytes,
+      .pack = pack,
+      .read_row = read_row,
+      .same_input = same_input,
+      .input_bytes = input_bytes,
+      .prepare_input = prepare_input,
+      .multiply_scratch_bytes = multiply_scratch_bytes,
+      .multiply = multiply,
+      .rms_norm = rms_norm,
+      .rope = rope,
+      .softmax = softmax,
+      .head_bytes = head_bytes,
+      .store_head = store_head,
+      .attention_scratch_bytes = attention_scratch_bytes,
+      .attend = attend,
+      .partial_bytes = partial_bytes,
+      .attend_segment = attend_segment,
+      .join_segments = join_segments,
+  };
+}
+
+}  // namespace
+}  // namespace ix

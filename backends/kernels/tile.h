@@ -1,0 +1,268 @@
+// The tiles: a few panels times a few tokens, over one chunk of columns.
+//
+// One token reads packed panels directly. More tokens first unpack the chunk into L1 and then sweep over it.
+// Both go through the same tile, so they add up alike.
+#pragma once
+
+#include <type_traits>
+
+#include "backends/kernels/formats.h"
+
+namespace ix {
+namespace {
+
+// A strip's panels are four streams through memory, which gets more bandwidth out of a core than one does.
+constexpr int kStripPanels = 4, kStripRows = kStripPanels * kLanes;
+// Twelve sums, two panels, a broadcast and a product fill AVX2's 16 registers.
+constexpr int kTilePanels = 2, kTileTokens = IX_TT;
+constexpr int kPrefetchBytes = IX_PF;
+
+// Some blocks of a strip's packed panels.
+struct Chunk {
+  const uint8_t* bytes;
+  size_t panel_stride;
+  int blocks;
+};
+
+// A format's packed panel as a tile reads it.
+template <class Format>
+struct Direct : Format {
+  static constexpr bool kDirect = true;
+
+  [[nodiscard]] INLINE Words step(int i) const {
+    return excess_of(Format::kCodes) == Format::kCodes.zero ? this->codes(i) : this->codes(i) ^ 0x80808080;
+  }
+  [[nodiscard]] INLINE GroupScale scale(int g) const { return group_scale(this->scales(g / 4), g % 4); }
+  [[nodiscard]] INLINE Words min_pair(int i) const { return this->mins(i / 2) >> i % 2 * 8 & 0x00ff00ff; }
+};
+
+// The same at one byte a weight, for any format of one arithmetic.
+template <Arithmetic A>
+struct Unpacked {
+  static constexpr bool kDirect = false;
+  Words steps[A.block / 4];
+  Floats factors[A.integer_scales ? 1 : A.groups];
+  GroupScale scales[A.integer_scales ? A.groups : 0];
+  Floats offsets[A.has_min ? 1 : 0];
+  Words min_pairs[A.has_min && A.integer_scales ? A.groups / 2 : 0];
+
+  [[nodiscard]] INLINE Words step(int i) const { return steps[i]; }
+  [[nodiscard]] INLINE Floats factor(int g) const { return factors[g]; }
+  [[nodiscard]] INLINE GroupScale scale(int g) const { return scales[g]; }
+  [[nodiscard]] INLINE Floats offset() const { return offsets[0]; }
+  [[nodiscard]] INLINE Words min_pair(int i) const { return min_pairs[i]; }
+};
+
+INLINE void prefetch(const uint8_t* from, int first, int end) {
+  UNROLLED (int at = count_of(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
+}
+
+// One block of `Panels` panels times `Tokens` tokens. totals is [token][kStripPanels].
+template <Arithmetic A, int Panels, int Tokens, class Weights>
+struct Tile {
+  static constexpr int kChains = A.chains / A.groups;
+  const Weights* __restrict w;
+  const Activations<A>* __restrict x;
+  Floats* __restrict totals;
+  BlockSum block_sums[Tokens][Panels] = {};
+
+  INLINE void add_group(int g) {
+    Ints group_sums[Tokens][Panels] = {};
+    UNROLLED (int c = 0; c < kChains; ++c) {
+      const int chain = g * kChains + c;
+      Ints sums[Tokens][Panels];
+      UNROLLED (int i = 0; i < A.chain; ++i) {
+        const int step = chain * A.chain + i;
+        Words codes[Panels];
+        UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(step);
+        UNROLLED (int t = 0; t < Tokens; ++t) {
+          const Words values = broadcast_word(x[t].codes + 4 * step);
+          UNROLLED (int p = 0; p < Panels; ++p)
+            sums[t][p] = dot_bytes(i == 0 ? start(t, chain) : sums[t][p], codes[p], values);
+        }
+      }
+      UNROLLED (int t = 0; t < Tokens; ++t)
+        UNROLLED (int p = 0; p < Panels; ++p) {
+          if constexpr (A.integer_scales) {
+            block_sums[t][p] = add_scaled(block_sums[t][p], sums[t][p], w[p].scale(g));
+          } else {
+            group_sums[t][p] += widen(sums[t][p]);
+            if (c + 1 == kChains) add(t, p, to_floats(group_sums[t][p]) * w[p].factor(g), x[t].scale);
+          }
+        }
+    }
+  }
+
+  INLINE void finish() {
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < Panels; ++p) {
+        if constexpr (A.integer_scales) {
+          Floats sum = to_floats(block_sums[t][p]) * w[p].factor(0);
+          if constexpr (A.has_min) sum = multiply_add(min_sum(t, p), w[p].offset(), sum);
+          add(t, p, sum, x[t].scale);
+        } else if constexpr (A.has_min) {
+          add(t, p, w[p].offset(), x[t].sum[0]);
+        }
+      }
+  }
+
+  [[nodiscard]] INLINE Ints start(int t, int chain) const {
+    if constexpr (A.has_start) return Ints(broadcast_word(x[t].starts + chain));
+    return Ints{};
+  }
+
+  [[nodiscard]] INLINE Floats min_sum(int t, int p) const {
+    Ints sum = {};
+    UNROLLED (int i = 0; i < A.groups / 2; ++i)
+      sum = dot_shorts(sum, w[p].min_pair(i), broadcast_word(x[t].group_sums + 2 * i));
+    return to_floats(sum);
+  }
+
+  INLINE void add(int t, int p, Floats sum, float scale) {
+    totals[t * kStripPanels + p] = multiply_add(sum, splat(scale), totals[t * kStripPanels + p]);
+  }
+};
+
+template <class Format>
+struct QuantizedKernels {
+  static constexpr Arithmetic kA = arithmetic_of(Format::kCodes);
+  static constexpr int kPanelBytes = Format::kBytes * kLanes;
+
+  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* __restrict totals) {
+    // Small blocks take their panels together, to share the activations' broadcasts.
+    constexpr int kPanels = kA.block == 32 ? IX_DP : 1;
+    const auto* x = reinterpret_cast<const Activations<kA>*>(input);
+    for (int b = 0; b < chunk.blocks; ++b) {
+      _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kPanels) {
+        Direct<Format> w[kPanels];
+        UNROLLED (int p = 0; p < kPanels; ++p)
+          w[p].bytes = chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes;
+        Tile<kA, kPanels, 1, Direct<Format>> tile{w, x + b, totals + first};
+        asm("" : "+r"(tile.x));  // or the compiler hoists 64 broadcasts out of this loop, onto the stack
+        UNROLLED (int g = 0; g < kA.groups; ++g) {
+          UNROLLED (int p = 0; p < kPanels; ++p)
+            prefetch(w[p].bytes + kPrefetchBytes, g * kPanelBytes / kA.groups, (g + 1) * kPanelBytes / kA.groups);
+          tile.add_group(g);
+        }
+        tile.finish();
+      }
+    }
+  }
+
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch) {
+    auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
+    for (int b = 0; b < chunk.blocks; ++b)
+      for (int p = 0; p < kStripPanels; ++p, ++out) {
+        Direct<Format> w;
+        w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
+        UNROLLED (int i = 0; i < kA.block / 4; ++i) out->steps[i] = w.step(i);
+        UNROLLED (int g = 0; g < (kA.integer_scales ? 1 : kA.groups); ++g) out->factors[g] = w.factor(g);
+        if constexpr (kA.has_min) out->offsets[0] = w.offset();
+        if constexpr (kA.integer_scales) {
+          UNROLLED (int g = 0; g < kA.groups; ++g) out->scales[g] = w.scale(g);
+          if constexpr (kA.has_min)
+            UNROLLED (int i = 0; i < kA.groups / 2; ++i) out->min_pairs[i] = w.min_pair(i);
+        }
+      }
+  }
+};
+
+// Fetches the next chunk a little at a time during a sweep, so that reading memory and multiplying overlap.
+struct Lookahead {
+  const uint8_t* at;
+  size_t panel_stride;
+  int lines;  // still to fetch, of each panel
+
+  INLINE void advance() {
+    if (lines <= 0) return;
+    UNROLLED (int p = 0; p < kStripPanels; ++p) prefetch(at + p * panel_stride, 0, 128);
+    at += 128, lines -= 2;
+  }
+};
+
+template <Arithmetic A, int Tokens>
+void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* __restrict totals,
+                     Lookahead& next) {
+  const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
+  const auto* x = reinterpret_cast<const Activations<A>*>(input);
+  Lookahead ahead = next;
+  for (int b = 0; b < blocks; ++b, w += kStripPanels, x += Tokens) {
+    _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
+      Tile<A, kTilePanels, Tokens, Unpacked<A>> tile{w + first, x, totals + first};
+      asm("" : "+r"(tile.x));
+      _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
+        ahead.advance();
+        tile.add_group(g);
+      }
+      tile.finish();
+    }
+  }
+  next = ahead;
+}
+
+// Float weights: each output is one chain of multiply-adds over the columns in order.
+template <class Format>
+struct FloatKernels {
+  static constexpr int kPanelBytes = Format::kBytes * kLanes;
+
+  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* __restrict totals) {
+    const auto* x = reinterpret_cast<const float*>(input);
+    Floats sums[kStripPanels];
+    UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
+    for (int b = 0; b < chunk.blocks; ++b, x += format::kFloatBlock)
+      UNROLLED (int i = 0; i < format::kFloatBlock; ++i)
+        UNROLLED (int p = 0; p < kStripPanels; ++p) {
+          Format w;
+          w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
+          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatBlock,
+                   (i + 1) * kPanelBytes / format::kFloatBlock);
+          sums[p] = multiply_add(w.value(i), splat(x[i]), sums[p]);
+        }
+    UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
+  }
+
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch) {
+    auto* out = reinterpret_cast<Floats*>(scratch);
+    for (int b = 0; b < chunk.blocks; ++b)
+      for (int p = 0; p < kStripPanels; ++p) {
+        Format w;
+        w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
+        UNROLLED (int i = 0; i < format::kFloatBlock; ++i) *out++ = w.value(i);
+      }
+  }
+};
+
+template <int Tokens>
+void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* __restrict totals,
+                  Lookahead& next) {
+  using format::kFloatBlock;
+  Lookahead ahead = next;
+  for (int first = 0; first < kStripPanels; first += kTilePanels) {
+    const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatBlock;
+    const auto* x = reinterpret_cast<const float*>(input);
+    Floats sums[Tokens][kTilePanels];
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < kTilePanels; ++p) sums[t][p] = totals[t * kStripPanels + first + p];
+    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatBlock, x += Tokens * kFloatBlock)
+      _Pragma("GCC unroll 1") for (int part = 0; part < kFloatBlock; part += 4) {
+        ahead.advance();
+        UNROLLED (int i = 0; i < 4; ++i)
+          UNROLLED (int t = 0; t < Tokens; ++t)
+            UNROLLED (int p = 0; p < kTilePanels; ++p)
+              sums[t][p] =
+                  multiply_add(w[p * kFloatBlock + part + i], splat(x[t * kFloatBlock + part + i]), sums[t][p]);
+      }
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < kTilePanels; ++p) totals[t * kStripPanels + first + p] = sums[t][p];
+  }
+  next = ahead;
+}
+
+inline void copy_floats(const float* values, int count, uint8_t* out) {
+  if (count == format::kFloatBlock) return void(std::memcpy(out, values, format::kFloatBlock * sizeof(float)));
+  std::memset(out, 0, format::kFloatBlock * sizeof(float));
+  std::memcpy(out, values, count * sizeof(float));
+}
+
+}  // namespace
+}  // namespace ix

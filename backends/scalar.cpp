@@ -1,0 +1,7 @@
+#include "backends/simd/scalar.h"
+// The wrapper comes first.
+#include "backends/kernels/table.h"
+
+namespace ix {
+extern constinit const KernelTable kScalarKernels = make_table("scalar");
+}

@@ -1,0 +1,56 @@
+// One lane of plain C++. It runs anywhere, and defines what each operation of a wrapper means.
+#pragma once
+
+#define IX_LANES 1
+#include "backends/simd/vectors.h"
+#include "core/half.h"
+
+namespace ix {
+namespace {
+
+// Whether dot_bytes reads the codes as signed.
+constexpr bool kSignedCodes = false;
+
+// Fused where the ISA can.
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+INLINE Words broadcast_word(const void* from) { return load<Words>(from); }
+INLINE Floats load_halves(const void* from) { return splat(half_to_float(load<uint16_t>(from))); }
+INLINE void store_halves(void* to, Floats values) { store(to, float_to_half(values[0])); }
+INLINE FloatPair split_halves(Words pairs) {
+  return {splat(half_to_float(pairs[0] & 0xffff)), splat(half_to_float(pairs[0] >> 16))};
+}
+
+// Two signed bytes for each lane, as two 16-bit integers.
+INLINE Words load_byte_pairs(const int8_t* from) { return splat(uint16_t(from[0]) | uint32_t(from[1]) << 16); }
+
+// sum + four unsigned codes times four signed values.
+INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
+  UNROLLED (int i = 0; i < 32; i += 8) sum += uint8_t(codes[0] >> i) * int8_t(values[0] >> i);
+  return sum;
+}
+
+// sum + two 16-bit integers times two.
+INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
+  return sum + int16_t(a[0]) * int16_t(b[0]) + int16_t(a[0] >> 16) * int16_t(b[0] >> 16);
+}
+
+// Each byte, which is below 16, becomes the table's entry.
+INLINE Words look_up(const uint8_t* table, Words indices) {
+  Words found = {};
+  UNROLLED (int i = 0; i < 32; i += 8) found |= uint32_t{table[indices[0] >> i & 15]} << i;
+  return found;
+}
+
+// One byte of each lane, four times.
+INLINE Words repeat_byte(Words words, int which) { return (words >> 8 * which & 255) * 0x01010101; }
+
+// out[i] = word i after `offset` in each lane's row.
+INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out[4]) {
+  std::memcpy(out, rows[0] + offset, 16);
+}
+
+}  // namespace
+}  // namespace ix
+
+#include "backends/simd/wide_sums.h"

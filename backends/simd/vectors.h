@@ -1,0 +1,82 @@
+// The vector types, and what the compiler's vector extensions can say on any ISA. A wrapper sets IX_LANES first.
+//
+// All backend code is in an unnamed namespace: each backend compiles it for its own CPU, and the linker must never
+// choose between the copies.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#define UNROLLED _Pragma("GCC unroll 64") for
+#define INLINE [[gnu::always_inline]] inline
+
+namespace ix {
+namespace {
+
+constexpr int kLanes = IX_LANES;
+
+template <class T, int Count>
+using Vector [[gnu::vector_size(sizeof(T) * Count)]] = T;
+using Floats = Vector<float, kLanes>;
+using Ints = Vector<int32_t, kLanes>;
+using Words = Vector<uint32_t, kLanes>;
+using Bytes = Vector<uint8_t, 4 * kLanes>;
+
+template <class T>
+INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+INLINE Floats splat(float value) { return value - Floats{}; }
+INLINE Words splat(uint32_t value) { return value - Words{}; }
+INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+
+// These also take vectors. If either is NaN, the result is the second.
+template <class T>
+INLINE constexpr T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+INLINE constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <int Count, class Combine>
+INLINE float fold(Vector<float, Count> values, Combine combine) {
+  if constexpr (Count == 1) {
+    return values[0];
+  } else {
+    using Half = Vector<float, Count / 2>;
+    return fold<Count / 2>(combine(load<Half>(&values), load<Half>(reinterpret_cast<Half*>(&values) + 1)), combine);
+  }
+}
+
+INLINE float sum_of(Floats values) {
+  return fold<kLanes>(values, [](auto a, auto b) { return a + b; });
+}
+
+INLINE float largest_of(Floats values) {
+  return fold<kLanes>(values, [](auto a, auto b) { return larger(a, b); });
+}
+
+constexpr int count_of(int size, int unit) { return (size + unit - 1) / unit; }
+constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+// Adding this to a small float rounds it to an integer, which is then in the low bits.
+constexpr float kRounder = 12582912.0f;
+
+struct FloatPair {
+  Floats low, high;
+};
+
+}  // namespace
+}  // namespace ix

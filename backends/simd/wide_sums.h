@@ -1,0 +1,19 @@
+// For ISAs whose byte dot product adds straight into 32 bits. Include it after the wrapper's multiply_add.
+#pragma once
+
+namespace ix {
+namespace {
+
+constexpr bool kNarrowSums = false;
+using GroupScale = Floats;
+using BlockSum = Floats;
+
+INLINE Ints widen(Ints sum) { return sum; }
+INLINE GroupScale group_scale(Words bytes, int which) { return to_floats(Ints(bytes << (24 - 8 * which)) >> 24); }
+INLINE BlockSum add_scaled(BlockSum total, Ints sum, GroupScale scale) {
+  return multiply_add(to_floats(sum), scale, total);
+}
+INLINE Floats to_floats(BlockSum total) { return total; }
+
+}  // namespace
+}  // namespace ix

@@ -1,0 +1,131 @@
+// AVX2 and AVX-512, each with or without VNNI, as the compiler's flags say. scalar.h documents the operations.
+#pragma once
+
+// GCC 12's AVX-512 intrinsics warn about their own undefined operands.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#ifdef __AVX512F__
+#define IX_LANES 16
+#define X86(name) _mm512_##name
+#else
+#define IX_LANES 8
+#define X86(name) _mm256_##name
+#endif
+#include "backends/simd/vectors.h"
+
+namespace ix {
+namespace {
+
+constexpr bool kSignedCodes = false;
+using Raw = Vector<long long, kLanes / 2>;
+using HalfRaw = Vector<long long, kLanes / 4>;
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return X86(fmadd_ps)(a, b, c); }
+
+// As a float, which AMD cores broadcast in the load unit alone.
+INLINE Words broadcast_word(const void* from) { return Words(X86(set1_ps)(load<float>(from))); }
+INLINE Floats load_halves(const void* from) { return X86(cvtph_ps)(load<HalfRaw>(from)); }
+INLINE void store_halves(void* to, Floats values) { store(to, X86(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT)); }
+INLINE Words load_byte_pairs(const int8_t* from) { return Words(X86(cvtepi8_epi16)(load<HalfRaw>(from))); }
+
+// `pattern` picks from the bytes of a lane's own word; 0x80 gives zero.
+INLINE Words shuffle_in_word(Words words, uint32_t pattern) {
+  Words starts = {};
+  UNROLLED (int lane = 0; lane < kLanes; ++lane) starts[lane] = lane % 4 * 0x04040404;
+  return Words(X86(shuffle_epi8)(Raw(words), Raw(starts + pattern)));
+}
+
+INLINE Words repeat_byte(Words words, int which) { return shuffle_in_word(words, which * 0x01010101); }
+
+#ifdef __AVX512F__
+INLINE FloatPair split_halves(Words pairs) {
+  return {_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs))), _mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs >> 16)))};
+}
+
+INLINE Raw load_table(const uint8_t* table) { return _mm512_broadcast_i32x4(load<__m128i>(table)); }
+
+INLINE Raw load_every_fourth(const uint8_t* const* rows, size_t offset) {
+  Raw all = _mm512_castsi128_si512(load<__m128i>(rows[0] + offset));
+  all = _mm512_inserti32x4(all, load<__m128i>(rows[4] + offset), 1);
+  all = _mm512_inserti32x4(all, load<__m128i>(rows[8] + offset), 2);
+  return _mm512_inserti32x4(all, load<__m128i>(rows[12] + offset), 3);
+}
+#else
+INLINE FloatPair split_halves(Words pairs) {
+  const Raw order = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  const Raw sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(Raw(pairs), order), 0b11011000);
+  return {_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1))};
+}
+
+INLINE Raw load_table(const uint8_t* table) { return _mm256_broadcastsi128_si256(load<__m128i>(table)); }
+
+INLINE Raw load_every_fourth(const uint8_t* const* rows, size_t offset) {
+  return _mm256_set_m128i(load<__m128i>(rows[4] + offset), load<__m128i>(rows[0] + offset));
+}
+#endif
+
+INLINE Words look_up(const uint8_t* table, Words indices) {
+  return Words(X86(shuffle_epi8)(load_table(table), Raw(indices)));
+}
+
+INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out[4]) {
+  Raw in[4];
+  UNROLLED (int i = 0; i < 4; ++i) in[i] = load_every_fourth(rows + i, offset);
+  const Raw low01 = X86(unpacklo_epi32)(in[0], in[1]), low23 = X86(unpacklo_epi32)(in[2], in[3]);
+  const Raw high01 = X86(unpackhi_epi32)(in[0], in[1]), high23 = X86(unpackhi_epi32)(in[2], in[3]);
+  out[0] = Words(X86(unpacklo_epi64)(low01, low23));
+  out[1] = Words(X86(unpackhi_epi64)(low01, low23));
+  out[2] = Words(X86(unpacklo_epi64)(high01, high23));
+  out[3] = Words(X86(unpackhi_epi64)(high01, high23));
+}
+
+#ifdef __AVX512VNNI__
+// In assembly, because GCC 12 surrounds the intrinsics with copies and spills.
+INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(values));
+  return sum;
+}
+
+INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+}  // namespace
+}  // namespace ix
+
+#include "backends/simd/wide_sums.h"
+#else
+// A lane of a sum is two 16-bit halves that wrap; arithmetic.h sees to it that the final values fit.
+constexpr bool kNarrowSums = true;
+using GroupScale = Words;
+using BlockSum = Ints;
+
+// Stops the compiler from regrouping a chain of additions, which costs more registers than there are.
+INLINE Ints pinned(Raw sum) {
+  asm("" : "+v"(sum));
+  return Ints(sum);
+}
+
+INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
+  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(values))));
+}
+
+INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }
+INLINE Ints widen(Ints sum) { return Ints(X86(madd_epi16)(Raw(sum), X86(set1_epi16)(1))); }
+INLINE GroupScale group_scale(Words bytes, int which) {
+  return Words(X86(srai_epi16)(Raw(repeat_byte(bytes, which)), 8));
+}
+
+// The multiplication that widens the halves also applies the scale.
+INLINE BlockSum add_scaled(BlockSum total, Ints sum, GroupScale scale) { return dot_shorts(total, Words(sum), scale); }
+
+}  // namespace
+}  // namespace ix
+#endif

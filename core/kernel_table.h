@@ -1,0 +1,102 @@
+// What a backend offers: plain data and function pointers, so that nothing built for one CPU leaks to another.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/cache_type.h"
+#include "core/tensor_type.h"
+
+namespace ix {
+
+struct Matrix {
+  TensorType type = TensorType::F32;
+  int rows = 0, columns = 0;
+  const uint8_t* data = nullptr;
+  bool packed = false;  // by KernelTable::pack; otherwise these are the file's rows
+};
+
+// matrix * input[token] + bias
+struct Operand {
+  const Matrix* matrix = nullptr;
+  const uint8_t* input = nullptr;  // from KernelTable::prepare_input
+  const float* bias = nullptr;
+};
+
+// out[token] = main, or main * silu(gate) if the gate has a matrix. `accumulate` adds to out instead.
+struct Product {
+  Operand main, gate = {};
+  int tokens = 0;
+  float* out = nullptr;
+  size_t out_stride = 0;
+  bool accumulate = false;
+};
+
+// Which two values of a head turn together: neighbours, or one from each half.
+enum class RopePairs { Adjacent, Halves };
+
+// Attention works a page at a time, and adds up a segment at a time. Both are fixed by position, so that the result
+// does not depend on how the work is shared out.
+inline constexpr int kPageTokens = 64, kSegmentTokens = 512;
+
+struct HeadLayout {
+  CacheType key_type = CacheType::F16, value_type = CacheType::F16;
+  int key_width = 0, value_width = 0;
+
+  bool operator==(const HeadLayout&) const = default;
+};
+
+// The queries of some consecutive tokens that share one KV head.
+struct AttentionTask {
+  HeadLayout layout;
+  uint8_t* const* pages = nullptr;
+  size_t head_offset = 0;  // in each page
+  int first_position = 0, tokens = 0, heads = 0;
+  int window = 0;  // how many positions a query sees, its own included; 0: all
+  float scale = 1;
+  const float* queries = nullptr;  // [token][head][key_width]
+  float* out = nullptr;            // [token][head][value_width]
+  size_t query_stride = 0, out_stride = 0;
+
+  [[nodiscard, gnu::always_inline]] int first_key() const {
+    return window > 0 && first_position >= window ? first_position - window + 1 : 0;
+  }
+  [[nodiscard, gnu::always_inline]] int first_segment() const { return first_key() / kSegmentTokens; }
+  [[nodiscard, gnu::always_inline]] int end_segment() const {
+    return (first_position + tokens - 1) / kSegmentTokens + 1;
+  }
+};
+
+// Scratch, input, packed and page memory is aligned to 64 bytes.
+struct KernelTable {
+  const char* name;
+
+  // A strip of rows is the unit of work of packing and multiplying.
+  int strip_rows;
+  bool (*supports)(TensorType);
+  size_t (*packed_bytes)(const Matrix&);
+  void (*pack)(const Matrix& rows, int strip, uint8_t* packed);
+  void (*read_row)(const Matrix&, int row, uint8_t* out);  // as the file had it
+  bool (*same_input)(TensorType, TensorType);
+  size_t (*input_bytes)(const Matrix&, int tokens);
+  void (*prepare_input)(const Matrix&, const float* values, int token, int tokens, uint8_t* input);
+  size_t (*multiply_scratch_bytes)(int tokens);
+  void (*multiply)(const Product&, int strip, uint8_t* scratch);
+
+  void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
+  // `turns` holds width / 2 cosines, then as many sines.
+  void (*rope)(float* head, const float* turns, int width, RopePairs);
+  // Returns the logarithm of the sum of exp(scale * in).
+  float (*softmax)(const float* in, float scale, int count, float* out);
+
+  size_t (*head_bytes)(const HeadLayout&);  // of one page
+  void (*store_head)(const HeadLayout&, const float* key, const float* value, int slot, uint8_t* head);
+  size_t (*attention_scratch_bytes)(const HeadLayout&, int queries);
+  void (*attend)(const AttentionTask&, uint8_t* scratch);
+  // The same result, to the bit, from segments that other threads may compute. Partials lie back to back.
+  size_t (*partial_bytes)(const HeadLayout&, int queries);
+  void (*attend_segment)(const AttentionTask&, int segment, uint8_t* partial, uint8_t* scratch);
+  void (*join_segments)(const AttentionTask&, uint8_t* partials);
+};
+
+}  // namespace ix

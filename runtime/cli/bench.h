@@ -1,0 +1,163 @@
+// The bench command: the speed of reading prompts and of generating, on random tokens, with no cache hits.
+#pragma once
+
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "runtime/cli/commands.h"
+#include "runtime/engine/scratch_sequence.h"
+
+namespace ix {
+
+struct BenchCase {
+  int prompt, generated, depth, streams;  // one of the first two is 0
+
+  [[nodiscard]] int tokens() const { return prompt + generated; }
+  [[nodiscard]] std::string name() const {
+    return fmt::format("{}{}{}{}", prompt > 0 ? "pp" : "tg", tokens(), depth > 0 ? fmt::format(" @ d{}", depth) : "",
+                       streams > 1 ? fmt::format(" x {}", streams) : "");
+  }
+};
+
+struct BenchResult {
+  std::vector<double> rates;                                              // tokens a second, of each repetition
+  double mean = 0, deviation = 0, gigabytes = 0, giga_multiply_adds = 0;  // each a second
+  Profile profile;
+};
+
+class Bench {
+ public:
+  Bench(const Model& model, int repetitions) : model_(model), transformer_(model), repetitions_(repetitions) {}
+
+  BenchResult measure(const BenchCase& test) {
+    std::vector<ScratchSequence> streams;
+    for (int i = 0; i < test.streams; ++i)
+      streams.emplace_back(model_, test.depth + test.tokens())
+          .read(transformer_, random_tokens(test.depth), 0, test.depth, ignore);
+    run(test.prompt > 0 ? test : BenchCase{0, 1, test.depth, test.streams}, streams);  // warms up
+
+    BenchResult result;
+    transformer_.profile = &result.profile;
+    for (int i = 0; i < repetitions_; ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      run(test, streams);
+      result.rates.push_back(test.tokens() * test.streams /
+                             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    transformer_.profile = nullptr;
+    result.mean = std::accumulate(result.rates.begin(), result.rates.end(), 0.0) / repetitions_;
+    for (const double rate : result.rates)
+      result.deviation += std::pow(rate - result.mean, 2) / std::max(1, repetitions_ - 1);
+    result.deviation = std::sqrt(result.deviation);
+    count_work(test, result);
+    return result;
+  }
+
+ private:
+  static void ignore(int /*index*/, std::span<float> /*logits*/) {}
+
+  std::vector<Token> random_tokens(int count) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % model_.vocabulary());
+    return tokens;
+  }
+
+  void run(const BenchCase& test, const std::vector<ScratchSequence>& streams) {
+    for (const ScratchSequence& stream : streams)
+      stream.read(transformer_, random_tokens(test.prompt), test.depth, test.prompt - 1, ignore);
+    for (int step = 0; step < test.generated; ++step) {
+      const std::vector<Token> tokens = random_tokens(test.streams);
+      std::vector<Span> spans;
+      for (int i = 0; i < test.streams; ++i) spans.push_back(streams[i].span({&tokens[i], 1}, test.depth + step, 1));
+      transformer_.forward(spans, [](int /*span*/, int /*token*/, std::span<float> /*logits*/) {});
+    }
+  }
+
+  // The weights and KV that a token's share of a step reads, and the multiply-adds with weights that it really takes.
+  void count_work(const BenchCase& test, BenchResult& result) const {
+    const Weights& weights = model_.weights();
+    const auto size = [](const Matrix& matrix) { return double(matrix.rows) * matrix.columns; };
+    double bytes = 0, all = 0;
+    for (const Matrix* matrix : weights.matrices()) bytes += double(file_bytes(*matrix)), all += size(*matrix);
+    const LayerWeights& last = weights.layers.back();
+    double only_for_logits = size(weights.output.matrix);
+    for (const Linear* linear : {&last.attention_out, &last.gate, &last.up, &last.down})
+      only_for_logits += size(linear->matrix);
+    const double kv_bytes = double(model_.plan().page) / kPageTokens * (test.depth + test.tokens() / 2.0);
+    const int chunk = std::min(test.prompt, model_.options.chunk);
+    result.gigabytes =
+        result.mean / 1e9 * (test.prompt > 0 ? (bytes + kv_bytes) / chunk : bytes / test.streams + kv_bytes);
+    result.giga_multiply_adds =
+        result.mean / 1e9 * (test.prompt > 0 ? all - only_for_logits * (1 - 1.0 / test.prompt) : all);
+  }
+
+  const Model& model_;
+  Transformer transformer_;
+  int repetitions_;
+  std::mt19937 random_;  // NOLINT(cert-msc51-cpp): the same tokens in every run
+};
+
+inline std::vector<BenchCase> bench_cases(const BenchFlags& flags) {
+  std::vector<BenchCase> cases;
+  for (const int depth : flags.depths)
+    for (const int streams : flags.streams) {
+      for (const int prompt : flags.prompts) cases.push_back({prompt, 0, depth, streams});
+      for (const int generated : flags.generations) cases.push_back({0, generated, depth, streams});
+    }
+  std::erase_if(cases, [](const BenchCase& test) { return test.tokens() == 0; });
+  if (cases.empty()) fail<UsageError>("there is nothing to measure; give -p or -n a size above 0");
+  return cases;
+}
+
+inline void print_benchmarks(const Options& options) {
+  const BenchFlags& flags = options.bench;
+  const std::vector<BenchCase> cases = bench_cases(flags);
+  const ModelFile file(locate_model(options.model));
+  LoadOptions load = options.load;
+  for (const BenchCase& test : cases) {
+    const int64_t tokens = (int64_t{test.depth} + test.tokens() + kPageTokens) * test.streams;
+    load.context = std::max(load.context, static_cast<int>(std::min<int64_t>(tokens, Config::kLongestContext)));
+  }
+  Model model(file, load);
+  model.load();
+  fmt::print(stderr, "{}; {}\n", cpu_name(), model.describe());
+
+  Bench bench(model, flags.repetitions);
+  nlohmann::ordered_json rows = nlohmann::ordered_json::array();
+  if (!flags.json)
+    fmt::print("| {:<20} | {:>18} | {:>6} | {:>17} |\n|{:-<22}|{:->20}|{:->8}|{:->19}|\n", "test", "tokens/s", "GB/s",
+               "G multiply-adds/s", "", ":", ":", ":");
+  for (const BenchCase& test : cases) {
+    const BenchResult result = bench.measure(test);
+    rows.push_back({{"n_prompt", test.prompt},
+                    {"n_gen", test.generated},
+                    {"n_depth", test.depth},
+                    {"n_parallel", test.streams},
+                    {"n_threads", model.options.threads},
+                    {"isa", model.kernels.name},
+                    {"avg_ts", result.mean},
+                    {"stddev_ts", result.deviation},
+                    {"samples_ts", result.rates},
+                    {"gb_per_s", result.gigabytes},
+                    {"gmacs_per_s", result.giga_multiply_adds}});
+    if (!flags.json)
+      fmt::print("| {:<20} | {:>9.2f} ± {:>6.2f} | {:>6.1f} | {:>17.1f} |\n", test.name(), result.mean,
+                 result.deviation, result.gigabytes, result.giga_multiply_adds);
+    const double total = std::accumulate(result.profile.seconds.begin(), result.profile.seconds.end(), 0.0);
+    for (size_t phase = 0; flags.profile && phase < result.profile.seconds.size(); ++phase) {
+      const double microseconds =
+          result.profile.seconds[phase] * 1e6 / flags.repetitions / test.tokens() / test.streams;
+      rows.back()["us_per_token"][std::string(Profile::kNames[phase])] = microseconds;
+      if (!flags.json)
+        fmt::print("|   {:<18} | {:>9.1f} µs {:>4.1f}% | {:>6} | {:>17} |\n", Profile::kNames[phase], microseconds,
+                   100 * result.profile.seconds[phase] / total, "", "");
+    }
+    std::fflush(stdout);
+  }
+  if (flags.json) fmt::print("{}\n", rows.dump(2));
+}
+
+}  // namespace ix

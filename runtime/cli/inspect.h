@@ -1,0 +1,103 @@
+// The inspect command: a file's metadata and tensors, and the memory that running it would take. It reads no weights.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/cli/commands.h"
+#include "runtime/model/model.h"
+
+namespace ix {
+namespace inspection {
+
+using Json = nlohmann::ordered_json;
+
+// Escapes control characters, so a file cannot write to the terminal.
+inline std::string to_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+// A long array, such as the vocabulary, is given by its length and first elements.
+inline Json describe(const Value& value) {
+  constexpr size_t kLongestList = 256, kShown = 8;
+  const bool whole = value.count <= kLongestList;
+  Json elements = Json::array();
+  value.for_each([&](auto element) {
+    if (whole || elements.size() < kShown) elements.push_back(element);
+  });
+  if (!value.is_array) return elements[0];
+  return whole ? elements : Json{{"length", value.count}, {"first", elements}};
+}
+
+inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
+  const Model model(file, options);
+  const MemoryPlan& plan = model.plan();
+  Json json = {{"isa", model.kernels.name},
+               {"threads", model.options.threads},
+               {"context", plan.context},
+               {"weights_bytes", plan.weights},
+               {"workspace_bytes", plan.workspace},
+               {"kv_bytes_per_token", plan.page / kPageTokens},
+               {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
+               {"available_bytes", plan.budget}};
+  if (!model.shortage().empty()) json["problem"] = model.shortage();
+  return json;
+} catch (const UsageError&) {
+  throw;
+} catch (const Error& error) {
+  return {{"problem", error.what()}};
+}
+
+inline void print_text(const ModelFile& file, const Json& plan) {
+  const auto bare = [](const std::string& name) {
+    const std::string quoted = to_text(name);
+    return quoted.substr(1, quoted.size() - 2);
+  };
+  int64_t parameters = 0;
+  for (const Tensor& tensor : file.tensors()) parameters += tensor.values();
+  fmt::print("GGUF version {}, {}, {} tensors, {:.1f} M parameters\n\nMetadata\n", file.version(),
+             readable_bytes(file.bytes()), file.tensors().size(), double(parameters) / 1e6);
+  for (const auto& [key, value] : file.metadata().entries()) {
+    const std::string text = to_text(describe(value));
+    fmt::print("  {:<44} {:.100}{}\n", bare(key), text, text.size() > 100 ? " ..." : "");
+  }
+  fmt::print("\nTensors\n");
+  for (const Tensor& tensor : file.tensors())
+    fmt::print("  {:<36} {:<8} {:<20} {:>11}\n", bare(tensor.name), type_info(tensor.type).name,
+               fmt::format("{}", fmt::join(tensor.shape, " x ")), readable_bytes(tensor.data.size()));
+  fmt::print("\nMemory plan\n");
+  if (plan.contains("isa")) {
+    const auto size = [&](const char* key) { return readable_bytes(plan[key].get<size_t>()); };
+    fmt::print("  kernels    {}, {} threads\n  weights    {}\n  workspace  up to {}\n", plan["isa"].get<std::string>(),
+               plan["threads"].get<int>(), size("weights_bytes"), size("workspace_bytes"));
+    fmt::print("  KV cache   {} bytes a token, taken as used; {} at the context of {}\n  available  {}\n",
+               plan["kv_bytes_per_token"].get<size_t>(), size("kv_bytes_at_full_context"), plan["context"].get<int>(),
+               size("available_bytes"));
+  }
+  if (plan.contains("problem")) fmt::print("  cannot run: {}\n", bare(plan["problem"]));
+}
+
+inline void print_json(const ModelFile& file, const Json& plan) {
+  Json::object_t metadata;  // appended to, since looking a key up in an ordered object takes linear time
+  for (const auto& [key, value] : file.metadata().entries()) metadata.Container::emplace_back(key, describe(value));
+  Json tensors = Json::array();
+  for (const Tensor& tensor : file.tensors())
+    tensors.push_back({{"name", tensor.name},
+                       {"type", type_info(tensor.type).name},
+                       {"shape", tensor.shape},
+                       {"bytes", tensor.data.size()}});
+  fmt::print("{}\n", to_text({{"version", file.version()},
+                              {"bytes", file.bytes()},
+                              {"metadata", metadata},
+                              {"tensors", tensors},
+                              {"plan", plan}},
+                             2));
+}
+
+}  // namespace inspection
+
+inline void print_inspection(const Options& options) {
+  const ModelFile file(locate_model(options.model));
+  (options.json ? inspection::print_json : inspection::print_text)(file, inspection::memory_plan(file, options.load));
+}
+
+}  // namespace ix

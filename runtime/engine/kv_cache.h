@@ -1,0 +1,190 @@
+// The KV pages: allocated as used, shared by reference count, and kept after use so that no prefix is read twice.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <list>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "core/kernel_table.h"
+#include "core/token.h"
+#include "runtime/platform/memory.h"
+
+namespace ix {
+
+class KvCache {
+  struct Page;
+
+ public:
+  // The pages of one sequence, and the tokens whose keys and values they hold.
+  class Sequence {
+   public:
+    [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
+    [[nodiscard]] std::span<uint8_t* const> table() const { return table_; }
+
+   private:
+    friend KvCache;
+    std::vector<Token> tokens_;
+    std::vector<Page*> pages_;
+    std::vector<uint8_t*> table_;
+  };
+
+  // At most `capacity` pages exist. Unused ones are recycled before a new one is made, once there are `most_unused`.
+  KvCache(size_t page_bytes, int capacity, int most_unused)
+      : page_bytes_(page_bytes), capacity_(capacity), most_unused_(most_unused) {}
+
+  // Starts an empty sequence with the longest known prefix of `tokens`.
+  void attach(Sequence& sequence, std::span<const Token> tokens) {
+    for (size_t matched = kPageTokens; matched == kPageTokens;) {
+      const auto wanted =
+          tokens.subspan(sequence.size()).first(std::min<size_t>(kPageTokens, tokens.size() - sequence.size()));
+      Page* page = nullptr;
+      std::tie(page, matched) = closest(key_of(sequence, sequence.pages_.size(), wanted));
+      if (matched == 0) return;
+      hold(page);
+      if (matched < kPageTokens && (page = writable(page, matched)) == nullptr) return;
+      append(sequence, page);
+      sequence.tokens_.insert(sequence.tokens_.end(), wanted.begin(), wanted.begin() + static_cast<ptrdiff_t>(matched));
+    }
+  }
+
+  // Makes room for `count` more tokens. False if every page is in use.
+  [[nodiscard]] bool reserve(Sequence& sequence, int count) {
+    while (sequence.pages_.size() * kPageTokens < sequence.tokens_.size() + count) {
+      Page* page = allocate();
+      if (page == nullptr) return false;
+      append(sequence, page);
+    }
+    return true;
+  }
+
+  // Records tokens that the model has written. Full pages become known at once.
+  void extend(Sequence& sequence, std::span<const Token> tokens) {
+    const size_t first = sequence.size() / kPageTokens;
+    sequence.tokens_.insert(sequence.tokens_.end(), tokens.begin(), tokens.end());
+    for (size_t page = first; page < sequence.tokens_.size() / kPageTokens; ++page) publish(sequence, page);
+  }
+
+  void release(Sequence& sequence) {
+    if (sequence.size() % kPageTokens != 0) publish(sequence, sequence.size() / kPageTokens);
+    // Last first: a prefix then outlives what follows it.
+    std::for_each(sequence.pages_.rbegin(), sequence.pages_.rend(), [&](Page* page) { drop(page); });
+    sequence = {};
+  }
+
+  [[nodiscard]] size_t pages_in_use() const { return pages_.size() - unused_.size() - free_.size(); }
+
+ private:
+  // A page is known by the one before it and by its own tokens. Serial numbers are never used again.
+  using Key = std::pair<uint64_t, std::vector<Token>>;
+  using Index = std::map<Key, Page*>;
+
+  struct Page {
+    uint8_t* memory = nullptr;
+    int users = 0;
+    uint64_t serial = 0;  // 0 unless it is in the index
+    Index::iterator entry;
+    std::list<Page*>::iterator place;  // in unused_
+  };
+
+  static Key key_of(const Sequence& sequence, size_t page, std::span<const Token> tokens) {
+    return {page == 0 ? 0 : sequence.pages_[page - 1]->serial, {tokens.begin(), tokens.end()}};
+  }
+
+  static void append(Sequence& sequence, Page* page) {
+    sequence.pages_.push_back(page);
+    sequence.table_.push_back(page->memory);
+  }
+
+  // In sorted order, the longest common prefix is with a neighbour.
+  [[nodiscard]] std::pair<Page*, size_t> closest(const Key& key) const {
+    std::pair<Page*, size_t> best = {nullptr, 0};
+    const auto consider = [&](const Index::value_type& entry) {
+      const std::vector<Token>&own = key.second, &other = entry.first.second;
+      const size_t common = std::mismatch(own.begin(), own.end(), other.begin(), other.end()).first - own.begin();
+      if (entry.first.first == key.first && common > best.second) best = {entry.second, common};
+    };
+    const auto after = index_.lower_bound(key);
+    if (after != index_.begin()) consider(*std::prev(after));
+    if (after != index_.end()) consider(*after);
+    return best;
+  }
+
+  // Trades a held page for one with the same first tokens that nobody else can see. Null if there is no room.
+  Page* writable(Page* page, size_t matched) {
+    const bool alone = page->users == 1;
+    Page* copy = alone && page->entry->first.second.size() == matched ? nullptr : allocate();
+    if (copy == nullptr && alone) {
+      forget(page);
+      return page;
+    }
+    if (copy != nullptr) std::memcpy(copy->memory, page->memory, page_bytes_);
+    drop(page);
+    return copy;
+  }
+
+  void publish(Sequence& sequence, size_t index) {
+    const auto tokens = std::span(sequence.tokens_).subspan(index * kPageTokens);
+    Page*& page = sequence.pages_[index];
+    const auto [entry, added] =
+        index_.emplace(key_of(sequence, index, tokens.first(std::min<size_t>(kPageTokens, tokens.size()))), page);
+    if (added) {
+      page->entry = entry, page->serial = ++serials_;
+      return;
+    }
+    // Another sequence computed the same page, to the bit.
+    hold(entry->second);
+    drop(std::exchange(page, entry->second));
+    sequence.table_[index] = page->memory;
+  }
+
+  void forget(Page* page) {
+    index_.erase(page->entry);
+    page->serial = 0;
+  }
+
+  void hold(Page* page) {
+    if (page->users++ == 0) unused_.erase(page->place);
+  }
+
+  void drop(Page* page) {
+    if (--page->users > 0) return;
+    if (page->serial == 0) return free_.push_back(page);
+    page->place = unused_.insert(unused_.end(), page);
+  }
+
+  Page* allocate() {
+    if (free_.empty() && pages_.size() < capacity_ && unused_.size() <= most_unused_) grow();
+    if (free_.empty() && unused_.empty()) return nullptr;
+    if (free_.empty()) {
+      forget(unused_.front());
+      free_.push_back(unused_.front());
+      unused_.pop_front();
+    }
+    Page* page = free_.back();
+    free_.pop_back();
+    page->users = 1;
+    return page;
+  }
+
+  void grow() {
+    constexpr size_t kSlabBytes = size_t{64} << 20;
+    const size_t slab_pages = std::max<size_t>(1, kSlabBytes / page_bytes_), slot = pages_.size() % slab_pages;
+    if (slot == 0) slabs_.emplace_back(slab_pages * page_bytes_);
+    free_.push_back(&pages_.emplace_back());
+    pages_.back().memory = slabs_.back().data() + slot * page_bytes_;
+  }
+
+  const size_t page_bytes_, capacity_, most_unused_;
+  std::vector<Memory> slabs_;
+  std::deque<Page> pages_;
+  std::vector<Page*> free_;
+  std::list<Page*> unused_;  // known but not held, the longest unused first
+  Index index_;
+  uint64_t serials_ = 0;
+};
+
+}  // namespace ix

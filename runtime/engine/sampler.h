@@ -1,0 +1,105 @@
+// Picks the next token: bans and penalties, top-k, top-p, min-p, and then temperature, in llama.cpp's order.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "core/kernel_table.h"
+#include "runtime/engine/request.h"
+
+namespace ix {
+
+// A number in [0, 1) that depends only on the seed and the position, not on what was drawn before (SplitMix64).
+inline double random_fraction(uint64_t seed, uint64_t position) {
+  const auto mix = [](uint64_t z) {
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+  };
+  return static_cast<double>(mix(mix(seed) + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
+}
+
+class Sampler {
+ public:
+  Sampler(SamplingOptions options, const KernelTable& kernels) : options_(std::move(options)), kernels_(kernels) {}
+
+  // Changes the logits. Nothing, if no token has a finite one.
+  std::optional<Token> sample(std::span<float> logits, std::span<const Token> history) {
+    for (const Token token : options_.banned)
+      if (static_cast<size_t>(token) < logits.size()) logits[token] = kImpossible;
+    penalize(logits, history);
+    select(logits, options_.temperature <= 0 ? 1 : options_.top_k > 0 ? options_.top_k : logits.size());
+    if (candidates_.empty() || !std::isfinite(candidates_[0].logit)) return std::nullopt;
+    if (candidates_.size() == 1) return candidates_[0].token;
+
+    if (options_.top_p < 1) candidates_.resize(count_reaching(options_.top_p, 1));
+    const float least = candidates_[0].logit + std::log(std::clamp(options_.min_p, 0.0f, 1.0f));
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.logit < least; });
+    const double drawn = random_fraction(options_.seed, history.size());
+    return candidates_[count_reaching(drawn, std::max(options_.temperature, 1e-6f)) - 1].token;
+  }
+
+ private:
+  static constexpr float kImpossible = -std::numeric_limits<float>::infinity();
+
+  struct Candidate {
+    float logit;
+    Token token;
+
+    // The likeliest first.
+    bool operator<(const Candidate& other) const {
+      return logit != other.logit ? logit > other.logit : token < other.token;
+    }
+  };
+
+  void penalize(std::span<float> logits, std::span<const Token> history) {
+    if (options_.repeat_penalty == 1 && options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
+    if (options_.repeat_last_n >= 0) history = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
+    recent_.assign(history.begin(), history.end());
+    std::sort(recent_.begin(), recent_.end());
+    for (auto first = recent_.begin(), end = first; first != recent_.end(); first = end) {
+      end = std::upper_bound(first, recent_.end(), *first);
+      float& logit = logits[*first];
+      logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
+      logit -= static_cast<float>(end - first) * options_.frequency_penalty + options_.presence_penalty;
+    }
+  }
+
+  // The `count` likeliest, in order. Nearly every logit is below the bar, and costs one comparison.
+  void select(std::span<const float> logits, size_t count) {
+    candidates_.clear();
+    float bar = kImpossible;
+    for (size_t token = 0; token < logits.size(); ++token) {
+      if (!(logits[token] > bar)) continue;
+      candidates_.push_back({logits[token], static_cast<Token>(token)});
+      if (candidates_.size() < 2 * count) continue;
+      std::nth_element(candidates_.begin(), candidates_.begin() + static_cast<ptrdiff_t>(count) - 1, candidates_.end());
+      candidates_.resize(count);
+      bar = candidates_.back().logit;
+    }
+    std::sort(candidates_.begin(), candidates_.end());
+    candidates_.resize(std::min(count, candidates_.size()));
+  }
+
+  // How many candidates it takes for their probabilities to add up to `share`.
+  size_t count_reaching(double share, float temperature) {
+    weights_.clear();
+    for (const Candidate& candidate : candidates_) weights_.push_back(candidate.logit);
+    kernels_.softmax(weights_.data(), 1 / temperature, static_cast<int>(weights_.size()), weights_.data());
+    size_t count = 1;
+    for (double sum = weights_[0]; sum < share && count < weights_.size() && weights_[count] > 0;)
+      sum += weights_[count++];
+    return count;
+  }
+
+  SamplingOptions options_;
+  const KernelTable& kernels_;
+  std::vector<Candidate> candidates_;
+  std::vector<float> weights_;
+  std::vector<Token> recent_;
+};
+
+}  // namespace ix

@@ -1,0 +1,98 @@
+// Shares a step's attention out among the threads.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "runtime/model/model.h"
+#include "runtime/model/workspace.h"
+
+namespace ix {
+
+// What one layer's attention has to do for a batch, cut into tasks.
+class AttentionPlan {
+ public:
+  // `queries` has a row for each token. With `only_logits`, only the tokens that want logits are attended for,
+  // and their rows of `out` are consecutive.
+  void make(const Model& model, const LayerConfig& layer, Batch batch, bool only_logits, Rows queries, Rows out) {
+    tasks_.clear(), segments_.clear();
+    const int group = layer.heads / layer.kv_heads, tile = std::max(1, kTaskQueries / group);
+    size_t in_row = 0, out_row = 0;
+    for (const Span& span : batch) {
+      const int skipped = only_logits ? span.size() - span.logits : 0;
+      for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head)
+        for (int token = skipped; token < span.size(); token += tile)
+          tasks_.push_back(
+              {.attention = {.layout = layer.head,
+                             .pages = span.pages.data(),
+                             .first_position = span.position + token,
+                             .tokens = std::min(tile, span.size() - token),
+                             .heads = group,
+                             .window = layer.window,
+                             .scale = 1 / std::sqrt(static_cast<float>(layer.head.key_width)),
+                             .queries = queries[in_row + token] + kv_head * group * layer.head.key_width,
+                             .out = out[out_row + token - skipped] + kv_head * group * layer.head.value_width,
+                             .query_stride = queries.stride,
+                             .out_stride = out.stride},
+               .kv_head = kv_head});
+      in_row += span.size(), out_row += span.size() - skipped;
+    }
+    scratch_.reserve(model.most_threads(), model.kernels.attention_scratch_bytes(layer.head, tile * group));
+    if (tasks_.size() < kTasksPerThread * model.most_threads()) split_by_segment(model.kernels);
+  }
+
+  void run(Worker& worker, const Model& model, int layer) const {
+    const KernelTable& kernels = model.kernels;
+    const auto in_layer = [&](const Task& task) {
+      AttentionTask attention = task.attention;
+      attention.head_offset = model.head_offset(layer, task.kv_head);
+      return attention;
+    };
+    const auto tasks = static_cast<int>(tasks_.size());
+    if (segments_.size() <= tasks_.size())
+      return worker.share(tasks, [&](int i) { kernels.attend(in_layer(tasks_[i]), scratch_[worker.index]); });
+    worker.share(static_cast<int>(segments_.size()), [&](int i) {
+      const Segment& segment = segments_[i];
+      kernels.attend_segment(in_layer(tasks_[segment.task]), segment.index, partials_[0] + segment.partial,
+                             scratch_[worker.index]);
+    });
+    worker.share(tasks, [&](int i) { kernels.join_segments(tasks_[i].attention, partials_[0] + tasks_[i].partials); });
+  }
+
+ private:
+  // Enough queries to pay for fetching a page, and few enough that their state stays in cache.
+  static constexpr int kTaskQueries = 48;
+  static constexpr size_t kTasksPerThread = 8;
+
+  struct Task {
+    AttentionTask attention;
+    int kv_head = 0;
+    size_t partials = 0;
+  };
+
+  struct Segment {
+    size_t task;
+    int index;
+    size_t partial;
+  };
+
+  // Decoding has too few heads to keep the threads evenly busy.
+  void split_by_segment(const KernelTable& kernels) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const AttentionTask& attention = tasks_[i].attention;
+      tasks_[i].partials = bytes;
+      for (int segment = attention.first_segment(); segment < attention.end_segment(); ++segment) {
+        segments_.push_back({i, segment, bytes});
+        bytes += kernels.partial_bytes(attention.layout, attention.tokens * attention.heads);
+      }
+    }
+    partials_.reserve(1, bytes);
+  }
+
+  std::vector<Task> tasks_;
+  std::vector<Segment> segments_;
+  Slots scratch_, partials_;
+};
+
+}  // namespace ix

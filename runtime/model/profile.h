@@ -1,0 +1,27 @@
+// Where a step's time goes, as the first worker sees it.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <string_view>
+
+namespace ix {
+
+enum class Phase { Embed, QueryKeyValue, RopeAndStore, Attend, AttentionOut, GateUp, Down, Logits, Count };
+
+struct Profile {
+  static constexpr std::string_view kNames[] = {"embed",    "qkv",     "rope+store", "attend",
+                                                "attn out", "gate+up", "down",       "logits"};
+  using Clock = std::chrono::steady_clock;
+
+  std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};
+  Clock::time_point since;
+
+  void end(Phase phase) {
+    const Clock::time_point now = Clock::now();
+    seconds[static_cast<size_t>(phase)] += std::chrono::duration<double>(now - since).count();
+    since = now;
+  }
+};
+
+}  // namespace ix

@@ -1,0 +1,102 @@
+// The matrix phases of a step: normalize and quantize some rows, then multiply them by one or more matrices.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "runtime/model/model.h"
+#include "runtime/model/workspace.h"
+
+namespace ix {
+
+struct Projection {
+  const Linear* linear;
+  Rows out;
+  bool accumulate = false;
+  const Linear* gate = nullptr;
+};
+
+class Projector {
+ public:
+  explicit Projector(const Model& model) : model_(model), kernels_(model.kernels) {
+    for (const Matrix* matrix : model.weights().matrices()) {
+      token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(*matrix, 1));
+      widest_ = std::max(widest_, matrix->columns);
+    }
+    own_inputs_.reserve(model.most_threads() * kMostInputs, token_bytes_ * kFewTokens);
+    normalized_.reserve(model.most_threads(), widest_ * sizeof(float));
+  }
+
+  void reserve(int tokens) {
+    shared_inputs_.reserve(kMostInputs, token_bytes_ * tokens);
+    scratch_.reserve(model_.most_threads(), kernels_.multiply_scratch_bytes(tokens));
+  }
+
+  // All the workers call this. `norm` is the weights of an RMSNorm to apply first, or null.
+  void run(Worker& worker, Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) {
+    // Quantizing a few tokens again in each thread is quicker than waiting at a barrier.
+    const bool own = tokens <= kFewTokens;
+    Inputs inputs{own ? own_inputs_ : shared_inputs_, own ? worker.index * kMostInputs : 0};
+    std::array<Product, kMostInputs> products;
+    std::array<int, kMostInputs + 1> first_strips = {};
+    size_t count = 0;
+    for (const Projection& projection : projections) {
+      Product& product = products[count];
+      product = {.main = operand(*projection.linear, inputs),
+                 .tokens = tokens,
+                 .out = projection.out.data,
+                 .out_stride = projection.out.stride,
+                 .accumulate = projection.accumulate};
+      if (projection.gate != nullptr) product.gate = operand(*projection.gate, inputs);
+      first_strips[count + 1] = first_strips[count] + strips_of(*product.main.matrix, kernels_);
+      ++count;
+    }
+
+    const auto prepare = [&](int token) {
+      float* normalized = normalized_.rows()[worker.index];
+      if (norm != nullptr)
+        kernels_.rms_norm(in[token], norm, model_.config.norm_epsilon, inputs.users[0]->columns, normalized);
+      for (int i = 0; i < inputs.count; ++i)
+        kernels_.prepare_input(*inputs.users[i], norm != nullptr ? normalized : in[token], token, tokens, inputs[i]);
+    };
+    if (own) {
+      for (int token = 0; token < tokens; ++token) prepare(token);
+    } else {
+      worker.share(tokens, prepare);
+    }
+
+    worker.share(first_strips[count], [&](int strip) {
+      size_t which = 0;
+      while (strip >= first_strips[which + 1]) ++which;
+      kernels_.multiply(products[which], strip - first_strips[which], scratch_[worker.index]);
+    });
+  }
+
+ private:
+  static constexpr int kMostInputs = 3, kFewTokens = 2;
+
+  // The quantized copies of the rows: one for each kind that the matrices need.
+  struct Inputs {
+    const Slots& slots;
+    int first_slot;
+    std::array<const Matrix*, kMostInputs> users = {};
+    int count = 0;
+
+    uint8_t* operator[](int i) const { return slots[first_slot + i]; }
+  };
+
+  Operand operand(const Linear& linear, Inputs& inputs) const {
+    int i = 0;
+    while (i < inputs.count && !kernels_.same_input(inputs.users[i]->type, linear.matrix.type)) ++i;
+    if (i == inputs.count) inputs.users[inputs.count++] = &linear.matrix;
+    return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data()};
+  }
+
+  const Model& model_;
+  const KernelTable& kernels_;
+  size_t token_bytes_ = 0;
+  int widest_ = 0;
+  Slots shared_inputs_, own_inputs_, normalized_, scratch_;
+};
+
+}  // namespace ix

@@ -1,0 +1,69 @@
+// The angles of rotary position embeddings, with linear, Llama 3 and YaRN scaling.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+#include <vector>
+
+#include "runtime/model/config.h"
+
+namespace ix {
+
+class Rope {
+ public:
+  // `divisors` is the rope_freqs tensor, which is how GGUF stores Llama 3's scaling; it may be empty.
+  Rope(const Metadata& metadata, const Config& config, const RopeOverrides& user, std::span<const float> divisors) {
+    const ArchitectureKeys keys(metadata);
+    const double width = config.rope_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
+    const RopeScaling scaling = user.scaling ? *user.scaling : scaling_of(keys);
+    const float stretch = keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", 1));
+    const double scale = scaling == RopeScaling::None ? 1 : user.freq_scale.value_or(1 / stretch);
+
+    // YaRN leaves alone the pairs that turn many times in the original context, and stretches those that do not.
+    const double mix = user.yarn_ext_factor.value_or(scaling == RopeScaling::Yarn ? 1 : 0);
+    const double original = user.yarn_original_context.value_or(
+        keys.size("rope.scaling.original_context_length", Config::kLongestContext, config.trained_context));
+    const auto pair_that_turns = [&](double times) {
+      return width * std::log(original / (times * 2 * std::numbers::pi)) / (2 * std::log(base));
+    };
+    const double fast = user.yarn_beta_fast.value_or(keys.positive("rope.scaling.yarn_beta_fast", 32));
+    const double slow = user.yarn_beta_slow.value_or(keys.positive("rope.scaling.yarn_beta_slow", 1));
+    const double low = std::max(0.0, std::floor(pair_that_turns(fast)));
+    const double high = std::min(width - 1, std::ceil(pair_that_turns(slow)));
+
+    for (int pair = 0; pair < config.rope_width / 2; ++pair) {
+      const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
+      const double frequency = std::pow(base, -2 * pair / width) / (divisors.empty() ? 1 : divisors[pair]);
+      frequencies_.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
+    }
+    const double yarn_magnitude = mix != 0 && scale < 1 ? 1 - 0.1 * std::log(scale) : 1;
+    magnitude_ =
+        static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
+                           (mix != 0 ? keys.positive("rope.scaling.yarn_attn_factor", float(yarn_magnitude)) : 1));
+  }
+
+  // Cosines, then sines, as KernelTable::rope takes them.
+  void turns(int position, float* out) const {
+    for (size_t pair = 0; pair < frequencies_.size(); ++pair) {
+      const float angle = static_cast<float>(position) * frequencies_[pair];
+      out[pair] = std::cos(angle) * magnitude_;
+      out[frequencies_.size() + pair] = std::sin(angle) * magnitude_;
+    }
+  }
+
+ private:
+  static RopeScaling scaling_of(const ArchitectureKeys& keys) {
+    const std::string_view name = keys.find<std::string_view>("rope.scaling.type").value_or("linear");
+    if (name == "none") return RopeScaling::None;
+    if (name == "linear") return RopeScaling::Linear;
+    if (name == "yarn") return RopeScaling::Yarn;
+    fail("the RoPE scaling {} is not supported; use a model with linear, Llama 3 or YaRN scaling", name);
+  }
+
+  std::vector<float> frequencies_;
+  float magnitude_ = 1;
+};
+
+}  // namespace ix

@@ -1,0 +1,108 @@
+// The threads of a step: one parallel region, cut into phases by barriers.
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "runtime/platform/cpu.h"
+
+namespace ix {
+
+// Spins, since a phase's threads finish within microseconds of each other, and sleeps if one of them does not.
+class Barrier {
+ public:
+  void wait(int threads) {
+    const uint32_t round = round_.load();
+    if (arrived_.fetch_add(1) == threads - 1) {
+      arrived_.store(0, std::memory_order_relaxed);
+      round_.fetch_add(1);
+      if (sleepers_.load() > 0) wake_all(round_);
+      return;
+    }
+    for (int spins = 1; round_.load(std::memory_order_acquire) == round; ++spins) {
+      if (spins > kSpinsBeforeSleep) {
+        ++sleepers_;
+        sleep_while(round_, round);
+        --sleepers_;
+      } else if (spins % kSpinsBeforeYield == 0) {
+        std::this_thread::yield();  // the thread that we wait for may need this core
+      } else {
+        spin_pause();
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSpinsBeforeYield = 512, kSpinsBeforeSleep = 32768;  // about 10 µs and 1 ms
+  alignas(128) std::atomic<int> arrived_ = 0;
+  alignas(128) std::atomic<uint32_t> round_ = 0;
+  std::atomic<int> sleepers_ = 0;
+};
+
+class Team {
+ public:
+  class Worker {
+   public:
+    const int index, count;
+
+    // One phase: all the workers call this, work(i) runs once for each i, and all return together.
+    // A worker starts on its own run of items, which is what it packed and what it prefetches, then helps others.
+    template <class Work>
+    void share(int items, const Work& work) {
+      team_.claims_[index].taken[1 - parity_].store(0, std::memory_order_relaxed);
+      for (int neighbour = 0; neighbour < std::min(count, kNeighbours); ++neighbour) {
+        const int owner = (index + neighbour) % count, first = share_start(items, owner);
+        const int size = share_start(items, owner + 1) - first;
+        std::atomic<int>& taken = team_.claims_[owner].taken[parity_];
+        while (taken.load(std::memory_order_relaxed) < size)
+          if (const int next = taken.fetch_add(1, std::memory_order_relaxed); next < size) work(first + next);
+      }
+      parity_ = 1 - parity_;
+      team_.barrier_.wait(count);
+    }
+
+   private:
+    friend Team;
+    // Looking at every worker's counter would cost a large team more than it gains.
+    static constexpr int kNeighbours = 8;
+
+    Worker(Team& team, int own_index, int workers) : index(own_index), count(workers), team_(team) {}
+    [[nodiscard]] int share_start(int items, int owner) const {
+      return static_cast<int>(int64_t{items} * owner / count);
+    }
+
+    Team& team_;
+    int parity_ = 0;
+  };
+
+  explicit Team(int most_threads) : claims_(most_threads) {}
+
+  // `body` must not throw.
+  template <class Body>
+  void run(int threads, const Body& body) {
+    for (Claims& claims : claims_) claims.taken[0].store(0, std::memory_order_relaxed);
+#pragma omp parallel num_threads(threads)
+    {
+      Worker worker(*this, omp_get_thread_num(), omp_get_num_threads());
+      body(worker);
+    }
+  }
+
+ private:
+  // Phases alternate between two counters, so that one can be reset while nobody looks at it.
+  struct alignas(128) Claims {
+    std::atomic<int> taken[2];
+  };
+
+  std::vector<Claims> claims_;
+  Barrier barrier_;
+};
+
+using Worker = Team::Worker;
+
+}  // namespace ix

@@ -1,0 +1,172 @@
+// The forward pass.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#include "runtime/model/attention.h"
+#include "runtime/model/profile.h"
+#include "runtime/model/projector.h"
+
+namespace ix {
+
+// Gets the logits of a span's token, and may change them. It runs on the step's threads, and must not throw.
+using LogitsSink = std::function<void(int span, int token, std::span<float> logits)>;
+
+class Transformer {
+ public:
+  explicit Transformer(const Model& model)
+      : model_(model), config_(model.config), kernels_(model.kernels), team_(model.most_threads()), projector_(model) {
+    embedding_rows_.reserve(model.most_threads(), row_bytes(model.weights().embedding()));
+    for (size_t layer = 0; layer < config_.layers.size(); ++layer) {
+      const bool last = layer + 1 == config_.layers.size();
+      if (layer == 0 || last || !(config_.layers[layer] == config_.layers[layer - 1])) plans_.emplace_back();
+      plan_of_layer_.push_back(plans_.size() - 1);
+    }
+  }
+
+  Profile* profile = nullptr;
+
+  // Adds the batch's tokens to their sequences' KV pages, and gives `sink` the logits that were asked for.
+  void forward(Batch batch, const LogitsSink& sink) {
+    lay_out(batch);
+    if (profile != nullptr) profile->since = Profile::Clock::now();
+    const int threads = tokens_.size() > batch.size() ? model_.options.batch_threads : model_.options.threads;
+    team_.run(threads, [&](Worker& worker) {
+      embed(worker);
+      for (size_t layer = 0; layer < config_.layers.size(); ++layer) run_layer(worker, static_cast<int>(layer));
+      emit_logits(worker, sink);
+    });
+  }
+
+ private:
+  // Rows of logits at a time: enough to amortize reading the output matrix, without hundreds of megabytes.
+  static constexpr int kLogitRows = 48;
+
+  struct TokenPlace {
+    Token token;
+    int position, span, index;  // index: in its span
+    uint8_t* page;
+  };
+
+  void lay_out(Batch batch) {
+    tokens_.clear(), wanted_.clear();
+    for (size_t s = 0; s < batch.size(); ++s)
+      for (int i = 0; i < batch[s].size(); ++i) {
+        const Span& span = batch[s];
+        model_.check_token(span.tokens[i]);
+        if (i >= span.size() - span.logits) wanted_.push_back(static_cast<int>(tokens_.size()));
+        const int position = span.position + i;
+        tokens_.push_back({span.tokens[i], position, static_cast<int>(s), i, span.pages[position / kPageTokens]});
+      }
+
+    const auto reserve = [&](Slots& slots, size_t floats) { slots.reserve(tokens_.size(), floats * sizeof(float)); };
+    reserve(residual_, config_.width);
+    reserve(turns_, config_.rope_width);
+    reserve(qkv_,
+            model_.largest([](const LayerConfig& l) { return l.query_width() + l.key_width() + l.value_width(); }));
+    reserve(hidden_, model_.largest([](const LayerConfig& l) { return std::max(l.mixed_width(), l.ffn_width); }));
+    logits_.reserve(std::min<size_t>(wanted_.size(), kLogitRows), model_.vocabulary() * sizeof(float));
+    projector_.reserve(static_cast<int>(tokens_.size()));
+    for (size_t layer = 0; layer < config_.layers.size(); ++layer)
+      if (layer == 0 || plan_of_layer_[layer] != plan_of_layer_[layer - 1])
+        plans_[plan_of_layer_[layer]].make(model_, config_.layers[layer], batch, layer + 1 == config_.layers.size(),
+                                           qkv_.rows(), hidden_.rows());
+  }
+
+  void embed(Worker& worker) {
+    const Matrix& table = model_.weights().embedding();
+    worker.share(static_cast<int>(tokens_.size()), [&](int t) {
+      kernels_.read_row(table, tokens_[t].token, embedding_rows_[worker.index]);
+      dequantize(table.type, embedding_rows_[worker.index], residual_.rows()[t], config_.width);
+      model_.rope().turns(tokens_[t].position, turns_.rows()[t]);
+    });
+    end(worker, Phase::Embed);
+  }
+
+  void run_layer(Worker& worker, int layer) {
+    const LayerConfig& sizes = config_.layers[layer];
+    const LayerWeights& w = model_.weights().layers[layer];
+    const Rows residual = residual_.rows(), hidden = hidden_.rows();  // [token][width], [token][heads or FFN]
+    const Rows queries = qkv_.rows(), keys = queries.from_column(sizes.query_width());
+    const Rows values = keys.from_column(sizes.key_width());
+    int tokens = static_cast<int>(tokens_.size());
+
+    projector_.run(worker, residual, tokens, w.attention_norm.data(),
+                   {{&w.query, queries}, {&w.key, keys}, {&w.value, values}});
+    end(worker, Phase::QueryKeyValue);
+    rotate_and_store(worker, layer, queries, keys, values);
+    end(worker, Phase::RopeAndStore);
+
+    // Past the last layer's keys and values, only the tokens that want logits matter.
+    if (layer + 1 == static_cast<int>(config_.layers.size())) {
+      tokens = static_cast<int>(wanted_.size());
+      if (tokens == 0) return;
+      for (int row = 0; worker.index == 0 && row < tokens; ++row)
+        if (wanted_[row] != row) std::memcpy(residual[row], residual[wanted_[row]], config_.width * sizeof(float));
+    }
+    plans_[plan_of_layer_[layer]].run(worker, model_, layer);
+    end(worker, Phase::Attend);
+    projector_.run(worker, hidden, tokens, nullptr,
+                   {{.linear = &w.attention_out, .out = residual, .accumulate = true}});
+    end(worker, Phase::AttentionOut);
+
+    projector_.run(worker, residual, tokens, w.ffn_norm.data(), {{.linear = &w.up, .out = hidden, .gate = &w.gate}});
+    end(worker, Phase::GateUp);
+    projector_.run(worker, hidden, tokens, nullptr, {{.linear = &w.down, .out = residual, .accumulate = true}});
+    end(worker, Phase::Down);
+  }
+
+  void rotate_and_store(Worker& worker, int layer, Rows queries, Rows keys, Rows values) {
+    const LayerConfig& sizes = config_.layers[layer];
+    const LayerWeights& w = model_.weights().layers[layer];
+    const int tokens = static_cast<int>(tokens_.size()), group = sizes.heads / sizes.kv_heads,
+              width = sizes.head.key_width;
+    // Head by head, since neighbouring tokens share the cache lines of a page.
+    worker.share(sizes.kv_heads * tokens, [&](int item) {
+      const int kv_head = item / tokens, t = item % tokens;
+      const auto rotate = [&](float* head, const std::vector<float>& norm) {
+        if (!norm.empty()) kernels_.rms_norm(head, norm.data(), config_.norm_epsilon, width, head);
+        kernels_.rope(head, turns_.rows()[t], config_.rope_width, config_.architecture.rope_pairs);
+      };
+      for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
+        rotate(queries[t] + head * width, w.query_norm);
+      float* key = keys[t] + kv_head * width;
+      rotate(key, w.key_norm);
+      kernels_.store_head(sizes.head, key, values[t] + kv_head * sizes.head.value_width,
+                          tokens_[t].position % kPageTokens, tokens_[t].page + model_.head_offset(layer, kv_head));
+    });
+  }
+
+  void emit_logits(Worker& worker, const LogitsSink& sink) {
+    const Weights& w = model_.weights();
+    const Rows residual = residual_.rows(), logits = logits_.rows();
+    for (int first = 0; first < static_cast<int>(wanted_.size()); first += kLogitRows) {
+      const int rows = std::min(kLogitRows, static_cast<int>(wanted_.size()) - first);
+      projector_.run(worker, {residual[first], residual.stride}, rows, w.output_norm.data(), {{&w.output, logits}});
+      worker.share(rows, [&](int row) {
+        const TokenPlace& place = tokens_[wanted_[first + row]];
+        sink(place.span, place.index, {logits[row], static_cast<size_t>(model_.vocabulary())});
+      });
+    }
+    end(worker, Phase::Logits);
+  }
+
+  void end(const Worker& worker, Phase phase) const {
+    if (profile != nullptr && worker.index == 0) profile->end(phase);
+  }
+
+  const Model& model_;
+  const Config& config_;
+  const KernelTable& kernels_;
+  Team team_;
+  Projector projector_;
+  std::vector<AttentionPlan> plans_;  // neighbouring layers of the same sizes share one
+  std::vector<size_t> plan_of_layer_;
+  std::vector<TokenPlace> tokens_;
+  std::vector<int> wanted_;  // the tokens that want logits
+  Slots residual_, turns_, qkv_, hidden_, logits_, embedding_rows_;
+};
+
+}  // namespace ix

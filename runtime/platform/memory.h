@@ -1,0 +1,82 @@
+// Large allocations, the pages of mapped files, and how much memory there is.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "core/error.h"
+#include "runtime/platform/limits.h"
+
+namespace ix {
+
+// Zeroed memory that costs nothing until it is touched, in huge pages where the system has them.
+class Memory {
+ public:
+  Memory() = default;
+  explicit Memory(size_t bytes) : size_(bytes + kHugePage) {
+    start_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start_ == MAP_FAILED)
+      fail("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20, std::strerror(errno));
+#ifdef MADV_HUGEPAGE
+    madvise(data(), bytes, MADV_HUGEPAGE);
+#endif
+  }
+  Memory(Memory&& other) noexcept { *this = std::move(other); }
+  Memory& operator=(Memory&& other) noexcept {
+    std::swap(start_, other.start_), std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Memory() {
+    if (start_ != nullptr) munmap(start_, size_);
+  }
+
+  [[nodiscard]] uint8_t* data() const {
+    return static_cast<uint8_t*>(start_) + -reinterpret_cast<uintptr_t>(start_) % kHugePage;
+  }
+  [[nodiscard]] size_t size() const { return start_ == nullptr ? 0 : size_ - kHugePage; }
+
+ private:
+  static constexpr size_t kHugePage = size_t{2} << 20;
+  void* start_ = nullptr;
+  size_t size_ = 0;
+};
+
+inline void advise_pages(std::span<const uint8_t> bytes, int advice) {
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), advice);
+}
+
+// Maps a file's pages in one call, which is quicker than a fault for each.
+inline void load_file_pages([[maybe_unused]] std::span<const uint8_t> bytes) {
+#ifdef MADV_POPULATE_READ
+  advise_pages(bytes, MADV_POPULATE_READ);
+#endif
+}
+
+// Only for mapped files: the pages stay readable, and stop counting as ours.
+inline void release_file_pages(std::span<const uint8_t> bytes) { advise_pages(bytes, MADV_DONTNEED); }
+
+inline void lock_pages(std::span<const uint8_t> bytes) {
+  if (mlock(bytes.data(), bytes.size()) != 0)
+    fail("cannot lock the weights in memory: {}; raise `ulimit -l` or drop --mlock", std::strerror(errno));
+}
+
+// What we could use without swapping. The page cache counts as available, inside a control group too.
+inline size_t available_memory(const std::filesystem::path& root = "/") {
+  const double physical = double(sysconf(_SC_PHYS_PAGES)) * double(sysconf(_SC_PAGESIZE));
+  double bytes = read_number(root / "proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
+  for (const std::filesystem::path& folder : control_groups("memory", root))
+    for (const auto& [limit_file, used_key] : {std::pair{"memory.max", "anon"}, {"memory.limit_in_bytes", "total_rss"}})
+      if (const std::optional<double> limit = read_number(folder / limit_file))
+        bytes = std::min(bytes, *limit - read_number(folder / "memory.stat", used_key).value_or(0));
+  return static_cast<size_t>(std::max(bytes, 0.0));
+}
+
+}  // namespace ix

@@ -1,0 +1,138 @@
+#include "tests/support/each_isa.h"
+#include "tests/support/random_weights.h"
+
+namespace ix::testing {
+namespace {
+
+// One KV head with random keys, values and queries for every position.
+struct Head {
+  const KernelTable& kernels;
+  HeadLayout layout;
+  int length, heads, window;
+  std::vector<float> keys, values, queries;
+  std::vector<AlignedBytes> memory;
+  std::vector<uint8_t*> pages;
+
+  Head(const KernelTable& table, std::mt19937& random, HeadLayout head, int tokens, int group, int seen)
+      : kernels(table),
+        layout(head),
+        length(tokens),
+        heads(group),
+        window(seen),
+        keys(normal_floats(random, size_t(length) * layout.key_width)),
+        values(normal_floats(random, size_t(length) * layout.value_width)),
+        queries(normal_floats(random, size_t(length) * heads * layout.key_width, 2)) {
+    for (int t = 0; t < length; ++t) {
+      if (t % kPageTokens == 0) pages.push_back(memory.emplace_back(64 + kernels.head_bytes(layout), 0).data());
+      store(t);
+    }
+  }
+
+  void store(int t) {
+    kernels.store_head(layout, &keys[t * layout.key_width], &values[t * layout.value_width], t % kPageTokens,
+                       pages[t / kPageTokens] + 64);
+  }
+
+  [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_segment = false) const {
+    std::vector<float> out(size_t(tokens) * heads * layout.value_width);
+    const AttentionTask task{layout,
+                             pages.data(),
+                             64,
+                             first,
+                             tokens,
+                             heads,
+                             window,
+                             scale(),
+                             &queries[first * heads * layout.key_width],
+                             out.data(),
+                             size_t(heads) * layout.key_width,
+                             size_t(heads) * layout.value_width};
+    AlignedBytes scratch(kernels.attention_scratch_bytes(layout, tokens * heads));
+    if (!by_segment) return kernels.attend(task, scratch.data()), out;
+    const size_t bytes = kernels.partial_bytes(layout, tokens * heads);
+    AlignedBytes partials(bytes * task.end_segment());
+    for (int segment = task.first_segment(); segment < task.end_segment(); ++segment)
+      kernels.attend_segment(task, segment, partials.data() + (segment - task.first_segment()) * bytes, scratch.data());
+    kernels.join_segments(task, partials.data());
+    return out;
+  }
+
+  [[nodiscard]] std::vector<double> plain_attention(int position, int head) const {
+    std::vector<double> out(layout.value_width);
+    double total = 0;
+    for (int t = window > 0 ? std::max(0, position - window + 1) : 0; t <= position; ++t) {
+      double score = 0;
+      for (int i = 0; i < layout.key_width; ++i)
+        score += queries[(position * heads + head) * layout.key_width + i] * keys[t * layout.key_width + i];
+      const double weight = std::exp(score * scale());
+      total += weight;
+      for (int i = 0; i < layout.value_width; ++i) out[i] += weight * values[t * layout.value_width + i];
+    }
+    for (double& value : out) value /= total;
+    return out;
+  }
+
+  [[nodiscard]] float scale() const { return 1 / std::sqrt(float(layout.key_width)); }
+};
+
+std::vector<HeadLayout> layouts() {
+  using enum CacheType;
+  return {{F16, F16, 64, 64},  {Q8_0, Q8_0, 128, 128}, {F16, Q8_0, 80, 80},
+          {Q8_0, F16, 40, 24}, {Q8_0, Q8_0, 7, 5},     {F16, F16, 7, 5}};
+}
+
+using Attention = EachIsa;
+
+TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
+  for (const HeadLayout& layout : layouts())
+    for (const int window : {0, 100}) {
+      const Head head(kernels, random, layout, 1100, 3, window);
+      const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.04;
+      for (const int position : {0, 1, 63, 64, 511, 512, 600, 1099}) {
+        const std::vector<float> got = head.attend(position, 1);
+        for (int h = 0; h < head.heads; ++h) {
+          const std::vector<double> expected = head.plain_attention(position, h);
+          double error = 0, norm = 0;
+          for (int i = 0; i < layout.value_width; ++i)
+            error += std::pow(got[h * layout.value_width + i] - expected[i], 2), norm += std::pow(expected[i], 2);
+          ASSERT_LT(std::sqrt(error / norm), tolerance)
+              << "width " << layout.key_width << " position " << position << " window " << window;
+        }
+      }
+    }
+}
+
+TEST_P(Attention, AQuerysResultIsTheSameInAnyTileAndBySegment) {
+  for (const HeadLayout& layout : layouts())
+    for (const auto& [heads, window] : {std::pair{1, 0}, {5, 0}, {2, 520}, {4, 3}}) {
+      const Head head(kernels, random, layout, 1040, heads, window);
+      const int first = 1013, tokens = 23;
+      std::vector<float> one_by_one;
+      for (int t = first; t < first + tokens; ++t)
+        for (const float value : head.attend(t, 1, t % 2 == 0)) one_by_one.push_back(value);
+      EXPECT_EQ(head.attend(first, tokens), one_by_one);
+      EXPECT_EQ(head.attend(first, tokens, true), one_by_one);
+    }
+}
+
+TEST_P(Attention, WhatLiesPastAQueryInItsPageDoesNotMatter) {
+  for (const HeadLayout& layout : layouts()) {
+    Head head(kernels, random, layout, 128, 2, 0);
+    const std::vector<float> before = head.attend(70, 1);
+    for (int t = 71; t < 128; ++t) {
+      head.keys[t * layout.key_width] = head.values[t * layout.value_width] = t % 3 == 0   ? INFINITY
+                                                                              : t % 3 == 1 ? 1e30f
+                                                                                           : NAN;
+      head.store(t);
+    }
+    EXPECT_EQ(head.attend(70, 1), before);
+    std::vector<float> together = head.attend(70, 9);
+    together.resize(before.size());
+    EXPECT_EQ(together, before);
+  }
+}
+
+TEST_ON_EACH_ISA(Attention);
+
+}  // namespace
+}  // namespace ix::testing

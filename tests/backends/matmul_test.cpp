@@ -1,0 +1,177 @@
+#include "tests/support/each_isa.h"
+#include "tests/support/random_weights.h"
+
+namespace ix::testing {
+namespace {
+
+class Matmul : public EachIsa {
+ protected:
+  [[nodiscard]] std::vector<TypeInfo> formats() const {
+    std::vector<TypeInfo> all;
+    for (const TypeInfo& info : kTensorTypes)
+      if (kernels.supports(info.type)) all.push_back(info);
+    return all;
+  }
+
+  // Floats end inside a block, and all of them inside a chunk where they can.
+  static int odd_columns(const TypeInfo& info) {
+    return info.block_values == 1 ? 333 : (512 / info.block_values + 1) * info.block_values;
+  }
+
+  [[nodiscard]] int strips(const Matrix& matrix) const {
+    return (matrix.rows + kernels.strip_rows - 1) / kernels.strip_rows;
+  }
+
+  Matrix packed(const Matrix& matrix) {
+    uint8_t* memory = buffers.emplace_back(kernels.packed_bytes(matrix)).data();
+    for (int strip = 0; strip < strips(matrix); ++strip) kernels.pack(matrix, strip, memory);
+    return {matrix.type, matrix.rows, matrix.columns, memory, true};
+  }
+
+  Operand operand(const Matrix& matrix, const float* x, int tokens) {
+    uint8_t* input = buffers.emplace_back(kernels.input_bytes(matrix, tokens)).data();
+    for (int t = 0; t < tokens; ++t) kernels.prepare_input(matrix, x + t * matrix.columns, t, tokens, input);
+    return {&matrix, input};
+  }
+
+  std::vector<float> run(Product product, float before = NAN) {
+    const int rows = product.main.matrix->rows;
+    std::vector<float> out(size_t(product.tokens) * rows, before);
+    product.out = out.data(), product.out_stride = rows;
+    AlignedBytes scratch(kernels.multiply_scratch_bytes(product.tokens));
+    for (int strip = 0; strip < strips(*product.main.matrix); ++strip) kernels.multiply(product, strip, scratch.data());
+    return out;
+  }
+
+  std::vector<float> times(const Matrix& matrix, const float* x, int tokens) {
+    return run({.main = operand(matrix, x, tokens), .tokens = tokens});
+  }
+
+  // Each result is within `tolerance` of the exact one, relative to the root of the sum of its squared terms.
+  void expect_close(const Matrix& matrix, const std::vector<float>& x, double tolerance) {
+    const int tokens = int(x.size()) / matrix.columns;
+    std::vector<float> w(size_t(matrix.rows) * matrix.columns);
+    dequantize(matrix.type, matrix.data, w.data(), w.size());
+    const std::vector<float> got = times(packed(matrix), x.data(), tokens);
+    for (int t = 0; t < tokens; ++t)
+      for (int row = 0; row < matrix.rows; ++row) {
+        double sum = 0, squares = 0;
+        for (int i = 0; i < matrix.columns; ++i) {
+          const double term = double(w[row * matrix.columns + i]) * x[t * matrix.columns + i];
+          sum += term, squares += term * term;
+        }
+        ASSERT_NEAR(got[t * matrix.rows + row], sum, tolerance * std::sqrt(squares))
+            << type_info(matrix.type).name << " token " << t << " row " << row;
+      }
+  }
+
+  std::vector<AlignedBytes> buffers;
+};
+
+TEST_P(Matmul, OpensEveryPromisedFormat) {
+  using enum TensorType;
+  for (const TensorType type : {F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K})
+    EXPECT_TRUE(kernels.supports(type));
+  EXPECT_FALSE(kernels.supports(I32));
+}
+
+TEST_P(Matmul, UnpacksEveryWeightAsTheOracleDoes) {
+  for (const TypeInfo& info : formats()) {
+    const int rows = 19, columns = std::max(64, info.block_values);
+    const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
+    std::vector<float> expected(size_t(rows) * columns), identity(size_t(columns) * columns);
+    dequantize(info.type, bytes.data(), expected.data(), expected.size());
+    for (int i = 0; i < columns; ++i) identity[i * columns + i] = 1;
+    const std::vector<float> got = times(packed({info.type, rows, columns, bytes.data()}), identity.data(), columns);
+    for (int row = 0; row < rows; ++row)
+      for (int i = 0; i < columns; ++i)
+        ASSERT_NEAR(got[i * rows + row], expected[row * columns + i], 1e-6) << info.name << " column " << i;
+  }
+}
+
+TEST_P(Matmul, MatchesTheOracleOnOddSizes) {
+  for (const TypeInfo& info : formats())
+    for (const int rows : {1, 67}) {
+      const int columns = odd_columns(info);
+      const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
+      expect_close({info.type, rows, columns, bytes.data()}, normal_floats(random, 7 * columns),
+                   info.block_values == 1 ? 1e-5 : 0.07);
+    }
+}
+
+// The largest codes times the largest activations are what overflows a 16-bit sum.
+TEST_P(Matmul, ExtremeCodesAndActivationsDoNotOverflow) {
+  for (const TypeInfo& info : formats()) {
+    if (info.block_values == 1) continue;
+    const int columns = info.block_values;
+    std::vector<uint8_t> bytes;
+    std::vector<float> row(columns);
+    for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff, 0x88, 0xaa})
+      for (const bool scales_first : {true, false}) {
+        std::vector<uint8_t> block(info.block_bytes, fill);
+        std::fill_n(scales_first ? block.begin() : block.end() - 4, info.block_bytes < 64 && scales_first ? 2 : 4,
+                    0x33);
+        dequantize(info.type, block.data(), row.data(), columns);
+        if (std::all_of(row.begin(), row.end(), [](float w) { return std::abs(w) < 1e6; }))
+          bytes.insert(bytes.end(), block.begin(), block.end());
+      }
+    std::vector<float> x;
+    for (const int period : {1, 2, 4, 1000})
+      for (const float sign : {1.0f, -1.0f})
+        for (int i = 0; i < columns; ++i) x.push_back(i / period % 2 == 0 ? sign : -sign);
+    expect_close({info.type, int(bytes.size()) / info.block_bytes, columns, bytes.data()}, x,
+                 0.02 * std::sqrt(columns));
+  }
+}
+
+TEST_P(Matmul, ATokensResultIsTheSameInAnyBatchAndWithoutPacking) {
+  for (const TypeInfo& info : formats()) {
+    const int rows = 37, columns = odd_columns(info), most = 19;
+    const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
+    const Matrix mapped{info.type, rows, columns, bytes.data()}, matrix = packed(mapped);
+    const std::vector<float> x = normal_floats(random, most * columns), all = times(matrix, x.data(), most);
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13}) {
+      const std::vector<float> expected(all.end() - tokens * rows, all.end());
+      EXPECT_EQ(times(matrix, &x[(most - tokens) * columns], tokens), expected) << info.name << ", " << tokens;
+      EXPECT_EQ(times(mapped, &x[(most - tokens) * columns], tokens), expected) << info.name << " mapped, " << tokens;
+    }
+  }
+}
+
+TEST_P(Matmul, PackingKeepsEveryByteOfARow) {
+  for (const TypeInfo& info : formats()) {
+    const int rows = 67, columns = odd_columns(info);
+    const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
+    const Matrix matrix = packed({info.type, rows, columns, bytes.data()});
+    std::vector<uint8_t> back(bytes.size());
+    for (int row = 0; row < rows; ++row) kernels.read_row(matrix, row, &back[row * info.bytes(columns)]);
+    EXPECT_EQ(back, bytes) << info.name;
+  }
+}
+
+TEST_P(Matmul, FusesGateBiasAndResidual) {
+  const int rows = 45, columns = 256, tokens = 3;
+  const auto up_bytes = random_tensor(random, TensorType::Q4_K, rows * columns),
+             gate_bytes = random_tensor(random, TensorType::Q8_0, rows * columns, 40);
+  const Matrix up{TensorType::Q4_K, rows, columns, up_bytes.data()},
+      gate{TensorType::Q8_0, rows, columns, gate_bytes.data()};
+  const auto x = normal_floats(random, tokens * columns), up_bias = normal_floats(random, rows),
+             gate_bias = normal_floats(random, rows);
+  const std::vector<float> ups = times(up, x.data(), tokens), gates = times(gate, x.data(), tokens);
+  Product product{.main = operand(up, x.data(), tokens),
+                  .gate = operand(gate, x.data(), tokens),
+                  .tokens = tokens,
+                  .accumulate = true};
+  product.main.bias = up_bias.data(), product.gate.bias = gate_bias.data();
+  const std::vector<float> got = run(product, 2.5f);
+  for (size_t i = 0; i < got.size(); ++i) {
+    const double g = gates[i] + gate_bias[i % rows],
+                 expected = 2.5 + (ups[i] + up_bias[i % rows]) * g / (1 + std::exp(-g));
+    ASSERT_NEAR(got[i], expected, 2e-6 * (3 + std::abs(expected)));
+  }
+}
+
+TEST_ON_EACH_ISA(Matmul);
+
+}  // namespace
+}  // namespace ix::testing
