@@ -1,0 +1,191 @@
+// Python's operators on values: comparing, arithmetic, iterating, indexing and slicing.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "runtime/text/jinja/value.h"
+
+namespace ix::jinja {
+
+inline bool equal(const Value& a, const Value& b);
+
+// The value under `key`, or null.
+inline const Value* find_key(const Values& entries, const Value& key) {
+  for (size_t i = 0; i < entries.size(); i += 2)
+    if (equal(entries[i], key)) return &entries[i + 1];
+  return nullptr;
+}
+
+inline void put_key(Values& entries, const Value& key, const Value& value) {
+  if (const Value* found = find_key(entries, key)) {
+    entries[found - entries.data()] = value;
+  } else {
+    entries.insert(entries.end(), {key, value});
+  }
+}
+
+inline bool equal(const Value& a, const Value& b) {
+  spend_on_bytes(std::min(a.text().size(), b.text().size()));
+  if (a.is_integral() && b.is_integral()) return a.integer == b.integer;
+  if (a.is_number() && b.is_number()) return a.number() == b.number();
+  const Values &left = a.items(), &right = b.items();
+  if (a.type != b.type || a.integer != b.integer || left.size() != right.size()) return false;
+  if (!a.is(Type::Dict))
+    return !a.is_defined() || (a.view() == b.view() && std::equal(left.begin(), left.end(), right.begin(), equal));
+  for (size_t i = 0; i < left.size(); i += 2)
+    if (const Value* other = find_key(right, left[i]); !other || !equal(left[i + 1], *other)) return false;
+  return true;
+}
+
+inline bool less(const Value& a, const Value& b) {
+  spend_on_bytes(std::min(a.text().size(), b.text().size()));
+  if (a.is(Type::String)) return a.view() < b.string().view();
+  if (a.is_integral() && b.is_integral()) return a.integer < b.integer;
+  if (!a.is_list() || a.type != b.type) return a.number() < b.number();
+  const Values &left = a.items(), &right = b.items();
+  const auto [x, y] = std::mismatch(left.begin(), left.end(), right.begin(), right.end(), equal);
+  return y != right.end() && (x == left.end() || less(*x, *y));
+}
+
+// What a loop over `value` visits, as a list.
+inline Value to_list(const Value& value) {
+  if (!value.is_iterable()) value.unexpected("something to loop over");
+  Values items;
+  if (value.is(Type::Dict)) {
+    for (size_t i = 0; i < value.items().size(); i += 2) items.push_back(value.items()[i]);
+  } else if (value.is(Type::String)) {
+    const auto starts = value.text().boundaries();
+    for (size_t i = 1; i < starts.size(); ++i) items.emplace_back(value.text().slice(starts[i - 1], starts[i]));
+  } else if (value.is_defined()) {
+    return value.as(Type::List);
+  }
+  return {Type::List, std::move(items)};
+}
+
+inline Value to_pairs(const Value& dict) {
+  if (!dict.is(Type::Dict)) dict.unexpected("a dict");
+  Values pairs;
+  for (size_t i = 0; i < dict.items().size(); i += 2)
+    pairs.emplace_back(Type::Tuple, Values{dict.items()[i], dict.items()[i + 1]});
+  return {Type::List, std::move(pairs)};
+}
+
+inline size_t length(const Value& value) {
+  if (!value.is_sized()) value.unexpected("something with a length");
+  if (!value.is(Type::String)) return value.items().size() / (value.is(Type::Dict) ? 2 : 1);
+  spend(value.text().size() / 32);
+  return std::ranges::count_if(value.view(), [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+inline bool contains(const Value& whole, const Value& part) {
+  if (whole.is(Type::String)) return search(whole.view(), part.string().view()) != kNowhere;
+  if (whole.is(Type::Dict)) return find_key(whole.items(), part) != nullptr;
+  const Value list = to_list(whole);
+  return std::ranges::any_of(list.items(), [&](const Value& item) { return equal(item, part); });
+}
+
+inline bool compare(std::string_view op, const Value& a, const Value& b) {
+  if (op == "==" || op == "!=") return equal(a, b) == (op == "==");
+  if (op == "in" || op == "not in") return contains(b, a) == (op == "in");
+  return (op[0] == '<' ? less(a, b) : less(b, a)) || (op.size() == 2 && equal(a, b));
+}
+
+// Two strings or two lists, `times` times over.
+inline Value concatenate(const Value& a, const Value& b, int64_t times = 1) {
+  Text text;
+  Values items;
+  for (; times > 0; --times) {
+    const Charge room((items.size() + a.items().size() + b.items().size()) * sizeof(Value));
+    for (const Value* part : {&a, &b}) {
+      text.append(part->text());
+      items.insert(items.end(), part->items().begin(), part->items().end());
+    }
+  }
+  return {a.type, std::move(items), std::move(text)};
+}
+
+inline Value integer_arithmetic(std::string_view op, int64_t a, int64_t b) {
+  int64_t result = 1;
+  bool overflow = false;
+  if (op == "+") {
+    overflow = __builtin_add_overflow(a, b, &result);
+  } else if (op == "-") {
+    overflow = __builtin_sub_overflow(a, b, &result);
+  } else if (op == "*") {
+    overflow = __builtin_mul_overflow(a, b, &result);
+  } else if (op == "**") {
+    for (; b > 0 && !overflow; --b, spend(1)) overflow = __builtin_mul_overflow(result, a, &result);
+  } else if (!(overflow = a == INT64_MIN && b == -1)) {
+    const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);  // Python rounds down
+    result = op == "//" ? a / b - rounded_up : a % b + (rounded_up ? b : 0);
+  }
+  if (overflow) fail("an integer needs more than 64 bits");
+  return result;
+}
+
+inline Value arithmetic(std::string_view op, const Value& a, const Value& b) {
+  const auto is_sequence = [](const Value& value) { return value.is(Type::String) || value.is_list(); };
+  if (op == "+" && is_sequence(a)) {
+    if (a.type != b.type) b.unexpected(fmt::format("another {} to add", a.type_name()));
+    return concatenate(a, b);
+  }
+  if (op == "*" && is_sequence(a)) return concatenate(a, {}, b.whole());
+  if (op == "*" && is_sequence(b)) return concatenate(b, {}, a.whole());
+  const double x = a.number(), y = b.number();
+  if (y == 0 && is_among(op, "/ // %")) fail("division by zero");
+  if (a.is_integral() && b.is_integral() && op != "/" && (op != "**" || y >= 0))
+    return integer_arithmetic(op, a.integer, b.integer);
+  if (op == "+" || op == "-") return op == "+" ? x + y : x - y;
+  if (op == "*" || op == "/") return op == "*" ? x * y : x / y;
+  if (op == "**") return std::pow(x, y);
+  return op == "//" ? std::floor(x / y) : x - std::floor(x / y) * y;
+}
+
+// whole[begin:end:step]
+inline Value slice(const Value& whole, const Value& begin, const Value& end, const Value& step) {
+  const bool is_string = whole.is(Type::String);
+  if (!is_string && !whole.is_list()) whole.unexpected("a string or a list");
+  const auto starts = whole.text().boundaries();
+  const auto size = static_cast<int64_t>(is_string ? starts.size() - 1 : whole.items().size());
+  const int64_t stride = step.is_given() ? std::clamp(step.whole(), -size - 1, size + 1) : 1;
+  if (stride == 0) fail("a slice's step is zero");
+  const int64_t low = stride > 0 ? 0 : -1, high = size + low;
+  const auto place = [&](const Value& index, int64_t fallback) {
+    return index.is_given() ? std::clamp(index.whole() + (index.integer < 0 ? size : 0), low, high) : fallback;
+  };
+  const int64_t first = place(begin, stride > 0 ? low : high), stop = place(end, stride > 0 ? high : low);
+  if (is_string && stride == 1) return whole.text().slice(starts[first], starts[std::max(first, stop)]);
+  Text text;
+  Values items;
+  for (int64_t i = first; stride > 0 ? i < stop : i > stop; i += stride)
+    is_string ? text.append(whole.text(), starts[i], starts[i + 1]) : items.push_back(whole.items()[i]);
+  return {whole.type, std::move(items), std::move(text)};
+}
+
+inline Value loop_attribute(const Value& loop, std::string_view name) {
+  const int64_t index = loop.integer, size = std::ssize(loop.items());
+  if (name == "index0" || name == "index") return index + (name == "index");
+  if (name == "revindex" || name == "revindex0") return size - index - (name == "revindex0");
+  if (name == "first" || name == "last") return index == (name == "first" ? 0 : size - 1);
+  if (name == "length") return size;
+  if (name == "previtem" && index > 0) return loop.items()[index - 1];
+  if (name == "nextitem" && index + 1 < size) return loop.items()[index + 1];
+  return Value::undefined(name);
+}
+
+// whole[key], but for methods and namespaces.
+inline Value item(const Value& whole, const Value& key) {
+  if (!whole.is_defined()) whole.unexpected("something to index");
+  if (whole.is(Type::Loop)) return loop_attribute(whole, key.view());
+  if (whole.is(Type::Dict)) {
+    if (const Value* found = find_key(whole.items(), key)) return *found;
+  } else if (whole.is_sized() && key.is_integral()) {
+    const auto size = static_cast<int64_t>(length(whole)), index = key.integer + (key.integer < 0 ? size : 0);
+    if (index >= 0 && index < size) return whole.is_list() ? whole.items()[index] : slice(whole, index, index + 1, {});
+  }
+  return Value::undefined(key.is(Type::Int) ? fmt::format("[{}]", key.integer) : key.view());
+}
+
+}  // namespace ix::jinja

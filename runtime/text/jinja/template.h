@@ -1,0 +1,82 @@
+// A Jinja template: parsed once, rendered from JSON variables on any thread.
+#pragma once
+
+#include <ctime>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/text/jinja/evaluator.h"
+#include "runtime/text/jinja/parser.h"
+#include "runtime/text/json.h"
+
+namespace ix::jinja {
+
+// Whether a string among the variables counts as the template's own. A variable itself is at depth 0.
+using TrustRule = std::function<bool(std::string_view key, std::string_view text, int depth)>;
+
+// Errors read "line 3: cause". A Refusal holds the template's own words.
+class Template {
+ public:
+  explicit Template(std::string_view source) {
+    if (source.size() > kMaxSourceBytes) fail("it is longer than {} MiB", kMaxSourceBytes >> 20);
+    root_ = tracking_line([&](int& line) { return Parser(source, line).run(); });
+  }
+
+  [[nodiscard]] std::vector<TextSpan> render(const Json& variables, const TrustRule& trusts, const std::tm& now) const {
+    return tracking_line([&](int& line) {
+      Evaluator evaluator(now, line);
+      for (const auto& [name, json] : variables.get_ref<const Json::object_t&>())
+        evaluator.define(name, to_value(json, name, 0, trusts));
+      return evaluator.run(root_).spans();
+    });
+  }
+
+ private:
+  template <class Work>
+  static std::invoke_result_t<Work, int&> tracking_line(Work work) {
+    int line = 1;
+    Budget::steps = 0;
+    try {
+      return work(line);
+    } catch (const Refusal& refusal) {
+      throw Refusal(one_line(refusal.what()));
+    } catch (const Error& error) {
+      fail("line {}: {}", line, one_line(error.what()));
+    }
+  }
+
+  // Messages quote the template, which must not reach the terminal with control characters.
+  static std::string one_line(std::string_view message) {
+    std::string line;
+    for (size_t at = 0; at < message.size();) {
+      const Character next = character_at(message, at);
+      line += utf8proc_category(next.code) == UTF8PROC_CATEGORY_CC ? " " : to_utf8(next.code);
+      at += next.size;
+    }
+    return line;
+  }
+
+  static Value to_value(const Json& json, std::string_view key, int depth, const TrustRule& trusts) {
+    if (depth > kMaxNesting) fail("its data nests more than {} levels deep", kMaxNesting);
+    if (json.is_string()) {
+      const auto& text = json.get_ref<const std::string&>();
+      return Text(text, trusts(key, text, depth));
+    }
+    if (json.is_boolean()) return json.get<bool>();
+    if (json.is_number_integer() && json.get<double>() < 0x1p63) return json.get<int64_t>();
+    if (json.is_number()) return json.get<double>();
+    if (json.is_null()) return Value::none();
+    Values items;
+    for (auto entry = json.begin(); entry != json.end(); ++entry) {
+      if (json.is_object()) items.emplace_back(Text(entry.key()));
+      items.push_back(to_value(*entry, json.is_object() ? std::string_view(entry.key()) : "", depth + 1, trusts));
+    }
+    return {json.is_object() ? Type::Dict : Type::List, std::move(items)};
+  }
+
+  Node root_;
+};
+
+}  // namespace ix::jinja

@@ -1,0 +1,134 @@
+// A UTF-8 string that knows of each byte whether the template wrote it. Every operation carries that along.
+#pragma once
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/text/jinja/limits.h"
+#include "runtime/text/text_span.h"
+
+namespace ix::jinja {
+
+inline constexpr size_t kNowhere = std::string_view::npos;
+
+struct Character {
+  int32_t code;  // U+FFFD for an invalid byte
+  size_t size;
+};
+
+inline Character character_at(std::string_view text, size_t at) {
+  int32_t code = 0;
+  const auto* start = reinterpret_cast<const uint8_t*>(text.data() + at);
+  const auto size = utf8proc_iterate(start, static_cast<utf8proc_ssize_t>(text.size() - at), &code);
+  return size > 0 ? Character{code, static_cast<size_t>(size)} : Character{0xFFFD, 1};
+}
+
+inline std::string to_utf8(int32_t code) {
+  uint8_t bytes[4];
+  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
+}
+
+// Python's str.isspace.
+inline bool is_space(int32_t code) {
+  return (code >= '\t' && code <= '\r') || (code >= 0x1C && code <= ' ') || code == 0x85 || code == 0x2028 ||
+         code == 0x2029 || (code >= 0xA0 && utf8proc_category(code) == UTF8PROC_CATEGORY_ZS);
+}
+
+// Where the run of characters that `match` and start at `at` ends.
+template <class Match>
+size_t skip_forward(std::string_view text, size_t at, Match match) {
+  for (Character next{}; at < text.size() && match((next = character_at(text, at)).code);) at += next.size;
+  return at;
+}
+
+// Where the run of characters that `match` and end the text starts.
+template <class Match>
+size_t skip_backward(std::string_view text, Match match) {
+  size_t end = text.size();
+  while (end > 0) {
+    size_t start = end - 1;
+    while (start > 0 && end - start < 4 && (text[start] & 0xC0) == 0x80) --start;
+    if (const Character last = character_at(text, start); start + last.size != end || !match(last.code)) break;
+    end = start;
+  }
+  return end;
+}
+
+// Unlike std::string_view::find, memmem is linear whatever the needle.
+inline size_t search(std::string_view text, std::string_view needle, size_t from = 0) {
+  const void* found = memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
+  const size_t at = found ? static_cast<const char*>(found) - text.data() : kNowhere;
+  spend_on_bytes(std::min(at, text.size()) - from + needle.size());
+  return at;
+}
+
+class Text {
+ public:
+  Text() = default;
+  explicit Text(std::string_view bytes, bool trusted = false) { append(bytes, trusted); }
+
+  [[nodiscard]] std::string_view view() const { return bytes_; }
+  [[nodiscard]] size_t size() const { return bytes_.size(); }
+  [[nodiscard]] bool trusted(size_t at) const { return trust_[at] != 0; }
+
+  void append(std::string_view bytes, bool trusted = false) {
+    make_room(bytes.size());
+    bytes_ += bytes;
+    trust_.append(bytes.size(), static_cast<char>(trusted));
+  }
+
+  void append(const Text& other, size_t begin = 0, size_t end = kNowhere) {
+    const size_t count = std::min(end, other.size()) - begin;
+    make_room(count);
+    bytes_.append(other.bytes_, begin, count);
+    trust_.append(other.trust_, begin, count);
+  }
+
+  [[nodiscard]] Text slice(size_t begin, size_t end = kNowhere) const {
+    Text part;
+    part.append(*this, begin, end);
+    return part;
+  }
+
+  // Where each character starts, and then the size.
+  [[nodiscard]] std::vector<uint32_t> boundaries() const {
+    spend(size() / 8);
+    std::vector<uint32_t> starts{0};
+    for (size_t at = 0; at < size();) starts.push_back(at += character_at(bytes_, at).size);
+    return starts;
+  }
+
+  // Replaces each character by the bytes that `convert(code, its bytes)` returns.
+  template <class Convert>
+  [[nodiscard]] Text map(Convert convert) const {
+    Text mapped;
+    for (size_t at = 0; at < size();) {
+      const Character next = character_at(bytes_, at);
+      mapped.append(convert(next.code, view().substr(at, next.size)), trusted(at));
+      at += next.size;
+    }
+    return mapped;
+  }
+
+  [[nodiscard]] std::vector<TextSpan> spans() const {
+    std::vector<TextSpan> runs;
+    for (size_t at = 0; at < size(); at += runs.back().text.size())
+      runs.push_back({bytes_.substr(at, trust_.find_first_not_of(trust_[at], at) - at), trusted(at)});
+    return runs;
+  }
+
+ private:
+  void make_room(size_t more) const {
+    spend_on_bytes(more);
+    if (size() + more > kMaxStringBytes) fail("it makes a text longer than {} MiB", kMaxStringBytes >> 20);
+  }
+
+  std::string bytes_, trust_;  // of one length
+};
+
+}  // namespace ix::jinja
