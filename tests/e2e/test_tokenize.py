@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from tiny_gguf import FIRST_BYTE_TOKEN, write_model
 
 BOS, IM_END, SPACE = 1, 4, FIRST_BYTE_TOKEN + 256

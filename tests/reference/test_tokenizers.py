@@ -10,8 +10,9 @@ from pathlib import Path
 import gguf
 import pytest
 from gguf.vocab import bytes_to_unicode
-from tiny_gguf import write_model
 from tokenizers import Tokenizer
+
+from tiny_gguf import write_model
 
 FRAGMENTS = [
     *"the The HTTP camelCase iPhone x I naïve ÉCOLE Straße ǅ ʰ 's 'S 't 're 'RE 've 'm 'll 'lL 'd 'ſ ’s".split(),
