@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace ix {
@@ -24,7 +25,9 @@ struct Interrupted : Error {
 
 template <class Kind = Error, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
-  throw Kind(fmt::format(message, std::forward<Args>(args)...));
+  std::string line = fmt::format(message, std::forward<Args>(args)...);
+  std::erase(line, '\0');  // a name from a damaged file may hold one, and what() would end there
+  throw Kind(line);
 }
 
 }  // namespace ix
