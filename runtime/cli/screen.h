@@ -1,0 +1,107 @@
+// What chat and one-answer mode show: answers on standard output; thinking, progress and notes on standard error.
+#pragma once
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "runtime/platform/terminal.h"
+#include "runtime/text/thinking.h"
+#include "runtime/text/utf8.h"
+
+namespace ix {
+
+// A model's text must not move the cursor or program the terminal, so control characters become their pictures (␛).
+inline std::string printable(std::string_view text) {
+  const std::string valid = replace_invalid_bytes(text);
+  std::string shown;
+  for (size_t at = 0; at < valid.size(); ++at) {
+    const auto byte = static_cast<uint8_t>(valid[at]);
+    if (byte == 0xC2 && static_cast<uint8_t>(valid[at + 1]) < 0xA0) {  // U+0080 to U+009F have no pictures
+      shown += kReplacementCharacter, ++at;
+    } else if ((byte >= ' ' && byte != 0x7F) || byte == '\n' || byte == '\t') {
+      shown += valid[at];
+    } else if (byte != '\r') {
+      shown += {'\xE2', '\x90', static_cast<char>(byte == 0x7F ? 0xA1 : 0x80 + byte)};
+    }
+  }
+  return shown;
+}
+
+inline bool understands_escapes(std::FILE* stream) {
+  const char* kind = std::getenv("TERM");
+  return is_terminal(stream) && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+class Screen {
+ public:
+  void show(const Reply& part) {
+    if (!part.thinking.empty()) {
+      if (!std::exchange(is_thinking_, true) && !dims_) note("[thinking]");
+      write(errors_, part.thinking, true);
+    }
+    if (!part.answer.empty()) {
+      end_thinking();
+      write(output_, part.answer, false);
+    }
+  }
+
+  void end_reply() {
+    end_thinking();
+    end_line(output_);
+    erase_progress();
+  }
+
+  // Stays until anything else is shown.
+  void progress(std::string_view line) {
+    if (!can_erase_) return;
+    write(errors_, line, true);
+    has_progress_ = true;
+  }
+
+  void note(std::string_view line) { write(errors_, std::string(line) + "\n", true); }
+  void error(std::string_view line) { write(errors_, fmt::format("error: {}\n", line), false); }
+
+ private:
+  struct Stream {
+    std::FILE* file;
+    bool on_terminal = is_terminal(file), within_line = false;
+  };
+
+  static bool wants_color() {
+    const char* no_color = std::getenv("NO_COLOR");
+    return no_color == nullptr || *no_color == '\0';
+  }
+
+  void write(Stream& stream, std::string_view text, bool faint) {
+    erase_progress();
+    const std::string shown = stream.on_terminal ? printable(text) : std::string(text);
+    const std::string styled = faint && dims_ ? "\x1B[2m" + shown + "\x1B[0m" : shown;
+    std::fwrite(styled.data(), 1, styled.size(), stream.file);
+    if (std::fflush(stream.file) != 0 && stream.file == stdout) throw std::system_error(errno, std::generic_category());
+    stream.within_line = !text.ends_with('\n');
+  }
+
+  void end_line(Stream& stream) {
+    if (stream.within_line) write(stream, "\n", false);
+  }
+
+  void end_thinking() {
+    if (!std::exchange(is_thinking_, false)) return;
+    end_line(errors_);
+    note(dims_ ? "" : "[end of thinking]");
+  }
+
+  void erase_progress() {
+    if (std::exchange(has_progress_, false)) std::fputs("\r\x1B[K", stderr);
+  }
+
+  Stream output_{stdout}, errors_{stderr};
+  const bool can_erase_ = understands_escapes(stderr), dims_ = can_erase_ && wants_color();
+  bool is_thinking_ = false, has_progress_ = false;
+};
+
+}  // namespace ix

@@ -1,0 +1,104 @@
+// Tells a model's thinking from its answer while both stream in.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/text/text_span.h"
+
+namespace ix {
+
+inline constexpr std::string_view kBlanks = " \t\r\n";
+
+inline std::string_view without_trailing_blanks(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+struct ThinkingTags {
+  std::string_view open = "<think>", close = "</think>";
+
+  static ThinkingTags used_by(std::string_view template_source) {
+    if (template_source.find("[THINK]") != std::string_view::npos) return {"[THINK]", "[/THINK]"};
+    return {};
+  }
+
+  // Some templates write the opening tag themselves, so that the model has to think.
+  [[nodiscard]] bool left_open(std::span<const TextSpan> prompt) const {
+    return !prompt.empty() && prompt.back().trusted && without_trailing_blanks(prompt.back().text).ends_with(open);
+  }
+};
+
+struct Reply {
+  std::string thinking, answer;
+};
+
+// Thinking can only come first: a tag further into the answer is text. The tags and the blanks around them are
+// dropped. The result is the same however the text is cut.
+class ThinkingSplitter {
+ public:
+  ThinkingSplitter(ThinkingTags tags, bool opened) : tags_(tags), state_(opened ? State::Thinking : State::Undecided) {}
+
+  // What is certain so far.
+  Reply push(std::string_view text) {
+    held_ += text;
+    Reply certain;
+    if (state_ == State::Undecided) decide();
+    if (state_ == State::Thinking) certain.thinking = take_thinking();
+    if (state_ == State::Answering) certain.answer = take(held_.size());
+    return certain;
+  }
+
+  Reply flush() {
+    std::string rest = take(held_.size());
+    if (state_ == State::Thinking) return {std::string(without_trailing_blanks(rest)), ""};
+    return {"", std::move(rest)};
+  }
+
+ private:
+  enum class State { Undecided, Thinking, Answering };
+
+  void decide() {
+    const size_t start = std::min(held_.find_first_not_of(kBlanks), held_.size());
+    const std::string_view text = std::string_view(held_).substr(start);
+    if (text.starts_with(tags_.open)) {
+      pass_tag(start + tags_.open.size(), State::Thinking);
+    } else if (!tags_.open.starts_with(text)) {
+      state_ = State::Answering;
+    }
+  }
+
+  // Holds back what may turn out to be the closing tag, and the blanks before it.
+  std::string take_thinking() {
+    const std::string_view text = held_;
+    size_t end = 0;
+    while (!tags_.close.starts_with(text.substr(end, tags_.close.size()))) ++end;
+    const bool closed = text.substr(end).starts_with(tags_.close);
+    const size_t size = without_trailing_blanks(text.substr(0, end)).size();
+    std::string thinking = take(size);
+    if (closed) pass_tag(end - size + tags_.close.size(), State::Answering);
+    return thinking;
+  }
+
+  void pass_tag(size_t end, State next) {
+    held_.erase(0, end);
+    state_ = next, after_tag_ = true;
+  }
+
+  std::string take(size_t size) {
+    std::string text = held_.substr(0, size);
+    held_.erase(0, size);
+    if (after_tag_) text.erase(0, text.find_first_not_of(kBlanks));
+    after_tag_ &= text.empty();
+    return text;
+  }
+
+  ThinkingTags tags_;
+  State state_;
+  bool after_tag_ = state_ == State::Thinking;
+  std::string held_;
+};
+
+}  // namespace ix
