@@ -28,7 +28,6 @@ class LineEditor {
     remember(H_SETSIZE, 1000);
     remember(H_SETUNIQUE, 1);
     configure(editor_.get());
-    keyboard_.emplace();
     mark_pastes(true);
   }
   LineEditor(const LineEditor&) = delete;
@@ -76,7 +75,9 @@ class LineEditor {
     el_wset(editor, EL_ADDFN, L"paste", L"Insert pasted text", +[](EditLine* e, wint_t) { return owner(e).paste(); });
     el_wset(editor, EL_ADDFN, L"abandon", L"Drop the message", +[](EditLine* e, wint_t) { return owner(e).abandon(); });
     // At the prompt Ctrl-C is a key: as a signal it is lost if it comes between two reads.
-    el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
+    el_set(editor, EL_SETTY, "-d", "intr=", "-intr", nullptr);  // now, and after Ctrl-Z
+    // What is typed during an answer stays out of it, and waits for the next prompt.
+    el_set(editor, EL_SETTY, "-x", "-echo", "-icanon", nullptr);
     // clang-format off
     for (const auto& [keys, action] : {
              std::pair{"\\e[200~", "paste"}, {"^C", "abandon"}, {"^R", "em-inc-search-prev"}, {"^W", "ed-delete-prev-word"},
@@ -165,7 +166,6 @@ class LineEditor {
   std::FILE* display_ = is_terminal(stdout) ? stdout : stderr;
   std::unique_ptr<History, decltype(&history_end)> history_{nullptr, history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
-  std::optional<QuietKeyboard> keyboard_;
   std::vector<Paste> pastes_;  // kept, since history recalls their labels
   const char* prompt_ = "";
   bool abandoned_ = false;

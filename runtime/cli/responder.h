@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <optional>
 #include <random>
 #include <string>
@@ -58,7 +57,7 @@ inline std::string describe(const Usage& usage) {
     return seconds > 0 && tokens > 0 ? fmt::format(" at {:.1f} tokens/s", tokens / seconds) : "";
   };
   const int read = usage.read_tokens - usage.cached_tokens;
-  return fmt::format("prompt: {} tokens, {} cached, {} read{}; answer: {} tokens{}", usage.prompt_tokens,
+  return fmt::format("prompt: {} tokens, {} cached, {} read{}\nanswer: {} tokens{}", usage.prompt_tokens,
                      usage.cached_tokens, read, rate(read, usage.prompt_seconds), usage.generated_tokens,
                      rate(usage.generated_tokens, usage.generation_seconds));
 }
@@ -69,8 +68,8 @@ class Responder {
   Responder(const Options& options, Screen& screen)
       : screen_(screen),
         template_options_(choose_template(options)),
-        path_(locate_model(options.model)),
-        file_(path_),
+        name_(options.model.repo.empty() ? options.model.path : options.model.repo),
+        file_(locate_model(options.model)),
         tokenizer_(file_.metadata()),
         request_{{}, options.max_tokens, tokenizer_.end_tokens(), choose_sampling(options.sampling, file_.metadata())} {
     if (options.sampling.ignore_eos) request_.sampling.banned = tokenizer_.end_tokens();
@@ -89,14 +88,13 @@ class Responder {
   }
 
   [[nodiscard]] std::string describe_model() const {
-    return fmt::format("{} ({} tokens of context; {})", path_.stem().string(), context(), scheduler_->describe());
+    return fmt::format("{}\n{} tokens of context, {}", name_, context(), scheduler_->describe());
   }
 
   [[nodiscard]] std::string describe_settings() const {
     const SamplingOptions& s = request_.sampling;
-    return fmt::format("sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat penalty {}, seed {}; format: {}",
-                       s.temperature, s.top_k, s.top_p, s.min_p, s.repeat_penalty, s.seed,
-                       format_ ? format_->name() : "raw text");
+    return fmt::format("sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat penalty {}\nseed {}, {}", s.temperature,
+                       s.top_k, s.top_p, s.min_p, s.repeat_penalty, s.seed, format_ ? format_->name() : "raw text");
   }
 
   // Randomness is keyed by seed and position, so the same prompt needs another seed to get another answer.
@@ -162,7 +160,7 @@ class Responder {
 
   Screen& screen_;
   TemplateOptions template_options_;
-  std::filesystem::path path_;
+  std::string name_;
   ModelFile file_;
   Tokenizer tokenizer_;
   Request request_;

@@ -1,7 +1,6 @@
-// Whether a stream is a terminal, and the keyboard's mode while the program is busy.
+// Whether a stream is a terminal, and its keys one by one.
 #pragma once
 
-#include <termios.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -20,23 +19,5 @@ inline std::optional<char> read_input_byte(std::chrono::milliseconds patience) {
   if (wait_for_input(patience) != InputState::Ready || read(STDIN_FILENO, &byte, 1) != 1) return std::nullopt;
   return byte;
 }
-
-// While one exists, what the user types is not shown, and waits unchanged for the next prompt. Ctrl-C still signals.
-class QuietKeyboard {
- public:
-  QuietKeyboard() : is_terminal_(tcgetattr(STDIN_FILENO, &previous_) == 0) {
-    termios quiet = previous_;
-    quiet.c_lflag &= ~(ECHO | ICANON);
-    if (is_terminal_) tcsetattr(STDIN_FILENO, TCSANOW, &quiet);
-  }
-  QuietKeyboard(const QuietKeyboard&) = delete;
-  ~QuietKeyboard() {
-    if (is_terminal_) tcsetattr(STDIN_FILENO, TCSANOW, &previous_);
-  }
-
- private:
-  termios previous_ = {};
-  bool is_terminal_;
-};
 
 }  // namespace ix

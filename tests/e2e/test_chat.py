@@ -73,7 +73,7 @@ class Terminal:
         return [message["content"] for message in self.saved() if message["role"] == role]
 
     def stats(self):
-        found = re.search(r"prompt: (\d+) tokens, (\d+) cached, (\d+) read.*answer: (\d+)", self.say("/stats"))
+        found = re.search(r"prompt: (\d+) tokens, (\d+) cached, (\d+) read.*\nanswer: (\d+)", self.say("/stats"))
         return dict(zip(("prompt", "cached", "read", "answer"), map(int, found.groups()), strict=True))
 
     def leave(self, keys):
@@ -144,9 +144,9 @@ def test_pasted_lines_stay_together(chat, polite, lines):
 
 def test_ctrl_c_clears_the_line_and_ctrl_d_restores_the_terminal(chat, polite):
     terminal = chat(polite)
-    terminal.child.send("never\\\rmind")
-    terminal.child.expect_exact("mind")
-    terminal.child.send("\x03")
+    terminal.child.send("never\\\r")
+    terminal.child.expect_exact(". ")
+    terminal.child.send("mind\x1b[D\x03")
     terminal.wait()
     terminal.say("hello")
     assert terminal.contents("user") == ["hello"]
@@ -160,6 +160,7 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_chat(chat, polite):
     terminal = chat(polite, *ENDLESS)
     terminal.child.send("go\r")
     terminal.child.expect_exact("Very well")
+    assert not terminal.child.getecho()  # keys would land in the answer
     terminal.child.send("\x03")
     assert "[stopped]" in terminal.wait()
     assert terminal.contents("assistant")[0].startswith("Very well")
