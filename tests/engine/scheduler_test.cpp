@@ -1,0 +1,136 @@
+#include "runtime/engine/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/support/tiny_model.h"
+
+namespace ix::testing {
+namespace {
+
+struct Answer {
+  std::vector<Token> tokens;
+  Event done;
+};
+
+Answer collect(const std::shared_ptr<Generation>& generation) {
+  for (Answer answer;;) {
+    const std::optional<Event> event = generation->next(std::chrono::minutes(2));
+    if (!event) throw Error("the engine did not answer");
+    if (event->kind == Event::Kind::Token) answer.tokens.push_back(event->token);
+    if (event->kind == Event::Kind::Done) return answer.done = *event, answer;
+  }
+}
+
+Request request(std::vector<Token> prompt, int max_tokens) {
+  Request made{.prompt = std::move(prompt), .max_tokens = max_tokens, .end_tokens = {}, .sampling = {}};
+  made.sampling.temperature = 3, made.sampling.seed = 5;
+  return made;
+}
+
+LoadOptions with_context(int context) {
+  LoadOptions options;
+  options.context = context, options.threads = 2;
+  return options;
+}
+
+Answer alone(const Request& asked) {
+  Scheduler scheduler(tiny_model(), with_context(512));
+  return collect(scheduler.submit(asked));
+}
+
+TEST(Scheduler, ReadsNoPrefixTwiceAndAnswersTheSame) {
+  Scheduler scheduler(tiny_model(), with_context(512));
+  const std::vector<Token> first = random_tokens(100, 1);
+  const Answer answer = collect(scheduler.submit(request(first, 40)));
+  EXPECT_EQ(answer.done.usage.cached_tokens, 0);
+  EXPECT_EQ(answer.done.finish, Finish::MaxTokens);
+  std::vector<Token> history = first;
+  history.insert(history.end(), answer.tokens.begin(), answer.tokens.end());
+
+  // The last generated token was never read. Diverging inside a page must leave that page as it was.
+  for (const auto& [kept, cached] : {std::pair{140, 139}, {70, 70}, {128, 128}, {64, 64}, {1, 1}, {135, 135}}) {
+    std::vector<Token> prompt(history.begin(), history.begin() + kept);
+    prompt.push_back(kept < 140 ? (history[kept] + 1) % kTinyVocabulary : 0);
+    const Answer next = collect(scheduler.submit(request(prompt, 10)));
+    EXPECT_EQ(next.done.usage.cached_tokens, cached);
+    EXPECT_EQ(next.tokens, alone(request(prompt, 10)).tokens) << kept;
+  }
+  const Answer again = collect(scheduler.submit(request(first, 40)));
+  EXPECT_EQ(again.done.usage.cached_tokens, 99);
+  EXPECT_EQ(again.tokens, answer.tokens);
+}
+
+TEST(Scheduler, RequestsThatOutgrowTheMemoryTakeTurnsAndAnswerTheSame) {
+  LoadOptions options = with_context(256);
+  const MemoryPlan plan = Model(tiny_model(), options).plan();
+  options.ram = plan.weights + plan.workspace + 4 * plan.page;
+  Scheduler scheduler(tiny_model(), options);
+  std::vector<Request> requests;
+  std::vector<std::shared_ptr<Generation>> generations;
+  for (int i = 0; i < 6; ++i)
+    generations.push_back(scheduler.submit(requests.emplace_back(request(random_tokens(30 + 20 * i, i % 3), 90))));
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(generations[i]).tokens, alone(requests[i]).tokens) << i;
+}
+
+TEST(Scheduler, SaysWhyAnAnswerEnded) {
+  Scheduler scheduler(tiny_model(), with_context(40));
+  Request asked = request(random_tokens(30, 1), -1);
+  const Answer full = collect(scheduler.submit(asked));
+  EXPECT_EQ(full.done.finish, Finish::ContextFull);
+  ASSERT_EQ(full.tokens.size(), 10);
+  asked.end_tokens = {full.tokens[0]};
+  const Answer ended = collect(scheduler.submit(asked));
+  EXPECT_EQ(ended.done.finish, Finish::EndToken);
+  EXPECT_EQ(ended.done.token, full.tokens[0]);
+  EXPECT_TRUE(ended.tokens.empty());
+  EXPECT_TRUE(collect(scheduler.submit(request({1}, 0))).tokens.empty());
+  EXPECT_THROW(scheduler.submit(request(random_tokens(40, 1), 1)), Error);
+  EXPECT_THROW(scheduler.submit(request({}, 1)), Error);
+  EXPECT_THROW(scheduler.submit(request({kTinyVocabulary}, 1)), Error);
+}
+
+TEST(Scheduler, CancellingOrLeavingEndsAnAnswer) {
+  std::shared_ptr<Generation> abandoned;
+  {
+    Scheduler scheduler(tiny_model(), with_context(1 << 20));
+    const std::shared_ptr<Generation> generation = scheduler.submit(request({1}, -1));
+    generation->cancel();
+    EXPECT_EQ(collect(generation).done.finish, Finish::Cancelled);
+    abandoned = scheduler.submit(request({1}, -1));
+  }
+  EXPECT_EQ(collect(abandoned).done.finish, Finish::Cancelled);
+}
+
+// A page's bytes stand for its tokens, so any mix-up of pages shows.
+TEST(KvCache, KeepsEverySequenceWholeUnderRandomUse) {
+  KvCache cache(kPageTokens, 12, 4);
+  std::mt19937 random(1);
+  std::vector<KvCache::Sequence> sequences(4);
+  std::vector<std::vector<Token>> texts(sequences.size());
+  int hits = 0;
+  for (int round = 0; round < 3000; ++round) {
+    const size_t which = random() % sequences.size();
+    KvCache::Sequence& sequence = sequences[which];
+    std::vector<Token>& text = texts[which];
+    if (sequence.size() == std::ssize(text) || random() % 8 == 0) {
+      cache.release(sequence);
+      text.assign(1 + random() % 250, 7);
+      text[random() % text.size()] = Token(random() % 3);
+      cache.attach(sequence, text);
+      hits += sequence.size();
+    } else if (const int count = 1 + int(random() % (text.size() - sequence.size())); cache.reserve(sequence, count)) {
+      for (int at = sequence.size(); at < sequence.size() + count; ++at)
+        sequence.table()[at / kPageTokens][at % kPageTokens] = text[at];
+      cache.extend(sequence, std::span(text).subspan(sequence.size(), count));
+    }
+    for (size_t s = 0; s < sequences.size(); ++s)
+      for (int at = 0; at < sequences[s].size(); ++at)
+        ASSERT_EQ(sequences[s].table()[at / kPageTokens][at % kPageTokens], texts[s][at]);
+  }
+  EXPECT_GT(hits, 10000);
+  for (KvCache::Sequence& sequence : sequences) cache.release(sequence);
+  EXPECT_EQ(cache.pages_in_use(), 0);
+}
+
+}  // namespace
+}  // namespace ix::testing

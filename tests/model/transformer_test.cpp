@@ -1,0 +1,101 @@
+// One summation order: nothing but the ISA and the options that change the arithmetic may change a logit.
+#include "runtime/engine/scratch_sequence.h"
+#include "tests/support/each_isa.h"
+#include "tests/support/tiny_model.h"
+
+namespace ix::testing {
+namespace {
+
+using Logits = std::vector<std::vector<float>>;
+
+class SameLogits : public EachIsa {
+ protected:
+  // Long enough for two segments of attention.
+  static constexpr int kLength = kSegmentTokens + 20, kWanted = 60;
+  const std::vector<Token> tokens = random_tokens(kLength, 1);
+
+  [[nodiscard]] LoadOptions options(CacheType cache) const {
+    LoadOptions load;
+    load.isa = kernels.name, load.threads = 1, load.chunk = kLength, load.key_type = load.value_type = cache;
+    return load;
+  }
+
+  [[nodiscard]] Logits read(const LoadOptions& load) const {
+    Model model(tiny_model(), load);
+    model.load();
+    Transformer transformer(model);
+    Logits all(kWanted);
+    ScratchSequence(model, kLength)
+        .read(transformer, tokens, 0, kLength - kWanted, [&](int token, std::span<float> logits) {
+          all[token - (kLength - kWanted)].assign(logits.begin(), logits.end());
+        });
+    return all;
+  }
+};
+
+TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
+  for (const CacheType cache : {CacheType::F16, CacheType::Q8_0}) {
+    const Logits expected = read(options(cache));
+    ASSERT_NE(expected[0], expected[1]);
+    ASSERT_TRUE(std::isfinite(expected[0][0]));
+    for (const auto& [threads, chunk, repack] :
+         {std::tuple{2, 1, true}, {3, 2, false}, {64, 130, true}, {2, 67, false}}) {
+      LoadOptions load = options(cache);
+      load.threads = threads, load.chunk = chunk, load.repack = repack;
+      EXPECT_TRUE(read(load) == expected) << threads << " threads, chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(SameLogits, AmongAnyCompanions) {
+  LoadOptions load = options(CacheType::F16);
+  load.threads = 2;
+  const Logits expected = read(load);
+  Model model(tiny_model(), load);
+  model.load();
+  Transformer transformer(model);
+  const ScratchSequence own(model, kLength), before(model, kLength), after(model, kLength);
+  own.read(transformer, std::span(tokens).first(kLength - kWanted), 0, kLength, [](int, std::span<float>) {});
+  const std::vector<Token> others = random_tokens(8, 2);
+  Logits got(kWanted);
+  for (int i = 0, position = 0; i < kWanted; position += i % 8 + 1, ++i) {
+    const Span batch[] = {before.span(std::span(others).first(i % 8 + 1), position, i % 2),
+                          own.span({&tokens[kLength - kWanted + i], 1}, kLength - kWanted + i, 1),
+                          after.span({others.data(), 1}, i, 1)};
+    transformer.forward(batch, [&](int span, int /*token*/, std::span<float> logits) {
+      if (span == 1) got[i].assign(logits.begin(), logits.end());
+    });
+  }
+  EXPECT_TRUE(got == expected);
+}
+
+TEST_ON_EACH_ISA(SameLogits);
+
+TEST(Team, RunsEachItemOnceWhateverTheSizes) {
+  for (const int threads : {1, 2, 11}) {
+    std::vector<std::atomic<int>> runs(100);
+    std::atomic<int> early = 0;
+    Team(threads).run(threads, [&](Worker& worker) {
+      for (int items = 100; items >= 0; --items) {
+        worker.share(items, [&](int i) { ++runs[i]; });
+        if (items > 0 && runs[items - 1] != 101 - items) ++early;
+      }
+    });
+    EXPECT_EQ(early, 0);
+    for (int i = 0; i < 100; ++i) ASSERT_EQ(runs[i], 100 - i);
+  }
+}
+
+TEST(Team, OthersTakeOverTheItemsOfAStalledWorker) {
+  std::atomic<int> done = 0;
+  Team(2).run(2, [&](Worker& worker) {
+    worker.share(50, [&](int i) {
+      while (i == 0 && worker.count == 2 && done < 49) std::this_thread::yield();
+      ++done;
+    });
+  });
+  EXPECT_EQ(done, 50);
+}
+
+}  // namespace
+}  // namespace ix::testing
