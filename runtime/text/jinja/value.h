@@ -115,8 +115,7 @@ class Value {
 inline const Value::Body Value::kEmpty{};
 
 inline Value::Value(Type kind, Values items, Text text) : type(kind) {
-  spend(1 + items.size() / 4);
-  if (text.size() > (4 << 20)) spend(text.size() / 8);  // so large a block comes as fresh pages, which are slow
+  spend(1 + items.size() / 4 + text.size() / 32);  // a large string comes as fresh pages, which are slow
   int depth = 0;
   for (const Value& item : items) depth = std::max(depth, item.body().depth + 1);
   if (depth > kMaxNesting) fail("its data nests more than {} levels deep", kMaxNesting);
