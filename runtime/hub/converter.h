@@ -1,8 +1,6 @@
 // Writes a GGUF file of a chosen type, from a folder of safetensors or from another GGUF file.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <string>
@@ -15,6 +13,8 @@
 #include "runtime/hub/reporter.h"
 #include "runtime/hub/safetensors_model.h"
 #include "runtime/model/model_file.h"
+#include "runtime/platform/cpu.h"
+#include "runtime/platform/memory.h"
 #include "runtime/platform/signals.h"
 #include "runtime/platform/storage.h"
 
@@ -26,7 +26,7 @@ inline constexpr uint32_t kConverterVersion = 1;
 class Converter {
  public:
   Converter(const QuantMix& mix, int threads, Reporter& reporter)
-      : mix_(mix), threads_(threads > 0 ? threads : omp_get_num_procs()), reporter_(reporter) {}
+      : mix_(mix), threads_(threads > 0 ? threads : default_threads()), reporter_(reporter) {}
 
   // `name` becomes general.name.
   void convert(const ModelFolder& folder, const std::string& name, const std::filesystem::path& output) {
@@ -69,6 +69,7 @@ class Converter {
         convert_rows(matrix, first, std::min(chunk_rows, matrix.rows - first), chunk);
         writer.write(chunk);
         done += chunk.size();
+        if (sources[i].shape.size() > 1) release_file_pages(sources[i].data);  // only matrices are surely mapped
       }
     }
     InterruptScope::throw_if_interrupted();

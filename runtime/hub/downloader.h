@@ -11,6 +11,7 @@
 #include "runtime/hub/hub_api.h"
 #include "runtime/hub/hub_cache.h"
 #include "runtime/hub/reporter.h"
+#include "runtime/platform/memory.h"
 
 namespace ix {
 
@@ -86,6 +87,7 @@ class Downloader {
     for (size_t at = 0; at < blob.size; at += kStep) {
       const auto piece = mapped.bytes().subspan(at, std::min(kStep, blob.size - at));
       digest.add(piece.data(), piece.size());
+      release_file_pages(piece);
       if (blob.size > 16 * kStep) reporter_.progress("Checking " + file, at + piece.size(), blob.size);
     }
     return digest.finish() == blob.hash;

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "runtime/hub/httplib_compat.h"
+#include "runtime/hub/strings.h"
 #include "runtime/hub/url.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/signals.h"
@@ -55,8 +56,8 @@ inline std::optional<Url> proxy_for(const Url& url) {
 
 inline std::unique_ptr<httplib::ClientImpl> make_client(const HttpRequest& request, const std::optional<Url>& proxy) {
   const Url& url = request.url;
-  auto client = url.secure ? compat::make_verbatim_client<httplib::SSLClient>(url.host, url.port)
-                           : compat::make_verbatim_client<httplib::ClientImpl>(url.host, url.port);
+  auto client = url.secure ? compat::make_verbatim_client<httplib::SSLClient>(url)
+                           : compat::make_verbatim_client<httplib::ClientImpl>(url);
   client->set_connection_timeout(std::min(request.timeout, std::chrono::seconds(10)));
   client->set_read_timeout(request.timeout);
   if (proxy) {
@@ -98,7 +99,7 @@ inline httplib::Response send(const HttpRequest& request) {
   if (head.status > 0 && !is_success(head.status)) return head;
 
   const std::string peer = request.url.host + (proxy ? " through the proxy " + proxy->host : "");
-  if (httplib::to_string(result.error()).find("verification") != std::string::npos)
+  if (uppercase(httplib::to_string(result.error())).find("VERIFICATION") != std::string::npos)  // enums differ
     fail("the certificate of {} is not trusted; if your network has its own authority, set SSL_CERT_FILE", peer);
   if (head.status > 0)
     fail<TransientError>("the download from {} was cut short; run the command again to resume", peer);

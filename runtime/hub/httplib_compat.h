@@ -1,6 +1,7 @@
-// What differs between releases of cpp-httplib, for a client that must pass signed addresses on untouched.
+// Cures for cpp-httplib's client, in old releases such as Debian 12's and in new ones. A client serves one request.
 #pragma once
 
+#include <fmt/format.h>
 #include <httplib.h>
 #include <openssl/bio.h>
 #include <openssl/ssl.h>
@@ -9,6 +10,9 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
+
+#include "runtime/hub/url.h"
 
 namespace ix::compat {
 
@@ -60,7 +64,7 @@ class EscapingStream : public Stream {
 };
 
 template <class Base, class Stream = httplib::Stream>
-class EscapingClient : public Base {
+class MendedClient : public Base {
  public:
   using Base::Base;
 
@@ -69,16 +73,55 @@ class EscapingClient : public Base {
     EscapingStream<Stream> stream(socket.sock, socket.ssl);
     return callback(stream);
   }
+
+  // Their own tunnel deadlocks when the proxy's answer closes the connection or is HTTP/1.0, and it sends the proxy's
+  // password on to the server. So this opens the tunnel, and then hides the proxy from the library.
+  bool create_and_connect_socket(typename Base::Socket& socket, httplib::Error& error) override {
+    if (!this->httplib::ClientImpl::create_and_connect_socket(socket, error)) return false;
+    if (!std::is_same_v<Base, httplib::SSLClient> || std::exchange(this->proxy_host_, "").empty()) return true;
+    std::string request = fmt::format("CONNECT {0}:{1} HTTP/1.1\r\nHost: {0}:{1}\r\n", this->host_, this->port_);
+    if (const std::string user = std::exchange(this->proxy_basic_auth_username_, ""); !user.empty()) {
+      const auto [name, value] =
+          httplib::make_basic_authentication_header(user, this->proxy_basic_auth_password_, true);
+      request += fmt::format("{}: {}\r\n", name, value);
+    }
+    request += "\r\n";
+    EscapingStream<Stream> stream(socket.sock, nullptr);
+    stream.write(request.data(), request.size());
+    std::string answer;
+    for (char c = 0; !answer.ends_with("\r\n\r\n") && stream.read(&c, 1) == 1;) answer += c;
+    if (answer.starts_with("HTTP/1.0 200") || answer.starts_with("HTTP/1.1 200")) return true;
+    error = httplib::Error::Connection;
+    return false;
+  }
 };
 
+// New releases decode a query and encode it again. The request line is still in their buffer when the headers are due.
+inline ssize_t restore_query(httplib::Stream& stream, const httplib::Headers& headers, const std::string& query) {
+  auto& buffer = dynamic_cast<httplib::detail::BufferStream&>(stream);
+  const std::string& line = buffer.get_buffer();
+  const size_t start = line.find('?');  // a proxy's CONNECT has none
+  std::string head = start == std::string::npos ? line : line.substr(0, start) + query + " HTTP/1.1\r\n";
+  for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, value);
+  buffer = {};
+  return stream.write(head + "\r\n");
+}
+
+// It sends `url`'s target, and reports a Location, byte for byte.
 template <class Base>
-std::unique_ptr<httplib::ClientImpl> make_verbatim_client(const std::string& host, int port) {
-  constexpr bool kDecodesLocation = std::string_view(CPPHTTPLIB_VERSION) < "0.14";
-  auto client = std::make_unique<std::conditional_t<kDecodesLocation, EscapingClient<Base>, Base>>(host, port);
+std::unique_ptr<httplib::ClientImpl> make_verbatim_client(const Url& url) {
+  constexpr bool kIsOld = std::string_view(CPPHTTPLIB_VERSION) < "0.14";
+  auto client = std::make_unique<std::conditional_t<kIsOld, MendedClient<Base>, Base>>(url.host, url.port);
   if constexpr (requires { client->set_path_encode(false); }) {
     client->set_path_encode(false);
   } else {
     client->set_url_encode(false);
+  }
+  if constexpr (!kIsOld) {
+    if (const size_t start = url.target.find('?'); start != std::string::npos)
+      client->set_header_writer([query = url.target.substr(start)](httplib::Stream& stream, httplib::Headers& headers) {
+        return restore_query(stream, headers, query);
+      });
   }
   return client;
 }

@@ -61,7 +61,8 @@ class Repository {
     for (const Revision& revision : cache_.revisions()) {
       try {
         const auto is_here = [&](const std::string& file) { return revision.files.contains(file); };
-        if (choose(revision).conversion == nullptr) return revision;
+        const QuantMix* mix = choose(revision).conversion;
+        if (mix == nullptr || conversion(revision, *mix).exists()) return revision;
         if (is_here("config.json") && std::ranges::all_of(folder(revision).weight_files(), is_here)) return revision;
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this snapshot lacks the file, and the next may not
       }

@@ -127,4 +127,4 @@ def write_model(
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return writer.format_shard_names(path)[0]
+    return Path(writer.format_shard_names(path)[0])

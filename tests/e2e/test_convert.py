@@ -1,0 +1,259 @@
+"""The convert command, and folders of safetensors given to -m."""
+
+import json
+import os
+import signal
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+
+from gguf_contents import Contents
+from tiny_folder import CONFIG, safetensors_bytes, seeded_weights, tokenizer_json, write_folder
+from tiny_gguf import CHATML, Sizes, write_model
+
+UP = "model.layers.1.mlp.up_proj.weight"
+WIDE = {"hidden_size": 256, "intermediate_size": 288, "num_hidden_layers": 8}
+
+
+@pytest.fixture
+def convert(run, tmp_path):
+    """convert(type, **arguments of write_folder) gives the contents of the result."""
+
+    def convert_folder(file_type="F32", **folder):
+        run("convert", write_folder(tmp_path / "model", **folder), tmp_path / "out.gguf", "--type", file_type)
+        return Contents(tmp_path / "out.gguf")
+
+    return convert_folder
+
+
+def test_keys(convert):
+    keys = convert().keys
+    expected = {
+        "general.architecture": "llama",
+        "general.name": "model",
+        "inference_x.converter_version": 1,
+        "llama.block_count": 2,
+        "llama.context_length": 512,
+        "llama.attention.head_count_kv": 2,
+        "llama.attention.key_length": 16,
+        "llama.rope.freq_base": 20000,
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.merges": ["h i"],
+        "tokenizer.ggml.eos_token_id": 259,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.chat_template": CHATML,
+    }
+    assert {key: keys[key] for key in expected} == expected
+    assert keys["tokenizer.ggml.tokens"][259:262] == ["<|im_end|>", "<think>", "[PAD261]"]
+    assert keys["tokenizer.ggml.token_type"][256:] == [1, 3, 3, 3, 4] + [5] * 11
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mistral", "qwen2"])
+def test_only_llama_interleaves_queries_and_keys(convert, model_type):
+    weights = seeded_weights() | {"model.layers.0.self_attn.k_proj.bias": np.arange(32, dtype=np.float16)}
+    result = convert(config={"model_type": model_type}, weights=weights)
+    for ours, theirs in [("q.weight", "q_proj.weight"), ("k.weight", "k_proj.weight"), ("k.bias", "k_proj.bias")]:
+        source = weights[f"model.layers.0.self_attn.{theirs}"]
+        interleaved = source.reshape(len(source) // 16, 2, 8, -1).swapaxes(1, 2).reshape(source.shape)
+        assert np.array_equal(result.values(f"blk.0.attn_{ours}"), source if model_type == "qwen2" else interleaved)
+    assert np.array_equal(result.values("blk.1.ffn_up.weight"), weights[UP])
+
+
+@pytest.mark.parametrize("file_type", ["F16", "BF16", "Q8_0"])
+def test_bytes_equal_the_gguf_packages(convert, file_type):
+    expected = gguf.quantize(seeded_weights()[UP], gguf.GGMLQuantizationType[file_type])
+    result = convert(file_type.lower())
+    assert result.tensors["blk.1.ffn_up.weight"].data.tobytes() == expected.tobytes()
+    assert result.keys["general.file_type"] == gguf.LlamaFileType[f"MOSTLY_{file_type}"]
+    assert result.types["blk.1.ffn_norm.weight"] == "F32"
+
+
+@pytest.mark.parametrize(("file_type", "tensor_type"), [("Q4_0", "Q4_0"), ("Q4_K_M", "Q5_0")])
+def test_error_is_below_the_gguf_packages(convert, file_type, tensor_type):
+    source, kind, result = seeded_weights()[UP], gguf.GGMLQuantizationType[tensor_type], convert(file_type)
+    theirs = gguf.dequantize(gguf.quantize(source, kind), kind)
+    assert result.types["blk.1.ffn_up.weight"] == tensor_type
+    assert np.linalg.norm(result.values("blk.1.ffn_up.weight") - source) < np.linalg.norm(theirs - source)
+
+
+def test_q4_k_m_mix(convert):
+    types = convert("Q4_K_M", config=WIDE).types
+    assert [n for n in range(8) if types[f"blk.{n}.attn_v.weight"] == "Q6_K"] == [0, 3, 6, 7]
+    assert [types[f"blk.{n}.ffn_down.weight"] for n in (0, 1)] == ["Q8_0", "Q5_0"]
+    assert [types[f"{name}.weight"] for name in ("token_embd", "output", "blk.0.attn_q")] == ["Q4_K", "Q6_K", "Q4_K"]
+    types = convert("Q4_K_M", config=WIDE | {"tie_word_embeddings": True, "intermediate_size": 40}).types
+    assert [types.get(f"{name}.weight") for name in ("token_embd", "output", "blk.0.ffn_down")] == ["Q6_K", None, "F16"]
+
+
+def test_shards_threads_and_a_detour_through_gguf_change_nothing(run, tmp_path):
+    whole, sharded = write_folder(tmp_path / "a" / "m", WIDE), write_folder(tmp_path / "b" / "m", WIDE, shards=3)
+    run("convert", whole, tmp_path / "f32.gguf", "--type", "F32")
+    outputs = set()
+    for source in [whole, whole / "model.safetensors", sharded, tmp_path / "f32.gguf"]:
+        threads = {"OMP_THREAD_LIMIT": 1 if source == sharded else None}
+        run("convert", source, tmp_path / "out.gguf", "--type", "Q4_K_M", env=threads)
+        outputs.add((tmp_path / "out.gguf").read_bytes())
+    assert len(outputs) == 1
+
+
+def test_a_split_gguf_becomes_one_file(run, tmp_path, tiny_model):
+    run("convert", write_model(tmp_path / "split.gguf", shard_tensors=8), tmp_path / "out.gguf", "--type", "F32")
+    result = Contents(tmp_path / "out.gguf")
+    assert result.stored() == Contents(tiny_model).stored()
+    assert "split.count" not in result.keys
+
+
+def test_quantizing_twice_warns(run, tmp_path):
+    source = write_model(tmp_path / "in.gguf", tensor_type="Q8_0")
+    assert "quantized already" in run("convert", source, tmp_path / "out.gguf", "--type", "Q4_0").stderr
+    assert run("convert", source, tmp_path / "out.gguf").stderr == ""
+    assert Contents(tmp_path / "out.gguf").stored() == Contents(source).stored()
+
+
+@pytest.mark.parametrize("kind", ["linear", "yarn", "llama3"])
+def test_both_styles_of_rope_settings(convert, kind):
+    scaling = {"factor": 4.0, "original_max_position_embeddings": 128}
+    old = convert(config={"rope_scaling": scaling | {"type": kind}})
+    new = convert(config={"rope_theta": None, "rope_parameters": scaling | {"rope_type": kind, "rope_theta": 20000}})
+    assert (old.keys, old.stored()) == (new.keys, new.stored())
+    if kind == "llama3":
+        assert new.values("rope_freqs.weight").tolist() == pytest.approx([1, 1, 2.335, 4, 4, 4, 4, 4], abs=1e-3)
+    else:
+        assert (new.keys["llama.rope.scaling.type"], new.keys["llama.rope.scaling.factor"]) == (kind, 4)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "window", "expected"), [("mistral", 32, 32), ("mistral", None, None), ("qwen2", 32, None)]
+)
+def test_sliding_window(convert, model_type, window, expected):
+    keys = convert(config={"model_type": model_type, "sliding_window": window}).keys
+    assert keys.get(keys["general.architecture"] + ".attention.sliding_window") == expected
+
+
+def test_generation_config(convert):
+    generation = {"eos_token_id": [257, 259, 5, 6], "temperature": 0.5, "top_k": 20, "repetition_penalty": 1.25}
+    keys = convert(files={"generation_config.json": generation}).keys
+    assert [keys[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot", "eom")] == [259, 257, 5]
+    assert keys["tokenizer.ggml.eos_token_ids"] == [259, 257, 5, 6]
+    assert [keys[f"general.sampling.{key}"] for key in ("temp", "top_k", "penalty_repeat")] == [0.5, 20, 1.25]
+
+
+def test_named_templates_and_the_template_file(convert):
+    named = {"chat_template": [{"name": "default", "template": "a"}, {"name": "tool_use", "template": "b"}]}
+    keys = convert(files={"tokenizer_config.json": named}).keys
+    assert (keys["tokenizer.chat_template"], keys["tokenizer.chat_template.tool_use"]) == ("a", "b")
+    assert convert(files={"chat_template.jinja": b"c"}).keys["tokenizer.chat_template"] == "c"
+
+
+def test_files_saved_on_windows_read_like_clean_ones(run, tmp_path):
+    folder = write_folder(tmp_path / "model", files={"chat_template.jinja": b"one\ntwo\n"}, shards=2)
+    run("convert", folder, tmp_path / "clean.gguf")
+    for path in [*folder.glob("*.json"), folder / "chat_template.jinja"]:
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    run("convert", folder, tmp_path / "windows.gguf")
+    assert (tmp_path / "windows.gguf").read_bytes() == (tmp_path / "clean.gguf").read_bytes()
+
+
+def with_weight(value):
+    weights = seeded_weights()
+    weights[UP][50, 7] = value
+    return {"weights": weights}
+
+
+def with_config(**config):
+    return {"files": {"config.json": CONFIG | config}}
+
+
+def with_file(name, content, **folder):
+    return {"files": {name: content}, **folder}
+
+
+BAD_FOLDERS = {
+    "has no config.json": with_file("config.json", None),
+    "config.json is not valid JSON (parse error at line 2": with_file("config.json", b'{"a": 1,\n}'),
+    "nested more than 64 deep": with_file("config.json", b'{"a":' + b"[" * 100_000),
+    "describes a gemma model": with_config(model_type="gemma"),
+    "hidden_size must be a whole number": with_config(hidden_size=-64),
+    "vocab_size must be a whole number": with_config(vocab_size=2**32 + 272),
+    "num_attention_heads must be a positive": with_config(num_attention_heads=0),
+    "the activation gelu": with_config(hidden_act="gelu"),
+    "quantized weights": with_config(quantization_config={"bits": 4}),
+    "the RoPE scaling longrope": with_config(rope_scaling={"rope_type": "longrope"}),
+    "window on some layers": with_config(model_type="qwen2", use_sliding_window=True, sliding_window=8),
+    "is [272, 64], but config.json makes it [4000000000, 64]": with_config(vocab_size=4_000_000_000),
+    "lacks tensor model.layers.2.": with_config(num_hidden_layers=4_000_000_000),
+    "holds tensor model.layers.1.": with_config(num_hidden_layers=1),
+    "lacks tensor lm_head.weight": {"weights": seeded_weights({"tie_word_embeddings": True})},
+    "has the type I8": {"weights": seeded_weights() | {UP: np.zeros((96, 64), np.int8)}},
+    "has no model.safetensors": with_file("model.safetensors", None),
+    "has no model-00002-of-00002.safetensors": with_file("model-00002-of-00002.safetensors", None, shards=2),
+    "in the same folder": with_file(
+        "model.safetensors.index.json", {"weight_map": {"a": "../a.safetensors"}}, shards=2
+    ),
+    "is cut short": with_file("model.safetensors", safetensors_bytes(seeded_weights())[:-1]),
+    "Git LFS pointer": with_file("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n"),
+    "has no tokenizer.model": with_file("tokenizer.json", None),
+    "not a whole SentencePiece model": {"files": {"tokenizer.json": None, "tokenizer.model": b"\n\x7fabc"}},
+    "unknown pre-tokenizer": with_file("tokenizer.json", tokenizer_json() | {"pre_tokenizer": {"type": "Whitespace"}}),
+    "more than the model's 100 tokens": {"config": {"vocab_size": 100}},
+    "blk.1.ffn_up.weight, a weight is nan": with_weight(np.nan),
+    "the weight 70000 is too large for F16": with_weight(70000),
+}
+
+
+@pytest.mark.parametrize("message", BAD_FOLDERS)
+def test_a_bad_folder_gets_one_line_and_leaves_no_file(run, tmp_path, message):
+    folder = write_folder(tmp_path / "model", **BAD_FOLDERS[message])
+    (line,) = run("convert", folder, tmp_path / "out.gguf", "--type", "F16", status=1).stderr.splitlines()
+    assert message in line and "; " in line
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_foreign_gguf_is_refused(run, tmp_path):
+    experts = {"blk.0.ffn_up_exps.weight": np.zeros((2, 32, 64))}
+    for model in [write_model(tmp_path / "a.gguf", "mamba"), write_model(tmp_path / "b.gguf", tensors=experts)]:
+        assert "cannot be converted" in run("convert", model, tmp_path / "out.gguf", status=1).stderr
+
+
+def test_wrong_arguments_lose_nothing(run, tmp_path):
+    folder, model = write_folder(tmp_path / "model"), write_model(tmp_path / "model.gguf")
+    before = {path: path.read_bytes() for path in [model, *folder.iterdir()]}
+    assert "is the input" in run("convert", model, model, status=2).stderr
+    assert "not a GGUF file" in run("convert", model, folder, status=2).stderr
+    assert "not a GGUF file" in run("convert", folder, folder / "model.safetensors", status=2).stderr
+    assert "F32, F16, BF16, Q8_0, Q4_0, Q4_K_M" in run("convert", folder, model, "--type", "Q3", status=2).stderr
+    assert "cannot write" in run("convert", folder, tmp_path / "absent" / "out.gguf", status=1).stderr
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_an_interrupted_conversion_keeps_the_old_file(binary, tmp_path, stop, status):
+    source = write_model(tmp_path / "in.gguf", sizes=Sizes(layers=8, width=512, ffn=1024), tensor_type="F16")
+    output = write_model(tmp_path / "out.gguf")
+    old = output.read_bytes()
+    with subprocess.Popen([binary, "convert", source, output, "--type", "Q4_K_M"], stderr=subprocess.PIPE) as process:
+        assert process.stderr.readline().startswith(b"Converting to Q4_K_M:   0% of ")
+        process.send_signal(stop)
+        assert process.wait() == status
+    assert output.read_bytes() == old
+    assert set(tmp_path.glob("*.gguf" if stop == signal.SIGKILL else "*")) == {source, output}
+
+
+def test_a_folder_is_converted_once_until_it_changes(run, tmp_path):
+    folder, cache = write_folder(tmp_path / "model"), tmp_path / "cache"
+    files = set(folder.iterdir())
+
+    def cached_conversion():
+        result = run("tokenize", "-m", folder, "-p", "hi<|im_end|>", "--ids", env={"XDG_CACHE_HOME": cache})
+        assert json.loads(result.stdout) == [256, 259]
+        (path,) = cache.rglob("*.gguf")
+        return path, os.stat(path).st_ino
+
+    first = cached_conversion()
+    assert cached_conversion() == first
+    assert Contents(first[0]).types["output.weight"] == "Q8_0"
+    assert set(folder.iterdir()) == files
+    (folder / "chat_template.jinja").write_text("new")
+    assert Contents(cached_conversion()[0]).keys["tokenizer.chat_template"] == "new"
