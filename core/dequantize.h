@@ -53,7 +53,8 @@ inline void decode(const BlockQ6_K& b, float* out) {
     const int half = i / 128, quarter = i % 128 / 32;
     const int low = b.ql[half * 64 + i % 64] >> (quarter / 2 * 4) & 15;
     const int high = b.qh[half * 32 + i % 32] >> (quarter * 2) & 3;
-    out[i] = half_to_float(b.d) * float(b.scales[i / 16]) * float((low | high << 4) - 32);
+    const int8_t scale = b.scales[i / 16];
+    out[i] = half_to_float(b.d) * float(scale) * float((low | high << 4) - 32);
   }
 }
 

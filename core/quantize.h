@@ -61,7 +61,7 @@ class Group {
       lines[t] = {sums.wxq[t] * reciprocal(sums.wqq[t]), 0};
       if constexpr (Low == 0) {
         const float spread = w_ * sums.wqq[t] - sums.wq[t] * sums.wq[t];  // under N / 2 only if all codes agree
-        const float scale = spread > N / 2 ? (w_ * sums.wxq[t] - wx_ * sums.wq[t]) / spread : 0;
+        const float scale = 2 * spread > N ? (w_ * sums.wxq[t] - wx_ * sums.wq[t]) / spread : 0;
         if (const float min = (scale * sums.wq[t] - wx_) / w_; min > 0) lines[t] = {scale, min};
       }
     }

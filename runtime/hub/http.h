@@ -95,7 +95,9 @@ inline httplib::Response send(const HttpRequest& request) {
                                      ? client->Head(request.url.target, request.headers)
                                      : client->Get(request.url.target, request.headers, on_head, on_body);
   if (thrown) std::rethrow_exception(thrown);
-  if (result) return *result;
+  // New releases return a proxy's refusal of the tunnel as if it were the server's answer.
+  const bool is_from_proxy = proxy && request.method == "GET" && head.status < 0;
+  if (result && !is_from_proxy) return *result;
   if (head.status > 0 && !is_success(head.status)) return head;
 
   const std::string peer = request.url.host + (proxy ? " through the proxy " + proxy->host : "");
@@ -104,7 +106,7 @@ inline httplib::Response send(const HttpRequest& request) {
   if (head.status > 0)
     fail<TransientError>("the download from {} was cut short; run the command again to resume", peer);
   fail<TransientError>("cannot reach {} ({}); check the network, HF_ENDPOINT and HTTPS_PROXY", peer,
-                       httplib::to_string(result.error()));
+                       result ? std::to_string(result->status) : httplib::to_string(result.error()));
 }
 
 }  // namespace ix

@@ -77,6 +77,7 @@ class MendedClient : public Base {
   // Their own tunnel deadlocks when the proxy's answer closes the connection or is HTTP/1.0, and it sends the proxy's
   // password on to the server. So this opens the tunnel, and then hides the proxy from the library.
   bool create_and_connect_socket(typename Base::Socket& socket, httplib::Error& error) override {
+    // NOLINTNEXTLINE(bugprone-parent-virtual-call): SSLClient's is private, and only calls this one
     if (!this->httplib::ClientImpl::create_and_connect_socket(socket, error)) return false;
     if (!std::is_same_v<Base, httplib::SSLClient> || std::exchange(this->proxy_host_, "").empty()) return true;
     std::string request = fmt::format("CONNECT {0}:{1} HTTP/1.1\r\nHost: {0}:{1}\r\n", this->host_, this->port_);
@@ -96,13 +97,16 @@ class MendedClient : public Base {
   }
 };
 
-// New releases decode a query and encode it again. The request line is still in their buffer when the headers are due.
-inline ssize_t restore_query(httplib::Stream& stream, const httplib::Headers& headers, const std::string& query) {
+// New releases decode a query and encode it again, and they too send the proxy's password through the tunnel.
+// The request line is still in their buffer when the headers are due.
+inline ssize_t rewrite_head(httplib::Stream& stream, const httplib::Headers& headers, const Url& url) {
   auto& buffer = dynamic_cast<httplib::detail::BufferStream&>(stream);
-  const std::string& line = buffer.get_buffer();
-  const size_t start = line.find('?');  // a proxy's CONNECT has none
-  std::string head = start == std::string::npos ? line : line.substr(0, start) + query + " HTTP/1.1\r\n";
-  for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, value);
+  std::string head = buffer.get_buffer();
+  if (const size_t query = head.find('?'); query != std::string::npos)
+    head = head.substr(0, query) + url.target.substr(url.target.find('?')) + " HTTP/1.1\r\n";
+  const bool is_for_proxy = !url.secure || head.starts_with("CONNECT");
+  for (const auto& [name, value] : headers)
+    if (is_for_proxy || name != "Proxy-Authorization") head += fmt::format("{}: {}\r\n", name, value);
   buffer = {};
   return stream.write(head + "\r\n");
 }
@@ -117,12 +121,8 @@ std::unique_ptr<httplib::ClientImpl> make_verbatim_client(const Url& url) {
   } else {
     client->set_url_encode(false);
   }
-  if constexpr (!kIsOld) {
-    if (const size_t start = url.target.find('?'); start != std::string::npos)
-      client->set_header_writer([query = url.target.substr(start)](httplib::Stream& stream, httplib::Headers& headers) {
-        return restore_query(stream, headers, query);
-      });
-  }
+  if constexpr (!kIsOld)
+    client->set_header_writer([url](auto& stream, auto& headers) { return rewrite_head(stream, headers, url); });
   return client;
 }
 
