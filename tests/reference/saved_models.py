@@ -1,0 +1,87 @@
+"""Seeded tiny models and tokenizers, saved by Transformers, and the log-probabilities that it gives."""
+
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tiny_folder import write_tokenizer
+
+SIZES = {
+    "num_hidden_layers": 2,
+    "hidden_size": 128,
+    "intermediate_size": 200,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "vocab_size": 272,
+    "max_position_embeddings": 512,
+    "bos_token_id": 257,
+    "eos_token_id": 259,
+}
+STRETCHED = {"rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
+YARN = STRETCHED | {"rope_type": "yarn"}
+MODELS: dict[str, dict[str, Any]] = {
+    "llama": {"model_type": "llama", "head_dim": 64, "rope_theta": 50000.0},
+    "llama-biases": {"model_type": "llama", "head_dim": 80, "attention_bias": True, "mlp_bias": True},
+    "llama-linear": {
+        "model_type": "llama",
+        "num_key_value_heads": 4,
+        "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 10000.0},
+    },
+    "llama-llama3": {
+        "model_type": "llama",
+        "head_dim": 128,
+        "tie_word_embeddings": True,
+        "rope_parameters": STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    },
+    "llama-yarn": {
+        "model_type": "llama",
+        "head_dim": 64,
+        "rope_parameters": YARN | {"attention_factor": 0.8, "beta_fast": 8.0, "beta_slow": 2.0},
+    },
+    "mistral": {"model_type": "mistral", "head_dim": 128, "num_key_value_heads": 1, "sliding_window": 50},
+    "qwen2": {"model_type": "qwen2", "hidden_size": 320, "tie_word_embeddings": True},
+    "qwen2-yarn": {"model_type": "qwen2", "hidden_size": 256, "rope_parameters": YARN},
+    "qwen3": {"model_type": "qwen3", "head_dim": 128, "tie_word_embeddings": True},
+    "qwen3-yarn": {"model_type": "qwen3", "head_dim": 80, "num_attention_heads": 6, "rope_parameters": YARN},
+}
+
+
+def save_model(folder: Path, settings: dict[str, Any]) -> Any:
+    """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
+    config = transformers.AutoConfig.for_model(**(SIZES | settings))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    torch.manual_seed(0)
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            weight.data.uniform_(0.5, 1.5)
+        else:
+            weight.data.normal_(0, 0.5 if name.endswith("bias") else weight.shape[-1] ** -0.5)
+    model.save_pretrained(folder, max_shard_size="1MB")
+    write_tokenizer(folder)
+    return model
+
+
+class LogitsFile:
+    """llama-perplexity's: the chunks' tokens, and the log-probabilities of their scored positions."""
+
+    def __init__(self, path: Path):
+        data = path.read_bytes()
+        magic, context, vocabulary, chunks = struct.unpack_from("<8s3i", data)
+        assert magic == b"_logits_"
+        self.tokens = np.frombuffer(data, "<i4", chunks * context, 20).reshape(chunks, context)
+        self.scored = slice(context // 2, context - 1)
+        record = np.dtype([("scale", "<f4"), ("least", "<f4"), ("codes", "<u2", vocabulary + vocabulary % 2)])
+        records = np.frombuffer(data, record, offset=20 + self.tokens.nbytes).reshape(chunks, -1)
+        codes = records["codes"][..., :vocabulary]
+        self.log_probabilities = records["scale"][..., None] * codes + records["least"][..., None]
+
+    def differences(self, model: Any) -> np.ndarray:
+        """From a Transformers model's, wherever it is within the file's range: 16 below the likeliest token."""
+        with torch.no_grad():
+            expected = model(torch.tensor(self.tokens).long()).logits[:, self.scored].log_softmax(-1).numpy()
+        in_range = expected > expected.max(-1, keepdims=True) - 16
+        return np.asarray(np.abs(self.log_probabilities - expected)[in_range])

@@ -1,0 +1,84 @@
+"""Models that we convert and run give the log-probabilities that Transformers gives."""
+
+import json
+import random
+import string
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+
+from saved_models import MODELS, LogitsFile, save_model
+
+CONTEXT = 200
+TOLERANCE = 0.01  # of the largest difference. Keys and values are cached in F16.
+
+
+@pytest.fixture
+def score(run, tmp_path):
+    def score_in_f32(folder, text=None, context=CONTEXT):
+        if text is None:
+            text = tmp_path / "text.txt"
+            text.write_text("".join(random.Random(0).choices(string.printable[:95], k=3 * CONTEXT)))
+        model, logits = tmp_path / "model.gguf", tmp_path / "logits"
+        run("convert", folder, model, "--type", "F32")
+        run("perplexity", "-m", model, "-f", text, "-c", context, "--chunks", 2, "--kl-divergence-base", logits)
+        model.unlink()
+        return LogitsFile(logits)
+
+    return score_in_f32
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_tiny_model(score, tmp_path, name, record_property):
+    model = save_model(tmp_path / name, MODELS[name])
+    largest = score(tmp_path / name).differences(model).max()
+    record_property("largest_difference", largest)
+    assert largest < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "key", "value"),
+    [
+        ("llama", "rope_parameters", "rope_theta", 45000),
+        ("llama-linear", "rope_parameters", "factor", 3.9),
+        ("llama-llama3", "rope_parameters", "high_freq_factor", 3),
+        ("llama-yarn", "rope_parameters", "attention_factor", 0.85),
+        ("llama-yarn", "rope_parameters", "beta_fast", 32),
+        ("qwen2-yarn", "rope_parameters", "rope_type", "linear"),
+        ("mistral", None, "sliding_window", 51),
+    ],
+)
+def test_a_wrong_setting_would_show(score, tmp_path, name, section, key, value, record_property):
+    model, path = save_model(tmp_path / name, MODELS[name]), tmp_path / name / "config.json"
+    config = json.loads(path.read_text())
+    config.get(section, config)[key] = value
+    path.write_text(json.dumps(config))
+    largest = score(tmp_path / name).differences(model).max()
+    record_property("largest_difference", largest)
+    assert largest > 3 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [*(("qwen2", f"self_attn.{p}_proj.bias") for p in "qkv"), ("llama-biases", "mlp.gate_proj.bias")],
+)
+def test_a_missing_bias_would_show(score, tmp_path, name, tensor, record_property):
+    model = save_model(tmp_path / name, MODELS[name])
+    for path in (tmp_path / name).glob("*.safetensors"):
+        weights = safetensors.numpy.load(path.read_bytes())
+        weights.pop(f"model.layers.1.{tensor}", None)
+        safetensors.numpy.save_file(weights, path)
+    largest = score(tmp_path / name).differences(model).max()
+    record_property("largest_difference", largest)
+    assert largest > 3 * TOLERANCE
+
+
+def test_trained_model(score, starter_folder, shared_data, record_property):
+    model = transformers.AutoModelForCausalLM.from_pretrained(starter_folder, dtype=torch.float32)
+    differences = score(starter_folder, shared_data / "wikitext-2" / "wiki.test.raw", 256).differences(model)
+    record_property("median_difference", np.median(differences))
+    record_property("largest_difference", differences.max())
+    assert np.median(differences) < 0.01
