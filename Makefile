@@ -9,13 +9,19 @@ COMMON_FLAGS := -std=c++20 -I. -fopenmp -ffp-contract=off -fno-math-errno -DFMT_
 PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 PACKAGE_LIBS = $(shell pkg-config --libs $(PACKAGES))
 
-ISAS := scalar
-ifneq ($(filter x86_64%,$(shell $(CXX) -dumpmachine)),)
-ISAS += avx2 avx512 avx512_vnni
-endif
-ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c -mbmi2
+MACHINE := $(firstword $(subst -, ,$(shell $(CXX) -dumpmachine)))
+ISAS_x86_64 := avx2 avx_vnni avx512 avx512_vnni
+ISAS_aarch64 := neon neon_dot neon_i8mm
+ISAS := $(ISAS_$(MACHINE)) scalar
+ISA_FLAGS_neon_dot := -march=armv8.2-a+dotprod
+ISA_FLAGS_neon_i8mm := -march=armv8.2-a+dotprod+i8mm
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx_vnni := $(ISA_FLAGS_avx2) -mavxvnni
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_FLAGS_avx512_vnni := $(ISA_FLAGS_avx512) -mavx512vnni
+
+# GCC's scheduler bunches the tiles' prefetches together, and takes long to do it.
+KERNEL_FLAGS := $(if $(findstring clang,$(shell $(CXX) --version)),,-fno-schedule-insns -fno-schedule-insns2)
 
 BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 FRONTS := $(patsubst %.cpp,$(BUILD)/%.o,infer.cpp $(wildcard runtime/cli/fronts/*.cpp))
@@ -26,7 +32,7 @@ $(BIN): $(FRONTS) $(BACKENDS)
 
 $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(COMMON_FLAGS) -O2 $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
+	$(CXX) $(COMMON_FLAGS) -O2 $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
 $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
@@ -40,11 +46,28 @@ $(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
 
+$(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
+$(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
+	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
+
+# The tests that need no library but GoogleTest, which is built from source so that they can be cross-compiled.
+GTEST_SOURCE ?= /usr/src/googletest/googletest
+ENGINE_TESTS := $(filter $(addprefix $(BUILD)/tests/,backends/% engine/% model/% platform/%),$(UNIT_TESTS))
+$(BUILD)/engine_tests: $(ENGINE_TESTS) $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
+	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
+
+$(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
+	$(CXX) -std=c++20 -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
+
+# A second global symbol could be an inline function built for a newer CPU, which the linker might keep for all.
+check-backends: $(BACKENDS)
+	@! nm -C --defined-only --extern-only $^ | grep -v -e ':$$' -e '^$$' -e ' ix::k[A-Za-z0-9]*Kernels$$'
+
 include scripts/tasks.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-.PHONY: clean
+.PHONY: check-backends clean
 .SECONDARY:
--include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS) $(UNIT_TESTS))
+-include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)

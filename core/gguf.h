@@ -110,8 +110,12 @@ class GgufParser {
     if (tensor.shape.empty()) tensor.shape.push_back(1);
     const auto id = read<uint32_t>();
     const TypeInfo* info = find_type(id);
+    if (const std::string_view foreign = foreign_type_name(id); !foreign.empty())
+      fail("{} uses the type {}, which only ik_llama.cpp reads; use a standard file of this model, such as Q4_K_M",
+           name_, foreign);
     if (info == nullptr)
-      fail("tensor {} of {} has the unknown type {}; use a Q4_K_M, Q8_0 or F16 file of this model", tensor.name, name_, id);
+      fail("tensor {} of {} has the unknown type {}; use a Q4_K_M, Q8_0 or F16 file of this model", tensor.name, name_,
+           id);
     if (tensor.shape[0] % info->block_values != 0)
       damaged(fmt::format("the rows of tensor {} are not whole {} blocks", tensor.name, info->name));
     tensor.type = info->type;

@@ -16,11 +16,12 @@ struct Matrix {
   bool packed = false;  // by KernelTable::pack; otherwise these are the file's rows
 };
 
-// matrix * input[token] + bias
+// matrix * input[token] * scale + bias
 struct Operand {
   const Matrix* matrix = nullptr;
   const uint8_t* input = nullptr;  // from KernelTable::prepare_input
   const float* bias = nullptr;
+  float scale = 1;
 };
 
 // out[token] = main, or main * silu(gate) if the gate has a matrix. `accumulate` adds to out instead.

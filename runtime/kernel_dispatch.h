@@ -7,22 +7,26 @@
 
 #include "core/error.h"
 #include "core/kernel_table.h"
+#include "runtime/platform/cpu_features.h"
 
 namespace ix {
 
-extern const KernelTable kScalarKernels, kAvx2Kernels, kAvx512Kernels, kAvx512VnniKernels;
+extern const KernelTable kScalarKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kAvx512VnniKernels,
+    kNeonKernels, kNeonDotKernels, kNeonI8mmKernels;
 
 // The tables that this CPU can run, the best first.
 inline std::vector<const KernelTable*> usable_kernels() {
   std::vector<const KernelTable*> tables;
-#ifdef __x86_64__
-  // These also check that the operating system saves the wide registers.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (avx512 && __builtin_cpu_supports("avx512vnni")) tables.push_back(&kAvx512VnniKernels);
-  if (avx512) tables.push_back(&kAvx512Kernels);
-  if (avx2) tables.push_back(&kAvx2Kernels);
+  [[maybe_unused]] const CpuFeatures cpu = cpu_features();
+#if defined(__x86_64__)
+  if (cpu.avx512 && cpu.avx512_vnni) tables.push_back(&kAvx512VnniKernels);
+  if (cpu.avx512) tables.push_back(&kAvx512Kernels);
+  if (cpu.avx2 && cpu.avx_vnni) tables.push_back(&kAvxVnniKernels);
+  if (cpu.avx2) tables.push_back(&kAvx2Kernels);
+#elif defined(__aarch64__)
+  if (cpu.dot && cpu.i8mm) tables.push_back(&kNeonI8mmKernels);
+  if (cpu.dot) tables.push_back(&kNeonDotKernels);
+  tables.push_back(&kNeonKernels);
 #endif
   tables.push_back(&kScalarKernels);
   return tables;

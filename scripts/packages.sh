@@ -20,6 +20,8 @@ download  ca-certificates     test ! -e /etc/debian_version -o -e /etc/ssl/certs
 python    python3-venv        python3 -c 'import ensurepip'
 test      libgtest-dev        pkg-config --exists gtest_main
 emulator  qemu-user           command -v qemu-x86_64
+cross     g++-aarch64-linux-gnu  command -v aarch64-linux-gnu-g++
+benchmark libbenchmark-dev    pkg-config --exists benchmark
 lint      clang-format-19     command -v clang-format-19
 lint      clang-tidy-19       command -v clang-tidy-19
 lint      git                 command -v git

@@ -21,17 +21,27 @@ chat:
 test:
 	@scripts/packages.sh install build download python test
 	@scripts/venv.sh $(VENV) tests/requirements.txt
-	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests check-backends
 	$(BUILD)/unit_tests --gtest_brief=1
 	$(call PYTEST,$(VENV)) tests/e2e
 
-test-all: test
-	@scripts/packages.sh install emulator
+# The emulator's best CPU runs all three NEON tables; the older two must not pick what they lack.
+ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
+test-arm:
+	@scripts/packages.sh install build test emulator cross
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/engine_tests
+	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:Scheduler.Re*'
+	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
+	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
+
+test-all: test test-arm
+	@scripts/packages.sh install emulator benchmark
+	@$(MAKE) $(PARALLEL) $(BUILD)/kernel_bench
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS))
+TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
 
 lint:
 	@scripts/packages.sh install build download python test lint
@@ -54,4 +64,4 @@ $(TIDY): tidy/%: %.cpp
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
 	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-all lint lint-format lint-python $(TIDY)
+.PHONY: have-packages chat test test-arm test-all lint lint-format lint-python $(TIDY)

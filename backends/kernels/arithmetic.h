@@ -13,6 +13,7 @@ struct Codes {
   int zero, top;        // a code runs from 0 to `top`, and stands for code - zero
   bool integer_scales;  // groups have small integer scales under the block's float; otherwise floats of their own
   bool has_min;
+  int interleave = 1;  // the four codes of a step are this many columns apart
 };
 
 // All that a tile needs to know. Many formats share one.
@@ -29,8 +30,9 @@ constexpr int magnitude_of(Codes codes) { return larger(codes.zero, codes.top - 
 
 constexpr Arithmetic arithmetic_of(Codes codes) {
   int chain = codes.group / 4;
-  // A 16-bit half takes two products a step. Chains stop shrinking at IX_MIN_CHAIN: see headroom().
-  while (kNarrowSums && chain > IX_MIN_CHAIN && magnitude_of(codes) * 127 * 2 * chain > INT16_MAX) chain /= 2;
+  // A 16-bit half takes two products a step. It needs room for activations that average 63, half of full scale;
+  // headroom() sees to the blocks that would pass that.
+  while (kNarrowSums && magnitude_of(codes) * 63 * 2 * chain > INT16_MAX) chain /= 2;
   return {codes.block, codes.group, chain, codes.integer_scales, codes.has_min, excess_of(codes) != 0};
 }
 
@@ -79,6 +81,12 @@ template <Codes C>
 void quantize_block(const float* values, int /*count*/, uint8_t* out) {
   constexpr Arithmetic kA = arithmetic_of(C);
   auto& x = *reinterpret_cast<Activations<kA>*>(out);
+  float reordered[C.block];
+  if constexpr (C.interleave > 1) {
+    constexpr int kRun = 4 * C.interleave;
+    for (int i = 0; i < C.block; ++i) reordered[i] = values[i / kRun * kRun + i % 4 * C.interleave + i % kRun / 4];
+    values = reordered;
+  }
   const float largest = headroom<C>(values), inverse = largest > 1e-30f ? 127 / largest : 0;
   x.scale = largest * (1.0f / 127);
   for (int g = 0; g < kA.groups; ++g) {

@@ -1,9 +1,8 @@
 // Attention with an online softmax, a page of keys at a time. All the queries of a task share each load of K and V.
 #pragma once
 
-#include <type_traits>
-
 #include "backends/kernels/kv_formats.h"
+#include "backends/kernels/tile.h"
 
 namespace ix {
 namespace {
@@ -56,32 +55,34 @@ inline size_t partial_bytes(const HeadLayout& layout, int queries) {
   return sizeof(float) * queries * (Partial::kHeader + padded_width(layout.value_width));
 }
 
-// sums[query][vector] += left[query][step] * right[step][vector], while fetching as much from `ahead` as it reads.
+// sums[query][vector] += left[query][step] * right[step][vector], for `steps` rounded up to four.
 template <class Cache, int Queries, int Vectors>
 INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const float* left, size_t left_stride,
-                           const uint8_t* right, size_t right_stride, int steps, const uint8_t*& ahead) {
+                           const uint8_t* right, size_t right_stride, int steps, Lookahead& ahead) {
   constexpr int kVectorBytes = kLanes * kStepBytes;
-  _Pragma("GCC unroll 2") for (int step = 0; step < steps;
-                               ++step, right += right_stride, ahead += Vectors * kVectorBytes) {
-    UNROLLED (int at = 0; at < Vectors * kVectorBytes; at += 64) __builtin_prefetch(ahead + at, 0, 2);
-    decltype(Cache::read(right)) stored[Vectors];
-    UNROLLED (int v = 0; v < Vectors; ++v) stored[v] = Cache::read(right + v * kVectorBytes);
-    UNROLLED (int q = 0; q < Queries; ++q) {
-      const Words factor = broadcast_word(left + q * left_stride + step);
-      UNROLLED (int v = 0; v < Vectors; ++v) sums[q][v] = Cache::add(sums[q][v], stored[v], factor);
+  constexpr unsigned kPeriod = larger(1, Lookahead::kAdvanceBytes / (Vectors * kVectorBytes));
+  _Pragma("GCC unroll 1") for (int first = 0; first < steps; first += 4) {
+    UNROLLED (unsigned i = 0; i < 4; ++i) {
+      const int step = first + i;
+      if ((kPeriod > 4 ? first : 0) % kPeriod == 0 && i % kPeriod == 0) ahead.advance();
+      decltype(Cache::read(right)) stored[Vectors];
+      UNROLLED (int v = 0; v < Vectors; ++v) stored[v] = Cache::read(right + step * right_stride + v * kVectorBytes);
+      UNROLLED (int q = 0; q < Queries; ++q) {
+        const Words factor = broadcast_word(left + q * left_stride + step);
+        UNROLLED (int v = 0; v < Vectors; ++v) sums[q][v] = Cache::add(sums[q][v], stored[v], factor);
+      }
     }
   }
 }
 
 // Covers queries by vectors with tiles, and calls tile<Queries, Vectors>(query, vector, ahead) for each.
-template <int Queries = kTileQueries, class Tile>
-void for_each_tile(int query, int queries, int vectors, const uint8_t* next, const Tile& tile) {
+template <int Queries = kTileQueries, class Visit>
+void for_each_tile(int query, int queries, int vectors, Lookahead& next, const Visit& tile) {
   constexpr int kVectors = Queries <= 2 ? 4 : 2;  // enough sums to hide the multiplier's latency
   for (; query + Queries <= queries; query += Queries) {
-    const uint8_t* ahead = next;
     int v = 0;
-    for (; v + kVectors <= vectors; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, ahead);
-    for (; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, ahead);
+    for (; v + kVectors <= vectors; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, next);
+    for (; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, next);
   }
   if constexpr (Queries > 1)
     if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1>(query, queries, vectors, next, tile);
@@ -100,26 +101,32 @@ class Attention {
   Attention(const AttentionTask& task, uint8_t* scratch)
       : task_(task),
         count_(task.tokens * task.heads),
-        key_stride_(padded_width(task.layout.key_width)),
+        score_scale_(task.scale * kLog2E),
         queries_(reinterpret_cast<Query*>(scratch)),
-        lefts_(reinterpret_cast<float*>(queries_ + count_)) {
+        lefts_(reinterpret_cast<uint8_t*>(queries_ + count_)) {
     for (int q = 0; q < count_; ++q) prepare_query(q);
   }
 
   void run(int segment, const Partial& partial) {
     partial.clear(count_);
     const int end = smaller((segment + 1) * kSegmentTokens, task_.first_position + task_.tokens);
-    const size_t values_at = key_bytes(task_.layout);
+    const size_t values_at = key_bytes(task_.layout), stream_bytes = round_up(head_bytes(task_.layout) / kStreams, 64);
     for (int page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens; page * kPageTokens < end;
          ++page) {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
       const bool last = first + kPageTokens >= task_.first_position + task_.tokens;
       const uint8_t* head = task_.pages[page] + task_.head_offset;
-      const uint8_t* next = last ? head : task_.pages[page + 1] + task_.head_offset;
-      with_format(task_.layout.key_type, [&]<class Cache>(Cache) { score<Cache>(head, keys, next); });
+      const uint8_t* following = last ? head : task_.pages[page + 1] + task_.head_offset;
+      Lookahead next{following, last ? following : following + stream_bytes, stream_bytes};
+      const int vectors = smaller(count_of(keys, 2 * kLanes) * 2, kPageVectors);
+      with_format(task_.layout.key_type, [&](auto format) { score(format, head, vectors, next); });
       with_format(task_.layout.value_type, [&]<class Cache>(Cache) {
-        for (int q = 0; q < count_; ++q) weigh<Cache>(q, first, head + values_at, partial);
-        mix<Cache>(head + values_at, keys, next + values_at, partial);
+        for (int q = 0; q < count_; ++q) {
+          next.advance();
+          weigh<Cache>(q, first, head + values_at, partial);
+          next.advance();
+        }
+        mix<Cache>(head + values_at, keys, next, partial);
       });
     }
   }
@@ -127,52 +134,64 @@ class Attention {
  private:
   struct alignas(64) Query {
     Floats scores[kPageVectors];  // then the weights, as the values' format wants them
-    float score_scale, weight_scale, keep;
+    float weight_scale, keep;
     int position;
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
+  using QueryGroup = Activations<CacheQ8::kArithmetic>;
+
+  // 16-bit keys take floats, [query][dimension]; 8-bit keys take activations, [group][query].
   void prepare_query(int q) {
     const int width = task_.layout.key_width;
     const float* query = task_.queries + q / task_.heads * task_.query_stride + q % task_.heads * width;
-    float* left = lefts_ + q * key_stride_;
     queries_[q].position = task_.first_position + q / task_.heads;
-    queries_[q].score_scale = task_.scale * kLog2E;
-    if (task_.layout.key_type == CacheType::F16) return void(std::memcpy(left, query, width * sizeof(float)));
-    const float largest = larger(1e-30f, largest_magnitude(query, width));
-    std::memset(left, 0, key_stride_ * sizeof(int16_t));
-    for_each_vector(width, [&](int at, auto part) {
-      store_shorts(reinterpret_cast<int16_t*>(left) + at, part.read(query + at) * (INT16_MAX / largest));
-    });
-    queries_[q].score_scale *= largest / INT16_MAX;
+    if (task_.layout.key_type == CacheType::F16) {
+      float* left = reinterpret_cast<float*>(lefts_) + q * padded_width(width);
+      std::memset(left + width, 0, (padded_width(width) - width) * sizeof(float));
+      return void(std::memcpy(left, query, width * sizeof(float)));
+    }
+    for (int group = 0, first = 0; first < width; ++group, first += CacheQ8::kKeyGroup) {
+      float padded[CacheQ8::kKeyGroup] = {};
+      for_each_vector(smaller(CacheQ8::kKeyGroup, width - first),
+                      [&](int at, auto part) { store(padded + at, part.read(query + first + at)); });
+      quantize_block<CacheQ8::kCodes>(padded, CacheQ8::kKeyGroup, lefts_ + (group * count_ + q) * sizeof(QueryGroup));
+    }
   }
 
-  template <class Cache>
-  void score(const uint8_t* page, int keys, const uint8_t* next) {
-    constexpr size_t kStride = kPageTokens * kStepBytes;
-    const int width = task_.layout.key_width, vectors = smaller(count_of(keys, 2 * kLanes) * 2, kPageVectors);
-    for_each_tile(
-        0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, const uint8_t*& ahead) {
-          const int group = Cache::kStepValues == 1 ? width : CacheQ8::kKeyGroup;
-          for (int first = 0; first < width; first += group) {
-            const int step = first / Cache::kStepValues,
-                      steps = count_of(smaller(group, width - first), Cache::kStepValues);
-            const uint8_t* column = page + vector * kLanes * kStepBytes;
-            typename Cache::Sum sums[Queries][Vectors] = {};
-            multiply_steps<Cache>(sums, lefts_ + query * key_stride_ + step, key_stride_, column + step * kStride,
-                                  kStride, steps, ahead);
+  void score(CacheF16 /*format*/, const uint8_t* page, int vectors, Lookahead& next) {
+    const int width = padded_width(task_.layout.key_width);
+    for_each_tile(0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
+      Lookahead ahead = shared;
+      Floats sums[Queries][Vectors] = {};
+      multiply_steps<CacheF16>(sums, reinterpret_cast<const float*>(lefts_) + query * width, width,
+                               page + vector * kLanes * kStepBytes, kPageTokens * kStepBytes, width, ahead);
+      shared = ahead;
+      UNROLLED (int q = 0; q < Queries; ++q)
+        UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = sums[q][v];
+    });
+  }
+
+  void score(CacheQ8 /*format*/, const uint8_t* page, int vectors, Lookahead& next) {
+    const int width = task_.layout.key_width;
+    for_each_tile<kTileTokens>(
+        0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
+          Lookahead ahead = shared;
+          UNROLLED (int q = 0; q < Queries; ++q)
+            UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = Floats{};
+          const QueryGroup* x = reinterpret_cast<const QueryGroup*>(lefts_) + query;
+          const uint8_t* scales = page + CacheQ8::key_scales_at(width) + 2 * vector * kLanes;
+          for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group, x += count_) {
+            const uint8_t* codes = page + group * CacheQ8::kKeyGroup * kPageTokens + vector * sizeof(Words);
+            CacheQ8::KeyPanel keys[Vectors];
             UNROLLED (int v = 0; v < Vectors; ++v)
-              UNROLLED (int q = 0; q < Queries; ++q) {
-                Floats& score = queries_[query + q].scores[vector + v];
-                if constexpr (Cache::kStepValues == 1) {
-                  score = sums[q][v];
-                } else {
-                  const Floats scale =
-                      load_halves(column + Cache::key_scales_at(width) + first / group * kStride + v * kLanes * 2);
-                  score = multiply_add(to_floats(sums[q][v]), scale, first == 0 ? Floats{} : score);
-                }
-              }
+              keys[v] = {codes + v * sizeof(Words), scales + 2 * (group * kPageTokens + v * kLanes), &ahead, v};
+            Tile<CacheQ8::kArithmetic, Vectors, Queries, CacheQ8::KeyPanel, kQueryFloats / kLanes>{
+                keys, x, queries_[query].scores + vector}
+                .add_group(0);
+            forget_memory();
           }
+          shared = ahead;
         });
   }
 
@@ -189,8 +208,8 @@ class Attention {
     }
     Floats tops = query.scores[0], sum = {}, largest = {};
     UNROLLED (int v = 1; v < kPageVectors; ++v) tops = larger(tops, query.scores[v]);
-    const float top = larger(largest_of(tops) * query.score_scale, partial.top(q));
-    const Floats score_scale = splat(query.score_scale);
+    const float top = larger(largest_of(tops) * score_scale_, partial.top(q));
+    const Floats score_scale = splat(score_scale_);
     _Pragma("GCC unroll 8") for (int v = 0; v < kPageVectors; ++v) {
       Floats weights = power_of_two(multiply_add(query.scores[v], score_scale, splat(-top)));
       sum += weights;
@@ -212,13 +231,15 @@ class Attention {
   }
 
   template <class Cache>
-  void mix(const uint8_t* page, int keys, const uint8_t* next, const Partial& partial) {
+  void mix(const uint8_t* page, int keys, Lookahead& next, const Partial& partial) {
     for_each_tile(0, count_, partial.width / kLanes, next,
-                  [&]<int Queries, int Vectors>(int query, int vector, const uint8_t*& ahead) {
+                  [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
+                    Lookahead ahead = shared;
                     typename Cache::Sum sums[Queries][Vectors] = {};
                     multiply_steps<Cache>(sums, reinterpret_cast<const float*>(queries_[query].scores), kQueryFloats,
                                           page + vector * kLanes * kStepBytes, partial.width * kStepBytes,
                                           count_of(keys, Cache::kStepValues), ahead);
+                    shared = ahead;
                     UNROLLED (int q = 0; q < Queries; ++q) {
                       const Query& state = queries_[query + q];
                       Floats* values = partial.values(query + q) + vector;
@@ -235,9 +256,9 @@ class Attention {
 
   const AttentionTask& task_;
   const int count_;
-  const size_t key_stride_;
+  const float score_scale_;
   Query* const queries_;
-  float* const lefts_;  // the queries, as the keys' format wants them
+  uint8_t* const lefts_;  // the queries, as the keys' format wants them
 };
 
 inline size_t attention_scratch_bytes(const HeadLayout& layout, int queries) {

@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "backends/kernels/formats/bit_fields.h"
+#include "backends/kernels/formats/codebooks.h"
 #include "backends/kernels/tile.h"
 
 namespace ix {
@@ -20,7 +22,7 @@ struct FormatKernels {
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
   void (*multiply_one)(const Chunk&, const uint8_t* input, Floats* totals);
-  void (*unpack)(const Chunk&, uint8_t* scratch);
+  void (*unpack)(const Chunk&, uint8_t* scratch, Lookahead&);
   Sweep sweeps[kTileTokens - 1];  // for 2 tokens and up
 };
 
@@ -66,7 +68,9 @@ struct FormatList {
 
 inline const FormatKernels* find_format(TensorType type) {
   using namespace format;
-  for (const FormatKernels& row : FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q5_0, Q5_K, F16, BF16, F32>::kRows)
+  using All = FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q5_K, Q3_K, Q2_K, Q2_0, Q1_0, TQ1_0, TQ2_0, MXFP4,
+                         NVFP4, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, F16, BF16, F32>;
+  for (const FormatKernels& row : All::kRows)
     if (row.type == type) return &row;
   return nullptr;
 }

@@ -1,16 +1,18 @@
 // How a page holds one head's keys and values.
 //
 // Both halves of attention are small matrix products whose right side is in the page. Keys are stored with a lane for
-// each position and values with a lane for each dimension, so neither product sums across lanes. A `step` is what one
-// multiply-add consumes: one 16-bit float a lane, or two bytes.
+// each position and values with a lane for each dimension, so neither product sums across lanes.
 #pragma once
 
+#include "backends/kernels/arithmetic.h"
 #include "backends/kernels/elementwise.h"
+#include "backends/kernels/prefetch.h"
 #include "core/half.h"
 
 namespace ix {
 namespace {
 
+// What one multiply-add reads for a lane: a 16-bit float, or two bytes.
 constexpr int kStepBytes = 2;
 
 // The same on every ISA, and a whole number of vectors on each.
@@ -33,8 +35,8 @@ struct CacheF16 {
   using Sum = Floats;
   static constexpr int kStepValues = 1;
 
-  static size_t key_bytes(int width) { return size_t(width) * kPageTokens * 2; }
-  static size_t value_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
+  static size_t key_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
+  static size_t value_bytes(int width) { return key_bytes(width); }
 
   INLINE static Floats read(const uint8_t* from) { return load_halves(from); }
   INLINE static Floats add(Floats sum, Floats stored, Words factor) {
@@ -56,15 +58,30 @@ struct CacheF16 {
   }
 };
 
-// Keys [pair of dimensions][position][2], then a 16-bit scale for each 32 dimensions and position.
-// Values [pair of positions][dimension][2], then a float scale for each position.
-// The left side of both products is rounded to 16-bit integers, which loses next to nothing.
+// Keys are Q8_0 panels whose rows are positions: [4 dimensions][position][4], then a 16-bit scale for each 32
+// dimensions and position. The queries are their activations. Values are [pair of positions][dimension][2], then a
+// float scale for each position. Their weights are 16-bit integers.
 struct CacheQ8 {
   using Sum = Ints;
   static constexpr int kStepValues = 2, kKeyGroup = 32;
+  static constexpr Codes kCodes = {kKeyGroup, kKeyGroup, 128, 255, false, false};
+  static constexpr Arithmetic kArithmetic = arithmetic_of(kCodes);
 
-  static size_t key_scales_at(int width) { return size_t(padded_width(width)) * kPageTokens; }
-  static size_t value_scales_at(int width) { return key_scales_at(width); }
+  struct KeyPanel {
+    const uint8_t *codes, *scales;
+    Lookahead* ahead;
+    int turn;  // the panels of a tile take turns to prefetch
+
+    [[nodiscard]] INLINE Words step(int i) const {
+      constexpr int kPeriod = smaller<int>(8, Lookahead::kAdvanceBytes / sizeof(Words));
+      if (i % kPeriod == turn * kPeriod / 4) ahead->advance();
+      return load<Words>(codes + i * 4 * kPageTokens);
+    }
+    [[nodiscard]] INLINE Floats factor(int /*group*/) const { return load_halves(scales); }
+  };
+
+  static size_t key_scales_at(int width) { return round_up(width, kKeyGroup) * kPageTokens; }
+  static size_t value_scales_at(int width) { return size_t(padded_width(width)) * kPageTokens; }
   static size_t key_bytes(int width) {
     return key_scales_at(width) + size_t(count_of(width, kKeyGroup)) * kPageTokens * 2;
   }
@@ -76,7 +93,7 @@ struct CacheQ8 {
   static void store_key(const float* key, int width, int slot, uint8_t* page) {
     for (int first = 0; first < width; first += kKeyGroup) {
       const float scale = quantize(key + first, smaller(kKeyGroup, width - first), [&](int i, int code) {
-        page[2 * ((first + i) / 2 * kPageTokens + slot) + i % 2] = code;
+        page[4 * ((first + i) / 4 * kPageTokens + slot) + i % 4] = code + excess_of(kCodes);
       });
       store(page + key_scales_at(width) + 2 * (first / kKeyGroup * kPageTokens + slot), float_to_half(scale));
     }

@@ -110,7 +110,8 @@ inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats
   for (int first = 0; first < layout.blocks; first += stride) {
     Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes, smaller(stride, layout.blocks - first)};
     const size_t chunk_bytes = chunk.blocks * layout.panel_bytes;
-    Lookahead next{chunk.bytes + chunk_bytes, chunk.panel_stride, matrix.packed ? count_of(chunk_bytes, 64) : 0};
+    const uint8_t* ahead = chunk.bytes + chunk_bytes;
+    Lookahead next{ahead, matrix.packed ? ahead + chunk_bytes : ahead, chunk.panel_stride};
     if (!matrix.packed) {
       chunk = {scratch + kUnpackedBytes, kUnpackedBytes / kStripPanels, chunk.blocks};
       pack_chunk(matrix, layout, strip, first, chunk.blocks, scratch + kUnpackedBytes, chunk.panel_stride);
@@ -119,7 +120,7 @@ inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats
     if (tokens == 1) {
       format.multiply_one(chunk, input, totals);
     } else {
-      format.unpack(chunk, scratch);
+      format.unpack(chunk, scratch, next);
       for (int tile = 0; tile < tiles.count; ++tile) {
         const int token = tiles.first(tile);
         format.sweeps[tiles.width(tile) - 2](scratch, chunk.blocks, input + token * token_bytes,
@@ -128,6 +129,7 @@ inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats
     }
     input += tokens * token_bytes;
   }
+  for (int i = 0; operand.scale != 1 && i < tokens * kStripPanels; ++i) totals[i] *= operand.scale;
   if (operand.bias == nullptr) return;
   for_each_vector(smaller(kStripRows, matrix.rows - strip * kStripRows), [&](int at, auto part) {
     const Floats bias = part.read(operand.bias + strip * kStripRows + at);

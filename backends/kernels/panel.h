@@ -12,6 +12,7 @@ enum class Spare { First, Last };
 struct Panel {
   const uint8_t* bytes;
 
+  INLINE void open(const uint8_t* at) { bytes = at; }
   [[nodiscard]] INLINE Words word(int i) const { return load<Words>(bytes + i * sizeof(Words)); }
   // The spare bytes of a block of so many words.
   [[nodiscard]] INLINE Floats half_after(int words) const { return load_halves(bytes + words * sizeof(Words)); }
@@ -21,6 +22,20 @@ struct Panel {
 INLINE Words bits(Words words, int from, int count, int to = 0) {
   return (from >= to ? words >> (from - to) : words << (to - from)) & (0x01010101u * ((1u << count) - 1) << to);
 }
+
+// Bits `from` to `from + count` of each word.
+INLINE Words field(Words words, int from, int count, int to = 0) {
+  return (from >= to ? words >> (from - to) : words << (to - from)) & (((1u << count) - 1) << to);
+}
+
+// Four fields in a row, a byte each.
+INLINE Words spread(Words words, int from, int count) {
+  Words bytes = {};
+  UNROLLED (int i = 0; i < 4; ++i) bytes |= field(words, from + i * count, count, 8 * i);
+  return bytes;
+}
+
+INLINE Words minus(Words bytes, uint8_t amount) { return Words(Bytes(bytes) - amount); }
 
 template <int BlockBytes, Spare End>
 void pack_panels(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out) {

@@ -1,18 +1,6 @@
 // All the kernels, built on whichever wrapper from backends/simd was included first.
 #pragma once
 
-#ifndef IX_MIN_CHAIN
-#define IX_MIN_CHAIN 2
-#endif
-#ifndef IX_TT
-#define IX_TT 6
-#endif
-#ifndef IX_PF
-#define IX_PF 1024
-#endif
-#ifndef IX_DP
-#define IX_DP 2
-#endif
 #include "backends/kernels/attention.h"
 #include "backends/kernels/matmul.h"
 

@@ -6,16 +6,18 @@
 
 #include <type_traits>
 
-#include "backends/kernels/formats.h"
+#include "backends/kernels/formats/floats.h"
+#include "backends/kernels/formats/quantized.h"
+#include "backends/kernels/prefetch.h"
 
 namespace ix {
 namespace {
 
-// A strip's panels are four streams through memory, which gets more bandwidth out of a core than one does.
-constexpr int kStripPanels = 4, kStripRows = kStripPanels * kLanes;
-// Twelve sums, two panels, a broadcast and a product fill AVX2's 16 registers.
-constexpr int kTilePanels = 2, kTileTokens = IX_TT;
-constexpr int kPrefetchBytes = IX_PF;
+// Each panel of a strip is a stream through memory.
+constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
+// What measured best with 16 registers, and with 32.
+constexpr int kTilePanels = 2, kTileTokens = kLanes == 8 || kLanes == 1 ? 4 : 6;
+constexpr int kPrefetchBytes = 1024;
 
 // Some blocks of a strip's packed panels.
 struct Chunk {
@@ -27,10 +29,8 @@ struct Chunk {
 // A format's packed panel as a tile reads it.
 template <class Format>
 struct Direct : Format {
-  static constexpr bool kDirect = true;
-
-  [[nodiscard]] INLINE Words step(int i) const {
-    return excess_of(Format::kCodes) == Format::kCodes.zero ? this->codes(i) : this->codes(i) ^ 0x80808080;
+  [[nodiscard]] INLINE Words step(int i) {
+    return this->codes(i) ^ (excess_of(Format::kCodes) == Format::kCodes.zero ? 0 : 0x80808080);
   }
   [[nodiscard]] INLINE GroupScale scale(int g) const { return group_scale(this->scales(g / 4), g % 4); }
   [[nodiscard]] INLINE Words min_pair(int i) const { return this->mins(i / 2) >> i % 2 * 8 & 0x00ff00ff; }
@@ -39,7 +39,6 @@ struct Direct : Format {
 // The same at one byte a weight, for any format of one arithmetic.
 template <Arithmetic A>
 struct Unpacked {
-  static constexpr bool kDirect = false;
   Words steps[A.block / 4];
   Floats factors[A.integer_scales ? 1 : A.groups];
   GroupScale scales[A.integer_scales ? A.groups : 0];
@@ -53,17 +52,13 @@ struct Unpacked {
   [[nodiscard]] INLINE Words min_pair(int i) const { return min_pairs[i]; }
 };
 
-INLINE void prefetch(const uint8_t* from, int first, int end) {
-  UNROLLED (int at = count_of(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
-}
-
-// One block of `Panels` panels times `Tokens` tokens. totals is [token][kStripPanels].
-template <Arithmetic A, int Panels, int Tokens, class Weights>
+// One block of `Panels` panels times `Tokens` tokens. totals is [token][Stride].
+template <Arithmetic A, int Panels, int Tokens, class Weights, int Stride = kStripPanels>
 struct Tile {
   static constexpr int kChains = A.chains / A.groups;
-  const Weights* __restrict w;
+  Weights* __restrict w;
   const Activations<A>* __restrict x;
-  Floats* __restrict totals;
+  Floats* totals;
   BlockSum block_sums[Tokens][Panels] = {};
 
   INLINE void add_group(int g) {
@@ -71,16 +66,7 @@ struct Tile {
     UNROLLED (int c = 0; c < kChains; ++c) {
       const int chain = g * kChains + c;
       Ints sums[Tokens][Panels];
-      UNROLLED (int i = 0; i < A.chain; ++i) {
-        const int step = chain * A.chain + i;
-        Words codes[Panels];
-        UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(step);
-        UNROLLED (int t = 0; t < Tokens; ++t) {
-          const Words values = broadcast_word(x[t].codes + 4 * step);
-          UNROLLED (int p = 0; p < Panels; ++p)
-            sums[t][p] = dot_bytes(i == 0 ? start(t, chain) : sums[t][p], codes[p], values);
-        }
-      }
+      sum_chain(chain, sums);
       UNROLLED (int t = 0; t < Tokens; ++t)
         UNROLLED (int p = 0; p < Panels; ++p) {
           if constexpr (A.integer_scales) {
@@ -92,6 +78,36 @@ struct Tile {
         }
     }
   }
+
+  INLINE void sum_chain(int chain, Ints (&sums)[Tokens][Panels]) {
+#ifdef IX_MATRIX_DOT
+    if constexpr (std::is_same_v<Weights, const Unpacked<A>>) return sum_chain_by_matrix(chain, sums);
+#endif
+    UNROLLED (int i = 0; i < A.chain; ++i) {
+      Words codes[Panels];
+      UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(chain * A.chain + i);
+      UNROLLED (int t = 0; t < Tokens; ++t)
+        UNROLLED (int p = 0; p < Panels; ++p)
+          sums[t][p] = dot_bytes(i == 0 ? start(t, chain) : sums[t][p], codes[p], x[t].codes + 4 * chain * A.chain, i);
+    }
+  }
+
+#ifdef IX_MATRIX_DOT
+  INLINE void sum_chain_by_matrix(int chain, Ints (&sums)[Tokens][Panels]) {
+    constexpr int kPairs = count_of(Tokens, 2);
+    Ints mixed[kPairs][Panels][2] = {};
+    UNROLLED (int i = 0; i < A.chain; ++i)
+      UNROLLED (int t = 0; t < Tokens; t += 2)
+        UNROLLED (int p = 0; p < Panels; ++p) {
+          const int step = chain * A.chain + i, at = 4 * chain * A.chain + i / 2 * 8;
+          mixed[t / 2][p][i % 2] = matrix_dot(mixed[t / 2][p][i % 2], w[p].step(step), x[t].codes + at,
+                                              x[smaller(t + 1, Tokens - 1)].codes + at);
+        }
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < Panels; ++p)
+        sums[t][p] = start(t, chain) + sums_of_token(mixed[t / 2][p][0], mixed[t / 2][p][1], t % 2);
+  }
+#endif
 
   INLINE void finish() {
     UNROLLED (int t = 0; t < Tokens; ++t)
@@ -119,7 +135,7 @@ struct Tile {
   }
 
   INLINE void add(int t, int p, Floats sum, float scale) {
-    totals[t * kStripPanels + p] = multiply_add(sum, splat(scale), totals[t * kStripPanels + p]);
+    totals[t * Stride + p] = multiply_add(sum, splat(scale), totals[t * Stride + p]);
   }
 };
 
@@ -128,20 +144,23 @@ struct QuantizedKernels {
   static constexpr Arithmetic kA = arithmetic_of(Format::kCodes);
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
 
-  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* __restrict totals) {
+  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
-    constexpr int kPanels = kA.block == 32 ? IX_DP : 1;
+    constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
     for (int b = 0; b < chunk.blocks; ++b) {
       _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kPanels) {
         Direct<Format> w[kPanels];
         UNROLLED (int p = 0; p < kPanels; ++p)
-          w[p].bytes = chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes;
+          w[p].open(chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes);
         Tile<kA, kPanels, 1, Direct<Format>> tile{w, x + b, totals + first};
-        asm("" : "+r"(tile.x));  // or the compiler hoists 64 broadcasts out of this loop, onto the stack
+        forget_memory();
         UNROLLED (int g = 0; g < kA.groups; ++g) {
-          UNROLLED (int p = 0; p < kPanels; ++p)
-            prefetch(w[p].bytes + kPrefetchBytes, g * kPanelBytes / kA.groups, (g + 1) * kPanelBytes / kA.groups);
+          constexpr int kFetches = kStripPanels * count_of(kPanels * kPanelBytes, kStripPanels * 64);
+          const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kPrefetchBytes;
+          const int end = (g + 1) * kFetches / kA.groups;
+          UNROLLED (int i = g * kFetches / kA.groups; i < end; ++i)
+            __builtin_prefetch(ahead + i % kStripPanels * chunk.panel_stride + i / kStripPanels * 64);
           tile.add_group(g);
         }
         tile.finish();
@@ -149,13 +168,22 @@ struct QuantizedKernels {
     }
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch) {
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, Lookahead& next) {
+    Lookahead ahead = next;
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
     for (int b = 0; b < chunk.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p, ++out) {
         Direct<Format> w;
-        w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
-        UNROLLED (int i = 0; i < kA.block / 4; ++i) out->steps[i] = w.step(i);
+        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
+        UNROLLED (int i = 0; i < kA.block / 4; i += 2) {
+          if (i % 16 == 0 && (kA.block > 32 || p % 2 == 0)) ahead.advance();
+          const Words step = w.step(i), after = w.step(i + 1);
+#ifdef IX_MATRIX_DOT
+          out->steps[i] = half_of_rows(step, after, 0), out->steps[i + 1] = half_of_rows(step, after, 1);
+#else
+          out->steps[i] = step, out->steps[i + 1] = after;
+#endif
+        }
         UNROLLED (int g = 0; g < (kA.integer_scales ? 1 : kA.groups); ++g) out->factors[g] = w.factor(g);
         if constexpr (kA.has_min) out->offsets[0] = w.offset();
         if constexpr (kA.integer_scales) {
@@ -164,32 +192,19 @@ struct QuantizedKernels {
             UNROLLED (int i = 0; i < kA.groups / 2; ++i) out->min_pairs[i] = w.min_pair(i);
         }
       }
-  }
-};
-
-// Fetches the next chunk a little at a time during a sweep, so that reading memory and multiplying overlap.
-struct Lookahead {
-  const uint8_t* at;
-  size_t panel_stride;
-  int lines;  // still to fetch, of each panel
-
-  INLINE void advance() {
-    if (lines <= 0) return;
-    UNROLLED (int p = 0; p < kStripPanels; ++p) prefetch(at + p * panel_stride, 0, 128);
-    at += 128, lines -= 2;
+    next = ahead;
   }
 };
 
 template <Arithmetic A, int Tokens>
-void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* __restrict totals,
-                     Lookahead& next) {
+void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead& next) {
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
   Lookahead ahead = next;
   for (int b = 0; b < blocks; ++b, w += kStripPanels, x += Tokens) {
     _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
-      Tile<A, kTilePanels, Tokens, Unpacked<A>> tile{w + first, x, totals + first};
-      asm("" : "+r"(tile.x));
+      Tile<A, kTilePanels, Tokens, const Unpacked<A>> tile{w + first, x, totals + first};
+      forget_memory();
       _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
         ahead.advance();
         tile.add_group(g);
@@ -205,7 +220,7 @@ template <class Format>
 struct FloatKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
 
-  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* __restrict totals) {
+  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sums[kStripPanels];
     UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
@@ -213,7 +228,7 @@ struct FloatKernels {
       UNROLLED (int i = 0; i < format::kFloatBlock; ++i)
         UNROLLED (int p = 0; p < kStripPanels; ++p) {
           Format w;
-          w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
+          w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
           prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatBlock,
                    (i + 1) * kPanelBytes / format::kFloatBlock);
           sums[p] = multiply_add(w.value(i), splat(x[i]), sums[p]);
@@ -221,20 +236,22 @@ struct FloatKernels {
     UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch) {
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, Lookahead& next) {
+    Lookahead ahead = next;
     auto* out = reinterpret_cast<Floats*>(scratch);
     for (int b = 0; b < chunk.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p) {
         Format w;
-        w.bytes = chunk.bytes + p * chunk.panel_stride + b * kPanelBytes;
+        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
         UNROLLED (int i = 0; i < format::kFloatBlock; ++i) *out++ = w.value(i);
+        ahead.advance();
       }
+    next = ahead;
   }
 };
 
 template <int Tokens>
-void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* __restrict totals,
-                  Lookahead& next) {
+void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead& next) {
   using format::kFloatBlock;
   Lookahead ahead = next;
   for (int first = 0; first < kStripPanels; first += kTilePanels) {

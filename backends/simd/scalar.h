@@ -21,12 +21,14 @@ INLINE FloatPair split_halves(Words pairs) {
   return {splat(half_to_float(pairs[0] & 0xffff)), splat(half_to_float(pairs[0] >> 16))};
 }
 
+INLINE Words load_bytes(const uint8_t* from) { return splat(uint32_t{*from}); }
+
 // Two signed bytes for each lane, as two 16-bit integers.
 INLINE Words load_byte_pairs(const int8_t* from) { return splat(uint16_t(from[0]) | uint32_t(from[1]) << 16); }
 
-// sum + four unsigned codes times four signed values.
-INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
-  UNROLLED (int i = 0; i < 32; i += 8) sum += uint8_t(codes[0] >> i) * int8_t(values[0] >> i);
+// sum + four codes times the four values of a step.
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
+  UNROLLED (int i = 0; i < 4; ++i) sum += uint8_t(codes[0] >> 8 * i) * values[4 * step + i];
   return sum;
 }
 
@@ -41,6 +43,9 @@ INLINE Words look_up(const uint8_t* table, Words indices) {
   UNROLLED (int i = 0; i < 32; i += 8) found |= uint32_t{table[indices[0] >> i & 15]} << i;
   return found;
 }
+
+// The table's entries at each lane's index.
+INLINE Words gather(const uint32_t* table, const Words* indices) { return splat(table[(*indices)[0]]); }
 
 // One byte of each lane, four times.
 INLINE Words repeat_byte(Words words, int which) { return (words >> 8 * which & 255) * 0x01010101; }

@@ -8,7 +8,11 @@
 #include <cstdint>
 #include <cstring>
 
+#if IX_LANES > 1
 #define UNROLLED _Pragma("GCC unroll 64") for
+#else
+#define UNROLLED for  // unrolled, the scalar kernels take over a minute to compile
+#endif
 #define INLINE [[gnu::always_inline]] inline
 
 namespace ix {

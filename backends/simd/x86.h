@@ -48,6 +48,10 @@ INLINE FloatPair split_halves(Words pairs) {
   return {_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs))), _mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs >> 16)))};
 }
 
+INLINE Words load_bytes(const uint8_t* from) { return Words(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
+INLINE Words gather(const uint32_t* table, const Words* indices) {
+  return Words(_mm512_i32gather_epi32(Raw(*indices), table, 4));
+}
 INLINE Raw load_table(const uint8_t* table) { return _mm512_broadcast_i32x4(load<__m128i>(table)); }
 
 INLINE Raw load_every_fourth(const uint8_t* const* rows, size_t offset) {
@@ -61,6 +65,19 @@ INLINE FloatPair split_halves(Words pairs) {
   const Raw order = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
   const Raw sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(Raw(pairs), order), 0b11011000);
   return {_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1))};
+}
+
+INLINE Words load_bytes(const uint8_t* from) { return Words(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
+
+// Loads and blends: the gather instruction is slower on AMD, and on Intel with its security microcode.
+INLINE Words gather(const uint32_t* table, const Words* indices) {
+  const auto pair = [&]<int Lane>() {
+    const auto both = load<uint64_t>(reinterpret_cast<const uint32_t*>(indices) + Lane);
+    return _mm256_blend_ps(Floats(broadcast_word(table + uint32_t(both))), Floats(broadcast_word(table + (both >> 32))),
+                           2 << Lane);
+  };
+  return Words(_mm256_blend_ps(_mm256_blend_ps(pair.operator()<0>(), pair.operator()<2>(), 0x0c),
+                               _mm256_blend_ps(pair.operator()<4>(), pair.operator()<6>(), 0xc0), 0xf0));
 }
 
 INLINE Raw load_table(const uint8_t* table) { return _mm256_broadcastsi128_si256(load<__m128i>(table)); }
@@ -85,15 +102,21 @@ INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out
   out[3] = Words(X86(unpackhi_epi64)(high01, high23));
 }
 
-#ifdef __AVX512VNNI__
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 // In assembly, because GCC 12 surrounds the intrinsics with copies and spills.
-INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(values));
+#ifdef __AVX512VNNI__
+#define VNNI(name) #name " %2, %1, %0"
+#else
+#define VNNI(name) "%{vex%} " #name " %2, %1, %0"
+#endif
+
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
+  asm(VNNI(vpdpbusd) : "+v"(sum) : "v"(codes), "v"(broadcast_word(values + 4 * step)));
   return sum;
 }
 
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  asm(VNNI(vpdpwssd) : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
 
@@ -113,8 +136,8 @@ INLINE Ints pinned(Raw sum) {
   return Ints(sum);
 }
 
-INLINE Ints dot_bytes(Ints sum, Words codes, Words values) {
-  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(values))));
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
+  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(broadcast_word(values + 4 * step)))));
 }
 
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }

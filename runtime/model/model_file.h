@@ -53,7 +53,9 @@ class ModelFile {
   }
 
  private:
-  static std::string shard_suffix(int shard, int count) { return fmt::format("-{:05}-of-{:05}.gguf", shard + 1, count); }
+  static std::string shard_suffix(int shard, int count) {
+    return fmt::format("-{:05}-of-{:05}.gguf", shard + 1, count);
+  }
 
   Gguf open_shard(const std::filesystem::path& path) {
     return GgufParser(mappings_.emplace_back(path).bytes(), path.string()).parse();

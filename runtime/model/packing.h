@@ -15,7 +15,8 @@ inline Memory pack_matrices(const std::vector<Matrix*>& matrices, const KernelTa
   constexpr size_t kPieceBytes = size_t{2} << 20;
   std::vector<size_t> offsets = {0};
   for (const Matrix* matrix : matrices) offsets.push_back(offsets.back() + kernels.packed_bytes(*matrix));
-  Memory memory(offsets.back());
+  // A page lands on the node of the thread that touches it first, and a huge one would span several threads' rows.
+  Memory memory(offsets.back(), !Topology::here().has_several_nodes());
 
   Team(threads).run(threads, [&](Worker& worker) {
     for (size_t i = 0; i < matrices.size(); ++i) {

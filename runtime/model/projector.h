@@ -38,7 +38,7 @@ class Projector {
     const bool own = tokens <= kFewTokens;
     Inputs inputs{own ? own_inputs_ : shared_inputs_, own ? worker.index * kMostInputs : 0};
     std::array<Product, kMostInputs> products;
-    std::array<int, kMostInputs + 1> first_strips = {};
+    std::array<int, kMostInputs> strips = {};
     size_t count = 0;
     for (const Projection& projection : projections) {
       Product& product = products[count];
@@ -48,8 +48,7 @@ class Projector {
                  .out_stride = projection.out.stride,
                  .accumulate = projection.accumulate};
       if (projection.gate != nullptr) product.gate = operand(*projection.gate, inputs);
-      first_strips[count + 1] = first_strips[count] + strips_of(*product.main.matrix, kernels_);
-      ++count;
+      strips[count++] = strips_of(*product.main.matrix, kernels_);
     }
 
     const auto prepare = [&](int token) {
@@ -65,10 +64,8 @@ class Projector {
       worker.share(tokens, prepare);
     }
 
-    worker.share(first_strips[count], [&](int strip) {
-      size_t which = 0;
-      while (strip >= first_strips[which + 1]) ++which;
-      kernels_.multiply(products[which], strip - first_strips[which], scratch_[worker.index]);
+    worker.share_parts({strips.data(), count}, [&](size_t which, int strip) {
+      kernels_.multiply(products[which], strip, scratch_[worker.index]);
     });
   }
 
@@ -89,7 +86,7 @@ class Projector {
     int i = 0;
     while (i < inputs.count && !kernels_.same_input(inputs.users[i]->type, linear.matrix.type)) ++i;
     if (i == inputs.count) inputs.users[inputs.count++] = &linear.matrix;
-    return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data()};
+    return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data(), linear.scale};
   }
 
   const Model& model_;

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
+#include <span>
 #include <thread>
 #include <vector>
 
 #include "runtime/platform/cpu.h"
+#include "runtime/platform/topology.h"
 
 namespace ix {
 
@@ -50,20 +51,31 @@ class Team {
    public:
     const int index, count;
 
-    // One phase: all the workers call this, work(i) runs once for each i, and all return together.
-    // A worker starts on its own run of items, which is what it packed and what it prefetches, then helps others.
+    // One phase: all the workers call this, work(part, i) runs once for each item of each part, and all return
+    // together. A worker starts on its own run of each part, which is what it packed and what it prefetches, then helps
+    // others.
     template <class Work>
-    void share(int items, const Work& work) {
+    void share_parts(std::span<const int> parts, const Work& work) {
       team_.claims_[index].taken[1 - parity_].store(0, std::memory_order_relaxed);
       for (int neighbour = 0; neighbour < std::min(count, kNeighbours); ++neighbour) {
-        const int owner = (index + neighbour) % count, first = share_start(items, owner);
-        const int size = share_start(items, owner + 1) - first;
+        const int owner = (index + neighbour) % count;
+        const auto owned = [&](int items) { return share_start(items, owner + 1) - share_start(items, owner); };
+        int size = 0;
+        for (const int items : parts) size += owned(items);
         std::atomic<int>& taken = team_.claims_[owner].taken[parity_];
-        while (taken.load(std::memory_order_relaxed) < size)
-          if (const int next = taken.fetch_add(1, std::memory_order_relaxed); next < size) work(first + next);
+        for (int next = 0; taken.load(std::memory_order_relaxed) < size && (next = taken++) < size;) {
+          size_t part = 0;
+          while (next >= owned(parts[part])) next -= owned(parts[part++]);
+          work(part, share_start(parts[part], owner) + next);
+        }
       }
       parity_ = 1 - parity_;
       team_.barrier_.wait(count);
+    }
+
+    template <class Work>
+    void share(int items, const Work& work) {
+      share_parts({&items, 1}, [&](size_t /*part*/, int i) { work(i); });
     }
 
    private:
@@ -89,6 +101,7 @@ class Team {
 #pragma omp parallel num_threads(threads)
     {
       Worker worker(*this, omp_get_thread_num(), omp_get_num_threads());
+      Topology::here().stay_on_node(worker.index, worker.count);
       body(worker);
     }
   }

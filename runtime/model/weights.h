@@ -15,6 +15,7 @@ namespace ix {
 struct Linear {
   Matrix matrix;
   std::vector<float> bias;  // may be empty
+  float scale = 1;          // NVFP4 has one for the whole matrix
 };
 
 struct LayerWeights {
@@ -45,7 +46,9 @@ class TensorBinder {
   }
 
   Linear linear(const std::string& name, int columns, int rows) {
-    return {matrix(name, columns, rows), optional_floats(name + ".bias", rows)};
+    optional_floats(name + ".input_scale", 1);  // only for engines that round the activations to FP4 too
+    return {matrix(name, columns, rows), optional_floats(name + ".bias", rows),
+            has(name + ".scale") ? floats(name + ".scale", 1)[0] : 1};
   }
 
   // The rows of a matrix, where the file decides them.
@@ -105,8 +108,7 @@ struct Weights {
     const int vocabulary = bind.rows_of("token_embd.weight"), width = config.width;
     const bool tied = !bind.has("output.weight");
     if (!tied) own_embedding = bind.matrix("token_embd", width, vocabulary);
-    output = {bind.matrix(tied ? "token_embd" : "output", width, vocabulary),
-              bind.optional_floats("output.bias", vocabulary)};
+    output = bind.linear(tied ? "token_embd" : "output", width, vocabulary);
     output_norm = bind.floats("output_norm.weight", width);
     rope_divisors = bind.optional_floats("rope_freqs.weight", config.rope_width / 2);
     for (const LayerConfig& sizes : config.layers) {

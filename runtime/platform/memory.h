@@ -20,12 +20,12 @@ namespace ix {
 class Memory {
  public:
   Memory() = default;
-  explicit Memory(size_t bytes) : size_(bytes + kHugePage) {
+  explicit Memory(size_t bytes, [[maybe_unused]] bool huge_pages = true) : size_(bytes + kHugePage) {
     start_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start_ == MAP_FAILED)
       fail("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20, std::strerror(errno));
 #ifdef MADV_HUGEPAGE
-    madvise(data(), bytes, MADV_HUGEPAGE);
+    madvise(data(), bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
   }
   Memory(Memory&& other) noexcept { *this = std::move(other); }

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "tests/support/each_isa.h"
 #include "tests/support/random_weights.h"
 
@@ -60,7 +62,7 @@ class Matmul : public EachIsa {
           const double term = double(w[row * matrix.columns + i]) * x[t * matrix.columns + i];
           sum += term, squares += term * term;
         }
-        ASSERT_NEAR(got[t * matrix.rows + row], sum, tolerance * std::sqrt(squares))
+        ASSERT_NEAR(got[t * matrix.rows + row], sum, tolerance * std::sqrt(squares) + 1e-30)
             << type_info(matrix.type).name << " token " << t << " row " << row;
       }
   }
@@ -68,11 +70,11 @@ class Matmul : public EachIsa {
   std::vector<AlignedBytes> buffers;
 };
 
-TEST_P(Matmul, OpensEveryPromisedFormat) {
+TEST_P(Matmul, OpensEveryWeightFormat) {
   using enum TensorType;
-  for (const TensorType type : {F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K})
-    EXPECT_TRUE(kernels.supports(type));
-  EXPECT_FALSE(kernels.supports(I32));
+  const std::set others = {I8, I16, I32, I64, F64};
+  for (const TypeInfo& info : kTensorTypes)
+    EXPECT_NE(kernels.supports(info.type), others.contains(info.type)) << info.name;
 }
 
 TEST_P(Matmul, UnpacksEveryWeightAsTheOracleDoes) {

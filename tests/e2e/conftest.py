@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from tiny_gguf import write_model
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -2,9 +2,11 @@
 
 import json
 import re
+import struct
 
 import numpy as np
 import pytest
+
 from tiny_gguf import Sizes, tensor_shapes, write_model
 
 TEXT = "The quick brown fox jumps over the lazy dog, twice. " * 6
@@ -60,6 +62,16 @@ def test_a_missing_cut_or_foreign_file_is_refused(refusal, tiny_model, tmp_path)
     for content, expected in [(tiny_model.read_bytes()[:-100], "cut short"), (b"<!doctype html>", "not a GGUF file")]:
         (tmp_path / "model.gguf").write_bytes(content)
         assert expected in refusal(tmp_path / "model.gguf")
+
+
+@pytest.mark.parametrize(
+    ("number", "expected"), [(139, "IQ4_K, which only ik_llama.cpp"), (26, "I32"), (77, "type 77")]
+)
+def test_an_unsupported_tensor_type_is_named(refusal, tiny_model, tmp_path, number, expected):
+    entry = b"blk.0.attn_q.weight" + struct.pack("<IQQ", 2, 64, 128)
+    content = tiny_model.read_bytes().replace(entry + struct.pack("<I", 0), entry + struct.pack("<I", number))
+    (tmp_path / "model.gguf").write_bytes(content)
+    assert expected in refusal(tmp_path / "model.gguf")
 
 
 def test_a_model_or_context_past_the_memory_is_refused(refusal, run, tiny_model):

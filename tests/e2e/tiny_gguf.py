@@ -1,6 +1,6 @@
 """Seeded tiny models, written with the gguf package so that they owe nothing to our own writer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,10 +99,11 @@ def write_model(
     tied: bool = False,
     seed: int = 0,
     shard_tensors: int = 0,
+    encode: Callable[[np.ndarray, gguf.GGMLQuantizationType], np.ndarray] = gguf.quantize,
 ) -> Path:
     """Writes the model and returns its path (the first shard's, if `shard_tensors` limits the tensors in a file).
 
-    `tensor_type` is that of the matrices: any that the gguf package quantizes, such as F16, BF16, Q8_0 or Q4_0.
+    `tensor_type` is that of the matrices: any that `encode` gives the bytes of, such as F16, BF16, Q8_0 or Q4_0.
     `metadata` and `tensors` add or replace entries, and None removes one. A Python int is stored as uint32.
     """
     sizes = sizes or Sizes()
@@ -121,7 +122,8 @@ def write_model(
     for name, values in {**seeded, **(tensors or {})}.items():
         if values is not None:
             stored = gguf.GGMLQuantizationType[tensor_type if values.ndim > 1 else "F32"]
-            writer.add_tensor(name, gguf.quantize(values.astype(np.float32), stored), raw_dtype=stored)
+            floats = values.astype(np.float32)
+            writer.add_tensor(name, encode(floats, stored) if values.ndim > 1 else floats, raw_dtype=stored)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -20,15 +20,15 @@ class SameLogits : public EachIsa {
     return load;
   }
 
-  [[nodiscard]] Logits read(const LoadOptions& load) const {
+  [[nodiscard]] Logits read(const LoadOptions& load, int length = kLength) const {
     Model model(tiny_model(), load);
     model.load();
     Transformer transformer(model);
     Logits all(kWanted);
-    ScratchSequence(model, kLength)
-        .read(transformer, tokens, 0, kLength - kWanted, [&](int token, std::span<float> logits) {
-          all[token - (kLength - kWanted)].assign(logits.begin(), logits.end());
-        });
+    const auto keep = [&](int token, std::span<float> logits) {
+      all[token - (length - kWanted)].assign(logits.begin(), logits.end());
+    };
+    ScratchSequence(model, length).read(transformer, std::span(tokens).first(length), 0, length - kWanted, keep);
     return all;
   }
 };
@@ -67,6 +67,19 @@ TEST_P(SameLogits, AmongAnyCompanions) {
     });
   }
   EXPECT_TRUE(got == expected);
+}
+
+// Between ISAs only rounding differs, mostly that of the 8-bit activations.
+TEST_P(SameLogits, NearlyAsTheScalarKernels) {
+  LoadOptions load = options(CacheType::F16);
+  const Logits own = read(load, kWanted);
+  load.isa = "scalar";
+  const Logits scalar = read(load, kWanted);
+  double error = 0, norm = 0;
+  for (int t = 0; t < kWanted; ++t)
+    for (int i = 0; i < kTinyVocabulary; ++i)
+      error += std::pow(own[t][i] - scalar[t][i], 2), norm += std::pow(scalar[t][i], 2);
+  EXPECT_LT(std::sqrt(error / norm), 0.05);
 }
 
 TEST_ON_EACH_ISA(SameLogits);

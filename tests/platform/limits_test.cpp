@@ -37,6 +37,21 @@ TEST_F(Limits, ReadsVersionOneGroups) {
   EXPECT_EQ(available_memory(root), 4000);
 }
 
+TEST_F(Limits, WorkersFillTheMemoryNodesInProportionToTheirCores) {
+  // Four cores of two threads each. The nodes alternate, and we may not use the last core.
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    const std::string folder = fmt::format("sys/devices/system/cpu/cpu{}/", cpu);
+    write(folder + "topology/thread_siblings_list", fmt::format("{},{}\n", cpu % 4, cpu % 4 + 4));
+    write(folder + fmt::format("node{}/cpulist", cpu % 2), "");
+  }
+  const Topology topology({0, 1, 2, 4, 5}, root);
+  EXPECT_EQ(topology.cores(), 3);
+  EXPECT_TRUE(topology.has_several_nodes());
+  for (int worker = 0; worker < 6; ++worker)
+    EXPECT_EQ(topology.cpus_for(worker, 6), (worker < 4 ? std::vector{0, 2, 4} : std::vector{1, 5}));
+  EXPECT_FALSE(Topology({0, 2, 6}, root).has_several_nodes());
+}
+
 TEST_F(Limits, ThePageCacheCountsAsAvailable) {
   write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 100 kB\nMemAvailable: 8000 kB\n");
   write("proc/self/cgroup", "0::/\n");

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from tiny_gguf import write_model
 
 

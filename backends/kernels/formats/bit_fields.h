@@ -1,0 +1,131 @@
+// The formats whose codes are plain fields of bits.
+#pragma once
+
+#include "backends/kernels/formats/quantized.h"
+
+namespace ix {
+namespace {
+namespace format {
+
+// Bits 4 * step to 4 * step + 3 of `flags`, one to a byte, each as 0 or 16.
+INLINE Words sixteens(Words flags, int step) {
+  const Words spread = repeat_byte(flags, step / 2) << (step % 2 == 0 ? 4 : 0);
+  return Words(smaller(Bytes(spread & 0x80402010), Bytes(splat(0x10101010u))));
+}
+
+struct Q4_0 : Quantized<TensorType::Q4_0, Codes{32, 32, 8, 15, false, false}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(0, step); }
+};
+
+struct Q5_0 : Quantized<TensorType::Q5_0, Codes{32, 32, 16, 31, false, false}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step) | sixteens(word(0), step); }
+};
+
+template <TensorType Type, int Top>
+struct WithMin : Quantized<Type, Codes{32, 32, 0, Top, false, true}> {
+  [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(this->word(0)).low; }
+  [[nodiscard]] INLINE Floats offset() const { return split_halves(this->word(0)).high; }
+};
+
+struct Q4_1 : WithMin<TensorType::Q4_1, 15> {
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step); }
+};
+
+struct Q5_1 : WithMin<TensorType::Q5_1, 31> {
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(2, step) | sixteens(word(1), step); }
+};
+
+struct Q8_0 : Quantized<TensorType::Q8_0, Codes{32, 32, 128, 255, false, false}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return word(step) ^ 0x80808080; }
+};
+
+template <TensorType Type, int Top>
+struct SixBitScales : Quantized<Type, Codes{256, 32, 0, Top, true, true}> {
+  [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(this->word(0)).low; }
+  [[nodiscard]] INLINE Floats offset() const { return -split_halves(this->word(0)).high; }
+  [[nodiscard]] INLINE Words scales(int quad) const { return six_bits(this->word(1), 0, quad); }
+  [[nodiscard]] INLINE Words mins(int quad) const { return six_bits(this->word(2), 4, quad); }
+
+  [[nodiscard]] INLINE Words six_bits(Words own, int nibble, int quad) const {
+    return quad == 0 ? bits(own, 0, 6) : bits(this->word(3), nibble, 4) | bits(own, 6, 2, 4);
+  }
+  [[nodiscard]] INLINE Words low_bits(int first, int step) const {
+    return bits(this->word(first + step / 16 * 8 + step % 8), step / 8 % 2 * 4, 4);
+  }
+};
+
+struct Q4_K : SixBitScales<TensorType::Q4_K, 15> {
+  [[nodiscard]] INLINE Words codes(int step) const { return low_bits(4, step); }
+};
+
+struct Q5_K : SixBitScales<TensorType::Q5_K, 31> {
+  [[nodiscard]] INLINE Words codes(int step) const {
+    return low_bits(12, step) | bits(word(4 + step % 8), step / 8, 1, 4);
+  }
+};
+
+struct Q6_K : Quantized<TensorType::Q6_K, Codes{256, 16, 32, 63, true, false}, Spare::Last> {
+  [[nodiscard]] INLINE Words codes(int step) const {
+    const int half = step / 32, quarter = step / 8 % 4;
+    return bits(word(half * 16 + step % 16), quarter / 2 * 4, 4) |
+           bits(word(32 + half * 8 + step % 8), quarter * 2, 2, 4);
+  }
+  [[nodiscard]] INLINE Words scales(int quad) const { return word(48 + quad); }
+};
+
+// 256 values in the 16 words from `first`.
+INLINE Words two_bits(const Panel& panel, int first, int step) {
+  return bits(panel.word(first + step / 32 * 8 + step % 8), step / 8 % 4 * 2, 2);
+}
+
+struct Q3_K : Quantized<TensorType::Q3_K, Codes{256, 16, 4, 7, true, false}, Spare::Last> {
+  [[nodiscard]] INLINE Words codes(int step) const {
+    return two_bits(*this, 8, step) | bits(word(step % 8), step / 8, 1, 2);
+  }
+  [[nodiscard]] INLINE Words scales(int quad) const {
+    return minus(bits(word(24 + quad % 2), quad / 2 * 4, 4) | bits(word(26), 2 * quad, 2, 4), 32);
+  }
+};
+
+struct Q2_K : Quantized<TensorType::Q2_K, Codes{256, 16, 0, 3, true, true}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return two_bits(*this, 4, step); }
+  [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(20)).low; }
+  [[nodiscard]] INLINE Floats offset() const { return -split_halves(word(20)).high; }
+  [[nodiscard]] INLINE Words scales(int quad) const { return bits(word(quad), 0, 4); }
+  [[nodiscard]] INLINE Words mins(int quad) const { return bits(word(quad), 4, 4); }
+};
+
+struct Q2_0 : Quantized<TensorType::Q2_0, Codes{64, 32, 1, 3, true, false, 4}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return bits(word(step / 4), step % 4 * 2, 2); }
+};
+
+struct Q1_0 : Quantized<TensorType::Q1_0, Codes{128, 32, 1, 2, true, false, 8}> {
+  [[nodiscard]] INLINE Words codes(int step) const { return bits(word(step / 8), step % 8, 1, 1); }
+};
+
+struct TQ2_0 : Quantized<TensorType::TQ2_0, Codes{256, 32, 1, 3, true, false}, Spare::Last> {
+  [[nodiscard]] INLINE Words codes(int step) const { return two_bits(*this, 0, step); }
+};
+
+struct TQ1_0 : Quantized<TensorType::TQ1_0, Codes{256, 32, 1, 2, true, false}, Spare::Last> {
+  using Signed = Vector<int8_t, 4 * kLanes>;
+  Signed fractions[13];
+
+  // Moved by a half, which tripling keeps, so that signed comparisons serve.
+  INLINE void open(const uint8_t* at) {
+    bytes = at;
+    UNROLLED (int i = 0; i < 13; ++i) fractions[i] = Signed(word(i) ^ 0x80808080);
+  }
+
+  // Takes the leading trit off each byte.
+  [[nodiscard]] INLINE Words codes(int step) {
+    Signed& fraction = fractions[step < 40 ? step % 8 : step < 60 ? 8 + step % 4 : 12];
+    const auto trit = Words((fraction < -42) - (fraction > 42) + 1);
+    fraction = Signed(Bytes(fraction) + Bytes(fraction) + Bytes(fraction));
+    return trit;
+  }
+};
+
+}  // namespace format
+}  // namespace
+}  // namespace ix

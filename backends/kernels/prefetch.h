@@ -1,0 +1,31 @@
+// Keeping memory busy. A core has only so many reads in flight, so prefetches must come evenly, never in bursts.
+#pragma once
+
+namespace ix {
+namespace {
+
+// A core reads four streams about a quarter faster than one.
+constexpr int kStreams = 4;
+
+INLINE void prefetch(const uint8_t* from, int first, int end) {
+  UNROLLED (int at = count_of(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
+}
+
+// Fetches what comes next a line of each stream at a time, while the present is worked on.
+struct Lookahead {
+  static constexpr int kAdvanceBytes = 64 * kStreams;
+  const uint8_t *at, *end;  // of the first stream
+  size_t stride;
+
+  INLINE void advance() {
+    if (at >= end) return;
+    UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
+    at += 64;
+  }
+};
+
+// Stops the compiler from hoisting loads out of a loop, only to spill them.
+INLINE void forget_memory() { asm volatile("" ::: "memory"); }
+
+}  // namespace
+}  // namespace ix

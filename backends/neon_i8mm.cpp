@@ -1,0 +1,7 @@
+#include "backends/simd/neon.h"
+// The wrapper comes first.
+#include "backends/kernels/table.h"
+
+namespace ix {
+extern constinit const KernelTable kNeonI8mmKernels = make_table("neon-i8mm");
+}
