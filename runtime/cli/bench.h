@@ -34,10 +34,9 @@ class Bench {
 
   BenchResult measure(const BenchCase& test) {
     std::vector<ScratchSequence> streams;
-    for (int i = 0; i < test.streams; ++i)
-      streams.emplace_back(model_, test.depth + test.tokens())
-          .read(transformer_, random_tokens(test.depth), 0, test.depth, ignore);
-    run(test.prompt > 0 ? test : BenchCase{0, 1, test.depth, test.streams}, streams);  // warms up
+    for (int i = 0; i < test.streams; ++i) fill(streams.emplace_back(model_, test.depth + test.tokens()), test.depth);
+    run({std::min(test.prompt, model_.options.chunk), std::min(test.generated, 1), test.depth, test.streams},
+        streams);  // warms up
 
     BenchResult result;
     transformer_.profile = &result.profile;
@@ -63,6 +62,13 @@ class Bench {
     std::vector<Token> tokens(count);
     for (Token& token : tokens) token = static_cast<Token>(random_() % model_.vocabulary());
     return tokens;
+  }
+
+  // Speed does not depend on what the cache holds, so one page is computed and the rest are copies of it.
+  void fill(const ScratchSequence& stream, int depth) {
+    stream.read(transformer_, random_tokens(std::min(depth, kPageTokens)), 0, depth, ignore);
+    const std::span<uint8_t* const> pages = stream.span({}, 0, 0).pages;
+    for (int page = 1; page * kPageTokens < depth; ++page) std::memcpy(pages[page], pages[0], model_.plan().page);
   }
 
   void run(const BenchCase& test, const std::vector<ScratchSequence>& streams) {

@@ -21,10 +21,10 @@ struct SamplingFlags {
 };
 
 struct ModelSource {
-  std::string path;           // -m: a GGUF file or a folder of safetensors
-  std::string repo;           // -hf, or pull's argument: REPO[:QUANT]
-  std::string repo_file;      // -hff
-  std::string token;          // -hft
+  std::string path;       // -m: a GGUF file or a folder of safetensors
+  std::string repo;       // -hf, or pull's argument: REPO[:QUANT]
+  std::string repo_file;  // -hff
+  std::string token;      // -hft
   bool offline = false;
 };
 
@@ -44,8 +44,8 @@ struct Options {
   std::optional<std::string> prompt;         // -p with its escapes expanded, or the bytes of -f or of a pipe
   std::optional<std::string> system_prompt;  // -sys, -sysf
   int max_tokens = -1;
-  bool raw_completion = false;  // -no-cnv
-  std::string chat_template;    // --chat-template (a built-in name or Jinja text), or --chat-template-file's text
+  bool raw_completion = false;       // -no-cnv
+  std::string chat_template;         // --chat-template (a built-in name or Jinja text), or --chat-template-file's text
   std::string chat_template_kwargs;  // a JSON object
   std::optional<bool> reasoning;     // --reasoning on, off or auto
 

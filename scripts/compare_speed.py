@@ -1,0 +1,164 @@
+"""Times inference-x against llama.cpp and ik_llama.cpp, in turns, and prints the table of docs/speed.md.
+
+    compare_speed.py --ours ./inference-x --llama-cpp BIN_FOLDER --ik BIN_FOLDER a.gguf a.gguf:streams8 b.gguf:long
+
+The first round tries every setting of each peer. Later rounds keep those within 10% of the best peer's rate, and a
+peer's own best unless the work is long. A ratio compares us with the fastest peer setting of the same round.
+"""
+
+import argparse
+import itertools
+import json
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+Rates = dict[str, float]  # tokens a second, by the name of the row
+
+
+@dataclass(frozen=True)
+class Work:
+    prompt: int
+    generated: int
+    streams: int = 1
+    after_prompt: bool = False  # whether generation goes on from the prompt, or starts from nothing
+    cache: str = "f16"  # ours; the peers take their best
+
+    def rates(self, prefill: float, decode: float) -> Rates:
+        if self.streams > 1:
+            return {f"decode, {self.streams} streams": decode}
+        return {
+            f"prefill {self.prompt}": prefill,
+            f"decode at {self.prompt}" if self.after_prompt else "decode": decode,
+        }
+
+
+WORK = {
+    "": Work(512, 32),
+    "streams8": Work(128, 16, streams=8, after_prompt=True),
+    "streams32": Work(128, 8, streams=32, after_prompt=True),
+    "long": Work(8192, 32, after_prompt=True, cache="q8_0"),
+}
+
+
+def output_of(*command: object) -> str:
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", check=True)
+    return result.stdout if "json" in command else result.stdout + result.stderr
+
+
+def rates_of(rows: str, work: Work) -> Rates:
+    by_kind = {row["n_gen"] > 0: row["avg_ts"] for row in json.loads(rows[rows.index("[") :])}
+    return work.rates(by_kind.get(False, 0), by_kind[True])
+
+
+def time_ours(binary: Path, model: Path, work: Work, threads: int) -> Rates:
+    common = [
+        binary,
+        "bench",
+        "-m",
+        model,
+        "-t",
+        threads,
+        "-ctk",
+        work.cache,
+        "-ctv",
+        work.cache,
+        "-r",
+        1,
+        "-o",
+        "json",
+    ]
+    prefill = json.loads(output_of(*common, "-p", work.prompt, "-n", 0)) if work.streams == 1 else []
+    depth = work.prompt if work.after_prompt else 0
+    decode = json.loads(output_of(*common, "-p", 0, "-n", work.generated, "-d", depth, "-np", work.streams))
+    return rates_of(json.dumps(prefill + decode), work)
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    folder: Path
+    cache: str
+    switch: bool  # ik_llama.cpp's run-time repacking, or llama.cpp's flash attention
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.cache}" + self.switch * (" -rtr" if self.name == "ik" else " -fa")
+
+    def time(self, model: Path, work: Work, threads: int) -> Rates:
+        common = ["-m", model, "-t", threads, "-ctk", self.cache, "-ctv", self.cache]
+        if not work.after_prompt:
+            switch = ["-rtr" if self.name == "ik" else "-fa", int(self.switch)]
+            sizes = ["-p", work.prompt, "-n", work.generated, "-r", 1, "-o", "json"]
+            return rates_of(output_of(self.folder / "llama-bench", *common, *switch, *sizes), work)
+        flags = ["-rtr"] * self.switch if self.name == "ik" else ["-fa", "on" if self.switch else "off"]
+        context = (work.prompt + 64) * work.streams + 256
+        shape = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.streams, "-c", context]
+        table = output_of(self.folder / "llama-batched-bench", *common, *flags, *shape)
+        cells = re.findall(r"^\|\s+\d+ \|.*", table, re.MULTILINE)[-1].split("|")
+        return work.rates(float(cells[6]), float(cells[8]))
+
+
+def compare(ours: Path, peers: list[Peer], model: Path, work: Work, threads: int, rounds: int) -> None:
+    seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))  # row, contender
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for _ in range(rounds):
+        results = {}
+        for peer in peers:
+            try:
+                results[peer] = peer.time(model, work, threads)
+            except subprocess.CalledProcessError:
+                print(f"{peer} cannot run {model.name}", file=sys.stderr)
+        if not results:
+            return
+        own = time_ours(ours, model, work, threads)
+        print(model.name, {"ours": own} | {str(peer): rates for peer, rates in results.items()}, file=sys.stderr)
+        keep = set()
+        for row, rate in own.items():
+            seen[row]["ours"].append(rate)
+            best = max(rates[row] for rates in results.values())
+            ratios[row].append(rate / best)
+            for name in {peer.name for peer in results}:
+                seen[row][name].append(max(rates[row] for peer, rates in results.items() if peer.name == name))
+            for peer, rates in results.items():
+                if rates[row] >= 0.9 * best or (rates[row] == seen[row][peer.name][-1] and work.prompt < 4096):
+                    keep.add(peer)
+        peers = [peer for peer in peers if peer in keep]
+    for row, rates_by_name in seen.items():
+        medians = [
+            f"{statistics.median(rates_by_name[n]):.1f}" if n in rates_by_name else ""
+            for n in ["llama.cpp", "ik", "ours"]
+        ]
+        ratio = f"**{statistics.median(ratios[row]):.2f}** ({min(ratios[row]):.2f} to {max(ratios[row]):.2f})"
+        print(f"| {model.stem}, {row} | {' | '.join(medians)} | {ratio} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--ours", type=Path, required=True)
+    parser.add_argument("--llama-cpp", type=Path, help="the folder of its llama-bench and llama-batched-bench")
+    parser.add_argument("--ik", type=Path, help="the same for ik_llama.cpp")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--caches", default="f16,q8_0", help="the peers' KV types to try")
+    parser.add_argument("cases", nargs="+", metavar="FILE[:streams8|:streams32|:long]")
+    args = parser.parse_args()
+    folders = {"llama.cpp": args.llama_cpp, "ik": args.ik}
+    peers = [
+        Peer(name, folder, cache, switch)
+        for (name, folder), cache, switch in itertools.product(folders.items(), args.caches.split(","), [False, True])
+        if folder and (name == "ik" or switch or cache == "f16")  # llama.cpp quantizes V only with flash attention
+    ]
+    if not peers:
+        parser.error("give --llama-cpp, --ik or both")
+    print("| Work | llama.cpp | ik_llama.cpp | inference-x | Ratio to the best peer |\n|---|--:|--:|--:|---|")
+    for case in args.cases:
+        file, _, work = case.partition(":")
+        compare(args.ours.resolve(), peers, Path(file), WORK[work], args.threads, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
