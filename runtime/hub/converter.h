@@ -13,10 +13,10 @@
 #include "runtime/hub/reporter.h"
 #include "runtime/hub/safetensors_model.h"
 #include "runtime/model/model_file.h"
-#include "runtime/platform/cpu.h"
 #include "runtime/platform/memory.h"
 #include "runtime/platform/signals.h"
 #include "runtime/platform/storage.h"
+#include "runtime/platform/topology.h"
 
 namespace ix {
 
