@@ -59,9 +59,9 @@ $(BUILD)/engine_tests: $(ENGINE_TESTS) $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)
 $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
 	$(CXX) -std=c++20 -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
 
-# A second global symbol could be an inline function built for a newer CPU, which the linker might keep for all.
+# A global function there would be built for a newer CPU, and the linker might keep that copy for all of them.
 check-backends: $(BACKENDS)
-	@! nm -C --defined-only --extern-only $^ | grep -v -e ':$$' -e '^$$' -e ' ix::k[A-Za-z0-9]*Kernels$$'
+	@! nm -C --defined-only $^ | grep ' [TW] '
 
 include scripts/tasks.mk
 

@@ -83,12 +83,14 @@ struct Tile {
 #ifdef IX_MATRIX_DOT
     if constexpr (std::is_same_v<Weights, const Unpacked<A>>) return sum_chain_by_matrix(chain, sums);
 #endif
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = start(t, chain);
     UNROLLED (int i = 0; i < A.chain; ++i) {
       Words codes[Panels];
       UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(chain * A.chain + i);
       UNROLLED (int t = 0; t < Tokens; ++t)
         UNROLLED (int p = 0; p < Panels; ++p)
-          sums[t][p] = dot_bytes(i == 0 ? start(t, chain) : sums[t][p], codes[p], x[t].codes + 4 * chain * A.chain, i);
+          sums[t][p] = dot_bytes(sums[t][p], codes[p], x[t].codes + 4 * chain * A.chain, i);
     }
   }
 
