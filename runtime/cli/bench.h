@@ -128,6 +128,9 @@ inline void print_benchmarks(const Options& options) {
     load.context = std::max(load.context, static_cast<int>(std::min<int64_t>(tokens, Config::kLongestContext)));
   }
   Model model(file, load);
+  if (model.plan().pages > 0 && !model.shortage().empty())
+    fail("the largest case needs {} tokens of KV cache and the memory holds {}; use a smaller -p, -n, -d or -np",
+         load.context, model.plan().pages * kPageTokens);
   model.load();
   fmt::print(stderr, "{}; {}\n", cpu_name(), model.describe());
 
@@ -142,7 +145,7 @@ inline void print_benchmarks(const Options& options) {
                     {"n_gen", test.generated},
                     {"n_depth", test.depth},
                     {"n_parallel", test.streams},
-                    {"n_threads", model.options.threads},
+                    {"n_threads", test.prompt > 1 ? model.options.batch_threads : model.options.threads},
                     {"isa", model.kernels.name},
                     {"avg_ts", result.mean},
                     {"stddev_ts", result.deviation},

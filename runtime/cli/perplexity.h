@@ -52,20 +52,28 @@ class Perplexity {
       out.emplace(options_.kl_base);
       out->write(&header_, sizeof header_);
       out->write(tokens_.data(), tokens_.size() * sizeof(Token));
-      records_.resize(header_.scored() * header_.record_bytes());
     }
+    std::vector<uint8_t> records;
     Transformer transformer(model);
     const ScratchSequence sequence(model, header_.context);
     for (int chunk = 0; chunk < header_.chunks; ++chunk) {
-      InterruptScope::throw_if_interrupted();
       std::vector<Token> input(&tokens_[size_t(chunk) * header_.context],
                                &tokens_[size_t(chunk + 1) * header_.context - 1]);
       if (tokenizer_.adds_bos()) input[0] = tokenizer_.bos().value_or(input[0]);
       for (Samples* samples : {&loss_, &base_loss_, &divergence_, &same_top_})
         samples->values.resize(size_t(chunk + 1) * header_.scored());
-      sequence.read(transformer, input, 0, header_.first_scored(),
-                    [&](int position, std::span<float> logits) { score(model.kernels, chunk, position, logits); });
-      if (out) out->write(records_.data(), records_.size());
+      for (int first = 0; first < std::ssize(input); first += model.options.chunk) {
+        const int count = std::min<int>(model.options.chunk, std::ssize(input) - first);
+        const int unscored = std::clamp(header_.first_scored() - first, 0, count);
+        if (out) records.resize((count - unscored) * header_.record_bytes());
+        sequence.read(transformer, std::span(input).subspan(first, count), first, unscored,
+                      [&](int i, std::span<float> logits) {
+                        score(model.kernels, chunk, first + i, logits);
+                        if (out) LogitsRecord::write(logits, &records[(i - unscored) * header_.record_bytes()]);
+                      });
+        if (out) out->write(records.data(), records.size());
+        InterruptScope::throw_if_interrupted();
+      }
       fmt::print(stderr, "[{}]{:.4f}{}", chunk + 1, std::exp(loss_.mean()), chunk + 1 == header_.chunks ? '\n' : ',');
     }
     if (out) out->commit();
@@ -101,7 +109,7 @@ class Perplexity {
     tokens_.resize(size_t(header_.chunks) * header_.context);
   }
 
-  // Runs on many threads, each for other positions.
+  // Turns the logits into log-probabilities. Runs on many threads, each for other positions.
   void score(const KernelTable& kernels, int chunk, int position, std::span<float> logits) {
     const int index = position - header_.first_scored();
     const size_t sample = size_t(chunk) * header_.scored() + index;
@@ -110,7 +118,6 @@ class Perplexity {
     const float log_sum = kernels.softmax(logits.data(), 1, header_.vocabulary, probabilities.data());
     for (float& logit : logits) logit -= log_sum;
     loss_.values[sample] = -logits[next];
-    if (!records_.empty()) LogitsRecord::write(logits, &records_[index * header_.record_bytes()]);
     if (!base_) return;
 
     const LogitsRecord base = base_->record(chunk, index);
@@ -145,7 +152,6 @@ class Perplexity {
   std::vector<Token> tokens_;
   std::optional<MappedFile> base_mapping_;
   std::optional<LogitsFile> base_;
-  std::vector<uint8_t> records_;  // one chunk's, when writing
   Samples loss_, base_loss_, divergence_, same_top_;
 };
 

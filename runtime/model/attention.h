@@ -1,6 +1,7 @@
 // Shares a step's attention out among the threads.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <vector>
 
@@ -62,7 +63,7 @@ class AttentionPlan {
  private:
   // Enough queries to pay for fetching a page, and few enough that their state stays in cache.
   static constexpr int kTaskQueries = 48;
-  static constexpr size_t kTasksPerThread = 8;
+  static constexpr size_t kTasksPerThread = 8, kMostPartialBytes = size_t{16} << 20;
 
   struct Task {
     AttentionTask attention;
@@ -87,7 +88,8 @@ class AttentionPlan {
         bytes += kernels.partial_bytes(attention.layout, attention.tokens * attention.heads);
       }
     }
-    partials_.reserve(1, bytes);
+    if (bytes > kMostPartialBytes) return segments_.clear();
+    partials_.reserve(1, std::bit_ceil(bytes));
   }
 
   std::vector<Task> tasks_;

@@ -35,6 +35,8 @@ inline const Architecture& find_architecture(std::string_view name) {
   fail("the architecture {} is not supported; use a model of one of these: {}", name, fmt::join(names, ", "));
 }
 
+inline constexpr int kMostLayers = 1024;
+
 // The keys under the architecture's name, with their ranges checked.
 class ArchitectureKeys {
  public:
@@ -48,6 +50,9 @@ class ArchitectureKeys {
 
   // Required unless there is a fallback. `layer` picks from keys that list a size for each layer.
   [[nodiscard]] int size(const std::string& key, int most, std::optional<int> fallback = {}, size_t layer = 0) const {
+    const auto entry = metadata_.entries().find(prefix_ + key);
+    if (entry != metadata_.entries().end() && entry->second.count > kMostLayers)
+      out_of_range(key + "'s length", double(entry->second.count));
     const std::vector<int> sizes = metadata_.list<int>(prefix_ + key);
     if (sizes.empty() && fallback) return *fallback;
     const int value = sizes.empty() ? metadata_.require<int>(prefix_ + key) : sizes[std::min(layer, sizes.size() - 1)];
@@ -84,7 +89,7 @@ struct LayerConfig {
 };
 
 struct Config {
-  static constexpr int kMostLayers = 1024, kMostHeads = 1024, kWidestHead = 1024, kWidest = 1 << 20;
+  static constexpr int kMostHeads = 1024, kWidestHead = 1024, kWidest = 1 << 20;
   static constexpr int kLongestContext = 1 << 30;
 
   Architecture architecture;

@@ -66,6 +66,7 @@ class Model {
     if (!options.lock_memory) return;
     for (const Matrix* matrix : weights_.matrices())
       lock_pages({matrix->data, matrix->packed ? kernels.packed_bytes(*matrix) : file_bytes(*matrix)});
+    lock_pages({weights_.own_embedding.data, file_bytes(weights_.own_embedding)});
   }
 
   [[nodiscard]] const Weights& weights() const { return weights_; }
@@ -99,6 +100,7 @@ class Model {
   static LoadOptions with_defaults(LoadOptions options) {
     if (options.threads <= 0) options.threads = default_threads();
     if (options.batch_threads <= 0) options.batch_threads = options.threads;
+    if (options.context > 0) options.chunk = std::min(options.chunk, options.context);
     return options;
   }
 
@@ -107,6 +109,7 @@ class Model {
     // Mapped rows are page cache, which the system can drop, so only an explicit budget counts them.
     for (const Matrix* matrix : weights_.matrices())
       plan_.weights += options.repack ? kernels.packed_bytes(*matrix) : options.ram != 0 ? file_bytes(*matrix) : 0;
+    if (options.ram != 0) plan_.weights += file_bytes(weights_.own_embedding);
     // A step's rows of floats, with half as much again for their 8-bit copies, and one row of logits.
     const size_t token_floats = largest([&](const LayerConfig& layer) {
       return config.width + layer.query_width() + layer.key_width() + layer.value_width() + layer.mixed_width() +

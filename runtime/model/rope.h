@@ -39,9 +39,8 @@ class Rope {
       frequencies_.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
     }
     const double yarn_magnitude = mix != 0 && scale < 1 ? 1 - 0.1 * std::log(scale) : 1;
-    magnitude_ =
-        static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
-                           (mix != 0 ? keys.positive("rope.scaling.yarn_attn_factor", float(yarn_magnitude)) : 1));
+    magnitude_ = static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
+                                    yarn_magnitude);
   }
 
   // Cosines, then sines, as KernelTable::rope takes them.

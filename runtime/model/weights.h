@@ -128,7 +128,7 @@ struct Weights {
       layer.up = bind.linear(block + "ffn_up", width, sizes.ffn_width);
       layer.down = bind.linear(block + "ffn_down", sizes.ffn_width, width);
     }
-    bind.check_all_used(layers.size(), ArchitectureKeys(file.metadata()).size("block_count", Config::kMostLayers));
+    bind.check_all_used(layers.size(), ArchitectureKeys(file.metadata()).size("block_count", kMostLayers));
     if (const auto tokens = file.metadata().entries().find("tokenizer.ggml.tokens");
         tokens != file.metadata().entries().end() && tokens->second.count != size_t(vocabulary))
       fail("the model has {} tokens but {} embeddings; convert or download it again", tokens->second.count, vocabulary);

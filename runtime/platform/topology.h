@@ -1,6 +1,7 @@
 // The cores that we may use, their memory nodes, and how many threads they can keep running.
 #pragma once
 
+#include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -60,7 +61,7 @@ class Topology {
   void stay_on_node([[maybe_unused]] int worker, [[maybe_unused]] int workers) const {
 #ifdef __linux__
     thread_local const std::vector<int>* bound = nullptr;
-    if (!has_several_nodes() || bound == &cpus_for(worker, workers)) return;
+    if (!has_several_nodes() || omp_get_num_places() > 0 || bound == &cpus_for(worker, workers)) return;
     bound = &cpus_for(worker, workers);
     cpu_set_t set;
     CPU_ZERO(&set);
@@ -79,6 +80,13 @@ class Topology {
 
   static std::vector<int> allowed_cpus() {
     std::vector<int> cpus;
+    // With OMP_PLACES or OMP_PROC_BIND, OpenMP has narrowed this thread's mask to one place before main().
+    for (int place = 0; place < omp_get_num_places(); ++place) {
+      const size_t before = cpus.size();
+      cpus.resize(before + omp_get_place_num_procs(place));
+      omp_get_place_proc_ids(place, cpus.data() + before);
+    }
+    if (!cpus.empty()) return cpus;
 #ifdef __linux__
     if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
       for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)

@@ -87,7 +87,8 @@ TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
   for (const HeadLayout& layout : layouts())
     for (const int window : {0, 100}) {
       const Head head(kernels, random, layout, 1100, 3, window);
-      const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.04;
+      // 8-bit keys and queries each move a score, whose deviation is 2, by about 0.6%: weights are typically 2% off.
+      const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.06;
       for (const int position : {0, 1, 63, 64, 511, 512, 600, 1099}) {
         const std::vector<float> got = head.attend(position, 1);
         for (int h = 0; h < head.heads; ++h) {

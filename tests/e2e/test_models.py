@@ -46,6 +46,7 @@ def refusal(run):
         ({"metadata": {"llama.attention.head_count_kv": 3}}, "head_count_kv is 3"),
         ({"metadata": {"llama.rope.dimension_count": 64}}, "dimension_count is 64"),
         ({"metadata": {"llama.block_count": 4_000_000_000}}, "llama.block_count"),
+        ({"metadata": {"llama.feed_forward_length": [128] * 2000}}, "feed_forward_length's length is 2000"),
         ({"metadata": {"llama.embedding_length": None}}, "no llama.embedding_length"),
         ({"metadata": {"llama.rope.freq_base": float("nan")}}, "freq_base is nan"),
         ({"metadata": {"llama.rope.scaling.type": "other"}}, "RoPE scaling other"),
@@ -94,6 +95,7 @@ def test_a_trailing_prediction_block_is_ignored_with_or_without_its_tensors(logi
 
 def test_rope_flags_equal_the_same_values_in_the_file(logits, tiny_model, tmp_path):
     keys = {"freq_base": 500.0, "scaling.type": "yarn", "scaling.factor": 4.0, "scaling.original_context_length": 64}
+    keys["scaling.yarn_attn_factor"] = 0.8  # llama.cpp's converter writes it, and llama.cpp ignores it
     model = write_model(tmp_path / "yarn.gguf", metadata={f"llama.rope.{key}": value for key, value in keys.items()})
     flags = ["--rope-freq-base", 500, "--rope-scaling", "yarn", "--rope-scale", 4, "--yarn-orig-ctx", 64]
     assert logits(tiny_model, *flags) == logits(model) != logits(tiny_model)
@@ -135,6 +137,11 @@ def test_bench_gives_a_row_for_each_case(run, tiny_model):
         assert row["stddev_ts"] == pytest.approx(np.std(row["samples_ts"], ddof=1))
     table = run("bench", "-m", tiny_model, "-p", 0, "-n", 2, "--profile").stdout
     assert "tg2" in table and "gate+up" in table and "pp" not in table
+
+
+def test_binding_threads_does_not_shrink_the_default_team(run, tiny_model):
+    plans = [run("inspect", "-m", tiny_model, "--json", env=env).stdout for env in [{}, {"OMP_PROC_BIND": "true"}]]
+    assert json.loads(plans[0])["plan"]["threads"] == json.loads(plans[1])["plan"]["threads"]
 
 
 def test_inspect_shows_the_file_and_the_plan(run, tiny_model, tmp_path):
