@@ -2,8 +2,8 @@
 
     compare_speed.py --ours ./inference-x --llama-cpp BIN_FOLDER --ik BIN_FOLDER a.gguf a.gguf:streams8 b.gguf:long
 
-The first round tries every setting of each peer. Later rounds keep those within 10% of the best peer's rate, and a
-peer's own best unless the work is long. A ratio compares us with the fastest peer setting of the same round.
+The first round tries every setting of each peer. Later rounds keep the fastest setting of each row, and with
+--every-peer each peer's fastest. A ratio compares us with the fastest peer setting of the same round.
 """
 
 import argparse
@@ -102,19 +102,19 @@ class Peer:
         return work.rates(float(cells[6]), float(cells[8]))
 
 
-def compare(ours: Path, peers: list[Peer], model: Path, work: Work, threads: int, rounds: int) -> None:
+def compare(args: argparse.Namespace, peers: list[Peer], model: Path, work: Work) -> None:
     seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))  # row, contender
     ratios: dict[str, list[float]] = defaultdict(list)
-    for _ in range(rounds):
+    for _ in range(args.rounds):
         results = {}
         for peer in peers:
             try:
-                results[peer] = peer.time(model, work, threads)
+                results[peer] = peer.time(model, work, args.threads)
             except subprocess.CalledProcessError:
                 print(f"{peer} cannot run {model.name}", file=sys.stderr)
         if not results:
             return
-        own = time_ours(ours, model, work, threads)
+        own = time_ours(args.ours.resolve(), model, work, args.threads)
         print(model.name, {"ours": own} | {str(peer): rates for peer, rates in results.items()}, file=sys.stderr)
         keep = set()
         for row, rate in own.items():
@@ -124,7 +124,7 @@ def compare(ours: Path, peers: list[Peer], model: Path, work: Work, threads: int
             for name in {peer.name for peer in results}:
                 seen[row][name].append(max(rates[row] for peer, rates in results.items() if peer.name == name))
             for peer, rates in results.items():
-                if rates[row] >= 0.9 * best or (rates[row] == seen[row][peer.name][-1] and work.prompt < 4096):
+                if rates[row] == (seen[row][peer.name][-1] if args.every_peer else best):
                     keep.add(peer)
         peers = [peer for peer in peers if peer in keep]
     for row, rates_by_name in seen.items():
@@ -144,6 +144,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--caches", default="f16,q8_0", help="the peers' KV types to try")
+    parser.add_argument("--every-peer", action="store_true", help="time the slower peer in every round too")
     parser.add_argument("cases", nargs="+", metavar="FILE[:streams8|:streams32|:long]")
     args = parser.parse_args()
     folders = {"llama.cpp": args.llama_cpp, "ik": args.ik}
@@ -157,7 +158,7 @@ def main() -> None:
     print("| Work | llama.cpp | ik_llama.cpp | inference-x | Ratio to the best peer |\n|---|--:|--:|--:|---|")
     for case in args.cases:
         file, _, work = case.partition(":")
-        compare(args.ours.resolve(), peers, Path(file), WORK[work], args.threads, args.rounds)
+        compare(args, peers, Path(file), WORK[work])
 
 
 if __name__ == "__main__":
