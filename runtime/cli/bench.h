@@ -76,8 +76,8 @@ class Bench {
       stream.read(transformer_, random_tokens(test.prompt), test.depth, test.prompt - 1, ignore);
     for (int step = 0; step < test.generated; ++step) {
       const std::vector<Token> tokens = random_tokens(test.streams);
-      std::vector<Span> spans;
-      for (int i = 0; i < test.streams; ++i) spans.push_back(streams[i].span({&tokens[i], 1}, test.depth + step, 1));
+      std::vector<Span> spans(test.streams);
+      for (int i = 0; i < test.streams; ++i) spans[i] = streams[i].span({&tokens[i], 1}, test.depth + step, 1);
       transformer_.forward(spans, [](int /*span*/, int /*token*/, std::span<float> /*logits*/) {});
     }
   }

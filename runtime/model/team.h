@@ -63,7 +63,9 @@ class Team {
         int size = 0;
         for (const int items : parts) size += owned(items);
         std::atomic<int>& taken = team_.claims_[owner].taken[parity_];
-        for (int next = 0; taken.load(std::memory_order_relaxed) < size && (next = taken++) < size;) {
+        while (taken.load(std::memory_order_relaxed) < size) {
+          int next = taken.fetch_add(1, std::memory_order_relaxed);
+          if (next >= size) break;
           size_t part = 0;
           while (next >= owned(parts[part])) next -= owned(parts[part++]);
           work(part, share_start(parts[part], owner) + next);

@@ -65,11 +65,10 @@ TEST(Scheduler, RequestsThatOutgrowTheMemoryTakeTurnsAndAnswerTheSame) {
   const MemoryPlan plan = Model(tiny_model(), options).plan();
   options.ram = plan.weights + plan.workspace + 4 * plan.page;
   Scheduler scheduler(tiny_model(), options);
-  std::vector<Request> requests;
-  std::vector<std::shared_ptr<Generation>> generations;
-  for (int i = 0; i < 6; ++i)
-    generations.push_back(scheduler.submit(requests.emplace_back(request(random_tokens(30 + 20 * i, i % 3), 90))));
-  for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(generations[i]).tokens, alone(requests[i]).tokens) << i;
+  const auto numbered = [](int i) { return request(random_tokens(30 + 20 * i, i % 3), 90); };
+  std::shared_ptr<Generation> generations[6];
+  for (int i = 0; i < 6; ++i) generations[i] = scheduler.submit(numbered(i));
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(generations[i]).tokens, alone(numbered(i)).tokens) << i;
 }
 
 TEST(Scheduler, SaysWhyAnAnswerEnded) {

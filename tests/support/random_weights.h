@@ -28,7 +28,7 @@ inline std::vector<uint8_t> random_tensor(std::mt19937& random, TensorType type,
       std::memcpy(&bytes[at], type == TensorType::F32 ? static_cast<const void*>(&value) : &narrow, info.block_bytes);
       continue;
     }
-    for (float largest = 0; !(largest > limit / 64 && largest <= limit);) {
+    for (float largest = 0; largest <= limit / 64 || largest > limit;) {
       for (int i = 0; i < info.block_bytes; ++i) bytes[at + i] = random();
       dequantize(type, &bytes[at], values.data(), values.size());
       largest = 0;
