@@ -15,7 +15,7 @@ namespace {
 
 // Each panel of a strip is a stream through memory.
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
-// What measured best with 16 registers, and with 32.
+// Four tokens measured best on AVX2. Six suit 32 registers, but have not been timed.
 constexpr int kTilePanels = 2, kTileTokens = kLanes == 8 || kLanes == 1 ? 4 : 6;
 constexpr int kPrefetchBytes = 1024;
 
