@@ -1,0 +1,100 @@
+// What is worked out about a program before it runs, in linear time and without recursion.
+#pragma once
+
+#include "runtime/text/grammar/program.h"
+
+namespace ix::gbnf {
+
+// For each node, whether some text leads from it to the end of its rule; without `reading`, the empty text.
+inline std::vector<bool> finishing_nodes(const Program& program, bool reading) {
+  const int size = int(program.nodes.size());
+  std::vector<int> missing(size, 1), first_waiter(size, -1);
+  std::vector<std::pair<int, int>> waiters;  // a node, and the next entry of its list
+  for (int id = 0; id < size; ++id) {
+    const auto wait_for = [&](int other) {
+      waiters.emplace_back(id, std::exchange(first_waiter[other], int(waiters.size())));
+    };
+    const Node& node = program.nodes[id];
+    const bool reads = node.op == Op::Byte || node.op == Op::Token || node.op == Op::OtherToken;
+    if (id < Program::kStart || (reads && !reading)) continue;
+    wait_for(node.next);
+    if (node.op == Op::Fork) wait_for(node.operand);
+    if (node.op == Op::Call || (node.op == Op::Repeat && node.min > 0)) {
+      wait_for(program.rules[node.operand].start);
+      ++missing[id];
+    }
+  }
+  std::vector<bool> finishes(size);
+  std::vector<int> found{Program::kReturn};
+  if (reading) found.push_back(Program::kEnd);
+  for (size_t i = 0; i < found.size(); ++i) {
+    finishes[found[i]] = true;
+    for (int entry = first_waiter[found[i]]; entry >= 0; entry = waiters[entry].second)
+      if (--missing[waiters[entry].first] == 0) found.push_back(waiters[entry].first);
+  }
+  return finishes;
+}
+
+// For each rule, those that it may call before it has read anything.
+inline std::vector<std::vector<int>> leading_calls(const Program& program) {
+  std::vector<std::vector<int>> calls(program.rules.size());
+  std::vector<bool> seen(program.nodes.size());  // rules share no nodes that matter
+  for (size_t rule = 0; rule < calls.size(); ++rule) {
+    for (std::vector<int> open{program.rules[rule].start}; !open.empty();) {
+      const int id = open.back();
+      open.pop_back();
+      if (seen[id]) continue;
+      seen[id] = true;
+      const Node& node = program.nodes[id];
+      if (node.op == Op::Call || node.op == Op::Repeat) calls[rule].push_back(node.operand);
+      if (node.op == Op::Fork) open.push_back(node.operand);
+      if (node.op == Op::Fork || node.op == Op::Tick || (node.op == Op::Call && program.rules[node.operand].nullable))
+        open.push_back(node.next);
+    }
+  }
+  return calls;
+}
+
+// A depth-first search, in which a rule is ranked once all that it calls are.
+inline void rank_rules(Program& program) {
+  constexpr int kUnderWay = -1;
+  std::vector<std::vector<int>> calls = leading_calls(program);
+  std::vector<int> path;
+  int rank = int(calls.size());
+  const auto enter = [&](int id) {
+    Rule& rule = program.rules[id];
+    if (rule.rank == kUnderWay)
+      fail("line {} of the grammar: the rule '{:.80}' is left-recursive; write it with * or +", rule.line, rule.name);
+    if (rule.rank > 0) return;
+    rule.rank = kUnderWay;
+    path.push_back(id);
+  };
+  for (int id = 0; id < std::ssize(calls); ++id) {
+    for (enter(id); !path.empty();) {
+      if (std::vector<int>& left = calls[path.back()]; left.empty()) {
+        program.rules[path.back()].rank = rank--;
+        path.pop_back();
+      } else {
+        enter(left.back());
+        left.pop_back();
+      }
+    }
+  }
+}
+
+inline Program compile_program(std::string_view source, const Tokenizer& tokenizer) {
+  Program program;
+  ProgramBuilder(program, tokenizer).build(source);
+  const std::vector<bool> nullable = finishing_nodes(program, false), live = finishing_nodes(program, true);
+  for (Rule& rule : program.rules) rule.nullable = nullable[rule.start];
+  for (size_t id = 0; Node & node : program.nodes) {
+    node.live = live[id++];
+    // Empty rounds are never counted, and could make up any minimum.
+    if (node.op == Op::Repeat && program.rules[node.operand].nullable) node.min = 0;
+  }
+  rank_rules(program);
+  if (!live[Program::kStart]) fail("no text fits the grammar or schema; look for a contradiction or endless recursion");
+  return program;
+}
+
+}  // namespace ix::gbnf

@@ -1,0 +1,231 @@
+// A deterministic automaton over bytes, built as it is used.
+//
+// A state is a set of items: places in the program, each with the frame that it returns to. A frame is the set of all
+// the items that called a rule at one position, so ambiguous parses share their stacks instead of multiplying. Equal
+// sets get one number, which makes a loop in the grammar a loop in the table.
+#pragma once
+
+#include <unordered_set>
+
+#include "runtime/text/grammar/program.h"
+
+namespace ix::gbnf {
+
+struct Item {
+  int node, count, frame;
+  auto operator<=>(const Item&) const = default;
+};
+
+using Items = std::vector<Item>;
+
+struct ItemHash {
+  size_t operator()(const Item& item) const noexcept {
+    return (uint64_t(item.frame) << 40 ^ uint64_t(item.count) << 20 ^ uint64_t(item.node)) * 0x9E3779B97F4A7C15;
+  }
+  size_t operator()(const Items& items) const {
+    size_t hash = 0;
+    for (const Item& item : items) hash = std::rotl(hash, 23) * 31 + (*this)(item);
+    return hash;
+  }
+};
+
+// Numbers sets of items in the order in which they first come. The empty set is 0.
+class ItemSets {
+ public:
+  ItemSets() { intern({}); }
+
+  int intern(Items items) {
+    std::ranges::sort(items);
+    items.erase(std::unique(items.begin(), items.end()), items.end());
+    const auto [entry, is_new] = ids_.try_emplace(std::move(items), size());
+    if (is_new) {
+      sets_.push_back(&entry->first);
+      weight_ += entry->first.capacity() + 8;
+    }
+    return entry->second;
+  }
+
+  const Items& operator[](int id) const { return *sets_[id]; }
+  [[nodiscard]] int size() const { return int(sets_.size()); }
+  [[nodiscard]] size_t weight() const { return weight_; }  // memory, in items
+
+ private:
+  std::unordered_map<Items, int, ItemHash> ids_;
+  std::vector<const Items*> sets_;
+  size_t weight_ = 0;
+};
+
+using State = uint16_t;
+inline constexpr State kDead = 0;  // from every other state the answer can be finished
+
+// Throws Error past its limits.
+class Automaton {
+ public:
+  explicit Automaton(const Program& program) : program_(program) {}
+
+  State start() { return close({{Program::kStart, 0, 0}}); }
+  [[nodiscard]] const Items& items(State state) const { return states_[state]; }
+  [[nodiscard]] bool can_end(State state) const { return state != kDead && items(state)[0].node == Program::kEnd; }
+
+  State after(State state, uint8_t byte) {
+    const State known = table_[state][byte];
+    return known != kUnknown ? known : discover(state, byte);
+  }
+
+  // A token is read either as its bytes or, by a token terminal, as a whole.
+  State after(State state, Token token, std::string_view piece) {
+    State spelled = piece.empty() ? kDead : state;
+    for (const char byte : piece) spelled = after(spelled, uint8_t(byte));
+    Items moved;
+    for (const Item& item : items(state)) {
+      const Node& node = program_.nodes[item.node];
+      if (node.op == (node.operand == token ? Op::Token : Op::OtherToken))
+        moved.push_back({node.next, item.count, item.frame});
+    }
+    if (moved.empty()) return spelled;
+    moved.insert(moved.end(), items(spelled).begin(), items(spelled).end());
+    return close(std::move(moved));
+  }
+
+  void renew_budget() { steps_ = 0; }
+
+  [[nodiscard]] bool is_crowded() const {
+    return states_.size() > kRoomyStates || states_.weight() + frames_.weight() > 2 * kept_weight_ + kRoomyWeight;
+  }
+
+  // Forgets all but the given states, which get new numbers.
+  void keep_only(std::span<State> kept) {
+    const ItemSets states = std::exchange(states_, {}), frames = std::exchange(frames_, {});
+    table_.assign(1, Row{});
+    std::vector<int> renamed(frames.size());  // at first only a mark; a frame refers to none but earlier ones
+    const auto mark = [&](const Items& items) {
+      for (const Item& item : items) renamed[item.frame] = 1;
+    };
+    const auto rename = [&](Items items) {
+      for (Item& item : items) item.frame = renamed[item.frame];
+      return items;
+    };
+    for (const State state : kept) mark(states[state]);
+    for (int id = frames.size(); id-- > 0;)
+      if (renamed[id]) mark(frames[id]);
+    for (int id = 0; id < frames.size(); ++id)
+      if (renamed[id]) renamed[id] = frames_.intern(rename(frames[id]));
+    for (State& state : kept) state = state_of(rename(states[state]));
+    kept_weight_ = states_.weight() + frames_.weight();
+    if (kept_weight_ > kMaxKeptWeight) give_up();
+  }
+
+ private:
+  using Row = std::array<State, 256>;
+
+  static constexpr State kUnknown = 0xFFFF;
+  static constexpr int kRoomyStates = 4096;
+  static constexpr size_t kRoomyWeight = 1 << 19, kMaxKeptWeight = 1 << 21;
+  static constexpr size_t kMaxSteps = 1 << 24, kVisitSteps = 16;  // a step is a look at one item
+
+  [[noreturn]] static void give_up() { fail("the grammar is too ambiguous"); }
+
+  void spend(size_t steps) {
+    if ((steps_ += steps) > kMaxSteps) give_up();
+  }
+
+  State state_of(Items items) {
+    if (states_.size() == kUnknown) give_up();
+    const int id = states_.intern(std::move(items));
+    if (id == std::ssize(table_)) table_.emplace_back().fill(kUnknown);
+    return State(id);
+  }
+
+  // Also fills in the other bytes that no item of the state tells from this one.
+  State discover(State state, uint8_t byte) {
+    spend(items(state).size());
+    Items moved;
+    ByteSet alike;
+    alike.fill(~uint64_t{0});
+    for (const Item& item : items(state)) {
+      const Node& node = program_.nodes[item.node];
+      if (node.op != Op::Byte) continue;
+      const ByteSet& set = program_.byte_sets[node.operand];
+      const bool fits = has_bit(set, byte);
+      if (fits) moved.push_back({node.next, item.count, item.frame});
+      for (size_t word = 0; word < alike.size(); ++word) alike[word] &= fits ? set[word] : ~set[word];
+    }
+    const State next = moved.empty() ? kDead : close(std::move(moved));
+    Row& row = table_[state];
+    for (size_t word = 0; word < alike.size(); ++word)
+      for (uint64_t bits = alike[word]; bits; bits &= bits - 1) row[64 * word + std::countr_zero(bits)] = next;
+    return next;
+  }
+
+  struct Closure {
+    Items open, waiting = {};
+    std::unordered_set<Item, ItemHash> seen = {};
+    std::map<std::array<int, 3>, Items> callers = {};  // by the rank and start of the rule called, and its first count
+  };
+
+  // Follows everything that reads nothing. Rules are entered in order of rank, when all their callers are known.
+  State close(Items moved) {
+    Closure closure{std::move(moved)};
+    follow(closure, true);
+    while (!closure.callers.empty()) {
+      auto call = closure.callers.extract(closure.callers.begin());
+      closure.open.push_back({call.key()[1], call.key()[2], frames_.intern(std::move(call.mapped()))});
+      follow(closure, false);  // a rule that returns at once was stepped over by its callers
+    }
+    return state_of(std::move(closure.waiting));
+  }
+
+  void follow(Closure& closure, bool may_return) {
+    Items& open = closure.open;
+    while (!open.empty()) {
+      const Item item = open.back();
+      open.pop_back();
+      spend(kVisitSteps);
+      const Node& node = program_.nodes[item.node];
+      if (!node.live || !closure.seen.insert(item).second) continue;
+      const Item next{node.next, item.count, item.frame};
+      switch (node.op) {
+        case Op::Return:
+          if (may_return) open.insert(open.end(), frames_[item.frame].begin(), frames_[item.frame].end());
+          break;
+        case Op::Fork:
+          open.insert(open.end(), {next, {node.operand, item.count, item.frame}});
+          break;
+        case Op::Call:
+          call(closure, program_.rules[node.operand], next);
+          if (program_.rules[node.operand].nullable) open.push_back(next);
+          break;
+        case Op::Repeat:
+          if (item.count >= node.min) open.push_back(next);
+          if (item.count < node.max) {
+            const bool counts = item.count < node.min || node.max != kUnbounded;
+            call(closure, program_.rules[node.operand], {item.node, item.count + int(counts), item.frame});
+          }
+          break;
+        case Op::Tick:
+          if (item.count < node.max) open.push_back({node.next, item.count + 1, item.frame});
+          break;
+        default:
+          closure.waiting.push_back(item);
+      }
+    }
+  }
+
+  // A tail call hands on its frame and its count, so right recursion takes no room.
+  void call(Closure& closure, const Rule& rule, const Item& resume) {
+    const bool is_tail = resume.node == Program::kReturn;
+    const int count = is_tail && program_.nodes[rule.start].op != Op::Repeat ? resume.count : 0;
+    Items& callers = closure.callers[{rule.rank, rule.start, count}];
+    if (!is_tail) return callers.push_back(resume);
+    const Items& inherited = frames_[resume.frame];
+    spend(kVisitSteps * inherited.size());
+    callers.insert(callers.end(), inherited.begin(), inherited.end());
+  }
+
+  const Program& program_;
+  ItemSets states_, frames_;
+  std::vector<Row> table_{Row{}};
+  size_t steps_ = 0, kept_weight_ = 0;
+};
+
+}  // namespace ix::gbnf

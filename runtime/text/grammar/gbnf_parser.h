@@ -1,0 +1,205 @@
+// GBNF text to a tree for each rule.
+#pragma once
+
+#include <cctype>
+
+#include "runtime/text/grammar/scanner.h"
+#include "runtime/text/tokenizer.h"
+
+namespace ix::gbnf {
+
+struct Expression {
+  enum class Kind { Literal, Class, Token, OtherToken, Reference, Tick, Sequence, Choice, Repeat };
+  Kind kind;
+  std::string text = {};  // of a literal, or a rule's name
+  CodeSet set = {};
+  std::vector<Expression> parts = {};
+  int min = 0, max = 0;  // of a repeat; `max` is also a tick's limit, and a token
+  int line = 0;          // of a reference
+};
+
+struct Definition {
+  std::string name;
+  int line;
+  Expression body;
+};
+
+class Parser : Scanner {
+ public:
+  Parser(std::string_view source, const Tokenizer& tokenizer) : Scanner{source}, tokenizer_(tokenizer) {
+    if (source.size() > kMaxSourceBytes) fail("the grammar is larger than {} MiB; shorten it", kMaxSourceBytes >> 20);
+  }
+
+  // The next rule, if there is one.
+  std::optional<Definition> next() {
+    skip_blanks(true);
+    if (rest.empty()) return {};
+    const int line = line_;
+    std::string name = take_name();
+    if (name.empty()) reject("expected the name of a rule");
+    skip_blanks(false);
+    expect("::=");
+    Expression body = choice(0);
+    if (!rest.empty() && rest[0] != '\n' && rest[0] != '\r')
+      reject(fmt::format("unexpected '{}'", to_utf8(take_code(rest))));
+    return Definition{std::move(name), line, std::move(body)};
+  }
+
+ private:
+  using enum Expression::Kind;
+
+  static constexpr size_t kMaxSourceBytes = 8 << 20;
+  static constexpr int kMaxItems = 500'000, kMaxNesting = 64;
+
+  [[noreturn]] void reject(std::string_view cause) const { fail("line {} of the grammar: {}", line_, cause); }
+
+  void expect(std::string_view text) {
+    if (!take(text)) reject(fmt::format("expected '{}'", text));
+  }
+
+  void skip_blanks(bool newlines) {
+    while (true) {
+      if (take("#")) {
+        take_while([](char c) { return c != '\n' && c != '\r'; });
+      } else if (newlines && take("\n")) {
+        ++line_;
+      } else if (!take(" ") && !take("\t") && !(newlines && take("\r"))) {
+        return;
+      }
+    }
+  }
+
+  std::string take_name() {
+    return std::string(take_while([](char c) { return std::isalnum(uint8_t(c)) || c == '-' || c == '_'; }));
+  }
+
+  int count() {
+    const std::optional<int> count = take_count();
+    if (!count) reject("expected a number");
+    return *count;
+  }
+
+  Expression choice(int depth) {
+    if (depth > kMaxNesting) reject(fmt::format("it nests more than {} levels deep", kMaxNesting));
+    Expression options{Choice};
+    do {
+      skip_blanks(true);
+      count_item();
+      Expression& sequence = options.parts.emplace_back(Expression{Sequence});
+      while (std::optional<Expression> item = atom(depth)) sequence.parts.push_back(repeated(std::move(*item), depth));
+    } while (take("|"));
+    return options;
+  }
+
+  void count_item() {
+    if (++items_ > kMaxItems) reject(fmt::format("it has more than {} items; shorten it", kMaxItems));
+  }
+
+  Expression repeated(Expression item, int depth) {
+    for (int stacked = 0;; ++stacked) {
+      count_item();
+      skip_blanks(depth > 0);
+      Expression repeat{.kind = Repeat, .max = kUnbounded};
+      if (take("+")) {
+        repeat.min = 1;
+      } else if (take("?")) {
+        repeat.max = 1;
+      } else if (take("{")) {
+        read_bounds(repeat, depth > 0);
+      } else if (!take("*")) {
+        return item;
+      }
+      if (stacked == 4) reject("too many repetition marks in a row; use parentheses");
+      repeat.parts.push_back(std::move(item));
+      item = std::move(repeat);
+    }
+  }
+
+  void read_bounds(Expression& repeat, bool newlines) {
+    skip_blanks(newlines);
+    repeat.min = repeat.max = count();
+    skip_blanks(newlines);
+    if (take(",")) {
+      skip_blanks(newlines);
+      repeat.max = take_count().value_or(kUnbounded);
+      skip_blanks(newlines);
+    }
+    expect("}");
+    if (repeat.min > repeat.max) reject("a repetition's minimum is above its maximum");
+  }
+
+  std::optional<Expression> atom(int depth) {
+    if (take("\"")) return literal();
+    if (take("[")) return character_class();
+    if (take(".")) return Expression{.kind = Class, .set = ~CodeSet()};
+    if (take("@")) return Expression{.kind = Tick, .max = count()};
+    if (take("!")) return Expression{.kind = OtherToken, .max = token()};
+    if (rest.starts_with('<')) return Expression{.kind = Token, .max = token()};
+    if (take("(")) {
+      Expression group = choice(depth + 1);
+      expect(")");
+      return group;
+    }
+    std::string name = take_name();
+    if (name.empty()) return {};
+    return Expression{.kind = Reference, .text = std::move(name), .line = line_};
+  }
+
+  Expression literal() {
+    Expression literal{Literal};
+    const int line = line_;
+    while (!take("\"")) {
+      const int code = character('"', line);
+      if (code >= 0xD800 && code <= 0xDFFF) reject("a surrogate is no character; use \\UXXXXXXXX");
+      literal.text += to_utf8(code);
+    }
+    return literal;
+  }
+
+  Expression character_class() {
+    const bool negated = take("^");
+    const int line = line_;
+    CodeRanges ranges;
+    while (!take("]")) {
+      const int first = character(']', line);
+      ranges.emplace_back(first, !rest.starts_with("-]") && take("-") ? character(']', line) : first);
+    }
+    const CodeSet set(std::move(ranges));
+    return {.kind = Class, .set = negated ? ~set : set};
+  }
+
+  int character(char closer, int opening_line) {
+    if (rest.empty()) fail("line {} of the grammar: the closing {} is missing", opening_line, closer);
+    if (first_character(rest).kind != Utf8Character::Kind::Whole) reject("it is not valid UTF-8");
+    line_ += int(rest[0] == '\n');
+    if (!take("\\")) return take_code(rest);
+    if (const size_t digits = take("x") ? 2 : take("u") ? 4 : take("U") ? 8 : 0) {
+      if (const std::optional<int> code = take_hex(digits)) return *code;
+      reject(fmt::format("expected a code point of {} hexadecimal digits", digits));
+    }
+    constexpr std::string_view kNames = "tnr\\\"[]-^", kMeanings = "\t\n\r\\\"[]-^";
+    for (size_t i = 0; i < kNames.size(); ++i)
+      if (take(kNames.substr(i, 1))) return kMeanings[i];
+    reject(R"(unknown escape; use \t \n \r \\ \" \[ \] \xXX \uXXXX or \UXXXXXXXX)");
+  }
+
+  int token() {
+    expect("<");
+    if (take("[")) {
+      const int id = count();
+      expect("]>");
+      if (id >= tokenizer_.size()) reject(fmt::format("the model has only {} tokens", tokenizer_.size()));
+      return id;
+    }
+    const std::string text = fmt::format("<{}>", take_while([](char c) { return c != '>' && c != '\n'; }));
+    expect(">");
+    if (const auto found = tokenizer_.find(text)) return *found;
+    reject(
+        fmt::format("{} is not one token of this model; put it in quotes", replace_invalid_bytes(text.substr(0, 80))));
+  }
+
+  const Tokenizer& tokenizer_;
+  int line_ = 1, items_ = 0;
+};
+
+}  // namespace ix::gbnf

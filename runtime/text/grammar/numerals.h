@@ -1,0 +1,90 @@
+// Ranges and multiples of numbers, as terms over their decimal spelling.
+#pragma once
+
+#include <charconv>
+
+#include "runtime/text/grammar/terms.h"
+#include "runtime/text/json.h"
+
+namespace ix::gbnf {
+
+// The shortest spelling without an exponent that reads back as `number`.
+struct Decimal {
+  bool negative;
+  std::string whole, fraction;
+
+  explicit Decimal(const Json& number) : negative(number.get<double>() < 0) {
+    char buffer[400];
+    std::string text =
+        number.is_number_float()
+            ? std::string(buffer,
+                          std::to_chars(buffer, std::end(buffer), number.get<double>(), std::chars_format::fixed).ptr)
+            : number.dump();
+    std::erase(text, '-');
+    whole = text.substr(0, text.find('.'));
+    if (whole.size() < text.size()) fraction = text.substr(whole.size() + 1);
+  }
+};
+
+class Numerals {
+ public:
+  explicit Numerals(Terms& terms) : terms_(terms), digit_(terms.range('0', '9')), zero_(terms.literal("0")) {}
+
+  // Without an exponent, and without a negative zero.
+  Term any(bool fractions) {
+    const Term whole = terms_.either({zero_, terms_.sequence({terms_.range('1', '9'), many(digit_)})});
+    const Term fraction = terms_.sequence({terms_.literal("."), digit_, many(digit_)});
+    const Term size = terms_.sequence({whole, terms_.repeat(fraction, 0, int(fractions))});
+    const Term not_zero = terms_.sequence({Terms::kAnything, terms_.range('1', '9'), Terms::kAnything});
+    return terms_.either({size, terms_.sequence({terms_.literal("-"), terms_.both({size, not_zero})})});
+  }
+
+  // The terms below mean something only within `any`.
+  Term above(const Decimal& bound, bool or_equal) {
+    if (!bound.negative) return larger(bound, or_equal);
+    return terms_.other_than(terms_.sequence({terms_.literal("-"), larger(bound, !or_equal)}));
+  }
+
+  Term below(const Decimal& bound, bool or_equal) { return terms_.other_than(above(bound, !or_equal)); }
+
+  // Only whole numerals, if the step is whole.
+  Term multiples(const Decimal& step) {
+    const std::string digits = step.whole + step.fraction;
+    const size_t end = digits.find_last_not_of('0') + 1;  // trailing zeros need no remainders
+    int divisor = 0;
+    std::from_chars(digits.data(), digits.data() + end, divisor);
+    if (divisor == 0) fail<Unsupported>("it has too many digits");
+    const Term multiple = terms_.multiple(divisor, int(step.fraction.size()));
+    if (!step.fraction.empty()) return multiple;
+    return terms_.both(
+        {any(false), terms_.either({zero_, terms_.sequence({multiple, terms_.literal(digits.substr(end))})})});
+  }
+
+ private:
+  static constexpr size_t kMaxDigits = 20;  // more than any numeral that is written
+
+  Term many(Term term) { return terms_.repeat(term, 0, kUnbounded); }
+
+  // Unsigned numerals that are larger than the bound's magnitude.
+  Term larger(Decimal bound, bool or_equal) {
+    if (bound.whole.size() > kMaxDigits) return Terms::kNothing;
+    if (bound.fraction.size() > kMaxDigits) bound.fraction = bound.fraction.substr(0, kMaxDigits) + "1";
+    const std::string text = bound.whole + "." + bound.fraction;
+    const int point = int(bound.whole.size());
+    const auto digits = [&](int count) { return terms_.repeat(digit_, count, count); };
+    TermList starts{digits(point + 1), terms_.sequence({terms_.literal(text), many(zero_), terms_.range('1', '9')})};
+    for (int at = 0; at < std::ssize(text); ++at)
+      if (at != point)
+        starts.push_back(terms_.sequence({terms_.literal(text.substr(0, at)), terms_.range(text[at] + 1, '9'),
+                                          digits(std::max(point - at - 1, 0))}));
+    TermList options{terms_.sequence({terms_.either(starts), Terms::kAnything})};
+    if (or_equal) options.push_back(terms_.sequence({terms_.literal(text), many(zero_)}));
+    if (or_equal && bound.fraction.empty()) options.push_back(terms_.literal(bound.whole));
+    return terms_.either(options);
+  }
+
+  Terms& terms_;
+  Term digit_, zero_;
+};
+
+}  // namespace ix::gbnf

@@ -1,0 +1,192 @@
+// A grammar as a graph over bytes, in which rules call one another.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <map>
+#include <unordered_map>
+
+#include "runtime/text/grammar/gbnf_parser.h"
+
+namespace ix::gbnf {
+
+using ByteSet = std::array<uint64_t, 4>;
+
+inline bool has_bit(std::span<const uint64_t> bits, size_t at) { return bits[at / 64] >> (at % 64) & 1; }
+inline void set_bit(std::span<uint64_t> bits, size_t at) { bits[at / 64] |= uint64_t{1} << (at % 64); }
+inline void clear_bit(std::span<uint64_t> bits, size_t at) { bits[at / 64] &= ~(uint64_t{1} << (at % 64)); }
+
+enum class Op : uint8_t {
+  Return,
+  End,         // the answer may end
+  Fail,        // matches nothing
+  Byte,        // one byte of set `operand`
+  Token,       // the token `operand`
+  OtherToken,  // any other
+  Fork,        // goes on both at `next` and at node `operand`
+  Call,        // rule `operand`
+  Repeat,      // calls rule `operand` from `min` to `max` times; is a rule of its own, so that it has its own count
+  Tick,        // adds one to the count, unless that would pass `max`
+};
+
+struct Node {
+  Op op;
+  int next = 0, operand = 0, min = 0, max = 0;
+  bool live = false;  // some text leads from here to the rule's end, so an answer that gets here can be finished
+};
+
+struct Rule {
+  std::string name;
+  int line = 0, start = -1;
+  int rank = 0;  // below that of every rule that it may call before it has read anything
+  bool nullable = false;
+};
+
+struct Program {
+  static constexpr int kReturn = 0, kEnd = 1, kFail = 2, kStart = 3;  // nodes
+
+  std::vector<Node> nodes{{Op::Return}, {Op::End}, {Op::Fail}, {Op::Call, kEnd, 0}};
+  std::vector<Rule> rules;
+  std::vector<ByteSet> byte_sets;
+};
+
+// Each expression is compiled knowing the node that follows it, so nothing is patched and tail calls show.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(Program& program, const Tokenizer& tokenizer) : program_(program), tokenizer_(tokenizer) {}
+
+  void build(std::string_view source) {
+    rule_named("root", 1);
+    Parser parser(source, tokenizer_);
+    while (const std::optional<Definition> definition = parser.next()) {
+      current_ = rule_named(definition->name, definition->line);
+      program_.rules[current_].line = definition->line;
+      const int start = compile(definition->body, Program::kReturn);
+      program_.rules[current_].start = start;
+    }
+    if (program_.rules[0].start < 0) fail("the grammar has no rule 'root'; add one");
+    for (const Rule& rule : program_.rules)
+      if (rule.start < 0) fail("line {} of the grammar: the rule '{:.80}' is not defined", rule.line, rule.name);
+  }
+
+ private:
+  static constexpr size_t kMaxNodes = 2'000'000;
+
+  int add(const Node& node) {
+    if (program_.nodes.size() >= kMaxNodes) fail("the grammar has more than {} states; shorten it", kMaxNodes);
+    program_.nodes.push_back(node);
+    return int(program_.nodes.size()) - 1;
+  }
+
+  int rule_named(const std::string& name, int line) {
+    const auto [entry, is_new] = rule_ids_.try_emplace(name, program_.rules.size());
+    if (is_new) program_.rules.push_back({name, line});
+    return entry->second;
+  }
+
+  int inner_rule(int start) {
+    program_.rules.push_back({program_.rules[current_].name.substr(0, 80), program_.rules[current_].line, start});
+    return int(program_.rules.size()) - 1;
+  }
+
+  int fork(int one, int other) { return one == Program::kFail ? other : add({Op::Fork, one, other}); }
+
+  int byte_node(const ByteSet& set, int next) {
+    const auto [entry, is_new] = set_ids_.try_emplace(set, program_.byte_sets.size());
+    if (is_new) program_.byte_sets.push_back(set);
+    return add({Op::Byte, next, entry->second});
+  }
+
+  int compile(const Expression& expression, int next) {
+    using Kind = Expression::Kind;
+    switch (expression.kind) {
+      case Kind::Literal:
+        for (size_t i = expression.text.size(); i-- > 0;) {
+          ByteSet set{};
+          set_bit(set, uint8_t(expression.text[i]));
+          next = byte_node(set, next);
+        }
+        return next;
+      case Kind::Class:
+        return compile_class(expression.set, next);
+      case Kind::Token:
+        if (std::ranges::binary_search(tokenizer_.end_tokens(), expression.max)) return Program::kEnd;
+        return add({Op::Token, next, expression.max});
+      case Kind::OtherToken:
+        return add({Op::OtherToken, next, expression.max});
+      case Kind::Reference:
+        return add({Op::Call, next, rule_named(expression.text, expression.line)});
+      case Kind::Tick:
+        return add({.op = Op::Tick, .next = next, .max = expression.max});
+      case Kind::Sequence:
+        for (size_t i = expression.parts.size(); i-- > 0;) next = compile(expression.parts[i], next);
+        return next;
+      case Kind::Choice: {
+        int start = Program::kFail;
+        for (const Expression& part : expression.parts) start = fork(start, compile(part, next));
+        return start;
+      }
+      default:
+        return compile_repeat(expression.parts[0], expression.min, expression.max, next);
+    }
+  }
+
+  int compile_repeat(const Expression& body, int min, int max, int next) {
+    if (min == 0 && max == 1) return fork(compile(body, next), next);
+    if (min <= 1 && max == kUnbounded) {
+      const int loop = add({Op::Fork, next}), start = compile(body, loop);
+      program_.nodes[loop].operand = start;
+      return min == 0 ? loop : start;
+    }
+    const int once = inner_rule(compile(body, Program::kReturn));
+    return add({Op::Call, next, inner_rule(add({Op::Repeat, Program::kReturn, once, min, max}))});
+  }
+
+  using Branches = std::map<int, ByteSet>;  // by the node that they lead to
+
+  int compile_class(const CodeSet& set, int next) {
+    struct Form {
+      int first, last, lead;
+    };
+    constexpr Form kForms[] = {{0, 0x7F, 0}, {0x80, 0x7FF, 0xC0}, {0x800, 0xFFFF, 0xE0}, {0x10000, kLastCode, 0xF0}};
+    std::vector<int> tails{next};
+    Branches leads;
+    for (int more = 0; const auto& [first, last, lead] : kForms) {
+      if (set.touches(first, last))
+        add_branches(leads, set & CodeSet(first, last), 0, (last >> 6 * more) + 1, lead, more, tails);
+      ++more;
+    }
+    return join(leads);
+  }
+
+  // Byte `marker + i` chooses the i-th block of characters after `base`, and `more` bytes follow it.
+  // `tails[n]` is the node that reads any n continuation bytes.
+  void add_branches(Branches& branches, const CodeSet& set, int base, int blocks, int marker, int more,
+                    std::vector<int>& tails) {
+    const int size = 1 << 6 * more;
+    for (int i = 0, first = base; i < blocks; ++i, first += size) {
+      if (set.covers(first, first + size - 1)) {
+        while (std::ssize(tails) <= more) tails.push_back(byte_node({0, 0, ~uint64_t{0}, 0}, tails.back()));
+        set_bit(branches[tails[more]], marker + i);
+      } else if (set.touches(first, first + size - 1)) {
+        Branches inner;
+        add_branches(inner, set, first, 64, 0x80, more - 1, tails);
+        set_bit(branches[join(inner)], marker + i);
+      }
+    }
+  }
+
+  int join(const Branches& branches) {
+    int start = Program::kFail;
+    for (const auto& [next, bytes] : branches) start = fork(start, byte_node(bytes, next));
+    return start;
+  }
+
+  Program& program_;
+  const Tokenizer& tokenizer_;
+  std::unordered_map<std::string, int> rule_ids_;
+  std::map<ByteSet, int> set_ids_;
+  int current_ = 0;
+};
+
+}  // namespace ix::gbnf

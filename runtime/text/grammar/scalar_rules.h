@@ -1,0 +1,164 @@
+// The rules for a schema's strings and numbers.
+#pragma once
+
+#include "runtime/text/grammar/formats.h"
+#include "runtime/text/grammar/pattern.h"
+#include "runtime/text/grammar/rule_writer.h"
+#include "runtime/text/grammar/schema_reader.h"
+
+namespace ix::gbnf {
+
+class ScalarRules {
+ public:
+  // What the keywords ask of a string.
+  struct Text {
+    Term content = Terms::kAnything;
+    int min = 0, max = kUnbounded;
+  };
+
+  ScalarRules(SchemaReader& reader, Terms& terms, RuleWriter& writer)
+      : reader_(reader), terms_(terms), writer_(writer) {}
+
+  Text text(const Schemas& schemas) {
+    Text text;
+    std::tie(text.min, text.max) = reader_.bounds(schemas, "minLength", "maxLength");
+    const auto add = [&](const std::string& pattern) {
+      text.content = terms_.both({text.content, PatternParser(terms_, pattern).parse()});
+    };
+    for (const Json* pattern : reader_.all(schemas, "pattern", kString))
+      attempt("pattern", [&] { add(text_of(*pattern)); });
+    for (const Json* name : reader_.all(schemas, "format", kString)) {
+      const auto format = formats().find(text_of(*name));
+      if (format == formats().end()) {
+        reader_.unenforced("format", fmt::format("'{:.80}' is not supported", text_of(*name)));
+      } else if (!format->second.pattern.empty()) {
+        add("^(" + format->second.pattern + ")$");
+        text.max = std::min(text.max, format->second.max_length);
+      }
+    }
+    return text;
+  }
+
+  bool fits(const Text& text, std::string_view value) {
+    return count_codes(value) >= text.min && count_codes(value) <= text.max && terms_.matches(text.content, value);
+  }
+
+  // Throws Unsupported.
+  std::string quoted(const Text& text) {
+    const std::string content =
+        text.content == Terms::kAnything
+            ? writer_.write(terms_.repeat(Terms::kAnyCharacter, text.min, text.max), Spelling::JsonEscaped)
+            : writer_.write(long_enough(text), Spelling::JsonEscaped, text.max);
+    return fmt::format(R"("\"" {} "\"")", content);
+  }
+
+  // With a terminator: the raw text, up to and including the first place where the terminator stands.
+  std::string string(const Schemas& schemas, const std::optional<std::string>& terminator) {
+    const auto write = [&](const Text& text) { return terminator ? bare(text, *terminator) : quoted(text); };
+    const Text wanted = text(schemas);
+    std::string rule;
+    if (attempt(wanted.content == Terms::kAnything ? "minLength" : "pattern", [&] { rule = write(wanted); }))
+      return rule;
+    return write({.max = wanted.max});
+  }
+
+  std::string number(const Schemas& schemas, bool fractions) {
+    const std::vector<Limit> limits = this->limits(schemas);
+    const Schemas steps = this->steps(schemas);
+    if (limits.empty() && steps.empty()) {
+      const std::string whole = writer_.rule(R"("-"? ("0" | [1-9] [0-9]{0,18}))");
+      return fractions ? writer_.rule(whole + R"( ("." [0-9]{1,20})? ([eE] [-+]? [0-9]{1,2})?)") : whole;
+    }
+    Numerals numerals(terms_);
+    TermList conditions{numerals.any(fractions)};
+    for (const auto& [value, is_lower, or_equal] : limits)
+      conditions.push_back(is_lower ? numerals.above(Decimal(*value), or_equal)
+                                    : numerals.below(Decimal(*value), or_equal));
+    const Term in_range = terms_.both(conditions);
+    // Up to 15 digits, numerals compare as the doubles that they become.
+    constexpr int kExactDigits = 15, kIntegerLength = 19;
+    std::string rule;
+    const auto write_multiples = [&] {
+      for (const Json* step : steps) conditions.push_back(numerals.multiples(Decimal(*step)));
+      rule = writer_.write(terms_.both(conditions), Spelling::Raw, kExactDigits);
+    };
+    if (!steps.empty() && attempt("multipleOf", write_multiples)) return rule;
+    return writer_.write(in_range, Spelling::Raw, fractions ? kExactDigits + 1 : kIntegerLength);
+  }
+
+  bool fits(const Schemas& schemas, const Json& number) {
+    const auto value = number.get<long double>();
+    for (const Limit& limit : limits(schemas)) {
+      const auto bound = limit.value->get<long double>();
+      if (value == bound ? !limit.or_equal : (value > bound) != limit.is_lower) return false;
+    }
+    return !reader_.strict() || std::ranges::all_of(steps(schemas), [&](const Json* step) {
+      return std::fmod(value, step->get<long double>()) == 0;
+    });
+  }
+
+ private:
+  struct Limit {
+    const Json* value;
+    bool is_lower, or_equal;
+  };
+
+  template <class Work>
+  bool attempt(std::string_view keyword, const Work& work) {
+    try {
+      work();
+      return true;
+    } catch (const Unsupported& error) {
+      reader_.unenforced(keyword, error.what());
+      return false;
+    }
+  }
+
+  Term long_enough(const Text& text) {
+    return terms_.both({text.content, terms_.repeat(Terms::kAnyCharacter, text.min, kUnbounded)});
+  }
+
+  std::string bare(const Text& text, std::string_view terminator) {
+    const Term end = terms_.literal(terminator);
+    const Term overrun = terms_.sequence({Terms::kAnything, end, Terms::kAnyCharacter, Terms::kAnything});
+    const Term whole = terms_.both({terms_.sequence({long_enough(text), end}),
+                                    terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
+    return writer_.write(whole, Spelling::Raw, std::min(text.max + count_codes(terminator), kUnbounded));
+  }
+
+  std::vector<Limit> limits(const Schemas& schemas) {
+    std::vector<Limit> found;
+    for (const Json* schema : schemas) {
+      for (const bool is_lower : {true, false}) {
+        bool or_equal = true;  // in draft 4, the exclusive keywords are flags
+        for (const Json* value :
+             reader_.all({schema}, is_lower ? "exclusiveMinimum" : "exclusiveMaximum", kNumber | kBoolean)) {
+          if (value->is_boolean()) or_equal = !value->get<bool>();
+          if (value->is_number()) found.push_back({value, is_lower, false});
+        }
+        for (const Json* value : reader_.all({schema}, is_lower ? "minimum" : "maximum", kNumber))
+          found.push_back({value, is_lower, or_equal});
+      }
+    }
+    return found;
+  }
+
+  Schemas steps(const Schemas& schemas) {
+    reader_.refuse(schemas, {"divisibleBy"});
+    Schemas found;
+    for (const Json* step : reader_.all(schemas, "multipleOf", kNumber)) {
+      const auto size = step->get<double>();
+      if (size <= 0) reader_.unenforced("multipleOf", "it is not positive");
+      if (size > 0) found.push_back(step);
+      if (std::fmod(size, 0x1p-10) != 0)
+        reader_.unenforced("multipleOf", fmt::format("validators divide in binary, where {} is not exact", size));
+    }
+    return found;
+  }
+
+  SchemaReader& reader_;
+  Terms& terms_;
+  RuleWriter& writer_;
+};
+
+}  // namespace ix::gbnf

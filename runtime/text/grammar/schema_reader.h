@@ -1,0 +1,376 @@
+// Reads the keywords of several schemas that one value must all satisfy.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "runtime/text/grammar/numerals.h"
+#include "runtime/text/grammar/scanner.h"
+
+namespace ix::gbnf {
+
+using Schemas = std::vector<const Json*>;
+
+// Sets of JSON types.
+inline constexpr unsigned kNull = 1, kBoolean = 2, kInteger = 4, kFraction = 8, kString = 16, kArray = 32, kObject = 64;
+inline constexpr unsigned kNumber = kInteger | kFraction, kAnyType = 127;
+
+inline unsigned type_of(const Json& value) {
+  if (value.is_number()) return std::trunc(value.get<double>()) == value.get<double>() ? kInteger : kFraction;
+  return value.is_null()      ? kNull
+         : value.is_boolean() ? kBoolean
+         : value.is_string()  ? kString
+         : value.is_array()   ? kArray
+                              : kObject;
+}
+
+inline const std::string& text_of(const Json& string) { return string.get_ref<const std::string&>(); }
+
+// Lives for as long as one schema is compiled: it knows subschemas by their addresses.
+class SchemaReader {
+ public:
+  SchemaReader(const Json& document, bool strict, Effort& effort)
+      : document_(document), strict_(strict), effort_(effort) {}
+
+  [[nodiscard]] bool strict() const { return strict_; }
+
+  // Returns only if the schema is not strict.
+  void unenforced(std::string_view keyword, std::string_view why = "it is not supported") const {
+    if (strict_) fail("the schema's '{}' cannot be enforced: {}; change it, or turn strict off", keyword, why);
+  }
+
+  void refuse(const Schemas& schemas, std::initializer_list<const char*> keywords) {
+    for (const char* keyword : keywords)
+      if (!all(schemas, keyword).empty()) unenforced(keyword);
+  }
+
+  // The keyword's values, which are to be of the given types.
+  Schemas all(const Schemas& schemas, const char* keyword, unsigned types = kAnyType) {
+    Schemas values;
+    for (const Json* schema : schemas) {
+      const Json* value = member(*schema, keyword);
+      if (value && (type_of(*value) & types)) values.push_back(value);
+      if (value && !(type_of(*value) & types)) unenforced(keyword, "its value has the wrong type");
+    }
+    return values;
+  }
+
+  // The tightest values of a pair of keywords such as minItems and maxItems.
+  std::pair<int, int> bounds(const Schemas& schemas, const char* min_keyword, const char* max_keyword) {
+    const auto count = [](const Json* value) { return int(std::clamp<double>(value->get<double>(), 0, kUnbounded)); };
+    int min = 0, max = kUnbounded;
+    for (const Json* value : all(schemas, min_keyword, kInteger)) min = std::max(min, count(value));
+    for (const Json* value : all(schemas, max_keyword, kInteger)) max = std::min(max, count(value));
+    return {min, max};
+  }
+
+  // The schemas with all that their `$ref` and `allOf` bring in, less those that say nothing themselves.
+  Schemas expand(const Schemas& schemas) {
+    Schemas expanded;
+    std::set<const Json*> seen;
+    for (const Json* schema : schemas) {
+      height(*schema, 0);
+      gather(*schema, expanded, seen);
+    }
+    return expanded;
+  }
+
+  // The lists of `anyOf`, then those of `oneOf`.
+  Schemas choices(const Schemas& schemas) {
+    Schemas lists = all(schemas, "anyOf", kArray);
+    for (const Json* list : all(schemas, "oneOf", kArray)) lists.push_back(list);
+    return lists;
+  }
+
+  unsigned types(const Schemas& schemas) {
+    unsigned allowed = kAnyType;
+    for (const Json* schema : schemas)
+      if (schema->is_boolean()) return 0;  // `true` is gone by now
+    for (const Json* type : all(schemas, "type", kString | kArray)) {
+      unsigned listed = 0;
+      for (const Json& name : *type) listed |= type_named(name);  // a lone value iterates over itself
+      allowed &= listed;
+    }
+    return allowed;
+  }
+
+  // The types that the keywords speak of.
+  unsigned implied_types(const Schemas& schemas) {
+    unsigned implied = 0;
+    for (const Json* schema : schemas) implied |= mentioned_types(*schema) & kAnyType;
+    return implied;
+  }
+
+  // Whether the types alone decide what is valid.
+  bool says_only_type(const Schemas& schemas) {
+    return std::ranges::all_of(schemas,
+                               [&](const Json* schema) { return (mentioned_types(*schema) & ~kNamesType) == 0; });
+  }
+
+  // What `enum` and `const` leave, by a spelling that equal values share.
+  using Values = std::map<std::string, const Json*>;
+  std::optional<Values> values(const Schemas& schemas) {
+    std::optional<Values> common;
+    const auto keep = [&](Values listed) {
+      if (common) std::erase_if(listed, [&](const auto& entry) { return !common->contains(entry.first); });
+      common = std::move(listed);
+    };
+    for (const Json* value : all(schemas, "const")) keep({{canonical(*value), value}});
+    for (const Json* list : all(schemas, "enum", kArray)) {
+      Values listed;
+      for (const Json& value : *list) listed.emplace(canonical(value), &value);
+      keep(std::move(listed));
+    }
+    return common;
+  }
+
+  std::set<std::string> required(const Schemas& schemas) {
+    std::set<std::string> names;
+    for (const Json* list : all(schemas, "required", kArray)) {
+      effort_.spend(8 * list->size());
+      for (const Json& name : *list) {
+        if (name.is_string()) names.insert(text_of(name));
+        if (!name.is_string()) unenforced("required", "it lists something other than names");
+      }
+    }
+    return names;
+  }
+
+  // The properties that are declared, in their order, then those that are only required.
+  std::vector<std::string> property_names(const Schemas& schemas) {
+    std::vector<std::string> names;
+    std::set<std::string> seen;
+    const auto add = [&](const std::string& name) {
+      effort_.spend(8 + name.size() / 8);
+      if (seen.insert(name).second) names.push_back(name);
+    };
+    for (const Json* properties : all(schemas, "properties", kObject))
+      for (const auto& entry : properties->items()) add(entry.key());
+    for (const std::string& name : required(schemas)) add(name);
+    return names;
+  }
+
+  // The schemas of a property; without a name, of those that are not declared.
+  Schemas property(const Schemas& schemas, const std::string* name) {
+    Schemas found;
+    for (const Json* schema : schemas) {
+      const Json* properties = name ? member(*schema, "properties") : nullptr;
+      const Json* own = properties ? member(*properties, *name) : nullptr;
+      if (!own && !member(*schema, "patternProperties")) own = member(*schema, "additionalProperties");
+      if (own) found.push_back(own);
+    }
+    return found;
+  }
+
+  // Whoever lists properties wants no others, unless the schema speaks of them.
+  bool invites_other_properties(const Schemas& schemas) {
+    const Schemas others = property(schemas, nullptr);
+    if (!others.empty()) return types(expand(others)) != 0;
+    return all(schemas, "properties").empty() || !all(schemas, "patternProperties").empty();
+  }
+
+  // The lists that describe an array's first items; before 2020 they were given as `items`.
+  const Json* prefix(const Json& schema) {
+    for (const Json* list : all({&schema}, "prefixItems", kArray)) return list;
+    const Json* items = member(schema, "items");
+    return items && items->is_array() ? items : nullptr;
+  }
+
+  Schemas item(const Schemas& schemas, size_t index) {
+    Schemas found;
+    for (const Json* schema : schemas) {
+      const Json *first = prefix(*schema), *own = member(*schema, "items");
+      if (own && own->is_array()) own = member(*schema, "additionalItems");
+      if (first && index < first->size()) own = &(*first)[index];
+      if (own) found.push_back(own);
+    }
+    return found;
+  }
+
+  // Whether no value of `type` that satisfies `ours` can be shown to satisfy `rival`: false when in doubt.
+  // At depth 0, `ours` is all that the value is written from, so it has no properties but those invited.
+  bool excludes(const Schemas& ours, unsigned type, const Schemas& rival, int depth = 0) {
+    type &= types(ours) & types(rival);
+    if (type == 0) return true;
+    if (const std::optional<Values> own = values(ours)) {
+      const std::optional<Values> theirs = values(rival);
+      const auto is_shared = [&](const auto& entry) {
+        return (type_of(*entry.second) & type) && (!theirs || theirs->contains(entry.first));
+      };
+      if (std::ranges::none_of(*own, is_shared)) return true;
+    } else if (type == kObject && depth == 0 && !invites_other_properties(ours)) {
+      std::set<std::string> missing = required(rival);
+      for (const std::string& name : property_names(ours)) missing.erase(name);
+      if (!missing.empty()) return true;
+    }
+    if (depth == kMaxProofDepth) return false;
+    if (type == kObject)
+      for (const std::string& name : required(ours))
+        if (excludes(expand(property(ours, &name)), kAnyType, expand(property(rival, &name)), depth + 1)) return true;
+    const auto is_excluded = [&](const Json& option) { return excludes(ours, type, expand({&option}), depth + 1); };
+    return std::ranges::any_of(choices(rival),
+                               [&](const Json* list) { return std::all_of(list->begin(), list->end(), is_excluded); });
+  }
+
+ private:
+  static constexpr int kMaxNesting = 100, kMaxProofDepth = 3;
+  static constexpr unsigned kNamesType = 128, kGeneral = 256;  // beside the types, for keywords that apply to all
+
+  // Objects are searched in order, so large ones get an index.
+  const Json* member(const Json& object, std::string_view name) {
+    effort_.spend(2);
+    if (!object.is_object()) return nullptr;
+    const auto& members = object.get_ref<const Json::object_t&>();
+    if (members.size() <= 16) {
+      const auto found = std::ranges::find_if(members, [&](const auto& entry) { return entry.first == name; });
+      return found == members.end() ? nullptr : &found->second;
+    }
+    const auto [index, is_new] = indexes_.try_emplace(&object);
+    if (is_new) {
+      effort_.spend(4 * members.size());
+      for (const auto& [key, value] : members) index->second.emplace(key, &value);
+    }
+    const auto found = index->second.find(name);
+    return found == index->second.end() ? nullptr : found->second;
+  }
+
+  [[nodiscard]] unsigned type_named(const Json& name) const {
+    static const std::map<std::string, unsigned> types{
+        {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
+        {"string", kString}, {"array", kArray},     {"object", kObject}};
+    effort_.spend(2);
+    if (name.is_string() && types.contains(text_of(name))) return types.at(text_of(name));
+    unenforced("type", "it names no JSON type");
+    return kAnyType;
+  }
+
+  // 0 if the schema has only annotations and keywords that `expand` follows.
+  unsigned mentioned_types(const Json& schema) {
+    static const std::unordered_map<std::string_view, unsigned> keywords = [] {
+      std::unordered_map<std::string_view, unsigned> table{{"type", kNamesType}};
+      const auto add = [&](unsigned types, std::initializer_list<std::string_view> names) {
+        for (const std::string_view name : names) table[name] = types;
+      };
+      add(kGeneral, {"enum", "const", "anyOf", "oneOf", "not", "if", "format", "$dynamicRef", "$recursiveRef",
+                     "extends", "disallow"});
+      add(kNumber, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "divisibleBy"});
+      add(kString, {"minLength", "maxLength", "pattern"});
+      add(kArray, {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"});
+      add(kObject,
+          {"properties", "required", "additionalProperties", "patternProperties", "propertyNames", "minProperties",
+           "maxProperties", "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedProperties"});
+      return table;
+    }();
+    if (schema.is_boolean()) return schema.get<bool>() ? 0 : kNamesType;
+    if (!schema.is_object()) {
+      if (strict_) fail("a schema must be an object, true or false, but one is of type {}", schema.type_name());
+      return 0;
+    }
+    effort_.spend(2 * schema.size());
+    unsigned mentioned = 0;
+    for (const auto& [key, value] : schema.get_ref<const Json::object_t&>())
+      if (const auto keyword = keywords.find(key); keyword != keywords.end()) mentioned |= keyword->second;
+    return mentioned;
+  }
+
+  Schemas included(const Json& schema) {
+    Schemas parts;
+    for (const Json* reference : all({&schema}, "$ref", kString))
+      if (const Json* target = resolve(text_of(*reference))) parts.push_back(target);
+    for (const Json* list : all({&schema}, "allOf", kArray))
+      for (const Json& part : *list) parts.push_back(&part);
+    return parts;
+  }
+
+  void gather(const Json& schema, Schemas& out, std::set<const Json*>& seen) {
+    effort_.spend(8);
+    if (!seen.insert(&schema).second) return;
+    if (mentioned_types(schema) != 0) out.push_back(&schema);
+    for (const Json* part : included(schema)) gather(*part, out, seen);
+  }
+
+  // How deeply schemas for one and the same value nest. Refuses a circle of them, which describes nothing.
+  int height(const Json& schema, int depth) {
+    const auto known = heights_.find(&schema);
+    int tallest = known == heights_.end() ? 0 : known->second;
+    if (depth + tallest > kMaxNesting)
+      fail("the schema's '$ref' goes in a circle, or more than {} levels deep, without entering a value", kMaxNesting);
+    if (known != heights_.end()) return tallest;
+    Schemas parts = included(schema);
+    for (const Json* list : choices({&schema}))
+      for (const Json& option : *list) parts.push_back(&option);
+    for (const Json* part : parts) tallest = std::max(tallest, 1 + height(*part, depth + 1));
+    return heights_[&schema] = tallest;
+  }
+
+  const Json* resolve(const std::string& reference) {
+    effort_.spend(reference.size() / 4);
+    if (strict_ && !std::exchange(checked_ids_, true)) refuse_inner_ids();
+    Scanner path{reference};
+    const Json* target = path.take("#") ? &document_ : nullptr;
+    while (target && path.take("/")) {
+      Scanner step{path.take_while([](char c) { return c != '/'; })};
+      if (target->is_array()) {
+        const size_t index = step.take_count().value_or(kUnbounded);
+        target = index < target->size() && step.rest.empty() ? &(*target)[index] : nullptr;
+      } else {
+        target = member(*target, unescape(step));
+      }
+    }
+    if (target && path.rest.empty()) return target;
+    unenforced("$ref", fmt::format("'{:.80}' is not a path into this schema", reference));
+    return nullptr;
+  }
+
+  static std::string unescape(Scanner step) {
+    std::string name;
+    while (!step.rest.empty()) {
+      if (step.take("%")) {
+        name += char(step.take_hex(2).value_or('%'));
+      } else {
+        name += step.take("~0") ? "~" : step.take("~1") ? "/" : to_utf8(take_code(step.rest));
+      }
+    }
+    return name;
+  }
+
+  // An inner `$id` changes what the references below it mean.
+  void refuse_inner_ids() {
+    for (Schemas open{&document_}; !open.empty();) {
+      const Json& value = *open.back();
+      open.pop_back();
+      const Json* id = member(value, "$id");
+      if (id && id->is_string() && &value != &document_ && !text_of(*id).starts_with('#'))
+        unenforced("$id", "only the root may have one if '$ref' is used");
+      if (value.is_structured())
+        for (const Json& inner : value) open.push_back(&inner);
+    }
+  }
+
+  std::string canonical(const Json& value) {
+    std::string text;
+    if (value.is_number()) {
+      const Decimal number(value);
+      text = (number.negative ? "-" : "") + number.whole + "." + number.fraction;
+    } else if (value.is_structured()) {
+      std::set<std::string> members;
+      for (const auto& entry : value.items()) members.insert(Json(entry.key()).dump() + canonical(entry.value()));
+      for (const std::string& entry : members) text += entry + ",";
+      text = value.type_name() + ("(" + text + ")");
+    } else {
+      text = value.dump();
+    }
+    effort_.spend(16 + text.size() / 4);
+    return text;
+  }
+
+  const Json& document_;
+  bool strict_, checked_ids_ = false;
+  Effort& effort_;
+  std::unordered_map<const Json*, int> heights_;
+  std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> indexes_;
+};
+
+}  // namespace ix::gbnf
