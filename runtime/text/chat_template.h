@@ -8,6 +8,7 @@
 
 #include "runtime/text/builtin_templates.h"
 #include "runtime/text/jinja/template.h"
+#include "runtime/text/message_fitter.h"
 #include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
 
@@ -19,10 +20,12 @@ struct TemplateOptions {
 };
 
 struct TemplateInput {
-  Json messages;  // objects with a role and content
+  Json messages;  // as in OpenAI's chat completions, like the tools; all text is valid UTF-8
   Json tools = nullptr;
   bool add_generation_prompt = true;
   std::time_t now = std::time(nullptr);  // for templates that print the date
+  Json variables = Json::object();       // over those of the options
+  bool continue_last = false;            // the prompt ends with the content of the last message, an assistant's
 };
 
 class ChatTemplate {
@@ -30,23 +33,37 @@ class ChatTemplate {
   ChatTemplate(const Metadata& metadata, const Tokenizer& tokenizer, const TemplateOptions& options)
       : origin_(choose(metadata, tokenizer, options.choice)),
         template_(explaining_errors([&] { return jinja::Template(origin_.source); })),
-        variables_(options.variables) {
+        variables_(options.variables),
+        syntax_(&ToolSyntax::used_by(origin_.source)) {
     variables_["bos_token"] = tokenizer.text(tokenizer.bos().value_or(kNoToken));
     variables_["eos_token"] = tokenizer.text(tokenizer.eos().value_or(kNoToken));
     if (!variables_.contains("documents")) variables_["documents"] = nullptr;  // as Transformers passes it
-    has_system_role_ = shows_system_message();
+    const auto render_text = [&](const Json& messages, const Json& tools) {
+      std::string text;
+      for (const TextSpan& span : render_as_given({messages, tools}, {})) text += span.text;
+      return text;
+    };
+    abilities_ = TemplateProbe(render_text, *syntax_).run();
   }
 
+  // Fits the messages to what the template can do. May be called from several threads at once.
   [[nodiscard]] std::vector<TextSpan> render(TemplateInput input) const {
-    if (!has_system_role_) fold_system_message(input.messages);
-    return explaining_errors([&] { return render_as_given(std::move(input)); });
+    if (!input.variables.is_object()) fail("a template's variables must be a JSON object; give names and values");
+    if (input.continue_last) mark_end_of_last(input);
+    std::vector<TextSpan> spans = trust_own_tags(explaining_errors([&] { return render_fitted(input); }), *syntax_);
+    if (input.continue_last) cut_at_mark(spans);
+    return spans;
   }
 
   [[nodiscard]] const std::string& name() const { return origin_.name; }
   [[nodiscard]] bool is_a_guess() const { return origin_.is_a_guess; }  // nothing in the model names a format
   [[nodiscard]] ThinkingTags thinking_tags() const { return ThinkingTags::used_by(origin_.source); }
+  [[nodiscard]] const ToolSyntax& tool_syntax() const { return *syntax_; }
+  [[nodiscard]] const std::string& source() const { return origin_.source; }
 
  private:
+  static constexpr char kEndOfLast = '\xFE';  // not a byte of UTF-8
+
   struct Origin {
     std::string name, source;
     bool is_a_guess = false;
@@ -91,51 +108,54 @@ class ChatTemplate {
     return depth == 2 && key == "role" && jinja::is_among(text, "system developer user assistant tool");
   }
 
-  [[nodiscard]] std::vector<TextSpan> render_as_given(TemplateInput input) const {
+  [[nodiscard]] std::vector<TextSpan> render_fitted(const TemplateInput& input) const {
+    const auto render_for = [&](const TemplateAbilities& abilities) {
+      return render_as_given(MessageFitter(abilities, *syntax_).fit(input.messages, input.tools), input);
+    };
+    try {
+      return render_for(abilities_);
+    } catch (const Error&) {
+      const auto has_calls = [](const Json& message) { return message.contains("tool_calls"); };
+      if (!abilities_.calls || (input.tools.empty() && std::ranges::none_of(input.messages, has_calls))) throw;
+    }
+    // No probe foresees every schema or order of calls that a template trips over, but as text they all pass.
+    TemplateAbilities plain = abilities_;
+    plain.calls = plain.tool_list = plain.stray_results = false;
+    return render_for(plain);
+  }
+
+  [[nodiscard]] std::vector<TextSpan> render_as_given(MessageFitter::Fitted chat, const TemplateInput& input) const {
     Json variables = variables_;
-    variables["messages"] = std::move(input.messages);
-    variables["tools"] = std::move(input.tools);
+    variables.update(input.variables);
+    for (const char* own : {"bos_token", "eos_token"}) variables[own] = variables_[own];
+    variables["messages"] = std::move(chat.messages);
+    variables["tools"] = std::move(chat.tools);
     variables["add_generation_prompt"] = input.add_generation_prompt;
     std::tm local{};
     localtime_r(&input.now, &local);
     return template_.render(variables, is_trusted, local);
   }
 
-  // Some templates refuse a system message, and others leave it out silently.
-  [[nodiscard]] bool shows_system_message() const {
-    constexpr std::string_view kProbe = "4179065238";
-    const Json messages{{{"role", "system"}, {"content", kProbe}}, {{"role", "user"}, {"content", "Hello"}}};
-    try {
-      return std::ranges::any_of(render_as_given({messages}),
-                                 [&](const TextSpan& span) { return span.text.find(kProbe) != std::string::npos; });
-    } catch (const Error&) {
-      return false;  // any other fault shows again with the real messages
-    }
+  static void mark_end_of_last(TemplateInput& input) {
+    if (input.messages.empty() || !has_role(input.messages.back(), "assistant"))
+      fail("only an assistant's message can be continued; end the conversation with one");
+    input.messages.back().erase("tool_calls");  // they would come after the content
+    append_content(input.messages.back()["content"], std::string{kEndOfLast}, "");
+    input.add_generation_prompt = false;
   }
 
-  // Content is a string, or an array of parts.
-  static void fold_system_message(Json& messages) {
-    const auto has_role = [&](size_t at, const char* role) {
-      return at < messages.size() && messages[at].contains("role") && messages[at]["role"] == role;
-    };
-    if (!has_role(0, "system")) return;
-    messages[0]["role"] = "user";
-    if (!has_role(1, "user")) return;
-    Json &system = messages[0]["content"], &user = messages[1]["content"];
-    if (system.is_string() && user.is_string()) {
-      user = system.get<std::string>() + "\n\n" + user.get<std::string>();
-    } else {
-      for (Json* content : {&system, &user})
-        if (!content->is_array()) *content = Json::array({{{"type", "text"}, {"text", *content}}});
-      user.insert(user.begin(), system.begin(), system.end());
-    }
-    messages.erase(0);
+  void cut_at_mark(std::vector<TextSpan>& spans) const {
+    while (!spans.empty() && spans.back().text.find(kEndOfLast) == std::string::npos) spans.pop_back();
+    if (spans.empty()) fail("{} leaves out the message to continue; choose another with --chat-template", name());
+    spans.back().text.resize(spans.back().text.rfind(kEndOfLast));
+    if (spans.back().text.empty()) spans.pop_back();
   }
 
   Origin origin_;
   jinja::Template template_;
   Json variables_;
-  bool has_system_role_ = true;
+  const ToolSyntax* syntax_;
+  TemplateAbilities abilities_;
 };
 
 }  // namespace ix

@@ -1,0 +1,130 @@
+// What a chat template can do, found by rendering small conversations with it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/text/tools/parser.h"
+
+namespace ix {
+
+struct TemplateAbilities {
+  bool null_tools = true;       // else it needs an empty list
+  bool system = true;           // a system message at the start
+  bool late_system = true;      // one anywhere else, shown in its place
+  bool repeated_roles = true;   // two messages in a row from one side
+  bool assistant_first = true;  // an answer before any question
+  bool no_user = true;
+  bool empty_answer = true;
+
+  bool calls = false;  // it writes calls so that they can be parsed, and their results; all below depend on that
+  bool tool_list = false;
+  bool object_arguments = true;  // else it needs JSON in a string
+  bool several_calls = true;
+  bool any_id = true;             // else nine letters and digits
+  bool stray_results = false;     // a result that follows no call
+  bool user_after_result = true;  // with no answer in between
+};
+
+// Templates refuse some messages and silently drop or move others, so a probe looks for each message in the output.
+class TemplateProbe {
+ public:
+  using Render = std::function<std::string(const Json& messages, const Json& tools)>;
+
+  TemplateProbe(Render render, const ToolSyntax& syntax) : render_(std::move(render)), syntax_(syntax) {}
+
+  TemplateAbilities run() && {
+    if (rendered("u").empty()) {
+      tools_ = Json::array();
+      if (rendered("u").empty()) return {};  // the fault shows again with the real messages
+      can_.null_tools = false;
+    }
+    can_.system = shows("su") && shows("sua");
+    can_.late_system = can_.system && shows("susuasasu");
+    can_.repeated_roles = shows("uuaau");
+    can_.empty_answer = !rendered("ueu").empty();
+    probe_tools();
+    // Llama 3 takes the first message for the user's, whoever wrote it.
+    can_.assistant_first = shows("au") && rendered("au") != rendered("uu");
+    can_.no_user = !rendered(can_.system ? "s" : "a").empty();
+    return can_;
+  }
+
+ private:
+  void probe_tools() {
+    const Json parameters{{"type", "object"}, {"properties", {{"key", {{"type", "string"}}}}}};
+    const Json function{{"name", "probe"}, {"description", mark(99)}, {"parameters", parameters}};
+    Json no_tools = std::exchange(tools_, Json::array({{{"type", "function"}, {"function", function}}}));
+    can_.any_id = false;
+    can_.object_arguments = writes_calls(1);
+    can_.calls = can_.object_arguments || writes_calls(1);
+    can_.tool_list = can_.calls && rendered("u").find(mark(99)) != std::string::npos;
+    if (!can_.tool_list) tools_ = std::move(no_tools);
+    if (!can_.calls) return;
+    can_.several_calls = writes_calls(2);
+    can_.stray_results = shows("uatau");
+    can_.user_after_result = !rendered("u1tu").empty();
+    can_.any_id = true;  // for the next probe to try
+    can_.any_id = writes_calls(1);
+  }
+
+  // Some templates get only the first round of calls right, so this reads back the second.
+  [[nodiscard]] bool writes_calls(int count) const {
+    const std::string_view roles = count == 1 ? "u1tau1t" : "u1tau2tt";
+    const std::string text = rendered(roles);
+    const size_t question = text.find(mark(4)), result = text.find(mark(6));
+    if (question > result || text.find(mark(roles.size() - 1)) == std::string::npos || result == std::string::npos)
+      return false;
+    const std::string_view turn = std::string_view(text).substr(question, result - question);
+    if (turn.find("'key'") != std::string_view::npos) return false;  // a Python dict, which the parser would mend
+    size_t start = turn.size();
+    for (const std::string_view opener : syntax_.openers) start = std::min(start, turn.find(opener));
+    int found = 0;
+    for (const auto& [kind, part] : ToolCallParser(syntax_, tools_for_parser()).push(turn.substr(start)))
+      found += int(kind == AnswerPart::Kind::Arguments && Json::parse(part, nullptr, false) == arguments());
+    return found == count;
+  }
+
+  [[nodiscard]] bool shows(std::string_view roles) const {
+    const std::string text = rendered(roles);
+    size_t at = 0;
+    for (size_t index = 0; index < roles.size(); ++index) at = text.find(mark(index), at);
+    return at != std::string::npos;
+  }
+
+  // A letter for each message: system, user, assistant, empty answer, tool, or a number of calls. Empty on failure.
+  [[nodiscard]] std::string rendered(std::string_view roles) const {
+    Json messages = Json::array();
+    const auto id = [&](size_t result) { return fmt::format("{}{:09}", can_.any_id ? "call_" : "", result); };
+    for (const char letter : roles) {
+      const size_t index = messages.size(), calls = letter == '1' ? 1 : letter == '2' ? 2 : 0;
+      const char* role = letter == 's' ? "system" : letter == 'u' ? "user" : letter == 't' ? "tool" : "assistant";
+      Json message{{"role", role}, {"content", letter == 'e' || calls > 0 ? "" : mark(index)}};
+      if (letter == 't') message.update({{"tool_call_id", id(index)}, {"name", "probe"}});
+      for (size_t call = 1; call <= calls; ++call) {
+        const Json function{{"name", "probe"},
+                            {"arguments", can_.object_arguments ? arguments() : Json(arguments().dump())}};
+        message["tool_calls"].push_back({{"id", id(index + call)}, {"type", "function"}, {"function", function}});
+      }
+      messages.push_back(std::move(message));
+    }
+    try {
+      return render_(messages, tools_);
+    } catch (const Error&) {
+      return "";
+    }
+  }
+
+  static std::string mark(size_t index) { return fmt::format("41790652{:02}", index); }
+  static Json arguments() { return {{"key", "value"}}; }
+  static Json tools_for_parser() { return Json::array({{{"function", {{"name", "probe"}}}}}); }
+
+  Render render_;
+  const ToolSyntax& syntax_;
+  Json tools_ = nullptr;
+  TemplateAbilities can_;
+};
+
+}  // namespace ix

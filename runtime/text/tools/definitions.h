@@ -1,0 +1,70 @@
+// What a request says about its tools and their parameters.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/text/json.h"
+
+namespace ix {
+
+// Null if there is none.
+inline const Json& json_member(const Json& object, std::string_view key) {
+  static const Json none;
+  const auto found = object.find(key);
+  return found == object.end() ? none : *found;
+}
+
+// A tool's function, with every key that templates count on, and no other.
+inline Json tool_function(const Json& tool) {
+  const Json& function = json_member(tool, "function");
+  const Json &name = json_member(function, "name"), &description = json_member(function, "description");
+  if (!name.is_string()) fail("a tool has no function.name; give it one");
+  Json parameters = json_member(function, "parameters");
+  if (!parameters.is_object()) parameters = Json::object();
+  if (!parameters.contains("type")) parameters["type"] = "object";
+  if (!json_member(parameters, "properties").is_object()) parameters["properties"] = Json::object();
+  return {
+      {"name", name}, {"description", description.is_string() ? description : Json("")}, {"parameters", parameters}};
+}
+
+// A schema and all that it leads to by $ref, anyOf, oneOf and allOf, each once.
+inline std::vector<const Json*> schema_branches(const Json& schema, const Json& document) {
+  std::vector<const Json*> branches;
+  std::set<const Json*> seen;
+  const auto add = [&](const Json& branch) {
+    if (branch.is_object() && seen.insert(&branch).second) branches.push_back(&branch);
+  };
+  add(schema);
+  for (size_t done = 0; done < branches.size();) {
+    const Json& branch = *branches[done++];
+    for (const char* key : {"anyOf", "oneOf", "allOf"})
+      for (const Json& each : json_member(branch, key)) add(each);
+    try {
+      if (branch.contains("$ref")) add(document.at(Json::json_pointer(branch["$ref"].get<std::string>().erase(0, 1))));
+    } catch (const Json::exception&) {
+      continue;  // a reference that leads nowhere says nothing
+    }
+  }
+  return branches;
+}
+
+// JSON Schema's name for a value's type.
+inline std::string schema_type(const Json& value) { return value.is_number_integer() ? "integer" : value.type_name(); }
+
+// The types that a schema allows; none if it does not say.
+inline std::set<std::string> schema_types(const Json& schema, const Json& document) {
+  std::set<std::string> types;
+  for (const Json* branch : schema_branches(schema, document)) {
+    for (const Json& type : json_member(*branch, "type"))  // a single one is a list of itself
+      if (type.is_string()) types.insert(type.get<std::string>());
+    for (const Json& value : json_member(*branch, "enum")) types.insert(schema_type(value));
+    if (branch->contains("const")) types.insert(schema_type((*branch)["const"]));
+  }
+  if (types.contains("number")) types.insert("integer");
+  return types;
+}
+
+}  // namespace ix
