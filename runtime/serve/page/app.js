@@ -1,0 +1,189 @@
+// Joins the parts: which conversation is open, and what asking does to it.
+import { asServerError, fetchProps } from "./api.js";
+import { focusComposer, giveBack, showBusy, startComposer } from "./composer.js";
+import { announce, byId } from "./dom.js";
+import { AnswerView, QuestionView, whole } from "./messages.js";
+import { clearNotice, showNotice } from "./notices.js";
+import { keepingPlace, scrollToEnd, startScrolling } from "./scroll.js";
+import { askForKey, settings, showDefaults, startSettings } from "./settings.js";
+import { Sidebar } from "./sidebar.js";
+import { chats, deleteChat, loadChats, newChat, saveChat } from "./store.js";
+import { Turn } from "./turn.js";
+
+/**
+ * @typedef {import("./store.js").Chat} Chat
+ * @typedef {import("./format.js").Message} Message
+ */
+
+const PAINT_INTERVAL = 50; // Milliseconds. The browser often shares its processor with the model.
+const TITLE_LENGTH = 60;
+
+const transcript = byId("messages", HTMLElement);
+const sidebar = new Sidebar({ open, remove, changed: refresh });
+let current = newChat();
+/** @type {(QuestionView | AnswerView)[]} */
+let views = [];
+let contextSize = 0;
+let paintIsDue = false;
+let paintCost = 0;
+
+/**
+ * @param {Message} message
+ * @param {number} index
+ */
+function makeView(message, index) {
+  const before = () => current.messages.slice(0, index);
+  if (message.role === "assistant") return new AnswerView(message, () => ask(before(), () => {}));
+  return new QuestionView(message, (content) =>
+    ask([...before(), { role: "user", content }], () => {
+      const view = views[index];
+      if (view instanceof QuestionView) view.edit(content);
+      else giveBack(content);
+    }),
+  );
+}
+
+function showMessages() {
+  const { messages, turn } = current;
+  const changed = views.findIndex((view, i) => view.message !== messages[i]);
+  if (changed >= 0) for (const view of views.splice(changed)) view.node.remove();
+  views = messages.map((message, i) => views[i] ?? makeView(message, i));
+  for (const view of views) {
+    if (view instanceof AnswerView) view.update(view.message === turn?.answer ? turn : undefined);
+    if (!view.node.isConnected) transcript.append(view.node);
+  }
+  transcript.classList.toggle("busy", Boolean(turn));
+}
+
+/** Shows the growing answer soon, and less often if that is slow. */
+function schedulePaint() {
+  if (paintIsDue) return;
+  paintIsDue = true;
+  const paint = () => {
+    paintIsDue = false;
+    const view = views.at(-1);
+    const start = performance.now();
+    if (view instanceof AnswerView && current.turn) keepingPlace(() => view.update(current.turn));
+    paintCost = performance.now() - start;
+  };
+  setTimeout(() => requestAnimationFrame(paint), Math.max(PAINT_INTERVAL, 4 * paintCost));
+}
+
+function showContext() {
+  const timings = current.messages.findLast((message) => message.timings)?.timings;
+  const used = Number(timings?.cache_n) + Number(timings?.prompt_n) + Number(timings?.predicted_n);
+  const text = `${used ? `${whole(used)} / ` : ""}${whole(contextSize)} context`;
+  byId("context", HTMLElement).textContent = contextSize ? text : "";
+}
+
+/** Brings the whole page up to date with the store. */
+function refresh() {
+  const unreadable = loadChats();
+  current = chats.get(current.id) ?? (current.messages.length ? newChat() : current);
+  const hash = chats.has(current.id) ? `#${current.id}` : "";
+  if (location.hash !== hash) history.replaceState(null, "", location.pathname + location.search + hash);
+  document.title = current.title ? `${current.title} · inference-x` : "inference-x";
+  sidebar.show(current, unreadable);
+  keepingPlace(showMessages);
+  showBusy(Boolean(current.turn));
+  showContext();
+}
+
+/** @param {Chat} chat */
+function open(chat = newChat()) {
+  if (chat !== current && contextSize) clearNotice("server");
+  current = chat;
+  refresh();
+  scrollToEnd();
+  focusComposer();
+}
+
+/** @param {Chat} chat */
+function remove(chat) {
+  deleteChat(chat);
+  chat.turn?.stop();
+  refresh();
+  focusComposer();
+}
+
+/** @param {import("./api.js").ServerError} error */
+function report(error) {
+  showNotice("server", error.message);
+  if (error.needsKey) askForKey();
+}
+
+/**
+ * Makes `messages` the open conversation, and has the model answer. If nothing comes of it, the conversation is put
+ * back as it was, and `restoreText` returns the user's words to where they were typed.
+ * @param {Message[]} messages
+ * @param {() => void} restoreText
+ */
+async function ask(messages, restoreText) {
+  const chat = current;
+  if (chat.turn) return;
+  const before = { messages: chat.messages, updated: chat.updated };
+  const turn = new Turn();
+  chat.title ||= titleFor(messages[0]?.content ?? "");
+  saveChat(Object.assign(chat, { turn, messages: [...messages, turn.answer], updated: Date.now() }));
+  clearNotice("server");
+  open(chat);
+  announce("Waiting for the answer.");
+
+  const error = await turn.run(messages, () => chat === current && schedulePaint());
+  chat.turn = undefined;
+  if (chats.get(chat.id) !== chat) return; // Deleted meanwhile.
+  if (turn.isVoid) Object.assign(chat, before);
+  if (chat.messages.length) saveChat(chat);
+  else deleteChat(Object.assign(chat, { title: "" }));
+  if (chat !== current && (error || turn.isVoid)) open(chat);
+  else refresh();
+  if (turn.isVoid) restoreText();
+  announce(error ? "" : turn.answer.finish === "stopped" ? "Stopped." : "The answer is complete.");
+  if (error) report(error);
+  else if (!contextSize) connect();
+}
+
+/** @param {string} question */
+function titleFor(question) {
+  const start = question.trim().slice(0, 8 * TITLE_LENGTH);
+  const characters = Array.from(start.replace(/\s+/g, " "));
+  return characters.slice(0, TITLE_LENGTH).join("") + (characters.length > TITLE_LENGTH ? "…" : "");
+}
+
+async function connect() {
+  try {
+    const { model_alias, default_generation_settings: defaults } = await fetchProps(settings.key);
+    byId("model", HTMLElement).textContent = model_alias || "inference-x";
+    contextSize = defaults?.n_ctx ?? 0;
+    showDefaults(defaults?.params ?? {});
+    showContext();
+  } catch (error) {
+    report(asServerError(error));
+  }
+}
+
+function openFromAddress() {
+  loadChats();
+  open(chats.get(location.hash.slice(1)));
+}
+
+function saveUnfinished() {
+  for (const chat of [...chats.values()]) if (chat.turn) saveChat(chat);
+}
+
+startScrolling();
+startSettings(() => {
+  clearNotice("server");
+  focusComposer();
+  connect();
+});
+startComposer(
+  (content) => ask([...current.messages, { role: "user", content }], () => giveBack(content)),
+  () => current.turn?.stop(),
+);
+addEventListener("storage", refresh);
+addEventListener("hashchange", openFromAddress);
+addEventListener("pagehide", saveUnfinished);
+document.addEventListener("visibilitychange", saveUnfinished); // A phone may discard a hidden tab without a word.
+openFromAddress();
+connect();

@@ -1,0 +1,44 @@
+"""The page as the binary serves it."""
+
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tiny_gguf import write_model
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def base_url(tmp_path):
+    binary = (ROOT / os.environ.get("IX_BINARY", "inference-x")).resolve()
+    assert binary.is_file(), f"{binary} is missing: run make, or set IX_BINARY"
+    command = [binary, "-m", write_model(tmp_path / "tiny.gguf"), "--serve", "--port", "0"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=env) as process:
+        deadline = threading.Timer(60, process.kill)
+        deadline.start()
+        try:
+            log = ""
+            while not (address := re.search(r"listening on (http://127\.0\.0\.1:\d+)", log)):
+                line = process.stderr.readline()
+                assert line, f"the server did not start: {log}"
+                log += line
+            yield address[1] + "/"
+        finally:
+            deadline.cancel()
+            process.kill()
+
+
+def test_a_message_gets_an_answer(tab):
+    expect(tab.page.locator("#context")).to_contain_text("context")
+    tab.configure({"Max tokens": "24", "Seed": "1"})
+    tab.ask("Hello")
+    expect(tab.alert).to_have_count(0)
+    expect(tab.answers).to_have_text(re.compile(r"\S"))
+    expect(tab.footer).to_contain_text(re.compile(r"[1-9][\d.]* tokens/s"))
