@@ -5,6 +5,7 @@
 // sets get one number, which makes a loop in the grammar a loop in the table.
 #pragma once
 
+#include <memory_resource>
 #include <unordered_set>
 
 #include "runtime/text/grammar/program.h"
@@ -33,6 +34,8 @@ struct ItemHash {
 class ItemSets {
  public:
   ItemSets() { intern({}); }
+  ItemSets(ItemSets&&) = default;  // a copy would point into the original
+  ItemSets& operator=(ItemSets&&) = default;
 
   int intern(Items items) {
     std::ranges::sort(items);
@@ -84,7 +87,7 @@ class Automaton {
     }
     if (moved.empty()) return spelled;
     moved.insert(moved.end(), items(spelled).begin(), items(spelled).end());
-    return close(std::move(moved));
+    return close(moved);
   }
 
   void renew_budget() { steps_ = 0; }
@@ -150,7 +153,7 @@ class Automaton {
       if (fits) moved.push_back({node.next, item.count, item.frame});
       for (size_t word = 0; word < alike.size(); ++word) alike[word] &= fits ? set[word] : ~set[word];
     }
-    const State next = moved.empty() ? kDead : close(std::move(moved));
+    const State next = moved.empty() ? kDead : close(moved);
     Row& row = table_[state];
     for (size_t word = 0; word < alike.size(); ++word)
       for (uint64_t bits = alike[word]; bits; bits &= bits - 1) row[64 * word + std::countr_zero(bits)] = next;
@@ -158,25 +161,28 @@ class Automaton {
   }
 
   struct Closure {
-    Items open, waiting = {};
-    std::unordered_set<Item, ItemHash> seen = {};
-    std::map<std::array<int, 3>, Items> callers = {};  // by the rank and start of the rule called, and its first count
+    std::array<std::byte, 4096> room;  // most closures need no more
+    std::pmr::monotonic_buffer_resource arena{room.data(), room.size()};
+    std::pmr::vector<Item> open{&arena}, waiting{&arena};
+    std::pmr::unordered_set<Item, ItemHash> seen{&arena};
+    std::pmr::map<std::array<int, 3>, Items> callers{&arena};  // by the called rule's rank, start and first count
   };
 
   // Follows everything that reads nothing. Rules are entered in order of rank, when all their callers are known.
-  State close(Items moved) {
-    Closure closure{std::move(moved)};
+  State close(const Items& moved) {
+    Closure closure;
+    closure.open.assign(moved.begin(), moved.end());
     follow(closure, true);
     while (!closure.callers.empty()) {
       auto call = closure.callers.extract(closure.callers.begin());
       closure.open.push_back({call.key()[1], call.key()[2], frames_.intern(std::move(call.mapped()))});
       follow(closure, false);  // a rule that returns at once was stepped over by its callers
     }
-    return state_of(std::move(closure.waiting));
+    return state_of({closure.waiting.begin(), closure.waiting.end()});
   }
 
   void follow(Closure& closure, bool may_return) {
-    Items& open = closure.open;
+    auto& open = closure.open;
     while (!open.empty()) {
       const Item item = open.back();
       open.pop_back();
@@ -213,6 +219,7 @@ class Automaton {
 
   // A tail call hands on its frame and its count, so right recursion takes no room.
   void call(Closure& closure, const Rule& rule, const Item& resume) {
+    spend(4 * kVisitSteps);
     const bool is_tail = resume.node == Program::kReturn;
     const int count = is_tail && program_.nodes[rule.start].op != Op::Repeat ? resume.count : 0;
     Items& callers = closure.callers[{rule.rank, rule.start, count}];

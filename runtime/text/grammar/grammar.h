@@ -104,7 +104,8 @@ class GrammarConstraint : public Constraint {
 
   // Touches the fewer of the allowed and the banned one by one.
   static void mask_word(uint64_t allowed, float* logits) {
-    if (std::popcount(allowed) > 24) {
+    if (allowed == 0) return void(std::fill_n(logits, 64, kBanned));
+    if (~allowed == 0 || std::popcount(allowed) > 24) {
       for (uint64_t bits = ~allowed; bits; bits &= bits - 1) logits[std::countr_zero(bits)] = kBanned;
       return;
     }

@@ -93,6 +93,7 @@ class RuleWriter {
     };
     if (!is_useful(states[0])) return kNoText;
     std::vector<std::string> names;
+    names.reserve(states.size());
     for (const State& state : states) names.push_back(state.is_direct ? write(state.term, spelling) : new_name());
     for (size_t id = 0; id < states.size(); ++id) {
       if (states[id].is_direct || !is_useful(states[id])) continue;

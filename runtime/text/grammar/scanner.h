@@ -37,8 +37,9 @@ struct Scanner {
   std::optional<int> take_hex(size_t digits) {
     if (rest.size() < digits) return {};
     unsigned code = 0;
-    const auto [end, error] = std::from_chars(rest.data(), rest.data() + digits, code, 16);
-    if (error != std::errc() || end != rest.data() + digits || code > kLastCode) return {};
+    const std::string_view text = rest.substr(0, digits);
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), code, 16);
+    if (error != std::errc() || end != text.data() + text.size() || code > kLastCode) return {};
     rest.remove_prefix(digits);
     return int(code);
   }

@@ -148,7 +148,9 @@ class SchemaReader {
     };
     for (const Json* properties : all(schemas, "properties", kObject))
       for (const auto& entry : properties->items()) add(entry.key());
-    for (const std::string& name : required(schemas)) add(name);
+    for (const Json* list : all(schemas, "required", kArray))
+      for (const Json& name : *list)
+        if (name.is_string()) add(text_of(name));
     return names;
   }
 
@@ -189,7 +191,7 @@ class SchemaReader {
     return found;
   }
 
-  // Whether no value of `type` that satisfies `ours` can be shown to satisfy `rival`: false when in doubt.
+  // Whether every value of `type` that satisfies `ours` is sure to fail `rival`.
   // At depth 0, `ours` is all that the value is written from, so it has no properties but those invited.
   bool excludes(const Schemas& ours, unsigned type, const Schemas& rival, int depth = 0) {
     type &= types(ours) & types(rival);
@@ -253,10 +255,10 @@ class SchemaReader {
       const auto add = [&](unsigned types, std::initializer_list<std::string_view> names) {
         for (const std::string_view name : names) table[name] = types;
       };
-      add(kGeneral, {"enum", "const", "anyOf", "oneOf", "not", "if", "format", "$dynamicRef", "$recursiveRef",
-                     "extends", "disallow"});
+      add(kGeneral,
+          {"enum", "const", "anyOf", "oneOf", "not", "if", "$dynamicRef", "$recursiveRef", "extends", "disallow"});
       add(kNumber, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "divisibleBy"});
-      add(kString, {"minLength", "maxLength", "pattern"});
+      add(kString, {"minLength", "maxLength", "pattern", "format"});
       add(kArray, {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"});
       add(kObject,
           {"properties", "required", "additionalProperties", "patternProperties", "propertyNames", "minProperties",
@@ -299,6 +301,7 @@ class SchemaReader {
       fail("the schema's '$ref' goes in a circle, or more than {} levels deep, without entering a value", kMaxNesting);
     if (known != heights_.end()) return tallest;
     Schemas parts = included(schema);
+    if (const Json* rival = member(schema, "not")) parts.push_back(rival);
     for (const Json* list : choices({&schema}))
       for (const Json& option : *list) parts.push_back(&option);
     for (const Json* part : parts) tallest = std::max(tallest, 1 + height(*part, depth + 1));

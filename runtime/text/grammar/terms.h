@@ -26,7 +26,7 @@ class Effort {
   }
 
  private:
-  static constexpr size_t kMaxSteps = 40'000'000;  // of some tens of nanoseconds
+  static constexpr size_t kMaxSteps = 40'000'000;  // of about ten nanoseconds
   size_t steps_ = 0;
 };
 

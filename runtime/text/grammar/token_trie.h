@@ -44,8 +44,11 @@ class TokenTrie {
   // The tokens whose bytes can be read from `state`, but for end tokens. Bits from `size()` on mean nothing.
   TokenBits readable(gbnf::Automaton& automaton, gbnf::State state) const {
     TokenBits bits = no_tokens();
-    for (const Slice& slice : slices_) {
-      const std::optional<int> length = slice.ascii.empty() ? std::nullopt : even_reach(slice, automaton, state);
+    const Slice &widest = slices_[slices_.size() - 2], &leftovers = slices_.back();
+    const std::optional<int> common = even_reach(widest, automaton, state);  // holds for the narrower ones too
+    walk(leftovers, automaton, state, bits);
+    for (const Slice& slice : std::span(slices_).first(slices_.size() - 1)) {
+      const std::optional<int> length = common || &slice == &widest ? common : even_reach(slice, automaton, state);
       if (!length) {
         walk(slice, automaton, state, bits);
       } else if (*length > 0) {
@@ -129,8 +132,9 @@ class TokenTrie {
       States next;
       for (const gbnf::State from : frontier) {
         for (const char byte : slice.ascii) insert(next, automaton.after(from, uint8_t(byte)));
-        if (slice.beyond_ascii) add_beyond_ascii(automaton, from, next);
+        if (slice.beyond_ascii && !add_beyond_ascii(automaton, from, next)) return {};
       }
+      std::ranges::sort(next);
       if (next[0] == gbnf::kDead) return next.size() == 1 ? std::optional(length) : std::nullopt;
       if (next.size() > kMaxFrontier) return {};
       if (next == frontier) break;
@@ -139,13 +143,15 @@ class TokenTrie {
     return kSliceLength;
   }
 
-  static void insert(States& sorted, gbnf::State state) {
-    const auto place = std::ranges::lower_bound(sorted, state);
-    if (place == sorted.end() || *place != state) sorted.insert(place, state);
+  // Few states come here, and mostly the same one again.
+  static void insert(States& states, gbnf::State state) {
+    if (!states.empty() && states.back() == state) return;
+    if (std::ranges::find(states, state) == states.end()) states.push_back(state);
   }
 
-  // Adds the states that the characters of two to four bytes lead to.
-  static void add_beyond_ascii(gbnf::Automaton& automaton, gbnf::State from, States& out) {
+  // Adds the states that the characters of two to four bytes lead to. Gives up on a ragged class, such as
+  // the letters, which has more states inside its characters than tokens would ever visit.
+  static bool add_beyond_ascii(gbnf::Automaton& automaton, gbnf::State from, States& out) {
     struct Form {
       int first_lead, last_lead, first_second, last_second;
     };
@@ -160,9 +166,11 @@ class TokenTrie {
     };
     for (const Form& form : kForms) {
       States states = step(step({from}, form.first_lead, form.last_lead), form.first_second, form.last_second);
+      if (states.size() > kMaxFrontier / 4) return false;
       for (size_t read = 2; read < utf8_length(form.first_lead); ++read) states = step(states, 0x80, 0xBF);
       for (const gbnf::State state : states) insert(out, state);
     }
+    return true;
   }
 
   StringTable pieces_;

@@ -1,0 +1,409 @@
+#include "runtime/text/grammar/grammar.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "runtime/model/model_file.h"
+#include "runtime/text/grammar/schema.h"
+
+namespace ix {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+// The 256 bytes, tokens of every slice and broken ones, and then <think>, </think>, <s> and the end token.
+Metadata make_vocabulary() {
+  Texts texts;
+  for (int byte = 0; byte < 256; ++byte) texts.push_back(kByteAlphabet.spell(std::string(1, char(byte))));
+  for (const char* word : {"ab",
+                           "abc",
+                           "abcdef",
+                           "Ab",
+                           " a",
+                           " The",
+                           "a_1",
+                           "a.b",
+                           "12",
+                           "a,",
+                           "é",
+                           "éé",
+                           " é",
+                           "é!",
+                           "日本",
+                           "😀",
+                           "\xE6\x97",
+                           "\xA5\xE6",
+                           "a\xC3",
+                           "\xED\xA0",
+                           "\":",
+                           "\",",
+                           "a\"",
+                           "\"}",
+                           "{\"",
+                           "\\n",
+                           "\\u00",
+                           "\n  ",
+                           "aaaaaaaaaaaaaaaa",
+                           "aaaaaaaaaaaaaaaaa",
+                           "ab"})
+    texts.push_back(kByteAlphabet.spell(word));
+  std::vector<int32_t> kinds(texts.size(), int32_t(TokenKind::Normal));
+  texts.insert(texts.end(), {"<think>", "</think>", "<s>", "<|im_end|>"});
+  kinds.resize(kinds.size() + 2, int32_t(TokenKind::UserDefined));
+  kinds.resize(kinds.size() + 2, int32_t(TokenKind::Control));
+  Metadata metadata;
+  metadata.set("tokenizer.ggml.model", std::string("gpt2"));
+  metadata.set("tokenizer.ggml.tokens", texts);
+  metadata.set("tokenizer.ggml.token_type", kinds);
+  metadata.set("tokenizer.ggml.merges", Texts{});
+  metadata.set("tokenizer.ggml.eos_token_id", uint32_t(texts.size() - 1));
+  return metadata;
+}
+
+struct Model {
+  Tokenizer tokenizer;
+  TokenTrie trie{tokenizer};
+
+  [[nodiscard]] std::shared_ptr<const Grammar> compile(std::string_view gbnf) const {
+    return std::make_shared<const Grammar>(gbnf, tokenizer);
+  }
+
+  std::set<Token> allowed(GrammarConstraint& constraint) const {
+    std::vector<float> logits(tokenizer.size() + 70, 1.5F);  // with padding
+    constraint.mask(logits);
+    std::set<Token> tokens;
+    for (Token token = 0; token < std::ssize(logits); ++token)
+      if (logits[token] == 1.5F) tokens.insert(tokens.end(), token);
+    EXPECT_EQ(tokens.size() + std::ranges::count(logits, -INFINITY), logits.size());
+    return tokens;
+  }
+};
+
+const Model& tiny() {
+  static const Model model{Tokenizer(make_vocabulary())};
+  return model;
+}
+
+bool accepts(const std::shared_ptr<const Grammar>& grammar, std::string_view text) {
+  GrammarConstraint constraint(grammar, tiny().trie);
+  return constraint.accept_text(text) && constraint.can_end();
+}
+
+void expect_language(const std::string& gbnf, const Texts& good, const Texts& bad) {
+  const auto grammar = tiny().compile(gbnf);
+  for (const std::string& text : good) EXPECT_TRUE(accepts(grammar, text)) << text;
+  for (const std::string& text : bad) EXPECT_FALSE(accepts(grammar, text)) << text;
+}
+
+std::string strict(const std::string& schema) { return schema_to_gbnf(parse_json(schema), true); }
+
+void expect_values(const std::string& schema, const Texts& good, const Texts& bad) {
+  SCOPED_TRACE(schema);
+  expect_language(strict(schema), good, bad);
+}
+
+void expect_strings(Json schema, Texts good, Texts bad) {
+  schema["type"] = "string";
+  for (Texts* texts : {&good, &bad})
+    for (std::string& text : *texts) text = Json(text).dump();
+  expect_values(schema.dump(), good, bad);
+}
+
+template <class Work>
+void expect_error(const Work& work, std::string_view cause) {
+  try {
+    work();
+    ADD_FAILURE() << "no error about " << cause;
+  } catch (const Error& error) {
+    EXPECT_NE(std::string_view(error.what()).find(cause), std::string_view::npos) << error.what();
+  }
+}
+
+std::string times(size_t count, std::string_view text) {
+  std::string all;
+  while (count-- > 0) all += text;
+  return all;
+}
+
+TEST(Gbnf, ReadsTheWholeDialect) {
+  expect_language(
+      "# list\r\nroot ::=\n  item ( # more\n \",\" item\n)* |\n \"none\"\r\nitem ::= [a-c-]+ | "
+      "\"\\x41\\u00e9\\U0001F600\\n\"",
+      {"a", "a-,cb", "none", "Aé😀\n,a"}, {"", "a,", "d"});
+  expect_language(R"(root ::= "ab"{2} [^a-z\]]{ 1 , 2 } .? "x"{2,})", {"abab1xx", "abab日1\nxxx"},
+                  {"ab1xx", "abab]xx", "abab1234xx", "abab1x"});
+  expect_language(R"(root ::= ("a"? | "b"*){3,4} ("")* "c")", {"c", "aaaac", "abbbabc"}, {"aaaaac"});
+  expect_language("root ::= .*", {"", "\xF4\x8F\xBF\xBF"}, {"\xC3", "\xC0\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80"});
+  expect_language(R"(root ::= "" | @3 "a" root | @2 "b" root)", {"aaa", "bba"}, {"aaaa", "aab"});
+}
+
+TEST(Gbnf, ErrorsNameLineAndCause) {
+  for (const auto& [gbnf, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"a ::= \"a\"", "no rule 'root'"},
+           {"\nroot ::= b", "line 2 of the grammar: the rule 'b' is not defined"},
+           {"root ::= a\na ::= \"x\"? b\nb ::= a \"y\" | \"z\"",
+            "line 2 of the grammar: the rule 'a' is left-recursive"},
+           {"root ::= \"a\n\n", "line 1 of the grammar: the closing \" is missing"},
+           {"root = \"a\"", "expected '::='"},
+           {"root ::= (\"a\"", "expected ')'"},
+           {"root ::= *", "unexpected '*'"},
+           {"root ::= \"\\q\"", "unknown escape"},
+           {"root ::= [\\U00110000]", "code point"},
+           {"root ::= \"\xFF\"", "UTF-8"},
+           {"root ::= \"a\"{3,2}", "minimum"},
+           {"root ::= <nope>", "not one token"},
+           {"root ::= <[99999999999]>", "has only"},
+           {"root ::= \"a\" root", "no text fits"},
+           {"root ::= " + times(10000, "("), "levels deep"},
+           {"root ::= \"a\"" + times(10000, "*"), "too many"}})
+    expect_error([&gbnf = gbnf] { return tiny().compile(gbnf); }, cause);
+}
+
+// Random grammars without recursion are regular expressions too.
+TEST(Gbnf, AgreesWithPcre) {
+  std::mt19937 random(1);
+  const auto generate = [&](const auto& self, int depth) -> std::pair<std::string, std::string> {
+    if (depth == 0)
+      return std::array<std::pair<std::string, std::string>, 4>{
+          {{"\"a\"", "a"}, {"\"b\"", "b"}, {"[ab]", "[ab]"}, {"\"\"", ""}}}[random() % 4];
+    const auto [one, one_regex] = self(self, depth - 1);
+    const auto [two, two_regex] = self(self, depth - 1);
+    const std::string joint = random() % 2 ? "|" : "",
+                      mark = std::array{"", "", "?", "*", "+", "{2}", "{0,2}", "{2,}"}[random() % 8];
+    return {"(" + one + joint + two + ")" + mark, "(?:" + one_regex + joint + two_regex + ")" + mark};
+  };
+  for (int round = 0; round < 60; ++round) {
+    const auto [gbnf, pattern] = generate(generate, 2 + round % 2);
+    const Regex regex("^" + pattern + "!");
+    const auto grammar = tiny().compile("root ::= " + gbnf);
+    const Json schema{{"type", {"string", "null"}}, {"pattern", "^" + pattern + "$"}, {"maxLength", 4}};
+    const auto from_schema = tiny().compile(schema_to_gbnf(schema, true));
+    for (int sample = 0; sample < 12; ++sample) {
+      std::string text(random() % 6, 'a');
+      for (char& letter : text) letter = char('a' + random() % 2);
+      const bool matches = !Regex::Matcher().find(regex, text + "!", 0).empty();
+      ASSERT_EQ(accepts(grammar, text), matches) << gbnf << " on " << text;
+      ASSERT_EQ(accepts(from_schema, '"' + text + '"'), matches && text.size() <= 4) << pattern << " on " << text;
+    }
+  }
+}
+
+// Along a random answer, the mask equals what trying each token's bytes gives, and is never empty.
+void expect_exact_masks(const Model& model, const std::string& gbnf, int steps, std::mt19937& random) {
+  const auto grammar = model.compile(gbnf);
+  GrammarConstraint constraint(grammar, model.trie);
+  std::string text;
+  for (int step = 0; step < steps; ++step) {
+    std::set<Token> expected;
+    std::optional<GrammarConstraint> naive;
+    for (Token token = 0; token < model.tokenizer.size(); ++token) {
+      if (!naive) {
+        ASSERT_TRUE(naive.emplace(grammar, model.trie).accept_text(text));
+      }
+      const std::string_view piece = model.tokenizer.piece(token);
+      if (piece.empty() || !naive->accept_text(piece)) continue;
+      expected.insert(token);
+      naive.reset();
+    }
+    const std::vector<Token> choices(expected.begin(), expected.end());
+    if (constraint.can_end()) expected.insert(model.trie.end_tokens().begin(), model.trie.end_tokens().end());
+    ASSERT_EQ(model.allowed(constraint), expected) << gbnf << " after " << text;
+    ASSERT_FALSE(expected.empty()) << gbnf << " after " << text;
+    if (choices.empty()) return;
+    const Token token = choices[random() % choices.size()];
+    constraint.accept(token);
+    text += model.tokenizer.piece(token);
+  }
+}
+
+TEST(GrammarMask, EqualsTryingEachToken) {
+  std::mt19937 random(2);
+  for (const std::string& gbnf :
+       Texts{"root ::= .{15,17}", "root ::= [a-z]{0,5} [^a]", "root ::= [à-ÿ日-本😀]+", "root ::= [^é]{2} \"é\"",
+             "root ::= \"a\" endless | \"b\"\nendless ::= \"a\" endless", strict(R"({"maxLength": 3})"),
+             strict(R"({"pattern": "ab", "maxLength": 5})"), strict(R"({"type": "object"})")})
+    expect_exact_masks(tiny(), gbnf, 6, random);
+}
+
+TEST(GrammarMask, EqualsTryingEachTokenOfARealVocabulary) {
+  const std::string path = "../shared/data/vocab/ggml-vocab-llama-spm.gguf";
+  if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
+  std::mt19937 random(3);
+  expect_exact_masks({Tokenizer(ModelFile(path).metadata())}, "root ::= [a-z]{2} [^a-z]?", 2, random);
+}
+
+TEST(GrammarMask, RaggedClassesStayWithinTheLimits) {
+  std::mt19937 random(5);
+  expect_exact_masks(tiny(), strict(R"x({"pattern": "\\W$|\\S+(?=.*b)", "maxLength": 4})x"), 2, random);
+}
+
+TEST(GrammarMask, TokenTerminalsMatchWholeTokens) {
+  const Tokenizer& tokenizer = tiny().tokenizer;
+  const Token open = *tokenizer.find("<think>"), close = open + 1, control = open + 2, end = open + 3;
+  GrammarConstraint constraint(
+      tiny().compile(fmt::format("root ::= <think> !</think>* </think> (<[{}]> | \"x\") <|im_end|>", control)),
+      tiny().trie);
+  EXPECT_FALSE(constraint.accept_text("<think>"));
+  EXPECT_EQ(tiny().allowed(constraint), std::set{open});
+  for (const Token token : {open, Token{'a'}, control}) constraint.accept(token);
+  EXPECT_EQ(std::ssize(tiny().allowed(constraint)), tokenizer.size() - 1);
+  constraint.accept(close);
+  EXPECT_EQ(tiny().allowed(constraint), (std::set<Token>{'x', control}));
+  constraint.accept(control);
+  EXPECT_EQ(tiny().allowed(constraint), std::set{end});
+  constraint.accept('x');
+  EXPECT_TRUE(tiny().allowed(constraint).empty());
+
+  GrammarConstraint negated(tiny().compile("root ::= !<think>"), tiny().trie);
+  EXPECT_FALSE(tiny().allowed(negated).contains(open));
+}
+
+TEST(GrammarMask, LongAnswersOutliveTheCaches) {
+  const auto grammar = tiny().compile(R"x(root ::= "(" root ")" | [a-z]{0,9000})x");
+  GrammarConstraint constraint(grammar, tiny().trie);
+  const Token six = *tiny().tokenizer.find("abcdef");
+  ASSERT_TRUE(constraint.accept_text(times(3000, "(")));
+  EXPECT_FALSE(constraint.accept_text(times(9001, "a")));
+  ASSERT_TRUE(constraint.accept_text(times(8994, "a")));
+  EXPECT_TRUE(tiny().allowed(constraint).contains(six));
+  constraint.accept(six);
+  EXPECT_EQ(tiny().allowed(constraint), std::set<Token>{')'});
+  EXPECT_TRUE(constraint.accept_text(times(3000, ")")) && constraint.can_end());
+}
+
+TEST(GrammarMask, AmbiguityIsSharedOrEndsInAnEmptyMask) {
+  expect_language(R"(root ::= "[" root "a" | "[" root "b" | "")", {times(100, "[") + times(50, "ab")}, {"[[a"});
+  GrammarConstraint constraint(tiny().compile(R"(root ::= "a" ("b" | @999999999)*)"), tiny().trie);
+  EXPECT_TRUE(tiny().allowed(constraint).empty());
+}
+
+TEST(Schema, Objects) {
+  expect_values(
+      R"({"properties": {"a": {"type": "null"}, "b": true, "c": {"type": "boolean"}, "d": false}, "required": ["b"]})",
+      {R"({"b":1})", R"({"a": null, "b": [{}], "c": true})", "{\n  \"b\": \"\"\n}"},
+      {"{}", R"({"a":null})", R"({"b":1,})", R"({"b":1,"b":1})", R"({"b":1,"d":1})", R"({"b":1,"e":1})", R"({"b":1} )",
+       "{\n\n\"b\":1}"});
+  expect_values(R"({"properties": {"ab": {"const": 1}}, "additionalProperties": {"type": "null"}})",
+                {"{}", R"({"ab":1,"a":null,"abc":null})", R"({"":null})"},
+                {R"({"ab":null})", R"({"ab":1,"ab":null})", R"({"a\u0062":null})"});
+  expect_values(R"({"type": "object", "properties": {}})", {"{}"}, {R"({"a":1})"});
+  expect_values(R"({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 1, "maxProperties": 1})", {R"({"b":1})"},
+                {"{}", R"({"c":1})", R"({"a":1,"b":1})"});
+}
+
+TEST(Schema, Arrays) {
+  expect_values(R"({"items": {"type": "integer"}, "minItems": 2, "maxItems": 3})", {"[1,2]", "[1, 2, 3]"},
+                {"[]", "[1]", "[1,2,3,4]", "[1,2.5]"});
+  expect_values(R"({"prefixItems": [{"const": 1}, {"const": 2}], "items": false})", {"[]", "[1]", "[1,2]"},
+                {"[2]", "[1,2,3]"});
+  expect_values(R"({"items": [{"const": 1}], "additionalItems": {"const": 2}, "maxItems": 1e12})", {"[1,2,2]"},
+                {"[1,1]"});
+}
+
+TEST(Schema, ChoicesAndReferences) {
+  expect_values(R"({"properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "required": ["next"]})",
+                {R"({"next":{"next":null}})"}, {R"({"next":{}})"});
+  expect_values(
+      R"({"$ref": "#/definitions/a~1b%20c", "maximum": 5, "definitions": {"a/b c": {"allOf": [{"type": "integer"}, {"minimum": 4}]}}})",
+      {"4", "5"}, {"3", "6", "4.5"});
+  expect_values(R"({"enum": ["a", "abc", 1, 9, null], "type": ["string", "integer"], "maxLength": 2, "minimum": 2})",
+                {"\"a\"", "9"}, {"\"abc\"", "1", "null"});
+  expect_values(R"({"const": {"a": [1, "\n"]}})", {R"({"a": [1, "\n"]})"}, {"{}"});
+  expect_values(
+      R"({"type": "object", "required": ["k"], "oneOf": [{"properties": {"k": {"const": 1}}}, {"properties": {"k": {"const": 2}, "x": {}}}]})",
+      {R"({"k":1})", R"({"k":2,"x":0})"}, {R"({"k":3})"});
+  expect_values(R"({"not": {"type": ["null", "number"]}})", {"true"}, {"null", "1"});
+}
+
+TEST(Schema, Strings) {
+  expect_values(R"({"minLength": 2, "maxLength": 2})", {R"("日😀")", R"("\n\u00e9")", R"("\ud83d\ude00\/")"},
+                {R"("\ud83d\ude00")", R"("abc")", "\"a\n\"", R"("a\ud83d")", R"("a\x")"});
+  expect_strings({{"pattern", R"(\d{2})"}}, {"12", "a\"12é"}, {"1a2", "dd"});
+  expect_strings({{"pattern", R"(^["\\\x01]+$|z$)"}}, {"\"\\\x01", "az"}, {"", "za", "a\""});
+  expect_strings({{"pattern", R"(^\W\D\S.\p{Lu}$)"}}, {"-éé日É"}, {"éaaaA", "-٣aaA", "-a aA", "-aa\nA", "-aaaa"});
+  expect_strings({{"pattern", R"(^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$)"}}, {"-1.5", ".5"}, {"", "-", "+."});
+  expect_strings({{"pattern", "^a+(-a+)*$"}, {"minLength", 3}, {"maxLength", 2000}}, {"a-a", times(2000, "a")},
+                 {"aa", times(2001, "a")});
+  EXPECT_LT(strict(R"({"pattern": "ab", "maxLength": 100000})").size(), 4000U);
+}
+
+TEST(Schema, Formats) {
+  const auto expect = [](const char* format, const Texts& good, const Texts& bad) {
+    expect_strings({{"format", format}}, good, bad);
+  };
+  expect("date", {"2024-02-29", "2000-02-29", "1999-12-31"}, {"1900-02-29", "2023-04-31", "0000-01-01"});
+  expect("date-time", {"2024-01-02T03:04:05.678+01:00"}, {"2024-01-02T03:04:05", "2024-01-02T24:00:00Z"});
+  expect("duration", {"P1Y2M", "PT5M", "P2W"}, {"P", "P1DT", "P1W1D"});
+  expect("uuid", {"123e4567-e89b-12d3-a456-426614174000"}, {"123e4567"});
+  expect("email", {"a.b+c@example.org"}, {"a..b@example.org", "a@b"});
+  expect("hostname", {"a-b.example"}, {"-a", times(64, "a"), times(127, "a.") + "a"});
+  expect("ipv4", {"255.0.10.199"}, {"256.0.0.1", "01.0.0.1"});
+  expect("ipv6", {"::", "1::8", "1:2:3:4:5:6:7:8", "::ffff:1.2.3.4"}, {"1::2::3", "1:2:3:4:5:6:7", "1:2:3:4::5:6:7:8"});
+  expect("uri", {"https://example.org:80/a%20b?c=d#e", "urn:a:b"}, {"/a", "http://a b"});
+}
+
+TEST(Schema, NumbersAgreeWithArithmetic) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 24; ++round) {
+    const int low = int(random() % 1600) - 1000, high = low + 50 + int(random() % 900);  // in eighths
+    const int step = std::array{0, 2, 24, 0, 20}[round % 5];
+    const bool whole = round % 3 == 0, open = round % 2 == 0;
+    Json schema{{"type", whole ? "integer" : "number"},
+                {open ? "exclusiveMinimum" : "minimum", low / 8.0},
+                {open ? "exclusiveMaximum" : "maximum", high / 8.0}};
+    if (step) schema["multipleOf"] = step / 8.0;
+    const auto grammar = tiny().compile(schema_to_gbnf(schema, true));
+    for (const int middle : {low, high, 0, 80, -80})
+      for (int value = middle - 8; value <= middle + 8; ++value) {
+        const bool valid =
+            value >= low + open && value <= high - open && (!whole || value % 8 == 0) && (!step || value % step == 0);
+        ASSERT_EQ(accepts(grammar, fmt::format("{}", value / 8.0)), valid) << schema.dump() << value / 8.0;
+      }
+  }
+  expect_values(R"({"type": "number"})", {"-0.5e-3", "0"}, {"01", "1.", "1e999", times(30, "1")});
+  expect_values(R"({"exclusiveMinimum": 0.1})", {"0.10000000000001"}, {"0.10", "0.100000000000000000001"});
+  expect_values(R"({"multipleOf": 1000000})", {"0", "-3000000"}, {"300000"});
+  expect_language(schema_to_gbnf({{"multipleOf", 0.01}}, false), {"0.07", "3"}, {"0.075"});
+}
+
+TEST(Schema, StrictNamesWhatItCannotEnforce) {
+  for (const auto& [keyword, schema] : std::vector<std::pair<std::string, std::string>>{
+           {"uniqueItems", R"({"uniqueItems": true})"},
+           {"if", R"({"if": {}, "then": {}})"},
+           {"patternProperties", R"({"patternProperties": {"a": {}}})"},
+           {"minProperties", R"({"minProperties": 2})"},
+           {"oneOf", R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})"},
+           {"not", R"({"not": {"const": 1}})"},
+           {"enum", R"({"enum": [[1]], "maxItems": 0})"},
+           {"format", R"({"format": "colour"})"},
+           {"pattern", R"({"pattern": "(a)\\1"})"},
+           {"pattern", R"({"pattern": "a.{30}$", "maxLength": 99})"},
+           {"multipleOf", R"({"multipleOf": 0.1})"},
+           {"minLength", R"({"minLength": "1"})"},
+           {"type", R"({"type": "str"})"},
+           {"$ref", R"({"$ref": "#/$defs/absent"})"}}) {
+    expect_error([&schema = schema] { return strict(schema); }, "'" + keyword + "'");
+    EXPECT_NO_THROW((void)tiny().compile(schema_to_gbnf(parse_json(schema), false))) << schema;
+  }
+  expect_values(R"({"title": "t", "default": 1, "x-own": {"if": 1}, "type": "null"})", {"null"}, {"1"});
+  expect_error([] { return strict(R"({"anyOf": [{"$ref": "#"}]})"); }, "circle");
+  expect_error([] { return tiny().compile(strict(R"({"type": "integer", "minimum": 1.2, "maximum": 1.8})")); },
+               "no text fits");
+}
+
+TEST(Schema, BareStringsEndAtTheFirstTerminator) {
+  const auto bare = [](const std::string& text) {
+    SchemaCompiler compiler(true);
+    const Json schema = parse_json(text);
+    const std::string rule = compiler.add_bare_string(schema, schema, "\n</p>");
+    return "root ::= " + rule + "\n" + compiler.rules();
+  };
+  expect_language(bare(R"({"maxLength": 100000})"), {"\n</p>", "  \"a\\\n\n</\n</p>"}, {"a", "a\n</p>\n</p>"});
+  expect_language(bare(R"({"pattern": "^\\d+$", "maxLength": 2})"), {"12\n</p>"}, {"123\n</p>", "a\n</p>"});
+  expect_language(bare(R"({"anyOf": [{"enum": ["a\"", "\n</p>", 1]}, {"type": "null"}]})"), {"a\"\n</p>"},
+                  {"1\n</p>", "\n</p>\n</p>", "null"});
+}
+
+}  // namespace
+}  // namespace ix
