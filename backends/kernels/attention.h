@@ -31,6 +31,13 @@ struct Partial {
     for (int q = 0; q < queries; ++q) top(q) = -1e30f;
   }
 
+  void raise(int query, float new_top) const {
+    const Floats keep = power_of_two(splat(top(query) - new_top));
+    top(query) = new_top;
+    weights(query) *= keep;
+    for (int v = 0; v < width / kLanes; ++v) values(query)[v] *= keep;
+  }
+
   void absorb(const Partial& later, int queries) const {
     for (int q = 0; q < queries; ++q) {
       const float both = larger(top(q), later.top(q));
@@ -76,16 +83,16 @@ INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const 
 }
 
 // Covers queries by vectors with tiles, and calls tile<Queries, Vectors>(query, vector, ahead) for each.
-template <int Queries = kTileQueries, class Visit>
+template <int Queries = kTileQueries, bool Wide = kLanes == 16, class Visit>
 void for_each_tile(int query, int queries, int vectors, Lookahead& next, const Visit& tile) {
-  constexpr int kVectors = Queries <= 2 ? 4 : 2;  // enough sums to hide the multiplier's latency
+  constexpr int kVectors = Queries <= 2 || Wide ? 4 : 2;  // enough sums to hide the multiplier's latency
   for (; query + Queries <= queries; query += Queries) {
     int v = 0;
     for (; v + kVectors <= vectors; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, next);
     for (; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, next);
   }
   if constexpr (Queries > 1)
-    if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1>(query, queries, vectors, next, tile);
+    if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1, Wide>(query, queries, vectors, next, tile);
 }
 
 INLINE void store_shorts(void* to, Floats values) {
@@ -134,10 +141,13 @@ class Attention {
  private:
   struct alignas(64) Query {
     Floats scores[kPageVectors];  // then the weights, as the values' format wants them
-    float weight_scale, keep;
+    float weight_scale;
     int position;
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
+
+  // A score may pass the top by this much before all is scaled down, which is then rare after a segment's first page.
+  static constexpr float kSlack = 12;
 
   using QueryGroup = Activations<CacheQ8::kArithmetic>;
 
@@ -174,11 +184,10 @@ class Attention {
 
   void score(CacheQ8 /*format*/, const uint8_t* page, int vectors, Lookahead& next) {
     const int width = task_.layout.key_width;
-    for_each_tile<kTileTokens>(
+    for_each_tile<kTileTokens, false>(
         0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
           Lookahead ahead = shared;
-          UNROLLED (int q = 0; q < Queries; ++q)
-            UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = Floats{};
+          Floats totals[Queries * Vectors] = {};
           const QueryGroup* x = reinterpret_cast<const QueryGroup*>(lefts_) + query;
           const uint8_t* scales = page + CacheQ8::key_scales_at(width) + 2 * vector * kLanes;
           for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group, x += count_) {
@@ -186,11 +195,10 @@ class Attention {
             CacheQ8::KeyPanel keys[Vectors];
             UNROLLED (int v = 0; v < Vectors; ++v)
               keys[v] = {codes + v * sizeof(Words), scales + 2 * (group * kPageTokens + v * kLanes), &ahead, v};
-            Tile<CacheQ8::kArithmetic, Vectors, Queries, CacheQ8::KeyPanel, kQueryFloats / kLanes>{
-                keys, x, queries_[query].scores + vector}
-                .add_group(0);
-            forget_memory();
+            Tile<CacheQ8::kArithmetic, Vectors, Queries, CacheQ8::KeyPanel, Vectors>{keys, x, totals}.add_group(0);
           }
+          UNROLLED (int i = 0; i < Queries * Vectors; ++i)
+            queries_[query + i / Vectors].scores[vector + i % Vectors] = totals[i];
           shared = ahead;
         });
   }
@@ -208,8 +216,9 @@ class Attention {
     }
     Floats tops = query.scores[0], sum = {}, largest = {};
     UNROLLED (int v = 1; v < kPageVectors; ++v) tops = larger(tops, query.scores[v]);
-    const float top = larger(largest_of(tops) * score_scale_, partial.top(q));
     const Floats score_scale = splat(score_scale_);
+    if (any_above(tops * score_scale, partial.top(q) + kSlack)) partial.raise(q, largest_of(tops) * score_scale_);
+    const float top = partial.top(q);
     _Pragma("GCC unroll 8") for (int v = 0; v < kPageVectors; ++v) {
       Floats weights = power_of_two(multiply_add(query.scores[v], score_scale, splat(-top)));
       sum += weights;
@@ -219,9 +228,7 @@ class Attention {
       }
       query.scores[v] = weights;
     }
-    query.keep = power_of_two(partial.top(q) - top);
-    partial.top(q) = top;
-    partial.weights(q) = multiply_add(partial.weights(q), splat(query.keep), sum);
+    partial.weights(q) += sum;
     if constexpr (Cache::kStepValues == 2) {
       query.weight_scale = larger(1e-30f, largest_of(largest)) * (1.0f / INT16_MAX);
       const float inverse = 1 / query.weight_scale;
@@ -243,16 +250,15 @@ class Attention {
                     UNROLLED (int q = 0; q < Queries; ++q) {
                       const Query& state = queries_[query + q];
                       Floats* values = partial.values(query + q) + vector;
-                      UNROLLED (int v = 0; v < Vectors; ++v) {
-                        Floats sum = to_floats_scaled(sums[q][v], state);
-                        values[v] = multiply_add(values[v], splat(state.keep), sum);
-                      }
+                      UNROLLED (int v = 0; v < Vectors; ++v) values[v] = added(values[v], sums[q][v], state);
                     }
                   });
   }
 
-  INLINE static Floats to_floats_scaled(Floats sum, const Query& /*query*/) { return sum; }
-  INLINE static Floats to_floats_scaled(Ints sum, const Query& query) { return to_floats(sum) * query.weight_scale; }
+  INLINE static Floats added(Floats total, Floats sum, const Query& /*query*/) { return total + sum; }
+  INLINE static Floats added(Floats total, Ints sum, const Query& query) {
+    return multiply_add(to_floats(sum), splat(query.weight_scale), total);
+  }
 
   const AttentionTask& task_;
   const int count_;

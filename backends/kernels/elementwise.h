@@ -44,8 +44,6 @@ INLINE Floats power_of_two(Floats x) {
   return x < -64.0f ? Floats{} : Floats(Words(power) + (Words(rounded) << 23));
 }
 
-INLINE float power_of_two(float x) { return power_of_two(splat(x))[0]; }
-
 INLINE Floats silu(Floats x) { return x / (1.0f + power_of_two(smaller(x * -kLog2E, splat(126.0f)))); }
 
 inline void rms_norm(const float* in, const float* weights, float epsilon, int count, float* out) {

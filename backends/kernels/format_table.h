@@ -3,14 +3,14 @@
 
 #include <utility>
 
+#include "backends/kernels/float_tile.h"
 #include "backends/kernels/formats/bit_fields.h"
 #include "backends/kernels/formats/codebooks.h"
-#include "backends/kernels/tile.h"
 
 namespace ix {
 namespace {
 
-using Sweep = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead&);
+using Sweep = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead&);
 
 // The unpacked chunk of a strip: small enough to stay in L1 beside the activations.
 constexpr size_t kUnpackedBytes = 384 * kStripRows;
@@ -22,7 +22,7 @@ struct FormatKernels {
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
   void (*multiply_one)(const Chunk&, const uint8_t* input, Floats* totals);
-  void (*unpack)(const Chunk&, uint8_t* scratch, Lookahead&);
+  void (*unpack)(const Chunk&, uint8_t* scratch, PacedLookahead&);
   Sweep sweeps[kTileTokens - 1];  // for 2 tokens and up
 };
 
@@ -46,18 +46,19 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) 
             {sweep_quantized<kA, N + 2>...}};
   } else {
     using Kernels = FloatKernels<Format>;
-    constexpr int kBytes = format::kFloatBlock * sizeof(float);
+    using Steps = typename Format::Steps;
+    constexpr int kBytes = format::kFloatSteps * sizeof(float);
     return {Format::kType,
-            format::kFloatBlock,
+            Steps::kValues,
             Format::kBytes,
             kUnpackedBytes / kStripRows / kBytes,
             kBytes,
             Format::kSpare,
             kPack,
-            copy_floats,
+            Steps::prepare,
             Kernels::multiply_one,
             Kernels::unpack,
-            {sweep_floats<N + 2>...}};
+            {sweep_floats<Steps, N + 2>...}};
   }
 }
 
@@ -68,6 +69,9 @@ struct FormatList {
 
 inline const FormatKernels* find_format(TensorType type) {
   using namespace format;
+#ifdef IX_BF16_DOT
+  if (type == TensorType::BF16 && has_bf16_dot()) return FormatList<BF16Pairs>::kRows;
+#endif
   using All = FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q5_K, Q3_K, Q2_K, Q2_0, Q1_0, TQ1_0, TQ2_0, MXFP4,
                          NVFP4, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, F16, BF16, F32>;
   for (const FormatKernels& row : All::kRows)

@@ -107,11 +107,13 @@ inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats
   const TokenTiles tiles(tokens);
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
   const int stride = tokens == 1 && matrix.packed ? layout.blocks : format.chunk_blocks;
+  // The unit of work is a panel's column swept by a tile; unpacking it is half of one.
+  // Each chunk fetches as much as it reads.
+  const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
+  const int pace = matrix.packed ? int(layout.panel_bytes << 16 >> 6) / work : 0;
   for (int first = 0; first < layout.blocks; first += stride) {
     Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes, smaller(stride, layout.blocks - first)};
-    const size_t chunk_bytes = chunk.blocks * layout.panel_bytes;
-    const uint8_t* ahead = chunk.bytes + chunk_bytes;
-    Lookahead next{ahead, matrix.packed ? ahead + chunk_bytes : ahead, chunk.panel_stride};
+    PacedLookahead next{chunk.bytes + chunk.blocks * layout.panel_bytes + kPrefetchBytes, chunk.panel_stride, pace};
     if (!matrix.packed) {
       chunk = {scratch + kUnpackedBytes, kUnpackedBytes / kStripPanels, chunk.blocks};
       pack_chunk(matrix, layout, strip, first, chunk.blocks, scratch + kUnpackedBytes, chunk.panel_stride);

@@ -24,6 +24,19 @@ struct Lookahead {
   }
 };
 
+// The same, spread evenly over work whose length is known.
+struct PacedLookahead {
+  const uint8_t* at;
+  size_t stride;
+  int pace;  // 2^-16 lines for each unit of work
+  int owed = 0;
+
+  INLINE void advance(int work) {
+    for (owed += pace * work; owed > 0; owed -= 1 << 16, at += 64)
+      UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
+  }
+};
+
 // Stops the compiler from hoisting loads out of a loop, only to spill them.
 INLINE void forget_memory() { asm volatile("" ::: "memory"); }
 

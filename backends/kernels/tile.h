@@ -6,7 +6,6 @@
 
 #include <type_traits>
 
-#include "backends/kernels/formats/floats.h"
 #include "backends/kernels/formats/quantized.h"
 #include "backends/kernels/prefetch.h"
 
@@ -15,9 +14,9 @@ namespace {
 
 // Each panel of a strip is a stream through memory.
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
-// Four tokens measured best on AVX2. Six suit 32 registers, but have not been timed.
+// Measured best: four tokens on AVX2, and six on AVX-512, against 2 x 8, 4 x 4 and 4 x 6.
 constexpr int kTilePanels = 2, kTileTokens = kLanes == 8 || kLanes == 1 ? 4 : 6;
-constexpr int kPrefetchBytes = 1024;
+constexpr int kPrefetchBytes = 1536;
 
 // Some blocks of a strip's packed panels.
 struct Chunk {
@@ -149,6 +148,8 @@ struct QuantizedKernels {
   static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
+    // Panels that take turns are read faster than their streams are fetched, so the fetches need a start on them.
+    constexpr int kDistance = kPrefetchBytes + kPanelBytes * (kStripPanels - kPanels) / kStripPanels;
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
     for (int b = 0; b < chunk.blocks; ++b) {
       _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kPanels) {
@@ -159,7 +160,7 @@ struct QuantizedKernels {
         forget_memory();
         UNROLLED (int g = 0; g < kA.groups; ++g) {
           constexpr int kFetches = kStripPanels * count_of(kPanels * kPanelBytes, kStripPanels * 64);
-          const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kPrefetchBytes;
+          const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kDistance;
           const int end = (g + 1) * kFetches / kA.groups;
           UNROLLED (int i = g * kFetches / kA.groups; i < end; ++i)
             __builtin_prefetch(ahead + i % kStripPanels * chunk.panel_stride + i / kStripPanels * 64);
@@ -170,15 +171,15 @@ struct QuantizedKernels {
     }
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, Lookahead& next) {
-    Lookahead ahead = next;
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedLookahead& next) {
+    PacedLookahead ahead = next;
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
     for (int b = 0; b < chunk.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p, ++out) {
         Direct<Format> w;
         w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
         UNROLLED (int i = 0; i < kA.block / 4; i += 2) {
-          if (i % 16 == 0 && (kA.block > 32 || p % 2 == 0)) ahead.advance();
+          if (i % 16 == 0) ahead.advance(smaller(kA.block, 64) / 2);
           const Words step = w.step(i), after = w.step(i + 1);
 #ifdef IX_MATRIX_DOT
           out->steps[i] = half_of_rows(step, after, 0), out->steps[i + 1] = half_of_rows(step, after, 1);
@@ -199,88 +200,30 @@ struct QuantizedKernels {
 };
 
 template <Arithmetic A, int Tokens>
-void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead& next) {
+void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead& next) {
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
-  Lookahead ahead = next;
-  for (int b = 0; b < blocks; ++b, w += kStripPanels, x += Tokens) {
-    _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
-      Tile<A, kTilePanels, Tokens, const Unpacked<A>> tile{w + first, x, totals + first};
-      forget_memory();
+  PacedLookahead ahead = next;
+  _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
+    // With small blocks and 32 registers, the totals can stay in them.
+    constexpr bool kHeld = A.groups == 1 && kTileTokens > 4;
+    Floats held[Tokens * kTilePanels];
+    UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+      held[i] = totals[i / kTilePanels * kStripPanels + first + i % kTilePanels];
+    for (int b = 0; b < blocks; ++b) {
+      Tile<A, kTilePanels, Tokens, const Unpacked<A>, kHeld ? kTilePanels : kStripPanels> tile{
+          w + b * kStripPanels + first, x + b * Tokens, kHeld ? held : totals + first};
+      if (!kHeld) forget_memory();
       _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
-        ahead.advance();
+        ahead.advance(A.group * kTilePanels);
         tile.add_group(g);
       }
       tile.finish();
     }
+    UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+      totals[i / kTilePanels * kStripPanels + first + i % kTilePanels] = held[i];
   }
   next = ahead;
-}
-
-// Float weights: each output is one chain of multiply-adds over the columns in order.
-template <class Format>
-struct FloatKernels {
-  static constexpr int kPanelBytes = Format::kBytes * kLanes;
-
-  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
-    const auto* x = reinterpret_cast<const float*>(input);
-    Floats sums[kStripPanels];
-    UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
-    for (int b = 0; b < chunk.blocks; ++b, x += format::kFloatBlock)
-      UNROLLED (int i = 0; i < format::kFloatBlock; ++i)
-        UNROLLED (int p = 0; p < kStripPanels; ++p) {
-          Format w;
-          w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
-          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatBlock,
-                   (i + 1) * kPanelBytes / format::kFloatBlock);
-          sums[p] = multiply_add(w.value(i), splat(x[i]), sums[p]);
-        }
-    UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
-  }
-
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, Lookahead& next) {
-    Lookahead ahead = next;
-    auto* out = reinterpret_cast<Floats*>(scratch);
-    for (int b = 0; b < chunk.blocks; ++b)
-      for (int p = 0; p < kStripPanels; ++p) {
-        Format w;
-        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
-        UNROLLED (int i = 0; i < format::kFloatBlock; ++i) *out++ = w.value(i);
-        ahead.advance();
-      }
-    next = ahead;
-  }
-};
-
-template <int Tokens>
-void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, Lookahead& next) {
-  using format::kFloatBlock;
-  Lookahead ahead = next;
-  for (int first = 0; first < kStripPanels; first += kTilePanels) {
-    const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatBlock;
-    const auto* x = reinterpret_cast<const float*>(input);
-    Floats sums[Tokens][kTilePanels];
-    UNROLLED (int t = 0; t < Tokens; ++t)
-      UNROLLED (int p = 0; p < kTilePanels; ++p) sums[t][p] = totals[t * kStripPanels + first + p];
-    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatBlock, x += Tokens * kFloatBlock)
-      _Pragma("GCC unroll 1") for (int part = 0; part < kFloatBlock; part += 4) {
-        ahead.advance();
-        UNROLLED (int i = 0; i < 4; ++i)
-          UNROLLED (int t = 0; t < Tokens; ++t)
-            UNROLLED (int p = 0; p < kTilePanels; ++p)
-              sums[t][p] =
-                  multiply_add(w[p * kFloatBlock + part + i], splat(x[t * kFloatBlock + part + i]), sums[t][p]);
-      }
-    UNROLLED (int t = 0; t < Tokens; ++t)
-      UNROLLED (int p = 0; p < kTilePanels; ++p) totals[t * kStripPanels + first + p] = sums[t][p];
-  }
-  next = ahead;
-}
-
-inline void copy_floats(const float* values, int count, uint8_t* out) {
-  if (count == format::kFloatBlock) return void(std::memcpy(out, values, format::kFloatBlock * sizeof(float)));
-  std::memset(out, 0, format::kFloatBlock * sizeof(float));
-  std::memcpy(out, values, count * sizeof(float));
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ INLINE FloatPair split_halves(Words pairs) {
   return {vcvt_f32_f16(float16x4_t(vmovn_u32(pairs))), vcvt_f32_f16(float16x4_t(vshrn_n_u32(pairs, 16)))};
 }
 
+INLINE bool any_above(Floats values, float bar) { return vmaxvq_u32(Words(values > bar)) != 0; }
 INLINE Words load_bytes(const uint8_t* from) {
   return vmovl_u16(vget_low_u16(vmovl_u8(uint8x8_t(vdup_n_u32(load<uint32_t>(from))))));
 }

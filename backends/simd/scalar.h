@@ -21,6 +21,7 @@ INLINE FloatPair split_halves(Words pairs) {
   return {splat(half_to_float(pairs[0] & 0xffff)), splat(half_to_float(pairs[0] >> 16))};
 }
 
+INLINE bool any_above(Floats values, float bar) { return values[0] > bar; }
 INLINE Words load_bytes(const uint8_t* from) { return splat(uint32_t{*from}); }
 
 // Two signed bytes for each lane, as two 16-bit integers.

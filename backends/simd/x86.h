@@ -43,15 +43,48 @@ INLINE Words shuffle_in_word(Words words, uint32_t pattern) {
 
 INLINE Words repeat_byte(Words words, int which) { return shuffle_in_word(words, which * 0x01010101); }
 
+// Loads and blends: the gather instruction is slower on AMD, and on Intel with its security microcode.
+INLINE __m256 gather_eight(const uint32_t* table, const uint32_t* indices) {
+  const auto pair = [&]<int Lane>() {
+    const auto both = load<uint64_t>(indices + Lane);
+    return _mm256_blend_ps(_mm256_set1_ps(load<float>(table + uint32_t(both))),
+                           _mm256_set1_ps(load<float>(table + (both >> 32))), 2 << Lane);
+  };
+  return _mm256_blend_ps(_mm256_blend_ps(pair.operator()<0>(), pair.operator()<2>(), 0x0c),
+                         _mm256_blend_ps(pair.operator()<4>(), pair.operator()<6>(), 0xc0), 0xf0);
+}
+
+INLINE Words gather(const uint32_t* table, const Words* indices) {
+  const auto* each = reinterpret_cast<const uint32_t*>(indices);
+#ifdef __AVX512F__
+  return Words(_mm512_insertf32x8(_mm512_castps256_ps512(gather_eight(table, each)), gather_eight(table, each + 8), 1));
+#else
+  return Words(gather_eight(table, each));
+#endif
+}
+
 #ifdef __AVX512F__
 INLINE FloatPair split_halves(Words pairs) {
   return {_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs))), _mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs >> 16)))};
 }
 
+INLINE bool any_above(Floats values, float bar) { return _mm512_cmp_ps_mask(values, splat(bar), _CMP_GT_OQ) != 0; }
 INLINE Words load_bytes(const uint8_t* from) { return Words(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
-INLINE Words gather(const uint32_t* table, const Words* indices) {
-  return Words(_mm512_i32gather_epi32(Raw(*indices), table, 4));
+
+#define IX_SHORT_TABLES
+// Each 16-bit half of the vectors becomes the table's entry. It takes a permute for every 64 entries.
+template <int Count>
+INLINE void look_up_shorts(const uint16_t* table, int entries, Words (&indices)[Count]) {
+  Raw parts[Count];
+  UNROLLED (int i = 0; i < Count; ++i) parts[i] = _mm512_srli_epi16(Raw(indices[i]), 6);
+  for (int16_t part = 0; part < entries / 64; ++part, table += 64) {
+    const Raw low = load<Raw>(table), high = load<Raw>(table + 32), wanted = _mm512_set1_epi16(part);
+    UNROLLED (int i = 0; i < Count; ++i)
+      indices[i] =
+          Words(_mm512_mask2_permutex2var_epi16(low, Raw(indices[i]), _mm512_cmpeq_epi16_mask(parts[i], wanted), high));
+  }
 }
+
 INLINE Raw load_table(const uint8_t* table) { return _mm512_broadcast_i32x4(load<__m128i>(table)); }
 
 INLINE Raw load_every_fourth(const uint8_t* const* rows, size_t offset) {
@@ -67,18 +100,8 @@ INLINE FloatPair split_halves(Words pairs) {
   return {_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1))};
 }
 
+INLINE bool any_above(Floats values, float bar) { return _mm256_movemask_ps(Floats(values > bar)) != 0; }
 INLINE Words load_bytes(const uint8_t* from) { return Words(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
-
-// Loads and blends: the gather instruction is slower on AMD, and on Intel with its security microcode.
-INLINE Words gather(const uint32_t* table, const Words* indices) {
-  const auto pair = [&]<int Lane>() {
-    const auto both = load<uint64_t>(reinterpret_cast<const uint32_t*>(indices) + Lane);
-    return _mm256_blend_ps(Floats(broadcast_word(table + uint32_t(both))), Floats(broadcast_word(table + (both >> 32))),
-                           2 << Lane);
-  };
-  return Words(_mm256_blend_ps(_mm256_blend_ps(pair.operator()<0>(), pair.operator()<2>(), 0x0c),
-                               _mm256_blend_ps(pair.operator()<4>(), pair.operator()<6>(), 0xc0), 0xf0));
-}
 
 INLINE Raw load_table(const uint8_t* table) { return _mm256_broadcastsi128_si256(load<__m128i>(table)); }
 
@@ -119,6 +142,17 @@ INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
   asm(VNNI(vpdpwssd) : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+
+#ifdef __AVX512VNNI__
+// Found at run time, since one instruction for one format does not earn a backend of its own.
+#define IX_BF16_DOT
+INLINE bool has_bf16_dot() { return __builtin_cpu_supports("avx512bf16"); }
+
+INLINE Floats dot_bf16(Floats sum, Floats pairs, Floats others) {
+  asm(VNNI(vdpbf16ps) : "+v"(sum) : "v"(pairs), "v"(others));
+  return sum;
+}
+#endif
 
 }  // namespace
 }  // namespace ix

@@ -1,3 +1,4 @@
+#include <bit>
 #include <set>
 
 #include "tests/support/each_isa.h"
@@ -96,8 +97,13 @@ TEST_P(Matmul, MatchesTheOracleOnOddSizes) {
     for (const int rows : {1, 67}) {
       const int columns = odd_columns(info);
       const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
-      expect_close({info.type, rows, columns, bytes.data()}, normal_floats(random, 7 * columns),
-                   info.block_values == 1 ? 1e-5 : 0.07);
+      const Matrix matrix{info.type, rows, columns, bytes.data()};
+      std::vector<float> x = normal_floats(random, 7 * columns);
+      if (info.type == TensorType::BF16) {  // some CPUs round the activations, so only short ones are exact
+        expect_close(matrix, x, 0.008);
+        for (float& value : x) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xffff0000);
+      }
+      expect_close(matrix, x, info.block_values == 1 ? 1e-5 : 0.07);
     }
 }
 

@@ -54,9 +54,44 @@ struct IQ4_XS : Quantized<TensorType::IQ4_XS, Codes{256, 32, 128, 255, true, fal
   }
 };
 
-// One copy serves all the grid formats, which keeps their unrolled tiles small.
+// One copy of each of these serves all the grid formats, which keeps their unrolled tiles small.
 [[gnu::noinline]] inline void gather_all(const uint32_t* grid, Words* indices, int count) {
   _Pragma("GCC unroll 4") for (int i = 0; i < count; ++i) indices[i] = gather(grid, indices + i);
+}
+
+#ifdef IX_SHORT_TABLES
+// An entry uses half of its bits: moved down by `shift`, those of its upper half fill the gaps in the lower.
+[[gnu::noinline]] inline void permute_all(const uint16_t* grid, int size, int shift, Words* indices, int count) {
+  const uint32_t used = shift == 14 ? 0x33333333 : 0x0f0f0f0f;
+  for (Words* at = indices; at < indices + count; at += 16) {
+    Words pairs[8];
+    UNROLLED (int i = 0; i < 8; ++i) pairs[i] = at[2 * i] | at[2 * i + 1] << 16;
+    look_up_shorts(grid, size, pairs);
+    UNROLLED (int i = 0; i < 16; ++i) {
+      const Words entry = i % 2 == 0 ? pairs[i / 2] & 0xffff : pairs[i / 2] >> 16;
+      at[i] = (entry | entry << shift) & used;
+    }
+  }
+}
+#endif
+
+template <const auto& Entries, int Count>
+INLINE void read_grid(Words (&indices)[Count]) {
+#ifdef IX_SHORT_TABLES
+  constexpr int kSize = sizeof Entries / sizeof Entries[0], kShift = Count == 32 ? 14 : 12;
+  if constexpr (kSize <= 512) {  // beyond that, gathering is quicker
+    struct alignas(64) Shorts {
+      uint16_t entries[kSize];
+    };
+    static constexpr Shorts kShorts = [] {
+      Shorts shorts = {};
+      for (int i = 0; i < kSize; ++i) shorts.entries[i] = Entries[i] | Entries[i] >> kShift;
+      return shorts;
+    }();
+    return permute_all(kShorts.entries, kSize, kShift, indices, Count);
+  }
+#endif
+  gather_all(Entries, indices, Count);
 }
 
 // A run of 8 values is a word of nibbles: a level's index, under a flag that negates it (or lowers it, in IQ1).
@@ -68,7 +103,7 @@ struct Grid : Quantized<Type, Codes{256, Group, Largest, 2 * Largest, true, fals
   INLINE void open(const uint8_t* at) {
     this->bytes = at;
     UNROLLED (int i = 0; i < Indices; ++i) entries[i] = self().index(i);
-    gather_all(Self::kGrid, entries, Indices);
+    read_grid<Self::kGrid>(entries);
   }
 
   [[nodiscard]] INLINE Words codes(int step) const {
@@ -109,7 +144,7 @@ INLINE Words with_parity(Words sevens) {
 INLINE Words odd(Words scales) { return scales << 1 | 0x01010101; }
 
 struct IQ2_XXS : Grid<IQ2_XXS, TensorType::IQ2_XXS, 32, 43, 8> {
-  static constexpr const uint32_t* kGrid = codebook::kIq2XxsGrid;
+  static constexpr const auto& kGrid = codebook::kIq2XxsGrid;
   static constexpr Table kTable = signed_table<codebook::kIq2Levels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i / 4 * 8 + i % 4); }
   [[nodiscard]] INLINE Words flags(int run) const {
@@ -119,7 +154,7 @@ struct IQ2_XXS : Grid<IQ2_XXS, TensorType::IQ2_XXS, 32, 43, 8> {
 };
 
 struct IQ2_XS : Grid<IQ2_XS, TensorType::IQ2_XS, 16, 43, 8> {
-  static constexpr const uint32_t* kGrid = codebook::kIq2XsGrid;
+  static constexpr const auto& kGrid = codebook::kIq2XsGrid;
   static constexpr Table kTable = signed_table<codebook::kIq2Levels>();
   [[nodiscard]] INLINE Words index(int i) const { return field(word(i / 2), i % 2 * 16, 9); }
   [[nodiscard]] INLINE Words flags(int run) const {
@@ -130,7 +165,7 @@ struct IQ2_XS : Grid<IQ2_XS, TensorType::IQ2_XS, 16, 43, 8> {
 };
 
 struct IQ2_S : Grid<IQ2_S, TensorType::IQ2_S, 16, 43, 8> {
-  static constexpr const uint32_t* kGrid = codebook::kIq2SGrid;
+  static constexpr const auto& kGrid = codebook::kIq2SGrid;
   static constexpr Table kTable = signed_table<codebook::kIq2Levels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i) | field(word(16 + i / 16), i % 16 * 2, 2, 8); }
   [[nodiscard]] INLINE Words flags(int run) const { return sign_flags(word(8 + run / 4), run % 4); }
@@ -138,7 +173,7 @@ struct IQ2_S : Grid<IQ2_S, TensorType::IQ2_S, 16, 43, 8> {
 };
 
 struct IQ3_XXS : Grid<IQ3_XXS, TensorType::IQ3_XXS, 32, 62, 4, 64> {
-  static constexpr const uint32_t* kGrid = codebook::kIq3XxsGrid;
+  static constexpr const auto& kGrid = codebook::kIq3XxsGrid;
   static constexpr Table kTable = signed_table<codebook::kIq3XxsLevels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i); }
   [[nodiscard]] INLINE Words flags(int run) const {
@@ -148,7 +183,7 @@ struct IQ3_XXS : Grid<IQ3_XXS, TensorType::IQ3_XXS, 32, 62, 4, 64> {
 };
 
 struct IQ3_S : Grid<IQ3_S, TensorType::IQ3_S, 32, 15, 1, 64> {
-  static constexpr const uint32_t* kGrid = codebook::kIq3SGrid;
+  static constexpr const auto& kGrid = codebook::kIq3SGrid;
   static constexpr Table kTable = signed_table<codebook::kIq3SLevels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i) | field(word(16 + i / 32), i % 32, 1, 8); }
   [[nodiscard]] INLINE Words flags(int run) const { return sign_flags(word(18 + run / 4), run % 4); }
@@ -158,7 +193,7 @@ struct IQ3_S : Grid<IQ3_S, TensorType::IQ3_S, 32, 15, 1, 64> {
 // Eight times a level, plus or minus one, under an eighth of the scale.
 template <class Self, TensorType Type, int Group>
 struct OneBitGrid : Grid<Self, Type, Group, 9, 8> {
-  static constexpr const uint32_t* kGrid = codebook::kIq1SGrid;
+  static constexpr const auto& kGrid = codebook::kIq1SGrid;
   static constexpr Table kTable =
       table_of<9>([](int i) { return 8 * codebook::kIq1Levels[smaller(i % 8, 2)] + (i < 8 ? 1 : -1); });
   INLINE static Words all_flags(Words words, int bit) { return Words(Ints(words << (31 - bit)) >> 31) & 0x88888888; }

@@ -8,13 +8,27 @@ namespace ix {
 namespace {
 namespace format {
 
-constexpr int kFloatBlock = 16;
+constexpr int kFloatSteps = 16;  // in a block
 
-template <TensorType Type>
+// What a step of a float format computes, and the activations that go with it.
+struct SingleFloats {
+  static constexpr int kValues = kFloatSteps;
+
+  INLINE static Floats add(Floats sum, Floats weights, float x) { return multiply_add(weights, splat(x), sum); }
+
+  static void prepare(const float* values, int count, uint8_t* out) {
+    if (count == kValues) return void(std::memcpy(out, values, kValues * sizeof(float)));
+    std::memset(out, 0, kValues * sizeof(float));
+    std::memcpy(out, values, count * sizeof(float));
+  }
+};
+
+template <TensorType Type, class StepKind = SingleFloats>
 struct Floating : Panel {
+  using Steps = StepKind;
   static constexpr TensorType kType = Type;
   static constexpr Spare kSpare = Spare::Last;
-  static constexpr int kBytes = type_info(Type).block_bytes * kFloatBlock;
+  static constexpr int kBytes = type_info(Type).block_bytes * Steps::kValues;
 };
 
 struct F32 : Floating<TensorType::F32> {
@@ -33,6 +47,28 @@ struct BF16 : Floating<TensorType::BF16> {
     return Floats(i % 2 == 0 ? word(i / 2) << 16 : word(i / 2) & 0xffff0000);
   }
 };
+
+#ifdef IX_BF16_DOT
+// Two values a step, which doubles the speed of prompts. The activations are rounded to BF16, as in llama.cpp.
+struct PairedBf16 {
+  static constexpr int kValues = 2 * kFloatSteps;
+
+  INLINE static Floats add(Floats sum, Floats weights, float x) { return dot_bf16(sum, weights, splat(x)); }
+
+  static void prepare(const float* values, int count, uint8_t* out) {
+    Words words[kValues / kLanes] = {};
+    count == kValues ? std::memcpy(words, values, sizeof words) : std::memcpy(words, values, count * sizeof(float));
+    for (const Words& word : words) {
+      store(out, __builtin_convertvector((word + 0x7fff + (word >> 16 & 1)) >> 16, Vector<uint16_t, kLanes>));
+      out += kLanes * sizeof(uint16_t);
+    }
+  }
+};
+
+struct BF16Pairs : Floating<TensorType::BF16, PairedBf16> {
+  [[nodiscard]] INLINE Floats value(int i) const { return Floats(word(i)); }
+};
+#endif
 
 }  // namespace format
 }  // namespace

@@ -1,0 +1,69 @@
+// The tile for float weights: each output is one chain of multiply-adds over the columns in order.
+#pragma once
+
+#include "backends/kernels/formats/floats.h"
+#include "backends/kernels/tile.h"
+
+namespace ix {
+namespace {
+
+template <class Format>
+struct FloatKernels {
+  static constexpr int kPanelBytes = Format::kBytes * kLanes;
+
+  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+    const auto* x = reinterpret_cast<const float*>(input);
+    Floats sums[kStripPanels];
+    UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
+    for (int b = 0; b < chunk.blocks; ++b, x += format::kFloatSteps)
+      UNROLLED (int i = 0; i < format::kFloatSteps; ++i)
+        UNROLLED (int p = 0; p < kStripPanels; ++p) {
+          Format w;
+          w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
+          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatSteps,
+                   (i + 1) * kPanelBytes / format::kFloatSteps);
+          sums[p] = Format::Steps::add(sums[p], w.value(i), x[i]);
+        }
+    UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
+  }
+
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedLookahead& next) {
+    PacedLookahead ahead = next;
+    auto* out = reinterpret_cast<Floats*>(scratch);
+    for (int b = 0; b < chunk.blocks; ++b)
+      for (int p = 0; p < kStripPanels; ++p) {
+        Format w;
+        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
+        UNROLLED (int i = 0; i < format::kFloatSteps; ++i) *out++ = w.value(i);
+        ahead.advance(Format::Steps::kValues / 2);
+      }
+    next = ahead;
+  }
+};
+
+template <class Steps, int Tokens>
+void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead& next) {
+  using format::kFloatSteps;
+  PacedLookahead ahead = next;
+  for (int first = 0; first < kStripPanels; first += kTilePanels) {
+    const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatSteps;
+    const auto* x = reinterpret_cast<const float*>(input);
+    Floats sums[Tokens][kTilePanels];
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < kTilePanels; ++p) sums[t][p] = totals[t * kStripPanels + first + p];
+    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatSteps, x += Tokens * kFloatSteps)
+      _Pragma("GCC unroll 1") for (int part = 0; part < kFloatSteps; part += 4) {
+        ahead.advance(4 * Steps::kValues / kFloatSteps * kTilePanels);
+        UNROLLED (int i = 0; i < 4; ++i)
+          UNROLLED (int t = 0; t < Tokens; ++t)
+            UNROLLED (int p = 0; p < kTilePanels; ++p)
+              sums[t][p] = Steps::add(sums[t][p], w[p * kFloatSteps + part + i], x[t * kFloatSteps + part + i]);
+      }
+    UNROLLED (int t = 0; t < Tokens; ++t)
+      UNROLLED (int p = 0; p < kTilePanels; ++p) totals[t * kStripPanels + first + p] = sums[t][p];
+  }
+  next = ahead;
+}
+
+}  // namespace
+}  // namespace ix
