@@ -5,7 +5,7 @@ OPTIMIZE ?= -O2
 
 PACKAGES := cpp-httplib libpcre2-8 libutf8proc libedit openssl
 # Contraction is off because fused and unfused multiply-adds round differently; kernels say which they mean.
-COMMON_FLAGS := -std=c++20 -I. -fopenmp -ffp-contract=off -fno-math-errno -DFMT_HEADER_ONLY -Wall -Wextra -MMD -MP
+COMMON_FLAGS := -std=c++20 -I. -I$(BUILD) -fopenmp -ffp-contract=off -fno-math-errno -DFMT_HEADER_ONLY -Wall -Wextra -MMD -MP
 PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 PACKAGE_LIBS = $(shell pkg-config --libs $(PACKAGES))
 
@@ -38,6 +38,12 @@ $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $< -o $@
+
+# The chat page's files, as C++ strings.
+$(BUILD)/runtime/cli/fronts/answers.o tidy/runtime/cli/fronts/answers: $(BUILD)/page_files.inc
+$(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
+	@mkdir -p $(@D)
+	for file in $</*; do printf '{"%s", R"page(' "$${file##*/}"; cat "$$file"; echo ')page"},'; done >$@
 
 $(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@

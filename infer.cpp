@@ -19,6 +19,7 @@ void run(const ix::Options& options) {
   switch (options.command) {
     case Chat:       return ix::run_chat(options);
     case Answer:     return ix::run_answer(options);
+    case Serve:      return ix::run_serve(options);
     case Pull:       return ix::run_pull(options);
     case Convert:    return ix::run_convert(options);
     case Inspect:    return ix::run_inspect(options);

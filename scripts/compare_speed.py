@@ -4,6 +4,7 @@
 
 The first round tries every setting of each peer. Later rounds keep the fastest setting of each row, and with
 --every-peer each peer's fastest. A ratio compares us with the fastest peer setting of the same round.
+Plain decoding counts the best of several runs in one process, since a virtual machine's fresh memory is slow at first.
 """
 
 import argparse
@@ -27,6 +28,11 @@ class Work:
     streams: int = 1
     after_prompt: bool = False  # whether generation goes on from the prompt, or starts from nothing
     cache: str = "f16"  # ours; the peers take their best
+    runs: int = 1
+
+    @property
+    def generations(self) -> str:
+        return ",".join([str(self.generated)] * self.runs)
 
     def rates(self, prefill: float, decode: float) -> Rates:
         if self.streams > 1:
@@ -38,7 +44,7 @@ class Work:
 
 
 WORK = {
-    "": Work(512, 32),
+    "": Work(512, 32, runs=6),
     "streams8": Work(128, 16, streams=8, after_prompt=True),
     "streams32": Work(128, 8, streams=32, after_prompt=True),
     "long": Work(8192, 32, after_prompt=True, cache="q8_0"),
@@ -51,8 +57,9 @@ def output_of(*command: object) -> str:
 
 
 def rates_of(rows: str, work: Work) -> Rates:
-    by_kind = {row["n_gen"] > 0: row["avg_ts"] for row in json.loads(rows[rows.index("[") :])}
-    return work.rates(by_kind.get(False, 0), by_kind[True])
+    runs = json.loads(rows[rows.index("[") :])
+    prefill, decode = ([row["avg_ts"] for row in runs if (row["n_gen"] > 0) == kind] for kind in (False, True))
+    return work.rates(max(prefill, default=0), max(decode))
 
 
 def time_ours(binary: Path, model: Path, work: Work, threads: int) -> Rates:
@@ -74,7 +81,7 @@ def time_ours(binary: Path, model: Path, work: Work, threads: int) -> Rates:
     ]
     prefill = json.loads(output_of(*common, "-p", work.prompt, "-n", 0)) if work.streams == 1 else []
     depth = work.prompt if work.after_prompt else 0
-    decode = json.loads(output_of(*common, "-p", 0, "-n", work.generated, "-d", depth, "-np", work.streams))
+    decode = json.loads(output_of(*common, "-p", 0, "-n", work.generations, "-d", depth, "-np", work.streams))
     return rates_of(json.dumps(prefill + decode), work)
 
 
@@ -92,7 +99,7 @@ class Peer:
         common = ["-m", model, "-t", threads, "-ctk", self.cache, "-ctv", self.cache]
         if not work.after_prompt:
             switch = ["-rtr" if self.name == "ik" else "-fa", int(self.switch)]
-            sizes = ["-p", work.prompt, "-n", work.generated, "-r", 1, "-o", "json"]
+            sizes = ["-p", work.prompt, "-n", work.generations, "-r", 1, "-o", "json"]
             return rates_of(output_of(self.folder / "llama-bench", *common, *switch, *sizes), work)
         flags = ["-rtr"] * self.switch if self.name == "ik" else ["-fa", "on" if self.switch else "off"]
         context = (work.prompt + 64) * work.streams + 256

@@ -23,7 +23,7 @@ test:
 	@scripts/venv.sh $(VENV) tests/requirements.txt
 	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests check-backends
 	$(BUILD)/unit_tests --gtest_brief=1
-	$(call PYTEST,$(VENV)) tests/e2e
+	$(call PYTEST,$(VENV)) tests/e2e tests/serve
 
 # The emulator's best CPU runs all three NEON tables; the older two must not pick what they lack.
 ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
@@ -57,7 +57,7 @@ lint-python:
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy $(call sources,'*.py' ':!*/test_*.py' ':!*/conftest.py')
 
-# One file and the headers that it includes: make tidy/runtime/cli/fronts/chat
+# One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
 $(TIDY): tidy/%: %.cpp
 	@echo clang-tidy $<

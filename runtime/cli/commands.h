@@ -16,6 +16,7 @@ std::filesystem::path locate_model(const ModelSource& source);
 
 void run_chat(const Options& options);
 void run_answer(const Options& options);
+void run_serve(const Options& options);
 void run_pull(const Options& options);
 void run_convert(const Options& options);
 void run_inspect(const Options& options);

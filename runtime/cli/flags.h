@@ -124,16 +124,54 @@ inline void add_sampling_flags(FlagParser& flags, SamplingFlags& sampling) {
   flags.toggle({"--ignore-eos", "Ban every end token"}, sampling.ignore_eos);
 }
 
+inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
+  const auto list = [&](const FlagParser::Flag& flag, std::vector<std::string>& target) {
+    const auto append = [&target](const std::string& text) {
+      const size_t before = target.size();
+      for (std::string item : CLI::detail::split(text, ','))
+        if (!CLI::detail::trim(item).empty()) target.push_back(item);
+      if (target.size() == before) throw UsageError("one or more, with commas between them");
+    };
+    flags.value(flag, append)->take_all();
+  };
+  constexpr int kDay = 86400;
+  flags.text({"--host HOST", "The address to listen on (default: 127.0.0.1)", "LLAMA_ARG_HOST"}, serve.host);
+  flags.number({"--port N", "The port; 0 takes a free one (default: 8080)", "LLAMA_ARG_PORT"}, serve.port, 0, 65535);
+  flags.text({"-a --alias NAME", "The model's name in replies", "LLAMA_ARG_ALIAS"}, serve.alias);
+  list({"--api-key LIST", "Keys, one of which clients must send", "LLAMA_API_KEY"}, serve.keys);
+  list({"--cors-origins LIST", "Other sites whose pages may call; * is any"}, serve.origins);
+  list({"--allowed-hosts LIST", "Names to answer to besides localhost; * is any"}, serve.hosts);
+  flags.value({"-np --parallel N", "Most answers at once (default: 64)", "LLAMA_ARG_N_PARALLEL"},
+              [&](const std::string& text) {
+                if (const int count = parse_number(text, -1, 1 << 16); count > 0) serve.parallel = count;
+              });
+  flags.number({"--queue N", "Most answers that wait; more get a 429 (default: 256)"}, serve.queue, 0, 1 << 16);
+  flags.number({"-to --timeout SECONDS", "Patience with a slow or idle client (default: 30)", "LLAMA_ARG_TIMEOUT"},
+               serve.timeout, 1, kDay);
+  flags.number({"--heartbeat SECONDS", "Longest silence in a stream (default: 15)"}, serve.heartbeat, 1, kDay);
+  flags.number({"--drain SECONDS", "Time for answers to finish after SIGTERM (default: 25)"}, serve.drain, 0, kDay);
+  flags.value({"-cram --cache-ram MIB", "Memory for past prompts; -1: all (default: 8192)", "LLAMA_ARG_CACHE_RAM"},
+              [&](const std::string& text) {
+                const int mebibytes = parse_number(text, -1, INT32_MAX);
+                serve.cache_ram = mebibytes < 0 ? SIZE_MAX : size_t(mebibytes) << 20;
+              });
+  flags.value({"--disk-cache SIZE", "Disk for long prompts; 0 turns it off (default: 8G)"},
+              [&](const std::string& text) { serve.disk_cache = text == "0" ? 0 : parse_size(text); });
+  flags.text({"--disk-cache-dir PATH", "Where (default: ~/.cache/inference-x)"}, serve.disk_cache_folder);
+}
+
 // These only place or tune work in llama.cpp and ik_llama.cpp, or ask for what happens here anyway.
 inline void add_harmless_flags(FlagParser& flags) {
   flags.ignore(
       "--jinja -fa --flash-attn -cmoe --cpu-moe --embeddings --embedding --no-mmproj -cb --cont-batching -nocb "
       "--no-cont-batching -fmoe --fused-moe -rtr --run-time-repack --metrics --no-display-prompt --warmup --no-warmup "
-      "--log-disable -mmp --mmap --no-mmap -dio --direct-io -nkvo --no-kv-offload --no-speculate --simple-io --no-perf",
+      "--log-disable -mmp --mmap --no-mmap -dio --direct-io -nkvo --no-kv-offload --no-speculate --simple-io --no-perf "
+      "-kvu --kv-unified --no-context-shift --swa-full --slots --no-slots --webui",
       false);
   flags.ignore(
       "-ngl --gpu-layers --n-gpu-layers -ot --override-tensor -ncmoe --n-cpu-moe --numa -mla --mla-use -np --parallel "
-      "-cram --cache-ram -dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu -fit --fit --prio --poll",
+      "-cram --cache-ram -dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu -fit --fit --prio --poll "
+      "--threads-http --cache-reuse",
       true);
 }
 
@@ -141,14 +179,14 @@ inline void add_harmless_flags(FlagParser& flags) {
 inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL",
                                                           "LLAMA_ARG_GRP_ATTN_N"};
 
-// Flags of llama.cpp, and of the server and batch modes, that must not be mistaken for typing errors.
+// Flags of llama.cpp, and of the batch mode, that must not be mistaken for typing errors.
 inline bool is_unimplemented_flag(const std::string& name) {
   constexpr std::string_view kNames =
-      " --serve --batch --host --port -a --alias --api-key --api-key-file --embedding-model --sparsity --fractal"
-      " --shard --imatrix -md --model-draft -j -jf -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
+      " --batch --embedding-model --sparsity --fractal --ssl-key-file --ssl-cert-file --api-prefix"
+      " --shard --imatrix -md --model-draft -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
       " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
-  constexpr std::string_view kFamilies[] = {"--lora",    "--mmproj",      "--mirostat",  "--dry-",          "--xtc-",
-                                            "--grammar", "--json-schema", "--dynatemp-", "--control-vector"};
+  constexpr std::string_view kFamilies[] = {"--lora", "--mmproj",    "--mirostat",      "--dry-",
+                                            "--xtc-", "--dynatemp-", "--control-vector"};
   return kNames.find(" " + name + " ") != std::string_view::npos ||
          std::any_of(std::begin(kFamilies), std::end(kFamilies), [&](auto start) { return name.starts_with(start); });
 }

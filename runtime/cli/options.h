@@ -10,7 +10,7 @@
 
 namespace ix {
 
-enum class Command { Chat, Answer, Pull, Convert, Inspect, Tokenize, Perplexity, Bench };
+enum class Command { Chat, Answer, Serve, Pull, Convert, Inspect, Tokenize, Perplexity, Bench };
 
 // Unset ones come from the model's general.sampling.* keys, else from SamplingOptions.
 struct SamplingFlags {
@@ -34,6 +34,16 @@ struct BenchFlags {  // every combination is a row
   bool json = false, profile = false;
 };
 
+struct ServeFlags {
+  std::string host = "127.0.0.1", alias;
+  int port = 8080;
+  std::vector<std::string> keys, origins, hosts;
+  int parallel = 64, queue = 256;
+  int timeout = 30, drain = 25, heartbeat = 15;  // seconds
+  size_t cache_ram = size_t{8} << 30, disk_cache = size_t{8} << 30;
+  std::string disk_cache_folder;  // empty: in the user's cache
+};
+
 struct Options {
   Command command = Command::Chat;
   ModelSource model;
@@ -48,6 +58,11 @@ struct Options {
   std::string chat_template;         // --chat-template (a built-in name or Jinja text), or --chat-template-file's text
   std::string chat_template_kwargs;  // a JSON object
   std::optional<bool> reasoning;     // --reasoning on, off or auto
+  int reasoning_budget = -1;
+  bool keep_thinking = false;  // --reasoning-format none
+  std::string grammar, json_schema;
+
+  ServeFlags serve;
 
   std::string convert_input, convert_output, convert_type = "Q8_0";
 

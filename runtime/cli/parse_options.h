@@ -12,7 +12,7 @@ class CommandLine {
  public:
   explicit CommandLine(std::span<const std::string> arguments)
       : spec_(find_command(arguments)),
-        arguments_(arguments.subspan(is_default() ? 0 : 1)),
+        arguments_(arguments.subspan(is_default() || spec_.name.starts_with('-') ? 0 : 1)),
         flags_(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary, footer()) {
     options_.command = spec_.command;
     (this->*spec_.declare)();
@@ -27,6 +27,8 @@ class CommandLine {
   std::optional<Options> parse() {
     operands_ = flags_.parse(arguments_, [&](const std::string& name) {
       if (is_unimplemented_flag(name)) return fmt::format("{} is not implemented; run without it", name);
+      if (name == "--host" || name == "--port" || name.starts_with("--api-key"))
+        return fmt::format("{} needs --serve", name);
       return fmt::format("unknown flag {}; {}", name, flags_.see_help());
     });
     if (help_ || version_) {
@@ -52,6 +54,8 @@ class CommandLine {
     static const std::vector<Spec> all = {
         {Command::Chat, "", "(-m PATH | -hf REPO) [-p TEXT] [FLAGS]",
          "Chat with a language model. With -p, -f or a pipe, print one answer.", &C::declare_chat, &C::finish_chat},
+        {Command::Serve, "--serve", "(-m PATH | -hf REPO) [FLAGS]",
+         "Serve the OpenAI and Anthropic APIs, and a chat page.", &C::declare_serve, &C::finish_serve},
         {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
          "Download a model from Hugging Face and print its path.", &C::declare_pull, &C::finish_pull, 1},
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
@@ -70,10 +74,19 @@ class CommandLine {
   }
 
   static const Spec& find_command(std::span<const std::string> arguments) {
-    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-')) return commands().front();
+    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-'))
+      return commands()[asks_to_serve(arguments) ? 1 : 0];
     for (const Spec& spec : commands())
       if (spec.name == arguments[0]) return spec;
     fail<UsageError>("unknown command '{}'; see `inference-x --help`", arguments[0]);
+  }
+
+  // After these flags, the word is only text.
+  static bool asks_to_serve(std::span<const std::string> arguments) {
+    const std::set<std::string> texts = {"-p", "--prompt", "-sys", "--system-prompt", "--system_prompt"};
+    for (size_t i = 0; i < arguments.size(); i += texts.contains(arguments[i]) ? 2 : 1)
+      if (arguments[i] == "--serve") return true;
+    return false;
   }
 
   [[nodiscard]] bool is_default() const { return spec_.name.empty(); }
@@ -125,9 +138,27 @@ class CommandLine {
     flags_.toggle(
         {"-cnv --conversation -no-cnv --no-conversation", "As -i; or continue the raw text, with no template"},
         conversation_);
+    declare_generation();
+  }
+
+  void declare_serve() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Server");
+    flags_.ignore("--serve", false);
+    add_server_flags(flags_, options_.serve);
+    flags_.text({"--api-key-file FILE", "More keys, one on each line"}, key_file_);
+    declare_generation();
+  }
+
+  void declare_generation() {
+    flags_.group("Answers");
     flags_.value(
         {"-n --predict --n-predict N", "Most tokens in an answer (default: -1, no limit)", "LLAMA_ARG_N_PREDICT"},
         [&](const auto& text) { options_.max_tokens = std::max(parse_number(text, -2, INT32_MAX), -1); });
+    flags_.text({"-j --json-schema JSON", "Answer in JSON that fits this schema"}, options_.json_schema);
+    flags_.text({"-jf --json-schema-file FILE", "The same from a file"}, schema_file_);
+    flags_.text({"--grammar GBNF", "Answer within this grammar"}, options_.grammar);
+    flags_.text({"--grammar-file FILE", "The same from a file"}, grammar_file_);
     declare_template();
     add_sampling_flags(flags_, options_.sampling);
     add_load_flags(flags_, options_.load, "Context in tokens (default: 0, the model's own)");
@@ -145,26 +176,56 @@ class CommandLine {
                    const size_t choice = parse_choice(text, {"auto", "off", "on", "0", "1", "false", "true"});
                    if (choice != 0) options_.reasoning = choice % 2 == 0;
                  });
-    flags_.value({"--reasoning-budget N", "", "LLAMA_ARG_THINK_BUDGET"}, [&](const std::string& text) {
-      if (parse_choice(text, {"-1", "0"}) == 1) options_.reasoning = false;
-    });
-    flags_.value({"--reasoning-format FORMAT", "", "LLAMA_ARG_THINK"},
-                 [](const std::string& text) { parse_choice(text, {"auto", "deepseek"}); });
+    flags_.value({"--reasoning-budget N", "Most tokens of thinking (default: -1, no limit)", "LLAMA_ARG_THINK_BUDGET"},
+                 [&](const std::string& text) {
+                   options_.reasoning_budget = parse_number(text, -1, INT32_MAX);
+                   if (options_.reasoning_budget == 0) options_.reasoning = false;
+                 });
+    const bool serves = spec_.command == Command::Serve;
+    flags_.value(
+        {"--reasoning-format FORMAT", serves ? "auto, or none to leave thinking in the text" : "", "LLAMA_ARG_THINK"},
+        [this, serves](const std::string& text) {
+          std::vector<std::string_view> formats = {"auto", "deepseek", "none"};
+          if (!serves) formats.pop_back();
+          options_.keep_thinking = parse_choice(text, formats) == 2;
+        });
   }
 
-  void finish_chat() {
+  static void read_instead(const std::string& file, std::string_view what, std::string& text) {
+    if (!file.empty() && (text = read_text(file)).empty()) fail("the {} {} is empty; check the path", what, file);
+  }
+
+  void finish_generation() {
     require_model();
     for (const char* variable : kUnimplementedVariables)
       if (const char* value = std::getenv(variable); value != nullptr && *value != '\0')
         fail<UsageError>("{} is not implemented; unset it", variable);
+    keep_one("--chat-template", options_.chat_template, "--chat-template-file", template_file_);
+    read_instead(template_file_, "chat template", options_.chat_template);
+    const std::string constraints[] = {options_.grammar, grammar_file_, options_.json_schema, schema_file_};
+    if (std::ranges::count(constraints, "") < 3) wrong("give one of -j, -jf, --grammar and --grammar-file");
+    read_instead(grammar_file_, "grammar", options_.grammar);
+    read_instead(schema_file_, "schema", options_.json_schema);
+  }
+
+  void finish_serve() {
+    finish_generation();
+    if (options_.serve.host.empty()) wrong("--host is empty");
+    if (!key_file_) return;
+    std::vector<std::string>& keys = options_.serve.keys;
+    const size_t before = keys.size();
+    for (std::string line : CLI::detail::split(read_text(*key_file_), '\n'))
+      if (!CLI::detail::trim(line).empty() && !line.starts_with('#')) keys.push_back(line);
+    if (keys.size() == before) fail("{} holds no key; put one on each line", *key_file_);
+  }
+
+  void finish_chat() {
+    finish_generation();
     const bool wants_chat = (interactive_ || (conversation_ && flags_.given("--conversation"))) && !single_turn_;
     options_.raw_completion = !conversation_;
     if (options_.raw_completion && wants_chat) wrong("-no-cnv completes one text, and cannot be used with -i");
     if (options_.raw_completion && (options_.system_prompt || system_file_)) wrong("-no-cnv has no system prompt");
     if (options_.system_prompt && system_file_) wrong("give -sys or -sysf, not both");
-    keep_one("--chat-template", options_.chat_template, "--chat-template-file", template_file_);
-    if (!template_file_.empty() && (options_.chat_template = read_text(template_file_)).empty())
-      fail("the chat template {} is empty; check the path", template_file_);
     expand(options_.system_prompt);
     if (system_file_) options_.system_prompt = read_text(*system_file_);
     read_prompt(wants_chat);
@@ -277,8 +338,8 @@ class CommandLine {
   FlagParser flags_;
   Options options_;
   std::vector<std::string> operands_;
-  std::optional<std::string> file_, system_file_;
-  std::string template_file_;
+  std::optional<std::string> file_, system_file_, key_file_;
+  std::string template_file_, grammar_file_, schema_file_;
   bool help_ = false, version_ = false, interactive_ = false, single_turn_ = false, from_input_ = false;
   bool escape_ = true, conversation_ = true;
 };

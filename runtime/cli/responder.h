@@ -3,47 +3,18 @@
 
 #include <chrono>
 #include <optional>
-#include <random>
 #include <string>
 #include <vector>
 
 #include "runtime/cli/commands.h"
 #include "runtime/cli/conversation.h"
+#include "runtime/cli/generation_flags.h"
 #include "runtime/cli/screen.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/platform/signals.h"
+#include "runtime/text/steering.h"
 
 namespace ix {
-
-// A flag wins over the model's general.sampling.* key, and that over the default.
-inline SamplingOptions choose_sampling(const SamplingFlags& flags, const Metadata& metadata) {
-  SamplingOptions sampling;
-  const auto choose = [&]<class T>(T& value, const std::optional<T>& flag, const std::string& key) {
-    value = flag ? *flag : metadata.get<T>("general.sampling." + key, value);
-  };
-  choose(sampling.temperature, flags.temperature, "temp");
-  choose(sampling.top_k, flags.top_k, "top_k");
-  choose(sampling.top_p, flags.top_p, "top_p");
-  choose(sampling.min_p, flags.min_p, "min_p");
-  choose(sampling.repeat_penalty, flags.repeat_penalty, "penalty_repeat");
-  choose(sampling.repeat_last_n, flags.repeat_last_n, "penalty_last_n");
-  sampling.presence_penalty = flags.presence_penalty.value_or(sampling.presence_penalty);
-  sampling.frequency_penalty = flags.frequency_penalty.value_or(sampling.frequency_penalty);
-  sampling.seed = flags.seed ? *flags.seed : std::random_device()();
-  return sampling;
-}
-
-inline TemplateOptions choose_template(const Options& options) {
-  TemplateOptions chosen{options.chat_template};
-  try {
-    if (!options.chat_template_kwargs.empty()) chosen.variables = parse_json(options.chat_template_kwargs);
-    if (!chosen.variables.is_object()) fail("it is not an object");
-  } catch (const Error& error) {
-    fail<UsageError>(R"(--chat-template-kwargs: {}; give one like '{{"enable_thinking": false}}')", error.what());
-  }
-  if (options.reasoning) chosen.variables["enable_thinking"] = *options.reasoning;
-  return chosen;
-}
 
 struct Response {
   Reply reply;
@@ -74,6 +45,12 @@ class Responder {
         request_{{}, options.max_tokens, tokenizer_.end_tokens(), choose_sampling(options.sampling, file_.metadata())} {
     if (options.sampling.ignore_eos) request_.sampling.banned = tokenizer_.end_tokens();
     if (!options.raw_completion) format_.emplace(file_.metadata(), tokenizer_, template_options_);
+    rules_ = {.may_think = format_ && format_->knows_thinking(), .thinking_budget = options.reasoning_budget};
+    if (const std::string grammar = choose_grammar(options); !grammar.empty()) {
+      rules_.grammars = {std::make_shared<const Grammar>(grammar, tokenizer_)};
+      trie_ = std::make_unique<TokenTrie>(tokenizer_);
+      request_.sampling.banned.clear();  // a grammar that is complete leaves nothing but an end token
+    }
     scheduler_.emplace(file_, options.load);
     if (format_ && format_->is_a_guess())
       screen_.note("warning: the model has no chat template, so ChatML is a guess; see --chat-template and -no-cnv");
@@ -88,7 +65,7 @@ class Responder {
   }
 
   [[nodiscard]] std::string describe_model() const {
-    return fmt::format("{}\n{} tokens of context, {}", name_, context(), scheduler_->describe());
+    return fmt::format("{}\n{} tokens of context, {}", name_, context(), scheduler_->model().describe());
   }
 
   [[nodiscard]] std::string describe_settings() const {
@@ -102,27 +79,26 @@ class Responder {
 
   // Within an InterruptScope, Ctrl-C ends it with Finish::Cancelled.
   Response respond(const Prompt& prompt) {
+    AnswerFormat format{.opens_thinking = prompt.opens_thinking, .needs_space = prompt.needs_space && !trie_};
+    if (format_) format.tags = format_->thinking_tags();
     request_.prompt = prompt.tokens;
+    request_.constraint = Steering::make(tokenizer_, trie_.get(), format, rules_);
     const std::shared_ptr<Generation> generation = scheduler_->submit(request_);
-    const ThinkingTags tags = format_ ? format_->thinking_tags() : ThinkingTags();
-    ThinkingSplitter splitter(tags, prompt.opens_thinking);
-    Utf8Stream characters;
+    AnswerReader reader(tokenizer_, format);
     Response response;
-    const auto emit = [&](const Reply& part) {
-      screen_.show(part);
-      response.reply.thinking += part.thinking, response.reply.answer += part.answer;
+    const auto emit = [&](const std::vector<Fragment>& fragments) {
+      for (const auto& [kind, text] : fragments) {
+        const Reply part = kind == Fragment::Kind::Thinking ? Reply{text, ""} : Reply{"", text};
+        screen_.show(part);
+        response.reply.thinking += part.thinking, response.reply.answer += part.answer;
+      }
     };
-    const auto emit_text = [&](const std::string& text) { emit(format_ ? splitter.push(text) : Reply{"", text}); };
 
     const Event done = follow(*generation, prompt.tokens.size(), [&](Token token) {
-      std::string_view text = tokenizer_.text(token);  // a tag may be a control token, which has no piece
-      if (text != tags.open && text != tags.close) text = tokenizer_.piece(token);
-      if (response.tokens.empty() && prompt.needs_space && text.starts_with(' ')) text.remove_prefix(1);
       response.tokens.push_back(token);
-      emit_text(characters.push(text));
+      emit(reader.push(token));
     });
-    emit_text(characters.flush());
-    emit(splitter.flush());
+    emit(reader.flush());
     screen_.end_reply();
     if (done.finish == Finish::Failed) throw Error(done.error);
     if (done.finish == Finish::ContextFull)
@@ -163,6 +139,8 @@ class Responder {
   std::string name_;
   ModelFile file_;
   Tokenizer tokenizer_;
+  std::unique_ptr<TokenTrie> trie_;  // only with a grammar
+  SteeringRules rules_;
   Request request_;
   std::optional<ChatTemplate> format_;  // none for raw completion
   std::optional<Scheduler> scheduler_;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,9 @@ class KvCache {
   struct Page;
 
  public:
+  // A page is known by the one before it and by its own tokens. Serial numbers are never used again.
+  using Key = std::pair<uint64_t, std::vector<Token>>;
+
   // The pages of one sequence, and the tokens whose keys and values they hold.
   class Sequence {
    public:
@@ -36,19 +40,61 @@ class KvCache {
   KvCache(size_t page_bytes, int capacity, int most_unused)
       : page_bytes_(page_bytes), capacity_(capacity), most_unused_(most_unused) {}
 
-  // Starts an empty sequence with the longest known prefix of `tokens`.
-  void attach(Sequence& sequence, std::span<const Token> tokens) {
-    for (size_t matched = kPageTokens; matched == kPageTokens;) {
-      const auto wanted =
-          tokens.subspan(sequence.size()).first(std::min<size_t>(kPageTokens, tokens.size() - sequence.size()));
-      Page* page = nullptr;
-      std::tie(page, matched) = closest(key_of(sequence, sequence.pages_.size(), wanted));
-      if (matched == 0) return;
-      hold(page);
-      if (matched < kPageTokens && (page = writable(page, matched)) == nullptr) return;
-      append(sequence, page);
-      sequence.tokens_.insert(sequence.tokens_.end(), wanted.begin(), wanted.begin() + static_cast<ptrdiff_t>(matched));
+  // In the next four, the sequence holds a start of `tokens`.
+
+  // Completes the sequence's last page with a known one, if there is one.
+  bool take_page(Sequence& sequence, std::span<const Token> tokens) {
+    const std::optional<Key> key = next_key(sequence, tokens);
+    const auto entry = key ? index_.find(*key) : index_.end();
+    if (entry == index_.end()) return false;
+    const size_t index = sequence.size() / kPageTokens;
+    hold(entry->second);
+    if (index < sequence.pages_.size()) {
+      replace(sequence, index, entry->second);
+    } else {
+      append(sequence, entry->second);
     }
+    sequence.tokens_.resize(index * kPageTokens);
+    sequence.tokens_.insert(sequence.tokens_.end(), key->second.begin(), key->second.end());
+    return true;
+  }
+
+  // Adds a page that `fill(memory)` has from elsewhere, unless that returns false. The sequence ends with a full page.
+  template <class Fill>
+  bool fill_page(Sequence& sequence, std::span<const Token> tokens, const Fill& fill) {
+    Page* page = allocate();
+    if (page == nullptr) return false;
+    if (!fill(page->memory)) return drop(page), false;
+    append(sequence, page);
+    extend(sequence, tokens.subspan(sequence.size(), kPageTokens));
+    return true;
+  }
+
+  // Starts the sequence's next page with the known one that matches furthest. Call it when take_page has failed.
+  void take_part(Sequence& sequence, std::span<const Token> tokens) {
+    if (sequence.pages_.size() * kPageTokens != sequence.tokens_.size()) return;
+    tokens = tokens.subspan(sequence.size(), std::min<size_t>(kPageTokens, tokens.size() - sequence.size()));
+    auto [page, matched] = closest(key_of(sequence, sequence.pages_.size(), tokens));
+    if (matched == 0) return;
+    hold(page);
+    if ((page = writable(page, matched)) == nullptr) return;
+    append(sequence, page);
+    sequence.tokens_.insert(sequence.tokens_.end(), tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(matched));
+  }
+
+  // Of the page that the sequence is to complete next; nothing if the tokens end before that page does.
+  static std::optional<Key> next_key(const Sequence& sequence, std::span<const Token> tokens) {
+    const size_t index = sequence.size() / kPageTokens;
+    if (tokens.size() < (index + 1) * kPageTokens) return std::nullopt;
+    return key_of(sequence, index, tokens.subspan(index * kPageTokens, kPageTokens));
+  }
+
+  // Another hold on a sequence's full pages, which never change.
+  Sequence share(const Sequence& sequence) {
+    Sequence copy;
+    while (take_page(copy, sequence.tokens_)) {
+    }
+    return copy;
   }
 
   // Makes room for `count` more tokens. False if every page is in use.
@@ -75,11 +121,10 @@ class KvCache {
     sequence = {};
   }
 
-  [[nodiscard]] size_t pages_in_use() const { return pages_.size() - unused_.size() - free_.size(); }
+  [[nodiscard]] int pages_in_use() const { return static_cast<int>(pages_.size() - unused_.size() - free_.size()); }
+  [[nodiscard]] int pages_kept() const { return static_cast<int>(unused_.size()); }
 
  private:
-  // A page is known by the one before it and by its own tokens. Serial numbers are never used again.
-  using Key = std::pair<uint64_t, std::vector<Token>>;
   using Index = std::map<Key, Page*>;
 
   struct Page {
@@ -128,7 +173,7 @@ class KvCache {
 
   void publish(Sequence& sequence, size_t index) {
     const auto tokens = std::span(sequence.tokens_).subspan(index * kPageTokens);
-    Page*& page = sequence.pages_[index];
+    Page* page = sequence.pages_[index];
     const auto [entry, added] =
         index_.emplace(key_of(sequence, index, tokens.first(std::min<size_t>(kPageTokens, tokens.size()))), page);
     if (added) {
@@ -137,8 +182,12 @@ class KvCache {
     }
     // Another sequence computed the same page, to the bit.
     hold(entry->second);
-    drop(std::exchange(page, entry->second));
-    sequence.table_[index] = page->memory;
+    replace(sequence, index, entry->second);
+  }
+
+  void replace(Sequence& sequence, size_t index, Page* held) {
+    drop(std::exchange(sequence.pages_[index], held));
+    sequence.table_[index] = held->memory;
   }
 
   void forget(Page* page) {

@@ -1,16 +1,20 @@
 // What a front asks of the engine, and what it hears back.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "core/constraint.h"
 #include "core/token.h"
 
 namespace ix {
@@ -24,6 +28,7 @@ struct SamplingOptions {
   int repeat_last_n = 64;  // -1: the whole sequence
   uint64_t seed = 0;
   std::vector<Token> banned;
+  std::vector<std::pair<Token, float>> biases;
 };
 
 struct Request {
@@ -31,7 +36,22 @@ struct Request {
   int max_tokens = -1;  // -1: until an end token or the context's end
   std::vector<Token> end_tokens;
   SamplingOptions sampling;
+  std::shared_ptr<Constraint> constraint = nullptr;
+  int alternatives = -1;      // from 0 up: each token is scored, and so many of the likeliest with it
+  bool score_prompt = false;  // the prompt's too, so none of it can come from the cache
 };
+
+struct Odds {
+  Token token = 0;
+  float logprob = 0;  // the model's own, before any sampling option or constraint
+};
+
+struct Score {
+  Odds chosen;
+  std::vector<Odds> likeliest;
+};
+
+inline constexpr const char* kNoTokenFits = "no token fits the grammar or schema here; simplify it";
 
 enum class Finish { EndToken, MaxTokens, ContextFull, Cancelled, Failed };
 
@@ -50,11 +70,15 @@ struct Event {
   Finish finish = Finish::EndToken;
   std::string error = {};  // with Finish::Failed
   Usage usage = {};
+  std::vector<Score> scores = {};  // of the token; in the Progress that ends a scored prompt, of all but its first
+  int request = 0;                 // which of those that were submitted together
 };
 
-// The channel between the engine thread and the one that submitted a request.
+// The channel between the engine thread and the one that submitted some requests.
 class Generation {
  public:
+  explicit Generation(size_t requests) : cancelled_(requests) {}
+
   // Nothing, if no event comes in time.
   std::optional<Event> next(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
@@ -65,8 +89,9 @@ class Generation {
   }
 
   // The work stops within one step, and a Done event follows.
-  void cancel() { cancelled_ = true; }
-  [[nodiscard]] bool cancelled() const { return cancelled_; }
+  void cancel(size_t request) { cancelled_[request] = true; }
+  void cancel() { std::fill(cancelled_.begin(), cancelled_.end(), true); }
+  [[nodiscard]] bool cancelled(size_t request = 0) const { return cancelled_[request]; }
 
   void publish(Event event) {
     const std::lock_guard lock(mutex_);
@@ -78,7 +103,7 @@ class Generation {
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Event> events_;
-  std::atomic<bool> cancelled_ = false;
+  std::vector<std::atomic<bool>> cancelled_;
 };
 
 }  // namespace ix

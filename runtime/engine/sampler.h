@@ -1,4 +1,4 @@
-// Picks the next token: bans and penalties, top-k, top-p, min-p, and then temperature, in llama.cpp's order.
+// Picks the next token: bans, biases and penalties, top-k, top-p, min-p, and then temperature, in llama.cpp's order.
 #pragma once
 
 #include <algorithm>
@@ -22,6 +22,34 @@ inline double random_fraction(uint64_t seed, uint64_t position) {
   return static_cast<double>(mix(mix(seed) + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
 }
 
+inline constexpr float kImpossible = -std::numeric_limits<float>::infinity();
+
+struct Candidate {
+  float logit;
+  Token token;
+
+  // The likeliest first.
+  bool operator<(const Candidate& other) const {
+    return logit != other.logit ? logit > other.logit : token < other.token;
+  }
+};
+
+// The `count` likeliest, in order. Nearly every logit is below the bar, and costs one comparison.
+inline void select_likeliest(std::span<const float> logits, size_t count, std::vector<Candidate>& candidates) {
+  candidates.clear();
+  float bar = kImpossible;
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (!(logits[token] > bar)) continue;
+    candidates.push_back({logits[token], static_cast<Token>(token)});
+    if (candidates.size() < 2 * count) continue;
+    std::nth_element(candidates.begin(), candidates.begin() + static_cast<ptrdiff_t>(count) - 1, candidates.end());
+    candidates.resize(count);
+    bar = candidates.back().logit;
+  }
+  std::sort(candidates.begin(), candidates.end());
+  candidates.resize(std::min(count, candidates.size()));
+}
+
 class Sampler {
  public:
   Sampler(SamplingOptions options, const KernelTable& kernels) : options_(std::move(options)), kernels_(kernels) {}
@@ -30,8 +58,11 @@ class Sampler {
   std::optional<Token> sample(std::span<float> logits, std::span<const Token> history) {
     for (const Token token : options_.banned)
       if (static_cast<size_t>(token) < logits.size()) logits[token] = kImpossible;
+    for (const auto& [token, bias] : options_.biases)
+      if (static_cast<size_t>(token) < logits.size()) logits[token] += bias;
     penalize(logits, history);
-    select(logits, options_.temperature <= 0 ? 1 : options_.top_k > 0 ? options_.top_k : logits.size());
+    const size_t count = options_.temperature <= 0 ? 1 : options_.top_k > 0 ? options_.top_k : logits.size();
+    select_likeliest(logits, count, candidates_);
     if (candidates_.empty() || !std::isfinite(candidates_[0].logit)) return std::nullopt;
     if (candidates_.size() == 1) return candidates_[0].token;
 
@@ -43,18 +74,6 @@ class Sampler {
   }
 
  private:
-  static constexpr float kImpossible = -std::numeric_limits<float>::infinity();
-
-  struct Candidate {
-    float logit;
-    Token token;
-
-    // The likeliest first.
-    bool operator<(const Candidate& other) const {
-      return logit != other.logit ? logit > other.logit : token < other.token;
-    }
-  };
-
   void penalize(std::span<float> logits, std::span<const Token> history) {
     if (options_.repeat_penalty == 1 && options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
     if (options_.repeat_last_n >= 0) history = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
@@ -66,22 +85,6 @@ class Sampler {
       logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
       logit -= static_cast<float>(end - first) * options_.frequency_penalty + options_.presence_penalty;
     }
-  }
-
-  // The `count` likeliest, in order. Nearly every logit is below the bar, and costs one comparison.
-  void select(std::span<const float> logits, size_t count) {
-    candidates_.clear();
-    float bar = kImpossible;
-    for (size_t token = 0; token < logits.size(); ++token) {
-      if (!(logits[token] > bar)) continue;
-      candidates_.push_back({logits[token], static_cast<Token>(token)});
-      if (candidates_.size() < 2 * count) continue;
-      std::nth_element(candidates_.begin(), candidates_.begin() + static_cast<ptrdiff_t>(count) - 1, candidates_.end());
-      candidates_.resize(count);
-      bar = candidates_.back().logit;
-    }
-    std::sort(candidates_.begin(), candidates_.end());
-    candidates_.resize(std::min(count, candidates_.size()));
   }
 
   // How many candidates it takes for their probabilities to add up to `share`.

@@ -2,30 +2,53 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <future>
+#include <limits>
 #include <list>
 #include <memory>
 #include <thread>
 
-#include "runtime/engine/kv_cache.h"
-#include "runtime/engine/sampler.h"
+#include "runtime/engine/prefix_keeper.h"
+#include "runtime/engine/step_planner.h"
 #include "runtime/model/transformer.h"
 
 namespace ix {
 
+struct SchedulerOptions {
+  int most_running = std::numeric_limits<int>::max();
+  size_t most_waiting = std::numeric_limits<int>::max();
+  std::optional<size_t> kept_bytes;  // of pages that no request holds; by default, one context's
+  std::function<std::unique_ptr<PrefixStore>(const Model&)> open_store;
+};
+
+struct EngineStatus {
+  int running = 0, waiting = 0, pages_in_use = 0, pages_kept = 0;
+  int64_t computed_tokens = 0, preemptions = 0;
+};
+
+// The queue is full. The same request may succeed later.
+struct Busy : Error {
+  using Error::Error;
+};
+
 class Scheduler {
  public:
   // Returns once the weights are loaded. The file must outlive the scheduler.
-  Scheduler(const ModelFile& file, const LoadOptions& options)
-      : model_(file, options),
+  Scheduler(const ModelFile& file, const LoadOptions& load_options, SchedulerOptions options = {})
+      : options_(std::move(options)),
+        model_(file, load_options),
         transformer_(model_),
-        cache_(model_.plan().page, model_.plan().pages, (context() + kPageTokens - 1) / kPageTokens) {
+        cache_(model_.plan().page, model_.plan().pages, kept_pages()),
+        keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
+        planner_(model_.config, model_.options.chunk) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
     std::packaged_task<void()> load([this] { model_.load(); });
     std::future<void> loaded = load.get_future();
     thread_ = std::thread([this, load = std::move(load)]() mutable {
       load();
-      while (admit()) step();
+      while (await_work()) step();
+      keeper_.collect(true);
     });
     try {
       loaded.get();
@@ -37,47 +60,52 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   ~Scheduler() { stop(); }
 
+  [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] int context() const { return model_.plan().context; }
-  [[nodiscard]] std::string describe() const { return model_.describe(); }
 
-  std::shared_ptr<Generation> submit(Request request) {
-    if (request.prompt.empty()) fail("the prompt is empty; give some text");
-    if (request.prompt.size() >= static_cast<size_t>(context()))
-      fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c",
-           request.prompt.size(), context());
-    for (const Token token : request.prompt) model_.check_token(token);
+  [[nodiscard]] EngineStatus status() const {
     const std::lock_guard lock(mutex_);
-    const Job& job = arrivals_.emplace_back(std::move(request), model_.kernels);
-    wake_.notify_one();
-    return job.generation;
+    EngineStatus now = status_;
+    now.waiting += static_cast<int>(arrivals_.size());
+    return now;
   }
+
+  // All are taken, or none.
+  std::shared_ptr<Generation> submit(std::vector<Request> requests) {
+    auto generation = std::make_shared<Generation>(requests.size());
+    std::list<Job> jobs;
+    for (Request& request : requests) {
+      check(request.prompt);
+      jobs.emplace_back(std::move(request), generation, static_cast<int>(jobs.size()), model_.kernels);
+    }
+    const std::lock_guard lock(mutex_);
+    const size_t present = status_.running + status_.waiting + arrivals_.size();
+    if (present > 0 && present + jobs.size() > options_.most_running + options_.most_waiting)
+      fail<Busy>("{} requests are running or waiting, and the queue is full; try again later", present);
+    arrivals_.splice(arrivals_.end(), jobs);
+    wake_.notify_one();
+    return generation;
+  }
+
+  std::shared_ptr<Generation> submit(Request request) { return submit(std::vector{std::move(request)}); }
 
  private:
   using Clock = std::chrono::steady_clock;
-  // A step is the delay before Ctrl-C works or another stream moves. Smaller ones than this lose speed.
-  static constexpr double kStepSeconds = 1;
-  static constexpr int kLeastChunk = 48;
+  static constexpr std::chrono::milliseconds kLoadingTime{200}, kSavingPoll{20};
 
-  struct Job {
-    Job(Request request, const KernelTable& kernels)
-        : tokens(std::move(request.prompt)),
-          end_tokens(std::move(request.end_tokens)),
-          max_tokens(request.max_tokens),
-          sampler(std::move(request.sampling), kernels) {
-      usage.prompt_tokens = static_cast<int>(tokens.size());
-    }
+  [[nodiscard]] int kept_pages() const {
+    const MemoryPlan& plan = model_.plan();
+    if (!options_.kept_bytes) return pages_for(plan.context);
+    return static_cast<int>(std::min<size_t>(*options_.kept_bytes / plan.page, plan.pages));
+  }
 
-    std::vector<Token> tokens, end_tokens;  // tokens: the prompt, then what was generated
-    int max_tokens;
-    Sampler sampler;
-    std::shared_ptr<Generation> generation = std::make_shared<Generation>();
-    KvCache::Sequence sequence;
-    std::optional<Token> sampled;
-    Usage usage;
-    bool started = false, done = false;
-
-    [[nodiscard]] int unread() const { return static_cast<int>(tokens.size()) - sequence.size(); }
-  };
+  void check(std::span<const Token> prompt) const {
+    if (prompt.empty()) fail("the prompt is empty; give some text");
+    if (std::ssize(prompt) >= context())
+      fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", prompt.size(),
+           context());
+    for (const Token token : prompt) model_.check_token(token);
+  }
 
   void stop() {
     {
@@ -88,112 +116,109 @@ class Scheduler {
     thread_.join();
   }
 
-  // Waits for work. False when it is time to stop.
-  bool admit() {
-    std::unique_lock lock(mutex_);
-    for (;;) {
+  // False when it is time to stop.
+  bool await_work() {
+    for (std::unique_lock lock(mutex_);;) {
       jobs_.splice(jobs_.end(), arrivals_);
       for (Job& job : jobs_) {
-        if (!job.done && (stopping_ || job.generation->cancelled())) finish(job, {.finish = Finish::Cancelled});
-        if (!job.done && job.max_tokens == 0) finish(job, {.finish = Finish::MaxTokens});
+        if (stopping_ || job.cancelled()) job.finish({.finish = Finish::Cancelled});
+        if (job.done()) keeper_.save(job), cache_.release(job.sequence);
       }
-      jobs_.remove_if([](const Job& job) { return job.done; });
+      jobs_.remove_if([](const Job& job) { return job.done(); });
+      keeper_.collect(false);
+      const auto running = static_cast<int>(std::ranges::count(jobs_, true, &Job::running));
+      status_ = {running,
+                 static_cast<int>(jobs_.size()) - running,
+                 cache_.pages_in_use(),
+                 cache_.pages_kept(),
+                 computed_tokens_,
+                 preemptions_};
       if (stopping_ || !jobs_.empty()) return !stopping_;
-      wake_.wait(lock);
+      keeper_.is_saving() ? void(wake_.wait_for(lock, kSavingPoll)) : wake_.wait(lock);
     }
   }
 
-  void step() {
+  void step() try {
+    admit();
+    const Clock::time_point deadline = Clock::now() + kLoadingTime;
+    for (Job& job : jobs_) job.share = job.running && keeper_.catch_up(job, deadline) ? job.unread() : 0;
+    planner_.plan(jobs_);
+    gather();
+    if (spans_.empty()) return;
+
     const Clock::time_point start = Clock::now();
-    try {
-      gather();
-      transformer_.forward(spans_, [&](int span, int /*token*/, std::span<float> logits) {
-        stepping_[span]->sampled = stepping_[span]->sampler.sample(logits, stepping_[span]->tokens);
-      });
-    } catch (const std::exception& error) {
-      for (Job& job : jobs_) finish(job, {.finish = Finish::Failed, .error = error.what()});
-      return;
-    }
+    transformer_.forward(spans_, [&](int span, int token, std::span<float> logits) {
+      stepping_[span]->use_logits(spans_[span].position + token, logits);
+    });
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    int tokens = 0;
+    planner_.learn(spans_, seconds);
     for (size_t i = 0; i < spans_.size(); ++i) {
-      tokens += spans_[i].size();
-      advance(*stepping_[i], spans_[i], seconds);
+      Job& job = *stepping_[i];
+      const bool was_reading = !job.has_read_prompt();
+      computed_tokens_ += job.share;
+      cache_.extend(job.sequence, spans_[i].tokens);
+      job.advance(seconds, context());
+      if (was_reading && job.has_read_prompt()) keeper_.save(job);
     }
-    if (tokens >= kLeastChunk)
-      chunk_ = static_cast<int>(std::clamp<double>(tokens * kStepSeconds / seconds, kLeastChunk, 1 << 20));
+  } catch (const std::exception& error) {
+    for (Job& job : jobs_) job.finish({.finish = Finish::Failed, .error = error.what()});
   }
 
-  // Every job that is answering gets its token. Prompts share the rest of the step, the oldest first.
+  // A job starts when the pages for all of its tokens are to be had. The oldest always starts.
+  void admit() {
+    int running = 0, promised = 0;
+    for (const Job& job : jobs_)
+      if (job.running) ++running, promised += job.missing_pages();
+    for (Job& job : jobs_) {
+      if (job.running || running == options_.most_running) continue;
+      while (cache_.take_page(job.sequence, job.reusable())) {
+      }
+      job.running =
+          &job == &jobs_.front() || cache_.pages_in_use() + promised + job.missing_pages() <= model_.plan().pages;
+      if (job.running) {
+        ++running, promised += job.missing_pages();
+      } else {
+        cache_.release(job.sequence);
+      }
+    }
+  }
+
   void gather() {
     spans_.clear(), stepping_.clear();
-    int room = std::min(chunk_, model_.options.chunk);
     for (Job& job : jobs_) {
-      if (job.sequence.size() == 0 && room > 0) resume(job);
-      const int count = job.unread() == 1 ? 1 : std::min(job.unread(), room);
-      if (count <= 0) continue;
-      if (!make_room(job, count)) break;
-      room -= count;
-      spans_.push_back({std::span(job.tokens).subspan(job.sequence.size(), count), job.sequence.size(),
-                        job.sequence.table(), count == job.unread() ? 1 : 0});
+      if (job.share == 0 || !make_room(job)) continue;
+      spans_.push_back({std::span(job.tokens).subspan(job.sequence.size(), job.share), job.sequence.size(),
+                        job.sequence.table(), job.logits_wanted()});
       stepping_.push_back(&job);
     }
   }
 
-  // The last token is always computed, since its logits are needed.
-  void resume(Job& job) {
-    cache_.release(job.sequence);
-    cache_.attach(job.sequence, std::span(job.tokens).first(job.tokens.size() - 1));
-    if (!job.started) job.usage.cached_tokens = job.sequence.size();
-  }
-
-  // Takes pages from younger jobs if need be; they resume later. The oldest job always fits.
-  bool make_room(Job& job, int count) {
-    for (auto youngest = jobs_.rbegin(); !cache_.reserve(job.sequence, count); ++youngest) {
-      if (&*youngest == &job) return false;
+  // Takes pages from the youngest jobs if need be, and at last from this one. They resume later.
+  bool make_room(Job& job) {
+    for (auto youngest = jobs_.rbegin(); job.running && !cache_.reserve(job.sequence, job.share); ++youngest) {
+      if (&*youngest == &jobs_.front()) keeper_.collect(true);  // nothing else is in the oldest job's way
+      if (!youngest->running) continue;
       cache_.release(youngest->sequence);
+      youngest->running = false, youngest->share = 0, ++preemptions_;
     }
-    return true;
+    return job.running;
   }
 
-  void advance(Job& job, const Span& span, double seconds) {
-    Usage& usage = job.usage;
-    job.started = true;
-    cache_.extend(job.sequence, span.tokens);
-    (usage.generated_tokens == 0 ? usage.prompt_seconds : usage.generation_seconds) += seconds;
-    usage.read_tokens = std::max(usage.read_tokens, std::min(job.sequence.size(), usage.prompt_tokens));
-    if (span.logits == 0) return job.generation->publish({.kind = Event::Kind::Progress, .usage = usage});
-
-    if (!job.sampled)
-      return finish(
-          job, {.finish = Finish::Failed, .error = "the model's output is not a number; convert or download it again"});
-    if (std::find(job.end_tokens.begin(), job.end_tokens.end(), *job.sampled) != job.end_tokens.end())
-      return finish(job, {.token = *job.sampled, .finish = Finish::EndToken});
-    job.tokens.push_back(*job.sampled);
-    ++usage.generated_tokens;
-    job.generation->publish({.kind = Event::Kind::Token, .token = *job.sampled, .usage = usage});
-    if (usage.generated_tokens == job.max_tokens) return finish(job, {.finish = Finish::MaxTokens});
-    if (job.tokens.size() == static_cast<size_t>(context())) finish(job, {.finish = Finish::ContextFull});
-  }
-
-  void finish(Job& job, Event event) {
-    cache_.release(job.sequence);
-    job.done = true;
-    event.kind = Event::Kind::Done, event.usage = job.usage;
-    job.generation->publish(std::move(event));
-  }
-
+  const SchedulerOptions options_;
   Model model_;
   Transformer transformer_;
   KvCache cache_;
+  PrefixKeeper keeper_;
+  StepPlanner planner_;
   std::list<Job> jobs_;  // the oldest first
   std::vector<Span> spans_;
   std::vector<Job*> stepping_;  // the job of each span
-  int chunk_ = 2 * kLeastChunk;
+  int64_t computed_tokens_ = 0, preemptions_ = 0;
 
-  std::mutex mutex_;  // for arrivals_ and stopping_
+  mutable std::mutex mutex_;  // for the next four
   std::condition_variable wake_;
   std::list<Job> arrivals_;
+  EngineStatus status_;
   bool stopping_ = false;
   std::thread thread_;
 };

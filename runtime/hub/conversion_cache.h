@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "core/digest.h"
 #include "runtime/hub/converter.h"
-#include "runtime/hub/digest.h"
 #include "runtime/hub/hub_settings.h"
 #include "runtime/platform/storage.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "runtime/hub/digest.h"
+#include "core/digest.h"
 #include "runtime/hub/hub_api.h"
 #include "runtime/hub/hub_cache.h"
 #include "runtime/hub/reporter.h"

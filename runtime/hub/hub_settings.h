@@ -13,23 +13,6 @@
 
 namespace ix {
 
-inline std::filesystem::path home_folder() {
-  if (const auto home = environment({"HOME"})) return *home;
-  fail("HOME is not set, so there is no folder for models; set it, or XDG_CACHE_HOME");
-}
-
-// Files of variables, such as Docker's and systemd's, leave a leading ~ as it is.
-inline std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names) {
-  const auto text = environment(names);
-  if (!text) return std::nullopt;
-  return text->starts_with("~/") ? home_folder() / text->substr(2) : std::filesystem::absolute(*text);
-}
-
-inline std::filesystem::path user_cache_folder() {
-  const auto folder = path_variable({"XDG_CACHE_HOME"});
-  return folder ? *folder : home_folder() / ".cache";
-}
-
 inline std::filesystem::path hub_home_folder() {
   const auto folder = path_variable({"HF_HOME"});
   return folder ? *folder : user_cache_folder() / "huggingface";

@@ -46,6 +46,8 @@ class ModelFile {
     return found == index_.end() ? nullptr : &whole_.tensors[found->second];
   }
 
+  [[nodiscard]] const std::vector<MappedFile>& shards() const { return mappings_; }
+
   [[nodiscard]] size_t bytes() const {
     size_t total = 0;
     for (const MappedFile& mapping : mappings_) total += mapping.bytes().size();

@@ -1,12 +1,15 @@
-// The process's variables, and where its messages go.
+// The process's variables, the folders that they name, and where its messages go.
 #pragma once
 
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <initializer_list>
 #include <optional>
 #include <string>
+
+#include "core/error.h"
 
 namespace ix {
 
@@ -15,6 +18,23 @@ inline std::optional<std::string> environment(std::initializer_list<const char*>
   for (const char* name : names)
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
   return std::nullopt;
+}
+
+inline std::filesystem::path home_folder() {
+  if (const auto home = environment({"HOME"})) return *home;
+  fail("HOME is not set, so there is no cache folder; set it, or XDG_CACHE_HOME");
+}
+
+// Files of variables, such as Docker's and systemd's, leave a leading ~ as it is.
+inline std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names) {
+  const auto text = environment(names);
+  if (!text) return std::nullopt;
+  return text->starts_with("~/") ? home_folder() / text->substr(2) : std::filesystem::absolute(*text);
+}
+
+inline std::filesystem::path user_cache_folder() {
+  const auto folder = path_variable({"XDG_CACHE_HOME"});
+  return folder ? *folder : home_folder() / ".cache";
 }
 
 inline bool messages_can_be_redrawn() { return isatty(STDERR_FILENO) != 0 && environment({"TERM"}) != "dumb"; }

@@ -58,6 +58,8 @@ inline std::string read_file(const std::filesystem::path& path) {
   return read_all(open_for_reading(path).get(), path.string());
 }
 
+inline std::string read_own_program() { return read_file("/proc/self/exe"); }
+
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path) {
@@ -65,20 +67,24 @@ class MappedFile {
     struct stat status = {};
     if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode))
       fail("{} is not a regular file; check the path", path.string());
+    stamp_ = fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (status.st_size == 0) return;
     void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (start == MAP_FAILED) fail("cannot map {}: {}; check the memory limits", path.string(), std::strerror(errno));
     bytes_ = {static_cast<const uint8_t*>(start), static_cast<size_t>(status.st_size)};
   }
-  MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})), stamp_(std::move(other.stamp_)) {}
   ~MappedFile() {
     if (!bytes_.empty()) munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
   }
 
   [[nodiscard]] std::span<const uint8_t> bytes() const { return bytes_; }
+  // Changes when the file is written or replaced.
+  [[nodiscard]] const std::string& stamp() const { return stamp_; }
 
  private:
   std::span<const uint8_t> bytes_;
+  std::string stamp_;
 };
 
 // Appears under its name only on commit(). Until then it is a hidden neighbour, removed by the destructor.
@@ -105,7 +111,12 @@ class AtomicFile {
 
   void set_permissions(std::filesystem::perms mode) { check(fchmod(file_.get(), static_cast<mode_t>(mode)) == 0); }
 
-  void commit() { check(fsync(file_.get()) == 0 && rename(draft_.c_str(), path_.c_str()) == 0); }
+  void commit() {
+    check(fsync(file_.get()) == 0);
+    commit_unsynced();
+  }
+  // For a file whose reader notices what a power cut does to it.
+  void commit_unsynced() { check(rename(draft_.c_str(), path_.c_str()) == 0); }
 
  private:
   void check(bool ok) const {

@@ -38,6 +38,20 @@ class InterruptScope {
   struct sigaction previous_ = {};
 };
 
+// While one exists, SIGTERM is counted instead of ending the process.
+class TerminationScope {
+ public:
+  TerminationScope() = default;
+  TerminationScope(const TerminationScope&) = delete;
+  ~TerminationScope() { std::signal(SIGTERM, previous_); }
+
+  static int count() { return count_; }
+
+ private:
+  static inline std::atomic<int> count_ = 0;
+  void (*previous_)(int) = std::signal(SIGTERM, [](int) { ++count_; });
+};
+
 // While one exists, writing to a peer that has left is an error instead of the end of the process.
 class BrokenPipeScope {
  public:

@@ -26,6 +26,14 @@ inline void make_folders(const std::filesystem::path& path) {
   if (error) fail("cannot create {}: {}; check the folder's permissions", path.string(), error.message());
 }
 
+// Only this user can look inside. A folder of somebody else's is refused.
+inline void make_private_folder(const std::filesystem::path& path) {
+  make_folders(path);
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || status.st_uid != geteuid() || chmod(path.c_str(), 0700) != 0)
+    fail("{} belongs to another user; choose another folder", path.string());
+}
+
 // Creates the file and its folders if need be.
 inline FileDescriptor open_for_appending(const std::filesystem::path& path) {
   make_folders(path.parent_path());

@@ -57,6 +57,7 @@ class ChatTemplate {
 
   [[nodiscard]] const std::string& name() const { return origin_.name; }
   [[nodiscard]] bool is_a_guess() const { return origin_.is_a_guess; }  // nothing in the model names a format
+  [[nodiscard]] bool knows_thinking() const { return source().find(thinking_tags().close) != std::string::npos; }
   [[nodiscard]] ThinkingTags thinking_tags() const { return ThinkingTags::used_by(origin_.source); }
   [[nodiscard]] const ToolSyntax& tool_syntax() const { return *syntax_; }
   [[nodiscard]] const std::string& source() const { return origin_.source; }

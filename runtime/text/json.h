@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/error.h"
 
@@ -15,13 +16,14 @@ using Json = nlohmann::ordered_json;  // templates print keys in the order in wh
 
 // Half of an escaped emoji, as programs leave when they cut UTF-16, reads as U+FFFD. The error holds only the cause.
 inline Json parse_json(std::string text) {
-  constexpr int kMaxDepth = 64;  // copying and printing recurse
+  constexpr size_t kMaxDepth = 64;  // copying and printing recurse
+  constexpr int kMaxKeys = 4096;    // an ordered object searches its keys one by one
   const auto is_half = [&](size_t at, std::string_view second_digits) {
     return at + 6 <= text.size() && text.compare(at, 2, "\\u") == 0 && (text[at + 2] == 'd' || text[at + 2] == 'D') &&
            second_digits.find(text[at + 3]) != std::string_view::npos;
   };
   bool quoted = false;
-  int depth = 0;
+  std::vector<int> keys{0};  // of each open object or array
   for (size_t at = 0; at < text.size(); ++at) {
     const char byte = text[at];
     if (is_half(at, "89abAB") && is_half(at + 6, "cdefCDEF")) {
@@ -32,8 +34,10 @@ inline Json parse_json(std::string text) {
     } else if (byte == '"') {
       quoted = !quoted;
     } else if (!quoted) {
-      depth += int(byte == '[' || byte == '{') - int(byte == ']' || byte == '}');
-      if (depth > kMaxDepth) fail("it nests more than {} levels deep", kMaxDepth);
+      if (byte == '[' || byte == '{') keys.push_back(0);
+      if ((byte == ']' || byte == '}') && keys.size() > 1) keys.pop_back();
+      if (keys.size() > kMaxDepth + 1) fail("it nests more than {} levels deep", kMaxDepth);
+      if (byte == ':' && ++keys.back() > kMaxKeys) fail("an object in it has more than {} keys", kMaxKeys);
     }
   }
   try {
@@ -45,5 +49,8 @@ inline Json parse_json(std::string text) {
     fail("a number in it is too large");
   }
 }
+
+// Bytes that are not UTF-8 become U+FFFD.
+inline std::string json_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace ix

@@ -41,6 +41,8 @@ class ThinkingSplitter {
  public:
   ThinkingSplitter(ThinkingTags tags, bool opened) : tags_(tags), state_(opened ? State::Thinking : State::Undecided) {}
 
+  [[nodiscard]] bool is_thinking() const { return state_ == State::Thinking; }
+
   // What is certain so far.
   Reply push(std::string_view text) {
     held_ += text;

@@ -115,8 +115,12 @@ TEST(KvCache, KeepsEverySequenceWholeUnderRandomUse) {
       cache.release(sequence);
       text.assign(1 + random() % 250, 7);
       text[random() % text.size()] = Token(random() % 3);
-      cache.attach(sequence, text);
+      while (cache.take_page(sequence, text)) {
+      }
+      cache.take_part(sequence, text);
       hits += sequence.size();
+    } else if (random() % 4 == 0) {
+      cache.take_page(sequence, text);
     } else if (const int count = 1 + int(random() % (text.size() - sequence.size())); cache.reserve(sequence, count)) {
       for (int at = sequence.size(); at < sequence.size() + count; ++at)
         sequence.table()[at / kPageTokens][at % kPageTokens] = text[at];

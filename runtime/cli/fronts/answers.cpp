@@ -1,10 +1,12 @@
-#include "runtime/cli/chat.h"
-
+// These share the engine, templates and grammars, which take long to compile.
 #include "runtime/cli/answer.h"
+#include "runtime/cli/chat.h"
+#include "runtime/cli/serve.h"
 
 namespace ix {
 
 void run_chat(const Options& options) { Chat(options).run(options.prompt); }
 void run_answer(const Options& options) { answer_once(options); }
+void run_serve(const Options& options) { serve(options); }
 
 }  // namespace ix

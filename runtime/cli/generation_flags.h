@@ -1,0 +1,51 @@
+// From the flags to how answers are generated: what chat and the server share.
+#pragma once
+
+#include <random>
+#include <string>
+
+#include "runtime/cli/options.h"
+#include "runtime/engine/request.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/grammar/schema.h"
+
+namespace ix {
+
+// A flag wins over the model's general.sampling.* key, and that over the default.
+inline SamplingOptions choose_sampling(const SamplingFlags& flags, const Metadata& metadata) {
+  SamplingOptions sampling;
+  const auto choose = [&]<class T>(T& value, const std::optional<T>& flag, const std::string& key) {
+    value = flag ? *flag : metadata.get<T>("general.sampling." + key, value);
+  };
+  choose(sampling.temperature, flags.temperature, "temp");
+  choose(sampling.top_k, flags.top_k, "top_k");
+  choose(sampling.top_p, flags.top_p, "top_p");
+  choose(sampling.min_p, flags.min_p, "min_p");
+  choose(sampling.repeat_penalty, flags.repeat_penalty, "penalty_repeat");
+  choose(sampling.repeat_last_n, flags.repeat_last_n, "penalty_last_n");
+  sampling.presence_penalty = flags.presence_penalty.value_or(sampling.presence_penalty);
+  sampling.frequency_penalty = flags.frequency_penalty.value_or(sampling.frequency_penalty);
+  sampling.seed = flags.seed ? *flags.seed : std::random_device()();
+  return sampling;
+}
+
+inline TemplateOptions choose_template(const Options& options) {
+  TemplateOptions chosen{options.chat_template};
+  try {
+    if (!options.chat_template_kwargs.empty()) chosen.variables = parse_json(options.chat_template_kwargs);
+    if (!chosen.variables.is_object()) fail("it is not an object");
+  } catch (const Error& error) {
+    fail<UsageError>(R"(--chat-template-kwargs: {}; give one like '{{"enable_thinking": false}}')", error.what());
+  }
+  if (options.reasoning) chosen.variables["enable_thinking"] = *options.reasoning;
+  return chosen;
+}
+
+// As GBNF; empty if answers are free.
+inline std::string choose_grammar(const Options& options) try {
+  return options.json_schema.empty() ? options.grammar : schema_to_gbnf(parse_json(options.json_schema), false);
+} catch (const Error& error) {
+  fail<UsageError>("the JSON schema cannot be used: {}", error.what());
+}
+
+}  // namespace ix

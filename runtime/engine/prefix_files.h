@@ -1,0 +1,135 @@
+// The prefix store on disk: a file for each KV page, in a folder that several models and servers may share.
+//
+// A file is the page's bytes, then the SHA-256 of its name and those bytes in hexadecimal. Its name is a hash of all
+// that decides the bytes, so nothing is ever migrated: what a new build, model or option cannot use grows old and goes.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+
+#include "core/digest.h"
+#include "runtime/engine/prefix_keeper.h"
+#include "runtime/model/model.h"
+#include "runtime/platform/storage.h"
+#include "runtime/platform/threads.h"
+
+namespace ix {
+
+// All that decides a page's bytes, but for its tokens. Any rebuild may round differently, so the program counts too.
+inline std::string page_origin(const ModelFile& file, const Model& model) {
+  Digest digest;
+  digest.add(read_own_program());
+  for (const MappedFile& shard : file.shards()) digest.add(shard.stamp());
+  for (const Tensor& tensor : file.tensors()) digest.add(tensor.data.data(), std::min<size_t>(tensor.data.size(), 64));
+  std::vector<float> turns(model.config.rope_width);
+  model.rope().turns(1, turns.data());
+  digest.add(turns.data(), turns.size() * sizeof(float));
+  return digest
+      .add(fmt::format("{} {} {}", model.kernels.name, int(model.options.key_type), int(model.options.value_type)))
+      .finish();
+}
+
+class PrefixFiles : public PrefixStore {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  PrefixFiles(const std::filesystem::path& parent, size_t most_bytes, std::string origin, size_t page_bytes, Warn warn)
+      : folder_(parent / "prefixes-1"),
+        most_bytes_(most_bytes),
+        page_bytes_(page_bytes),
+        origin_(std::move(origin)),
+        warn_(std::move(warn)) {
+    make_private_folder(folder_);
+    make_room(0);
+  }
+
+  [[nodiscard]] std::string name(const std::string& previous, std::span<const Token> tokens) const override {
+    return Digest().add(previous.empty() ? origin_ : previous).add(tokens.data(), tokens.size_bytes()).finish();
+  }
+
+  [[nodiscard]] bool has(const std::string& name) const override {
+    std::error_code ignored;
+    return std::filesystem::exists(folder_ / name, ignored);
+  }
+
+  bool load(const std::string& name, uint8_t* page) override {
+    std::string sum(kSumBytes, ' ');
+    std::ifstream file(folder_ / name, std::ios::binary);
+    file.read(reinterpret_cast<char*>(page), std::streamsize(page_bytes_)).read(sum.data(), kSumBytes);
+    if (file && sum == checksum(name, page)) return true;
+    std::memset(page, 0, page_bytes_);
+    std::error_code ignored;
+    if (file.is_open()) std::filesystem::remove(folder_ / name, ignored);
+    return false;
+  }
+
+  std::future<void> save(std::vector<std::string> names, std::vector<const uint8_t*> pages) override {
+    return writer_.run([this, names = std::move(names), pages = std::move(pages)] {
+      try {
+        write(std::span(names).first(std::min(names.size(), most_bytes_ / file_bytes())), pages);
+      } catch (const std::exception& error) {
+        if (!std::exchange(warned_, true)) warn_(fmt::format("prompts are not being saved: {}", error.what()));
+      }
+    });
+  }
+
+ private:
+  static constexpr size_t kSumBytes = 64, kSpareDiskBytes = size_t{512} << 20;
+
+  [[nodiscard]] size_t file_bytes() const { return page_bytes_ + kSumBytes; }
+
+  [[nodiscard]] std::string checksum(const std::string& name, const uint8_t* page) const {
+    return Digest().add(name).add(page, page_bytes_).finish();
+  }
+
+  // A page is no use without those before it, so it is dated just before them, and goes first.
+  void write(std::span<const std::string> names, std::span<const uint8_t* const> pages) {
+    const auto now = std::filesystem::file_time_type::clock::now();
+    const auto mark_used = [&](size_t page) {
+      std::error_code error;
+      std::filesystem::last_write_time(folder_ / names[page], now - std::chrono::microseconds(page), error);
+      return !error;
+    };
+    std::vector<size_t> missing;
+    for (size_t page = 0; page < names.size(); ++page)
+      if (!mark_used(page)) missing.push_back(page);
+    if (missing.empty()) return;
+    make_private_folder(folder_);  // the user may have deleted it
+    make_room(missing.size() * file_bytes());
+    for (const size_t page : missing) {
+      require_free_space(folder_ / names[page], file_bytes() + kSpareDiskBytes);
+      AtomicFile file(folder_ / names[page]);
+      file.set_permissions(std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+      file.write(pages[page], page_bytes_);
+      file.write(checksum(names[page], pages[page]));
+      file.commit_unsynced();
+      mark_used(page);
+    }
+  }
+
+  // Another server may remove any file meanwhile.
+  void make_room(size_t bytes) const {
+    std::vector<std::tuple<std::filesystem::file_time_type, size_t, std::filesystem::path>> files;
+    std::error_code gone;
+    for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_))
+      if (const size_t size = entry.file_size(gone); !gone)
+        files.emplace_back(entry.last_write_time(gone), size, entry.path()), bytes += size;
+    std::ranges::sort(files);
+    for (const auto& [used, size, path] : files) {
+      if (bytes <= most_bytes_) break;
+      std::filesystem::remove(path, gone);
+      bytes -= size;
+    }
+  }
+
+  const std::filesystem::path folder_;
+  const size_t most_bytes_, page_bytes_;
+  const std::string origin_;
+  const Warn warn_;
+  bool warned_ = false;
+  BackgroundQueue writer_;  // last, so that it ends before the rest
+};
+
+}  // namespace ix

@@ -1,0 +1,164 @@
+// The one event stream that every dialect translates from: the answers to a task, as they grow.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/request.h"
+#include "runtime/serve/api_error.h"
+#include "runtime/text/answer_reader.h"
+
+namespace ix {
+
+inline std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+// A stretch of thinking or text, or one call, whose text is its arguments.
+struct Part {
+  Fragment::Kind kind;
+  std::string text = {}, name = {}, id = {};
+
+  [[nodiscard]] bool is_call() const { return kind == Fragment::Kind::Call; }
+};
+
+struct Choice {
+  enum class Ending { None, Natural, StopString, Calls, Length };
+
+  int index = 0;
+  std::vector<Token> prompt = {}, tokens = {};
+  std::vector<Part> parts = {};
+  std::vector<Score> prompt_scores = {}, scores = {};
+  std::optional<Score> end_score = {};
+  Ending ending = Ending::None;
+  std::string stop_string = {};
+  Usage usage = {};
+  int calls = 0, thinking_tokens = 0;
+
+  [[nodiscard]] std::string joined(Fragment::Kind kind) const {
+    std::string text;
+    for (const Part& part : parts)
+      if (part.kind == kind) text += part.text;
+    return text;
+  }
+};
+
+// A part is always the choice's last.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void progressed(const Choice& /*choice*/) {}  // in its prompt
+  virtual void opened(const Choice& /*choice*/, const Part& /*part*/) {}
+  virtual void grew(const Choice& /*choice*/, const Part& /*part*/, const std::string& /*text*/) {}
+  virtual void closed(const Choice& /*choice*/, const Part& /*part*/) {}
+  virtual void ended(const Choice& /*choice*/) {}
+};
+
+struct Totals {
+  int prompt = 0, cached = 0, generated = 0, thinking = 0;
+};
+
+class Answers {
+ public:
+  // `per_prompt` neighbouring choices have the same prompt.
+  Answers(std::shared_ptr<Generation> generation, std::vector<Choice> choices, std::vector<AnswerReader> readers,
+          int per_prompt)
+      : generation_(std::move(generation)),
+        choices_(std::move(choices)),
+        readers_(std::move(readers)),
+        per_prompt_(per_prompt),
+        open_(choices_.size()) {}
+  Answers(const Answers&) = delete;
+  ~Answers() { cancel(); }
+
+  void cancel() { generation_->cancel(); }
+  [[nodiscard]] std::optional<double> seconds_to_first_token() const { return first_token_; }
+
+  [[nodiscard]] const std::vector<Choice>& choices() const { return choices_; }
+  [[nodiscard]] bool done() const { return open_ == 0; }
+
+  // A prompt counts once, however many choices it has, and as cached only if none of them had to read it.
+  [[nodiscard]] Totals totals() const {
+    Totals totals;
+    for (size_t first = 0; first < choices_.size(); first += per_prompt_) {
+      const auto size = static_cast<int>(choices_[first].prompt.size());
+      int cached = size;
+      for (const Choice& choice : std::span(choices_).subspan(first, per_prompt_)) {
+        cached = std::min(cached, choice.usage.cached_tokens);
+        totals.generated += static_cast<int>(choice.tokens.size()), totals.thinking += choice.thinking_tokens;
+      }
+      totals.prompt += size, totals.cached += cached;
+    }
+    return totals;
+  }
+
+  // Passes on all that has happened, after waiting for it if need be.
+  void pump(Listener& listener, std::chrono::milliseconds timeout) {
+    for (std::optional<Event> event; !done() && (event = generation_->next(timeout)); timeout = {})
+      if (choices_[event->request].ending == Choice::Ending::None) take(*event, listener);
+  }
+
+ private:
+  void take(Event& event, Listener& listener) {
+    Choice& choice = choices_[event.request];
+    AnswerReader& reader = readers_[event.request];
+    choice.usage = event.usage;
+    if (event.kind == Event::Kind::Progress) {
+      choice.prompt_scores = std::move(event.scores);
+      return listener.progressed(choice);
+    }
+    if (!first_token_)
+      first_token_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+    if (event.kind == Event::Kind::Token) {
+      choice.tokens.push_back(event.token);
+      choice.scores.insert(choice.scores.end(), event.scores.begin(), event.scores.end());
+      add(choice, reader.push(event.token), listener);
+      choice.thinking_tokens = reader.thinking_tokens();
+      if (!reader.has_ended()) return;
+      generation_->cancel(event.request);
+    } else if (event.finish == Finish::Failed || event.finish == Finish::Cancelled) {
+      const bool is_grammar = event.error == kNoTokenFits;
+      throw ApiError(is_grammar ? 400 : 500, event.finish == Finish::Failed ? event.error : "the engine has stopped");
+    } else if (!event.scores.empty()) {
+      choice.end_score = std::move(event.scores[0]);
+    }
+
+    add(choice, reader.flush(), listener);
+    using enum Choice::Ending;
+    const bool cut = !reader.has_ended() && event.finish != Finish::EndToken;
+    choice.ending = cut ? Length : choice.calls > 0 ? Calls : reader.stop_string() ? StopString : Natural;
+    choice.stop_string = reader.stop_string().value_or("");
+    if (!choice.parts.empty()) listener.closed(choice, choice.parts.back());
+    listener.ended(choice);
+    --open_;
+  }
+
+  static void add(Choice& choice, const std::vector<Fragment>& fragments, Listener& listener) {
+    for (const auto& [kind, text] : fragments) {
+      const bool is_call = kind == Fragment::Kind::Call;
+      if (is_call ||
+          (kind != Fragment::Kind::Arguments && (choice.parts.empty() || choice.parts.back().kind != kind))) {
+        if (!choice.parts.empty()) listener.closed(choice, choice.parts.back());
+        choice.parts.push_back({kind, "", is_call ? text : "", random_id("")});
+        choice.calls += is_call ? 1 : 0;
+        listener.opened(choice, choice.parts.back());
+      }
+      if (is_call) continue;
+      choice.parts.back().text += text;
+      listener.grew(choice, choice.parts.back(), text);
+    }
+  }
+
+  std::shared_ptr<Generation> generation_;
+  std::vector<Choice> choices_;
+  std::vector<AnswerReader> readers_;
+  size_t per_prompt_, open_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::optional<double> first_token_;
+};
+
+}  // namespace ix

@@ -1,0 +1,111 @@
+// Anthropic's /v1/messages.
+#pragma once
+
+#include "runtime/serve/dialects/dialect.h"
+#include "runtime/serve/messages.h"
+
+namespace ix {
+
+class AnthropicDialect : public Dialect {
+ public:
+  AnthropicDialect(const ServedModel& model, const Field& body) : Dialect(model, body) {
+    Messages messages;
+    messages.add_system(body["system"]);
+    body["messages"].each([&](const Field& message) { read_message(message["role"], message["content"], messages); });
+    task.messages = messages.finish(body["messages"]);
+
+    // Tools without a schema are Anthropic's own, which only it can run.
+    body["tools"].each([&](const Field& tool) {
+      if (tool["type"].text_or("custom") == "custom")
+        task.add_tool(tool["name"], tool["description"], tool["input_schema"], tool["strict"]);
+    });
+    const Field choice = body["tool_choice"], thinking = body["thinking"];
+    task.parallel_calls = !choice["disable_parallel_tool_use"].flag();
+    choice["type"].is("tool") ? task.force_call(choice["name"].text()) : task.set_calls(choice["type"]);
+
+    // In this API a model thinks only when asked to, and clients take the first block for the text.
+    task.thinking = thinking ? thinking["type"].text() != "disabled" : task.thinking.value_or(false);
+    thinking["budget_tokens"].read(task.thinking_budget, 0);
+    if (const Field format = body["output_config"]["format"] | body["output_format"]) task.set_format(format, format);
+  }
+
+  [[nodiscard]] Json whole(const Answers& answers) const override {
+    const Choice& choice = answers.choices()[0];
+    Json all = {
+        {"id", id_}, {"type", "message"}, {"role", "assistant"}, {"model", model_.name()}, {"content", Json::array()}};
+    for (const Part& part : choice.parts) all["content"].push_back(block_of(part));
+    all.update(ending_of(choice));
+    all["usage"] = usage_of(choice);
+    return all;
+  }
+
+  void begin(const Answers& answers) override { send_typed("message_start", {{"message", whole(answers)}}); }
+  void heartbeat() override { send_typed("ping", Json::object()); }
+  void failed(const ApiError& error) override { send_typed("error", error.body()); }
+  void end(const Answers& /*answers*/) override { send_typed("message_stop", Json::object()); }
+
+  void opened(const Choice& choice, const Part& part) override {
+    send_typed("content_block_start", {{"index", choice.parts.size() - 1}, {"content_block", block_of(part)}});
+  }
+
+  void grew(const Choice& choice, const Part& part, const std::string& text) override {
+    const std::string name = part.kind == Fragment::Kind::Text ? "text" : "thinking";
+    const Json delta = part.is_call() ? Json{{"type", "input_json_delta"}, {"partial_json", text}}
+                                      : Json{{"type", name + "_delta"}, {name, text}};
+    send_typed("content_block_delta", {{"index", choice.parts.size() - 1}, {"delta", delta}});
+  }
+
+  void closed(const Choice& choice, const Part& /*part*/) override {
+    send_typed("content_block_stop", {{"index", choice.parts.size() - 1}});
+  }
+
+  void ended(const Choice& choice) override {
+    send_typed("message_delta", {{"delta", ending_of(choice)}, {"usage", usage_of(choice)}});
+  }
+
+ private:
+  static void read_message(const Field& role, const Field& content, Messages& messages) {
+    if (!content.is_list() || (!role.is("user") && !role.is("assistant"))) return messages.add(role, content);
+    content.each([&](const Field& block) {
+      const std::string& type = block["type"].text();
+      if (type == "tool_result") return messages.add_result(block["tool_use_id"].text_or(""), block["content"]);
+      if (type == "tool_use") return messages.add_call(block["id"].text_or(""), block["name"].text(), block["input"]);
+      messages.continue_as(role.text());
+      if (type == "thinking") return messages.add_thinking(block["thinking"].text());
+      if (type != "redacted_thinking") messages.add_part(block);
+    });
+  }
+
+  // Arguments that were cut short are no object; the stop reason then says so.
+  static Json input_of(const std::string& arguments) try {
+    Json input = parse_json(arguments);
+    return input.is_object() ? input : Json::object();
+  } catch (const Error&) {
+    return Json::object();
+  }
+
+  static Json block_of(const Part& part) {
+    if (part.is_call())
+      return {{"type", "tool_use"}, {"id", "toolu_" + part.id}, {"name", part.name}, {"input", input_of(part.text)}};
+    if (part.kind == Fragment::Kind::Text) return {{"type", "text"}, {"text", part.text}};
+    return {{"type", "thinking"}, {"thinking", part.text}, {"signature", ""}};
+  }
+
+  static Json ending_of(const Choice& choice) {
+    constexpr const char* kReasons[] = {"", "end_turn", "stop_sequence", "tool_use", "max_tokens"};
+    return {{"stop_reason", text_or_null(kReasons[static_cast<int>(choice.ending)])},
+            {"stop_sequence", text_or_null(choice.stop_string)}};
+  }
+
+  // Here the input tokens leave out the cached ones.
+  static Json usage_of(const Choice& choice) {
+    return {{"input_tokens", choice.prompt.size() - choice.usage.cached_tokens},
+            {"cache_creation_input_tokens", 0},
+            {"cache_read_input_tokens", choice.usage.cached_tokens},
+            {"output_tokens", choice.tokens.size()}};
+  }
+
+  const std::string id_ = random_id("msg_");
+};
+
+}  // namespace ix

@@ -1,0 +1,178 @@
+// OpenAI's /v1/chat/completions, and what it shares with /v1/completions.
+#pragma once
+
+#include "runtime/serve/dialects/dialect.h"
+#include "runtime/serve/messages.h"
+
+namespace ix {
+
+class OpenAiDialect : public Dialect {
+ public:
+  OpenAiDialect(const ServedModel& model, const Field& body, std::string_view id_prefix, std::string chunk_object)
+      : Dialect(model, body),
+        id_(random_id(id_prefix)),
+        chunk_object_(std::move(chunk_object)),
+        wants_usage_(body["stream_options"]["include_usage"].flag()) {
+    body["n"].read(task.choices, 1, kMostChoices);
+  }
+
+  void end(const Answers& answers) override {
+    if (wants_usage_) send(envelope(chunk_object_, Json::array(), {{"usage", usage_of(answers)}}));
+    send_done();
+  }
+
+ protected:
+  static const char* finish_reason(const Choice& choice) {
+    return choice.ending == Choice::Ending::Length  ? "length"
+           : choice.ending == Choice::Ending::Calls ? "tool_calls"
+                                                    : "stop";
+  }
+
+  [[nodiscard]] Json envelope(const std::string& object, Json choices, const Json& more) const {
+    Json all = {{"id", id_},
+                {"object", object},
+                {"created", created_},
+                {"model", model_.name()},
+                {"choices", std::move(choices)}};
+    if (!more.is_null()) all.update(more);
+    return all;
+  }
+
+  [[nodiscard]] Json whole_of(const std::string& object, Json choices, const Answers& answers) const {
+    return envelope(object, std::move(choices),
+                    {{"usage", usage_of(answers)}, {"timings", timings_of(answers.choices()[0])}});
+  }
+
+  void send_choice(Json choice, const Json& more = nullptr) {
+    send(envelope(chunk_object_, Json::array({std::move(choice)}), more));
+  }
+
+ private:
+  static Json usage_of(const Answers& answers) {
+    const Totals totals = answers.totals();
+    return {{"prompt_tokens", totals.prompt},
+            {"completion_tokens", totals.generated},
+            {"total_tokens", totals.prompt + totals.generated},
+            {"prompt_tokens_details", {{"cached_tokens", totals.cached}}},
+            {"completion_tokens_details", {{"reasoning_tokens", totals.thinking}}}};
+  }
+
+  const std::string id_, chunk_object_;
+  const bool wants_usage_;
+};
+
+class ChatDialect : public OpenAiDialect {
+ public:
+  ChatDialect(const ServedModel& model, const Field& body)
+      : OpenAiDialect(model, body, "chatcmpl-", "chat.completion.chunk"),
+        wants_progress_(body["return_progress"].flag()) {
+    read_messages(body["messages"]);
+    task.parallel_calls = body["parallel_tool_calls"].flag(true);
+    read_tools(body["tools"], body["tool_choice"]);
+    task.set_effort(body["reasoning_effort"]);
+    task.may_continue = body["continue_final_message"].flag(true);
+    if (body["logprobs"].flag())
+      task.alternatives = body["top_logprobs"] ? body["top_logprobs"].number(0, kMostAlternatives) : 0;
+  }
+
+  [[nodiscard]] Json whole(const Answers& answers) const override {
+    Json choices = Json::array();
+    for (const Choice& choice : answers.choices()) {
+      const std::string text = choice.joined(Fragment::Kind::Text), thinking = choice.joined(Fragment::Kind::Thinking);
+      Json message = {
+          {"role", "assistant"}, {"content", choice.calls > 0 ? text_or_null(text) : Json(text)}, {"refusal", nullptr}};
+      if (!thinking.empty()) message["reasoning_content"] = thinking;
+      for (const Part& part : choice.parts)
+        if (part.is_call()) message["tool_calls"].push_back(call_of(part));
+      choices.push_back({{"index", choice.index},
+                         {"message", std::move(message)},
+                         {"logprobs", logprobs(choice.scores)},
+                         {"finish_reason", finish_reason(choice)}});
+    }
+    return whole_of("chat.completion", std::move(choices), answers);
+  }
+
+  void begin(const Answers& answers) override {
+    for (const Choice& choice : answers.choices()) send_delta(choice, {{"role", "assistant"}, {"content", ""}});
+  }
+
+  void progressed(const Choice& choice) override {
+    const Usage& usage = choice.usage;
+    if (!wants_progress_) return;
+    send_delta(choice, Json::object(),
+               {{"prompt_progress",
+                 {{"total", usage.prompt_tokens},
+                  {"cache", usage.cached_tokens},
+                  {"processed", usage.read_tokens},
+                  {"time_ms", 1000 * usage.prompt_seconds}}}});
+  }
+
+  void opened(const Choice& choice, const Part& part) override {
+    if (part.is_call()) send_call(choice, call_of(part));
+  }
+
+  void grew(const Choice& choice, const Part& part, const std::string& text) override {
+    if (part.is_call()) return send_call(choice, {{"function", {{"arguments", text}}}});
+    send_delta(choice, {{part.kind == Fragment::Kind::Text ? "content" : "reasoning_content", text}});
+  }
+
+  void ended(const Choice& choice) override {
+    send_delta(choice, Json::object(), {{"timings", timings_of(choice)}}, finish_reason(choice));
+  }
+
+ private:
+  void read_messages(const Field& list) {
+    Messages messages;
+    list.each([&](const Field& message) {
+      if (message["role"].is("tool"))
+        return messages.add_result(message["tool_call_id"].text_or(""), message["content"]);
+      messages.add(message["role"], message["content"]);
+      if (!message["role"].is("assistant")) return;
+      if (const Field thinking = message["reasoning_content"] | message["reasoning"]; thinking.is_text())
+        messages.add_thinking(thinking.text());
+      message["tool_calls"].each([&](const Field& call) {
+        messages.add_call(call["id"].text_or(""), call["function"]["name"].text(), call["function"]["arguments"]);
+      });
+    });
+    task.messages = messages.finish(list);
+  }
+
+  void read_tools(const Field& tools, const Field& choice) {
+    tools.each([&](const Field& tool) {
+      if (tool["type"].text_or("function") != "function") tool["type"].refuse("must be function");
+      const Field function = tool["function"];
+      task.add_tool(function["name"], function["description"], function["parameters"], function["strict"]);
+    });
+    if (!choice.is_object()) return task.set_calls(choice);
+    const Field allowed = choice["allowed_tools"];
+    if (!allowed) return task.force_call(choice["function"]["name"].text());
+    task.set_calls(allowed["mode"]);
+    allowed["tools"].each([&](const Field& tool) { task.allowed_tools.push_back(tool["function"]["name"].text()); });
+  }
+
+  static Json call_of(const Part& part) {
+    return {
+        {"id", "call_" + part.id}, {"type", "function"}, {"function", {{"name", part.name}, {"arguments", part.text}}}};
+  }
+
+  [[nodiscard]] Json logprobs(std::span<const Score> scores) const {
+    return task.alternatives < 0 ? Json() : Json{{"content", logprobs_of(scores)}, {"refusal", nullptr}};
+  }
+
+  void send_call(const Choice& choice, Json call) {
+    call["index"] = choice.calls - 1;
+    send_delta(choice, {{"tool_calls", Json::array({std::move(call)})}});
+  }
+
+  void send_delta(const Choice& choice, Json delta, const Json& more = nullptr, Json reason = nullptr) {
+    send_choice({{"index", choice.index},
+                 {"delta", std::move(delta)},
+                 {"logprobs", logprobs(new_scores(choice))},
+                 {"finish_reason", std::move(reason)}},
+                more);
+  }
+
+  const bool wants_progress_;
+};
+
+}  // namespace ix

@@ -1,0 +1,155 @@
+// The reply of OpenAI's /v1/responses.
+#pragma once
+
+#include "runtime/serve/dialects/dialect.h"
+#include "runtime/serve/dialects/responses_input.h"
+
+namespace ix {
+
+class ResponsesDialect : public Dialect {
+ public:
+  ResponsesDialect(const ServedModel& model, const Field& body)
+      : Dialect(model, body), tools_(read_responses_request(body, task)) {
+    response_ = {{"id", random_id("resp_")},      {"object", "response"},    {"created_at", created_},
+                 {"model", model.name()},         {"status", "in_progress"}, {"error", nullptr},
+                 {"incomplete_details", nullptr}, {"output", Json::array()}, {"store", false}};
+    const Json echoed = {{"instructions", nullptr},    {"max_output_tokens", nullptr},
+                         {"metadata", Json::object()}, {"parallel_tool_calls", true},
+                         {"reasoning", nullptr},       {"temperature", nullptr},
+                         {"top_p", nullptr},           {"text", {{"format", {{"type", "text"}}}}},
+                         {"tool_choice", "auto"},      {"tools", Json::array()}};
+    for (const auto& item : echoed.items())
+      response_[item.key()] = body[item.key()] ? body[item.key()].json() : item.value();
+    for (Json& tool : response_["tools"])
+      if (tool["type"] == "function") tool.emplace("parameters", nullptr), tool.emplace("strict", false);
+  }
+
+  [[nodiscard]] Json whole(const Answers& answers) const override {
+    const Choice& choice = answers.choices()[0];
+    const Totals totals = answers.totals();
+    Json all = response_;
+    all["status"] = choice.ending == Choice::Ending::Length ? "incomplete" : "completed";
+    if (choice.ending == Choice::Ending::Length) all["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    for (const Part& part : choice.parts) all["output"].push_back(item_of(choice, part, true));
+    all["usage"] = {{"input_tokens", totals.prompt},
+                    {"input_tokens_details", {{"cached_tokens", totals.cached}, {"cache_write_tokens", 0}}},
+                    {"output_tokens", totals.generated},
+                    {"output_tokens_details", {{"reasoning_tokens", totals.thinking}}},
+                    {"total_tokens", totals.prompt + totals.generated}};
+    return all;
+  }
+
+  void begin(const Answers& /*answers*/) override {
+    emit("created", {{"response", response_}});
+    heartbeat();
+  }
+
+  // Codex counts only real events as signs of life.
+  void heartbeat() override { emit("in_progress", {{"response", response_}}); }
+
+  void end(const Answers& answers) override {
+    const Json all = whole(answers);
+    emit(all["status"], {{"response", all}});
+  }
+
+  // Codex compacts its history only on this event.
+  [[nodiscard]] bool streams_refusal(const ApiError& error) const override {
+    return error.code == "context_length_exceeded";
+  }
+
+  void failed(const ApiError& error) override {
+    if (sequence_ == 0) emit("created", {{"response", response_}});
+    response_["status"] = "failed";
+    response_["error"] = {{"code", !error.code.empty()  ? error.code
+                                   : error.status < 500 ? "invalid_prompt"
+                                                        : "server_error"},
+                          {"message", error.what()}};
+    emit("failed", {{"response", response_}});
+  }
+
+  void opened(const Choice& choice, const Part& part) override {
+    emit("output_item.added", {{"output_index", choice.parts.size() - 1}, {"item", item_of(choice, part, false)}});
+    if (!part.is_call()) emit_about(choice, "content_part.added", {{"part", content_of(part, {})}});
+  }
+
+  // A custom tool's input is inside the arguments, and comes at their end.
+  void grew(const Choice& choice, const Part& part, const std::string& text) override {
+    if (part.kind == Fragment::Kind::Thinking) return emit_about(choice, "reasoning_text.delta", {{"delta", text}});
+    if (part.kind == Fragment::Kind::Text)
+      return emit_about(choice, "output_text.delta", {{"delta", text}, {"logprobs", logprobs_of(new_scores(choice))}});
+    if (!tools_.find(part.name).custom) emit_about(choice, "function_call_arguments.delta", {{"delta", text}});
+  }
+
+  void closed(const Choice& choice, const Part& part) override {
+    const Json item = item_of(choice, part, true);
+    if (!part.is_call()) {
+      const Json& content = item["content"][0];
+      Json text = content;
+      text.erase("type"), text.erase("annotations");
+      emit_about(choice, content["type"].get<std::string>() + ".done", text);
+      emit_about(choice, "content_part.done", {{"part", content}});
+    } else if (item.contains("input")) {
+      emit_about(choice, "custom_tool_call_input.delta", {{"delta", item["input"]}});
+      emit_about(choice, "custom_tool_call_input.done", {{"input", item["input"]}});
+    } else {
+      emit_about(choice, "function_call_arguments.done", {{"name", item["name"]}, {"arguments", part.text}});
+    }
+    emit("output_item.done", {{"output_index", choice.parts.size() - 1}, {"item", item}});
+  }
+
+ private:
+  static std::string id_of(const Part& part) {
+    return (part.is_call() ? "fc_" : part.kind == Fragment::Kind::Text ? "msg_" : "rs_") + part.id;
+  }
+
+  // If the model did not wrap it as it was told to, it is passed on as it came.
+  static std::string custom_input(const std::string& arguments) try {
+    const Json wrapped = parse_json(arguments);
+    return Field(&wrapped)["input"].text();
+  } catch (const Error&) {
+    return arguments;
+  }
+
+  [[nodiscard]] Json content_of(const Part& part, std::span<const Score> scores) const {
+    if (part.kind == Fragment::Kind::Thinking) return {{"type", "reasoning_text"}, {"text", part.text}};
+    return {{"type", "output_text"},
+            {"text", part.text},
+            {"annotations", Json::array()},
+            {"logprobs", logprobs_of(scores)}};
+  }
+
+  [[nodiscard]] Json item_of(const Choice& choice, const Part& part, bool done) const {
+    const bool cut = choice.ending == Choice::Ending::Length && &part == &choice.parts.back();
+    Json item = {{"id", id_of(part)}, {"status", !done ? "in_progress" : cut ? "incomplete" : "completed"}};
+    if (part.is_call()) {
+      const ResponsesTools::Tool tool = tools_.find(part.name);
+      item.update({{"type", tool.custom ? "custom_tool_call" : "function_call"},
+                   {"call_id", "call_" + part.id},
+                   {"name", tool.name}});
+      if (!tool.space.empty()) item["namespace"] = tool.space;
+      item[tool.custom ? "input" : "arguments"] = tool.custom ? custom_input(part.text) : part.text;
+      return item;
+    }
+    item.update(part.kind == Fragment::Kind::Text ? Json{{"type", "message"}, {"role", "assistant"}}
+                                                  : Json{{"type", "reasoning"}, {"summary", Json::array()}});
+    item["content"] = done ? Json::array({content_of(part, choice.scores)}) : Json::array();
+    return item;
+  }
+
+  void emit(const std::string& name, Json fields) {
+    fields["sequence_number"] = sequence_++;
+    send_typed("response." + name, fields);
+  }
+
+  void emit_about(const Choice& choice, const std::string& name, Json fields) {
+    fields.update({{"item_id", id_of(choice.parts.back())}, {"output_index", choice.parts.size() - 1}});
+    if (!choice.parts.back().is_call()) fields["content_index"] = 0;
+    emit(name, std::move(fields));
+  }
+
+  const ResponsesTools tools_;
+  Json response_;  // before any output
+  int sequence_ = 0;
+};
+
+}  // namespace ix

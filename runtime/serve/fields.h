@@ -1,0 +1,89 @@
+// A request's JSON, read so that each mistake is a 400 that names the field.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/serve/api_error.h"
+
+namespace ix {
+
+// A value and the path to it. Null counts as absent. It only points into the JSON, which must outlive it.
+class Field {
+ public:
+  explicit Field(const Json* value, std::string path = {})
+      : value_(value == nullptr || value->is_null() ? nullptr : value), path_(std::move(path)) {}
+
+  explicit operator bool() const { return value_ != nullptr; }
+  [[nodiscard]] bool is_text() const { return value_ != nullptr && value_->is_string(); }
+  [[nodiscard]] bool is_list() const { return value_ != nullptr && value_->is_array(); }
+  [[nodiscard]] bool is_object() const { return value_ != nullptr && value_->is_object(); }
+  [[nodiscard]] bool is(const Json& other) const { return value_ != nullptr && *value_ == other; }
+
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> why, Args&&... args) const {
+    throw ApiError(
+        400, fmt::format("{} {}", path_.empty() ? "the body" : path_, fmt::format(why, std::forward<Args>(args)...)),
+        {}, path_);
+  }
+
+  [[nodiscard]] const Json& json() const {
+    if (value_ == nullptr) refuse("is required");
+    return *value_;
+  }
+
+  [[nodiscard]] const Json& object() const {
+    if (!json().is_object()) refuse("must be an object");
+    return *value_;
+  }
+
+  // Absent if this is.
+  Field operator[](const std::string& key) const {
+    const bool found = value_ != nullptr && object().contains(key);
+    return Field(found ? &(*value_)[key] : nullptr, path_.empty() ? key : fmt::format("{}.{:.64}", path_, key));
+  }
+
+  // The first that is present.
+  Field operator|(const Field& other) const { return *this || !other ? *this : other; }
+
+  template <class Visit>
+  void each(const Visit& visit) const {
+    if (value_ != nullptr && !is_list()) refuse("must be an array");
+    for (size_t i = 0; value_ != nullptr && i < value_->size(); ++i)
+      visit(Field(&(*value_)[i], fmt::format("{}[{}]", path_, i)));
+  }
+
+  [[nodiscard]] const std::string& text() const {
+    if (!json().is_string()) refuse("must be a string");
+    return value_->get_ref<const std::string&>();
+  }
+  [[nodiscard]] std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
+
+  [[nodiscard]] bool flag(bool fallback = false) const {
+    if (value_ != nullptr && !value_->is_boolean()) refuse("must be true or false");
+    return value_ != nullptr ? value_->get<bool>() : fallback;
+  }
+
+  template <class T>
+  [[nodiscard]] T number(T least, T most) const {
+    const double value = json().is_number() ? value_->get<double>() : NAN;
+    if (!(value >= least && value <= most) || (std::is_integral_v<T> && value != std::floor(value)))
+      refuse("must be {} from {} to {}", std::is_integral_v<T> ? "a whole number" : "a number", least, most);
+    return static_cast<T>(value);
+  }
+
+  // Leaves `target` as it is if this is absent.
+  template <class T>
+  void read(T& target, T least, T most = std::numeric_limits<T>::max()) const {
+    if (*this) target = number(least, most);
+  }
+
+ private:
+  const Json* value_;
+  std::string path_;
+};
+
+}  // namespace ix

@@ -1,0 +1,75 @@
+// Counts for /metrics, in Prometheus's text format.
+#pragma once
+
+#include <array>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "runtime/engine/scheduler.h"
+#include "runtime/serve/answers.h"
+
+namespace ix {
+
+class Metrics {
+ public:
+  // The route is one of ours, so that clients cannot add labels.
+  void count_request(const std::string& route, int status) {
+    const std::lock_guard lock(mutex_);
+    ++requests_[{route, status}];
+  }
+
+  void count_answers(const Answers& answers) {
+    const Totals totals = answers.totals();
+    const std::lock_guard lock(mutex_);
+    prompt_ += totals.prompt, cached_ += totals.cached, generated_ += totals.generated;
+    if (const std::optional<double> seconds = answers.seconds_to_first_token()) {
+      waited_ += *seconds;
+      for (size_t i = 0; i < kBounds.size(); ++i) waits_[i] += *seconds <= kBounds[i] ? 1 : 0;
+    }
+  }
+
+  [[nodiscard]] std::string text(const Scheduler& scheduler) const {
+    const EngineStatus engine = scheduler.status();
+    std::string out;
+    const auto describe = [&](std::string_view name, std::string_view help, std::string_view type) {
+      out += fmt::format("# HELP inference_x_{0} {1}\n# TYPE inference_x_{0} {2}\n", name, help, type);
+    };
+    const auto add = [&](std::string_view name, std::string_view help, int64_t value) {
+      describe(name, help, name.ends_with("_total") ? "counter" : "gauge");
+      out += fmt::format("inference_x_{} {}\n", name, value);
+    };
+    const std::lock_guard lock(mutex_);
+    describe("requests_total", "Finished HTTP requests; status 499 means that the client left.", "counter");
+    for (const auto& [labels, count] : requests_)
+      out += fmt::format("inference_x_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", labels.first, labels.second,
+                         count);
+    add("prompt_tokens_total", "Tokens in the prompts of finished requests.", prompt_);
+    add("cached_tokens_total", "Those of them that came from the prefix cache.", cached_);
+    add("generated_tokens_total", "Tokens in the answers of finished requests.", generated_);
+    add("computed_tokens_total", "Tokens that went through the model.", engine.computed_tokens);
+    add("preemptions_total", "Times that an answer gave up its memory.", engine.preemptions);
+    add("answers_running", "Answers that are being read or written.", engine.running);
+    add("answers_waiting", "Answers that wait for memory or for their turn.", engine.waiting);
+    add("kv_pages_in_use", "KV pages of 64 tokens that answers or the disk cache hold.", engine.pages_in_use);
+    add("kv_pages_cached", "KV pages that are only kept for later prompts.", engine.pages_kept);
+    add("kv_pages_limit", "KV pages that the memory holds.", scheduler.model().plan().pages);
+    describe("first_token_seconds", "From a prompt's submission to its first token.", "histogram");
+    for (size_t i = 0; i < kBounds.size(); ++i)
+      out += fmt::format("inference_x_first_token_seconds_bucket{{le=\"{}\"}} {}\n",
+                         i + 1 < kBounds.size() ? fmt::to_string(kBounds[i]) : "+Inf", waits_[i]);
+    return out + fmt::format("inference_x_first_token_seconds_sum {}\ninference_x_first_token_seconds_count {}\n",
+                             waited_, waits_.back());
+  }
+
+ private:
+  static constexpr std::array<double, 9> kBounds = {0.1, 0.3, 1, 3, 10, 30, 100, 300, INFINITY};
+
+  mutable std::mutex mutex_;
+  std::map<std::pair<std::string, int>, int64_t> requests_;
+  int64_t prompt_ = 0, cached_ = 0, generated_ = 0;
+  std::array<int64_t, kBounds.size()> waits_ = {};
+  double waited_ = 0;
+};
+
+}  // namespace ix

@@ -1,0 +1,87 @@
+// The routes that ask about the model or its tokens, and generate nothing.
+#pragma once
+
+#include <fmt/chrono.h>
+
+#include "runtime/serve/dialects/anthropic.h"
+#include "runtime/serve/dialects/completions.h"
+
+namespace ix::queries {
+
+// With the fields of both OpenAI and Anthropic.
+inline Json model(const ServedModel& served) {
+  return {{"id", served.name()},
+          {"object", "model"},
+          {"created", served.started()},
+          {"owned_by", "inference-x"},
+          {"max_model_len", served.scheduler().context()},
+          {"type", "model"},
+          {"display_name", served.name()},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(served.started()))}};
+}
+
+inline Json models(const ServedModel& served) {
+  return {{"object", "list"},
+          {"data", Json::array({model(served)})},
+          {"has_more", false},
+          {"first_id", served.name()},
+          {"last_id", served.name()}};
+}
+
+inline Json props(const ServedModel& served) {
+  const Task task = served.new_task();
+  const SamplingOptions& s = task.sampling;
+  const auto shortest = [](float value) { return Json::parse(fmt::to_string(value)); };  // not 0.800000011920929
+  const Json params = {{"temperature", shortest(s.temperature)},
+                       {"top_k", s.top_k},
+                       {"top_p", shortest(s.top_p)},
+                       {"min_p", shortest(s.min_p)},
+                       {"repeat_penalty", shortest(s.repeat_penalty)},
+                       {"repeat_last_n", s.repeat_last_n},
+                       {"presence_penalty", shortest(s.presence_penalty)},
+                       {"frequency_penalty", shortest(s.frequency_penalty)},
+                       {"max_tokens", task.max_tokens}};
+  const Tokenizer& tokenizer = served.tokenizer();
+  return {{"model_alias", served.name()},
+          {"default_generation_settings", {{"n_ctx", served.scheduler().context()}, {"params", params}}},
+          {"total_slots", served.most_running()},
+          {"chat_template", served.format().source()},
+          {"bos_token", tokenizer.text(tokenizer.bos().value_or(kNoToken))},
+          {"eos_token", tokenizer.text(tokenizer.eos().value_or(kNoToken))},
+          {"modalities", {{"vision", false}, {"audio", false}}}};
+}
+
+inline Json tokenize(const ServedModel& served, const Field& body) {
+  const bool with_pieces = body["with_pieces"].flag();
+  Json tokens = Json::array();
+  for (const Token token : served.tokenizer().encode(body["content"].text(), body["add_special"].flag(),
+                                                     body["parse_special"].flag(true))) {
+    const std::string bytes = with_pieces ? served.bytes_of(token) : "";
+    const Json piece =
+        replace_invalid_bytes(bytes) == bytes ? Json(bytes) : Json(std::vector<uint8_t>(bytes.begin(), bytes.end()));
+    tokens.push_back(with_pieces ? Json{{"id", token}, {"piece", piece}} : Json(token));
+  }
+  return {{"tokens", std::move(tokens)}};
+}
+
+inline Json detokenize(const ServedModel& served, const Field& body) {
+  std::string content;
+  for (const Token token : read_tokens(body["tokens"], served.tokenizer())) content += served.bytes_of(token);
+  return {{"content", std::move(content)}};
+}
+
+inline Json apply_template(const ServedModel& served, const Field& body) {
+  std::string prompt;
+  for (const TextSpan& span : served.render(ChatDialect(served, body).task)) prompt += span.text;
+  return {{"prompt", std::move(prompt)}};
+}
+
+inline Json count_tokens(const ServedModel& served, const Field& body) {
+  return {{"input_tokens", served.encode(served.render(AnthropicDialect(served, body).task)).size()}};
+}
+
+inline Json embeddings(const ServedModel& /*served*/, const Field& /*body*/) {
+  throw ApiError(400, "this server has a chat model, which gives no embeddings; ask one that has an embedding model");
+}
+
+}  // namespace ix::queries

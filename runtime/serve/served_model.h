@@ -1,0 +1,194 @@
+// A loaded model that turns tasks into answers. Any thread may use it.
+#pragma once
+
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/scheduler.h"
+#include "runtime/serve/answers.h"
+#include "runtime/serve/task.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/steering.h"
+#include "runtime/text/tools/call_grammar.h"
+
+namespace ix {
+
+struct ServedOptions {
+  std::string name;
+  LoadOptions load;
+  SchedulerOptions scheduler;
+  TemplateOptions format;
+  Task defaults;            // its max_tokens is also the most that a request gets
+  bool fixed_seed = false;  // otherwise each task starts with a random one
+  bool split_thinking = true;
+};
+
+class ServedModel {
+ public:
+  // The members' order puts what can be refused quickly before the weights.
+  ServedModel(const ModelFile& file, ServedOptions options)
+      : options_(std::move(options)),
+        tokenizer_(file.metadata()),
+        format_(file.metadata(), tokenizer_, options_.format),
+        trie_(tokenizer_),
+        default_grammar_(options_.defaults.grammar.empty() ? nullptr : compile(options_.defaults.grammar)),
+        scheduler_(file, options_.load, options_.scheduler) {}
+
+  [[nodiscard]] const std::string& name() const { return options_.name; }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] const ChatTemplate& format() const { return format_; }
+  [[nodiscard]] const Scheduler& scheduler() const { return scheduler_; }
+  [[nodiscard]] int most_running() const { return options_.scheduler.most_running; }
+  [[nodiscard]] std::time_t started() const { return started_; }
+
+  // A control token has no piece, and goes by its name.
+  [[nodiscard]] std::string bytes_of(Token token) const {
+    return std::string(tokenizer_.piece(token).empty() ? tokenizer_.text(token) : tokenizer_.piece(token));
+  }
+
+  [[nodiscard]] Task new_task() const {
+    Task task = options_.defaults;
+    if (!options_.fixed_seed) task.sampling.seed = std::random_device()();
+    return task;
+  }
+
+  [[nodiscard]] std::vector<TextSpan> render(const Task& task) const {
+    TemplateInput input{.messages = task.messages, .variables = task.variables};
+    if (!task.tools.empty()) input.tools = task.tools;
+    if (task.thinking) input.variables["enable_thinking"] = input.variables["thinking"] = *task.thinking;
+    input.continue_last = continues(task);
+    input.add_generation_prompt = !input.continue_last;
+    return format_.render(std::move(input));
+  }
+
+  // A prompt's tokens depend on its text alone, never on what is cached, so neither does the answer.
+  [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans) const {
+    std::vector<Token> tokens = tokenizer_.encode(spans, false);
+    if (const auto bos = tokenizer_.bos(); bos && tokenizer_.adds_bos() && (tokens.empty() || tokens[0] != bos))
+      tokens.insert(tokens.begin(), *bos);
+    return tokens;
+  }
+
+  std::unique_ptr<Answers> start(Task task) {
+    AnswerFormat format;
+    if (!task.messages.is_null()) {
+      const std::vector<TextSpan> spans = render(task);
+      task.prompts = {encode(spans)};
+      format = format_of(task, spans);
+    }
+    if (task.prompts.size() * task.choices > kMostChoices)
+      fail("the request asks for {} answers, and the most is {}; split it", task.prompts.size() * task.choices,
+           kMostChoices);
+    for (const std::vector<Token>& prompt : task.prompts) check_length(prompt.size());
+    const SteeringRules rules = rules_of(task);
+    const Request common = request_of(task, rules);
+    AnswerFormat shown = format;
+    if (!options_.split_thinking) shown.keeps_thinking = true;
+
+    std::vector<Request> requests;
+    std::vector<Choice> choices;
+    std::vector<AnswerReader> readers;
+    for (const std::vector<Token>& prompt : task.prompts)
+      for (int i = 0; i < task.choices; ++i) {
+        Request& request = requests.emplace_back(common);
+        request.prompt = prompt, request.sampling.seed += i;
+        request.constraint = Steering::make(tokenizer_, &trie_, format, rules);
+        choices.push_back({.index = static_cast<int>(choices.size()), .prompt = prompt});
+        readers.emplace_back(tokenizer_, shown, task.tools, task.parallel_calls, task.stops);
+      }
+    return std::make_unique<Answers>(scheduler_.submit(std::move(requests)), std::move(choices), std::move(readers),
+                                     task.choices);
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<const Grammar> compile(const std::string& gbnf) const {
+    return std::make_shared<const Grammar>(gbnf, tokenizer_);
+  }
+
+  static bool continues(const Task& task) {
+    const Json& last = task.messages.back();
+    return task.may_continue && last["role"] == "assistant" && !last.contains("tool_calls");
+  }
+
+  // Clients look for both sentences.
+  void check_length(size_t tokens) const {
+    if (tokens < static_cast<size_t>(scheduler_.context())) return;
+    throw ApiError(
+        400,
+        fmt::format("prompt is too long: {0} tokens > {1} maximum. This model's maximum context length is {2} "
+                    "tokens.",
+                    tokens, scheduler_.context() - (tokens == size_t(scheduler_.context()) ? 1 : 0),
+                    scheduler_.context()),
+        "context_length_exceeded");
+  }
+
+  [[nodiscard]] AnswerFormat format_of(const Task& task, std::span<const TextSpan> prompt) const {
+    AnswerFormat format{format_.thinking_tags()};
+    if (!task.tools.empty() && task.calls != Task::Calls::None) format.syntax = &format_.tool_syntax();
+    format.opens_thinking = format_.thinking_tags().left_open(prompt);
+    format.needs_space = !continues(task) && task.grammar.empty() && !prompt.empty() &&
+                         kBlanks.find(prompt.back().text.back()) == std::string_view::npos;
+    return format;
+  }
+
+  [[nodiscard]] SteeringRules rules_of(const Task& task) const {
+    SteeringRules rules{.may_think = format_.knows_thinking(),
+                        .thinking_budget = task.thinking == false ? 0 : task.thinking_budget};
+    if (!task.grammar.empty() && task.calls != Task::Calls::Required)
+      rules.grammars = {task.grammar == options_.defaults.grammar ? default_grammar_ : compile(task.grammar)};
+
+    const Json tools = callable_tools(task);
+    const auto is_strict = [](const Json& tool) { return tool["function"].contains("strict"); };
+    const bool must_fit = task.calls == Task::Calls::Required || !rules.grammars.empty();
+    if (tools.empty() || !(must_fit || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict)))
+      return rules;
+    auto calls = compile(tool_call_gbnf(format_.tool_syntax(), tokenizer_, tools, task.parallel_calls));
+    must_fit ? rules.grammars.push_back(std::move(calls)) : void(rules.calls = std::move(calls));
+    return rules;
+  }
+
+  static Json callable_tools(const Task& task) {
+    if (task.calls == Task::Calls::Required && task.tools.empty())
+      fail("tool_choice asks for a call, and there are no tools");
+    if (task.calls == Task::Calls::None) return Json::array();
+    Json tools = task.allowed_tools.empty() ? task.tools : Json::array();
+    for (const std::string& name : task.allowed_tools) {
+      const auto found =
+          std::ranges::find_if(task.tools, [&](const Json& tool) { return tool["function"]["name"] == name; });
+      if (found == task.tools.end()) fail("tool_choice names '{:.64}', which is not among the tools", name);
+      tools.push_back(*found);
+    }
+    return tools;
+  }
+
+  [[nodiscard]] Request request_of(const Task& task, const SteeringRules& rules) const {
+    Request request{
+        .prompt = {}, .max_tokens = task.max_tokens, .end_tokens = tokenizer_.end_tokens(), .sampling = task.sampling};
+    if (const int most = options_.defaults.max_tokens; most >= 0 && (task.max_tokens < 0 || task.max_tokens > most))
+      request.max_tokens = most;
+    request.alternatives = task.alternatives;
+    request.score_prompt = task.echo && task.alternatives >= 0;
+    std::vector<Token>& banned = request.sampling.banned;
+    // A grammar that is complete leaves nothing but an end token.
+    if (task.ignore_eos && rules.grammars.empty() && !rules.calls)
+      banned.insert(banned.end(), request.end_tokens.begin(), request.end_tokens.end());
+    // The tools stay in the prompt, which is then the same as when they may be called.
+    if (task.calls == Task::Calls::None && !task.tools.empty())
+      for (const std::string_view opener : format_.tool_syntax().openers)
+        if (const std::optional<Token> token = tokenizer_.find(opener); token && !opener.starts_with('{'))
+          banned.push_back(*token);
+    return request;
+  }
+
+  const ServedOptions options_;
+  const std::time_t started_ = std::time(nullptr);
+  const Tokenizer tokenizer_;
+  const ChatTemplate format_;
+  const TokenTrie trie_;
+  const std::shared_ptr<const Grammar> default_grammar_;
+  Scheduler scheduler_;
+};
+
+}  // namespace ix

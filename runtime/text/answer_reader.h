@@ -1,0 +1,107 @@
+// From generated tokens to thinking, text and tool calls, as they stream in.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/text/stop_strings.h"
+#include "runtime/text/thinking.h"
+#include "runtime/text/tokenizer.h"
+#include "runtime/text/tools/parser.h"
+#include "runtime/text/utf8.h"
+
+namespace ix {
+
+// What an answer may hold besides text. The default is a raw completion's.
+struct AnswerFormat {
+  std::optional<ThinkingTags> tags = {};
+  const ToolSyntax* syntax = nullptr;
+  bool opens_thinking = false;
+  bool needs_space = false;  // the prompt ends in a word or tag, so a space that starts the answer only separates them
+  bool keeps_thinking = false;  // in the text, tags and all
+
+  // A tag may be a control token, which has no piece.
+  [[nodiscard]] std::string_view text_of(const Tokenizer& tokenizer, Token token) const {
+    const std::string_view piece = tokenizer.piece(token), text = tokenizer.text(token);
+    if (!piece.empty()) return piece;
+    const bool is_tag = (tags && (text == tags->open || text == tags->close)) ||
+                        (syntax != nullptr && std::ranges::count(syntax->markers, text) > 0);
+    return is_tag ? text : "";
+  }
+};
+
+struct Fragment {
+  enum class Kind { Thinking, Text, Call, Arguments };  // a Call's text is the name
+  Kind kind;
+  std::string text;
+};
+
+class AnswerReader {
+ public:
+  // Stop strings are looked for in the text alone. Without `parallel_calls`, a second call ends the answer.
+  AnswerReader(const Tokenizer& tokenizer, const AnswerFormat& format, const Json& tools = nullptr,
+               bool parallel_calls = true, std::vector<std::string> stops = {})
+      : tokenizer_(tokenizer), format_(format), stops_(std::move(stops)), parallel_calls_(parallel_calls) {
+    if (format.tags && !format.keeps_thinking) splitter_.emplace(*format.tags, format.opens_thinking);
+    if (format.syntax != nullptr) parser_.emplace(*format.syntax, tools);
+  }
+
+  [[nodiscard]] const std::optional<std::string>& stop_string() const { return stops_.found(); }
+  [[nodiscard]] bool has_ended() const { return stops_.found() || (calls_ > 1 && !parallel_calls_); }
+  [[nodiscard]] int thinking_tokens() const { return thinking_tokens_; }
+
+  std::vector<Fragment> push(Token token) {
+    std::string_view text = format_.text_of(tokenizer_, token);
+    if (std::exchange(format_.needs_space, false) && text.starts_with(' ')) text.remove_prefix(1);
+    const bool was_thinking = is_thinking();
+    read(characters_.push(text));
+    if (was_thinking || is_thinking()) ++thinking_tokens_;
+    return std::exchange(ready_, {});
+  }
+
+  std::vector<Fragment> flush() {
+    read(characters_.flush());
+    if (splitter_) read(splitter_->flush());
+    if (parser_) read(parser_->flush());
+    add(Fragment::Kind::Text, stops_.flush());
+    return std::exchange(ready_, {});
+  }
+
+ private:
+  [[nodiscard]] bool is_thinking() const { return splitter_ && splitter_->is_thinking(); }
+
+  void read(const std::string& text) { read(splitter_ ? splitter_->push(text) : Reply{"", text}); }
+
+  void read(const Reply& reply) {
+    add(Fragment::Kind::Thinking, reply.thinking);
+    read(parser_ ? parser_->push(reply.answer) : std::vector<AnswerPart>{{AnswerPart::Kind::Text, reply.answer}});
+  }
+
+  void read(const std::vector<AnswerPart>& parts) {
+    for (const auto& [kind, text] : parts) {
+      if (has_ended()) return;
+      if (kind == AnswerPart::Kind::Text) add(Fragment::Kind::Text, stops_.push(text));
+      if (kind == AnswerPart::Kind::Arguments) add(Fragment::Kind::Arguments, text);
+      if (kind != AnswerPart::Kind::Call) continue;
+      add(Fragment::Kind::Text, stops_.flush());
+      if (++calls_ == 1 || parallel_calls_) ready_.push_back({Fragment::Kind::Call, text});
+    }
+  }
+
+  void add(Fragment::Kind kind, std::string text) {
+    if (!text.empty()) ready_.push_back({kind, std::move(text)});
+  }
+
+  const Tokenizer& tokenizer_;
+  AnswerFormat format_;
+  Utf8Stream characters_;
+  std::optional<ThinkingSplitter> splitter_;
+  std::optional<ToolCallParser> parser_;
+  StopStrings stops_;
+  bool parallel_calls_;
+  int calls_ = 0, thinking_tokens_ = 0;
+  std::vector<Fragment> ready_;
+};
+
+}  // namespace ix

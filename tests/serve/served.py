@@ -1,0 +1,99 @@
+"""A running server, for tests."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = ROOT / os.environ.get("IX_BINARY", "inference-x")
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def events_of(response: httpx.Response) -> Iterator[Any]:
+    for line in response.iter_lines():
+        if line.startswith("data: ") and line != "data: [DONE]":
+            yield json.loads(line[6:])
+
+
+class Server:
+    """It has no disk cache unless the flags give one."""
+
+    def __init__(self, model: Path, *flags: object, env: dict[str, str] | None = None) -> None:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+        command = [BINARY, "-m", model, "--serve", "--port", 0, "--disk-cache", 0, *flags]
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=inherited | (env or {}),
+        )
+        self.log: list[str] = []
+        self._reader = threading.Thread(target=self._read_log)
+        self._reader.start()
+        wait_until(lambda: "listening on" in "".join(self.log) or not self._reader.is_alive())
+        address = re.search(r"listening on http://\S+:(\d+)", "".join(self.log))
+        assert address, "".join(self.log)
+        self.port = int(address[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=False)
+
+    def _read_log(self) -> None:
+        assert self.process.stderr
+        with self.process.stderr:
+            for line in self.process.stderr:
+                self.log.append(line)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        self.process.terminate()
+        try:
+            self.process.wait(60)
+        finally:
+            self.process.kill()
+        self._reader.join()
+        assert self.process.returncode in (0, 130), "".join(self.log[-20:])
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def post(self, path: str, status: int = 200, **body: Any) -> Any:
+        response = self.http.post(path, content=json.dumps(body))
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def chat(self, text: str, status: int = 200, **fields: Any) -> Any:
+        return self.post("/v1/chat/completions", status, messages=[{"role": "user", "content": text}], **fields)
+
+    def stream(self, path: str, **body: Any) -> list[Any]:
+        with self.http.stream("POST", path, json=body | {"stream": True}) as response:
+            assert response.headers["content-type"] == "text/event-stream", response.read()
+            return list(events_of(response))
+
+    def metric(self, name: str) -> float:
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        values = [s.value for family in families for s in family.samples if s.name == f"inference_x_{name}"]
+        assert values, name
+        return float(sum(values))
+
+    def wait_until_idle(self) -> None:
+        wait_until(lambda: not any(map(self.metric, ["answers_running", "answers_waiting", "kv_pages_in_use"])))
