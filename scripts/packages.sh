@@ -19,6 +19,10 @@ build     nlohmann-json3-dev  pkg-config --exists nlohmann_json
 download  ca-certificates     test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt
 python    python3-venv        python3 -c 'import ensurepip'
 test      libgtest-dev        pkg-config --exists gtest_main
+browser   chromium            command -v chromium
+sanitizer clang-19            command -v clang++-19
+sanitizer libclang-rt-19-dev  ls /usr/lib/llvm-19/lib/clang/19/lib/linux/libclang_rt.tsan*
+sanitizer libomp-19-dev       test -e /usr/lib/llvm-19/lib/libomp.so
 emulator  qemu-user           command -v qemu-x86_64
 cross     g++-aarch64-linux-gnu  command -v aarch64-linux-gnu-g++
 benchmark libbenchmark-dev    pkg-config --exists benchmark

@@ -4,6 +4,7 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
 VENV := $(BUILD)/venv
+REQUIREMENTS := tests/requirements.txt tests/browser/requirements.txt scripts/lint-requirements.txt
 # Torch takes gigabytes, so its environment outlives `make clean` and serves every clone.
 REFERENCE_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/inference-x-dev/venv
 PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
@@ -20,7 +21,7 @@ chat:
 
 test:
 	@scripts/packages.sh install build download python test
-	@scripts/venv.sh $(VENV) tests/requirements.txt
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests check-backends
 	$(BUILD)/unit_tests --gtest_brief=1
 	$(call PYTEST,$(VENV)) tests/e2e tests/serve
@@ -34,7 +35,20 @@ test-arm:
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 
-test-all: test test-arm
+test-page:
+	@scripts/packages.sh install build python browser
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) $(BIN)
+	$(call PYTEST,$(VENV)) tests/browser
+
+# With Clang, whose OpenMP runtime tells ThreadSanitizer about its barriers.
+test-threads: $(BACKENDS)
+	@scripts/packages.sh install build test sanitizer
+	clang++-19 $(filter-out -M%,$(COMMON_FLAGS)) -O1 -g1 -fsanitize=thread tests/engine/scheduler_test.cpp $(BACKENDS) \
+	  -lgtest_main -lgtest -o $(BUILD)/thread_tests
+	TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' $(BUILD)/thread_tests --gtest_brief=1
+
+test-all: test test-arm test-page test-threads
 	@scripts/packages.sh install emulator benchmark
 	@$(MAKE) $(PARALLEL) $(BUILD)/kernel_bench
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
@@ -43,10 +57,15 @@ test-all: test test-arm
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
 
-lint:
+lint: lint-text
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
+
+lint-text:
 	@scripts/packages.sh install build download python test lint
-	@scripts/venv.sh $(VENV) tests/requirements.txt scripts/lint-requirements.txt
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python $(TIDY)
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python lint-page
+
+tidy: $(TIDY)
 
 lint-format:
 	@clang-format-19 --dry-run --Werror $(call sources,'*.h' '*.cpp')
@@ -57,6 +76,12 @@ lint-python:
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy $(call sources,'*.py' ':!*/test_*.py' ':!*/conftest.py')
 
+# Debian's TypeScript is too old for the page, and it has no Biome.
+lint-page:
+	@if command -v tsc >/dev/null && command -v biome >/dev/null; then \
+	  cd runtime/serve && tsc -p jsconfig.json && biome ci --error-on-warnings; \
+	else echo "SKIPPED: the page's checks need tsc and biome on PATH"; fi
+
 # One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
 $(TIDY): tidy/%: %.cpp
@@ -64,4 +89,5 @@ $(TIDY): tidy/%: %.cpp
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
 	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-arm test-all lint lint-format lint-python $(TIDY)
+.PHONY: have-packages chat test test-arm test-page test-threads test-all lint lint-text lint-format
+.PHONY: lint-python lint-page tidy $(TIDY)

@@ -1,4 +1,4 @@
-// Unicode regular expressions: the only file that sees PCRE2.
+// Unicode regular expressions, from PCRE2.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8

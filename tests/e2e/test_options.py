@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["pull", "convert", "inspect", "tokenize", "perplexity", "bench"]
+COMMANDS = ["--serve", "pull", "convert", "inspect", "tokenize", "perplexity", "bench"]
 GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 
 
@@ -23,7 +23,7 @@ def test_every_flag_in_the_help_is_in_the_manual(run, command):
 def test_help_lists_only_what_exists(run):
     text = run("-h").stdout
     assert all(f"\n  {command} " in text for command in COMMANDS)
-    assert "--serve" not in text
+    assert "--lora" not in text
 
 
 def test_version(run):
@@ -55,7 +55,8 @@ def test_version(run):
         ("-m m --rope-scale 0", "--rope-scale cannot be"),
         ("-m m -ctk q3", "one of f16, q8_0"),
         ("-m m --ram 8", "with its unit"),
-        ("-m m --reasoning-budget 100", "--reasoning-budget cannot be"),
+        ("-m m -p a -j {} --grammar x", "give one of"),
+        ("-m m --reasoning-budget -2", "--reasoning-budget cannot be"),
         ("pull", "no repository"),
         ("convert in", "file to write"),
         ("tokenize -m m", "give the text"),
@@ -66,7 +67,7 @@ def test_version(run):
         ("bench -m m -o csv", "one of md, json"),
         *(
             (f"-m m -p a {flag} 1", f"{flag} is not implemented")
-            for flag in ["--lora", "--mmproj", "--mirostat", "--dry-multiplier", "--xtc-probability", "-j", "--serve"]
+            for flag in ["--lora", "--mmproj", "--mirostat", "--dry-multiplier", "--xtc-probability", "--batch"]
         ),
     ],
 )
@@ -157,3 +158,10 @@ def test_ctrl_c_gives_130(binary, tiny_model):
         process.stdin.flush()
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 130
+
+
+def test_an_answer_keeps_to_a_schema_or_a_grammar(run, tiny_model, tmp_path):
+    (tmp_path / "schema.json").write_bytes(b'\xef\xbb\xbf{"enum": [12, 34]}\r\n')
+    assert run("-m", tiny_model, "-p", "--serve", "-jf", tmp_path / "schema.json").stdout in ("12\n", "34\n")
+    assert run("-m", tiny_model, "-p", "a", "-no-cnv", "--grammar", 'root ::= "x"{3}').stdout.strip() == "xxx"
+    assert "schema cannot be used" in run("-m", tiny_model, "-p", "a", "-j", "{", status=2).stderr

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "runtime/platform/threads.h"
 #include "tests/support/tiny_model.h"
 
 namespace ix::testing {
@@ -98,6 +99,108 @@ TEST(Scheduler, CancellingOrLeavingEndsAnAnswer) {
     abandoned = scheduler.submit(request({1}, -1));
   }
   EXPECT_EQ(collect(abandoned).done.finish, Finish::Cancelled);
+}
+
+// Copies pages on a thread of its own, as the store on disk does.
+class MemoryStore : public PrefixStore {
+ public:
+  using Pages = std::map<std::string, std::vector<uint8_t>>;
+
+  MemoryStore(Pages& pages, size_t page_bytes) : pages_(pages), page_bytes_(page_bytes) {}
+
+  [[nodiscard]] std::string name(const std::string& previous, std::span<const Token> tokens) const override {
+    return previous + fmt::format("{} ", fmt::join(tokens, " "));
+  }
+  [[nodiscard]] bool has(const std::string& name) const override {
+    const std::lock_guard lock(mutex_);
+    return pages_.contains(name);
+  }
+  bool load(const std::string& name, uint8_t* page) override {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::copy(pages_.at(name), page), true;
+  }
+  std::future<void> save(std::vector<std::string> names, std::vector<const uint8_t*> pages) override {
+    return writer_.run([this, names, pages] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(30));  // so that the engine wants the pages back
+      const std::lock_guard lock(mutex_);
+      for (size_t i = 0; i < names.size(); ++i) pages_[names[i]].assign(pages[i], pages[i] + page_bytes_);
+    });
+  }
+
+ private:
+  Pages& pages_;
+  size_t page_bytes_;
+  mutable std::mutex mutex_;
+  BackgroundQueue writer_;
+};
+
+TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
+  const auto numbered = [](int i) {
+    Request made = request(random_tokens(i % 3 == 0 ? 1030 : 50, i % 2), 40);
+    made.prompt.push_back(i), made.alternatives = i % 4 - 1;
+    return made;
+  };
+  LoadOptions options = with_context(1152);
+  std::vector<std::vector<Token>> expected;
+  {
+    Scheduler roomy(tiny_model(), options);
+    for (int i = 0; i < 12; ++i) expected.push_back(collect(roomy.submit(numbered(i))).tokens);
+  }
+  const MemoryPlan plan = Model(tiny_model(), options).plan();
+  options.ram = plan.weights + plan.workspace + 19 * plan.page;
+  MemoryStore::Pages stored;
+  Scheduler scheduler(tiny_model(), options,
+                      {8, 100, {}, [&](const Model&) { return std::make_unique<MemoryStore>(stored, plan.page); }});
+  std::vector<std::future<void>> clients;
+  for (int client = 0; client < 6; ++client)
+    clients.push_back(std::async(std::launch::async, [&, client] {
+      std::mt19937 random(client);
+      for (int round = 0; round < 6; ++round) {
+        const int i = int(random() % expected.size());
+        const std::shared_ptr<Generation> generation = scheduler.submit(numbered(i));
+        EXPECT_LE(scheduler.status().running, 8);
+        if (random() % 4 != 0) {
+          EXPECT_EQ(collect(generation).tokens, expected[i]);
+        } else {
+          generation->next(std::chrono::minutes(2));
+          generation->cancel();
+        }
+      }
+    }));
+  for (std::future<void>& client : clients) client.get();
+  for (int waits = 0; scheduler.status().pages_in_use > 0; ++waits) {
+    ASSERT_LT(waits, 6000);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  // Both long prefixes do not fit in the memory, so only the store can have kept them from being read again.
+  for (const int i : {0, 3}) EXPECT_GE(collect(scheduler.submit(numbered(i))).done.usage.cached_tokens, 1024);
+}
+
+TEST(Scheduler, RefusesWhatTheQueueCannotHold) {
+  Scheduler scheduler(tiny_model(), with_context(1 << 20), {1, 1, {}, nullptr});
+  const std::shared_ptr<Generation> both = scheduler.submit({request({1}, -1), request({2}, -1)});
+  EXPECT_THROW(scheduler.submit(request({3}, 1)), Busy);
+}
+
+TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
+  const Model model(tiny_model(), {});
+  const auto shares = [&](std::initializer_list<std::pair<int, int>> lengths_and_seeds) {
+    std::list<Job> jobs;
+    for (const auto& [length, seed] : lengths_and_seeds) {
+      Job& job = jobs.emplace_back(request(random_tokens(length, seed), 1), nullptr, 0, model.kernels);
+      job.running = true, job.share = length;
+    }
+    StepPlanner planner(model.config, 400);
+    const std::vector<Token> step(400);
+    planner.learn(std::vector<Span>{{step, 0, {}}}, 0.001);
+    planner.plan(jobs);
+    std::vector<int> planned;
+    for (const Job& job : jobs) planned.push_back(job.share);
+    return planned;
+  };
+  EXPECT_EQ(shares({{5000, 1}, {30, 2}, {1, 3}}), (std::vector{370, 30, 1}));
+  EXPECT_EQ(shares({{5000, 1}, {4000, 2}, {3000, 3}}), (std::vector{100, 0, 300}));
+  EXPECT_EQ(shares({{100, 1}, {100, 1}, {100, 2}}), (std::vector{100, 0, 100}));
 }
 
 // A page's bytes stand for its tokens, so any mix-up of pages shows.
