@@ -59,7 +59,9 @@ class Server:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port, limit=1 << 24)
         with contextlib.closing(writer):
             text = json.dumps(body) if body else ""
-            writer.write(f"{'POST' if body else 'GET'} {path} HTTP/1.0\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
+            writer.write(
+                f"{'POST' if body else 'GET'} {path} HTTP/1.0\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+            )
             head = await reader.readuntil(b"\r\n\r\n")
             if b" 200 " not in head[:13]:
                 raise RuntimeError(head + await reader.read())
@@ -68,7 +70,9 @@ class Server:
                     raise RuntimeError(line)
                 yield line
 
-    async def complete(self, prompt: list[int], count: int, times: list[float] | None = None, **fields: Any) -> list[float]:
+    async def complete(
+        self, prompt: list[int], count: int, times: list[float] | None = None, **fields: Any
+    ) -> list[float]:
         """When each token came, after the time of asking."""
         times = [] if times is None else times
         times.append(time.monotonic())
@@ -106,7 +110,9 @@ async def streams(args: argparse.Namespace) -> None:
         shares, rates = [], []
         for _ in range(args.rounds):
             flags = f"-p 0 -n 24,24,24,24 -d 128 -np {count} -r 1 -o json".split()
-            rows = subprocess.run([args.ours.resolve(), "bench", "-m", args.model, *flags], capture_output=True, check=True)
+            rows = subprocess.run(
+                [args.ours.resolve(), "bench", "-m", args.model, *flags], capture_output=True, check=True
+            )
             with serving(args) as server:
                 best = 0.0
                 for _ in range(4):
@@ -144,7 +150,9 @@ async def prefix(args: argparse.Namespace) -> None:
         with serving(args, *flags) as server:
             cold = await first_token(server, 1)
             waits = {"in memory": [await first_token(server, 2 + i) for i in range(args.rounds)]}
-        for name, i in itertools.product(["after a restart", "after a restart, not in the page cache"], range(args.rounds)):
+        for name, i in itertools.product(
+            ["after a restart", "after a restart, not in the page cache"], range(args.rounds)
+        ):
             os.sync()
             for path in Path(folder).glob("*/*") if "not" in name else []:
                 with path.open() as file:
@@ -152,7 +160,9 @@ async def prefix(args: argparse.Namespace) -> None:
             with serving(args, *flags) as server:
                 waits.setdefault(name, []).append(await first_token(server, 100 + i))
     for name, seconds in waits.items():
-        print(f"8000 tokens {name}: {summary(seconds)} s, {summary([cold / s for s in seconds])} times sooner than {cold:.1f} s")
+        print(
+            f"8000 tokens {name}: {summary(seconds)} s, {summary([cold / s for s in seconds])} times sooner than {cold:.1f} s"
+        )
 
 
 async def schema(args: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <list>
 #include <set>
 #include <vector>
@@ -44,10 +45,10 @@ class StepPlanner {
     for (Job* job : readers) {
       if (job == oldest) promised = 0;
       const double cost = token_cost(job->sequence.size());
-      const int held_back = promised > 0 ? static_cast<int>(most_tokens_ * kOldestPart) : 0;
-      const double affordable = std::max<double>((left - promised) / cost, kLeastTokens - tokens);
-      job->share = static_cast<int>(
-          std::min<double>({double(job->share), affordable, double(most_tokens_ - held_back - tokens)}));
+      const double part = promised > 0 ? 1 - kOldestPart : 1;
+      const double affordable = std::max((left - promised) / cost, kLeastTokens * part - tokens);
+      job->share =
+          static_cast<int>(std::min<double>({double(job->share), affordable, std::ceil(most_tokens_ * part) - tokens}));
       const std::optional<KvCache::Key> page = KvCache::next_key(job->sequence, job->reusable());
       if (job->share < 0 || (job->share > 0 && page && !claimed.insert(*page).second)) job->share = 0;
       left -= job->share * cost, tokens += job->share;

@@ -96,9 +96,10 @@ class Answers {
     return totals;
   }
 
-  // Passes on all that has happened, after waiting for it if need be.
+  // Passes on what has happened, after waiting for it if need be. It returns even if the engine is the quicker.
   void pump(Listener& listener, std::chrono::milliseconds timeout) {
-    for (std::optional<Event> event; !done() && (event = generation_->next(timeout)); timeout = {})
+    std::optional<Event> event;
+    for (int left = 256; left > 0 && !done() && (event = generation_->next(timeout)); --left, timeout = {})
       if (choices_[event->request].ending == Choice::Ending::None) take(*event, listener);
   }
 
@@ -108,7 +109,7 @@ class Answers {
     AnswerReader& reader = readers_[event.request];
     choice.usage = event.usage;
     if (event.kind == Event::Kind::Progress) {
-      choice.prompt_scores = std::move(event.scores);
+      if (!event.scores.empty()) choice.prompt_scores = std::move(event.scores);
       return listener.progressed(choice);
     }
     if (!first_token_)

@@ -30,9 +30,9 @@ class Connection : public httplib::Stream {
   [[nodiscard]] bool has_left() const { return await(POLLRDHUP, Clock::now()); }
 
   // Closing with unread input resets the connection, and the client then loses the reply.
-  void linger() {
+  void linger(Clock::duration most) {
     shutdown(socket(), SHUT_WR);
-    const Clock::time_point end = Clock::now() + std::chrono::seconds(2);
+    const Clock::time_point end = Clock::now() + most;
     while (Clock::now() < end && await(POLLIN, end) && recv(socket(), buffer_, sizeof buffer_, 0) > 0) {
     }
   }

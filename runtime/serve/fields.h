@@ -62,6 +62,13 @@ class Field {
   }
   [[nodiscard]] std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
 
+  // Of a tool. One name is copied to many places, so it has a limit.
+  [[nodiscard]] const std::string& name() const {
+    constexpr size_t kLongest = 256;
+    if (text().empty() || text().size() > kLongest) refuse("must have 1 to {} bytes", kLongest);
+    return text();
+  }
+
   [[nodiscard]] bool flag(bool fallback = false) const {
     if (value_ != nullptr && !value_->is_boolean()) refuse("must be true or false");
     return value_ != nullptr ? value_->get<bool>() : fallback;

@@ -153,13 +153,15 @@ class HttpServer : private httplib::Server {
 
   bool process_and_close_socket(socket_t socket) override {
     Connection connection(socket, patience_);
-    if (refusing_) {  // on the thread that accepts, which must not wait
+    if (refusing_) {  // on the thread that accepts, which cannot wait long
       const std::string body = json_text(ApiError(429, "the server has too many connections; try again later").body());
       const std::string reply = fmt::format(
           "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json\r\n"
           "Content-Length: {}\r\n\r\n{}",
           body.size(), body);
-      return connection.write(reply.data(), reply.size()) > 0;
+      connection.write(reply.data(), reply.size());
+      connection.linger(std::chrono::milliseconds(20));
+      return true;
     }
     for (bool open = true; open && await_request(connection);) {
       HttpCall call(connection);
@@ -169,7 +171,7 @@ class HttpServer : private httplib::Server {
       open = process(*this, connection, closed) && !closed && !call.body_unread_;
       if (call.status != 0) finished_(call);
       call_ = nullptr, --active_calls_;
-      if (call.status != 0 && call.body_unread_) connection.linger();
+      if (call.status != 0 && call.body_unread_) connection.linger(std::chrono::seconds(2));
     }
     return true;
   }

@@ -36,6 +36,9 @@ class Messages {
     unseen_.reset();
   }
 
+  // A message begins that may be joined to the one before.
+  void pass_over_unseen() { unseen_.reset(); }
+
   // For dialects that send an assistant's turn as several items, or tool results among a user's text.
   void continue_as(const std::string& role) {
     if (!last_is(role)) begin(role);
@@ -59,7 +62,7 @@ class Messages {
     continue_as("assistant");
     list_.back()["tool_calls"].push_back(
         {{"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}});
-    called_[id] = name;
+    called_[id] = name.substr(0, 256);  // each of any number of results gets a copy
   }
 
   void add_result(const std::string& id, const Field& content) {

@@ -48,7 +48,7 @@ class Routes {
     call.set_header("X-Content-Type-Options", "nosniff");
     if (const std::optional<ApiError> error = failure_of([&] { route(call); })) {
       if (error->status == 429 || error->status == 503) call.set_header("Retry-After", "1");
-      if (error->status >= 500) call.note += fmt::format(", {}", error->what());  // others may quote the request
+      note(call, *error);
       call.reply(*error);
     }
   }
@@ -87,6 +87,12 @@ class Routes {
     return ApiError(400, error.what());
   } catch (const std::exception& error) {
     return ApiError(500, error.what());
+  }
+
+  // For the log, even if the client has had its 200. The messages of clients' mistakes may quote a prompt.
+  static void note(HttpCall& call, const ApiError& error) {
+    call.status = error.status;
+    if (error.status >= 500) call.note += fmt::format(", {}", error.what());
   }
 
   // People give OpenAI's clients the URL without /v1, as llama-server allows.
@@ -167,7 +173,7 @@ class Routes {
       if (!events.empty()) last_sent = Clock::now();
       return send(events);
     });
-    if (error) call.status = error->status;  // for the log: the client has had its 200
+    if (error) note(call, *error);
     error ? dialect.failed(*error) : dialect.end(answers);
     send(dialect.take_events());
   }

@@ -153,13 +153,11 @@ class ServedModel {
     if (task.calls == Task::Calls::Required && task.tools.empty())
       fail("tool_choice asks for a call, and there are no tools");
     if (task.calls == Task::Calls::None) return Json::array();
-    Json tools = task.allowed_tools.empty() ? task.tools : Json::array();
-    for (const std::string& name : task.allowed_tools) {
-      const auto found =
-          std::ranges::find_if(task.tools, [&](const Json& tool) { return tool["function"]["name"] == name; });
-      if (found == task.tools.end()) fail("tool_choice names '{:.64}', which is not among the tools", name);
-      tools.push_back(*found);
-    }
+    Json tools = Json::array();
+    std::set<std::string> missing = task.allowed_tools;
+    for (const Json& tool : task.tools)
+      if (task.allowed_tools.empty() || missing.erase(tool["function"]["name"]) > 0) tools.push_back(tool);
+    if (!missing.empty()) fail("tool_choice names '{:.64}', which is not among the tools", *missing.begin());
     return tools;
   }
 

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ struct Task {
 
   Json tools = Json::array();  // as chat completions have them
   Calls calls = Calls::Auto;
-  std::vector<std::string> allowed_tools;  // empty: all
+  std::set<std::string> allowed_tools;  // empty: all
   bool parallel_calls = true;
 
   std::optional<bool> thinking;
@@ -39,8 +40,7 @@ struct Task {
   bool echo = false, ignore_eos = false, stream = false;
 
   void add_tool(const Field& name, const Field& description, const Field& parameters, const Field& strict) {
-    if (name.text().empty()) name.refuse("must not be empty");
-    add_tool(name.text(), description.text_or(""), parameters ? parameters.object() : Json(), strict.flag());
+    add_tool(name.name(), description.text_or(""), parameters ? parameters.object() : Json(), strict.flag());
   }
 
   void add_tool(const std::string& name, const std::string& description, const Json& parameters, bool strict) {
@@ -104,6 +104,8 @@ inline void read_biases(const Field& field, int vocabulary, SamplingOptions& sam
     amount <= -100 ? sampling.banned.push_back(token) : sampling.biases.push_back({token, amount});
   };
   if (!field.is_object()) {
+    if (field.is_list() && field.json().size() > size_t(vocabulary))
+      field.refuse("has more pairs than there are tokens");
     return field.each([&](const Field& pair) {
       std::vector<Field> both;
       pair.each([&](const Field& item) { both.push_back(item); });

@@ -43,7 +43,7 @@ class AnswerReader {
   AnswerReader(const Tokenizer& tokenizer, const AnswerFormat& format, const Json& tools = nullptr,
                bool parallel_calls = true, std::vector<std::string> stops = {})
       : tokenizer_(tokenizer), format_(format), stops_(std::move(stops)), parallel_calls_(parallel_calls) {
-    if (format.tags && !format.keeps_thinking) splitter_.emplace(*format.tags, format.opens_thinking);
+    if (format.tags) splitter_.emplace(*format.tags, format.opens_thinking);
     if (format.syntax != nullptr) parser_.emplace(*format.syntax, tools);
   }
 
@@ -74,7 +74,7 @@ class AnswerReader {
   void read(const std::string& text) { read(splitter_ ? splitter_->push(text) : Reply{"", text}); }
 
   void read(const Reply& reply) {
-    add(Fragment::Kind::Thinking, reply.thinking);
+    format_.keeps_thinking ? add_as_text(reply) : add(Fragment::Kind::Thinking, reply.thinking);
     read(parser_ ? parser_->push(reply.answer) : std::vector<AnswerPart>{{AnswerPart::Kind::Text, reply.answer}});
   }
 
@@ -89,6 +89,14 @@ class AnswerReader {
     }
   }
 
+  void add_as_text(const Reply& reply) {
+    if (!reply.thinking.empty() && !std::exchange(in_tags_, true))
+      add(Fragment::Kind::Text, fmt::format("{}\n", format_.tags->open));
+    add(Fragment::Kind::Text, reply.thinking);
+    if (!reply.answer.empty() && std::exchange(in_tags_, false))
+      add(Fragment::Kind::Text, fmt::format("\n{}\n\n", format_.tags->close));
+  }
+
   void add(Fragment::Kind kind, std::string text) {
     if (!text.empty()) ready_.push_back({kind, std::move(text)});
   }
@@ -99,7 +107,7 @@ class AnswerReader {
   std::optional<ThinkingSplitter> splitter_;
   std::optional<ToolCallParser> parser_;
   StopStrings stops_;
-  bool parallel_calls_;
+  bool parallel_calls_, in_tags_ = false;
   int calls_ = 0, thinking_tokens_ = 0;
   std::vector<Fragment> ready_;
 };

@@ -176,6 +176,17 @@ TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   for (const int i : {0, 3}) EXPECT_GE(collect(scheduler.submit(numbered(i))).done.usage.cached_tokens, 1024);
 }
 
+TEST(Scheduler, ACancelledPromptStopsWithinAChunk) {
+  LoadOptions options = with_context(1 << 17);
+  options.chunk = 64;
+  Scheduler scheduler(tiny_model(), options);
+  const std::shared_ptr<Generation> generation = scheduler.submit(request(random_tokens(100000, 1), 1));
+  generation->next(std::chrono::minutes(2));
+  generation->cancel();
+  const int64_t read = scheduler.status().computed_tokens;
+  EXPECT_LE(collect(generation).done.usage.read_tokens, read + options.chunk);
+}
+
 TEST(Scheduler, RefusesWhatTheQueueCannotHold) {
   Scheduler scheduler(tiny_model(), with_context(1 << 20), {1, 1, {}, nullptr});
   const std::shared_ptr<Generation> both = scheduler.submit({request({1}, -1), request({2}, -1)});
@@ -184,7 +195,7 @@ TEST(Scheduler, RefusesWhatTheQueueCannotHold) {
 
 TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
   const Model model(tiny_model(), {});
-  const auto shares = [&](std::initializer_list<std::pair<int, int>> lengths_and_seeds) {
+  const auto shares = [&](std::initializer_list<std::pair<int, int>> lengths_and_seeds, double seconds = 0.001) {
     std::list<Job> jobs;
     for (const auto& [length, seed] : lengths_and_seeds) {
       Job& job = jobs.emplace_back(request(random_tokens(length, seed), 1), nullptr, 0, model.kernels);
@@ -192,7 +203,7 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
     }
     StepPlanner planner(model.config, 400);
     const std::vector<Token> step(400);
-    planner.learn(std::vector<Span>{{step, 0, {}}}, 0.001);
+    planner.learn(std::vector<Span>{{step, 0, {}}}, seconds);
     planner.plan(jobs);
     std::vector<int> planned;
     for (const Job& job : jobs) planned.push_back(job.share);
@@ -200,6 +211,7 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
   };
   EXPECT_EQ(shares({{5000, 1}, {30, 2}, {1, 3}}), (std::vector{370, 30, 1}));
   EXPECT_EQ(shares({{5000, 1}, {4000, 2}, {3000, 3}}), (std::vector{100, 0, 300}));
+  EXPECT_EQ(shares({{5000, 1}, {4000, 2}}, 100), (std::vector{8, 24}));  // on a slow machine
   EXPECT_EQ(shares({{100, 1}, {100, 1}, {100, 2}}), (std::vector{100, 0, 100}));
 }
 

@@ -86,3 +86,10 @@ def test_errors_are_the_clients_own(claude):
     assert (raised.value.body["type"], raised.value.body["error"]["type"]) == ("error", "invalid_request_error")
     with pytest.raises(anthropic.BadRequestError, match="only text"):
         claude.messages.create(**ask([IMAGE]))
+    kept = {"messages": ask([IMAGE])["messages"] + ask([{"type": "text", "text": "Never mind"}])["messages"]}
+    assert claude.messages.create(**ask("") | kept).stop_reason == "end_turn"
+
+
+def test_broken_arguments_are_no_empty_call(claude):
+    message = claude.messages.create(**ask("cue:wrong;", tools=TOOLS, max_tokens=17))
+    assert (message.stop_reason, list(message.content[0].input)) == ("max_tokens", ["INVALID_JSON"])

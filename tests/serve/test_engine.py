@@ -68,6 +68,16 @@ def test_the_same_text_alone_among_others_cached_preempted_and_restarted(random_
         assert server.metric("computed_tokens_total") == 1100 - 1088 + 499
 
 
+def test_scored_prompts_survive_preemption(random_model):
+    body = {"prompt": [tokens(200, i) for i in range(6)], "max_tokens": 900, "echo": True, "logprobs": 0}
+    replies = []
+    for flags in [[], room_for(random_model, 30)]:
+        with Server(random_model, *flags, "-ub", 64) as server:
+            replies.append(server.post("/v1/completions", **body, seed=1, ignore_eos=True)["choices"])
+            assert (server.metric("preemptions_total") > 0) == bool(flags)
+    assert replies[0] == replies[1]
+
+
 def test_requests_that_arrive_together_read_their_prefix_once(random_model):
     with Server(random_model) as server:
         prompts = [tokens(3200, 1) + tokens(10, i) for i in range(8)]

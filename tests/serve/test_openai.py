@@ -129,6 +129,8 @@ def test_scores_of_a_prompt_equal_those_of_its_generation(babbler):
 def test_a_scorer_gets_its_last_entry_even_if_that_ends_the_text(scripted):
     reply = scripted.post("/v1/completions", prompt=[10, 11], echo=True, logprobs=1, max_tokens=1)
     assert reply["choices"][0]["logprobs"]["tokens"][2:] == ["<|im_end|>"]
+    chunks = scripted.stream("/v1/completions", prompt="<cue:plain>", logprobs=0, stop="!?")
+    assert [token for c in chunks for token in c["choices"][0]["logprobs"]["tokens"]][-2:] == ["!", "<|im_end|>"]
 
 
 def test_logit_bias_penalties_and_chat_logprobs(babbler):

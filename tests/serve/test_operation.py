@@ -108,6 +108,8 @@ def test_a_body_that_is_no_request(scripted, body):
         ({"tool_choice": "required"}, "no tools"),
         ({"tool_choice": {"function": {"name": "g"}}, "tools": [{"function": {"name": "f"}}]}, "not among"),
         ({"grammar": "root ::= missing"}, "missing"),
+        ({"tools": [{"function": {"name": "f" * 257}}]}, "256 bytes"),
+        ({"logit_bias": [[1, 1]] * 9999}, "more pairs"),
         ({"modalities": ["audio"]}, "not supported"),
         ({"mirostat": 2}, "not supported"),
     ],
@@ -240,8 +242,8 @@ def test_too_many_connections_are_a_429(scripted_model):
         with ExitStack() as stack:
             for _ in range(512):
                 stack.enter_context(server.connect())
-            assert exchange(server, b"").startswith("HTTP/1.1 429")
-        wait_until(lambda: exchange(server, b"GET /health HTTP/1.0\r\n\r\n").startswith("HTTP/1.1 200"))
+            assert server.http.get("/health").status_code == 429
+        wait_until(lambda: server.http.get("/health").is_success)
 
 
 def test_a_port_in_use_is_refused(scripted, scripted_model):
@@ -263,12 +265,13 @@ def test_the_log_has_a_line_a_request_and_no_prompt(scripted_model):
 
 
 def test_sigterm_lets_answers_finish(random_model):
-    with Server(random_model) as server:
-        with server.http.stream(
-            "POST", "/completion", json=ENDLESS | {"prompt": "a" * 20_000, "n_predict": 50}
-        ) as response:
+    """The endless answer keeps the other waiting until the signal has been seen."""
+    with Server(random_model, "-np", 1, "--drain", 600) as server, ExitStack() as first:
+        first.enter_context(server.http.stream("POST", "/completion", json=ENDLESS))
+        with server.http.stream("POST", "/completion", json=ENDLESS | {"n_predict": 50}) as response:
             server.process.send_signal(signal.SIGTERM)
             wait_until(lambda: server.http.get("/health").status_code == 503)
+            first.close()
             assert list(events_of(response))[-1]["tokens_predicted"] == 50
         assert server.process.wait(60) == 0
 

@@ -83,7 +83,8 @@ def test_thinking_has_a_budget_and_switches(scripted, scripted_model):
     output = scripted.post("/v1/responses", input="cue:think;", reasoning={"effort": "none"})["output"]
     assert [item["type"] for item in output] == ["message"]
     with Server(scripted_model, "--reasoning-format", "none") as server:
-        assert answer(server, "cue:think;")["content"].startswith("<think>\nI could")
+        content = answer(server, "cue:think;", stop="STOP", tools=[tool({})])["content"]
+        assert content == "<think>\nI could use <tool_call> or STOP.\n</think>\n\nFour. "
 
 
 def test_a_schema_applies_after_the_thinking(scripted):

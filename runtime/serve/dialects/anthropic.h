@@ -66,6 +66,7 @@ class AnthropicDialect : public Dialect {
  private:
   static void read_message(const Field& role, const Field& content, Messages& messages) {
     if (!content.is_list() || (!role.is("user") && !role.is("assistant"))) return messages.add(role, content);
+    messages.pass_over_unseen();
     content.each([&](const Field& block) {
       const std::string& type = block["type"].text();
       if (type == "tool_result") return messages.add_result(block["tool_use_id"].text_or(""), block["content"]);
@@ -76,12 +77,13 @@ class AnthropicDialect : public Dialect {
     });
   }
 
-  // Arguments that were cut short are no object; the stop reason then says so.
+  // Arguments that are cut short or broken must not pass for a call that takes none.
   static Json input_of(const std::string& arguments) try {
-    Json input = parse_json(arguments);
-    return input.is_object() ? input : Json::object();
+    Json input = arguments.empty() ? Json::object() : parse_json(arguments);
+    if (!input.is_object()) fail("not an object");
+    return input;
   } catch (const Error&) {
-    return Json::object();
+    return {{"INVALID_JSON", arguments}};
   }
 
   static Json block_of(const Part& part) {

@@ -147,7 +147,7 @@ class ChatDialect : public OpenAiDialect {
     const Field allowed = choice["allowed_tools"];
     if (!allowed) return task.force_call(choice["function"]["name"].text());
     task.set_calls(allowed["mode"]);
-    allowed["tools"].each([&](const Field& tool) { task.allowed_tools.push_back(tool["function"]["name"].text()); });
+    allowed["tools"].each([&](const Field& tool) { task.allowed_tools.insert(tool["function"]["name"].text()); });
   }
 
   static Json call_of(const Part& part) {

@@ -80,7 +80,7 @@ class CompletionsDialect : public OpenAiDialect {
         add_token(logprobs, choice.prompt[i], i == 0 ? nullptr : &choice.prompt_scores[i - 1], cursor);
       for (const Score& score : scores) add_token(logprobs, score.chosen.token, &score, cursor);
       // Scorers ask for one token and drop the last entry, whatever that token was.
-      if (choice.end_score) add_token(logprobs, choice.end_score->chosen.token, &*choice.end_score, cursor);
+      if (ended && choice.end_score) add_token(logprobs, choice.end_score->chosen.token, &*choice.end_score, cursor);
     }
     return {{"index", choice.index},
             {"text", echo ? echoes_[choice.index / task.choices] + text : text},

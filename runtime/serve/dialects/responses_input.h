@@ -24,9 +24,9 @@ class ResponsesTools {
   void add(const Field& tool, const std::string& space, Task& task) {
     const std::string& type = tool["type"].text();
     if (type == "namespace" && space.empty())
-      tool["tools"].each([&](const Field& inner) { add(inner, tool["name"].text(), task); });
+      tool["tools"].each([&](const Field& inner) { add(inner, tool["name"].name(), task); });
     if (type != "function" && type != "custom") return;
-    const std::string name = plain_name(space, tool["name"].text());
+    const std::string name = plain_name(space, tool["name"].name());
     std::string description = tool["description"].text_or("");
     Json parameters = tool["parameters"] ? tool["parameters"].object() : Json();
     if (type == "custom") {
@@ -94,7 +94,7 @@ inline ResponsesTools read_responses_request(const Field& body, Task& task) {
   } else if (choice["type"].is("allowed_tools")) {
     task.set_calls(choice["mode"]);
     choice["tools"].each([&](const Field& tool) {
-      if (tool["name"]) task.allowed_tools.push_back(name(tool));
+      if (tool["name"]) task.allowed_tools.insert(name(tool));
     });
   } else {
     task.force_call(name(choice));
