@@ -64,6 +64,16 @@ def test_stop_keeps_the_partial_answer_or_withdraws_the_question(tab, server):
     expect(tab.input).to_have_value("Another")
 
 
+def test_reloading_while_a_new_answer_is_awaited_keeps_the_old_one(tab, server):
+    server.answer("one")
+    tab.ask("first")
+    server.stream().send(progress(1, 9, 0))
+    tab.press("Regenerate")
+    expect(tab.page.get_by_text("Reading 1 of 9")).to_be_visible()
+    tab.page.reload()
+    expect(tab.answers).to_have_text(["one"])
+
+
 def test_regenerate_and_edit_replace_what_follows_unless_they_fail(tab, server, expected_errors):
     expected_errors.append("429")
     for text in ("one", "two", "three"):

@@ -260,6 +260,10 @@ TEST(CallGrammar, AllowsOnlyCallsThatFitTheTools) {
   for (const auto& [name, value] : Cases{{"line", "x"}, {"force", "1"}, {"mode", "\"add\""}, {"other", "1"}})
     EXPECT_FALSE(allows(tagged, with_path(name, value))) << name;
   EXPECT_TRUE(allows(syntax("llama3"), R"(<|python_tag|>{"name": "ping", "parameters": {}})"));
+  EXPECT_TRUE(allows(syntax("llama3"), R"({"type": "function", "name": "ping", "parameters": {}})"));
+  EXPECT_TRUE(allows(tagged,
+                     "<tool_call>\n<function=edit>\n<parameter=path>\na\n</parameter>\n<parameter=note>\nb</"
+                     "parameter>\n</function>\n</tool_call>"));
   EXPECT_TRUE(allows(syntax("mistral-args"), "[TOOL_CALLS]now[ARGS]{}"));
 }
 

@@ -123,6 +123,7 @@ async function ask(messages, restoreText) {
   if (chat.turn) return;
   const before = { messages: chat.messages, updated: chat.updated };
   const turn = new Turn();
+  if (messages.length <= chat.messages.length) turn.replaced = chat.messages;
   chat.title ||= titleFor(messages[0]?.content ?? "");
   saveChat(Object.assign(chat, { turn, messages: [...messages, turn.answer], updated: Date.now() }));
   clearNotice("server");

@@ -64,7 +64,9 @@ export function saveChat(chat) {
       chats.delete(chat.id);
       Object.assign(chat, { id: newId(), stored: null, title: `${chat.title} (copy)` });
     }
-    const text = writeRecord(toConversation(chat));
+    const { answer, replaced } = chat.turn ?? {};
+    const messages = replaced && !answer?.content && !answer?.reasoning_content ? replaced : chat.messages;
+    const text = writeRecord(toConversation({ ...chat, messages }));
     localStorage.setItem(PREFIX + chat.id, text);
     Object.assign(chat, { stored: text, unsaved: false });
   } catch (error) {

@@ -7,6 +7,8 @@ export class Turn {
   answer = { role: "assistant", content: "" };
   /** @type {import("./api.js").Progress | undefined} */
   progress;
+  /** @type {import("./format.js").Message[] | undefined} What stays stored until the answer begins. */
+  replaced;
   #controller = new AbortController();
 
   /** Whether it was stopped or failed before there was anything to keep. */

@@ -31,6 +31,8 @@ class ScalarRules {
       const auto format = formats().find(text_of(*name));
       if (format == formats().end()) {
         reader_.unenforced("format", fmt::format("'{:.80}' is not supported", text_of(*name)));
+      } else if (format->first == "time" && !reader_.strict() && text.content != Terms::kAnything) {
+        continue;  // Zod sends it beside a pattern that forbids the time zone that it demands
       } else if (!format->second.pattern.empty()) {
         add("^(" + format->second.pattern + ")$");
         text.max = std::min(text.max, format->second.max_length);
@@ -119,10 +121,15 @@ class ScalarRules {
   }
 
   std::string bare(const Text& text, std::string_view terminator) {
-    const Term end = terms_.literal(terminator);
-    const Term overrun = terms_.sequence({Terms::kAnything, end, Terms::kAnyCharacter, Terms::kAnything});
-    const Term whole = terms_.both({terms_.sequence({long_enough(text), end}),
-                                    terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
+    // The parser also ends a value at the tag without its line break.
+    const Term content = long_enough(text),
+               tag = terms_.literal(terminator.substr(terminator.starts_with('\n') ? 1 : 0));
+    const Term broken = terms_.sequence({Terms::kAnything, terms_.literal("\n")});
+    const Term unbroken = text.max == kUnbounded ? terms_.both({content, terms_.other_than(broken)}) : Terms::kNothing;
+    const Term ended =
+        terms_.either({terms_.sequence({content, terms_.literal(terminator)}), terms_.sequence({unbroken, tag})});
+    const Term overrun = terms_.sequence({Terms::kAnything, tag, Terms::kAnyCharacter, Terms::kAnything});
+    const Term whole = terms_.both({ended, terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
     return writer_.write(whole, Spelling::Raw, std::min(text.max + count_codes(terminator), kUnbounded));
   }
 

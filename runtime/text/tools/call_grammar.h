@@ -98,7 +98,8 @@ class CallGrammar {
     const std::string_view terminator = syntax_.parameter.substr(slot + 2, last_break - slot - 2);
     std::set<std::string> types = schema_types(schema, document);
     std::string values, others;
-    if (types.empty() || types.erase("string") > 0) values = schemas_.add_bare_string(schema, document, terminator);
+    if (types.empty() || types == std::set<std::string>{"null"} || types.erase("string") > 0)
+      values = schemas_.add_bare_string(schema, document, terminator);
     if (!types.empty()) {
       others = schemas_.add({{"allOf", Json::array({schema, {{"type", types}}})}}, document);
       // Qwen's templates print these as Python does, so its models may too.
@@ -106,7 +107,7 @@ class CallGrammar {
         return branch->contains("enum") || branch->contains("const");
       });
       if (types.contains("boolean") && is_open) others += R"( | "True" | "False")";
-      if (types.contains("null")) others += R"( | "None")";
+      if (types.contains("null") && is_open) others += R"( | "None")";
       add_choice(values, fmt::format("({}) {}", others, gbnf_literal(terminator)));
     }
     return fmt::format(R"({} ({}) "\n")", spell(syntax_.parameter.substr(0, slot), {name}), values);
