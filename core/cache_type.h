@@ -5,8 +5,11 @@
 
 namespace ix {
 
-enum class CacheType { F16, Q8_0 };
+// Each is smaller than the one before.
+enum class CacheType { F16, Q8_0, Turbo4, Turbo3 };
 
-inline constexpr std::string_view kCacheTypeNames[] = {"f16", "q8_0"};
+inline constexpr std::string_view kCacheTypeNames[] = {"f16", "q8_0", "turbo4", "turbo3"};
+
+[[gnu::always_inline]] constexpr bool is_turbo(CacheType type) { return type >= CacheType::Turbo4; }
 
 }  // namespace ix

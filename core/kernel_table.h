@@ -40,11 +40,19 @@ enum class RopePairs { Adjacent, Halves };
 // does not depend on how the work is shared out.
 inline constexpr int kPageTokens = 64, kSegmentTokens = 512;
 
+// With a turbo cache, the positions of a query's own block are in open pages, at 8 bits. Earlier blocks are sealed.
+inline constexpr int kBlockPages = 4, kBlockTokens = kBlockPages * kPageTokens;
+
 struct HeadLayout {
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   int key_width = 0, value_width = 0;
 
   bool operator==(const HeadLayout&) const = default;
+
+  [[nodiscard, gnu::always_inline]] HeadLayout open() const {
+    return {is_turbo(key_type) ? CacheType::Q8_0 : key_type, is_turbo(value_type) ? CacheType::Q8_0 : value_type,
+            key_width, value_width};
+  }
 };
 
 // The queries of some consecutive tokens that share one KV head.
@@ -58,6 +66,8 @@ struct AttentionTask {
   const float* queries = nullptr;  // [token][head][key_width]
   float* out = nullptr;            // [token][head][value_width]
   size_t query_stride = 0, out_stride = 0;
+  uint8_t* const* blocks = nullptr;  // if there are any, the tokens lie in one block, and `pages` starts with it
+  size_t block_offset = 0;
 
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return window > 0 && first_position >= window ? first_position - window + 1 : 0;
@@ -90,7 +100,14 @@ struct KernelTable {
   // Returns the logarithm of the sum of exp(scale * in).
   float (*softmax)(const float* in, float scale, int count, float* out);
 
-  size_t (*head_bytes)(const HeadLayout&);  // of one page
+  // What a turbo cache does to keys, queries and values. First `centre` is taken off and `scales` applied; either may
+  // be null.
+  void (*rotate)(float* head, int width, const float* centre, const float* scales);
+  size_t (*block_bytes)(const HeadLayout&);
+  // Its scratch is attention's.
+  void (*seal)(const HeadLayout&, uint8_t* const* pages, size_t head_offset, uint8_t* block_head, uint8_t* scratch);
+
+  size_t (*head_bytes)(const HeadLayout&);  // of one page; this and the next take an open layout
   void (*store_head)(const HeadLayout&, const float* key, const float* value, int slot, uint8_t* head);
   size_t (*attention_scratch_bytes)(const HeadLayout&, int queries);
   void (*attend)(const AttentionTask&, uint8_t* scratch);

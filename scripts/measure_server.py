@@ -160,16 +160,16 @@ async def prefix(args: argparse.Namespace) -> None:
             with serving(args, *flags) as server:
                 waits.setdefault(name, []).append(await first_token(server, 100 + i))
     for name, seconds in waits.items():
-        print(
-            f"8000 tokens {name}: {summary(seconds)} s, {summary([cold / s for s in seconds])} times sooner than {cold:.1f} s"
-        )
+        gains = [cold / wait for wait in seconds]
+        print(f"8000 tokens {name}: {summary(seconds)} s, {summary(gains)} times sooner than {cold:.1f} s")
 
 
 async def schema(args: argparse.Namespace) -> None:
     with serving(args) as server:
         shares = []
         for seed in range(4 * args.rounds):
-            free, bound = [await server.complete([20], 64, seed=seed, **more) for more in ({}, {"json_schema": SCHEMA})]
+            free = await server.complete([20], 64, seed=seed)
+            bound = await server.complete([20], 64, seed=seed, json_schema=SCHEMA)
             shares.append((free[-1] - free[0]) / len(free) / ((bound[-1] - bound[0]) / len(bound)))
         print(f"under a schema: {summary(shares)} of the free rate")
 
@@ -183,8 +183,8 @@ async def soak(args: argparse.Namespace) -> None:
         path = rng.choice(["/v1/chat/completions", "/v1/messages", "/v1/responses"])
         body = {"input" if "resp" in path else "messages": [{"role": "user", "content": text}]}
         fields = {"max_tokens": rng.randrange(1, 400), "stream": rng.random() < 0.8}
-        more = rng.choice([{}, {"json_schema": SCHEMA}, {"stop": ["e"]}, {"ignore_eos": True}])
-        async with contextlib.aclosing(server.lines(path, body | fields | more)) as lines:
+        extras: list[dict[str, Any]] = [{}, {"json_schema": SCHEMA}, {"stop": ["e"]}, {"ignore_eos": True}]
+        async with contextlib.aclosing(server.lines(path, body | fields | rng.choice(extras))) as lines:
             async for _ in lines:
                 pass
 
@@ -193,7 +193,7 @@ async def soak(args: argparse.Namespace) -> None:
             try:
                 await asyncio.wait_for(request(server, rng), rng.expovariate(1 / 3))
                 outcomes["finished"] += 1
-            except asyncio.TimeoutError:
+            except TimeoutError:
                 outcomes["dropped"] += 1
             except (OSError, EOFError, RuntimeError) as error:
                 outcomes[f"error: {error}"] += 1

@@ -1,13 +1,14 @@
 // Attention with an online softmax, a page of keys at a time. All the queries of a task share each load of K and V.
 #pragma once
 
-#include "backends/kernels/kv_formats.h"
+#include "backends/kernels/blocks.h"
+#include "backends/kernels/rotation.h"
 #include "backends/kernels/tile.h"
 
 namespace ix {
 namespace {
 
-constexpr int kPageVectors = kPageTokens / kLanes, kTileQueries = 6;
+constexpr int kTileQueries = 6;
 
 // The softmax so far of some queries. Scores are in units of log 2.
 struct Partial {
@@ -54,6 +55,7 @@ struct Partial {
       const float inverse = 1 / sum_of(weights(q));
       for_each_vector(task.layout.value_width,
                       [&](int at, auto part) { part.write(out + at, values(q)[at / kLanes] * inverse); });
+      if (is_turbo(task.layout.value_type)) rotate_back(out, task.layout.value_width);
     }
   }
 };
@@ -66,7 +68,7 @@ inline size_t partial_bytes(const HeadLayout& layout, int queries) {
 template <class Cache, int Queries, int Vectors>
 INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const float* left, size_t left_stride,
                            const uint8_t* right, size_t right_stride, int steps, Lookahead& ahead) {
-  constexpr int kVectorBytes = kLanes * kStepBytes;
+  constexpr int kVectorBytes = kLanes * Cache::kLaneBytes;
   constexpr unsigned kPeriod = larger(1, Lookahead::kAdvanceBytes / (Vectors * kVectorBytes));
   _Pragma("GCC unroll 1") for (int first = 0; first < steps; first += 4) {
     UNROLLED (unsigned i = 0; i < 4; ++i) {
@@ -95,21 +97,18 @@ void for_each_tile(int query, int queries, int vectors, Lookahead& next, const V
     if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1, Wide>(query, queries, vectors, next, tile);
 }
 
-INLINE void store_shorts(void* to, Floats values) {
-  store(to, __builtin_convertvector(Ints(values + kRounder), Vector<int16_t, kLanes>));
-}
-
 class Attention {
  public:
   static size_t scratch_bytes(const HeadLayout& layout, int queries) {
-    return queries * (sizeof(Query) + sizeof(float) * padded_width(layout.key_width));
+    return turbo_scratch_bytes(layout) + queries * (sizeof(Query) + sizeof(float) * padded_width(layout.key_width));
   }
 
   Attention(const AttentionTask& task, uint8_t* scratch)
       : task_(task),
         count_(task.tokens * task.heads),
         score_scale_(task.scale * kLog2E),
-        queries_(reinterpret_cast<Query*>(scratch)),
+        unpacked_(scratch),
+        queries_(reinterpret_cast<Query*>(scratch + turbo_scratch_bytes(task.layout))),
         lefts_(reinterpret_cast<uint8_t*>(queries_ + count_)) {
     for (int q = 0; q < count_; ++q) prepare_query(q);
   }
@@ -117,31 +116,51 @@ class Attention {
   void run(int segment, const Partial& partial) {
     partial.clear(count_);
     const int end = smaller((segment + 1) * kSegmentTokens, task_.first_position + task_.tokens);
-    const size_t values_at = key_bytes(task_.layout), stream_bytes = round_up(head_bytes(task_.layout) / kStreams, 64);
-    for (int page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens; page * kPageTokens < end;
-         ++page) {
+    const int first_page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens;
+    for (int page = first_page; page * kPageTokens < end; ++page) {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
       const bool last = first + kPageTokens >= task_.first_position + task_.tokens;
-      const uint8_t* head = task_.pages[page] + task_.head_offset;
-      const uint8_t* following = last ? head : task_.pages[page + 1] + task_.head_offset;
+      const Kind& kind = kind_of(page);
+      const uint8_t *head = head_of(page), *following = head_of(last ? page : page + 1);
+      const size_t stream_bytes = round_up(kind_of(page + 1).bytes / kStreams, 64);
       Lookahead next{following, last ? following : following + stream_bytes, stream_bytes};
       const int vectors = smaller(count_of(keys, 2 * kLanes) * 2, kPageVectors);
-      with_format(task_.layout.key_type, [&](auto format) { score(format, head, vectors, next); });
-      with_format(task_.layout.value_type, [&]<class Cache>(Cache) {
+      if (page == first_page || page % kMeanPages == 0) score_mean(page);
+      if (is_turbo(kind.layout.key_type)) {
+        with_turbo(kind.layout.key_type, [&](auto turbo) { unpack_keys(turbo, head, next); });
+        score(CacheQ8{}, unpacked_, vectors, next);
+        for (int q = 0; page == 0 && q < count_; ++q)
+          queries_[q].scores[0][0] = dot_with(q, head + key_row_at(task_.layout, kFirstKeyRow)) - queries_[q].bias;
+      } else {
+        with_format(kind.layout.key_type, [&](auto format) { score(format, head, vectors, next); });
+      }
+
+      const auto add_values = [&]<class Cache>(Cache, const uint8_t* values, const uint8_t* scales) {
         for (int q = 0; q < count_; ++q) {
           next.advance();
-          weigh<Cache>(q, first, head + values_at, partial);
+          weigh<Cache>(q, first, scales, partial);
           next.advance();
         }
-        mix<Cache>(head + values_at, keys, next, partial);
-      });
+        mix<Cache>(values, keys, next, partial);
+      };
+      const int width = task_.layout.value_width;
+      const uint8_t* values = head + kind.values_at;
+      if (is_turbo(kind.layout.value_type)) {
+        with_turbo(kind.layout.value_type, [&]<class Turbo>(Turbo) {
+          Turbo::template unpack<0>(values, Turbo::value_codes(width), unpacked_, next);
+        });
+        add_values(TurboValues{}, unpacked_, head + kind.bytes - 2 * kPageTokens);
+      } else {
+        with_format(kind.layout.value_type,
+                    [&](auto format) { add_values(format, values, values + CacheQ8::value_scales_at(width)); });
+      }
     }
   }
 
  private:
   struct alignas(64) Query {
     Floats scores[kPageVectors];  // then the weights, as the values' format wants them
-    float weight_scale;
+    float weight_scale, bias;     // the bias is the score of the mean that the keys lack
     int position;
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
@@ -151,10 +170,57 @@ class Attention {
 
   using QueryGroup = Activations<CacheQ8::kArithmetic>;
 
+  // Sealed pages, or open ones.
+  struct Kind {
+    HeadLayout layout;
+    size_t values_at = key_bytes(layout), bytes = head_bytes(layout);
+  };
+
+  [[nodiscard]] const Kind& kind_of(int page) const { return page < first_open_ ? sealed_ : open_; }
+
+  [[nodiscard]] const uint8_t* head_of(int page) const {
+    if (page >= first_open_) return task_.pages[page - first_open_] + task_.head_offset;
+    return task_.blocks[page / kBlockPages] + task_.block_offset + page % kBlockPages * sealed_.bytes;
+  }
+
+  [[nodiscard]] const float* floats_of(int q) const {
+    return task_.queries + q / task_.heads * task_.query_stride + q % task_.heads * task_.layout.key_width;
+  }
+
+  [[nodiscard]] float dot_with(int q, const uint8_t* halves) const {
+    const float* query = floats_of(q);
+    Floats sum = {};
+    for_each_vector(task_.layout.key_width, [&](int at, auto part) {
+      sum = multiply_add(part.read(query + at), load_halves(halves + 2 * at), sum);
+    });
+    return sum_of(sum);
+  }
+
+  // In floats, since a mean may be far larger than what is left of the keys.
+  void score_mean(int page) {
+    if (!is_turbo(kind_of(page).layout.key_type)) {
+      for (int q = 0; q < count_; ++q) queries_[q].bias = 0;
+      return;
+    }
+    const uint8_t* mean =
+        head_of(page - page % kBlockPages) + key_row_at(task_.layout, page % kBlockPages / kMeanPages);
+    for (int q = 0; q < count_; ++q) queries_[q].bias = dot_with(q, mean);
+  }
+
+  // Into a page of 8-bit keys.
+  template <class Turbo>
+  void unpack_keys(Turbo /*format*/, const uint8_t* page, Lookahead& next) {
+    const int width = task_.layout.key_width;
+    Turbo::template unpack<excess_of(CacheQ8::kCodes)>(page, Turbo::key_codes(width), unpacked_, next);
+    for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group)
+      std::memcpy(unpacked_ + CacheQ8::key_scales_at(width) + 2 * group * kPageTokens,
+                  page + Turbo::packed(Turbo::key_codes(width)), 2 * kPageTokens);
+  }
+
   // 16-bit keys take floats, [query][dimension]; 8-bit keys take activations, [group][query].
   void prepare_query(int q) {
     const int width = task_.layout.key_width;
-    const float* query = task_.queries + q / task_.heads * task_.query_stride + q % task_.heads * width;
+    const float* query = floats_of(q);
     queries_[q].position = task_.first_position + q / task_.heads;
     if (task_.layout.key_type == CacheType::F16) {
       float* left = reinterpret_cast<float*>(lefts_) + q * padded_width(width);
@@ -175,7 +241,8 @@ class Attention {
       Lookahead ahead = shared;
       Floats sums[Queries][Vectors] = {};
       multiply_steps<CacheF16>(sums, reinterpret_cast<const float*>(lefts_) + query * width, width,
-                               page + vector * kLanes * kStepBytes, kPageTokens * kStepBytes, width, ahead);
+                               page + vector * kLanes * CacheF16::kLaneBytes, kPageTokens * CacheF16::kLaneBytes, width,
+                               ahead);
       shared = ahead;
       UNROLLED (int q = 0; q < Queries; ++q)
         UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = sums[q][v];
@@ -205,7 +272,7 @@ class Attention {
 
   // Turns one query's scores into weights, and moves its softmax on.
   template <class Cache>
-  INLINE void weigh(int q, int first, const uint8_t* page, const Partial& partial) {
+  INLINE void weigh(int q, int first, const uint8_t* scales, const Partial& partial) {
     Query& query = queries_[q];
     const int newest = query.position - first, oldest = task_.window > 0 ? newest - task_.window + 1 : 0;
     if (newest < kPageTokens - 1 || oldest > 0) {
@@ -217,23 +284,23 @@ class Attention {
     Floats tops = query.scores[0], sum = {}, largest = {};
     UNROLLED (int v = 1; v < kPageVectors; ++v) tops = larger(tops, query.scores[v]);
     const Floats score_scale = splat(score_scale_);
-    if (any_above(tops * score_scale, partial.top(q) + kSlack)) partial.raise(q, largest_of(tops) * score_scale_);
-    const float top = partial.top(q);
+    const float bias = query.bias * score_scale_;
+    if (any_above(tops * score_scale + bias, partial.top(q) + kSlack))
+      partial.raise(q, largest_of(tops) * score_scale_ + bias);
+    const Floats shift = splat(bias - partial.top(q));
     _Pragma("GCC unroll 8") for (int v = 0; v < kPageVectors; ++v) {
-      Floats weights = power_of_two(multiply_add(query.scores[v], score_scale, splat(-top)));
+      Floats weights = power_of_two(multiply_add(query.scores[v], score_scale, shift));
       sum += weights;
-      if constexpr (Cache::kStepValues == 2) {
-        weights *= load<Floats>(page + Cache::value_scales_at(task_.layout.value_width) + v * sizeof(Floats));
+      if constexpr (Cache::kStepValues > 1) {
+        weights *= Cache::scales(scales, v);
         largest = larger(largest, weights);
       }
       query.scores[v] = weights;
     }
     partial.weights(q) += sum;
-    if constexpr (Cache::kStepValues == 2) {
-      query.weight_scale = larger(1e-30f, largest_of(largest)) * (1.0f / INT16_MAX);
-      const float inverse = 1 / query.weight_scale;
-      for (int v = 0; v < kPageVectors; ++v)
-        store_shorts(reinterpret_cast<int16_t*>(query.scores) + v * kLanes, query.scores[v] * inverse);
+    if constexpr (Cache::kStepValues > 1) {
+      query.weight_scale = larger(1e-30f, largest_of(largest)) * (1.0f / Cache::kLargestWeight);
+      Cache::round_weights(query.scores, 1 / query.weight_scale);
     }
   }
 
@@ -244,7 +311,7 @@ class Attention {
                     Lookahead ahead = shared;
                     typename Cache::Sum sums[Queries][Vectors] = {};
                     multiply_steps<Cache>(sums, reinterpret_cast<const float*>(queries_[query].scores), kQueryFloats,
-                                          page + vector * kLanes * kStepBytes, partial.width * kStepBytes,
+                                          page + vector * kLanes * Cache::kLaneBytes, partial.width * Cache::kLaneBytes,
                                           count_of(keys, Cache::kStepValues), ahead);
                     shared = ahead;
                     UNROLLED (int q = 0; q < Queries; ++q) {
@@ -261,8 +328,11 @@ class Attention {
   }
 
   const AttentionTask& task_;
+  const Kind sealed_{task_.layout}, open_{task_.layout.open()};
+  const int first_open_ = task_.blocks == nullptr ? 0 : task_.first_position / kBlockTokens * kBlockPages;
   const int count_;
   const float score_scale_;
+  uint8_t* const unpacked_;  // a turbo page's keys, then its values
   Query* const queries_;
   uint8_t* const lefts_;  // the queries, as the keys' format wants them
 };

@@ -12,8 +12,7 @@
 namespace ix {
 namespace {
 
-// What one multiply-add reads for a lane: a 16-bit float, or two bytes.
-constexpr int kStepBytes = 2;
+constexpr int kPageVectors = kPageTokens / kLanes;
 
 // The same on every ISA, and a whole number of vectors on each.
 constexpr int padded_width(int width) { return count_of(width, 16) * 16; }
@@ -33,7 +32,7 @@ INLINE Ints rounded(Floats values) { return Ints(values + kRounder) - Ints(splat
 // Keys [dimension][position], values [position][dimension].
 struct CacheF16 {
   using Sum = Floats;
-  static constexpr int kStepValues = 1;
+  static constexpr int kStepValues = 1, kLaneBytes = 2;  // what one multiply-add reads for a lane
 
   static size_t key_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
   static size_t value_bytes(int width) { return key_bytes(width); }
@@ -63,7 +62,7 @@ struct CacheF16 {
 // float scale for each position. Their weights are 16-bit integers.
 struct CacheQ8 {
   using Sum = Ints;
-  static constexpr int kStepValues = 2, kKeyGroup = 32;
+  static constexpr int kStepValues = 2, kLaneBytes = 2, kLargestWeight = INT16_MAX, kKeyGroup = 32;
   static constexpr Codes kCodes = {kKeyGroup, kKeyGroup, 128, 255, false, false};
   static constexpr Arithmetic kArithmetic = arithmetic_of(kCodes);
 
@@ -89,6 +88,13 @@ struct CacheQ8 {
 
   INLINE static Words read(const uint8_t* from) { return load_byte_pairs(reinterpret_cast<const int8_t*>(from)); }
   INLINE static Ints add(Ints sum, Words stored, Words factor) { return dot_shorts(sum, stored, factor); }
+  INLINE static Floats scales(const uint8_t* from, int vector) { return load<Floats>(from + vector * sizeof(Floats)); }
+
+  INLINE static void round_weights(Floats* weights, float scale) {
+    for (int v = 0; v < kPageVectors; ++v)
+      store(reinterpret_cast<int16_t*>(weights) + v * kLanes,
+            __builtin_convertvector(Ints(weights[v] * scale + kRounder), Vector<int16_t, kLanes>));
+  }
 
   static void store_key(const float* key, int width, int slot, uint8_t* page) {
     for (int first = 0; first < width; first += kKeyGroup) {
@@ -117,25 +123,10 @@ struct CacheQ8 {
   }
 };
 
-// Calls visit with the format's struct.
+// Calls visit with the struct of a format that open pages have.
 template <class Visit>
 INLINE auto with_format(CacheType type, Visit visit) {
   return type == CacheType::F16 ? visit(CacheF16{}) : visit(CacheQ8{});
-}
-
-inline size_t key_bytes(const HeadLayout& layout) {
-  return with_format(layout.key_type, [&](auto cache) { return cache.key_bytes(layout.key_width); });
-}
-
-inline size_t head_bytes(const HeadLayout& layout) {
-  return key_bytes(layout) +
-         with_format(layout.value_type, [&](auto cache) { return cache.value_bytes(layout.value_width); });
-}
-
-inline void store_head(const HeadLayout& layout, const float* key, const float* value, int slot, uint8_t* head) {
-  with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_width, slot, head); });
-  with_format(layout.value_type,
-              [&](auto cache) { cache.store_value(value, layout.value_width, slot, head + key_bytes(layout)); });
 }
 
 }  // namespace

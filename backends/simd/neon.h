@@ -26,9 +26,18 @@ INLINE Words load_bytes(const uint8_t* from) {
 }
 INLINE Words load_byte_pairs(const int8_t* from) { return Words(vmovl_s8(vld1_s8(from))); }
 
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
-  const auto w = int8x16_t(codes);
+INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {
+  const auto w = int8x16_t(codes), x = int8x16_t(weights);
 #ifdef __ARM_FEATURE_DOTPROD
+  return vdotq_s32(sum, w, x);
+#else
+  return vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)));
+#endif
+}
+
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
+#ifdef __ARM_FEATURE_DOTPROD
+  const auto w = int8x16_t(codes);
   const int8x16_t x = vld1q_s8(values + step / 4 * 16);  // one load serves four steps
   // clang-format off
   switch (step % 4) {
@@ -39,8 +48,7 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
   }
     // clang-format on
 #else
-  const auto x = int8x16_t(broadcast_word(values + 4 * step));
-  return vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)));
+  return dot_signed(sum, codes, broadcast_word(values + 4 * step));
 #endif
 }
 

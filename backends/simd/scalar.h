@@ -33,6 +33,12 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
   return sum;
 }
 
+// sum + four signed bytes times four that run from 0 to 127.
+INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {
+  UNROLLED (int i = 0; i < 32; i += 8) sum += int8_t(codes[0] >> i) * int8_t(weights[0] >> i);
+  return sum;
+}
+
 // sum + two 16-bit integers times two.
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
   return sum + int16_t(a[0]) * int16_t(b[0]) + int16_t(a[0] >> 16) * int16_t(b[0] >> 16);

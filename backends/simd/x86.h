@@ -138,6 +138,11 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
   return sum;
 }
 
+INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {
+  asm(VNNI(vpdpbusd) : "+v"(sum) : "v"(weights), "v"(codes));
+  return sum;
+}
+
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
   asm(VNNI(vpdpwssd) : "+v"(sum) : "v"(a), "v"(b));
   return sum;
@@ -176,6 +181,9 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
 
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }
 INLINE Ints widen(Ints sum) { return Ints(X86(madd_epi16)(Raw(sum), X86(set1_epi16)(1))); }
+INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {
+  return pinned(Raw(sum + widen(Ints(X86(maddubs_epi16)(Raw(weights), Raw(codes))))));
+}
 INLINE GroupScale group_scale(Words bytes, int which) {
   return Words(X86(srai_epi16)(Raw(repeat_byte(bytes, which)), 8));
 }

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "runtime/cli/commands.h"
-#include "runtime/engine/scratch_sequence.h"
+#include "runtime/model/key_probe.h"
 
 namespace ix {
 
@@ -66,9 +66,8 @@ class Bench {
 
   // Speed does not depend on what the cache holds, so one page is computed and the rest are copies of it.
   void fill(const ScratchSequence& stream, int depth) {
-    stream.read(transformer_, random_tokens(std::min(depth, kPageTokens)), 0, depth, ignore);
-    const std::span<uint8_t* const> pages = stream.span({}, 0, 0).pages;
-    for (int page = 1; page * kPageTokens < depth; ++page) std::memcpy(pages[page], pages[0], model_.plan().page);
+    stream.read(transformer_, random_tokens(std::min(depth, model_.plan().page_tokens)), 0, depth, ignore);
+    stream.repeat_first_page(model_.plan().pages_for(depth));
   }
 
   void run(const BenchCase& test, const std::vector<ScratchSequence>& streams) {
@@ -92,7 +91,7 @@ class Bench {
     double only_for_logits = size(weights.output.matrix);
     for (const Linear* linear : {&last.attention_out, &last.gate, &last.up, &last.down})
       only_for_logits += size(linear->matrix);
-    const double kv_bytes = double(model_.plan().page) / kPageTokens * (test.depth + test.tokens() / 2.0);
+    const double kv_bytes = double(model_.plan().page) / model_.plan().page_tokens * (test.depth + test.tokens() / 2.0);
     const int chunk = std::min(test.prompt, model_.options.chunk);
     result.gigabytes =
         result.mean / 1e9 * (test.prompt > 0 ? (bytes + kv_bytes) / chunk : bytes / test.streams + kv_bytes);
@@ -127,10 +126,10 @@ inline void print_benchmarks(const Options& options) {
     const int64_t tokens = (int64_t{test.depth} + test.tokens() + kPageTokens) * test.streams;
     load.context = std::max(load.context, static_cast<int>(std::min<int64_t>(tokens, Config::kLongestContext)));
   }
-  Model model(file, load);
+  Model model(file, with_key_tunings(file, load));
   if (model.plan().pages > 0 && !model.shortage().empty())
     fail("the largest case needs {} tokens of KV cache and the memory holds {}; use a smaller -p, -n, -d or -np",
-         load.context, model.plan().pages * kPageTokens);
+         load.context, model.plan().most_tokens());
   model.load();
   fmt::print(stderr, "{}; {}\n", cpu_name(), model.describe());
 

@@ -75,7 +75,8 @@ inline void add_rope_flags(FlagParser& flags, RopeOverrides& rope) {
 inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::string& context_help) {
   const auto cache_type = [&](const FlagParser::Flag& flag, CacheType& target) {
     flags.value(flag, [&target](const std::string& text) {
-      target = static_cast<CacheType>(parse_choice(text, {std::begin(kCacheTypeNames), std::end(kCacheTypeNames)}));
+      const std::string name = CLI::detail::to_lower(text) == "q4_0" ? "turbo4" : text;
+      target = static_cast<CacheType>(parse_choice(name, {std::begin(kCacheTypeNames), std::end(kCacheTypeNames)}));
     });
   };
   flags.group("Speed and memory");
@@ -88,8 +89,9 @@ inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::stri
                1 << 16);
   flags.value({"-b --batch-size N", "A cap on -ub", "LLAMA_ARG_BATCH"},
               [&](const std::string& text) { load.chunk = std::min(load.chunk, parse_number(text, 1, kMaxTokens)); });
-  cache_type({"-ctk --cache-type-k TYPE", "Cached keys: f16 (default) or q8_0", "LLAMA_ARG_CACHE_TYPE_K"},
-             load.key_type);
+  cache_type(
+      {"-ctk --cache-type-k TYPE", "Cached keys: f16 (default), q8_0, turbo4 or turbo3", "LLAMA_ARG_CACHE_TYPE_K"},
+      load.key_type);
   cache_type({"-ctv --cache-type-v TYPE", "Cached values: the same", "LLAMA_ARG_CACHE_TYPE_V"}, load.value_type);
   flags.value({"--ram SIZE", "Memory for weights and cache, such as 8G (default: what is available)"},
               [&](const std::string& text) { load.ram = parse_size(text); });

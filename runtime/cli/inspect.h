@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/cli/commands.h"
-#include "runtime/model/model.h"
+#include "runtime/model/key_probe.h"
 
 namespace ix {
 namespace inspection {
@@ -29,16 +29,18 @@ inline Json describe(const Value& value) {
 }
 
 inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
-  const Model model(file, options);
+  const Model model(file, with_key_tunings(file, options));
   const MemoryPlan& plan = model.plan();
-  Json json = {{"isa", model.kernels.name},
-               {"threads", model.options.threads},
-               {"context", plan.context},
-               {"weights_bytes", plan.weights},
-               {"workspace_bytes", plan.workspace},
-               {"kv_bytes_per_token", plan.page / kPageTokens},
-               {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
+  Json json = {{"isa", model.kernels.name},         {"threads", model.options.threads},
+               {"context", plan.context},           {"weights_bytes", plan.weights},
+               {"workspace_bytes", plan.workspace}, {"kv_bytes_per_token", plan.page / plan.page_tokens},
+               {"kv_open_bytes", plan.kv_bytes(0)}, {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
                {"available_bytes", plan.budget}};
+  for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
+    const HeadLayout& head = model.config.layers[layer].head;
+    json["key_layers"][kCacheTypeNames[static_cast<int>(head.key_type)]].push_back(layer);
+    json["value_layers"][kCacheTypeNames[static_cast<int>(head.value_type)]].push_back(layer);
+  }
   if (!model.shortage().empty()) json["problem"] = model.shortage();
   return json;
 } catch (const UsageError&) {
@@ -72,6 +74,13 @@ inline void print_text(const ModelFile& file, const Json& plan) {
     fmt::print("  KV cache   {} bytes a token, taken as used; {} at the context of {}\n  available  {}\n",
                plan["kv_bytes_per_token"].get<size_t>(), size("kv_bytes_at_full_context"), plan["context"].get<int>(),
                size("available_bytes"));
+    for (const std::string side : {"key", "value"})
+      for (const auto& [type, layers] : plan[side + "_layers"].items())
+        fmt::print("  {:<10} {} in {}\n", side + "s", type,
+                   plan[side + "_layers"].size() == 1 ? "all layers" : "layers " + layers.dump());
+    if (plan["kv_open_bytes"] != 0)
+      fmt::print("  open pages {} a request, for its last {} tokens at 8 bits; counted above\n", size("kv_open_bytes"),
+                 kBlockTokens);
   }
   if (plan.contains("problem")) fmt::print("  cannot run: {}\n", bare(plan["problem"]));
 }

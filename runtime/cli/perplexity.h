@@ -8,7 +8,7 @@
 
 #include "core/logits_file.h"
 #include "runtime/cli/commands.h"
-#include "runtime/engine/scratch_sequence.h"
+#include "runtime/model/key_probe.h"
 #include "runtime/platform/signals.h"
 #include "runtime/text/tokenizer.h"
 
@@ -37,7 +37,7 @@ class Perplexity {
     options_.kl_divergence ? take_tokens_from_base() : take_tokens_from_text();
     LoadOptions load = options_.load;
     load.context = header_.context;
-    Model model(file_, load);
+    Model model(file_, with_key_tunings(file_, load));
     if (base_ && header_.vocabulary != model.vocabulary())
       fail("{} is for a vocabulary of {} and this model has {}; compare files of one model", options_.kl_base,
            header_.vocabulary, model.vocabulary());

@@ -5,12 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "runtime/engine/kv_cache.h"
+#include "runtime/engine/kv_store.h"
 #include "runtime/engine/sampler.h"
 
 namespace ix {
-
-constexpr int pages_for(size_t tokens) { return static_cast<int>((tokens + kPageTokens - 1) / kPageTokens); }
 
 class Job {
  public:
@@ -26,16 +24,13 @@ class Job {
   }
 
   std::vector<Token> tokens;  // the prompt, then what was generated
-  KvCache::Sequence sequence;
+  KvStore::Sequence sequence;
   std::vector<std::string> page_names;  // in the prefix store, as far as they were needed
   int saved_pages = 0;
   bool running = false;  // it has its share of the pages
   int share = 0;         // tokens in the step that is being planned
 
   [[nodiscard]] int unread() const { return static_cast<int>(tokens.size()) - sequence.size(); }
-  [[nodiscard]] int missing_pages() const {
-    return pages_for(tokens.size()) - static_cast<int>(sequence.table().size());
-  }
   [[nodiscard]] bool cancelled() const { return generation_->cancelled(index_); }
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] bool has_read_prompt() const { return usage_.read_tokens == usage_.prompt_tokens; }

@@ -10,7 +10,6 @@
 #include <span>
 #include <vector>
 
-#include "core/kernel_table.h"
 #include "core/token.h"
 #include "runtime/platform/memory.h"
 
@@ -28,17 +27,22 @@ class KvCache {
    public:
     [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
     [[nodiscard]] std::span<uint8_t* const> table() const { return table_; }
+    [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+
+    // This empty sequence goes on from the full pages of one in another cache, whose numbers the top bit sets apart.
+    void follow(const Sequence& other) { root_ = other.pages_.back()->serial | uint64_t{1} << 63; }
 
    private:
     friend KvCache;
+    uint64_t root_ = 0;
     std::vector<Token> tokens_;
     std::vector<Page*> pages_;
     std::vector<uint8_t*> table_;
   };
 
   // At most `capacity` pages exist. Unused ones are recycled before a new one is made, once there are `most_unused`.
-  KvCache(size_t page_bytes, int capacity, int most_unused)
-      : page_bytes_(page_bytes), capacity_(capacity), most_unused_(most_unused) {}
+  KvCache(size_t page_bytes, int page_tokens, int capacity, int most_unused)
+      : page_bytes_(page_bytes), page_tokens_(page_tokens), capacity_(capacity), most_unused_(most_unused) {}
 
   // In the next four, the sequence holds a start of `tokens`.
 
@@ -47,14 +51,14 @@ class KvCache {
     const std::optional<Key> key = next_key(sequence, tokens);
     const auto entry = key ? index_.find(*key) : index_.end();
     if (entry == index_.end()) return false;
-    const size_t index = sequence.size() / kPageTokens;
+    const size_t index = sequence.size() / page_tokens_;
     hold(entry->second);
     if (index < sequence.pages_.size()) {
       replace(sequence, index, entry->second);
     } else {
       append(sequence, entry->second);
     }
-    sequence.tokens_.resize(index * kPageTokens);
+    sequence.tokens_.resize(index * page_tokens_);
     sequence.tokens_.insert(sequence.tokens_.end(), key->second.begin(), key->second.end());
     return true;
   }
@@ -66,14 +70,14 @@ class KvCache {
     if (page == nullptr) return false;
     if (!fill(page->memory)) return drop(page), false;
     append(sequence, page);
-    extend(sequence, tokens.subspan(sequence.size(), kPageTokens));
+    extend(sequence, tokens.subspan(sequence.size(), page_tokens_));
     return true;
   }
 
   // Starts the sequence's next page with the known one that matches furthest. Call it when take_page has failed.
   void take_part(Sequence& sequence, std::span<const Token> tokens) {
-    if (sequence.pages_.size() * kPageTokens != sequence.tokens_.size()) return;
-    tokens = tokens.subspan(sequence.size(), std::min<size_t>(kPageTokens, tokens.size() - sequence.size()));
+    if (sequence.pages_.size() * page_tokens_ != sequence.tokens_.size()) return;
+    tokens = tokens.subspan(sequence.size(), std::min<size_t>(page_tokens_, tokens.size() - sequence.size()));
     auto [page, matched] = closest(key_of(sequence, sequence.pages_.size(), tokens));
     if (matched == 0) return;
     hold(page);
@@ -83,10 +87,10 @@ class KvCache {
   }
 
   // Of the page that the sequence is to complete next; nothing if the tokens end before that page does.
-  static std::optional<Key> next_key(const Sequence& sequence, std::span<const Token> tokens) {
-    const size_t index = sequence.size() / kPageTokens;
-    if (tokens.size() < (index + 1) * kPageTokens) return std::nullopt;
-    return key_of(sequence, index, tokens.subspan(index * kPageTokens, kPageTokens));
+  [[nodiscard]] std::optional<Key> next_key(const Sequence& sequence, std::span<const Token> tokens) const {
+    const size_t index = sequence.size() / page_tokens_;
+    if (tokens.size() < (index + 1) * page_tokens_) return std::nullopt;
+    return key_of(sequence, index, tokens.subspan(index * page_tokens_, page_tokens_));
   }
 
   // Another hold on a sequence's full pages, which never change.
@@ -99,7 +103,7 @@ class KvCache {
 
   // Makes room for `count` more tokens. False if every page is in use.
   [[nodiscard]] bool reserve(Sequence& sequence, int count) {
-    while (sequence.pages_.size() * kPageTokens < sequence.tokens_.size() + count) {
+    while (sequence.pages_.size() * page_tokens_ < sequence.tokens_.size() + count) {
       Page* page = allocate();
       if (page == nullptr) return false;
       append(sequence, page);
@@ -109,13 +113,13 @@ class KvCache {
 
   // Records tokens that the model has written. Full pages become known at once.
   void extend(Sequence& sequence, std::span<const Token> tokens) {
-    const size_t first = sequence.size() / kPageTokens;
+    const size_t first = sequence.size() / page_tokens_;
     sequence.tokens_.insert(sequence.tokens_.end(), tokens.begin(), tokens.end());
-    for (size_t page = first; page < sequence.tokens_.size() / kPageTokens; ++page) publish(sequence, page);
+    for (size_t page = first; page < sequence.tokens_.size() / page_tokens_; ++page) publish(sequence, page);
   }
 
   void release(Sequence& sequence) {
-    if (sequence.size() % kPageTokens != 0) publish(sequence, sequence.size() / kPageTokens);
+    if (sequence.size() % page_tokens_ != 0) publish(sequence, sequence.size() / page_tokens_);
     // Last first: a prefix then outlives what follows it.
     std::for_each(sequence.pages_.rbegin(), sequence.pages_.rend(), [&](Page* page) { drop(page); });
     sequence = {};
@@ -136,7 +140,7 @@ class KvCache {
   };
 
   static Key key_of(const Sequence& sequence, size_t page, std::span<const Token> tokens) {
-    return {page == 0 ? 0 : sequence.pages_[page - 1]->serial, {tokens.begin(), tokens.end()}};
+    return {page == 0 ? sequence.root_ : sequence.pages_[page - 1]->serial, {tokens.begin(), tokens.end()}};
   }
 
   static void append(Sequence& sequence, Page* page) {
@@ -172,10 +176,10 @@ class KvCache {
   }
 
   void publish(Sequence& sequence, size_t index) {
-    const auto tokens = std::span(sequence.tokens_).subspan(index * kPageTokens);
+    const auto tokens = std::span(sequence.tokens_).subspan(index * page_tokens_);
     Page* page = sequence.pages_[index];
     const auto [entry, added] =
-        index_.emplace(key_of(sequence, index, tokens.first(std::min<size_t>(kPageTokens, tokens.size()))), page);
+        index_.emplace(key_of(sequence, index, tokens.first(std::min<size_t>(page_tokens_, tokens.size()))), page);
     if (added) {
       page->entry = entry, page->serial = ++serials_;
       return;
@@ -227,7 +231,7 @@ class KvCache {
     pages_.back().memory = slabs_.back().data() + slot * page_bytes_;
   }
 
-  const size_t page_bytes_, capacity_, most_unused_;
+  const size_t page_bytes_, page_tokens_, capacity_, most_unused_;
   std::vector<Memory> slabs_;
   std::deque<Page> pages_;
   std::vector<Page*> free_;

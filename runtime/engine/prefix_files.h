@@ -23,6 +23,9 @@ inline std::string page_origin(const ModelFile& file, const Model& model) {
   digest.add(read_own_program());
   for (const MappedFile& shard : file.shards()) digest.add(shard.stamp());
   for (const Tensor& tensor : file.tensors()) digest.add(tensor.data.data(), std::min<size_t>(tensor.data.size(), 64));
+  for (const KeyTuning& tuning : model.options.key_tunings)
+    for (const std::vector<float>* floats : {&tuning.centre, &tuning.key_scales})
+      digest.add(floats->data(), floats->size() * sizeof(float));
   std::vector<float> turns(model.config.rope_width);
   model.rope().turns(1, turns.data());
   digest.add(turns.data(), turns.size() * sizeof(float));

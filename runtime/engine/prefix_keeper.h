@@ -31,7 +31,7 @@ class PrefixKeeper {
   using Clock = std::chrono::steady_clock;
 
   // The store may be null.
-  PrefixKeeper(KvCache& cache, std::unique_ptr<PrefixStore> store) : cache_(cache), store_(std::move(store)) {}
+  PrefixKeeper(KvStore& cache, std::unique_ptr<PrefixStore> store) : cache_(cache), store_(std::move(store)) {}
 
   // False if the store has more, and the time to load it is up.
   bool catch_up(Job& job, Clock::time_point deadline) {
@@ -39,8 +39,9 @@ class PrefixKeeper {
     if (job.sequence.size() >= std::ssize(tokens)) return true;
     for (;;) {
       if (cache_.take_page(job.sequence, tokens)) continue;
-      const size_t page = job.sequence.size() / kPageTokens;
-      const bool starts_page = job.sequence.table().size() == page && (page + 1) * kPageTokens <= tokens.size();
+      const size_t page = job.sequence.size() / cache_.page_tokens();
+      const bool starts_page =
+          job.sequence.main.table().size() == page && (page + 1) * cache_.page_tokens() <= tokens.size();
       if (!store_ || !starts_page || !store_->has(name(job, page))) break;
       if (Clock::now() > deadline) return false;
       if (!cache_.fill_page(job.sequence, tokens, [&](uint8_t* to) { return store_->load(name(job, page), to); }))
@@ -51,14 +52,15 @@ class PrefixKeeper {
   }
 
   void save(Job& job) {
-    const int pages = job.sequence.size() / kPageTokens;
-    if (!store_ || pages < kLeastPages || pages <= job.saved_pages || savings_.size() >= kMostSavings) return;
+    const int pages = job.sequence.size() / cache_.page_tokens();
+    if (!store_ || job.sequence.size() < kLeastTokens || pages <= job.saved_pages || savings_.size() >= kMostSavings)
+      return;
     job.saved_pages = pages;
     name(job, pages - 1);
-    KvCache::Sequence held = cache_.share(job.sequence);
+    KvStore::Sequence held = cache_.share(job.sequence);
     std::future<void> written =
-        store_->save({job.page_names.begin(), job.page_names.begin() + std::ssize(held.table())},
-                     {held.table().begin(), held.table().end()});
+        store_->save({job.page_names.begin(), job.page_names.begin() + std::ssize(held.main.table())},
+                     {held.main.table().begin(), held.main.table().end()});
     savings_.push_back({std::move(held), std::move(written)});
   }
 
@@ -75,23 +77,24 @@ class PrefixKeeper {
   }
 
  private:
-  static constexpr int kLeastPages = 1024 / kPageTokens;  // a shorter prefix is not worth the wear on the disk
-  static constexpr size_t kMostSavings = 256;             // a disk that cannot keep up must not hold all the memory
+  static constexpr int kLeastTokens = 1024;    // a shorter prefix is not worth the wear on the disk
+  static constexpr size_t kMostSavings = 256;  // a disk that cannot keep up must not hold all the memory
 
   struct Saving {
-    KvCache::Sequence held;
+    KvStore::Sequence held;
     std::future<void> written;
   };
 
   const std::string& name(Job& job, size_t page) const {
     std::vector<std::string>& names = job.page_names;
     while (names.size() <= page)
-      names.push_back(store_->name(names.empty() ? "" : names.back(),
-                                   std::span(job.tokens).subspan(names.size() * kPageTokens, kPageTokens)));
+      names.push_back(
+          store_->name(names.empty() ? "" : names.back(),
+                       std::span(job.tokens).subspan(names.size() * cache_.page_tokens(), cache_.page_tokens())));
     return names[page];
   }
 
-  KvCache& cache_;
+  KvStore& cache_;
   std::unique_ptr<PrefixStore> store_;
   std::list<Saving> savings_;  // the oldest first
 };

@@ -11,7 +11,7 @@
 
 #include "runtime/engine/prefix_keeper.h"
 #include "runtime/engine/step_planner.h"
-#include "runtime/model/transformer.h"
+#include "runtime/model/key_probe.h"
 
 namespace ix {
 
@@ -37,9 +37,9 @@ class Scheduler {
   // Returns once the weights are loaded. The file must outlive the scheduler.
   Scheduler(const ModelFile& file, const LoadOptions& load_options, SchedulerOptions options = {})
       : options_(std::move(options)),
-        model_(file, load_options),
+        model_(file, with_key_tunings(file, load_options)),
         transformer_(model_),
-        cache_(model_.plan().page, model_.plan().pages, kept_pages()),
+        cache_(model_.plan(), kept_pages(), kept_open_pages()),
         keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
         planner_(model_.config, model_.options.chunk) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
@@ -95,8 +95,15 @@ class Scheduler {
 
   [[nodiscard]] int kept_pages() const {
     const MemoryPlan& plan = model_.plan();
-    if (!options_.kept_bytes) return pages_for(plan.context);
+    if (!options_.kept_bytes) return plan.pages_for(plan.context);
     return static_cast<int>(std::min<size_t>(*options_.kept_bytes / plan.page, plan.pages));
+  }
+
+  // They only spare reading a block's start again, and are as large as a block each.
+  [[nodiscard]] int kept_open_pages() const { return options_.kept_bytes ? kept_pages() / 8 : 0; }
+
+  [[nodiscard]] int missing_pages(const Job& job) const {
+    return cache_.missing_pages(job.sequence, job.tokens.size());
   }
 
   void check(std::span<const Token> prompt) const {
@@ -129,7 +136,7 @@ class Scheduler {
       const auto running = static_cast<int>(std::ranges::count(jobs_, true, &Job::running));
       status_ = {running,
                  static_cast<int>(jobs_.size()) - running,
-                 cache_.pages_in_use(),
+                 cache_.pages_in_use() + cache_.open_pages_in_use(),
                  cache_.pages_kept(),
                  computed_tokens_,
                  preemptions_};
@@ -141,8 +148,11 @@ class Scheduler {
   void step() try {
     admit();
     const Clock::time_point deadline = Clock::now() + kLoadingTime;
-    for (Job& job : jobs_) job.share = job.running && keeper_.catch_up(job, deadline) ? job.unread() : 0;
-    planner_.plan(jobs_);
+    for (Job& job : jobs_)
+      job.share = job.running && keeper_.catch_up(job, deadline)
+                      ? std::min(job.unread(), cache_.most_in_step(job.sequence))
+                      : 0;
+    planner_.plan(jobs_, cache_);
     gather();
     if (spans_.empty()) return;
 
@@ -168,15 +178,15 @@ class Scheduler {
   void admit() {
     int running = 0, promised = 0;
     for (const Job& job : jobs_)
-      if (job.running) ++running, promised += job.missing_pages();
+      if (job.running) ++running, promised += missing_pages(job);
     for (Job& job : jobs_) {
-      if (job.running || running == options_.most_running) continue;
+      if (job.running || running == std::min(options_.most_running, cache_.most_sequences())) continue;
       while (cache_.take_page(job.sequence, job.reusable())) {
       }
       job.running =
-          &job == &jobs_.front() || cache_.pages_in_use() + promised + job.missing_pages() <= model_.plan().pages;
+          &job == &jobs_.front() || cache_.pages_in_use() + promised + missing_pages(job) <= model_.plan().pages;
       if (job.running) {
-        ++running, promised += job.missing_pages();
+        ++running, promised += missing_pages(job);
       } else {
         cache_.release(job.sequence);
       }
@@ -187,8 +197,8 @@ class Scheduler {
     spans_.clear(), stepping_.clear();
     for (Job& job : jobs_) {
       if (job.share == 0 || !make_room(job)) continue;
-      spans_.push_back({std::span(job.tokens).subspan(job.sequence.size(), job.share), job.sequence.size(),
-                        job.sequence.table(), job.logits_wanted()});
+      spans_.push_back(cache_.span(job.sequence, std::span(job.tokens).subspan(job.sequence.size(), job.share),
+                                   job.logits_wanted()));
       stepping_.push_back(&job);
     }
   }
@@ -207,7 +217,7 @@ class Scheduler {
   const SchedulerOptions options_;
   Model model_;
   Transformer transformer_;
-  KvCache cache_;
+  KvStore cache_;
   PrefixKeeper keeper_;
   StepPlanner planner_;
   std::list<Job> jobs_;  // the oldest first

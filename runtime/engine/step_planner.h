@@ -28,15 +28,15 @@ class StepPlanner {
   // Cuts down the shares, which come in as what the jobs could read. An answering job keeps its token.
   // Of the rest of the step, the oldest prompt is
   // sure of a part, so that it cannot starve, and the shortest go first, so that a question never waits for a book.
-  void plan(std::list<Job>& jobs) {
+  void plan(std::list<Job>& jobs, const KvStore& store) {
     std::vector<Job*> readers;
     int running = 0;
     for (Job& job : jobs) {
       running += job.running ? 1 : 0;
-      if (job.share > 1) readers.push_back(&job);
+      if (job.share > 0 && job.unread() > 1) readers.push_back(&job);
     }
     const Job* oldest = readers.empty() ? nullptr : readers.front();
-    std::ranges::stable_sort(readers, {}, &Job::share);
+    std::ranges::stable_sort(readers, {}, &Job::unread);
 
     double left = rate_ * (running > 1 ? kSharedSeconds : kLoneSeconds);
     double promised = left * kOldestPart;
@@ -49,7 +49,7 @@ class StepPlanner {
       const double affordable = std::max((left - promised) / cost, kLeastTokens * part - tokens);
       job->share =
           static_cast<int>(std::min<double>({double(job->share), affordable, std::ceil(most_tokens_ * part) - tokens}));
-      const std::optional<KvCache::Key> page = KvCache::next_key(job->sequence, job->reusable());
+      const std::optional<KvCache::Key> page = store.next_key(job->sequence, job->reusable());
       if (job->share < 0 || (job->share > 0 && page && !claimed.insert(*page).second)) job->share = 0;
       left -= job->share * cost, tokens += job->share;
     }

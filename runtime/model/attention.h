@@ -34,7 +34,8 @@ class AttentionPlan {
                              .queries = queries[in_row + token] + kv_head * group * layer.head.key_width,
                              .out = out[out_row + token - skipped] + kv_head * group * layer.head.value_width,
                              .query_stride = queries.stride,
-                             .out_stride = out.stride},
+                             .out_stride = out.stride,
+                             .blocks = span.blocks.data()},
                .kv_head = kv_head});
       in_row += span.size(), out_row += span.size() - skipped;
     }
@@ -47,6 +48,7 @@ class AttentionPlan {
     const auto in_layer = [&](const Task& task) {
       AttentionTask attention = task.attention;
       attention.head_offset = model.head_offset(layer, task.kv_head);
+      attention.block_offset = model.block_offset(layer, task.kv_head);
       return attention;
     };
     const auto tasks = static_cast<int>(tasks_.size());

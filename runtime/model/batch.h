@@ -14,6 +14,8 @@ struct Span {
   int position = 0;                 // of the first
   std::span<uint8_t* const> pages;  // the sequence's KV pages, with room for these tokens
   int logits = 1;                   // how many of the last tokens want their logits
+  // With a turbo cache. The tokens then lie in one block, `pages` are that block's, and it is here too if they end it.
+  std::span<uint8_t* const> blocks = {};
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
 };

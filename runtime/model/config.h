@@ -124,7 +124,7 @@ struct Config {
     layer.kv_heads = keys.size("attention.head_count_kv", layer.heads, layer.heads, index);
     if (layer.heads % layer.kv_heads != 0) keys.out_of_range("attention.head_count_kv", layer.kv_heads);
     layer.window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
-    layer.head = {options.key_type, options.value_type,
+    layer.head = {options.key_tunings.empty() ? options.key_type : options.key_tunings[index].type, options.value_type,
                   keys.size("attention.key_length", kWidestHead, width / layer.heads),
                   keys.size("attention.value_length", kWidestHead, width / layer.heads)};
     return layer;

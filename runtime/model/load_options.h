@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/cache_type.h"
 
@@ -19,6 +20,13 @@ struct RopeOverrides {
   std::optional<float> yarn_ext_factor, yarn_attn_factor, yarn_beta_fast, yarn_beta_slow;
 };
 
+// What a turbo cache does to one layer's keys before rotating them. Softmax ignores the centre, and queries undo the
+// scales.
+struct KeyTuning {
+  CacheType type;
+  std::vector<float> centre = {}, key_scales = {}, query_scales = {};  // [KV head][channel]
+};
+
 struct LoadOptions {
   std::string isa;        // empty: the best that this CPU has
   int threads = 0;        // 0: the physical cores that we may use
@@ -30,6 +38,7 @@ struct LoadOptions {
   bool lock_memory = false;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;
+  std::vector<KeyTuning> key_tunings;  // for each layer, from with_key_tunings; or none
 };
 
 }  // namespace ix

@@ -18,11 +18,18 @@ inline std::string readable_bytes(size_t bytes) {
 }
 
 struct MemoryPlan {
-  size_t budget = 0, weights = 0, workspace = 0, page = 0;  // bytes
-  int context = 0;                                          // tokens a request
-  int pages = 0;                                            // the most that the budget holds
+  size_t budget = 0, weights = 0, workspace = 0, page = 0;  // bytes; with a turbo cache, a page here is a whole block
+  int page_tokens = kPageTokens;
+  int context = 0;  // tokens a request
+  int pages = 0;    // the most that the budget holds
+  size_t open_page = 0;
+  int open_pages = 0;  // only with a turbo cache
 
-  [[nodiscard]] size_t kv_bytes(int tokens) const { return page * ((tokens + kPageTokens - 1) / kPageTokens); }
+  [[nodiscard]] int pages_for(size_t tokens) const {
+    return static_cast<int>((tokens + page_tokens - 1) / page_tokens);
+  }
+  [[nodiscard]] int most_tokens() const { return pages * page_tokens; }
+  [[nodiscard]] size_t kv_bytes(int tokens) const { return page * pages_for(tokens) + kBlockPages * open_page; }
 };
 
 class Model {
@@ -34,10 +41,13 @@ class Model {
         config(file.metadata(), options),
         weights_(file, config, kernels),
         rope_(file.metadata(), config, options.rope, weights_.rope_divisors) {
+    size_t page = 0, block = 0;
     for (const LayerConfig& layer : config.layers) {
-      layer_offsets_.push_back(plan_.page);
-      plan_.page += layer.kv_heads * kernels.head_bytes(layer.head);
+      layer_offsets_.push_back(std::exchange(page, page + layer.kv_heads * kernels.head_bytes(layer.head.open())));
+      block_offsets_.push_back(std::exchange(block, block + layer.kv_heads * kernels.block_bytes(layer.head)));
     }
+    plan_.page = has_blocks() ? block : page;
+    if (has_blocks()) plan_.page_tokens = kBlockTokens, plan_.open_page = page;
     make_plan();
   }
   Model(const Model&) = delete;
@@ -51,12 +61,12 @@ class Model {
     const size_t fixed = plan_.weights + plan_.workspace;
     if (plan_.pages == 0)
       return fmt::format("the model needs {} of memory and {} is available; use a smaller model or quantization{}",
-                         readable_bytes(fixed + plan_.page), readable_bytes(plan_.budget),
+                         readable_bytes(fixed + plan_.kv_bytes(1)), readable_bytes(plan_.budget),
                          options.ram != 0 ? ", or raise --ram" : ", or --no-repack to run it slowly from the disk");
-    if (plan_.kv_bytes(plan_.context) > plan_.page * plan_.pages)
+    if (plan_.context > plan_.most_tokens())
       return fmt::format("a context of {} tokens needs {} of memory and {} is available; use -c {} or less",
                          plan_.context, readable_bytes(fixed + plan_.kv_bytes(plan_.context)),
-                         readable_bytes(plan_.budget), plan_.pages * kPageTokens);
+                         readable_bytes(plan_.budget), plan_.most_tokens());
     return "";
   }
 
@@ -85,7 +95,12 @@ class Model {
 
   // Where a head's keys and values lie in each KV page.
   [[nodiscard]] size_t head_offset(int layer, int kv_head) const {
-    return layer_offsets_[layer] + kv_head * kernels.head_bytes(config.layers[layer].head);
+    return layer_offsets_[layer] + kv_head * kernels.head_bytes(config.layers[layer].head.open());
+  }
+
+  [[nodiscard]] bool has_blocks() const { return is_turbo(options.key_type) || is_turbo(options.value_type); }
+  [[nodiscard]] size_t block_offset(int layer, int kv_head) const {
+    return block_offsets_[layer] + kv_head * kernels.block_bytes(config.layers[layer].head);
   }
 
   // The largest of some size over the layers.
@@ -116,14 +131,19 @@ class Model {
              layer.ffn_width;
     });
     plan_.workspace = sizeof(float) * (token_floats * options.chunk * 3 / 2 + vocabulary());
-    const size_t spare = plan_.budget - std::min(plan_.budget, plan_.weights + plan_.workspace);
-    plan_.pages = static_cast<int>(std::min<size_t>(spare / plan_.page, Config::kLongestContext / kPageTokens));
-    plan_.context = options.context > 0 ? options.context : std::min(config.trained_context, plan_.pages * kPageTokens);
+    const size_t spare = plan_.budget - std::min(plan_.budget, plan_.weights + plan_.workspace + plan_.kv_bytes(0));
+    // One sequence's open pages are set aside. Those of others get up to a quarter, but nothing that one context needs.
+    const size_t needed = plan_.page * plan_.pages_for(options.context > 0 ? options.context : config.trained_context);
+    const size_t more_open = has_blocks() ? std::min(spare / 4, spare - std::min(spare, needed)) / plan_.open_page : 0;
+    if (has_blocks()) plan_.open_pages = kBlockPages + static_cast<int>(std::min<size_t>(more_open, 1 << 20));
+    plan_.pages = static_cast<int>(std::min<size_t>((spare - more_open * plan_.open_page) / plan_.page,
+                                                    Config::kLongestContext / plan_.page_tokens));
+    plan_.context = options.context > 0 ? options.context : std::min(config.trained_context, plan_.most_tokens());
   }
 
   Weights weights_;
   Rope rope_;
-  std::vector<size_t> layer_offsets_;
+  std::vector<size_t> layer_offsets_, block_offsets_;
   MemoryPlan plan_;
   Memory packed_;
 };

@@ -19,6 +19,9 @@ class Transformer {
   explicit Transformer(const Model& model)
       : model_(model), config_(model.config), kernels_(model.kernels), team_(model.most_threads()), projector_(model) {
     embedding_rows_.reserve(model.most_threads(), row_bytes(model.weights().embedding()));
+    seal_scratch_.reserve(model.most_threads(), model.largest([&](const LayerConfig& l) {
+      return kernels_.attention_scratch_bytes(l.head, 0);
+    }));
     for (size_t layer = 0; layer < config_.layers.size(); ++layer) {
       const bool last = layer + 1 == config_.layers.size();
       if (layer == 0 || last || !(config_.layers[layer] == config_.layers[layer - 1])) plans_.emplace_back();
@@ -27,6 +30,8 @@ class Transformer {
   }
 
   Profile* profile = nullptr;
+  // Sees each layer's queries and keys after RoPE, on one of the step's threads.
+  std::function<void(int layer, Rows queries, Rows keys)> observer;
 
   // Adds the batch's tokens to their sequences' KV pages, and gives `sink` the logits that were asked for.
   void forward(Batch batch, const LogitsSink& sink) {
@@ -36,6 +41,7 @@ class Transformer {
     team_.run(threads, [&](Worker& worker) {
       embed(worker);
       for (size_t layer = 0; layer < config_.layers.size(); ++layer) run_layer(worker, static_cast<int>(layer));
+      if (!sealing_.empty()) seal(worker);
       emit_logits(worker, sink);
     });
   }
@@ -51,14 +57,16 @@ class Transformer {
   };
 
   void lay_out(Batch batch) {
-    tokens_.clear(), wanted_.clear();
+    tokens_.clear(), wanted_.clear(), sealing_.clear();
     for (size_t s = 0; s < batch.size(); ++s)
       for (int i = 0; i < batch[s].size(); ++i) {
         const Span& span = batch[s];
         model_.check_token(span.tokens[i]);
         if (i >= span.size() - span.logits) wanted_.push_back(static_cast<int>(tokens_.size()));
         const int position = span.position + i;
-        tokens_.push_back({span.tokens[i], position, static_cast<int>(s), i, span.pages[position / kPageTokens]});
+        const int page = (model_.has_blocks() ? position % kBlockTokens : position) / kPageTokens;
+        tokens_.push_back({span.tokens[i], position, static_cast<int>(s), i, span.pages[page]});
+        if (model_.has_blocks() && (position + 1) % kBlockTokens == 0) sealing_.push_back(&span);
       }
 
     const auto reserve = [&](Slots& slots, size_t floats) { slots.reserve(tokens_.size(), floats * sizeof(float)); };
@@ -98,6 +106,7 @@ class Transformer {
     end(worker, Phase::QueryKeyValue);
     rotate_and_store(worker, layer, queries, keys, values);
     end(worker, Phase::RopeAndStore);
+    if (observer && worker.index == 0) observer(layer, queries, keys);
 
     // Past the last layer's keys and values, only the tokens that want logits matter.
     if (layer + 1 == static_cast<int>(config_.layers.size())) {
@@ -126,17 +135,37 @@ class Transformer {
     // Head by head, since neighbouring tokens share the cache lines of a page.
     worker.share(sizes.kv_heads * tokens, [&](int item) {
       const int kv_head = item / tokens, t = item % tokens;
-      const auto rotate = [&](float* head, const std::vector<float>& norm) {
+      const auto tuned = [&](const std::vector<float> KeyTuning::* part) {
+        const std::vector<KeyTuning>& tunings = model_.options.key_tunings;
+        return tunings.empty() ? nullptr : (tunings[layer].*part).data() + kv_head * width;
+      };
+      const auto rotate = [&](float* head, const std::vector<float>& norm, const float* centre, const float* scales) {
         if (!norm.empty()) kernels_.rms_norm(head, norm.data(), config_.norm_epsilon, width, head);
         kernels_.rope(head, turns_.rows()[t], config_.rope_width, config_.architecture.rope_pairs);
+        if (is_turbo(model_.options.key_type)) kernels_.rotate(head, width, centre, scales);
       };
       for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
-        rotate(queries[t] + head * width, w.query_norm);
-      float* key = keys[t] + kv_head * width;
-      rotate(key, w.key_norm);
-      kernels_.store_head(sizes.head, key, values[t] + kv_head * sizes.head.value_width,
-                          tokens_[t].position % kPageTokens, tokens_[t].page + model_.head_offset(layer, kv_head));
+        rotate(queries[t] + head * width, w.query_norm, nullptr, tuned(&KeyTuning::query_scales));
+      float *key = keys[t] + kv_head * width, *value = values[t] + kv_head * sizes.head.value_width;
+      rotate(key, w.key_norm, tuned(&KeyTuning::centre), tuned(&KeyTuning::key_scales));
+      if (is_turbo(sizes.head.value_type)) kernels_.rotate(value, sizes.head.value_width, nullptr, nullptr);
+      kernels_.store_head(sizes.head.open(), key, value, tokens_[t].position % kPageTokens,
+                          tokens_[t].page + model_.head_offset(layer, kv_head));
     });
+  }
+
+  void seal(Worker& worker) {
+    const auto layers = static_cast<int>(config_.layers.size());
+    const auto heads = static_cast<int>(model_.largest([](const LayerConfig& l) { return l.kv_heads; }));
+    worker.share(static_cast<int>(sealing_.size()) * layers * heads, [&](int item) {
+      const Span& span = *sealing_[item / heads / layers];
+      const int layer = item / heads % layers, head = item % heads;
+      if (head >= config_.layers[layer].kv_heads) return;
+      kernels_.seal(config_.layers[layer].head, span.pages.data(), model_.head_offset(layer, head),
+                    span.blocks[span.position / kBlockTokens] + model_.block_offset(layer, head),
+                    seal_scratch_[worker.index]);
+    });
+    end(worker, Phase::RopeAndStore);
   }
 
   void emit_logits(Worker& worker, const LogitsSink& sink) {
@@ -165,8 +194,9 @@ class Transformer {
   std::vector<AttentionPlan> plans_;  // neighbouring layers of the same sizes share one
   std::vector<size_t> plan_of_layer_;
   std::vector<TokenPlace> tokens_;
-  std::vector<int> wanted_;  // the tokens that want logits
-  Slots residual_, turns_, qkv_, hidden_, logits_, embedding_rows_;
+  std::vector<int> wanted_;           // the tokens that want logits
+  std::vector<const Span*> sealing_;  // the spans that end a block
+  Slots residual_, turns_, qkv_, hidden_, logits_, embedding_rows_, seal_scratch_;
 };
 
 }  // namespace ix

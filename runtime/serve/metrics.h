@@ -51,7 +51,7 @@ class Metrics {
     add("preemptions_total", "Times that an answer gave up its memory.", engine.preemptions);
     add("answers_running", "Answers that are being read or written.", engine.running);
     add("answers_waiting", "Answers that wait for memory or for their turn.", engine.waiting);
-    add("kv_pages_in_use", "KV pages of 64 tokens that answers or the disk cache hold.", engine.pages_in_use);
+    add("kv_pages_in_use", "KV pages that answers or the disk cache hold.", engine.pages_in_use);
     add("kv_pages_cached", "KV pages that are only kept for later prompts.", engine.pages_kept);
     add("kv_pages_limit", "KV pages that the memory holds.", scheduler.model().plan().pages);
     describe("first_token_seconds", "From a prompt's submission to its first token.", "histogram");

@@ -72,6 +72,20 @@ TEST(Scheduler, RequestsThatOutgrowTheMemoryTakeTurnsAndAnswerTheSame) {
   for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(generations[i]).tokens, alone(numbered(i)).tokens) << i;
 }
 
+TEST(Scheduler, ATurboCacheGoesOnFromItsBlocksAndAnswersTheSame) {
+  LoadOptions options = with_context(1024);
+  options.key_type = options.value_type = CacheType::Turbo3;
+  const std::vector<Token> text = random_tokens(700, 1);
+  const auto part = [&](int length) { return request({text.begin(), text.begin() + length}, 20); };
+  Scheduler scheduler(tiny_model(), options);
+  // A block's open pages go soon after it is sealed, so a prompt that ends inside an old one may start at that block.
+  for (const auto& [length, cached] : {std::pair{600, 0}, {610, 600}, {513, 512}, {512, 256}, {250, 0}}) {
+    const Answer answer = collect(scheduler.submit(part(length)));
+    EXPECT_GE(answer.done.usage.cached_tokens, cached) << length;
+    EXPECT_EQ(answer.tokens, collect(Scheduler(tiny_model(), options).submit(part(length))).tokens) << length;
+  }
+}
+
 TEST(Scheduler, SaysWhyAnAnswerEnded) {
   Scheduler scheduler(tiny_model(), with_context(40));
   Request asked = request(random_tokens(30, 1), -1);
@@ -173,6 +187,7 @@ TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   // Both long prefixes do not fit in the memory, so only the store can have kept them from being read again.
+  for (const int i : {0, 3}) collect(scheduler.submit(numbered(i)));
   for (const int i : {0, 3}) EXPECT_GE(collect(scheduler.submit(numbered(i))).done.usage.cached_tokens, 1024);
 }
 
@@ -204,7 +219,7 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
     StepPlanner planner(model.config, 400);
     const std::vector<Token> step(400);
     planner.learn(std::vector<Span>{{step, 0, {}}}, seconds);
-    planner.plan(jobs);
+    planner.plan(jobs, KvStore(model.plan(), 0, 0));
     std::vector<int> planned;
     for (const Job& job : jobs) planned.push_back(job.share);
     return planned;
@@ -217,7 +232,7 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
 
 // A page's bytes stand for its tokens, so any mix-up of pages shows.
 TEST(KvCache, KeepsEverySequenceWholeUnderRandomUse) {
-  KvCache cache(kPageTokens, 12, 4);
+  KvCache cache(kPageTokens, kPageTokens, 12, 4);
   std::mt19937 random(1);
   std::vector<KvCache::Sequence> sequences(4);
   std::vector<std::vector<Token>> texts(sequences.size());

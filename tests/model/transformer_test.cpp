@@ -1,5 +1,5 @@
 // One summation order: nothing but the ISA and the options that change the arithmetic may change a logit.
-#include "runtime/engine/scratch_sequence.h"
+#include "runtime/model/scratch_sequence.h"
 #include "tests/support/each_isa.h"
 #include "tests/support/tiny_model.h"
 
@@ -34,7 +34,7 @@ class SameLogits : public EachIsa {
 };
 
 TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
-  for (const CacheType cache : {CacheType::F16, CacheType::Q8_0}) {
+  for (const CacheType cache : {CacheType::F16, CacheType::Q8_0, CacheType::Turbo3}) {
     const Logits expected = read(options(cache));
     ASSERT_NE(expected[0], expected[1]);
     ASSERT_TRUE(std::isfinite(expected[0][0]));

@@ -180,3 +180,29 @@ def test_the_disk_cache_takes_only_long_prompts_and_can_be_turned_off(random_mod
         with Server(random_model, "--disk-cache", size, env=env) as server:
             complete(server, tokens(length, 1), 1)
         assert len(list(tmp_path.glob("inference-x/prefixes-1/*"))) == pages
+
+
+def test_a_turbo_cache_answers_the_same_shared_preempted_and_restarted(random_model, tmp_path):
+    turbo = ["-ctk", "turbo3", "-ctv", "turbo3", "-c", 2304]
+    prompts = [tokens(1100, 0) + tokens(40 * i, i) for i in range(6)]
+    body = {"max_tokens": 980, "ignore_eos": True, "logprobs": 0, "seed": 1}
+
+    def answers(server, batches):
+        replies = [server.post("/v1/completions", prompt=batch, **body) for batch in batches]
+        server.wait_until_idle()
+        return [choice["logprobs"] for reply in replies for choice in reply["choices"]]
+
+    alone = []
+    for prompt in prompts:
+        with Server(random_model, *turbo) as server:
+            alone += answers(server, [[prompt]])
+    plan = json.loads(subprocess.check_output([BINARY, "inspect", "-m", random_model, "--json", *map(str, turbo)]))[
+        "plan"
+    ]
+    tight = plan["weights_bytes"] + plan["workspace_bytes"] + 10 * plan["kv_open_bytes"]
+    with Server(random_model, *turbo, *with_disk(tmp_path), "--ram", f"{tight / 1024}K", "-ub", 100) as server:
+        assert answers(server, [prompts]) == alone
+        assert server.metric("preemptions_total") > 0
+    with Server(random_model, *turbo, *with_disk(tmp_path)) as server:
+        assert answers(server, [prompts[:1]]) == alone[:1]
+        assert server.metric("cached_tokens_total") == 1024
