@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 Rates = dict[str, float]  # tokens a second, by the name of the row
@@ -27,7 +27,7 @@ class Work:
     generated: int
     streams: int = 1
     after_prompt: bool = False  # whether generation goes on from the prompt, or starts from nothing
-    cache: str = "f16"  # ours; the peers take their best
+    caches: tuple[str, ...] = ("f16",)  # ours, each with rows of its own; the peers take their best
     runs: int = 1
 
     @property
@@ -37,17 +37,17 @@ class Work:
     def rates(self, prefill: float, decode: float) -> Rates:
         if self.streams > 1:
             return {f"decode, {self.streams} streams": decode}
-        return {
-            f"prefill {self.prompt}": prefill,
-            f"decode at {self.prompt}" if self.after_prompt else "decode": decode,
-        }
+        if not self.after_prompt:
+            return {f"prefill {self.prompt}": prefill, "decode": decode}
+        rates = {f"prefill {self.prompt}": prefill, f"decode at {self.prompt}": decode}
+        return {f"{row}, {cache} KV": rate for cache in self.caches for row, rate in rates.items()}
 
 
 WORK = {
     "": Work(512, 32, runs=6),
     "streams8": Work(128, 16, streams=8, after_prompt=True),
     "streams32": Work(128, 8, streams=32, after_prompt=True),
-    "long": Work(8192, 32, after_prompt=True, cache="q8_0"),
+    "long": Work(8192, 32, after_prompt=True, caches=("q8_0", "turbo3")),
 }
 
 
@@ -63,22 +63,8 @@ def rates_of(rows: str, work: Work) -> Rates:
 
 
 def time_ours(binary: Path, model: Path, work: Work, threads: int) -> Rates:
-    common = [
-        binary,
-        "bench",
-        "-m",
-        model,
-        "-t",
-        threads,
-        "-ctk",
-        work.cache,
-        "-ctv",
-        work.cache,
-        "-r",
-        1,
-        "-o",
-        "json",
-    ]
+    (cache,) = work.caches
+    common = [binary, "bench", "-m", model, "-t", threads, "-ctk", cache, "-ctv", cache, "-r", 1, "-o", "json"]
     prefill = json.loads(output_of(*common, "-p", work.prompt, "-n", 0)) if work.streams == 1 else []
     depth = work.prompt if work.after_prompt else 0
     decode = json.loads(output_of(*common, "-p", 0, "-n", work.generations, "-d", depth, "-np", work.streams))
@@ -121,7 +107,9 @@ def compare(args: argparse.Namespace, peers: list[Peer], model: Path, work: Work
                 print(f"{peer} cannot run {model.name}", file=sys.stderr)
         if not results:
             return
-        own = time_ours(args.ours.resolve(), model, work, args.threads)
+        own: Rates = {}
+        for cache in work.caches:
+            own |= time_ours(args.ours.resolve(), model, replace(work, caches=(cache,)), args.threads)
         print(model.name, {"ours": own} | {str(peer): rates for peer, rates in results.items()}, file=sys.stderr)
         keep = set()
         for row, rate in own.items():

@@ -6,9 +6,10 @@ import anthropic
 import jsonschema
 import openai
 import pytest
+from e2e.conftest import shared_data  # noqa: F401
 
 from scripted_model import cut, write_scripted_model
-from served import ROOT, Server
+from served import Server
 from tiny_gguf import Sizes, write_model
 
 
@@ -60,15 +61,7 @@ def claude(scripted):
 
 
 @pytest.fixture(scope="session")
-def shared_data():
-    path = ROOT.parent / "shared" / "data"
-    if not path.is_dir():
-        pytest.skip(f"{path} is absent")
-    return path
-
-
-@pytest.fixture(scope="session")
-def validate(shared_data):
+def validate(shared_data):  # noqa: F811
     """validate(value, name) checks a value against that schema of OpenAI's."""
 
     def standard(schema):

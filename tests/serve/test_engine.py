@@ -199,8 +199,8 @@ def test_a_turbo_cache_answers_the_same_shared_preempted_and_restarted(random_mo
     plan = json.loads(subprocess.check_output([BINARY, "inspect", "-m", random_model, "--json", *map(str, turbo)]))[
         "plan"
     ]
-    tight = plan["weights_bytes"] + plan["workspace_bytes"] + 10 * plan["kv_open_bytes"]
-    with Server(random_model, *turbo, *with_disk(tmp_path), "--ram", f"{tight / 1024}K", "-ub", 100) as server:
+    tight = plan["weights_bytes"] + plan["workspace_bytes"] + 9 * plan["kv_open_bytes"] + 999  # 3 sequences, 15 blocks
+    with Server(random_model, *turbo, *with_disk(tmp_path), "--ram", f"{tight / 1024}K") as server:
         assert answers(server, [prompts]) == alone
         assert server.metric("preemptions_total") > 0
     with Server(random_model, *turbo, *with_disk(tmp_path)) as server:
