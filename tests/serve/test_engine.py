@@ -28,12 +28,16 @@ def with_disk(folder, size="100M"):
     return ["--disk-cache", size, "--disk-cache-dir", folder]
 
 
-def room_for(model, pages):
-    """The flags for a memory that holds so many KV pages."""
-    flags = ["-c", str(64 * pages), "-t", "2"]
-    plan = json.loads(subprocess.check_output([BINARY, "inspect", "-m", model, "--json", *flags]))["plan"]
-    total = plan["weights_bytes"] + plan["workspace_bytes"] + plan["kv_bytes_at_full_context"]
-    return [*flags, "--ram", f"{total / 1024 + 128}K"]
+def ram_for(model, flags, kv_bytes):
+    """The flag for a memory that has room for kv_bytes(plan)."""
+    command = [BINARY, "inspect", "-m", model, "--json", "--ram", "1G", *map(str, flags)]
+    plan = json.loads(subprocess.check_output(command))["plan"]
+    return ["--ram", f"{(plan['weights_bytes'] + plan['workspace_bytes'] + kv_bytes(plan)) / 1024 + 1}K"]
+
+
+def room_for(model, pages, *more):
+    flags = ["-c", 64 * pages, *more]
+    return [*flags, *ram_for(model, flags, lambda plan: plan["kv_bytes_at_full_context"])]
 
 
 @pytest.mark.parametrize("temperature", [0, 1.5])
@@ -71,8 +75,8 @@ def test_the_same_text_alone_among_others_cached_preempted_and_restarted(random_
 def test_scored_prompts_survive_preemption(random_model):
     body = {"prompt": [tokens(200, i) for i in range(6)], "max_tokens": 900, "echo": True, "logprobs": 0}
     replies = []
-    for flags in [[], room_for(random_model, 30)]:
-        with Server(random_model, *flags, "-ub", 64) as server:
+    for flags in [[], room_for(random_model, 30, "-ub", 64)]:
+        with Server(random_model, *flags) as server:
             replies.append(server.post("/v1/completions", **body, seed=1, ignore_eos=True)["choices"])
             assert (server.metric("preemptions_total") > 0) == bool(flags)
     assert replies[0] == replies[1]
@@ -196,11 +200,10 @@ def test_a_turbo_cache_answers_the_same_shared_preempted_and_restarted(random_mo
     for prompt in prompts:
         with Server(random_model, *turbo) as server:
             alone += answers(server, [[prompt]])
-    plan = json.loads(subprocess.check_output([BINARY, "inspect", "-m", random_model, "--json", *map(str, turbo)]))[
-        "plan"
-    ]
-    tight = plan["weights_bytes"] + plan["workspace_bytes"] + 9 * plan["kv_open_bytes"] + 999  # 3 sequences, 15 blocks
-    with Server(random_model, *turbo, *with_disk(tmp_path), "--ram", f"{tight / 1024}K") as server:
+    tight = ram_for(
+        random_model, turbo, lambda plan: 9 * plan["kv_open_bytes"]
+    )  # 3 sequences, and 15 of their 16 blocks
+    with Server(random_model, *turbo, *with_disk(tmp_path), *tight) as server:
         assert answers(server, [prompts]) == alone
         assert server.metric("preemptions_total") > 0
     with Server(random_model, *turbo, *with_disk(tmp_path)) as server:
