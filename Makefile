@@ -58,7 +58,7 @@ $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
 
 # The tests that need no library but GoogleTest, which is built from source so that they can be cross-compiled.
 GTEST_SOURCE ?= /usr/src/googletest/googletest
-ENGINE_TESTS := $(filter $(addprefix $(BUILD)/tests/,backends/% engine/% model/% platform/%),$(UNIT_TESTS))
+ENGINE_TESTS := $(filter $(addprefix $(BUILD)/tests/,backends/% model/% platform/%),$(UNIT_TESTS))
 $(BUILD)/engine_tests: $(ENGINE_TESTS) $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
 	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
 

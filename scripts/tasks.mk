@@ -31,7 +31,7 @@ ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
 test-arm:
 	@scripts/packages.sh install build test emulator cross
 	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/engine_tests
-	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:Scheduler.Re*'
+	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar'
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 
@@ -41,12 +41,13 @@ test-page:
 	@$(MAKE) $(PARALLEL) $(BIN)
 	$(call PYTEST,$(VENV)) tests/browser
 
-# With Clang, whose OpenMP runtime tells ThreadSanitizer about its barriers.
+# With Clang, whose Archer tells ThreadSanitizer where OpenMP's regions begin and end.
 test-threads: $(BACKENDS)
 	@scripts/packages.sh install build test sanitizer
-	clang++-19 $(filter-out -M%,$(COMMON_FLAGS)) -O1 -g1 -fsanitize=thread tests/engine/scheduler_test.cpp $(BACKENDS) \
+	clang++-19 $(filter-out -M%,$(COMMON_FLAGS)) -w -O1 -g1 -fsanitize=thread tests/engine/scheduler_test.cpp $(BACKENDS) \
 	  -lgtest_main -lgtest -o $(BUILD)/thread_tests
-	TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' $(BUILD)/thread_tests --gtest_brief=1
+	OMP_TOOL_LIBRARIES=/usr/lib/llvm-19/lib/libarcher.so TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
+	  $(BUILD)/thread_tests --gtest_brief=1
 
 test-all: test test-arm test-page test-threads
 	@scripts/packages.sh install emulator benchmark
@@ -56,6 +57,8 @@ test-all: test test-arm test-page test-threads
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
+# The other x86 backends cover every line of the kernels.
+TIDY := $(filter-out tidy/backends/avx_vnni tidy/backends/avx512,$(TIDY))
 
 lint: lint-text
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy

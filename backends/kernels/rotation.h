@@ -2,6 +2,7 @@
 // all of them, so that a head's values look normal whatever they were.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "backends/kernels/elementwise.h"
@@ -33,7 +34,7 @@ INLINE Floats hadamard_of_lanes(Floats x, std::integer_sequence<int, Lane...> la
 
 template <class T>
 INLINE void butterflies(float* x, int size) {
-  constexpr int kCount = sizeof(T) / sizeof(float);
+  constexpr int kCount = std::is_same_v<T, float> ? 1 : kLanes;
   for (int stride = kCount; stride < size; stride *= 2)
     for (int pair = 0; pair < size / 2; pair += kCount) {
       float* low = x + pair + (pair & -stride);

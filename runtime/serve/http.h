@@ -140,8 +140,8 @@ class HttpServer : private httplib::Server {
     explicit ThreadEach(std::atomic<int>& connections) : count(connections) {}
 
     Result enqueue(std::function<void()> serve) override {
-      const bool admitted =
-          ++count <= kMostConnections && run_detached([serve, &threads = count] { serve(), --threads; });
+      const int open = ++count;
+      const bool admitted = open <= kMostConnections && run_detached([serve, &threads = count] { serve(), --threads; });
       if (!admitted) refusing_ = true, serve(), --count;
       return Result(true);
     }

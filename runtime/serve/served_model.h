@@ -142,8 +142,8 @@ class ServedModel {
     const Json tools = callable_tools(task);
     const auto is_strict = [](const Json& tool) { return tool["function"].contains("strict"); };
     const bool must_fit = task.calls == Task::Calls::Required || !rules.grammars.empty();
-    if (tools.empty() || !(must_fit || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict)))
-      return rules;
+    const bool enforced = must_fit || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict);
+    if (tools.empty() || !enforced) return rules;
     auto calls = compile(tool_call_gbnf(format_.tool_syntax(), tokenizer_, tools, task.parallel_calls));
     must_fit ? rules.grammars.push_back(std::move(calls)) : void(rules.calls = std::move(calls));
     return rules;

@@ -123,11 +123,9 @@ class Steering : public Constraint {
     tail_ += answer, seen_ += answer.size();
     for (const std::string_view opener : format_.syntax->openers) {
       const size_t at = tail_.find(opener, before - std::min(before, opener.size() - 1));
-      // Bare JSON is a call only at the start of the answer.
-      if (at == std::string::npos ||
-          (format_.syntax->untagged && std::ranges::count(format_.syntax->markers, opener) == 0 &&
-           !(whole && at == tail_.find_first_not_of(kBlanks))))
-        continue;
+      const bool only_first = format_.syntax->untagged && std::ranges::count(format_.syntax->markers, opener) == 0;
+      const bool is_first = whole && at == tail_.find_first_not_of(kBlanks);
+      if (at == std::string::npos || (only_first && !is_first)) continue;
       auto calls = std::make_unique<GrammarConstraint>(rules_.calls, *trie_);
       if (tokenizer_.piece(token).empty()) {
         calls->accept(token);

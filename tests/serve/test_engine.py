@@ -59,7 +59,7 @@ def test_the_same_text_alone_among_others_cached_preempted_and_restarted(random_
         alone, cached = own(server)
         assert cached == 0
         assert own(server) == (alone, 1099)
-    with Server(random_model, "-t", 3, "-ub", 50) as server:
+    with Server(random_model, "-t", 2, "-ub", 50) as server:
         together = among_others(server)
         assert (together[0], len(together[1])) == (alone, 31)
     with Server(random_model, *room_for(random_model, 200)) as server:

@@ -104,7 +104,7 @@ class CompletionsDialect : public OpenAiDialect {
 
   // Part of a character is spelled as OpenAI does, so that two such tokens differ.
   [[nodiscard]] std::string name_of(Token token) const {
-    const std::string bytes = model_.bytes_of(token);
+    std::string bytes = model_.bytes_of(token);
     if (replace_invalid_bytes(bytes) == bytes) return bytes;
     return fmt::format("bytes:\\x{:02x}", fmt::join(std::vector<uint8_t>(bytes.begin(), bytes.end()), "\\x"));
   }
