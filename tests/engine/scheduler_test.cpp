@@ -166,6 +166,7 @@ TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   Scheduler scheduler(tiny_model(), options,
                       {8, 100, {}, [&](const Model&) { return std::make_unique<MemoryStore>(stored, plan.page); }});
   std::vector<std::future<void>> clients;
+  clients.reserve(6);
   for (int client = 0; client < 6; ++client)
     clients.push_back(std::async(std::launch::async, [&, client] {
       std::mt19937 random(client);
