@@ -144,7 +144,8 @@ def test_a_stream_shows_life_while_it_waits(random_model, path, field, sign):
         server.http.stream("POST", "/completion", json=endless),
         server.http.stream("POST", path, json=body) as waiting,
     ):
-        line = next(line for line in waiting.iter_lines() if sign in line)
+        lines = waiting.iter_lines()  # kept, since dropping it closes the connection
+        line = next(line for line in lines if sign in line)
         assert path != "/v1/responses" or "response.in_progress" in line
         assert server.metric("answers_waiting") == 1
 
