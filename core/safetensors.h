@@ -13,17 +13,31 @@
 
 namespace ix {
 
+inline constexpr std::string_view kByteDtype = "U8", kFp8Dtype = "F8_E4M3";
+
+// GGUF has no type for those two, so a tensor of either has the `type` I8, which is as wide.
+struct StoredTensor : Tensor {
+  std::string dtype;
+
+  [[nodiscard]] bool is_float() const { return type != TensorType::I8; }
+};
+
+[[noreturn]] inline void refuse_dtype(std::string_view tensor, std::string_view file, std::string_view dtype) {
+  fail("tensor {} of {} has the type {}; use a release of this model in F32, F16 or BF16, or a GGUF file", tensor, file,
+       dtype);
+}
+
 class SafetensorsParser {
  public:
   // `name` is for messages.
   SafetensorsParser(std::span<const uint8_t> file, std::string name) : file_(file), name_(std::move(name)) {}
 
   // In the order of the file's data, with shapes in GGUF's order: the reverse of the file's.
-  [[nodiscard]] std::vector<Tensor> parse() const {
+  [[nodiscard]] std::vector<StoredTensor> parse() const {
     const std::string_view text = header_text();
     const JsonFile header(text, "the header of " + name_);
     const std::span<const uint8_t> data = file_.subspan(sizeof(uint64_t) + text.size());
-    std::vector<Tensor> tensors;
+    std::vector<StoredTensor> tensors;
     for (const auto& [name, entry] : header.root().items())
       if (name != "__metadata__") tensors.push_back(read_tensor(header, name, entry, data));
 
@@ -51,9 +65,10 @@ class SafetensorsParser {
     return all.substr(sizeof length, length);
   }
 
-  [[nodiscard]] Tensor read_tensor(const JsonFile& header, const std::string& name, const JsonFile::Node& entry,
-                                   std::span<const uint8_t> data) const {
-    Tensor tensor{name, float_type(name, header.require<std::string>(entry, "dtype")), {}, {}};
+  [[nodiscard]] StoredTensor read_tensor(const JsonFile& header, const std::string& name, const JsonFile::Node& entry,
+                                         std::span<const uint8_t> data) const {
+    const auto dtype = header.require<std::string>(entry, "dtype");
+    StoredTensor tensor{{name, type_of(name, dtype), {}, {}}, dtype};
     const auto& shape = JsonFile::member(entry, "shape");
     const auto& offsets = JsonFile::member(entry, "data_offsets");
     if (!shape.is_array() || !offsets.is_array() || offsets.size() != 2)
@@ -75,11 +90,11 @@ class SafetensorsParser {
     return tensor;
   }
 
-  [[nodiscard]] TensorType float_type(const std::string& tensor, const std::string& dtype) const {
+  [[nodiscard]] TensorType type_of(const std::string& tensor, const std::string& dtype) const {
     for (const TensorType type : {TensorType::F32, TensorType::F16, TensorType::BF16})
       if (type_info(type).name == dtype) return type;
-    fail("tensor {} of {} has the type {}; use a release of this model in F32, F16 or BF16, or a GGUF file", tensor,
-         name_, dtype);
+    if (dtype == kByteDtype || dtype == kFp8Dtype) return TensorType::I8;
+    refuse_dtype(tensor, name_, dtype);
   }
 
   [[noreturn]] void cut_short() const {

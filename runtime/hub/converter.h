@@ -37,7 +37,7 @@ class Converter {
   void convert(const ModelFile& file, const std::filesystem::path& output) {
     if (file.tensors().empty()) fail("the input holds only a vocabulary; give a file with a model's weights");
     std::vector<SourceTensor> tensors;
-    for (const Tensor& tensor : file.tensors()) tensors.push_back({tensor});
+    for (const Tensor& tensor : file.tensors()) tensors.push_back(SourceTensor::whole(tensor));
     Metadata metadata = file.metadata();
     for (const char* key : {"split.no", "split.count", "split.tensors.count"}) metadata.erase(key);
     write(std::move(metadata), tensors, output);
@@ -48,7 +48,8 @@ class Converter {
 
   void write(Metadata metadata, const std::vector<SourceTensor>& sources, const std::filesystem::path& output) {
     const std::vector<Tensor> targets = plan(metadata, sources);
-    metadata.set("general.file_type", mix_.file_type);
+    const bool has_mxfp4 = std::ranges::count(targets, TensorType::MXFP4, &Tensor::type) > 0;
+    metadata.set("general.file_type", has_mxfp4 && mix_.bulk == TensorType::Q8_0 ? kMxfp4MoeFileType : mix_.file_type);
     metadata.set("general.quantization_version", uint32_t{2});
     metadata.set("inference_x.converter_version", kConverterVersion);
     uint64_t done = 0, total = 0;
@@ -61,15 +62,18 @@ class Converter {
     const std::string task = fmt::format("Converting to {}", mix_.name);
     std::vector<uint8_t> chunk;
     for (size_t i = 0; i < sources.size(); ++i) {
-      const Matrix matrix(sources[i], targets[i].type);
-      const int64_t chunk_rows = std::max<int64_t>(kChunkValues / matrix.columns, 1);
-      for (int64_t first = 0; first < matrix.rows; first += chunk_rows) {
-        InterruptScope::throw_if_interrupted();
-        reporter_.progress(task, done, total);
-        convert_rows(matrix, first, std::min(chunk_rows, matrix.rows - first), chunk);
-        writer.write(chunk);
-        done += chunk.size();
-        if (sources[i].shape.size() > 1) release_file_pages(sources[i].data);  // only matrices are surely mapped
+      for (const Slab& slab : sources[i].slabs) {
+        const int64_t chunk_rows = std::max<int64_t>(kChunkValues / slab.columns(), 1);
+        for (int64_t first = 0; first < slab.rows; first += chunk_rows) {
+          InterruptScope::throw_if_interrupted();
+          reporter_.progress(task, done, total);
+          convert_rows(slab, targets[i], first, std::min(chunk_rows, slab.rows - first), chunk);
+          writer.write(chunk);
+          done += chunk.size();
+          if (sources[i].shape.size() == 1) continue;  // only matrices are surely mapped
+          release_file_pages(slab.stored.data);
+          release_file_pages(slab.stored.scales);
+        }
       }
     }
     InterruptScope::throw_if_interrupted();
@@ -78,56 +82,40 @@ class Converter {
   }
 
   std::vector<Tensor> plan(const Metadata& metadata, const std::vector<SourceTensor>& sources) {
-    const bool has_output = std::ranges::count(sources, "output.weight", &Tensor::name) > 0;
+    const bool has_output = std::ranges::count(sources, "output.weight", &SourceTensor::name) > 0;
     const TypeChooser chooser(mix_, metadata, has_output);
     std::vector<Tensor> targets;
     bool rounds_twice = false;
-    for (const Tensor& source : sources) {
-      if (source.data.empty()) fail("tensor {} is empty; download the model again", source.name);
-      const TensorType type = targets.emplace_back(Tensor{source.name, chooser.choose(source), source.shape, {}}).type;
+    for (const SourceTensor& source : sources) {
+      Tensor& target = targets.emplace_back(Tensor{source.name, source.type(), source.shape, {}});
+      const TensorType stored = target.type;
+      target.type = chooser.choose(target);
       rounds_twice |=
-          type != source.type && type_info(type).block_values > 1 && type_info(source.type).block_values > 1;
+          target.type != stored && type_info(target.type).block_values > 1 && type_info(stored).block_values > 1;
     }
     if (rounds_twice) reporter_.note("The input is quantized already. An F16 or BF16 one gives a better result.");
     return targets;
   }
 
-  // A tensor as rows. A bias that is reordered has rows of one value.
-  struct Matrix {
-    Matrix(const SourceTensor& tensor, TensorType target)
-        : source(tensor),
-          type(target),
-          columns(tensor.shape.size() == 1 && tensor.interleaved_head != 0 ? 1 : tensor.shape[0]),
-          rows(tensor.values() / columns),
-          source_row_bytes(type_info(tensor.type).bytes(columns)),
-          row_bytes(type_info(target).bytes(columns)) {}
-
-    [[nodiscard]] const uint8_t* source_row(int64_t row) const {
-      if (const int64_t head = source.interleaved_head) row = row / head * head + row % 2 * (head / 2) + row % head / 2;
-      return source.data.data() + row * source_row_bytes;
-    }
-
-    const SourceTensor& source;
-    TensorType type;
-    int64_t columns, rows;
-    size_t source_row_bytes, row_bytes;
-  };
-
-  void convert_rows(const Matrix& matrix, int64_t first, int64_t count, std::vector<uint8_t>& out) const {
-    out.resize(count * matrix.row_bytes);
-    const bool keeps_blocks = matrix.type == matrix.source.type && type_info(matrix.type).block_values > 1;
+  void convert_rows(const Slab& slab, const Tensor& target, int64_t first, int64_t count,
+                    std::vector<uint8_t>& out) const {
+    const size_t row_bytes = type_info(target.type).bytes(slab.columns());
+    out.resize(count * row_bytes);
+    const bool keeps_blocks = target.type == slab.stored.type && type_info(target.type).block_values > 1;
     std::string problem;  // an exception cannot leave a parallel region
 #pragma omp parallel num_threads(threads_)
     {
-      std::vector<float> values(matrix.columns);
+      std::vector<uint8_t> stored(type_info(slab.stored.type).bytes(slab.columns()));
+      std::vector<float> values(slab.columns());
 #pragma omp for schedule(dynamic, 16)
       for (int64_t row = 0; row < count; ++row) {
         try {
           if (keeps_blocks) {
-            std::copy_n(matrix.source_row(first + row), matrix.row_bytes, &out[row * matrix.row_bytes]);
+            slab.read_row(first + row, &out[row * row_bytes]);
           } else {
-            dequantize(matrix.source.type, matrix.source_row(first + row), values.data(), values.size());
-            quantize(matrix.type, values, &out[row * matrix.row_bytes]);
+            slab.read_row(first + row, stored.data());
+            dequantize(slab.stored.type, stored.data(), values.data(), values.size());
+            quantize(target.type, values, &out[row * row_bytes]);
           }
         } catch (const Error& error) {
 #pragma omp critical
@@ -135,7 +123,7 @@ class Converter {
         }
       }
     }
-    if (!problem.empty()) fail("in tensor {}, {}", matrix.source.name, problem);
+    if (!problem.empty()) fail("in tensor {}, {}", target.name, problem);
   }
 
   const QuantMix& mix_;

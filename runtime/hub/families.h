@@ -1,9 +1,10 @@
-// The model families that the converter knows, and what Transformers and GGUF call their tensors.
+// The model families that the converter knows.
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <string_view>
+
+#include "runtime/hub/tensor_roles.h"
 
 namespace ix {
 
@@ -11,51 +12,108 @@ struct Family {
   std::string_view model_type;    // in config.json
   std::string_view architecture;  // in GGUF
   bool interleaves_rope = false;  // GGUF's RoPE turns neighbouring rows of Q and K; Transformers' turns a head's halves
-  bool has_head_norms = false;
-  // What Transformers assumes where config.json is silent. A head width of 0 is the model's width over its heads.
-  uint32_t context = 0, head_width = 0;
-  uint32_t window = 0;  // 0: the family has no window that covers every layer
+  Parts layer = {Part::KeysAndValues, Part::FfnNorm};
+  Parts experts = {};  // what takes the place of the dense feed-forward network, beside the router
+  // The settings that not every family has, and what Transformers assumes where config.json is silent.
+  std::string_view defaults;
 };
 
+inline constexpr std::string_view kDeepSeekV3Defaults = R"({
+    "max_position_embeddings": 4096, "q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1,
+    "moe_intermediate_size": 2048, "scoring_func": "sigmoid", "norm_topk_prob": true, "routed_scaling_factor": 2.5,
+    "n_group": 8, "topk_group": 4, "num_nextn_predict_layers": 1})";
+
 inline constexpr Family kFamilies[] = {
-    {.model_type = "llama", .architecture = "llama", .interleaves_rope = true, .context = 2048},
-    {.model_type = "mistral", .architecture = "llama", .interleaves_rope = true, .context = 131072, .window = 4096},
-    {.model_type = "qwen2", .architecture = "qwen2", .context = 32768},
-    {.model_type = "qwen3", .architecture = "qwen3", .has_head_norms = true, .context = 32768, .head_width = 128},
+    {.model_type = "llama",
+     .architecture = "llama",
+     .interleaves_rope = true,
+     .defaults = R"({"max_position_embeddings": 2048})"},
+    {.model_type = "mistral",
+     .architecture = "llama",
+     .interleaves_rope = true,
+     .defaults = R"({"max_position_embeddings": 131072, "sliding_window": 4096})"},
+    {.model_type = "qwen2", .architecture = "qwen2", .defaults = R"({"max_position_embeddings": 32768})"},
+    {.model_type = "qwen3",
+     .architecture = "qwen3",
+     .layer = {Part::KeysAndValues, Part::HeadNorms, Part::FfnNorm},
+     .defaults = R"({"max_position_embeddings": 32768, "head_dim": 128})"},
+    {.model_type = "mixtral",
+     .architecture = "llama",
+     .interleaves_rope = true,
+     .experts = {Part::Experts},
+     .defaults = R"({
+         "max_position_embeddings": 131072, "rope_theta": 1e6, "rms_norm_eps": 1e-5, "sliding_window": null})"},
+    {.model_type = "qwen2_moe",
+     .architecture = "qwen2moe",
+     .experts = {Part::Experts, Part::SharedExpertGate},
+     .defaults = R"({
+         "max_position_embeddings": 32768, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
+         "norm_topk_prob": false})"},
+    {.model_type = "qwen3_moe",
+     .architecture = "qwen3moe",
+     .layer = {Part::KeysAndValues, Part::HeadNorms, Part::FfnNorm},
+     .experts = {Part::Experts},
+     .defaults = R"({"max_position_embeddings": 32768, "moe_intermediate_size": 768, "norm_topk_prob": false})"},
+    {.model_type = "granitemoe",
+     .architecture = "granitemoe",
+     .interleaves_rope = true,
+     .experts = {Part::Experts},
+     .defaults = R"({
+         "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1,
+         "residual_multiplier": 1, "logits_scaling": 1})"},
+    {.model_type = "glm4_moe",
+     .architecture = "glm4moe",
+     .layer = {Part::KeysAndValues, Part::PostAttentionNorm},
+     .experts = {Part::Experts, Part::ScoreBias},
+     .defaults = R"({
+         "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "use_qk_norm": false,
+         "first_k_dense_replace": 1, "n_shared_experts": 1, "moe_intermediate_size": 1408, "scoring_func": "sigmoid",
+         "norm_topk_prob": true, "routed_scaling_factor": 1, "n_group": 1, "topk_group": 1,
+         "num_nextn_predict_layers": 1})"},
+    {.model_type = "minimax_m2",
+     .architecture = "minimax-m2",
+     .layer = {Part::KeysAndValues, Part::WideNorms, Part::FfnNorm},
+     .experts = {Part::Experts, Part::ScoreBias},
+     .defaults = R"({
+         "max_position_embeddings": 196608, "head_dim": 128, "rope_theta": 5e6, "partial_rotary_factor": 1,
+         "rotary_dim": null, "scoring_func": "sigmoid"})"},
+    {.model_type = "gpt_oss",
+     .architecture = "gpt-oss",
+     .layer = {Part::KeysAndValues, Part::Sinks, Part::PostAttentionNorm},
+     .experts = {Part::InterleavedExperts},
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 64, "rms_norm_eps": 1e-5, "sliding_window": 128,
+         "layer_types": ["sliding_attention", "full_attention"], "rope_theta": 150000, "rope_parameters": {
+         "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096, "truncate": false}})"},
+    {.model_type = "deepseek_v2",
+     .architecture = "deepseek2",
+     .layer = {Part::Latent, Part::FfnNorm},
+     .experts = {Part::Experts},
+     .defaults = R"({
+         "max_position_embeddings": 2048, "q_lora_rank": 1536, "first_k_dense_replace": 0, "n_shared_experts": 2,
+         "moe_intermediate_size": 1407, "scoring_func": "softmax", "norm_topk_prob": false, "routed_scaling_factor": 1,
+         "topk_method": "greedy", "n_group": 1, "topk_group": 1})"},
+    {.model_type = "deepseek_v3",
+     .architecture = "deepseek2",
+     .layer = {Part::Latent, Part::FfnNorm},
+     .experts = {Part::Experts, Part::ScoreBias},
+     .defaults = kDeepSeekV3Defaults},
+    {.model_type = "kimi_k2",
+     .architecture = "deepseek2",
+     .layer = {Part::Latent, Part::FfnNorm},
+     .experts = {Part::Experts, Part::ScoreBias},
+     .defaults = kDeepSeekV3Defaults},
 };
+
+// Settings that GGUF has no key for, with the one value that it can stand for.
+inline constexpr std::string_view kFixedSettings = R"({
+    "decoder_sparse_step": 1, "mlp_only_layers": [], "moe_layer_freq": 1, "rope_interleave": true,
+    "swiglu_alpha": 1.702, "swiglu_limit": 7})";
 
 // Null if no family has that value in that field.
 inline const Family* find_family(std::string_view Family::* field, std::string_view value) {
   const Family* found = std::ranges::find(kFamilies, value, field);
   return found == std::end(kFamilies) ? nullptr : found;
 }
-
-enum class Extent { None, Width, Ffn, Queries, Keys, Head, Vocabulary };
-
-struct TensorRole {
-  std::string_view source, gguf;  // without the layer's prefix, and without .weight or .bias
-  Extent columns, rows = Extent::None;
-  bool rotated = false;
-};
-
-inline constexpr TensorRole kEmbedding = {"model.embed_tokens", "token_embd", Extent::Width, Extent::Vocabulary};
-inline constexpr TensorRole kOutputNorm = {"model.norm", "output_norm", Extent::Width};
-inline constexpr TensorRole kOutput = {"lm_head", "output", Extent::Width, Extent::Vocabulary};
-
-// clang-format off
-inline constexpr TensorRole kLayerRoles[] = {
-    {"input_layernorm",          "attn_norm",   Extent::Width},
-    {"self_attn.q_proj",         "attn_q",      Extent::Width,   Extent::Queries, true},
-    {"self_attn.k_proj",         "attn_k",      Extent::Width,   Extent::Keys,    true},
-    {"self_attn.v_proj",         "attn_v",      Extent::Width,   Extent::Keys},
-    {"self_attn.q_norm",         "attn_q_norm", Extent::Head},
-    {"self_attn.k_norm",         "attn_k_norm", Extent::Head},
-    {"self_attn.o_proj",         "attn_output", Extent::Queries, Extent::Width},
-    {"post_attention_layernorm", "ffn_norm",    Extent::Width},
-    {"mlp.gate_proj",            "ffn_gate",    Extent::Width,   Extent::Ffn},
-    {"mlp.up_proj",              "ffn_up",      Extent::Width,   Extent::Ffn},
-    {"mlp.down_proj",            "ffn_down",    Extent::Ffn,     Extent::Width},
-};
-// clang-format on
 
 }  // namespace ix

@@ -1,164 +1,167 @@
-// A Transformers config.json, checked and turned into GGUF's keys.
+// A Transformers config.json, checked and turned into GGUF's keys, each layer's parts and their sizes.
 #pragma once
 
-#include <cmath>
-#include <numbers>
 #include <string>
 #include <vector>
 
-#include "core/json_file.h"
-#include "core/metadata.h"
-#include "runtime/hub/families.h"
+#include "runtime/hub/expert_settings.h"
+#include "runtime/hub/model_settings.h"
+#include "runtime/hub/rope_settings.h"
 
 namespace ix {
 
 class ModelConfig {
  public:
-  explicit ModelConfig(JsonFile json) : json_(std::move(json)), family_(identify()) {
-    if (!json_["quantization_config"].is_null()) unsupported("quantized weights (quantization_config)");
-    if (const std::string activation = json_.find<std::string>("hidden_act").value_or("silu"); activation != "silu")
-      unsupported("the activation " + activation);
-    heads_ = positive("num_attention_heads");
-    kv_heads_ = positive("num_key_value_heads", heads_);
-    if (heads_ % kv_heads_ != 0) json_.invalid("num_attention_heads", "a multiple of num_key_value_heads");
-    head_width_ = positive("head_dim", family_.head_width != 0 ? family_.head_width : positive("hidden_size") / heads_);
-    if (head_width_ % 2 != 0 || head_width_ > kMaxHeadWidth)
-      json_.invalid("head_dim", fmt::format("even and at most {}", kMaxHeadWidth));
-
-    metadata_.set("general.architecture", family_.architecture);
+  explicit ModelConfig(JsonFile json) : settings_(std::move(json)) {
+    check_supported();
+    metadata_.set("general.architecture", family().architecture);
+    const KeyWriter set{metadata_, family().architecture};
     set("block_count", layers());
-    set("context_length", context());
-    set("embedding_length", positive("hidden_size"));
-    set("feed_forward_length", positive("intermediate_size"));
-    set("vocab_size", positive("vocab_size"));
-    set("attention.head_count", heads_);
-    set("attention.head_count_kv", kv_heads_);
-    set("attention.key_length", head_width_);
-    set("attention.value_length", head_width_);
-    set("attention.layer_norm_rms_epsilon", positive_real(json_.root(), "rms_norm_eps", 1e-6f));
-    describe_window();
-    describe_rope();
+    set("context_length", settings_.positive("max_position_embeddings"));
+    set("embedding_length", settings_.positive("hidden_size"));
+    set("feed_forward_length", settings_.positive("intermediate_size"));
+    set("vocab_size", settings_.positive("vocab_size"));
+    set("attention.head_count", heads_ = settings_.positive("num_attention_heads"));
+    set("attention.layer_norm_rms_epsilon", settings_.positive_real("rms_norm_eps", 1e-6f));
+    family().layer.has(Part::Latent) ? describe_latent_heads(set) : describe_heads(set);
+    describe_window(set);
+    describe_multipliers(set);
+    rope_divisors_ = RopeSettings(settings_, key_width_ - unrotated_width_, set).describe();
+    if (has_experts()) experts_ = ExpertSettings(settings_, set);
   }
 
-  [[nodiscard]] const JsonFile& json() const { return json_; }
-  [[nodiscard]] const Family& family() const { return family_; }
+  [[nodiscard]] const JsonFile& json() const { return settings_.json(); }
+  [[nodiscard]] const Family& family() const { return settings_.family(); }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
-  [[nodiscard]] uint32_t layers() const { return positive("num_hidden_layers"); }
-  [[nodiscard]] bool ties_embeddings() const { return json_.find<bool>("tie_word_embeddings").value_or(false); }
+  [[nodiscard]] uint32_t layers() const { return settings_.positive("num_hidden_layers"); }
+  [[nodiscard]] bool ties_embeddings() const { return settings_.find<bool>("tie_word_embeddings").value_or(false); }
+
+  // The layers after those, which predict further tokens.
+  [[nodiscard]] uint32_t prediction_layers() const {
+    const auto count = settings_.option<uint8_t>("num_nextn_predict_layers");
+    return count ? json().find<uint8_t>("num_mtp_layers").value_or(*count) : 0;
+  }
 
   // What each RoPE frequency is divided by; empty unless the scaling is Llama 3's.
   [[nodiscard]] const std::vector<float>& rope_divisors() const { return rope_divisors_; }
 
+  [[nodiscard]] Parts parts(uint32_t layer) const {
+    Parts parts = family().layer;
+    parts.add({Part::Always, query_rank_ > 0 ? Part::LowRankQueries : Part::Queries});
+    if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add(Part::HeadNorms);
+    const bool routed = has_experts() && layer >= experts_.leading_dense_layers;
+    parts.add(routed ? Part::Router : Part::Dense);
+    if (routed) parts.add(family().experts);
+    if (routed && experts_.shared_width > 0) parts.add(Part::SharedExpert);
+    return parts;
+  }
+
   [[nodiscard]] int64_t size(Extent extent) const {
     // clang-format off
     switch (extent) {
-      case Extent::Width:      return positive("hidden_size");
-      case Extent::Ffn:        return positive("intermediate_size");
-      case Extent::Queries:    return int64_t{heads_} * head_width_;
-      case Extent::Keys:       return int64_t{kv_heads_} * head_width_;
-      case Extent::Head:       return head_width_;
-      case Extent::Vocabulary: return positive("vocab_size");
-      default:                 return 1;
+      case Extent::Width:         return settings_.positive("hidden_size");
+      case Extent::Vocabulary:    return settings_.positive("vocab_size");
+      case Extent::Heads:         return heads_;
+      case Extent::Head:          return key_width_;
+      case Extent::Queries:       return int64_t{heads_} * key_width_;
+      case Extent::Keys:          return int64_t{kv_heads_} * key_width_;
+      case Extent::Mixed:         return int64_t{heads_} * value_width_;
+      case Extent::QueryRank:     return query_rank_;
+      case Extent::Latent:        return latent_width_;
+      case Extent::LatentAndRope: return latent_width_ + key_width_ - unrotated_width_;
+      case Extent::UnrotatedKey:  return unrotated_width_;
+      case Extent::HeadValue:     return value_width_;
+      case Extent::Ffn:           return settings_.positive("intermediate_size");
+      case Extent::Experts:       return experts_.count;
+      case Extent::ExpertFfn:     return experts_.width;
+      case Extent::SharedFfn:     return experts_.shared_width;
+      default:                    return 1;
     }
     // clang-format on
   }
 
  private:
-  using Node = JsonFile::Node;
   static constexpr uint32_t kMaxHeadWidth = 1024;
 
-  [[nodiscard]] const Family& identify() const {
-    const auto type = json_.require<std::string>(json_.root(), "model_type");
-    if (const Family* family = find_family(&Family::model_type, type)) return *family;
-    std::vector<std::string_view> known;
-    for (const Family& family : kFamilies) known.push_back(family.model_type);
-    fail("{} describes a {} model, which cannot be converted; use a model of one of these types: {}", json_.name(),
-         type, fmt::join(known, ", "));
+  [[nodiscard]] bool has_experts() const {
+    return family().experts.has(Part::Experts) || family().experts.has(Part::InterleavedExperts);
   }
 
-  void describe_window() {
+  void check_supported() const {
+    const JsonFile::Node& quantization = json()["quantization_config"];
+    const JsonFile::Node& method = JsonFile::member(quantization, "quant_method");
+    const bool is_readable = (method == "fp8" && !JsonFile::member(quantization, "weight_block_size").is_null()) ||
+                             (method == "mxfp4" && family().experts.has(Part::InterleavedExperts));
+    if (!quantization.is_null() && !is_readable)
+      settings_.unsupported("quantized weights (quantization_config) other than FP8 in blocks or gpt-oss's MXFP4");
+    if (const std::string activation = settings_.find<std::string>("hidden_act").value_or("silu"); activation != "silu")
+      settings_.unsupported("the activation " + activation);
+    if (!has_experts()) return;
+    const JsonFile fixed(kFixedSettings, "the fixed settings");
+    for (const auto& [key, value] : fixed.root().items())
+      if (!json()[key].is_null() && json()[key] != value)
+        settings_.unsupported(fmt::format("a {} other than {}", key, value.dump()));
+  }
+
+  [[nodiscard]] uint32_t head_width(const std::string& key, uint32_t fallback = 0) const {
+    const uint32_t width = settings_.positive(key, fallback);
+    if (width % 2 != 0 || width > kMaxHeadWidth) json().invalid(key, fmt::format("even and at most {}", kMaxHeadWidth));
+    return width;
+  }
+
+  void describe_heads(KeyWriter set) {
+    kv_heads_ = settings_.positive("num_key_value_heads", heads_);
+    if (heads_ % kv_heads_ != 0) json().invalid("num_attention_heads", "a multiple of num_key_value_heads");
+    key_width_ = value_width_ = head_width("head_dim", settings_.positive("hidden_size") / heads_);
+    set("attention.head_count_kv", kv_heads_);
+    set("attention.key_length", key_width_);
+    set("attention.value_length", value_width_);
+  }
+
+  // GGUF describes the cache, which is one wide head, and gives the model's own heads under *_mla.
+  void describe_latent_heads(KeyWriter set) {
+    if (settings_.find<bool>("attention_bias").value_or(false))
+      settings_.unsupported("biases in latent attention (attention_bias)");
+    query_rank_ = settings_.option<uint32_t>("q_lora_rank").value_or(0);
+    latent_width_ = head_width("kv_lora_rank");
+    unrotated_width_ = head_width("qk_nope_head_dim");
+    key_width_ = unrotated_width_ + head_width("qk_rope_head_dim");
+    value_width_ = head_width("v_head_dim");
+    set("attention.head_count_kv", kv_heads_);
+    set("attention.q_lora_rank", query_rank_);  // even if 0: llama.cpp excuses only the models that it knows
+    set("attention.kv_lora_rank", latent_width_);
+    set("attention.key_length", static_cast<uint32_t>(size(Extent::LatentAndRope)));
+    set("attention.value_length", latent_width_);
+    set("attention.key_length_mla", key_width_);
+    set("attention.value_length_mla", value_width_);
+  }
+
+  void describe_window(KeyWriter set) const {
     const std::string key = "sliding_window";
-    if (family_.window != 0 && !(json_.root().contains(key) && json_[key].is_null()))
-      set("attention.sliding_window", positive(key, family_.window));
-    if (json_.find<bool>("use_sliding_window").value_or(false) && !json_[key].is_null() &&
-        json_.find<uint32_t>("max_window_layers").value_or(0) < layers())
-      unsupported("a sliding window on some layers (use_sliding_window)");
+    if (settings_.option<uint32_t>(key)) set("attention.sliding_window", settings_.positive(key));
+    if (json().find<bool>("use_sliding_window").value_or(false) && !json()[key].is_null() &&
+        (has_experts() || json().find<uint32_t>("max_window_layers").value_or(0) < layers()))
+      settings_.unsupported("a sliding window on some layers (use_sliding_window)");
+    const JsonFile::Node& cycle = settings_.defaults()["layer_types"];
+    if (cycle.is_null()) return;
+    for (size_t layer = 0; const JsonFile::Node& type : json()["layer_types"])
+      if (type != cycle[layer++ % cycle.size()])
+        settings_.unsupported("layer_types that do not repeat " + cycle.dump());
   }
 
-  // Transformers 5 keeps everything in rope_parameters. Before it, rope_theta stood beside rope_scaling.
-  void describe_rope() {
-    const char* section = json_["rope_scaling"].is_null() ? "rope_parameters" : "rope_scaling";
-    const Node& rope = json_[section];
-    if (!rope.is_null() && !rope.is_object()) json_.invalid(section, "an object");
-    const float base = positive_real(rope, "rope_theta", positive_real(json_.root(), "rope_theta", 10000));
-    set("rope.freq_base", base);
-    set("rope.dimension_count", head_width_);
-    if (positive_real(rope, "partial_rotary_factor", positive_real(json_.root(), "partial_rotary_factor", 1)) != 1)
-      unsupported("RoPE on a part of each head (partial_rotary_factor)");
-
-    const auto old_name = json_.find<std::string>(rope, "type");
-    const std::string type = json_.find<std::string>(rope, "rope_type").value_or(old_name.value_or("default"));
-    if (type == "default" || type == "dynamic") return;  // dynamic scaling starts only past the model's context
-    if (type != "linear" && type != "yarn" && type != "llama3") unsupported("the RoPE scaling " + type);
-    const float factor = positive_real(rope, "factor");
-    const uint32_t original = json_.find<uint32_t>(rope, "original_max_position_embeddings").value_or(context());
-    if (type == "llama3") return describe_llama3(rope, base, factor, original);
-    set("rope.scaling.type", type);
-    set("rope.scaling.factor", factor);
-    if (type == "yarn") describe_yarn(rope, factor, original);
+  void describe_multipliers(KeyWriter set) const {
+    constexpr std::pair<const char*, const char*> kKeys[] = {{"embedding_multiplier", "embedding_scale"},
+                                                             {"attention_multiplier", "attention.scale"},
+                                                             {"residual_multiplier", "residual_scale"},
+                                                             {"logits_scaling", "logit_scale"}};
+    for (const auto& [key, gguf_key] : kKeys)
+      if (settings_.reads(key)) set(gguf_key, settings_.positive_real(key));
   }
 
-  // Waves that turn often within the original context are kept, slow ones are stretched, and the rest are blended.
-  void describe_llama3(const Node& rope, double base, double factor, uint32_t original_context) {
-    const double low = positive_real(rope, "low_freq_factor", 1), high = positive_real(rope, "high_freq_factor", 4);
-    for (uint32_t i = 0; i < head_width_; i += 2) {
-      const double turns = original_context * std::pow(base, -double(i) / head_width_) / (2 * std::numbers::pi);
-      const double kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
-      rope_divisors_.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
-    }
-  }
-
-  void describe_yarn(const Node& rope, float factor, uint32_t original_context) {
-    if (!json_.find<bool>(rope, "truncate").value_or(true)) unsupported("YaRN with fractional bounds (truncate)");
-    set("rope.scaling.original_context_length", original_context);
-    for (const std::string key : {"beta_fast", "beta_slow"})
-      if (const auto beta = json_.find<float>(rope, key)) set("rope.scaling.yarn_" + key, *beta);
-
-    // Transformers' attention factor replaces YaRN's own gain, while GGUF's multiplies it.
-    const auto gain = [&](float weight) { return factor > 1 ? 1 + 0.1f * weight * std::log(factor) : 1; };
-    const float mscale = json_.find<float>(rope, "mscale").value_or(0);
-    const float all_dim = json_.find<float>(rope, "mscale_all_dim").value_or(0);
-    const float implied = mscale > 0 && all_dim > 0 ? gain(mscale) / gain(all_dim) : gain(1);
-    const float wanted = positive_real(rope, "attention_factor", implied);
-    if (wanted != gain(1)) set("rope.scaling.attn_factor", wanted / gain(1));
-  }
-
-  [[nodiscard]] uint32_t context() const { return positive("max_position_embeddings", family_.context); }
-
-  [[nodiscard]] uint32_t positive(const std::string& key, uint32_t fallback = 0) const {
-    const uint32_t value = json_.find<uint32_t>(key).value_or(fallback);
-    if (value == 0) json_.invalid(key, "a positive whole number");
-    return value;
-  }
-
-  [[nodiscard]] float positive_real(const Node& parent, const std::string& key, float fallback = 0) const {
-    const float value = json_.find<float>(parent, key).value_or(fallback);
-    if (value <= 0) json_.invalid(key, "a positive number");
-    return value;
-  }
-
-  template <class T>
-  void set(std::string_view key, const T& value) {
-    metadata_.set(fmt::format("{}.{}", family_.architecture, key), value);
-  }
-
-  [[noreturn]] void unsupported(const std::string& what) const {
-    fail("{} asks for {}, which cannot be converted; use another release of this model", json_.name(), what);
-  }
-
-  JsonFile json_;
-  const Family& family_;
-  uint32_t heads_ = 0, kv_heads_ = 0, head_width_ = 0;
+  ModelSettings settings_;
+  uint32_t heads_ = 0, kv_heads_ = 1, key_width_ = 0, value_width_ = 0;
+  uint32_t query_rank_ = 0, latent_width_ = 0, unrotated_width_ = 0;  // of latent attention
+  ExpertSettings experts_;
   Metadata metadata_;
   std::vector<float> rope_divisors_;
 };

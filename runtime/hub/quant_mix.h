@@ -32,6 +32,7 @@ inline constexpr QuantMix kQuantMixes[] = {
 // clang-format on
 
 inline constexpr std::string_view kDefaultQuantMix = "Q8_0";
+inline constexpr uint32_t kMxfp4MoeFileType = 38;  // experts in MXFP4, and the rest in Q8_0
 
 // In any letter case.
 inline const QuantMix& quant_mix(const std::string& name) {
@@ -52,11 +53,14 @@ class TypeChooser {
     layers_ = metadata.require<uint16_t>(architecture + ".block_count");
     const auto heads = metadata.require<uint32_t>(architecture + ".attention.head_count");
     is_70b_ = layers_ == 80 && metadata.get<uint32_t>(architecture + ".attention.head_count_kv", heads) < heads;
+    has_8_experts_ = metadata.get<uint32_t>(architecture + ".expert_count", 0) == 8;
   }
 
   [[nodiscard]] TensorType choose(const Tensor& tensor) const {
     using enum TensorType;
-    if (tensor.shape.size() == 1) return F32;
+    if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias")) return F32;
+    // Such experts were trained in MXFP4: more bits would add nothing, and fewer are not to be had.
+    if (tensor.type == MXFP4 && tensor.name.ends_with("_exps.weight") && mix_.bulk != F32) return MXFP4;
     const auto fits = [&](TensorType type) { return tensor.shape[0] % type_info(type).block_values == 0; };
     const TensorType ideal = ideal_type(tensor.name);
     const TensorType narrow = ideal == Q4_K ? Q5_0 : Q8_0;  // blocks of 32, with no fewer bits
@@ -64,24 +68,37 @@ class TypeChooser {
   }
 
  private:
+  static constexpr std::string_view kRolesOfOtherConverters[] = {"attn_kv_b", "ffn_gate_up_exps", "nextn.eh_proj",
+                                                                 "nextn.embed_tokens", "nextn.shared_head_head"};
+
   [[nodiscard]] TensorType ideal_type(const std::string& name) const {
     if (name == "output.weight") return mix_.output;
     if (name == "token_embd.weight") return has_output_ ? mix_.bulk : mix_.output;
     int layer = 0;
     if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
     const auto is = [&](std::string_view role) { return name == fmt::format("blk.{}.{}.weight", layer, role); };
-    if (layer < 0 || !std::ranges::any_of(kLayerRoles, is, &TensorRole::gguf))
+    const bool is_known =
+        std::ranges::any_of(roles::kLayer, is, &TensorRole::gguf) || std::ranges::any_of(kRolesOfOtherConverters, is);
+    if (layer < 0 || !is_known)
       fail("tensor {} is of a kind that cannot be converted; use a file that has the type you want", name);
+    // A small error in a router picks another expert.
+    if (is("ffn_gate_inp") || is("ffn_gate_inp_shexp")) return TensorType::F32;
+
+    // Beside Mixtral's large experts, attention's bits cost little.
+    const bool is_values = is("attn_v") || is("attn_kv_b"), is_quantized = type_info(mix_.bulk).block_values > 1;
+    if (has_8_experts_ && is_quantized && (is_values || is("attn_k"))) return TensorType::Q8_0;
+    if (has_8_experts_ && is("attn_output") && mix_.bulk == TensorType::Q4_K) return TensorType::Q5_K;
 
     // More bits go to the first and last eighth of the layers, and to every third one between.
     const bool favoured = layer < layers_ / 8 || layer >= 7 * layers_ / 8 || (layer - layers_ / 8) % 3 == 2;
-    if (favoured && (is("attn_v") || is("ffn_down"))) return mix_.sensitive;
+    const bool is_down = is("ffn_down") || is("ffn_down_exps") || is("ffn_down_shexp");
+    if (favoured && (is_values || is_down)) return mix_.sensitive;
     if (is_70b_ && is("attn_v") && mix_.bulk == TensorType::Q4_K) return TensorType::Q5_K;
     return mix_.bulk;
   }
 
   const QuantMix& mix_;
-  bool has_output_, is_70b_ = false;
+  bool has_output_, is_70b_ = false, has_8_experts_ = false;
   int layers_ = 0;
 };
 

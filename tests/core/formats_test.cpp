@@ -243,7 +243,7 @@ testing::AssertionResult safetensors_refused(std::string_view file, std::string_
 
 TEST(Safetensors, ReadsTensorsAndRefusesEveryTruncation) {
   const std::string file = described("[]", "[12, 16]");
-  const std::vector<Tensor> tensors = SafetensorsParser(bytes_of(file), "file").parse();
+  const std::vector<StoredTensor> tensors = SafetensorsParser(bytes_of(file), "file").parse();
   ASSERT_EQ(tensors.size(), 2);
   EXPECT_EQ(tensors[0].type, TensorType::BF16);
   EXPECT_EQ(tensors[0].shape, (std::vector<int64_t>{3, 2}));

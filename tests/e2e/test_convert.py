@@ -170,6 +170,12 @@ def with_file(name, content, **folder):
     return {"files": {name: content}, **folder}
 
 
+def with_experts(model_type, **config):
+    return with_config(**{"model_type": model_type, "num_local_experts": 8, "num_experts_per_tok": 2} | config)
+
+
+LATENT = {"kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 16}
+YARN = {"rope_type": "yarn", "factor": 4}
 BAD_FOLDERS = {
     "has no config.json": with_file("config.json", None),
     "config.json is not valid JSON (parse error at line 2": with_file("config.json", b'{"a": 1,\n}'),
@@ -182,11 +188,24 @@ BAD_FOLDERS = {
     "quantized weights": with_config(quantization_config={"bits": 4}),
     "the RoPE scaling longrope": with_config(rope_scaling={"rope_type": "longrope"}),
     "window on some layers": with_config(model_type="qwen2", use_sliding_window=True, sliding_window=8),
+    "num_experts_per_tok must be at most": with_experts("mixtral", num_experts_per_tok=9),
+    "lacks tensor model.layers.0.mlp.gate or ": with_experts("mixtral", num_local_experts=4_000_000_000),
+    "a mlp_only_layers other than []": with_experts("qwen2_moe", mlp_only_layers=[0]),
+    "n_group must be a divisor": with_experts("glm4_moe", n_group=3),
+    "the scoring_func tanh": with_experts("minimax_m2", scoring_func="tanh"),
+    "that RoPE turns must be an even": with_experts("minimax_m2", rotary_dim=130),
+    "layer_types that do not repeat": with_experts("gpt_oss", layer_types=["full_attention"] * 2),
+    "YaRN with whole bounds": with_experts("gpt_oss", rope_scaling=YARN),
+    "mscale_all_dim differ": with_experts("deepseek_v3", **LATENT, rope_scaling=YARN | {"mscale": 1}),
+    "weight_block_size must be two positive": with_config(
+        quantization_config={"quant_method": "fp8", "weight_block_size": [128, 0]}
+    ),
     "is [272, 64], but config.json makes it [4000000000, 64]": with_config(vocab_size=4_000_000_000),
     "lacks tensor model.layers.2.": with_config(num_hidden_layers=4_000_000_000),
     "holds tensor model.layers.1.": with_config(num_hidden_layers=1),
     "lacks tensor lm_head.weight": {"weights": seeded_weights({"tie_word_embeddings": True})},
     "has the type I8": {"weights": seeded_weights() | {UP: np.zeros((96, 64), np.int8)}},
+    "has the type U8": {"weights": seeded_weights() | {UP: np.zeros((96, 64), np.uint8)}},
     "has no model.safetensors": with_file("model.safetensors", None),
     "has no model-00002-of-00002.safetensors": with_file("model-00002-of-00002.safetensors", None, shards=2),
     "in the same folder": with_file(
@@ -212,8 +231,8 @@ def test_a_bad_folder_gets_one_line_and_leaves_no_file(run, tmp_path, message):
 
 
 def test_a_foreign_gguf_is_refused(run, tmp_path):
-    experts = {"blk.0.ffn_up_exps.weight": np.zeros((2, 32, 64))}
-    for model in [write_model(tmp_path / "a.gguf", "mamba"), write_model(tmp_path / "b.gguf", tensors=experts)]:
+    mixer = {"blk.0.ssm_in.weight": np.zeros((32, 64))}
+    for model in [write_model(tmp_path / "a.gguf", "mamba"), write_model(tmp_path / "b.gguf", tensors=mixer)]:
         assert "cannot be converted" in run("convert", model, tmp_path / "out.gguf", status=1).stderr
 
 

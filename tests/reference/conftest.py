@@ -1,5 +1,6 @@
 """Fixtures of the tests that compare us with other programs."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from e2e.conftest import binary, run, shared_data, tiny_model  # noqa: F401
+
+from expert_models import EXPERT_MODELS, save_expert_model
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +37,15 @@ def starter_folder():
         return Path(huggingface_hub.snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"]))
     except OSError as error:
         pytest.skip(f"{repo} cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def expert_model(tmp_path_factory):
+    """expert_model(name) gives the folder and the Transformers model. Read them, never change them."""
+
+    @functools.cache
+    def save(name):
+        folder = tmp_path_factory.mktemp("experts") / name
+        return folder, save_expert_model(folder, EXPERT_MODELS[name])
+
+    return save

@@ -55,9 +55,16 @@ def save_model(folder: Path, settings: dict[str, Any]) -> Any:
     config = transformers.AutoConfig.for_model(**(SIZES | settings))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     torch.manual_seed(0)
-    for name, weight in model.named_parameters():
+    score_biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("correction_bias")]
+    for name, weight in [*model.named_parameters(), *score_biases]:
         if "norm" in name:
             weight.data.uniform_(0.5, 1.5)
+        elif name.endswith("sinks"):
+            weight.data.uniform_(2, 5)  # to weigh as much as many positions
+        elif name.endswith("correction_bias"):
+            weight.data.normal_(0, 0.1)  # a larger one would make the choice the same for every token
+        elif name.endswith("gate_up_proj_bias"):
+            weight.data.normal_(0, 4)  # so that some values meet gpt-oss's limit of 7
         else:
             weight.data.normal_(0, 0.5 if name.endswith("bias") else weight.shape[-1] ** -0.5)
     model.save_pretrained(folder, max_shard_size="1MB")
@@ -81,7 +88,14 @@ class LogitsFile:
 
     def differences(self, model: Any) -> np.ndarray:
         """From a Transformers model's, wherever it is within the file's range: 16 below the likeliest token."""
+        return np.asarray(self._masked_differences(model).compressed())
+
+    def largest_differences(self, model: Any) -> np.ndarray:
+        """The largest of those in each chunk."""
+        return np.asarray(self._masked_differences(model).max((1, 2)))
+
+    def _masked_differences(self, model: Any) -> Any:
         with torch.no_grad():
             expected = model(torch.tensor(self.tokens).long()).logits[:, self.scored].log_softmax(-1).numpy()
-        in_range = expected > expected.max(-1, keepdims=True) - 16
-        return np.asarray(np.abs(self.log_probabilities - expected)[in_range])
+        out_of_range = expected <= expected.max(-1, keepdims=True) - 16
+        return np.ma.masked_array(np.abs(self.log_probabilities - expected), out_of_range)

@@ -1,0 +1,121 @@
+// The tensors of a folder's safetensors files. Each is checked against the shape that it is asked for in.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/safetensors.h"
+#include "runtime/hub/model_folder.h"
+#include "runtime/hub/source_tensor.h"
+
+namespace ix {
+
+class Checkpoint {
+ public:
+  using Shape = std::vector<int64_t>;  // in GGUF's order
+
+  Checkpoint(const ModelFolder& folder, const JsonFile& config) : folder_name_(folder.path().string()) {
+    read_fp8_block_size(config);
+    for (const std::string& file : folder.weight_files()) open(folder, file);
+  }
+
+  [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
+
+  // In floats, or in FP8 with its scales.
+  StoredRows take(const std::string& name, const Shape& shape) {
+    const StoredTensor& tensor = claim(name, shape);
+    if (tensor.is_float()) return {tensor.type, tensor.data, shape[0]};
+    if (tensor.dtype != kFp8Dtype || shape.size() != 2 || block_rows_ == 0) wrong_type(tensor);
+    const auto blocks = [](int64_t size, int64_t block) { return (size + block - 1) / block; };
+    const StoredTensor& scales =
+        claim(name + "_scale_inv", {blocks(shape[0], block_columns_), blocks(shape[1], block_rows_)});
+    if (!scales.is_float()) wrong_type(scales);
+    return {TensorType::F32, tensor.data, shape[0],    StoredRows::Coding::Fp8,
+            scales.type,     scales.data, block_rows_, block_columns_};
+  }
+
+  // A vector, or one for each expert, as rows of one value.
+  StoredRows take_values(const std::string& name, const Shape& shape) {
+    const StoredTensor& tensor = claim(name, shape);
+    if (!tensor.is_float()) wrong_type(tensor);
+    return {tensor.type, tensor.data, 1};
+  }
+
+  // From NAME_blocks and NAME_scales.
+  StoredRows take_mxfp4(const std::string& name, int64_t columns, int64_t rows, int64_t experts) {
+    if (columns % 32 != 0)
+      fail("tensor {}_blocks of {} cannot have rows of {} values; use the model's own config.json", name, folder_name_,
+           columns);
+    const StoredTensor& codes = claim(name + "_blocks", {16, columns / 32, rows, experts});
+    const StoredTensor& scales = claim(name + "_scales", {columns / 32, rows, experts});
+    for (const StoredTensor* tensor : {&codes, &scales})
+      if (tensor->dtype != kByteDtype) wrong_type(*tensor);
+    return {TensorType::MXFP4, codes.data, columns, StoredRows::Coding::Mxfp4, TensorType::I8, scales.data};
+  }
+
+  void skip_all(const std::string& prefix) {
+    for (auto at = entries_.lower_bound(prefix); at != entries_.end() && at->first.starts_with(prefix); ++at)
+      at->second.claimed = true;
+  }
+
+  // Transformers saves the shared expert even when its width is 0.
+  void check_all_taken() const {
+    for (const auto& [name, entry] : entries_)
+      if (!entry.claimed && !entry.tensor.data.empty())
+        fail("{} holds tensor {}, which its config.json does not call for; use the model's own config.json",
+             folder_name_, name);
+  }
+
+  [[noreturn]] void lacks(const std::string& name) const {
+    fail("{} lacks tensor {}; download all of the model's files again", folder_name_, name);
+  }
+
+ private:
+  struct Entry {
+    StoredTensor tensor;
+    bool claimed = false;
+  };
+
+  void read_fp8_block_size(const JsonFile& config) {
+    const std::string key = "weight_block_size";
+    const JsonFile::Node& sizes = JsonFile::member(config["quantization_config"], key);
+    if (sizes.is_null()) return;
+    if (sizes.is_array() && sizes.size() == 2)
+      block_rows_ = config.as<uint32_t>(sizes[0], key), block_columns_ = config.as<uint32_t>(sizes[1], key);
+    if (block_rows_ == 0 || block_columns_ == 0) config.invalid(key, "two positive whole numbers");
+  }
+
+  void open(const ModelFolder& folder, const std::string& file) {
+    if (!folder.has(file)) fail("{} has no {}; download the model's safetensors weights", folder_name_, file);
+    const std::filesystem::path path = folder.path() / file;
+    for (const StoredTensor& tensor : SafetensorsParser(files_.emplace_back(path).bytes(), path.string()).parse()) {
+      if (tensor.name.ends_with("rotary_emb.inv_freq")) continue;  // older checkpoints store this derived table
+      if (!entries_.emplace(tensor.name, Entry{tensor}).second)
+        fail("{} repeats tensor {} of another shard; download the shards again", path.string(), tensor.name);
+    }
+  }
+
+  const StoredTensor& claim(const std::string& name, const Shape& shape) {
+    const auto entry = entries_.find(name);
+    if (entry == entries_.end()) lacks(name);
+    const StoredTensor& found = entry->second.tensor;
+    if (found.shape != shape)
+      fail("tensor {} of {} is [{}], but config.json makes it [{}]; use the model's own config.json", name,
+           folder_name_, fmt::join(found.shape.rbegin(), found.shape.rend(), ", "),
+           fmt::join(shape.rbegin(), shape.rend(), ", "));
+    entry->second.claimed = true;
+    return found;
+  }
+
+  [[noreturn]] void wrong_type(const StoredTensor& tensor) const {
+    refuse_dtype(tensor.name, folder_name_, tensor.dtype);
+  }
+
+  std::string folder_name_;
+  int64_t block_rows_ = 0, block_columns_ = 0;  // of FP8
+  std::vector<MappedFile> files_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace ix

@@ -1,0 +1,86 @@
+// A Transformers config.json, read through the defaults of its family.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/json_file.h"
+#include "core/metadata.h"
+#include "runtime/hub/families.h"
+
+namespace ix {
+
+class ModelSettings {
+ public:
+  using Node = JsonFile::Node;
+
+  explicit ModelSettings(JsonFile json)
+      : json_(std::move(json)), family_(identify()), defaults_(family_.defaults, "the family's defaults") {}
+
+  [[nodiscard]] const JsonFile& json() const { return json_; }
+  [[nodiscard]] const JsonFile& defaults() const { return defaults_; }
+  [[nodiscard]] const Family& family() const { return family_; }
+
+  // Configs carry settings that their family's code never reads.
+  [[nodiscard]] bool reads(const std::string& key) const { return defaults_.root().contains(key); }
+
+  template <class T>
+  [[nodiscard]] std::optional<T> find(const std::string& key) const {
+    return json_[key].is_null() ? defaults_.find<T>(key) : json_.find<T>(key);
+  }
+
+  // For a setting that only some families read, and that null turns off.
+  template <class T>
+  [[nodiscard]] std::optional<T> option(const std::string& key) const {
+    if (!reads(key)) return std::nullopt;
+    return json_.root().contains(key) ? json_.find<T>(key) : defaults_.find<T>(key);
+  }
+
+  [[nodiscard]] uint32_t positive(const std::string& key, uint32_t fallback = 0) const {
+    const uint32_t value = find<uint32_t>(key).value_or(fallback);
+    if (value == 0) json_.invalid(key, "a positive whole number");
+    return value;
+  }
+
+  [[nodiscard]] float positive_real(const std::string& key, float fallback = 0) const {
+    return positive_real(json_.root(), key, defaults_.find<float>(key).value_or(fallback));
+  }
+
+  [[nodiscard]] float positive_real(const Node& parent, const std::string& key, float fallback = 0) const {
+    const float value = json_.find<float>(parent, key).value_or(fallback);
+    if (value <= 0) json_.invalid(key, "a positive number");
+    return value;
+  }
+
+  [[noreturn]] void unsupported(const std::string& what) const {
+    fail("{} asks for {}, which cannot be converted; use another release of this model", json_.name(), what);
+  }
+
+ private:
+  [[nodiscard]] const Family& identify() const {
+    const auto type = json_.require<std::string>(json_.root(), "model_type");
+    if (const Family* family = find_family(&Family::model_type, type)) return *family;
+    std::vector<std::string_view> known;
+    for (const Family& family : kFamilies) known.push_back(family.model_type);
+    fail("{} describes a {} model, which cannot be converted; use a model of one of these types: {}", json_.name(),
+         type, fmt::join(known, ", "));
+  }
+
+  JsonFile json_;
+  const Family& family_;
+  JsonFile defaults_;
+};
+
+// Sets the keys under an architecture's name.
+struct KeyWriter {
+  Metadata& metadata;
+  std::string_view architecture;
+
+  template <class T>
+  void operator()(std::string_view key, const T& value) const {
+    metadata.set(fmt::format("{}.{}", architecture, key), value);
+  }
+};
+
+}  // namespace ix

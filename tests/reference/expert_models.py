@@ -1,0 +1,105 @@
+"""Seeded tiny mixtures of experts, and a measure of agreement that a changed choice of experts does not upset."""
+
+import json
+import random
+import string
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from saved_models import YARN, LogitsFile, save_model
+from tiny_folder import write_files
+
+ROUTED = {"intermediate_size": 96, "num_experts_per_tok": 3}
+LOCAL = ROUTED | {"num_local_experts": 6}
+QWEN = ROUTED | {"num_experts": 6, "moe_intermediate_size": 64}
+SHARING = ROUTED | {"n_routed_experts": 16, "moe_intermediate_size": 32, "routed_scaling_factor": 2.5}
+SHARING |= {"n_shared_experts": 1, "first_k_dense_replace": 0, "n_group": 1, "topk_group": 1}
+GROUPED = {"n_group": 4, "topk_group": 2}
+DENSE_FIRST = {"num_hidden_layers": 3, "first_k_dense_replace": 1}
+LATENT = SHARING | {"num_key_value_heads": 4, "q_lora_rank": 96, "kv_lora_rank": 64}
+LATENT |= {"qk_nope_head_dim": 32, "qk_rope_head_dim": 16, "v_head_dim": 48}
+PUBLISHED_HEADS = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+GPT_OSS = LOCAL | {"model_type": "gpt_oss", "head_dim": 64, "num_hidden_layers": 3, "sliding_window": 20}
+
+
+def yarn_with_mscale(mscale: float, **more: float) -> dict[str, Any]:
+    return {"rope_parameters": YARN | {"mscale": mscale, "mscale_all_dim": mscale} | more}
+
+
+EXPERT_MODELS: dict[str, dict[str, Any]] = {
+    "mixtral": ROUTED | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2},
+    "qwen2_moe": QWEN | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 160},
+    "qwen3_moe": QWEN | {"model_type": "qwen3_moe", "head_dim": 64, "norm_topk_prob": True},
+    "granitemoe": LOCAL
+    | {"model_type": "granitemoe", "tie_word_embeddings": True, "logits_scaling": 1.5}
+    | {"embedding_multiplier": 6.0, "attention_multiplier": 0.125, "residual_multiplier": 0.6},
+    "glm4_moe": SHARING | DENSE_FIRST | {"model_type": "glm4_moe", "head_dim": 64, "attention_bias": True},
+    "glm4_moe-norms": SHARING
+    | GROUPED
+    | {"model_type": "glm4_moe", "head_dim": 64, "use_qk_norm": True, "norm_topk_prob": False, "n_shared_experts": 2},
+    "minimax_m2": LOCAL | {"model_type": "minimax_m2", "head_dim": 64, "rotary_dim": 32},
+    "gpt_oss": GPT_OSS | {"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}},
+    "gpt_oss-yarn": GPT_OSS | {"rope_parameters": YARN | {"truncate": False}},
+    "deepseek_v2-lite": LATENT
+    | DENSE_FIRST
+    | yarn_with_mscale(0.707)
+    | {"model_type": "deepseek_v2", "q_lora_rank": None, "n_shared_experts": 2, "routed_scaling_factor": 1.0},
+    "deepseek_v2": LATENT | GROUPED | {"model_type": "deepseek_v2", "topk_method": "group_limited_greedy"},
+    "deepseek_v3": LATENT | GROUPED | DENSE_FIRST | yarn_with_mscale(1.0) | {"model_type": "deepseek_v3"},
+    "kimi_k2": LATENT
+    | PUBLISHED_HEADS
+    | yarn_with_mscale(1.0, beta_fast=1.0, beta_slow=1.0)
+    | {"model_type": "kimi_k2"},
+}
+
+
+def change_config(folder: Path, **changes: Any) -> None:
+    write_files(folder, {"config.json": json.loads((folder / "config.json").read_text()) | changes})
+
+
+def save_expert_model(folder: Path, settings: dict[str, Any]) -> Any:
+    """Kimi K2 is DeepSeek V3 under another name, which Transformers does not know."""
+    model_type = settings["model_type"]
+    model = save_model(folder, settings | {"model_type": "deepseek_v3" if model_type == "kimi_k2" else model_type})
+    change_config(folder, model_type=model_type)
+    return model
+
+
+def read_weights(folder: Path) -> dict[str, Any]:
+    files = [safetensors.torch.load(path.read_bytes()) for path in folder.glob("*.safetensors")]
+    return {name: weight for file in files for name, weight in file.items()}
+
+
+def write_weights(folder: Path, weights: dict[str, Any]) -> None:
+    """As one file, which wins over the folder's shards."""
+    copies = {name: weight.contiguous().clone() for name, weight in weights.items()}
+    safetensors.torch.save_file(copies, folder / "model.safetensors")
+
+
+def scoring_flags(folder: Path, context: int = 100, chunks: int = 10) -> list[Any]:
+    """For either program's perplexity command, which then writes `folder / "logits"`."""
+    (folder / "text").write_text("".join(random.Random(0).choices(string.printable[:95], k=context * (chunks + 1))))
+    return [
+        "-f",
+        folder / "text",
+        "-c",
+        context,
+        "--chunks",
+        chunks,
+        "-t",
+        1,
+        "--kl-divergence-base",
+        folder / "logits",
+    ]
+
+
+def usual_difference(logits: LogitsFile, model: Any) -> float:
+    """The largest difference of a log-probability in the three chunks that agree best.
+
+    Where two experts all but tie, the rounding of the KV cache may pick the other one, and the rest of that chunk is
+    off. That spoils about one chunk in ten, and other ones on another CPU. A fault spoils them all.
+    """
+    return float(np.sort(logits.largest_differences(model))[2])
