@@ -48,6 +48,7 @@ Status report_lost_output(std::error_code why) {
 
 int main(int argc, char** argv) try {
   ix::exit_on_interrupt<kInterrupted>();
+  ix::exit_on_lost_page<kFailed>();
   if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) return report_lost_output({errno, std::generic_category()});
   return kDone;

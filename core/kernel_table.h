@@ -24,13 +24,17 @@ struct Operand {
   float scale = 1;
 };
 
-// out[token] = main, or main * silu(gate) if the gate has a matrix. `accumulate` adds to out instead.
+// main * silu(gate), or gpt-oss's form of it, which clamps both.
+enum class Gating { Silu, Clamped };
+
+// out[token] = main, gated if the gate has a matrix. `accumulate` adds to out instead.
 struct Product {
   Operand main, gate = {};
   int tokens = 0;
   float* out = nullptr;
   size_t out_stride = 0;
   bool accumulate = false;
+  Gating gating = Gating::Silu;
 };
 
 // Which two values of a head turn together: neighbours, or one from each half.
@@ -46,12 +50,13 @@ inline constexpr int kBlockPages = 4, kBlockTokens = kBlockPages * kPageTokens;
 struct HeadLayout {
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   int key_width = 0, value_width = 0;
+  bool values_in_keys = false;  // a value is the start of its key, and is not stored; its type is F16
 
   bool operator==(const HeadLayout&) const = default;
 
   [[nodiscard, gnu::always_inline]] HeadLayout open() const {
     return {is_turbo(key_type) ? CacheType::Q8_0 : key_type, is_turbo(value_type) ? CacheType::Q8_0 : value_type,
-            key_width, value_width};
+            key_width, value_width, values_in_keys};
   }
 };
 
@@ -68,6 +73,7 @@ struct AttentionTask {
   size_t query_stride = 0, out_stride = 0;
   uint8_t* const* blocks = nullptr;  // if there are any, the tokens lie in one block, and `pages` starts with it
   size_t block_offset = 0;
+  const float* sinks = nullptr;  // for each head, a score that takes its share of the softmax and has no value
 
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return window > 0 && first_position >= window ? first_position - window + 1 : 0;
@@ -97,12 +103,14 @@ struct KernelTable {
   void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
   // `turns` holds width / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* turns, int width, RopePairs);
+  void (*add_weighted)(const float* in, float weight, int count, float* out);
   // Returns the logarithm of the sum of exp(scale * in).
   float (*softmax)(const float* in, float scale, int count, float* out);
 
   // What a turbo cache does to keys, queries and values. First `centre` is taken off and `scales` applied; either may
   // be null.
   void (*rotate)(float* head, int width, const float* centre, const float* scales);
+  void (*rotate_back)(float* head, int width);
   size_t (*block_bytes)(const HeadLayout&);
   // Its scratch is attention's.
   void (*seal)(const HeadLayout&, uint8_t* const* pages, size_t head_offset, uint8_t* block_head, uint8_t* scratch);

@@ -8,3 +8,4 @@
 #include "runtime/platform/signals.h"
 #include "runtime/platform/terminal.h"
 #include "runtime/platform/topology.h"
+#include "runtime/platform/uncached.h"

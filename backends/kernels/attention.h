@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/kernels/blocks.h"
+#include "backends/kernels/latent.h"
 #include "backends/kernels/rotation.h"
 #include "backends/kernels/tile.h"
 
@@ -52,7 +53,8 @@ struct Partial {
   void finish(const AttentionTask& task) const {
     for (int q = 0; q < task.tokens * task.heads; ++q) {
       float* out = task.out + q / task.heads * task.out_stride + q % task.heads * task.layout.value_width;
-      const float inverse = 1 / sum_of(weights(q));
+      const float sink = task.sinks == nullptr ? -1e30f : task.sinks[q % task.heads] * kLog2E - top(q);
+      const float inverse = 1 / (sum_of(weights(q)) + power_of_two(splat(smaller(sink, 126.0f)))[0]);
       for_each_vector(task.layout.value_width,
                       [&](int at, auto part) { part.write(out + at, values(q)[at / kLanes] * inverse); });
       if (is_turbo(task.layout.value_type)) rotate_back(out, task.layout.value_width);
@@ -100,7 +102,8 @@ void for_each_tile(int query, int queries, int vectors, Lookahead& next, const V
 class Attention {
  public:
   static size_t scratch_bytes(const HeadLayout& layout, int queries) {
-    return turbo_scratch_bytes(layout) + queries * (sizeof(Query) + sizeof(float) * padded_width(layout.key_width));
+    return turbo_scratch_bytes(layout) + latent_scratch_bytes(layout) +
+           queries * (sizeof(Query) + sizeof(float) * padded_width(layout.key_width));
   }
 
   Attention(const AttentionTask& task, uint8_t* scratch)
@@ -108,7 +111,8 @@ class Attention {
         count_(task.tokens * task.heads),
         score_scale_(task.scale * kLog2E),
         unpacked_(scratch),
-        queries_(reinterpret_cast<Query*>(scratch + turbo_scratch_bytes(task.layout))),
+        latent_values_(scratch + turbo_scratch_bytes(task.layout)),
+        queries_(reinterpret_cast<Query*>(latent_values_ + latent_scratch_bytes(task.layout))),
         lefts_(reinterpret_cast<uint8_t*>(queries_ + count_)) {
     for (int q = 0; q < count_; ++q) prepare_query(q);
   }
@@ -145,7 +149,10 @@ class Attention {
       };
       const int width = task_.layout.value_width;
       const uint8_t* values = head + kind.values_at;
-      if (is_turbo(kind.layout.value_type)) {
+      if (kind.layout.values_in_keys) {
+        derive_values(page, vectors);
+        add_values(CacheF16{}, latent_values_, nullptr);
+      } else if (is_turbo(kind.layout.value_type)) {
         with_turbo(kind.layout.value_type, [&]<class Turbo>(Turbo) {
           Turbo::template unpack<0>(values, Turbo::value_codes(width), unpacked_, next);
         });
@@ -202,9 +209,20 @@ class Attention {
       for (int q = 0; q < count_; ++q) queries_[q].bias = 0;
       return;
     }
-    const uint8_t* mean =
-        head_of(page - page % kBlockPages) + key_row_at(task_.layout, page % kBlockPages / kMeanPages);
-    for (int q = 0; q < count_; ++q) queries_[q].bias = dot_with(q, mean);
+    for (int q = 0; q < count_; ++q) queries_[q].bias = dot_with(q, mean_of(page));
+  }
+
+  [[nodiscard]] const uint8_t* mean_of(int page) const {
+    return head_of(page - page % kBlockPages) + key_row_at(task_.layout, page % kBlockPages / kMeanPages);
+  }
+
+  void derive_values(int page, int vectors) const {
+    const HeadLayout& layout = kind_of(page).layout;
+    const bool sealed = is_turbo(layout.key_type);
+    values_from_keys(layout, sealed ? unpacked_ : head_of(page), sealed ? mean_of(page) : nullptr, vectors,
+                     latent_values_);
+    if (sealed && page == 0)
+      std::memcpy(latent_values_, head_of(0) + key_row_at(layout, kFirstKeyRow), 2 * padded_width(layout.value_width));
   }
 
   // Into a page of 8-bit keys.
@@ -333,6 +351,7 @@ class Attention {
   const int count_;
   const float score_scale_;
   uint8_t* const unpacked_;  // a turbo page's keys, then its values
+  uint8_t* const latent_values_;
   Query* const queries_;
   uint8_t* const lefts_;  // the queries, as the keys' format wants them
 };

@@ -46,6 +46,19 @@ INLINE Floats power_of_two(Floats x) {
 
 INLINE Floats silu(Floats x) { return x / (1.0f + power_of_two(smaller(x * -kLog2E, splat(126.0f)))); }
 
+INLINE Floats gated(Floats main, Floats gate, Gating gating) {
+  constexpr float kLimit = 7, kSlope = 1.702f;
+  if (gating == Gating::Silu) return main * silu(gate);
+  const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));
+  return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
+}
+
+inline void add_weighted(const float* in, float weight, int count, float* out) {
+  for_each_vector(count, [&](int at, auto part) {
+    part.write(out + at, multiply_add(part.read(in + at), splat(weight), part.read(out + at)));
+  });
+}
+
 inline void rms_norm(const float* in, const float* weights, float epsilon, int count, float* out) {
   Floats squares = {};
   for_each_vector(count,

@@ -149,7 +149,7 @@ inline void multiply(const Product& product, int strip, uint8_t* scratch) {
   if (product.gate.matrix != nullptr) {
     Floats* gates = totals + vectors;
     multiply_strip(product.gate, strip, product.tokens, gates, scratch);
-    for (int i = 0; i < vectors; ++i) totals[i] *= silu(gates[i]);
+    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], product.gating);
   }
   for (int t = 0; t < product.tokens; ++t, totals += kStripPanels) {
     float* out = product.out + t * product.out_stride + first_row;

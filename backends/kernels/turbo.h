@@ -111,12 +111,14 @@ inline size_t key_bytes(const HeadLayout& layout) {
 
 inline size_t head_bytes(const HeadLayout& layout) {
   const auto bytes = [&](auto cache) { return cache.value_bytes(layout.value_width); };
+  if (layout.values_in_keys) return key_bytes(layout);
   return key_bytes(layout) +
          (is_turbo(layout.value_type) ? with_turbo(layout.value_type, bytes) : with_format(layout.value_type, bytes));
 }
 
 inline void store_head(const HeadLayout& layout, const float* key, const float* value, int slot, uint8_t* head) {
   with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_width, slot, head); });
+  if (layout.values_in_keys) return;
   with_format(layout.value_type,
               [&](auto cache) { cache.store_value(value, layout.value_width, slot, head + key_bytes(layout)); });
 }

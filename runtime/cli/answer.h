@@ -21,7 +21,7 @@ inline void answer_once(const Options& options) {
   const InterruptScope interrupts;
   const Response response = responder.respond(prompt);
   if (response.finish == Finish::Cancelled) throw Interrupted();
-  screen.note(describe(response.usage));
+  screen.note(responder.describe_work(response.usage));
 }
 
 }  // namespace ix

@@ -26,6 +26,7 @@ struct BenchResult {
   std::vector<double> rates;                                              // tokens a second, of each repetition
   double mean = 0, deviation = 0, gigabytes = 0, giga_multiply_adds = 0;  // each a second
   Profile profile;
+  ExpertTraffic experts;
 };
 
 class Bench {
@@ -40,6 +41,7 @@ class Bench {
 
     BenchResult result;
     transformer_.profile = &result.profile;
+    const ExpertTraffic before = transformer_.expert_traffic();
     for (int i = 0; i < repetitions_; ++i) {
       const auto start = std::chrono::steady_clock::now();
       run(test, streams);
@@ -47,6 +49,7 @@ class Bench {
                              std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     transformer_.profile = nullptr;
+    result.experts = transformer_.expert_traffic().since(before);
     result.mean = std::accumulate(result.rates.begin(), result.rates.end(), 0.0) / repetitions_;
     for (const double rate : result.rates)
       result.deviation += std::pow(rate - result.mean, 2) / std::max(1, repetitions_ - 1);
@@ -84,15 +87,15 @@ class Bench {
   // The weights and KV that a token's share of a step reads, and the multiply-adds with weights that it really takes.
   void count_work(const BenchCase& test, BenchResult& result) const {
     const Weights& weights = model_.weights();
-    const auto size = [](const Matrix& matrix) { return double(matrix.rows) * matrix.columns; };
-    double bytes = 0, all = 0;
-    for (const Matrix* matrix : weights.matrices()) bytes += double(file_bytes(*matrix)), all += size(*matrix);
-    const LayerWeights& last = weights.layers.back();
-    double only_for_logits = size(weights.output.matrix);
-    for (const Linear* linear : {&last.attention_out, &last.gate, &last.up, &last.down})
-      only_for_logits += size(linear->matrix);
-    const double kv_bytes = double(model_.plan().page) / model_.plan().page_tokens * (test.depth + test.tokens() / 2.0);
     const int chunk = std::min(test.prompt, model_.options.chunk);
+    const double bytes = weights.sum_for_a_step(file_bytes, test.prompt > 0 ? chunk : test.streams);
+    const double all = weights.sum_for_a_step(multiply_adds);
+    const LayerWeights& last = weights.layers.back();
+    double only_for_logits = multiply_adds(weights.output.matrix);
+    for (const Linear* linear : {&last.attention_out, &last.ffn.gate, &last.ffn.up, &last.ffn.down})
+      only_for_logits += multiply_adds(linear->matrix);
+    only_for_logits += 3 * multiply_adds(last.experts.up.matrix) * model_.config.experts.used;
+    const double kv_bytes = double(model_.plan().page) / model_.plan().page_tokens * (test.depth + test.tokens() / 2.0);
     result.gigabytes =
         result.mean / 1e9 * (test.prompt > 0 ? (bytes + kv_bytes) / chunk : bytes / test.streams + kv_bytes);
     result.giga_multiply_adds =
@@ -154,8 +157,15 @@ inline void print_benchmarks(const Options& options) {
     if (!flags.json)
       fmt::print("| {:<20} | {:>9.2f} ± {:>6.2f} | {:>6.1f} | {:>17.1f} |\n", test.name(), result.mean,
                  result.deviation, result.gigabytes, result.giga_multiply_adds);
+    if (model.plan().experts.on_disk()) {
+      rows.back()["expert_hit_rate"] = result.experts.hit_rate();
+      rows.back()["expert_prediction_accuracy"] = result.experts.accuracy();
+      rows.back()["disk_bytes_per_token"] = result.experts.bytes_per_token();
+      if (!flags.json) fmt::print(stderr, "{}\n", result.experts.describe());
+    }
     const double total = std::accumulate(result.profile.seconds.begin(), result.profile.seconds.end(), 0.0);
     for (size_t phase = 0; flags.profile && phase < result.profile.seconds.size(); ++phase) {
+      if (result.profile.seconds[phase] == 0) continue;
       const double microseconds =
           result.profile.seconds[phase] * 1e6 / flags.repetitions / test.tokens() / test.streams;
       rows.back()["us_per_token"][std::string(Profile::kNames[phase])] = microseconds;

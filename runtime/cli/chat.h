@@ -129,7 +129,7 @@ class Chat {
 
   void stats(const std::string&) {
     if (const std::optional<Usage>& usage = last_usage_) {
-      screen_.note(describe(*usage));
+      screen_.note(responder_.describe_work(*usage));
       screen_.note(fmt::format("context: {} of {} tokens", usage->prompt_tokens + usage->generated_tokens,
                                responder_.context()));
     }

@@ -98,6 +98,10 @@ inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::stri
   flags.toggle(
       {"--repack -nr --no-repack", "Pack weights for speed (default), or use the mapped file", "LLAMA_ARG_REPACK"},
       load.repack);
+  flags.value({"--expert-prefetch WHEN", "Read experts from disk a layer early: auto (default), on or off"},
+              [&](const std::string& text) {
+                load.expert_prefetch = static_cast<Prefetch>(parse_choice(text, {"auto", "on", "off"}));
+              });
   flags.toggle({"--mlock", "Keep the weights from being swapped out", "LLAMA_ARG_MLOCK"}, load.lock_memory);
   flags.value({"-lm --load-mode MODE", "", "LLAMA_ARG_LOAD_MODE"}, [&](const std::string& text) {
     load.lock_memory |= parse_choice(text, {"mlock", "mmap+mlock", "auto", "none", "mmap", "dio"}) < 2;

@@ -28,6 +28,31 @@ inline Json describe(const Value& value) {
   return whole ? elements : Json{{"length", value.count}, {"first", elements}};
 }
 
+inline Json expert_plan(const Model& model) {
+  const ExpertPlan& plan = model.plan().experts;
+  const ExpertConfig& config = model.config.experts;
+  size_t all = 0;
+  for (const LayerWeights& layer : model.weights().layers)
+    for (const Linear* linear : layer.experts.parts()) all += file_bytes(linear->matrix) * linear->count;
+  return {{"count", config.count},
+          {"used", config.used},
+          {"bytes", all},
+          {"bytes_per_token", all / config.count * config.used},
+          {"on_disk", plan.on_disk()},
+          {"cache_bytes", plan.bytes},
+          {"cached_per_layer", plan.on_disk() ? std::ranges::max(plan.kept) : config.count}};
+}
+
+inline void print_expert_plan(const Json& plan) {
+  const auto size = [&](const char* key) { return readable_bytes(plan[key].get<size_t>()); };
+  const int count = plan["count"], used = plan["used"];
+  fmt::print("  experts    a token uses {} of {} a layer: {} of {}, {:.3g} times less than all\n", used, count,
+             size("bytes_per_token"), size("bytes"), double(count) / used);
+  if (plan["on_disk"].get<bool>())
+    fmt::print("             read from disk into a cache of {}, which keeps up to {} a layer\n", size("cache_bytes"),
+               plan["cached_per_layer"].get<int>());
+}
+
 inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
   const Model model(file, with_key_tunings(file, options));
   const MemoryPlan& plan = model.plan();
@@ -39,8 +64,10 @@ inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
   for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
     const HeadLayout& head = model.config.layers[layer].head;
     json["key_layers"][kCacheTypeNames[static_cast<int>(head.key_type)]].push_back(layer);
-    json["value_layers"][kCacheTypeNames[static_cast<int>(head.value_type)]].push_back(layer);
+    json["value_layers"][head.values_in_keys ? "within the keys" : kCacheTypeNames[static_cast<int>(head.value_type)]]
+        .push_back(layer);
   }
+  if (model.config.experts.count > 0) json["experts"] = expert_plan(model);
   if (!model.shortage().empty()) json["problem"] = model.shortage();
   return json;
 } catch (const UsageError&) {
@@ -78,6 +105,7 @@ inline void print_text(const ModelFile& file, const Json& plan) {
       for (const auto& [type, layers] : plan[side + "_layers"].items())
         fmt::print("  {:<10} {} in {}\n", side + "s", type,
                    plan[side + "_layers"].size() == 1 ? "all layers" : "layers " + layers.dump());
+    if (plan.contains("experts")) print_expert_plan(plan["experts"]);
     if (plan["kv_open_bytes"] != 0)
       fmt::print("  open pages {} a request, for its last {} tokens at 8 bits; counted above\n", size("kv_open_bytes"),
                  kBlockTokens);

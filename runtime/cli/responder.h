@@ -68,6 +68,11 @@ class Responder {
     return fmt::format("{}\n{} tokens of context, {}", name_, context(), scheduler_->model().describe());
   }
 
+  [[nodiscard]] std::string describe_work(const Usage& usage) const {
+    const ExpertTraffic experts = scheduler_->status().experts;
+    return describe(usage) + (experts.uses > 0 ? "\n" + experts.describe() : "");
+  }
+
   [[nodiscard]] std::string describe_settings() const {
     const SamplingOptions& s = request_.sampling;
     return fmt::format("sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat penalty {}\nseed {}, {}", s.temperature,

@@ -30,8 +30,8 @@ inline std::string page_origin(const ModelFile& file, const Model& model) {
   model.rope().turns(1, turns.data());
   digest.add(turns.data(), turns.size() * sizeof(float));
   return digest
-      .add(fmt::format("{} {} {} {}", cpu_name(), model.kernels.name, int(model.options.key_type),
-                       int(model.options.value_type)))
+      .add(fmt::format("{} {} {} {} {}", cpu_name(), model.kernels.name, int(model.options.key_type),
+                       int(model.options.value_type), model.rope().score_scale()))
       .finish();
 }
 

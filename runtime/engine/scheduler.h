@@ -25,6 +25,7 @@ struct SchedulerOptions {
 struct EngineStatus {
   int running = 0, waiting = 0, pages_in_use = 0, pages_kept = 0;
   int64_t computed_tokens = 0, preemptions = 0;
+  ExpertTraffic experts = {};
 };
 
 // The queue is full. The same request may succeed later.
@@ -41,7 +42,7 @@ class Scheduler {
         transformer_(model_),
         cache_(model_.plan(), kept_pages(), kept_open_pages()),
         keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
-        planner_(model_.config, model_.options.chunk) {
+        planner_(model_, model_.options.chunk) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
     std::packaged_task<void()> load([this] { model_.load(); });
     std::future<void> loaded = load.get_future();
@@ -139,7 +140,8 @@ class Scheduler {
                  cache_.pages_in_use() + cache_.open_pages_in_use(),
                  cache_.pages_kept(),
                  computed_tokens_,
-                 preemptions_};
+                 preemptions_,
+                 transformer_.expert_traffic()};
       if (stopping_ || !jobs_.empty()) return !stopping_;
       keeper_.is_saving() ? void(wake_.wait_for(lock, kSavingPoll)) : wake_.wait(lock);
     }

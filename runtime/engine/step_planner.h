@@ -9,19 +9,18 @@
 
 #include "runtime/engine/job.h"
 #include "runtime/model/batch.h"
-#include "runtime/model/config.h"
+#include "runtime/model/model.h"
 
 namespace ix {
 
 class StepPlanner {
  public:
-  StepPlanner(const Config& config, int most_tokens) : most_tokens_(most_tokens) {
-    double matrices = 0, attention = 0;
-    for (const LayerConfig& l : config.layers) {
-      matrices += double(config.width) *
-                  (l.query_width() + l.key_width() + l.value_width() + l.mixed_width() + 3.0 * l.ffn_width);
-      attention += l.query_width() + l.mixed_width();
-    }
+  StepPlanner(const Model& model, int most_tokens)
+      : most_tokens_(most_tokens), least_tokens_(model.plan().experts.on_disk() ? kLeastTokensFromDisk : kLeastTokens) {
+    double attention = 0;
+    for (const LayerConfig& l : model.config.layers) attention += l.query_width() + l.mixed_width();
+    const double matrices =
+        model.weights().sum_for_a_step(multiply_adds) - multiply_adds(model.weights().output.matrix);
     cost_per_position_ = kAttentionCost * attention / matrices;
   }
 
@@ -46,7 +45,7 @@ class StepPlanner {
       if (job == oldest) promised = 0;
       const double cost = token_cost(job->sequence.size());
       const double part = promised > 0 ? 1 - kOldestPart : 1;
-      const double affordable = std::max((left - promised) / cost, kLeastTokens * part - tokens);
+      const double affordable = std::max((left - promised) / cost, least_tokens_ * part - tokens);
       job->share =
           static_cast<int>(std::min<double>({double(job->share), affordable, std::ceil(most_tokens_ * part) - tokens}));
       const std::optional<KvCache::Key> page = store.next_key(job->sequence, job->reusable());
@@ -69,12 +68,13 @@ class StepPlanner {
   // A step is the delay before Ctrl-C works or another stream moves. Fewer tokens than the least lose speed.
   static constexpr double kLoneSeconds = 1, kSharedSeconds = 0.35, kOldestPart = 0.25;
   static constexpr int kLeastTokens = 32;
-  static constexpr double kAttentionCost = 3;  // of one of its multiply-adds, in those of a quantized matrix
+  static constexpr int kLeastTokensFromDisk = 1 << 16;  // a step reads nearly every expert, however short it is
+  static constexpr double kAttentionCost = 3;           // of one of its multiply-adds, in those of a quantized matrix
 
   // In tokens at position 0.
   [[nodiscard]] double token_cost(int position) const { return 1 + position * cost_per_position_; }
 
-  int most_tokens_;
+  int most_tokens_, least_tokens_;
   double cost_per_position_;
   double rate_ = 96;  // cost a second; a cautious guess until a step is timed
 };

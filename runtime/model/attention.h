@@ -2,7 +2,6 @@
 #pragma once
 
 #include <bit>
-#include <cmath>
 #include <vector>
 
 #include "runtime/model/model.h"
@@ -17,26 +16,29 @@ class AttentionPlan {
   // and their rows of `out` are consecutive.
   void make(const Model& model, const LayerConfig& layer, Batch batch, bool only_logits, Rows queries, Rows out) {
     tasks_.clear(), segments_.clear();
-    const int group = layer.heads / layer.kv_heads, tile = std::max(1, kTaskQueries / group);
+    const int sharing = layer.heads / layer.kv_heads;
+    int group = sharing;  // latent attention has more heads on its one than a task should take
+    while (group > kTaskQueries && group % 2 == 0) group /= 2;
+    const int tile = std::max(1, kTaskQueries / group);
     size_t in_row = 0, out_row = 0;
     for (const Span& span : batch) {
       const int skipped = only_logits ? span.size() - span.logits : 0;
-      for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head)
+      for (int head = 0; head < layer.heads; head += group)
         for (int token = skipped; token < span.size(); token += tile)
-          tasks_.push_back(
-              {.attention = {.layout = layer.head,
-                             .pages = span.pages.data(),
-                             .first_position = span.position + token,
-                             .tokens = std::min(tile, span.size() - token),
-                             .heads = group,
-                             .window = layer.window,
-                             .scale = 1 / std::sqrt(static_cast<float>(layer.head.key_width)),
-                             .queries = queries[in_row + token] + kv_head * group * layer.head.key_width,
-                             .out = out[out_row + token - skipped] + kv_head * group * layer.head.value_width,
-                             .query_stride = queries.stride,
-                             .out_stride = out.stride,
-                             .blocks = span.blocks.data()},
-               .kv_head = kv_head});
+          tasks_.push_back({.attention = {.layout = layer.head,
+                                          .pages = span.pages.data(),
+                                          .first_position = span.position + token,
+                                          .tokens = std::min(tile, span.size() - token),
+                                          .heads = group,
+                                          .window = layer.window,
+                                          .scale = model.rope().score_scale(),
+                                          .queries = queries[in_row + token] + head * layer.head.key_width,
+                                          .out = out[out_row + token - skipped] + head * layer.head.value_width,
+                                          .query_stride = queries.stride,
+                                          .out_stride = out.stride,
+                                          .blocks = span.blocks.data()},
+                            .head = head,
+                            .kv_head = head / sharing});
       in_row += span.size(), out_row += span.size() - skipped;
     }
     scratch_.reserve(model.most_threads(), model.kernels.attention_scratch_bytes(layer.head, tile * group));
@@ -45,10 +47,12 @@ class AttentionPlan {
 
   void run(Worker& worker, const Model& model, int layer) const {
     const KernelTable& kernels = model.kernels;
+    const std::vector<float>& sinks = model.weights().layers[layer].sinks;
     const auto in_layer = [&](const Task& task) {
       AttentionTask attention = task.attention;
       attention.head_offset = model.head_offset(layer, task.kv_head);
       attention.block_offset = model.block_offset(layer, task.kv_head);
+      if (!sinks.empty()) attention.sinks = &sinks[task.head];
       return attention;
     };
     const auto tasks = static_cast<int>(tasks_.size());
@@ -59,7 +63,7 @@ class AttentionPlan {
       kernels.attend_segment(in_layer(tasks_[segment.task]), segment.index, partials_[0] + segment.partial,
                              scratch_[worker.index]);
     });
-    worker.share(tasks, [&](int i) { kernels.join_segments(tasks_[i].attention, partials_[0] + tasks_[i].partials); });
+    worker.share(tasks, [&](int i) { kernels.join_segments(in_layer(tasks_[i]), partials_[0] + tasks_[i].partials); });
   }
 
  private:
@@ -69,7 +73,7 @@ class AttentionPlan {
 
   struct Task {
     AttentionTask attention;
-    int kv_head = 0;
+    int head = 0, kv_head = 0;
     size_t partials = 0;
   };
 

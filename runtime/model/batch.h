@@ -28,6 +28,7 @@ struct Rows {
   size_t stride = 0;
 
   [[nodiscard]] float* operator[](size_t row) const { return data + row * stride; }
+  [[nodiscard]] Rows from_row(size_t row) const { return {data + row * stride, stride}; }
   [[nodiscard]] Rows from_column(size_t column) const { return {data + column, stride}; }
 };
 

@@ -1,133 +1,131 @@
-// A model's sizes and options, read from its metadata and checked. Architectures differ only by their row here.
+// A model's sizes and options, read from its metadata and checked.
 #pragma once
 
-#include <cmath>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "core/kernel_table.h"
-#include "core/metadata.h"
+#include "runtime/model/architecture.h"
 #include "runtime/model/load_options.h"
 
 namespace ix {
 
-struct Architecture {
-  std::string_view name;
-  RopePairs rope_pairs;
-  bool head_norms;  // queries and keys are normalized head by head before RoPE
-};
+// Latent attention caches one head: the latent, then the part of the key that turns. Each query head is carried into
+// that space, and its result out of it.
+struct LatentConfig {
+  int rank = 0, query_rank = 0;        // no rank: ordinary attention
+  int key_width = 0, value_width = 0;  // of a head outside that space
 
-// clang-format off
-inline constexpr Architecture kArchitectures[] = {
-    {"llama", RopePairs::Adjacent, false},
-    {"qwen2", RopePairs::Halves,   false},
-    {"qwen3", RopePairs::Halves,   true},
-};
-// clang-format on
-
-inline const Architecture& find_architecture(std::string_view name) {
-  std::vector<std::string_view> names;
-  for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) return architecture;
-    names.push_back(architecture.name);
-  }
-  fail("the architecture {} is not supported; use a model of one of these: {}", name, fmt::join(names, ", "));
-}
-
-inline constexpr int kMostLayers = 1024;
-
-// The keys under the architecture's name, with their ranges checked.
-class ArchitectureKeys {
- public:
-  explicit ArchitectureKeys(const Metadata& metadata)
-      : metadata_(metadata), prefix_(std::string(metadata.require<std::string_view>("general.architecture")) + ".") {}
-
-  template <class T>
-  [[nodiscard]] std::optional<T> find(const std::string& key) const {
-    return metadata_.find<T>(prefix_ + key);
-  }
-
-  // Required unless there is a fallback. `layer` picks from keys that list a size for each layer.
-  [[nodiscard]] int size(const std::string& key, int most, std::optional<int> fallback = {}, size_t layer = 0) const {
-    const auto entry = metadata_.entries().find(prefix_ + key);
-    if (entry != metadata_.entries().end() && entry->second.count > kMostLayers)
-      out_of_range(key + "'s length", double(entry->second.count));
-    const std::vector<int> sizes = metadata_.list<int>(prefix_ + key);
-    if (sizes.empty() && fallback) return *fallback;
-    const int value = sizes.empty() ? metadata_.require<int>(prefix_ + key) : sizes[std::min(layer, sizes.size() - 1)];
-    if (value < 1 || value > most) out_of_range(key, value);
-    return value;
-  }
-
-  // Zero means unset, as it does to llama.cpp.
-  [[nodiscard]] float positive(const std::string& key, float fallback) const {
-    const float value = find<float>(key).value_or(0);
-    if (!std::isfinite(value) || value < 0) out_of_range(key, value);
-    return value > 0 ? value : fallback;
-  }
-
-  [[noreturn]] void out_of_range(const std::string& key, double value) const {
-    fail("the model's {}{} is {}, which is out of range; convert or download the model again", prefix_, key, value);
-  }
-
- private:
-  const Metadata& metadata_;
-  std::string prefix_;
+  bool operator==(const LatentConfig&) const = default;
 };
 
 struct LayerConfig {
-  int heads = 0, kv_heads = 0, ffn_width = 0;
-  int window = 0;  // 0: the whole sequence
+  int heads = 0, kv_heads = 0;
+  int ffn_width = 0;  // beside experts, that of the shared one, or 0
+  int window = 0;     // 0: the whole sequence
   HeadLayout head;
+  LatentConfig latent;
+  bool has_experts = false;
 
   bool operator==(const LayerConfig&) const = default;
   [[nodiscard]] int query_width() const { return heads * head.key_width; }
   [[nodiscard]] int key_width() const { return kv_heads * head.key_width; }
-  [[nodiscard]] int value_width() const { return kv_heads * head.value_width; }
+  [[nodiscard]] int value_width() const { return head.values_in_keys ? 0 : kv_heads * head.value_width; }
   [[nodiscard]] int mixed_width() const { return heads * head.value_width; }
+  [[nodiscard]] int outer_width() const { return heads * std::max(latent.key_width, latent.value_width); }
+};
+
+struct ExpertConfig {
+  int count = 0, used = 0, width = 0, shared_width = 0;
+  int groups = 1, groups_used = 1;
+  bool sigmoid = false, normalized = false;
+  float scale = 1;
 };
 
 struct Config {
-  static constexpr int kMostHeads = 1024, kWidestHead = 1024, kWidest = 1 << 20;
+  static constexpr int kMostHeads = 1024, kWidestHead = 1024, kWidest = 1 << 20, kMostExperts = 1024;
   static constexpr int kLongestContext = 1 << 30;
 
   Architecture architecture;
   int width = 0, trained_context = 0, rope_width = 0;
   float norm_epsilon = 0;
+  float embedding_scale = 1, residual_scale = 1, logit_scale = 1, attention_scale = 0;
+  ExpertConfig experts;
   std::vector<LayerConfig> layers;  // without the trailing multi-token-prediction blocks
 
   Config(const Metadata& metadata, const LoadOptions& options)
       : architecture(find_architecture(metadata.require<std::string_view>("general.architecture"))) {
     const ArchitectureKeys keys(metadata);
-    if (keys.find<int>("expert_count").value_or(0) > 0)
-      fail("this {} model has experts, which are not supported; use a dense model", architecture.name);
     width = keys.size("embedding_length", kWidest);
     trained_context = keys.size("context_length", kLongestContext);
     norm_epsilon = keys.positive("attention.layer_norm_rms_epsilon", 1e-5f);
-    const int blocks = keys.size("block_count", kMostLayers),
-              extra = keys.find<int>("nextn_predict_layers").value_or(0);
-    if (extra < 0 || extra >= blocks) keys.out_of_range("nextn_predict_layers", extra);
+    experts.count = keys.count("expert_count", kMostExperts);
+    if (experts.count > 0) read_experts(keys, metadata);
+    const int blocks = keys.size("block_count", kMostLayers), extra = keys.count("nextn_predict_layers", blocks - 1);
     for (int i = 0; i < blocks - extra; ++i) layers.push_back(read_layer(keys, i, options));
-    const int key_width = layers[0].head.key_width;
+    const auto outer_key_width = [](const LayerConfig& l) {
+      return l.latent.rank > 0 ? l.latent.key_width : l.head.key_width;
+    };
+    const int key_width = outer_key_width(layers[0]);
     rope_width = keys.size("rope.dimension_count", key_width, key_width);
     for (const LayerConfig& layer : layers)
-      if (rope_width % 2 != 0 || rope_width > layer.head.key_width)
+      if (rope_width % 2 != 0 || rope_width > outer_key_width(layer))
         keys.out_of_range("rope.dimension_count", rope_width);
+    embedding_scale = keys.positive("embedding_scale", 1), residual_scale = keys.positive("residual_scale", 1);
+    logit_scale = 1 / keys.positive("logit_scale", 1);
+    attention_scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(key_width)));
+    if (keys.positive("attention.temperature_scale", 0) > 0)
+      fail("this {} model scales its attention by position, which is not supported; use another", architecture.name);
   }
 
  private:
+  void read_experts(const ArchitectureKeys& keys, const Metadata& metadata) {
+    experts.used = keys.size("expert_used_count", experts.count);
+    // The oldest Qwen files give only the width of the shared expert.
+    const int dense = keys.size("feed_forward_length", kWidest);
+    const bool qwen = architecture.weighted_shared_expert;
+    experts.width = keys.size("expert_feed_forward_length", kWidest, qwen ? dense / experts.used : dense);
+    experts.shared_width = keys.count("expert_shared_feed_forward_length", kWidest);
+    if (experts.shared_width == 0)
+      experts.shared_width = qwen ? dense : experts.width * keys.count("expert_shared_count", kMostExperts);
+    experts.groups = std::max(1, keys.count("expert_group_count", experts.count));
+    if (experts.groups > 1) experts.groups_used = keys.size("expert_group_used_count", experts.groups);
+    if (experts.count % experts.groups != 0 || experts.count / experts.groups * experts.groups_used < experts.used)
+      keys.out_of_range("expert_group_count", experts.groups);
+    // The first files of GLM-4.7-Flash do not say that it takes the sigmoid; llama.cpp too knows them by this size.
+    constexpr size_t kGlmFlashTokens = 154880;
+    constexpr int kSigmoid = 2;
+    const auto tokens = metadata.entries().find("tokenizer.ggml.tokens");
+    const bool glm = tokens != metadata.entries().end() && tokens->second.count == kGlmFlashTokens;
+    const int function = keys.count("expert_gating_func", kSigmoid);
+    experts.sigmoid = function == 0 ? architecture.sigmoid_routing || glm : function == kSigmoid;
+    experts.normalized = keys.find<bool>("expert_weights_norm").value_or(architecture.normalized_routing);
+    experts.scale = keys.positive("expert_weights_scale", 1);
+  }
+
   [[nodiscard]] LayerConfig read_layer(const ArchitectureKeys& keys, int index, const LoadOptions& options) const {
     LayerConfig layer;
-    layer.ffn_width = keys.size("feed_forward_length", kWidest, {}, index);
+    layer.has_experts = experts.count > 0 && index >= keys.count("leading_dense_block_count", kMostLayers);
+    layer.ffn_width = layer.has_experts ? experts.shared_width : keys.size("feed_forward_length", kWidest, {}, index);
     layer.heads = keys.size("attention.head_count", std::min(width, kMostHeads), {}, index);
     layer.kv_heads = keys.size("attention.head_count_kv", layer.heads, layer.heads, index);
     if (layer.heads % layer.kv_heads != 0) keys.out_of_range("attention.head_count_kv", layer.kv_heads);
-    layer.window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
+    if (architecture.window_period == 0 || (index + 1) % architecture.window_period != 0)
+      layer.window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
     layer.head = {options.key_tunings.empty() ? options.key_type : options.key_tunings[index].type, options.value_type,
                   keys.size("attention.key_length", kWidestHead, width / layer.heads),
                   keys.size("attention.value_length", kWidestHead, width / layer.heads)};
+    if (architecture.latent_attention) make_latent(keys, layer, is_turbo(options.key_type));
     return layer;
+  }
+
+  static void make_latent(const ArchitectureKeys& keys, LayerConfig& layer, bool rotated) {
+    // Files with one attn_kv_b tensor have the heads' outer widths under the ordinary keys.
+    const int key_width = keys.size("attention.key_length_mla", kWidestHead, layer.head.key_width);
+    const int turning = keys.size("rope.dimension_count", key_width - 1);
+    layer.latent = {keys.size("attention.kv_lora_rank", kWidestHead - turning),
+                    keys.count("attention.q_lora_rank", kWidest), key_width,
+                    keys.size("attention.value_length_mla", kWidestHead, layer.head.value_width)};
+    // Rotation spreads the latent over the whole key.
+    const int cached = layer.latent.rank + turning;
+    layer.head = {layer.head.key_type, CacheType::F16, cached, rotated ? cached : layer.latent.rank, true};
+    layer.kv_heads = 1;
   }
 };
 

@@ -34,7 +34,8 @@ class KeyTuner {
     std::vector<double> of_key(width), of_query(width), balances;
     for (int c = 0; c < width; ++c) {
       const double mean = moment(keys_, head * width + c, 1);
-      tuning.centre.push_back(static_cast<float>(mean));
+      tuning.centre.push_back(config_.architecture.sinks ? 0
+                                                         : static_cast<float>(mean));  // a sink would not move with it
       // Far on, the centre is out of date, and a large mean then costs the open pages some of their 8 bits.
       of_key[c] = moment(keys_, head * width + c, 2) - 0.999 * mean * mean;
       for (int q = head * group; q < (head + 1) * group; ++q) of_query[c] += moment(queries_, q * width + c, 2) / group;
@@ -68,8 +69,9 @@ class KeyTuner {
 
   // RoPE mixes a channel with this one, further than a few positions show.
   [[nodiscard]] int partner(int channel) const {
-    if (channel >= config_.rope_width) return channel;
-    if (config_.architecture.rope_pairs == RopePairs::Adjacent) return channel ^ 1;
+    const int first = layer_.latent.rank;
+    if (channel < first || channel >= first + config_.rope_width) return channel;
+    if (config_.architecture.rope_pairs == RopePairs::Adjacent) return first + ((channel - first) ^ 1);
     return (channel + config_.rope_width / 2) % config_.rope_width;
   }
 
@@ -82,16 +84,18 @@ class KeyTuner {
 // The options with their key tunings, if the keys' type wants any.
 inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) {
   constexpr int kTokens = 128, kCommonTokens = 4000;  // vocabularies start with bytes and then their commonest pieces
-  if (!is_turbo(options.key_type)) return options;
+  if (!is_turbo(options.key_type) || !Model(file, options).shortage().empty()) return options;
   LoadOptions plain = options;
   plain.key_type = plain.value_type = CacheType::F16, plain.repack = plain.lock_memory = false;
   plain.context = plain.chunk = kTokens, plain.ram = 0;
-  const Model model(file, plain);
+  Model model(file, plain);
+  model.load();
   std::mt19937 random;  // NOLINT(cert-msc51-cpp): the same tokens every time
   std::vector<Token> tokens(kTokens);
   for (Token& token : tokens) token = static_cast<Token>((300 + random() % kCommonTokens) % model.vocabulary());
 
   Transformer transformer(model);
+  transformer.use_first_experts();
   transformer.observer = [&](int layer, Rows queries, Rows keys) {
     options.key_tunings.push_back(
         KeyTuner(model.config, model.config.layers[layer], queries, keys, kTokens).tune(options.key_type));

@@ -27,6 +27,9 @@ struct KeyTuning {
   std::vector<float> centre = {}, key_scales = {}, query_scales = {};  // [KV head][channel]
 };
 
+// Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
+enum class Prefetch { Auto, On, Off };
+
 struct LoadOptions {
   std::string isa;        // empty: the best that this CPU has
   int threads = 0;        // 0: the physical cores that we may use
@@ -36,6 +39,7 @@ struct LoadOptions {
   size_t ram = 0;         // bytes for weights and KV; 0: what is available
   bool repack = true;     // false: compute from the mapped file's rows
   bool lock_memory = false;
+  Prefetch expert_prefetch = Prefetch::Auto;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;
   std::vector<KeyTuning> key_tunings;  // for each layer, from with_key_tunings; or none

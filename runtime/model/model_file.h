@@ -48,6 +48,13 @@ class ModelFile {
 
   [[nodiscard]] const std::vector<MappedFile>& shards() const { return mappings_; }
 
+  // Null if the byte is in none of them.
+  [[nodiscard]] const MappedFile* shard_with(const uint8_t* byte) const {
+    for (const MappedFile& shard : mappings_)
+      if (uintptr_t(byte) - uintptr_t(shard.bytes().data()) < shard.bytes().size()) return &shard;
+    return nullptr;
+  }
+
   [[nodiscard]] size_t bytes() const {
     size_t total = 0;
     for (const MappedFile& mapping : mappings_) total += mapping.bytes().size();

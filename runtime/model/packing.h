@@ -2,43 +2,70 @@
 // so that one copy of the weights is resident.
 #pragma once
 
+#include <functional>
 #include <vector>
 
+#include "core/dequantize.h"
+#include "core/half.h"
+#include "runtime/model/linear.h"
 #include "runtime/model/team.h"
-#include "runtime/model/weights.h"
 #include "runtime/platform/memory.h"
 
 namespace ix {
 
-// The matrices then point into the result.
-inline Memory pack_matrices(const std::vector<Matrix*>& matrices, const KernelTable& kernels, int threads) {
+// The rows of a member that the file has as columns.
+inline std::vector<uint8_t> transposed_rows(const Matrix& wanted, TensorType stored) {
+  std::vector<float> values(size_t(wanted.rows) * wanted.columns);
+  dequantize(stored, wanted.data, values.data(), values.size());
+  std::vector<uint8_t> rows(file_bytes(wanted));
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float value = values[i % wanted.columns * wanted.rows + i / wanted.columns];
+    const uint16_t half = float_to_half(value);
+    wanted.type == TensorType::F32 ? std::memcpy(&rows[4 * i], &value, 4) : std::memcpy(&rows[2 * i], &half, 2);
+  }
+  return rows;
+}
+
+// The matrices then point into the result. Without `everything`, only those that cannot be used from the file do.
+inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const KernelTable& kernels, int threads,
+                           const std::function<void(std::span<const uint8_t>)>& drop_pages) {
   constexpr size_t kPieceBytes = size_t{2} << 20;
+  std::erase_if(linears, [&](const Linear* linear) { return !everything && !linear->transposed_from; });
   std::vector<size_t> offsets = {0};
-  for (const Matrix* matrix : matrices) offsets.push_back(offsets.back() + kernels.packed_bytes(*matrix));
+  for (const Linear* linear : linears)
+    offsets.push_back(offsets.back() + linear->count * kernels.packed_bytes(linear->matrix));
   // A page lands on the node of the thread that touches it first, and a huge one would span several threads' rows.
   Memory memory(offsets.back(), !Topology::here().has_several_nodes());
 
   Team(threads).run(threads, [&](Worker& worker) {
-    for (size_t i = 0; i < matrices.size(); ++i) {
-      const Matrix& matrix = *matrices[i];
-      const std::span<const uint8_t> source(matrix.data, file_bytes(matrix));
-      const size_t strip_bytes = row_bytes(matrix) * kernels.strip_rows;
-      const int strips = strips_of(matrix, kernels);
-      const int piece_strips =
-          std::max(1, std::min(static_cast<int>(kPieceBytes / strip_bytes), strips / worker.count));
-      worker.share((strips + piece_strips - 1) / piece_strips, [&](int piece) {
-        const int first = piece * piece_strips, end = std::min(strips, first + piece_strips);
-        const auto rows = source.first(std::min(source.size(), end * strip_bytes)).subspan(first * strip_bytes);
+    for (size_t i = 0; i < linears.size(); ++i) {
+      const Linear& linear = *linears[i];
+      const size_t strip_bytes = row_bytes(linear.matrix) * kernels.strip_rows;
+      const int strips = strips_of(linear.matrix, kernels);
+      const int most = std::min(static_cast<int>(kPieceBytes / strip_bytes), strips * linear.count / worker.count);
+      const int piece_strips = linear.transposed_from ? strips : std::max(1, most);
+      const int pieces = (strips + piece_strips - 1) / piece_strips;
+      worker.share(linear.count * pieces, [&](int item) {
+        Matrix matrix = linear[item / pieces].matrix;
+        uint8_t* out = memory.data() + offsets[i] + item / pieces * kernels.packed_bytes(matrix);
+        std::vector<uint8_t> made;
+        if (linear.transposed_from) matrix.data = (made = transposed_rows(matrix, *linear.transposed_from)).data();
+        const int first = item % pieces * piece_strips, end = std::min(strips, first + piece_strips);
+        const auto rows =
+            std::span(matrix.data, std::min(file_bytes(matrix), end * strip_bytes)).subspan(first * strip_bytes);
         load_file_pages(rows);
-        for (int strip = first; strip < end; ++strip) kernels.pack(matrix, strip, memory.data() + offsets[i]);
-        release_file_pages(rows);
+        for (int strip = first; strip < end; ++strip) kernels.pack(matrix, strip, out);
+        if (made.empty()) drop_pages(rows);
       });
       // A fault also maps its neighbours, which another piece may have released already.
-      if (worker.index == 0) release_file_pages(source);
+      if (worker.index == 0 && !linear.transposed_from) drop_pages({linear.matrix.data, linear.bytes(kernels)});
     }
   });
-  for (size_t i = 0; i < matrices.size(); ++i)
-    matrices[i]->data = memory.data() + offsets[i], matrices[i]->packed = true;
+  for (size_t i = 0; i < linears.size(); ++i) {
+    Matrix& matrix = linears[i]->matrix;
+    matrix.data = memory.data() + offsets[i], matrix.packed = true;
+    linears[i]->stride = kernels.packed_bytes(matrix);
+  }
   return memory;
 }
 

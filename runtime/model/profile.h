@@ -5,13 +5,15 @@
 #include <chrono>
 #include <string_view>
 
+#include "runtime/model/team.h"
+
 namespace ix {
 
-enum class Phase { Embed, QueryKeyValue, RopeAndStore, Attend, AttentionOut, GateUp, Down, Logits, Count };
+enum class Phase { Embed, QueryKeyValue, RopeAndStore, Attend, AttentionOut, Route, Disk, GateUp, Down, Logits, Count };
 
 struct Profile {
-  static constexpr std::string_view kNames[] = {"embed",    "qkv",     "rope+store", "attend",
-                                                "attn out", "gate+up", "down",       "logits"};
+  static constexpr std::string_view kNames[] = {"embed", "qkv",  "rope+store", "attend", "attn out",
+                                                "route", "disk", "gate+up",    "down",   "logits"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};
@@ -23,5 +25,10 @@ struct Profile {
     since = now;
   }
 };
+
+// The profile may be null.
+inline void end_phase(Profile* profile, const Worker& worker, Phase phase) {
+  if (profile != nullptr && worker.index == 0) profile->end(phase);
+}
 
 }  // namespace ix

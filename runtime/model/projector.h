@@ -19,9 +19,9 @@ struct Projection {
 class Projector {
  public:
   explicit Projector(const Model& model) : model_(model), kernels_(model.kernels) {
-    for (const Matrix* matrix : model.weights().matrices()) {
-      token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(*matrix, 1));
-      widest_ = std::max(widest_, matrix->columns);
+    for (const Linear* linear : model.weights().dense()) {
+      token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(linear->matrix, 1));
+      widest_ = std::max(widest_, linear->matrix.columns);
     }
     own_inputs_.reserve(model.most_threads() * kMostInputs, token_bytes_ * kFewTokens);
     normalized_.reserve(model.most_threads(), widest_ * sizeof(float));
@@ -46,7 +46,8 @@ class Projector {
                  .tokens = tokens,
                  .out = projection.out.data,
                  .out_stride = projection.out.stride,
-                 .accumulate = projection.accumulate};
+                 .accumulate = projection.accumulate,
+                 .gating = model_.config.architecture.gating};
       if (projection.gate != nullptr) product.gate = operand(*projection.gate, inputs);
       strips[count++] = strips_of(*product.main.matrix, kernels_);
     }
@@ -86,7 +87,7 @@ class Projector {
     int i = 0;
     while (i < inputs.count && !kernels_.same_input(inputs.users[i]->type, linear.matrix.type)) ++i;
     if (i == inputs.count) inputs.users[inputs.count++] = &linear.matrix;
-    return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data(), linear.scale};
+    return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data(), linear.scales[0]};
   }
 
   const Model& model_;

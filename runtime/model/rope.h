@@ -30,18 +30,26 @@ class Rope {
     };
     const double fast = user.yarn_beta_fast.value_or(keys.positive("rope.scaling.yarn_beta_fast", 32));
     const double slow = user.yarn_beta_slow.value_or(keys.positive("rope.scaling.yarn_beta_slow", 1));
-    const double low = std::max(0.0, std::floor(pair_that_turns(fast)));
-    const double high = std::min(width - 1, std::ceil(pair_that_turns(slow)));
+    const bool exact = config.architecture.exact_yarn;
+    const double low = std::max(0.0, exact ? pair_that_turns(fast) : std::floor(pair_that_turns(fast)));
+    const double high = std::min(width - 1, exact ? pair_that_turns(slow) : std::ceil(pair_that_turns(slow)));
 
     for (int pair = 0; pair < config.rope_width / 2; ++pair) {
       const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
       const double frequency = std::pow(base, -2 * pair / width) / (divisors.empty() ? 1 : divisors[pair]);
       frequencies_.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
     }
-    const double yarn_magnitude = mix != 0 && scale < 1 ? 1 - 0.1 * std::log(scale) : 1;
+    // DeepSeek sharpens whole scores instead, since only a part of its heads turns.
+    const double stretch_log = mix != 0 && scale < 1 ? -std::log(scale) : 0;
+    const double sharpening =
+        config.architecture.latent_attention ? keys.positive("rope.scaling.yarn_log_multiplier", 0) : 0;
+    const double yarn_magnitude = sharpening > 0 ? 1 : 1 + 0.1 * stretch_log;
+    score_scale_ = static_cast<float>(config.attention_scale * std::pow(1 + sharpening * stretch_log, 2));
     magnitude_ = static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
                                     yarn_magnitude);
   }
+
+  [[nodiscard]] float score_scale() const { return score_scale_; }
 
   // Cosines, then sines, as KernelTable::rope takes them.
   void turns(int position, float* out) const {
@@ -62,7 +70,7 @@ class Rope {
   }
 
   std::vector<float> frequencies_;
-  float magnitude_ = 1;
+  float magnitude_ = 1, score_scale_ = 1;
 };
 
 }  // namespace ix

@@ -80,6 +80,11 @@ class Team {
       share_parts({&items, 1}, [&](size_t /*part*/, int i) { work(i); });
     }
 
+    template <class Work>
+    void once(const Work& work) {
+      share(1, [&](int /*item*/) { work(); });
+    }
+
    private:
     friend Team;
     // Looking at every worker's counter would cost a large team more than it gains.

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/model/attention.h"
-#include "runtime/model/profile.h"
-#include "runtime/model/projector.h"
+#include "runtime/model/latent.h"
+#include "runtime/model/moe.h"
 
 namespace ix {
 
@@ -17,21 +17,33 @@ using LogitsSink = std::function<void(int span, int token, std::span<float> logi
 class Transformer {
  public:
   explicit Transformer(const Model& model)
-      : model_(model), config_(model.config), kernels_(model.kernels), team_(model.most_threads()), projector_(model) {
+      : model_(model),
+        config_(model.config),
+        kernels_(model.kernels),
+        team_(model.most_threads()),
+        projector_(model),
+        stacks_(model),
+        latent_(model, projector_, stacks_),
+        mixture_(model, projector_, stacks_) {
     embedding_rows_.reserve(model.most_threads(), row_bytes(model.weights().embedding()));
     seal_scratch_.reserve(model.most_threads(), model.largest([&](const LayerConfig& l) {
       return kernels_.attention_scratch_bytes(l.head, 0);
     }));
+    plans_.resize(config_.layers.size());
     for (size_t layer = 0; layer < config_.layers.size(); ++layer) {
       const bool last = layer + 1 == config_.layers.size();
-      if (layer == 0 || last || !(config_.layers[layer] == config_.layers[layer - 1])) plans_.emplace_back();
-      plan_of_layer_.push_back(plans_.size() - 1);
+      const auto alike = std::ranges::find(config_.layers, config_.layers[layer]) - config_.layers.begin();
+      plan_of_layer_.push_back(last ? layer : alike);
     }
   }
 
   Profile* profile = nullptr;
   // Sees each layer's queries and keys after RoPE, on one of the step's threads.
   std::function<void(int layer, Rows queries, Rows keys)> observer;
+
+  // Sends every token to the same experts, so that a rough look at a huge model reads little of it.
+  void use_first_experts() { mixture_.use_first_experts(); }
+  [[nodiscard]] ExpertTraffic expert_traffic() const { return mixture_.traffic(); }
 
   // Adds the batch's tokens to their sequences' KV pages, and gives `sink` the logits that were asked for.
   void forward(Batch batch, const LogitsSink& sink) {
@@ -42,8 +54,9 @@ class Transformer {
       embed(worker);
       for (size_t layer = 0; layer < config_.layers.size(); ++layer) run_layer(worker, static_cast<int>(layer));
       if (!sealing_.empty()) seal(worker);
-      emit_logits(worker, sink);
+      if (!mixture_.has_failed()) emit_logits(worker, sink);
     });
+    mixture_.end_step();
   }
 
  private:
@@ -77,10 +90,13 @@ class Transformer {
     reserve(hidden_, model_.largest([](const LayerConfig& l) { return std::max(l.mixed_width(), l.ffn_width); }));
     logits_.reserve(std::min<size_t>(wanted_.size(), kLogitRows), model_.vocabulary() * sizeof(float));
     projector_.reserve(static_cast<int>(tokens_.size()));
+    stacks_.reserve(static_cast<int>(tokens_.size()));
+    latent_.reserve(static_cast<int>(tokens_.size()));
+    mixture_.begin_step(static_cast<int>(tokens_.size()));
     for (size_t layer = 0; layer < config_.layers.size(); ++layer)
-      if (layer == 0 || plan_of_layer_[layer] != plan_of_layer_[layer - 1])
-        plans_[plan_of_layer_[layer]].make(model_, config_.layers[layer], batch, layer + 1 == config_.layers.size(),
-                                           qkv_.rows(), hidden_.rows());
+      if (plan_of_layer_[layer] == layer)
+        plans_[layer].make(model_, config_.layers[layer], batch, layer + 1 == config_.layers.size(), qkv_.rows(),
+                           hidden_.rows());
   }
 
   void embed(Worker& worker) {
@@ -88,6 +104,8 @@ class Transformer {
     worker.share(static_cast<int>(tokens_.size()), [&](int t) {
       kernels_.read_row(table, tokens_[t].token, embedding_rows_[worker.index]);
       dequantize(table.type, embedding_rows_[worker.index], residual_.rows()[t], config_.width);
+      if (config_.embedding_scale != 1)
+        for (float& value : std::span(residual_.rows()[t], config_.width)) value *= config_.embedding_scale;
       model_.rope().turns(tokens_[t].position, turns_.rows()[t]);
     });
     end(worker, Phase::Embed);
@@ -101,8 +119,13 @@ class Transformer {
     const Rows values = keys.from_column(sizes.key_width());
     int tokens = static_cast<int>(tokens_.size());
 
-    projector_.run(worker, residual, tokens, w.attention_norm.data(),
-                   {{&w.query, queries}, {&w.key, keys}, {&w.value, values}});
+    const bool is_latent = sizes.latent.rank > 0;
+    if (is_latent) {
+      latent_.project(worker, layer, residual, tokens, queries, keys);
+    } else {
+      projector_.run(worker, residual, tokens, w.attention_norm.data(),
+                     {{&w.query, queries}, {&w.key, keys}, {&w.value, values}});
+    }
     end(worker, Phase::QueryKeyValue);
     rotate_and_store(worker, layer, queries, keys, values);
     end(worker, Phase::RopeAndStore);
@@ -117,13 +140,15 @@ class Transformer {
     }
     plans_[plan_of_layer_[layer]].run(worker, model_, layer);
     end(worker, Phase::Attend);
-    projector_.run(worker, hidden, tokens, nullptr,
+    projector_.run(worker, is_latent ? latent_.expand(worker, layer, hidden, tokens) : hidden, tokens, nullptr,
                    {{.linear = &w.attention_out, .out = residual, .accumulate = true}});
     end(worker, Phase::AttentionOut);
 
-    projector_.run(worker, residual, tokens, w.ffn_norm.data(), {{.linear = &w.up, .out = hidden, .gate = &w.gate}});
+    if (sizes.has_experts) return mixture_.run(worker, layer, residual, hidden, tokens, profile);
+    projector_.run(worker, residual, tokens, w.ffn_norm.data(),
+                   {{.linear = &w.ffn.up, .out = hidden, .gate = &w.ffn.gate}});
     end(worker, Phase::GateUp);
-    projector_.run(worker, hidden, tokens, nullptr, {{.linear = &w.down, .out = residual, .accumulate = true}});
+    projector_.run(worker, hidden, tokens, nullptr, {{.linear = &w.ffn.down, .out = residual, .accumulate = true}});
     end(worker, Phase::Down);
   }
 
@@ -132,6 +157,12 @@ class Transformer {
     const LayerWeights& w = model_.weights().layers[layer];
     const int tokens = static_cast<int>(tokens_.size()), group = sizes.heads / sizes.kv_heads,
               width = sizes.head.key_width;
+    const bool whole_norms = config_.architecture.head_norms == HeadNorms::AllHeads;
+    const auto normalize = [&](float* row, const std::vector<float>& norm) {
+      if (!norm.empty()) kernels_.rms_norm(row, norm.data(), config_.norm_epsilon, static_cast<int>(norm.size()), row);
+    };
+    if (whole_norms)
+      worker.share(tokens, [&](int t) { normalize(queries[t], w.query_norm), normalize(keys[t], w.key_norm); });
     // Head by head, since neighbouring tokens share the cache lines of a page.
     worker.share(sizes.kv_heads * tokens, [&](int item) {
       const int kv_head = item / tokens, t = item % tokens;
@@ -140,8 +171,8 @@ class Transformer {
         return tunings.empty() ? nullptr : (tunings[layer].*part).data() + kv_head * width;
       };
       const auto rotate = [&](float* head, const std::vector<float>& norm, const float* centre, const float* scales) {
-        if (!norm.empty()) kernels_.rms_norm(head, norm.data(), config_.norm_epsilon, width, head);
-        kernels_.rope(head, turns_.rows()[t], config_.rope_width, config_.architecture.rope_pairs);
+        if (!whole_norms) normalize(head, norm);
+        kernels_.rope(head + sizes.latent.rank, turns_.rows()[t], config_.rope_width, config_.architecture.rope_pairs);
         if (is_turbo(model_.options.key_type)) kernels_.rotate(head, width, centre, scales);
       };
       for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
@@ -173,7 +204,7 @@ class Transformer {
     const Rows residual = residual_.rows(), logits = logits_.rows();
     for (int first = 0; first < static_cast<int>(wanted_.size()); first += kLogitRows) {
       const int rows = std::min(kLogitRows, static_cast<int>(wanted_.size()) - first);
-      projector_.run(worker, {residual[first], residual.stride}, rows, w.output_norm.data(), {{&w.output, logits}});
+      projector_.run(worker, residual.from_row(first), rows, w.output_norm.data(), {{&w.output, logits}});
       worker.share(rows, [&](int row) {
         const TokenPlace& place = tokens_[wanted_[first + row]];
         sink(place.span, place.index, {logits[row], static_cast<size_t>(model_.vocabulary())});
@@ -182,16 +213,17 @@ class Transformer {
     end(worker, Phase::Logits);
   }
 
-  void end(const Worker& worker, Phase phase) const {
-    if (profile != nullptr && worker.index == 0) profile->end(phase);
-  }
+  void end(const Worker& worker, Phase phase) const { end_phase(profile, worker, phase); }
 
   const Model& model_;
   const Config& config_;
   const KernelTable& kernels_;
   Team team_;
   Projector projector_;
-  std::vector<AttentionPlan> plans_;  // neighbouring layers of the same sizes share one
+  StackProjector stacks_;
+  LatentHeads latent_;
+  Mixture mixture_;
+  std::vector<AttentionPlan> plans_;  // layers of the same sizes share the first one's
   std::vector<size_t> plan_of_layer_;
   std::vector<TokenPlace> tokens_;
   std::vector<int> wanted_;           // the tokens that want logits

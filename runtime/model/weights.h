@@ -1,132 +1,53 @@
-// Binds a file's tensors to their roles, checking each shape. The matrices still point into the file: see packing.h.
+// Binds a file's tensors to their roles. The matrices still point into the file: see packing.h.
 #pragma once
 
-#include <algorithm>
-#include <string>
-#include <unordered_set>
-#include <vector>
+#include <array>
 
-#include "core/dequantize.h"
 #include "runtime/model/config.h"
-#include "runtime/model/model_file.h"
+#include "runtime/model/tensor_binder.h"
 
 namespace ix {
 
-struct Linear {
-  Matrix matrix;
-  std::vector<float> bias;  // may be empty
-  float scale = 1;          // NVFP4 has one for the whole matrix
+struct Ffn {
+  Linear gate, up, down;
+
+  [[nodiscard]] std::array<const Linear*, 3> parts() const { return {&gate, &up, &down}; }
 };
 
 struct LayerWeights {
-  std::vector<float> attention_norm, query_norm, key_norm, ffn_norm;
-  Linear query, key, value, attention_out, gate, up, down;
+  std::vector<float> attention_norm, query_norm, key_norm, ffn_norm, sinks;
+  Linear query, key, value, attention_out;
+
+  // In latent attention, `key` makes the latent, and `query` may start from a narrow copy of its input.
+  std::vector<float> narrow_query_norm;
+  Linear narrow_query, into_latent, out_of_latent;
+
+  Ffn ffn;  // beside experts, the shared one
+  Ffn experts;
+  Linear router, shared_weight;
+  std::vector<float> choice_bias;
 };
 
-class TensorBinder {
+class Weights {
  public:
-  TensorBinder(const ModelFile& file, const KernelTable& kernels) : file_(file), kernels_(kernels) {}
-
-  [[nodiscard]] bool has(const std::string& name) const { return file_.find(name) != nullptr; }
-
-  std::vector<float> floats(const std::string& name, int size) {
-    const Tensor& tensor = take(name, {size});
-    std::vector<float> values(size);
-    dequantize(tensor.type, tensor.data.data(), values.data(), size);
-    return values;
-  }
-
-  std::vector<float> optional_floats(const std::string& name, int size) {
-    return has(name) ? floats(name, size) : std::vector<float>();
-  }
-
-  Matrix matrix(const std::string& name, int columns, int rows) {
-    const Tensor& tensor = take(name + ".weight", {columns, rows});
-    return {tensor.type, rows, columns, tensor.data.data()};
-  }
-
-  Linear linear(const std::string& name, int columns, int rows) {
-    optional_floats(name + ".input_scale", 1);  // only for engines that round the activations to FP4 too
-    return {matrix(name, columns, rows), optional_floats(name + ".bias", rows),
-            has(name + ".scale") ? floats(name + ".scale", 1)[0] : 1};
-  }
-
-  // The rows of a matrix, where the file decides them.
-  [[nodiscard]] int rows_of(const std::string& name) const {
-    return static_cast<int>(std::clamp<int64_t>(require(name).shape.back(), 1, 1 << 24));
-  }
-
-  // A tensor that nothing uses means that we would compute something other than the model.
-  void check_all_used(size_t layers, int blocks) const {
-    std::vector<std::string> extras = {"v.", "mm.", "a.", "mtp."};  // vision, audio, multi-token prediction
-    for (auto block = static_cast<int>(layers); block < blocks; ++block)
-      extras.push_back(fmt::format("blk.{}.", block));
-    for (const Tensor& tensor : file_.tensors()) {
-      const auto covers = [&](const std::string& prefix) { return tensor.name.starts_with(prefix); };
-      if (!used_.contains(&tensor) && std::none_of(extras.begin(), extras.end(), covers))
-        fail(
-            "the model has a tensor {} that its architecture does not use here; this variant is not supported, so use "
-            "another model",
-            tensor.name);
-    }
-  }
-
- private:
-  [[nodiscard]] const Tensor& require(const std::string& name) const {
-    if (file_.tensors().empty()) fail("the file holds no weights, only metadata; give a whole model");
-    if (!has(name)) fail("the model has no tensor {}; convert or download it again", name);
-    return *file_.find(name);
-  }
-
-  const Tensor& take(const std::string& name, const std::vector<int64_t>& shape) {
-    const Tensor& tensor = require(name);
-    std::vector<int64_t> found = tensor.shape;
-    while (found.size() > shape.size() && found.back() == 1) found.pop_back();
-    if (found != shape)
-      fail("tensor {} has the shape [{}] where the metadata implies [{}]; convert or download the model again", name,
-           fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
-    if (!kernels_.supports(tensor.type))
-      fail("tensor {} has the type {}, which is not supported; use a Q4_K_M, Q8_0 or F16 file of this model", name,
-           type_info(tensor.type).name);
-    used_.insert(&tensor);
-    return tensor;
-  }
-
-  const ModelFile& file_;
-  const KernelTable& kernels_;
-  std::unordered_set<const Tensor*> used_;
-};
-
-struct Weights {
   Matrix own_embedding;  // no rows if the output matrix serves
   std::vector<LayerWeights> layers;
   std::vector<float> output_norm, rope_divisors;
   Linear output;
 
-  Weights(const ModelFile& file, const Config& config, const KernelTable& kernels) {
+  Weights(const ModelFile& file, const Config& config, const KernelTable& kernels) : experts_(config.experts) {
     TensorBinder bind(file, kernels);
     const int vocabulary = bind.rows_of("token_embd.weight"), width = config.width;
     const bool tied = !bind.has("output.weight");
     if (!tied) own_embedding = bind.matrix("token_embd", width, vocabulary);
     output = bind.linear(tied ? "token_embd" : "output", width, vocabulary);
+    output.scale_by(config.logit_scale);
     output_norm = bind.floats("output_norm.weight", width);
     rope_divisors = bind.optional_floats("rope_freqs.weight", config.rope_width / 2);
     for (const LayerConfig& sizes : config.layers) {
       const std::string block = fmt::format("blk.{}.", layers.size());
-      LayerWeights& layer = layers.emplace_back();
-      layer.attention_norm = bind.floats(block + "attn_norm.weight", width);
-      layer.query = bind.linear(block + "attn_q", width, sizes.query_width());
-      layer.key = bind.linear(block + "attn_k", width, sizes.key_width());
-      layer.value = bind.linear(block + "attn_v", width, sizes.value_width());
-      layer.attention_out = bind.linear(block + "attn_output", sizes.mixed_width(), width);
-      if (config.architecture.head_norms) {
-        layer.query_norm = bind.floats(block + "attn_q_norm.weight", sizes.head.key_width);
-        layer.key_norm = bind.floats(block + "attn_k_norm.weight", sizes.head.key_width);
-      }
-      layer.ffn_norm = bind.floats(block + "ffn_norm.weight", width);
-      layer.gate = bind.linear(block + "ffn_gate", width, sizes.ffn_width);
-      layer.up = bind.linear(block + "ffn_up", width, sizes.ffn_width);
-      layer.down = bind.linear(block + "ffn_down", sizes.ffn_width, width);
+      LayerBinder binder{bind, config, sizes, block, layers.emplace_back()};
+      binder.bind_layer();
     }
     bind.check_all_used(layers.size(), ArchitectureKeys(file.metadata()).size("block_count", kMostLayers));
     if (const auto tokens = file.metadata().entries().find("tokenizer.ggml.tokens");
@@ -136,25 +57,121 @@ struct Weights {
 
   [[nodiscard]] const Matrix& embedding() const { return own_embedding.rows > 0 ? own_embedding : output.matrix; }
 
-  // Every matrix that a step multiplies by, in the order of use.
+  // In the order of use.
   template <class Self>
-  static auto matrices_of(Self& self) {
-    std::vector<decltype(&self.output.matrix)> all;
-    for (auto& layer : self.layers)
-      for (auto* linear :
-           {&layer.query, &layer.key, &layer.value, &layer.attention_out, &layer.gate, &layer.up, &layer.down})
-        all.push_back(&linear->matrix);
-    all.push_back(&self.output.matrix);
-    return all;
+  static auto linears_of(Self& self, bool with_experts) {
+    std::vector<decltype(&self.output)> found;
+    for (auto& l : self.layers) {
+      found.insert(found.end(), {&l.narrow_query, &l.query, &l.key, &l.value, &l.into_latent, &l.out_of_latent,
+                                 &l.attention_out, &l.router, &l.shared_weight, &l.ffn.gate, &l.ffn.up, &l.ffn.down});
+      if (with_experts) found.insert(found.end(), {&l.experts.gate, &l.experts.up, &l.experts.down});
+    }
+    found.push_back(&self.output);
+    std::erase_if(found, [](const Linear* linear) { return linear->count == 0; });
+    return found;
   }
-  [[nodiscard]] std::vector<Matrix*> matrices() { return matrices_of(*this); }
-  [[nodiscard]] std::vector<const Matrix*> matrices() const { return matrices_of(*this); }
-};
+  // What every token is multiplied by.
+  [[nodiscard]] std::vector<Linear*> dense() { return linears_of(*this, false); }
+  [[nodiscard]] std::vector<const Linear*> dense() const { return linears_of(*this, false); }
+  [[nodiscard]] std::vector<Linear*> all() { return linears_of(*this, true); }
 
-inline size_t row_bytes(const Matrix& matrix) { return type_info(matrix.type).bytes(matrix.columns); }
-inline size_t file_bytes(const Matrix& matrix) { return row_bytes(matrix) * matrix.rows; }
-inline int strips_of(const Matrix& matrix, const KernelTable& kernels) {
-  return (matrix.rows + kernels.strip_rows - 1) / kernels.strip_rows;
-}
+  // Of some size, over the matrices that a step of so many tokens is expected to use.
+  template <class Size>
+  [[nodiscard]] double sum_for_a_step(const Size& size, int tokens = 1) const {
+    double sum = 0;
+    for (const Linear* linear : dense()) sum += double(size(linear->matrix)) * linear->count;
+    const double share = 1 - std::pow(1 - double(experts_.used) / std::max(1, experts_.count), tokens);
+    for (const LayerWeights& layer : layers)
+      for (const Linear* linear : layer.experts.parts()) sum += double(size(linear->matrix)) * linear->count * share;
+    return sum;
+  }
+
+ private:
+  struct LayerBinder {
+    TensorBinder& bind;
+    const Config& config;
+    const LayerConfig& sizes;
+    const std::string& block;
+    LayerWeights& layer;
+
+    Linear linear(const std::string& name, int columns, int rows, int count = 1) {
+      return bind.linear(block + name, columns, rows, count);
+    }
+    std::vector<float> norm(std::string_view name, int size) {
+      return bind.floats(fmt::format("{}{}.weight", block, name), size);
+    }
+    [[nodiscard]] bool has(const std::string& name) const { return bind.has(block + name + ".weight"); }
+
+    void bind_layer() {
+      layer.attention_norm = norm("attn_norm", config.width);
+      sizes.latent.rank > 0 ? bind_latent_attention() : bind_attention();
+      layer.ffn_norm = norm(config.architecture.ffn_norm, config.width);
+      if (sizes.ffn_width > 0) layer.ffn = ffn(sizes.has_experts ? "_shexp" : "", sizes.ffn_width, 1);
+      if (sizes.has_experts) bind_experts();
+      for (Linear* last : {&layer.attention_out, &layer.ffn.down, &layer.experts.down})
+        last->scale_by(config.residual_scale);
+    }
+
+    void bind_attention() {
+      layer.query = linear("attn_q", config.width, sizes.query_width());
+      layer.key = linear("attn_k", config.width, sizes.key_width());
+      layer.value = linear("attn_v", config.width, sizes.value_width());
+      layer.attention_out = linear("attn_output", sizes.mixed_width(), config.width);
+      if (config.architecture.sinks) layer.sinks = norm("attn_sinks", sizes.heads);
+      const HeadNorms norms = config.architecture.head_norms;
+      if (norms == HeadNorms::None || (norms == HeadNorms::EachHeadIfPresent && !has("attn_q_norm"))) return;
+      layer.query_norm = norm("attn_q_norm", norms == HeadNorms::AllHeads ? sizes.query_width() : sizes.head.key_width);
+      layer.key_norm = norm("attn_k_norm", norms == HeadNorms::AllHeads ? sizes.key_width() : sizes.head.key_width);
+    }
+
+    void bind_latent_attention() {
+      const auto [rank, query_rank, key_width, value_width] = sizes.latent;
+      const int heads = sizes.heads, still = key_width - config.rope_width;
+      if (has("attn_q")) {
+        layer.query = linear("attn_q", config.width, heads * key_width);
+      } else {
+        layer.narrow_query = linear("attn_q_a", config.width, query_rank);
+        layer.narrow_query_norm = norm("attn_q_a_norm", query_rank);
+        layer.query = linear("attn_q_b", query_rank, heads * key_width);
+      }
+      layer.key = linear("attn_kv_a_mqa", config.width, sizes.head.key_width);
+      layer.key_norm = norm("attn_kv_a_norm", rank);
+      layer.attention_out = linear("attn_output", heads * value_width, config.width);
+      // Files from the time of the change have both forms.
+      if (has("attn_kv_b") || !has("attn_k_b")) {
+        const Matrix whole = bind.matrix(block + "attn_kv_b", rank, heads * (still + value_width));
+        const Linear both{whole, heads, file_bytes(whole) / heads, {}, std::vector<float>(heads, 1)};
+        layer.out_of_latent = both.part(still, value_width);
+        layer.into_latent = both;
+        layer.into_latent.matrix = {whole.type == TensorType::F32 ? whole.type : TensorType::F16, rank, still,
+                                    whole.data};
+        layer.into_latent.transposed_from = whole.type;
+      }
+      if (!has("attn_k_b")) return;
+      layer.into_latent = linear("attn_k_b", still, rank, heads);
+      layer.out_of_latent = linear("attn_v_b", rank, value_width, heads);
+    }
+
+    void bind_experts() {
+      const ExpertConfig& experts = config.experts;
+      layer.router = linear("ffn_gate_inp", config.width, experts.count);
+      layer.choice_bias = bind.optional_floats(block + "exp_probs_b.bias", experts.count);
+      layer.experts = ffn("_exps", experts.width, experts.count);
+      if (config.architecture.weighted_shared_expert)
+        layer.shared_weight = linear("ffn_gate_inp_shexp", config.width, 1);
+    }
+
+    Ffn ffn(const std::string& suffix, int width, int count) {
+      if (!has("ffn_gate_up" + suffix))
+        return {linear("ffn_gate" + suffix, config.width, width, count),
+                linear("ffn_up" + suffix, config.width, width, count),
+                linear("ffn_down" + suffix, width, config.width, count)};
+      const Linear both = linear("ffn_gate_up" + suffix, config.width, 2 * width, count);
+      return {both.part(0, width), both.part(width, width), linear("ffn_down" + suffix, width, config.width, count)};
+    }
+  };
+
+  ExpertConfig experts_;
+};
 
 }  // namespace ix

@@ -62,18 +62,22 @@ inline std::string read_own_program() { return read_file("/proc/self/exe"); }
 
 class MappedFile {
  public:
-  explicit MappedFile(const std::filesystem::path& path) {
-    const FileDescriptor file = open_for_reading(path, O_NONBLOCK);  // a named pipe would block
+  explicit MappedFile(const std::filesystem::path& path)
+      : name_(path.string()), file_(open_for_reading(path, O_NONBLOCK)) {  // a named pipe would block
     struct stat status = {};
-    if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode))
+    if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode))
       fail("{} is not a regular file; check the path", path.string());
     stamp_ = fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (status.st_size == 0) return;
-    void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file_.get(), 0);
     if (start == MAP_FAILED) fail("cannot map {}: {}; check the memory limits", path.string(), std::strerror(errno));
     bytes_ = {static_cast<const uint8_t*>(start), static_cast<size_t>(status.st_size)};
   }
-  MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})), stamp_(std::move(other.stamp_)) {}
+  MappedFile(MappedFile&& other) noexcept
+      : name_(std::move(other.name_)),
+        file_(std::move(other.file_)),
+        bytes_(std::exchange(other.bytes_, {})),
+        stamp_(std::move(other.stamp_)) {}
   ~MappedFile() {
     if (!bytes_.empty()) munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
   }
@@ -82,7 +86,12 @@ class MappedFile {
   // Changes when the file is written or replaced.
   [[nodiscard]] const std::string& stamp() const { return stamp_; }
 
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+
  private:
+  std::string name_;
+  FileDescriptor file_;
   std::span<const uint8_t> bytes_;
   std::string stamp_;
 };

@@ -1,9 +1,13 @@
 // Ctrl-C as a flag that long jobs poll, so that they can clean up or carry on.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <string_view>
+#include <tuple>
 
 #include "core/error.h"
 
@@ -13,6 +17,19 @@ namespace ix {
 template <int Status>
 void exit_on_interrupt() {
   std::signal(SIGINT, [](int) { std::_Exit(Status); });
+}
+
+// What happens when a page of a mapped file cannot be had.
+template <int Status>
+void exit_on_lost_page() {
+  std::signal(SIGBUS, [](int) {
+    constexpr std::string_view kLine =
+        "error: a model file shrank or its disk failed while it was in use; check the file and start again\n";
+    static std::atomic_flag said;
+    while (said.test_and_set()) pause();
+    std::ignore = write(STDERR_FILENO, kLine.data(), kLine.size());
+    std::_Exit(Status);
+  });
 }
 
 // While one exists, Ctrl-C sets the flag instead of ending the process, and blocking calls return EINTR.

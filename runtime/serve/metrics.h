@@ -54,6 +54,13 @@ class Metrics {
     add("kv_pages_in_use", "KV pages that answers or the disk cache hold.", engine.pages_in_use);
     add("kv_pages_cached", "KV pages that are only kept for later prompts.", engine.pages_kept);
     add("kv_pages_limit", "KV pages that the memory holds.", scheduler.model().plan().pages);
+    if (scheduler.model().plan().experts.on_disk()) {
+      add("expert_uses_total", "Times that a step needed an expert.", engine.experts.uses);
+      add("expert_hits_total", "Those of them that needed no read from disk.", engine.experts.hits);
+      add("expert_predictions_total", "Experts that were predicted a layer early.", engine.experts.predictions);
+      add("expert_right_predictions_total", "Those of them that were then needed.", engine.experts.right);
+      add("expert_disk_bytes_total", "Bytes of experts that were read from disk.", engine.experts.bytes);
+    }
     describe("first_token_seconds", "From a prompt's submission to its first token.", "histogram");
     for (size_t i = 0; i < kBounds.size(); ++i)
       out += fmt::format("inference_x_first_token_seconds_bucket{{le=\"{}\"}} {}\n",

@@ -1,5 +1,5 @@
+#include "tests/support/attend.h"
 #include "tests/support/each_isa.h"
-#include "tests/support/random_weights.h"
 
 namespace ix::testing {
 namespace {
@@ -9,7 +9,7 @@ struct Head {
   const KernelTable& kernels;
   HeadLayout layout;
   int length, heads, window;
-  std::vector<float> keys, values, queries;
+  std::vector<float> keys, values, queries, sinks;
   std::vector<AlignedBytes> memory;
   std::vector<uint8_t*> pages;
 
@@ -24,6 +24,8 @@ struct Head {
         queries(normal_floats(random, size_t(length) * heads * layout.key_width, 2)) {
     for (int t = 0; t < length; ++t) {
       if (t % kPageTokens == 0) pages.push_back(memory.emplace_back(64 + kernels.head_bytes(layout), 0).data());
+      if (layout.values_in_keys)
+        std::copy_n(&keys[t * layout.key_width], layout.value_width, &values[t * layout.value_width]);
       store(t);
     }
   }
@@ -34,32 +36,14 @@ struct Head {
   }
 
   [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_segment = false) const {
-    std::vector<float> out(size_t(tokens) * heads * layout.value_width);
-    const AttentionTask task{layout,
-                             pages.data(),
-                             64,
-                             first,
-                             tokens,
-                             heads,
-                             window,
-                             scale(),
-                             &queries[first * heads * layout.key_width],
-                             out.data(),
-                             size_t(heads) * layout.key_width,
-                             size_t(heads) * layout.value_width};
-    AlignedBytes scratch(kernels.attention_scratch_bytes(layout, tokens * heads));
-    if (!by_segment) return kernels.attend(task, scratch.data()), out;
-    const size_t bytes = kernels.partial_bytes(layout, tokens * heads);
-    AlignedBytes partials(bytes * task.end_segment());
-    for (int segment = task.first_segment(); segment < task.end_segment(); ++segment)
-      kernels.attend_segment(task, segment, partials.data() + (segment - task.first_segment()) * bytes, scratch.data());
-    kernels.join_segments(task, partials.data());
-    return out;
+    AttentionTask task{layout, pages.data(), 64, first, tokens, heads, window};
+    task.sinks = sinks.empty() ? nullptr : sinks.data();
+    return testing::attend(kernels, task, queries, by_segment);
   }
 
   [[nodiscard]] std::vector<double> plain_attention(int position, int head) const {
     std::vector<double> out(layout.value_width);
-    double total = 0;
+    double total = sinks.empty() ? 0 : std::exp(sinks[head]);
     for (int t = window > 0 ? std::max(0, position - window + 1) : 0; t <= position; ++t) {
       double score = 0;
       for (int i = 0; i < layout.key_width; ++i)
@@ -77,8 +61,8 @@ struct Head {
 
 std::vector<HeadLayout> layouts() {
   using enum CacheType;
-  return {{F16, F16, 64, 64},  {Q8_0, Q8_0, 128, 128}, {F16, Q8_0, 80, 80},
-          {Q8_0, F16, 40, 24}, {Q8_0, Q8_0, 7, 5},     {F16, F16, 7, 5}};
+  return {{F16, F16, 64, 64}, {Q8_0, Q8_0, 128, 128}, {F16, Q8_0, 80, 80},      {Q8_0, F16, 40, 24},
+          {Q8_0, Q8_0, 7, 5}, {F16, F16, 7, 5},       {F16, F16, 48, 32, true}, {Q8_0, F16, 41, 35, true}};
 }
 
 using Attention = EachIsa;
@@ -86,7 +70,8 @@ using Attention = EachIsa;
 TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
   for (const HeadLayout& layout : layouts())
     for (const int window : {0, 100}) {
-      const Head head(kernels, random, layout, 1100, 3, window);
+      Head head(kernels, random, layout, 1100, 3, window);
+      if (window > 0) head.sinks = {-300, 2, 7};
       // 8-bit keys and queries each move a score, whose deviation is 2, by about 0.6%: weights are typically 2% off.
       const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.06;
       for (const int position : {0, 1, 63, 64, 511, 512, 600, 1099}) {

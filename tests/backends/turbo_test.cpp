@@ -4,8 +4,8 @@
 #include <span>
 
 #include "core/half.h"
+#include "tests/support/attend.h"
 #include "tests/support/each_isa.h"
-#include "tests/support/random_weights.h"
 
 namespace ix::testing {
 namespace {
@@ -86,27 +86,9 @@ struct TurboHead {
   }
 
   [[nodiscard]] Row attend(int first, int tokens, int window = 0, bool by_segment = false) const {
-    Row out(size_t(tokens) * kHeads * layout.value_width);
-    const AttentionTask task{layout,
-                             pages.data(),
-                             0,
-                             first,
-                             tokens,
-                             kHeads,
-                             window,
-                             1 / std::sqrt(float(layout.key_width)),
-                             &queries[first * kHeads * layout.key_width],
-                             out.data(),
-                             size_t(kHeads) * layout.key_width,
-                             size_t(kHeads) * layout.value_width,
-                             blocks.data(),
-                             0};
-    AlignedBytes scratch(kernels.attention_scratch_bytes(layout, tokens * kHeads));
-    if (!by_segment) return kernels.attend(task, scratch.data()), out;
-    const size_t bytes = kernels.partial_bytes(layout, tokens * kHeads);
-    AlignedBytes partials(2 * bytes);
-    for (int segment : {1, 0}) kernels.attend_segment(task, segment, partials.data() + segment * bytes, scratch.data());
-    return kernels.join_segments(task, partials.data()), out;
+    AttentionTask task{layout, pages.data(), 0, first, tokens, kHeads, window};
+    task.blocks = blocks.data();
+    return testing::attend(kernels, task, queries, by_segment);
   }
 
   // Of the first head.
@@ -164,6 +146,13 @@ TEST_P(Turbo, MatchesPlainAttentionOverTheDequantizedCache) {
           << layout.key_width << " at " << position;
     }
   }
+}
+
+TEST_P(Turbo, LatentValuesAreTheDequantizedKeys) {
+  const TurboHead head(kernels, random, {CacheType::Turbo3, CacheType::F16, 72, 72, true});
+  for (const auto& [position, window] : {std::pair{512, 0}, {611, 0}, {520, 70}})
+    EXPECT_LT(relative_error(head.attend(position, 1, window), head.plain_attention(position, window, head.keys)),
+              0.02);
 }
 
 TEST_P(Turbo, AQuerysResultIsTheSameInAnyTileAndBySegment) {

@@ -26,6 +26,8 @@ class Sizes:
     head_width: int = 32
     vocabulary: int = 288
     context: int = 512
+    experts: int = 0
+    experts_used: int = 0
 
 
 def vocabulary(size: int) -> tuple[list[str], list[int]]:
@@ -52,6 +54,8 @@ def default_metadata(architecture: str, sizes: Sizes) -> dict[str, Any]:
         "rope.dimension_count": sizes.head_width,
         "rope.freq_base": 10000.0,
     }
+    if sizes.experts:
+        own |= {"expert_count": sizes.experts, "expert_used_count": sizes.experts_used}
     return {f"{architecture}.{key}": value for key, value in own.items()} | {
         "general.name": "tiny",
         "tokenizer.ggml.model": "llama",
@@ -79,6 +83,10 @@ def tensor_shapes(architecture: str, sizes: Sizes, tied: bool) -> Iterator[tuple
         "ffn_up.weight": (sizes.ffn, sizes.width),
         "ffn_down.weight": (sizes.width, sizes.ffn),
     }
+    if sizes.experts:
+        for part in ("gate", "up", "down"):
+            layer[f"ffn_{part}_exps.weight"] = (sizes.experts, *layer.pop(f"ffn_{part}.weight"))
+        layer["ffn_gate_inp.weight"] = (sizes.experts, sizes.width)
     if architecture == "qwen2":
         layer |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
     if architecture == "qwen3":

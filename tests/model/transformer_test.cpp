@@ -20,8 +20,8 @@ class SameLogits : public EachIsa {
     return load;
   }
 
-  [[nodiscard]] Logits read(const LoadOptions& load, int length = kLength) const {
-    Model model(tiny_model(), load);
+  [[nodiscard]] Logits read(const LoadOptions& load, int length = kLength, const ModelFile& file = tiny_model()) const {
+    Model model(file, load);
     model.load();
     Transformer transformer(model);
     Logits all(kWanted);
@@ -43,6 +43,27 @@ TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
       LoadOptions load = options(cache);
       load.threads = threads, load.chunk = chunk, load.repack = repack;
       EXPECT_TRUE(read(load) == expected) << threads << " threads, chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(SameLogits, WhereverTheExpertsAre) {
+  using enum Prefetch;
+  for (const auto& [cache, length] : {std::pair{CacheType::F16, kWanted}, {CacheType::Turbo3, kBlockTokens + 9}}) {
+    const Logits expected = read(options(cache), length, tiny_mixture());
+    ASSERT_NE(expected[0], expected[1]);
+    ASSERT_TRUE(std::isfinite(expected[0][0]));
+    // Slots are beyond the one that a model needs at least; -1: resident.
+    for (const auto& [threads, chunk, slots, prefetch] :
+         {std::tuple{3, 1, -1, Auto}, {1, 50, 0, Auto}, {2, 1, 1, On}, {1, 2, 10, On}, {2, 3, 10, Off}}) {
+      if (cache != CacheType::F16 && slots > 0) continue;
+      LoadOptions load = options(cache);
+      load.threads = threads, load.chunk = chunk, load.context = length, load.expert_prefetch = prefetch;
+      load.ram = 1;
+      const MemoryPlan least = Model(tiny_mixture(), load).plan();
+      load.ram = slots < 0 ? 0 : least.fixed_bytes() + least.kv_bytes(length) + slots * least.experts.slot_bytes[2];
+      ASSERT_EQ(Model(tiny_mixture(), load).plan().experts.on_disk(), slots >= 0);
+      EXPECT_TRUE(read(load, length, tiny_mixture()) == expected) << slots << " slots, chunks of " << chunk;
     }
   }
 }
@@ -83,6 +104,18 @@ TEST_P(SameLogits, NearlyAsTheScalarKernels) {
 }
 
 TEST_ON_EACH_ISA(SameLogits);
+
+TEST(PrefetchTrial, SettlesOnTheQuickerAndNoticesAChange) {
+  PrefetchTrial trial;
+  for (const bool pays : {true, false, true}) {
+    int right = 0;
+    for (int step = 0; step < 1000; ++step) {
+      right += trial.is_on() == pays ? 1 : 0;
+      trial.record(trial.is_on() == pays ? 1 : 1.2);
+    }
+    EXPECT_GT(right, 800);
+  }
+}
 
 TEST(Team, RunsEachItemOnceWhateverTheSizes) {
   for (const int threads : {1, 2, 11}) {

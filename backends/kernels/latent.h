@@ -1,0 +1,37 @@
+// Latent attention's values are the start of its keys. Only the keys are cached; a page of them is turned into a page
+// of F16 values as it is read, which the many heads that share it pay for.
+#pragma once
+
+#include "backends/kernels/blocks.h"
+
+namespace ix {
+namespace {
+
+inline size_t latent_scratch_bytes(const HeadLayout& layout) {
+  return layout.values_in_keys ? CacheF16::value_bytes(layout.value_width) : 0;
+}
+
+// Of the first `vectors` of positions. Turbo keys come unpacked to 8 bits, with the mean that they lack.
+inline void values_from_keys(const HeadLayout& layout, const uint8_t* keys, const uint8_t* mean, int vectors,
+                             uint8_t* values) {
+  const int width = padded_width(layout.value_width);
+  Floats tile[kLanes][kPageVectors] = {};  // [dimension][position]
+  const uint8_t* rows[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = reinterpret_cast<const uint8_t*>(tile[lane]);
+  for (int first = 0; first < width; first += kLanes) {
+    for (int d = first; d < smaller(first + kLanes, layout.value_width); ++d)
+      for (int v = 0; v < vectors; ++v)
+        tile[d - first][v] = layout.key_type == CacheType::F16 ? load_halves(keys + 2 * (d * kPageTokens + v * kLanes))
+                                                               : keys_of(keys, layout.key_width, d, v);
+    const Floats centre = mean == nullptr ? Floats{} : load_halves(mean + 2 * first);
+    for (int position = 0; position < vectors * kLanes; position += 4) {
+      Words four[4];
+      transpose_words(rows, position * sizeof(float), four);
+      UNROLLED (int i = 0; i < 4; ++i)
+        store_halves(values + 2 * ((position + i) * width + first), clamped(Floats(four[i]) + centre));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ix
