@@ -48,8 +48,7 @@ class Converter {
 
   void write(Metadata metadata, const std::vector<SourceTensor>& sources, const std::filesystem::path& output) {
     const std::vector<Tensor> targets = plan(metadata, sources);
-    const bool has_mxfp4 = std::ranges::count(targets, TensorType::MXFP4, &Tensor::type) > 0;
-    metadata.set("general.file_type", has_mxfp4 && mix_.bulk == TensorType::Q8_0 ? kMxfp4MoeFileType : mix_.file_type);
+    metadata.set("general.file_type", mix_.file_type);
     metadata.set("general.quantization_version", uint32_t{2});
     metadata.set("inference_x.converter_version", kConverterVersion);
     uint64_t done = 0, total = 0;

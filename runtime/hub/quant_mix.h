@@ -32,7 +32,6 @@ inline constexpr QuantMix kQuantMixes[] = {
 // clang-format on
 
 inline constexpr std::string_view kDefaultQuantMix = "Q8_0";
-inline constexpr uint32_t kMxfp4MoeFileType = 38;  // experts in MXFP4, and the rest in Q8_0
 
 // In any letter case.
 inline const QuantMix& quant_mix(const std::string& name) {

@@ -18,8 +18,8 @@ from expert_models import (
 from gguf_contents import Contents
 from saved_models import LogitsFile
 
-# llama.cpp rounds the bounds of gpt-oss's YaRN, ranks DeepSeek V2's groups as V3's, and ignores YaRN's betas.
-UNLIKE_TRANSFORMERS = ["gpt_oss-yarn", "deepseek_v2", "kimi_k2"]
+# llama.cpp rounds the bounds of gpt-oss's YaRN, and ranks DeepSeek V2's groups of experts as it does V3's.
+UNLIKE_TRANSFORMERS = ["gpt_oss-yarn", "deepseek_v2"]
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def test_llama_cpp_gives_transformers_log_probabilities(
 ):
     folder, model = expert_model(name)
     flags = ["-b", 100, "-fa", "off", "--no-warmup", *scoring_flags(tmp_path)]
+    flags += ["--yarn-beta-fast", 1] if name == "kimi_k2" else []  # it does not read the file's
     llama_cpp("llama-perplexity", "-m", convert(folder), *flags)
     difference = usual_difference(LogitsFile(tmp_path / "logits"), model)
     record_property("usual_difference", difference)
