@@ -41,8 +41,7 @@ struct Transcript {
 
 struct Prompt {
   std::vector<Token> tokens;
-  bool opens_thinking = false;
-  bool needs_space = false;  // it ends in a word or tag, so a space that starts the answer only separates the two
+  AnswerFormat answer = {};
 };
 
 // A question that is ready to be answered. Until it is accepted, the conversation is as before.
@@ -96,11 +95,8 @@ class Conversation {
 
   [[nodiscard]] Prompt render(const Transcript& transcript, size_t first) const {
     const std::vector<TextSpan> spans = format_.render({.messages = transcript.to_json(first), .now = started_});
-    std::vector<Token> tokens = tokenizer_.encode(spans, false);
-    if (tokens.empty()) fail("{} gives an empty prompt; choose another with --chat-template", format_.name());
-    if (tokenizer_.adds_bos() && tokens[0] != tokenizer_.bos()) tokens.insert(tokens.begin(), *tokenizer_.bos());
-    return {std::move(tokens), format_.thinking_tags().left_open(spans),
-            kBlanks.find(spans.back().text.back()) == std::string_view::npos};
+    if (spans.empty()) fail("{} gives an empty prompt; choose another with --chat-template", format_.name());
+    return {tokenizer_.encode(spans, true), format_.answer_format(spans)};
   }
 
   // Dropping a turn makes the model read all later ones again, so half of the room is freed at once.

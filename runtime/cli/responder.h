@@ -45,9 +45,11 @@ class Responder {
         request_{{}, options.max_tokens, tokenizer_.end_tokens(), choose_sampling(options.sampling, file_.metadata())} {
     if (options.sampling.ignore_eos) request_.sampling.banned = tokenizer_.end_tokens();
     if (!options.raw_completion) format_.emplace(file_.metadata(), tokenizer_, template_options_);
-    rules_ = {.may_think = format_ && format_->knows_thinking(), .thinking_budget = options.reasoning_budget};
+    const bool is_off = json_member(template_options_.variables, "enable_thinking") == false;
+    rules_ = {.may_think = format_ && format_->knows_thinking(),
+              .thinking_budget = is_off ? 0 : options.reasoning_budget};
     if (const std::string grammar = choose_grammar(options); !grammar.empty()) {
-      rules_.grammars = {std::make_shared<const Grammar>(grammar, tokenizer_)};
+      rules_.answer = std::make_shared<const Grammar>(grammar, tokenizer_);
       trie_ = std::make_unique<TokenTrie>(tokenizer_);
       request_.sampling.banned.clear();  // a grammar that is complete leaves nothing but an end token
     }
@@ -84,8 +86,8 @@ class Responder {
 
   // Within an InterruptScope, Ctrl-C ends it with Finish::Cancelled.
   Response respond(const Prompt& prompt) {
-    AnswerFormat format{.opens_thinking = prompt.opens_thinking, .needs_space = prompt.needs_space && !trie_};
-    if (format_) format.tags = format_->thinking_tags();
+    AnswerFormat format = prompt.answer;
+    format.needs_space &= !rules_.answer;
     request_.prompt = prompt.tokens;
     request_.constraint = Steering::make(tokenizer_, trie_.get(), format, rules_);
     const std::shared_ptr<Generation> generation = scheduler_->submit(request_);

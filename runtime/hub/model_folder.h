@@ -17,8 +17,8 @@ class ModelFolder {
   static constexpr std::string_view kWeights = "model.safetensors", kWeightIndex = "model.safetensors.index.json";
   // Everything that a conversion reads, apart from the weights.
   static constexpr std::string_view kDescriptions[] = {
-      "config.json",       "generation_config.json", "tokenizer.json",      "tokenizer.model",
-      "added_tokens.json", "tokenizer_config.json",  "chat_template.jinja", kWeightIndex};
+      "config.json",           "generation_config.json", "tokenizer.json", "tokenizer.model", "added_tokens.json",
+      "tokenizer_config.json", "chat_template.jinja",    "tiktoken.model", kWeightIndex};
 
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
 

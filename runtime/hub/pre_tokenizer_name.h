@@ -11,12 +11,23 @@ namespace ix {
 struct KnownPreTokenizer {
   std::string_view name;
   bool ignores_merges;     // a word that is in the vocabulary is taken whole
-  std::string_view steps;  // a line each: a Split's pattern, or another step's name
+  std::string_view steps;  // a line each: a Split's pattern, or another step's name. One … stands for any text
+
+  [[nodiscard]] bool has(std::string_view described) const {
+    constexpr std::string_view kGap = "…";
+    const size_t gap = steps.find(kGap);
+    if (gap == std::string_view::npos) return described == steps;
+    return described.starts_with(steps.substr(0, gap)) && described.ends_with(steps.substr(gap + kGap.size()));
+  }
 };
 
 // clang-format off
 inline constexpr std::string_view kLlama3Steps =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)" "\n";
+inline constexpr std::string_view kGpt4oSteps =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)" "\n";
 
 inline constexpr KnownPreTokenizer kKnownPreTokenizers[] = {
     {"gpt-2",     false, "ByteLevel\n"},
@@ -27,6 +38,15 @@ inline constexpr KnownPreTokenizer kKnownPreTokenizers[] = {
     {"tekken",    true,  R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
                          R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
                          R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)" "\n"},
+    {"gpt-4o",     true,  kGpt4oSteps},
+    {"minimax-m2", false, kGpt4oSteps},
+    // DeepSeek's patterns hold line breaks, not escapes for them.
+    {"deepseek-v3", false, "\\p{N}{1,3}\n[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+\n"
+                           R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|)"
+                           "[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+\n"},
+    {"deepseek-llm", false, "[\r\n]\n\\s?[A-Za-z\u00b5…\U0001e900-\U0001e943]+\n"
+                            "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+\n\\s+$\n"
+                            "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+\nDigits\n"},
 };
 // clang-format on
 
@@ -55,7 +75,7 @@ inline std::string_view pre_tokenizer_name(const JsonFile& tokenizer) {
   const bool ignores_merges = tokenizer.find<bool>(tokenizer["model"], "ignore_merges").value_or(false);
   if (normalizer.empty() || normalizer == "NFC\n")
     for (const KnownPreTokenizer& known : kKnownPreTokenizers)
-      if (known.steps == steps && known.ignores_merges == ignores_merges) return known.name;
+      if (known.has(steps) && known.ignores_merges == ignores_merges) return known.name;
   fail("{} has an unknown pre-tokenizer or normalizer; use a GGUF file of this model", tokenizer.name());
 }
 

@@ -10,6 +10,7 @@
 #include "runtime/hub/model_folder.h"
 #include "runtime/hub/pre_tokenizer_name.h"
 #include "runtime/hub/sentencepiece_model.h"
+#include "runtime/hub/tiktoken_model.h"
 
 namespace ix {
 
@@ -29,8 +30,10 @@ class VocabularyConverter {
 
   void convert() {
     const bool is_bpe = model("type") == "BPE" || !model("merges").is_null();
-    const bool is_byte_level = is_bpe && model("byte_fallback") != true;
-    if (is_byte_level) {
+    const bool is_byte_level = is_tiktoken() || (is_bpe && model("byte_fallback") != true);
+    if (is_tiktoken()) {
+      read_tiktoken();
+    } else if (is_byte_level) {
       read_byte_level();
     } else if (folder_.has("tokenizer.model")) {
       read_sentencepiece_model();
@@ -42,7 +45,9 @@ class VocabularyConverter {
     }
     read_added_tokens();
     out_.set("tokenizer.ggml.model", is_byte_level ? "gpt2" : "llama");
-    out_.set("tokenizer.ggml.pre", is_byte_level ? pre_tokenizer_name(tokenizer_) : "default");
+    out_.set("tokenizer.ggml.pre", is_tiktoken()   ? "kimi-k2"
+                                   : is_byte_level ? pre_tokenizer_name(tokenizer_)
+                                                   : "default");
     out_.set("tokenizer.ggml.tokens", texts_);
     out_.set("tokenizer.ggml.token_type", types_);
     if (!is_byte_level) out_.set("tokenizer.ggml.scores", scores_);
@@ -59,6 +64,10 @@ class VocabularyConverter {
   static constexpr float kFillerScore = -10000, kAddedScore = -1000, kNeverMerged = -1e9;
 
   [[nodiscard]] const Node& model(const char* key) const { return JsonFile::member(tokenizer_["model"], key); }
+
+  [[nodiscard]] bool is_tiktoken() const {
+    return folder_.has("tiktoken.model") && !folder_.has("tokenizer.json") && !folder_.has("tokenizer.model");
+  }
 
   void read_vocab() {
     if (!model("vocab").is_object()) tokenizer_.invalid("model.vocab", "an object");
@@ -89,6 +98,18 @@ class VocabularyConverter {
     for (const auto& [left, right] : merges())
       lines.push_back(replaced(left, " ", "Ġ") + ' ' + replaced(right, " ", "Ġ"));
     out_.set("tokenizer.ggml.merges", lines);
+  }
+
+  // The pre-tokenizer and the reserved tokens are in Kimi's Python class, so only its name tells what they are.
+  void read_tiktoken() {
+    constexpr size_t kReserved = 256;
+    if (settings_["tokenizer_class"] != "TikTokenTokenizer")
+      fail("{} has a tiktoken.model that is not Kimi's; use a GGUF file of this model", folder_.path().string());
+    const TiktokenModel file(folder_.read("tiktoken.model"), (folder_.path() / "tiktoken.model").string());
+    for (size_t id = 0; id < file.size(); ++id) place(id, file.text(id), Normal, kNeverMerged);
+    for (size_t id = file.size(); id < file.size() + kReserved; ++id)
+      add(id, fmt::format("<|reserved_token_{}|>", id), true);
+    out_.set("tokenizer.ggml.merges", file.merges());
   }
 
   void read_sentencepiece_model() {
@@ -125,9 +146,10 @@ class VocabularyConverter {
   void read_added_tokens() {
     const JsonFile oldest = folder_.json("added_tokens.json");
     for (const auto& [text, id] : oldest.root().items()) add(oldest.as<uint32_t>(id, "each id"), text, false);
+    const bool all_special = is_tiktoken();
     const auto add_entry = [&](const JsonFile& file, const Node& id, const Node& entry) {
       add(file.as<uint32_t>(id, "each added token's id"), file.require<std::string>(entry, "content"),
-          file.find<bool>(entry, "special").value_or(false));
+          all_special || file.find<bool>(entry, "special").value_or(false));
     };
     for (const Node& entry : tokenizer_["added_tokens"]) add_entry(tokenizer_, JsonFile::member(entry, "id"), entry);
     for (const auto& [id, entry] : settings_["added_tokens_decoder"].items())
@@ -191,7 +213,7 @@ class VocabularyConverter {
 
   // Whether encoding puts BOS before a text, and EOS after it.
   void read_framing() {
-    bool adds_bos = !folder_.has("tokenizer.json"), adds_eos = false;
+    bool adds_bos = !folder_.has("tokenizer.json") && !is_tiktoken(), adds_eos = false;
     const auto read_template = [&](const Node& processor) {
       const Node& parts = JsonFile::member(processor, "single");
       if (parts.is_array() && !parts.empty())

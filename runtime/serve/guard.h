@@ -10,13 +10,9 @@
 
 #include "core/digest.h"
 #include "runtime/serve/http.h"
+#include "runtime/text/utf8.h"
 
 namespace ix {
-
-inline std::string lowered(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(uint8_t(letter)));
-  return text;
-}
 
 inline bool is_loopback(const std::string& host) {
   in_addr address = {};
@@ -29,7 +25,7 @@ class Guard {
   // In both lists, * is any.
   Guard(const std::string& bound_host, const std::vector<std::string>& keys, std::vector<std::string> origins,
         std::vector<std::string> hosts)
-      : checks_host_(is_loopback(lowered(bound_host)) || !hosts.empty()),
+      : checks_host_(is_loopback(ascii_lowercase(bound_host)) || !hosts.empty()),
         origins_(std::move(origins)),
         hosts_(std::move(hosts)) {
     for (const std::string& key : keys) digests_.push_back(Digest().add(key).finish());
@@ -37,14 +33,14 @@ class Guard {
 
   // A page on the web can send requests to loopback, and can even point a name of its own at it to read the replies.
   void check_source(HttpCall& call) const {
-    const std::string authority = lowered(call.header("Host")), origin = call.header("Origin");
+    const std::string authority = ascii_lowercase(call.header("Host")), origin = call.header("Origin");
     const std::string host = authority.starts_with('[') ? authority.substr(1, authority.find(']') - 1)
                                                         : authority.substr(0, authority.find(':'));
     if (checks_host_ && !host.empty() && !is_loopback(host) && !lists(hosts_, host))
       throw ApiError(
           403, fmt::format("this server does not answer to the name '{:.100}'; start it with --allowed-hosts", host));
     if (origin.empty() || origin == "http://" + authority || origin == "https://" + authority) return;
-    if (!lists(origins_, lowered(origin)))
+    if (!lists(origins_, ascii_lowercase(origin)))
       throw ApiError(403,
                      fmt::format("pages from '{:.100}' may not use this server; start it with --cors-origins", origin));
     call.set_header("Access-Control-Allow-Origin", origin);
@@ -56,7 +52,8 @@ class Guard {
     const std::string authorization = call.header("Authorization");
     bool known = digests_.empty();
     for (const std::string& key :
-         {call.header("X-Api-Key"), lowered(authorization).starts_with("bearer ") ? authorization.substr(7) : ""}) {
+         {call.header("X-Api-Key"),
+          ascii_lowercase(authorization).starts_with("bearer ") ? authorization.substr(7) : ""}) {
       const std::string given = Digest().add(key).finish();
       for (const std::string& digest : digests_)
         known |= CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0;
@@ -68,7 +65,8 @@ class Guard {
 
  private:
   static bool lists(const std::vector<std::string>& list, const std::string& name) {
-    return std::ranges::any_of(list, [&](const std::string& entry) { return entry == "*" || lowered(entry) == name; });
+    return std::ranges::any_of(
+        list, [&](const std::string& entry) { return entry == "*" || ascii_lowercase(entry) == name; });
   }
 
   bool checks_host_;

@@ -65,10 +65,7 @@ class ServedModel {
 
   // A prompt's tokens depend on its text alone, never on what is cached, so neither does the answer.
   [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans) const {
-    std::vector<Token> tokens = tokenizer_.encode(spans, false);
-    if (const auto bos = tokenizer_.bos(); bos && tokenizer_.adds_bos() && (tokens.empty() || tokens[0] != bos))
-      tokens.insert(tokens.begin(), *bos);
-    return tokens;
+    return tokenizer_.encode(spans, true);
   }
 
   std::unique_ptr<Answers> start(Task task) {
@@ -125,27 +122,25 @@ class ServedModel {
   }
 
   [[nodiscard]] AnswerFormat format_of(const Task& task, std::span<const TextSpan> prompt) const {
-    AnswerFormat format{format_.thinking_tags()};
+    AnswerFormat format = format_.answer_format(prompt, continues(task));
     if (!task.tools.empty() && task.calls != Task::Calls::None) format.syntax = &format_.tool_syntax();
-    format.opens_thinking = format_.thinking_tags().left_open(prompt);
-    format.needs_space = !continues(task) && task.grammar.empty() && !prompt.empty() &&
-                         kBlanks.find(prompt.back().text.back()) == std::string_view::npos;
+    format.needs_space &= task.grammar.empty();
     return format;
   }
 
   [[nodiscard]] SteeringRules rules_of(const Task& task) const {
     SteeringRules rules{.may_think = format_.knows_thinking(),
-                        .thinking_budget = task.thinking == false ? 0 : task.thinking_budget};
-    if (!task.grammar.empty() && task.calls != Task::Calls::Required)
-      rules.grammars = {task.grammar == options_.defaults.grammar ? default_grammar_ : compile(task.grammar)};
+                        .thinking_budget = task.thinking == false ? 0 : task.thinking_budget,
+                        .must_call = task.calls == Task::Calls::Required,
+                        .must_not_call = task.calls == Task::Calls::None && !task.tools.empty()};
+    if (!task.grammar.empty() && !rules.must_call)
+      rules.answer = task.grammar == options_.defaults.grammar ? default_grammar_ : compile(task.grammar);
 
     const Json tools = callable_tools(task);
     const auto is_strict = [](const Json& tool) { return tool["function"].contains("strict"); };
-    const bool must_fit = task.calls == Task::Calls::Required || !rules.grammars.empty();
-    const bool enforced = must_fit || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict);
-    if (tools.empty() || !enforced) return rules;
-    auto calls = compile(tool_call_gbnf(format_.tool_syntax(), tokenizer_, tools, task.parallel_calls));
-    must_fit ? rules.grammars.push_back(std::move(calls)) : void(rules.calls = std::move(calls));
+    const bool enforced = rules.must_fit() || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict);
+    if (!tools.empty() && enforced)
+      rules.calls = compile(tool_call_gbnf(format_.tool_syntax(), tokenizer_, tools, task.parallel_calls));
     return rules;
   }
 
@@ -170,10 +165,10 @@ class ServedModel {
     request.score_prompt = task.echo && task.alternatives >= 0;
     std::vector<Token>& banned = request.sampling.banned;
     // A grammar that is complete leaves nothing but an end token.
-    if (task.ignore_eos && rules.grammars.empty() && !rules.calls)
+    if (task.ignore_eos && !rules.answer && !rules.calls)
       banned.insert(banned.end(), request.end_tokens.begin(), request.end_tokens.end());
     // The tools stay in the prompt, which is then the same as when they may be called.
-    if (task.calls == Task::Calls::None && !task.tools.empty())
+    if (rules.must_not_call)
       for (const std::string_view opener : format_.tool_syntax().openers)
         if (const std::optional<Token> token = tokenizer_.find(opener); token && !opener.starts_with('{'))
           banned.push_back(*token);

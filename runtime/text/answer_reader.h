@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/text/harmony/reader.h"
 #include "runtime/text/stop_strings.h"
 #include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
@@ -19,7 +20,9 @@ struct AnswerFormat {
   const ToolSyntax* syntax = nullptr;
   bool opens_thinking = false;
   bool needs_space = false;  // the prompt ends in a word or tag, so a space that starts the answer only separates them
-  bool keeps_thinking = false;  // in the text, tags and all
+  bool keeps_thinking = false;                 // in the text, tags and all
+  std::string_view lead = {};                  // blanks that the model writes before anything else
+  std::optional<harmony::Start> harmony = {};  // then `tags` serve only to keep thinking in the text
 
   // A tag may be a control token, which has no piece.
   [[nodiscard]] std::string_view text_of(const Tokenizer& tokenizer, Token token) const {
@@ -28,6 +31,12 @@ struct AnswerFormat {
     const bool is_tag = (tags && (text == tags->open || text == tags->close)) ||
                         (syntax != nullptr && std::ranges::count(syntax->markers, text) > 0);
     return is_tag ? text : "";
+  }
+
+  // A control token, if there is one, that starts calls even from within thinking.
+  [[nodiscard]] std::optional<Token> call_from_thinking(const Tokenizer& tokenizer) const {
+    if (syntax == nullptr || !syntax->ends_thinking) return std::nullopt;
+    return tokenizer.find(syntax->openers[0]);
   }
 };
 
@@ -43,7 +52,8 @@ class AnswerReader {
   AnswerReader(const Tokenizer& tokenizer, const AnswerFormat& format, const Json& tools = nullptr,
                bool parallel_calls = true, std::vector<std::string> stops = {})
       : tokenizer_(tokenizer), format_(format), stops_(std::move(stops)), parallel_calls_(parallel_calls) {
-    if (format.tags) splitter_.emplace(*format.tags, format.opens_thinking);
+    if (format.harmony) harmony_.emplace(*format.harmony, format.syntax);
+    if (format.tags && !harmony_) splitter_.emplace(*format.tags, format.opens_thinking);
     if (format.syntax != nullptr) parser_.emplace(*format.syntax, tools);
   }
 
@@ -54,8 +64,16 @@ class AnswerReader {
   std::vector<Fragment> push(Token token) {
     std::string_view text = format_.text_of(tokenizer_, token);
     if (std::exchange(format_.needs_space, false) && text.starts_with(' ')) text.remove_prefix(1);
+    if (const std::string_view lead = std::exchange(format_.lead, {}); text.starts_with(lead))
+      text.remove_prefix(lead.size());
     const bool was_thinking = is_thinking();
-    read(characters_.push(text));
+    if (was_thinking && token == format_.call_from_thinking(tokenizer_)) read(characters_.push(format_.tags->close));
+    if (harmony_ && harmony::Reader::is_tag(tokenizer_.text(token))) {
+      read(characters_.flush());
+      read(harmony_->push_tag(tokenizer_.text(token)));
+    } else {
+      read(characters_.push(text));
+    }
     if (was_thinking || is_thinking()) ++thinking_tokens_;
     return std::exchange(ready_, {});
   }
@@ -69,9 +87,13 @@ class AnswerReader {
   }
 
  private:
-  [[nodiscard]] bool is_thinking() const { return splitter_ && splitter_->is_thinking(); }
+  [[nodiscard]] bool is_thinking() const {
+    return harmony_ ? harmony_->is_thinking() : splitter_ && splitter_->is_thinking();
+  }
 
-  void read(const std::string& text) { read(splitter_ ? splitter_->push(text) : Reply{"", text}); }
+  void read(const std::string& text) {
+    read(harmony_ ? harmony_->push(text) : splitter_ ? splitter_->push(text) : Reply{"", text});
+  }
 
   void read(const Reply& reply) {
     format_.keeps_thinking ? add_as_text(reply) : add(Fragment::Kind::Thinking, reply.thinking);
@@ -105,6 +127,7 @@ class AnswerReader {
   AnswerFormat format_;
   Utf8Stream characters_;
   std::optional<ThinkingSplitter> splitter_;
+  std::optional<harmony::Reader> harmony_;
   std::optional<ToolCallParser> parser_;
   StopStrings stops_;
   bool parallel_calls_, in_tags_ = false;

@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/text/answer_reader.h"
 #include "runtime/text/builtin_templates.h"
+#include "runtime/text/harmony/template_input.h"
 #include "runtime/text/jinja/template.h"
 #include "runtime/text/message_fitter.h"
 #include "runtime/text/thinking.h"
@@ -53,6 +55,21 @@ class ChatTemplate {
     std::vector<TextSpan> spans = trust_own_tags(explaining_errors([&] { return render_fitted(input); }), *syntax_);
     if (input.continue_last) cut_at_mark(spans);
     return spans;
+  }
+
+  // How the answer to a rendered prompt is written, calls apart.
+  [[nodiscard]] AnswerFormat answer_format(std::span<const TextSpan> prompt, bool continues = false) const {
+    const ThinkingTags tags = thinking_tags();
+    const std::string_view last = prompt.empty() ? std::string_view() : prompt.back().text;
+    AnswerFormat format{.tags = tags, .opens_thinking = tags.left_open(prompt)};
+    if (syntax_->is_harmony) {
+      const bool in_header = !continues && last.ends_with(harmony::kAssistant);
+      format.harmony = in_header ? harmony::Start::InHeader : harmony::Start::InText;
+    } else if (!continues) {
+      format.needs_space = !last.empty() && kBlanks.find(last.back()) == std::string_view::npos;
+      if (format.needs_space && !format.opens_thinking) format.lead = tags.before_open;
+    }
+    return format;
   }
 
   [[nodiscard]] const std::string& name() const { return origin_.name; }
@@ -132,6 +149,7 @@ class ChatTemplate {
     variables["messages"] = std::move(chat.messages);
     variables["tools"] = std::move(chat.tools);
     variables["add_generation_prompt"] = input.add_generation_prompt;
+    if (syntax_->is_harmony) harmony::fit_template_input(variables);
     std::tm local{};
     localtime_r(&input.now, &local);
     return template_.render(variables, is_trusted, local);

@@ -117,10 +117,13 @@ class MessageFitter {
     message.erase("tool_calls");
     std::vector<std::vector<Json>> results_of = match_results(calls, results);
     bool native = can_.calls;
-    for (Json& call : calls) native &= parse_arguments(call["function"]["arguments"]);
-    if (!native) append_content(message["content"], write_calls(syntax_, calls), "\n");
+    // A Harmony call is a message, and cannot stand in the text of another.
+    for (Json& call : calls) native &= parse_arguments(call["function"]["arguments"]) || syntax_.is_harmony;
+    if (can_.restarts_count) earlier_calls_ = 0;
+    if (!native) append_content(message["content"], write_calls(syntax_, calls, earlier_calls_), "\n");
     std::vector<Json> pending;
     for (size_t index = 0; index < calls.size(); ++index) {
+      if (syntax_.counts_calls()) give_counted_id(calls[index], results_of[index]);
       std::ranges::move(results_of[index], std::back_inserter(pending));
       if (native) message["tool_calls"].push_back(fit_call(std::move(calls[index])));
       if (index + 1 < calls.size() && (!native || can_.several_calls)) continue;
@@ -128,6 +131,14 @@ class MessageFitter {
       add_results(pending, native || can_.stray_results);
       pending.clear();
     }
+  }
+
+  // Shown a client's ids, the model would write their like in place of a tool's name.
+  void give_counted_id(Json& call, std::span<Json> results) {
+    const std::string id = counted_id(call["function"].value("name", ""), earlier_calls_++);
+    for (Json& result : results)
+      if (json_member(result, "tool_call_id") == json_member(call, "id")) result["tool_call_id"] = id;
+    call["id"] = id;
   }
 
   [[nodiscard]] Json fit_call(Json call) const {
@@ -192,6 +203,7 @@ class MessageFitter {
   const TemplateAbilities& can_;
   const ToolSyntax& syntax_;
   Json::array_t out_;
+  size_t earlier_calls_ = 0;
   bool has_user_ = false, only_system_ = true;
 };
 

@@ -3,29 +3,25 @@
 
 #include <algorithm>
 #include <deque>
-#include <limits>
 #include <memory>
 #include <vector>
 
 #include "runtime/text/answer_reader.h"
-#include "runtime/text/grammar/grammar.h"
+#include "runtime/text/harmony/steering.h"
+#include "runtime/text/steering_rules.h"
 
 namespace ix {
-
-struct SteeringRules {
-  bool may_think = false;
-  int thinking_budget = -1;                                   // tokens; -1: no limit
-  std::vector<std::shared_ptr<const Grammar>> grammars = {};  // the answer is in one of them; with none, it is free
-  std::shared_ptr<const Grammar> calls = nullptr;             // for a free answer, from where it starts a tool call
-};
 
 class Steering : public Constraint {
  public:
   // Null if the rules leave the model free.
   static std::shared_ptr<Constraint> make(const Tokenizer& tokenizer, const TokenTrie* trie, const AnswerFormat& format,
                                           const SteeringRules& rules) {
-    if (rules.grammars.empty() && !rules.calls && (rules.thinking_budget < 0 || !format.tags)) return nullptr;
-    return std::make_shared<Steering>(tokenizer, trie, format, rules);
+    const bool is_free = !rules.answer && !rules.calls && (rules.thinking_budget < 0 || !format.tags);
+    // Elsewhere a call is prevented by banning the token that opens it.
+    if (format.harmony && (!is_free || rules.must_not_call))
+      return std::make_shared<harmony::Steering>(tokenizer, trie, format, rules);
+    return is_free ? nullptr : std::make_shared<Steering>(tokenizer, trie, format, rules);
   }
 
   // The trie is needed only with a grammar.
@@ -36,19 +32,21 @@ class Steering : public Constraint {
         rules_(std::move(rules)),
         tags_(format.tags.value_or(ThinkingTags())),
         splitter_(tags_, format.opens_thinking),
-        blank_line_(spell(tags_.close == ThinkingTags().close ? "\n\n" : "")),
-        closing_(spell(fmt::format("{}{}", blank_line_.empty() ? "" : "\n", tags_.close))) {
+        after_closing_(spell(tags_.after_close)),
+        closing_(spell(fmt::format("{}{}", tags_.before_close, tags_.close))) {
     if (format.tags && rules_.may_think && rules_.thinking_budget != 0) opening_ = tokenizer.find(tags_.open);
-    for (const auto& grammar : rules_.grammars) alive_.push_back(std::make_unique<GrammarConstraint>(grammar, *trie));
+    for (const auto& grammar : {rules_.answer, rules_.calls})
+      if (grammar && rules_.must_fit()) alive_.push_back(std::make_unique<GrammarConstraint>(grammar, *trie));
+    if (!alive_.empty()) std::ranges::copy(spell(format.lead), std::back_inserter(forced_));
     keep_to_budget();
   }
 
   void mask(std::span<float> logits) override {
     if (!forced_.empty()) {
-      std::ranges::fill(logits, kBanned);
+      std::ranges::fill(logits, kBannedLogit);
       logits[forced_.front()] = 0;
     } else if (is_thinking()) {
-      if (!alive_.empty()) postpone_end(logits);
+      leave_only_by_the_tag(logits);
     } else {
       const float opening = opening_ ? logits[*opening_] : 0;
       mask_answer(logits);
@@ -57,24 +55,22 @@ class Steering : public Constraint {
   }
 
   void accept(Token token) override {
-    const bool opens = std::exchange(opening_, std::nullopt) == token, was_thinking = is_thinking();
-    const bool was_forced = !forced_.empty();
+    const bool was_forced = !forced_.empty(), was_thinking = is_thinking();
+    const bool opens = !was_forced && std::exchange(opening_, std::nullopt) == token;
     if (was_forced) forced_.pop_front();
     if (!alive_.empty() && !opens && !was_thinking && !was_forced) return accept_answer(token);
 
     const std::string_view text = format_.text_of(tokenizer_, token);
     const std::string answer = format_.tags ? splitter_.push(text).answer : std::string(text);
     if (was_thinking && is_thinking()) ++thought_;
-    // Models expect the usual blank line after their thinking, and no grammar allows for it.
+    // Models expect the usual blanks after their thinking, and no grammar allows for them.
     if (was_thinking && !is_thinking() && text.ends_with(tags_.close.back()) && (was_forced || !alive_.empty()))
-      forced_.assign(blank_line_.begin(), blank_line_.end());
+      forced_.assign(after_closing_.begin(), after_closing_.end());
     keep_to_budget();
     if (rules_.calls && alive_.empty() && !answer.empty()) watch_for_calls(token, answer);
   }
 
  private:
-  static constexpr float kBanned = -std::numeric_limits<float>::infinity();
-
   [[nodiscard]] bool is_thinking() const { return splitter_.is_thinking(); }
 
   // SentencePiece puts a space before a text, which is not wanted in mid-answer.
@@ -89,13 +85,12 @@ class Steering : public Constraint {
       forced_.assign(closing_.begin(), closing_.end());
   }
 
-  // An answer is still owed, so a model that would end ends only its thinking.
-  void postpone_end(std::span<float> logits) const {
+  // A model that would start a call, or end while an answer is still owed, ends only its thinking.
+  void leave_only_by_the_tag(std::span<float> logits) const {
     const std::optional<Token> close = tokenizer_.find(tags_.close);
-    for (const Token end : tokenizer_.end_tokens()) {
-      if (close) logits[*close] = std::max(logits[*close], logits[end]);
-      logits[end] = kBanned;
-    }
+    if (const std::optional<Token> call = format_.call_from_thinking(tokenizer_)) redirect(logits, *call, close);
+    if (!alive_.empty())
+      for (const Token end : tokenizer_.end_tokens()) redirect(logits, end, close);
   }
 
   // Several grammars stay alive only until the first tokens tell them apart.
@@ -103,7 +98,7 @@ class Steering : public Constraint {
     if (alive_.size() == 1) alive_[0]->mask(logits);
     if (alive_.size() < 2) return;
     masked_.assign(alive_.size(), {logits.begin(), logits.end()});
-    std::ranges::fill(logits, kBanned);
+    std::ranges::fill(logits, kBannedLogit);
     for (size_t i = 0; i < alive_.size(); ++i) {
       alive_[i]->mask(masked_[i]);
       std::ranges::transform(logits, masked_[i], logits.begin(), [](float a, float b) { return std::max(a, b); });
@@ -112,7 +107,7 @@ class Steering : public Constraint {
 
   void accept_answer(Token token) {
     for (size_t i = alive_.size(); i-- > 0 && alive_.size() > 1;)
-      if (masked_[i][token] == kBanned) alive_.erase(alive_.begin() + std::ptrdiff_t(i));
+      if (masked_[i][token] == kBannedLogit) alive_.erase(alive_.begin() + std::ptrdiff_t(i));
     for (const auto& grammar : alive_) grammar->accept(token);
   }
 
@@ -143,7 +138,7 @@ class Steering : public Constraint {
   const SteeringRules rules_;
   const ThinkingTags tags_;
   ThinkingSplitter splitter_;
-  const std::vector<Token> blank_line_, closing_;
+  const std::vector<Token> after_closing_, closing_;
   std::optional<Token> opening_;  // while thinking may still start
   std::deque<Token> forced_;
   int thought_ = 0;

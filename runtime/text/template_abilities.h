@@ -10,6 +10,11 @@
 
 namespace ix {
 
+// For a syntax that counts calls.
+inline std::string counted_id(std::string_view name, size_t earlier_calls) {
+  return fmt::format("functions.{}:{}", name, earlier_calls);
+}
+
 struct TemplateAbilities {
   bool null_tools = true;       // else it needs an empty list
   bool system = true;           // a system message at the start
@@ -24,6 +29,7 @@ struct TemplateAbilities {
   bool object_arguments = true;  // else it needs JSON in a string
   bool several_calls = true;
   bool any_id = true;             // else nine letters and digits
+  bool restarts_count = false;    // it counts calls itself, and from 0 in each message
   bool stray_results = false;     // a result that follows no call
   bool user_after_result = true;  // with no answer in between
 };
@@ -66,6 +72,8 @@ class TemplateProbe {
     can_.several_calls = writes_calls(2);
     can_.stray_results = shows("uatau");
     can_.user_after_result = !rendered("u1tu").empty();
+    const std::string two_rounds = syntax_.counts_calls() ? rendered("u1tau1t") : "";
+    can_.restarts_count = two_rounds.find(counted_id("probe", 0), two_rounds.find(mark(4))) != std::string::npos;
     can_.any_id = true;  // for the next probe to try
     can_.any_id = writes_calls(1);
   }
@@ -97,7 +105,10 @@ class TemplateProbe {
   // A letter for each message: system, user, assistant, empty answer, tool, or a number of calls. Empty on failure.
   [[nodiscard]] std::string rendered(std::string_view roles) const {
     Json messages = Json::array();
-    const auto id = [&](size_t result) { return fmt::format("{}{:09}", can_.any_id ? "call_" : "", result); };
+    const auto id = [&](size_t result) {
+      if (syntax_.counts_calls()) return counted_id("probe", std::ranges::count(roles.substr(0, result), 't'));
+      return fmt::format("{}{:09}", can_.any_id ? "call_" : "", result);
+    };
     for (const char letter : roles) {
       const size_t index = messages.size(), calls = letter == '1' ? 1 : letter == '2' ? 2 : 0;
       const char* role = letter == 's' ? "system" : letter == 'u' ? "user" : letter == 't' ? "tool" : "assistant";

@@ -19,9 +19,14 @@ inline std::string_view without_trailing_blanks(std::string_view text) {
 
 struct ThinkingTags {
   std::string_view open = "<think>", close = "</think>";
+  std::string_view before_open = {}, before_close = "\n", after_close = "\n\n";  // the blanks that the model is used to
 
   static ThinkingTags used_by(std::string_view template_source) {
-    if (template_source.find("[THINK]") != std::string_view::npos) return {"[THINK]", "[/THINK]"};
+    const auto has = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
+    if (has("[THINK]")) return {"[THINK]", "[/THINK]", "", "", ""};
+    if (has("</arg_key><arg_value>") || has("<|im_middle|>"))
+      return {.before_close = "", .after_close = ""};                                             // GLM-4.7 and Kimi
+    if (has("<arg_key>")) return {.before_open = "\n", .before_close = "", .after_close = "\n"};  // GLM-4.5
     return {};
   }
 

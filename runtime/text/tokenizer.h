@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cctype>
 #include <set>
 #include <span>
 #include <variant>
@@ -10,6 +9,7 @@
 #include "runtime/text/byte_bpe.h"
 #include "runtime/text/sentencepiece.h"
 #include "runtime/text/text_span.h"
+#include "runtime/text/utf8.h"
 
 namespace ix {
 
@@ -24,8 +24,7 @@ class Tokenizer {
     const bool usually_adds_bos = std::visit([](const auto& algorithm) { return algorithm.adds_bos(); }, algorithm_);
     adds_bos_ = metadata.get<bool>("tokenizer.ggml.add_bos_token", usually_adds_bos) && bos_;
     adds_eos_ = metadata.get<bool>("tokenizer.ggml.add_eos_token", false) && eos_;
-    std::string name(metadata.get<std::string_view>("general.name", ""));
-    for (char& letter : name) letter = static_cast<char>(std::tolower(uint8_t(letter)));
+    const std::string name = ascii_lowercase(metadata.get<std::string_view>("general.name", ""));
     is_phi3_ = name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
     for (Token token = 0; token < size(); ++token) {
       pieces_.add(decode(token));
@@ -40,16 +39,16 @@ class Tokenizer {
                      [&](Token token, size_t) { return parse_special || !vocabulary_.is_control(token); });
   }
 
-  // A prompt in which only trusted text can spell markup. BOS is not added to one that starts with it.
-  [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans, bool add_special) const {
+  // A prompt in which only trusted text can spell markup. `add_bos` adds BOS if the model wants it and it is not there.
+  [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans, bool add_bos) const {
     std::string joined;
     std::vector<bool> trusted;
     for (const TextSpan& span : spans) trusted.resize(joined.append(span.text).size(), span.trusted);
-    std::vector<Token> tokens = encode_if(joined, add_special, [&](Token token, size_t at) {
+    std::vector<Token> tokens = encode_if(joined, false, [&](Token token, size_t at) {
       const auto first = trusted.begin() + std::ptrdiff_t(at), last = first + std::ssize(text(token));
       return !vocabulary_.is_markup(token) || std::find(first, last, false) == last;
     });
-    if (add_special && adds_bos_ && tokens.size() > 1 && tokens[1] == bos_) tokens.erase(tokens.begin());
+    if (add_bos && adds_bos_ && (tokens.empty() || tokens[0] != bos_)) tokens.insert(tokens.begin(), *bos_);
     return tokens;
   }
 

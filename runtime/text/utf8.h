@@ -10,6 +10,13 @@ namespace ix {
 
 inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
 
+inline std::string ascii_lowercase(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered)
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  return lowered;
+}
+
 // The length that a character's first byte announces.
 constexpr size_t utf8_length(uint8_t lead) { return lead < 0xC0 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
 

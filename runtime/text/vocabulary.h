@@ -134,12 +134,31 @@ class Vocabulary {
     add_role("fim_pad", {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"});
     add_role("fim_rep", {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"});
     add_role("fim_sep", {"<|file_sep|>"});
-    add({"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<eos>",
-         "<turn|>", "<|tool_response>", "<end_of_utterance>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<|return|>",
-         "<|call|>", "<|calls|>", "<|flush|>", "<｜end▁of▁sentence｜>"});
-    if (!has("<|tool_response>")) add({"</s>"});  // an HTML tag in Gemma 4
+    add({"<|endoftext|>",
+         "<|end_of_text|>",
+         "<|im_end|>",
+         "<|eot_id|>",
+         "<|eom_id|>",
+         "<end_of_turn>",
+         "<eos>",
+         "<turn|>",
+         "<|tool_response>",
+         "<end_of_utterance>",
+         "<EOT>",
+         "_<EOT>",
+         "[EOT]",
+         "[EOS]",
+         "<|return|>",
+         "<|call|>",
+         "<|calls|>",
+         "<|flush|>",
+         "<｜end▁of▁sentence｜>",
+         "[e~["});
+    if (has("[gMASK]")) add({"<|user|>", "<|observation|>"});  // GLM ends its turn by starting the next one
+    if (!has("<|tool_response>")) add({"</s>"});               // an HTML tag in Gemma 4
     // In gpt-oss and Solar it closes one message, and an answer has several.
-    if (!((has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")))) add({"<|end|>"});
+    const bool has_messages = (has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>"));
+    has_messages ? void(std::erase(end_tokens_, find("<|end|>"))) : add({"<|end|>"});
     std::sort(end_tokens_.begin(), end_tokens_.end());
     end_tokens_.erase(std::unique(end_tokens_.begin(), end_tokens_.end()), end_tokens_.end());
   }

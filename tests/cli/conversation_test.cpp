@@ -143,7 +143,7 @@ TEST(Conversation, OnlyTheTemplateSpellsSpecialTokens) {
     if (const auto text = model.tokenizer.text(token); text.size() > 2 && text[0] == '<' && text[1] != '0')
       specials += text;
   EXPECT_EQ(specials, "<s><|system|><|end|><|user|><|end|><|assistant|><|end|><|user|><|end|><|assistant|>");
-  EXPECT_FALSE(prompt.opens_thinking);
+  EXPECT_FALSE(prompt.answer.opens_thinking);
 }
 
 TEST(Conversation, KeepsTheModelsOwnSpellingOfEveryAnswer) {
@@ -174,7 +174,7 @@ TEST(Conversation, ReusesAllBeforeWhatTheTemplateChanges) {
   const std::vector<Token> trimmed = model.spell({"a", "b", "<|im_end|>"});
   EXPECT_TRUE(
       std::equal(trimmed.begin(), trimmed.end(), second.prompt.tokens.begin() + std::ssize(first.prompt.tokens)));
-  EXPECT_TRUE(second.prompt.opens_thinking);
+  EXPECT_TRUE(second.prompt.answer.opens_thinking);
   conversation.accept(second, {"b", "a"}, model.spell({"b", "</think>", "a"}));
 
   const std::vector<Token> third = conversation.ask("more").prompt.tokens;  // the thinking is gone

@@ -1,5 +1,6 @@
 """The convert command, and folders of safetensors given to -m."""
 
+import base64
 import json
 import os
 import signal
@@ -147,6 +148,23 @@ def test_named_templates_and_the_template_file(convert):
     assert convert(files={"chat_template.jinja": b"c"}).keys["tokenizer.chat_template"] == "c"
 
 
+def kimi_files(model, **settings):
+    config = {"tokenizer_class": "TikTokenTokenizer"} | settings
+    return {"tokenizer.json": None, "tiktoken.model": model, "tokenizer_config.json": config}
+
+
+def test_kimis_tiktoken_file(convert):
+    tokens = [bytes([byte]) for byte in range(256)] + [b"bc", b"ab", b"abc", b" abc", b"xyz"]
+    model = b"".join(b"%s %d\r\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens))
+    added = {"261": {"content": "[BOS]", "special": True}, "263": {"content": "<think>", "special": False}}
+    keys = convert(files=kimi_files(model, added_tokens_decoder=added, bos_token="[BOS]")).keys
+    keys = {key.removeprefix("tokenizer.ggml."): value for key, value in keys.items()}
+    assert keys["merges"] == ["b c", "a b", "a bc", "Ġ abc"]
+    assert keys["tokens"][259:264] == ["Ġabc", "xyz", "[BOS]", "<|reserved_token_262|>", "<think>"]
+    assert keys["token_type"][259:264] == [1, 1, 3, 3, 3]
+    assert [keys[key] for key in ("model", "pre", "bos_token_id", "add_bos_token")] == ["gpt2", "kimi-k2", 261, False]
+
+
 def test_files_saved_on_windows_read_like_clean_ones(run, tmp_path):
     folder = write_folder(tmp_path / "model", files={"chat_template.jinja": b"one\ntwo\n"}, shards=2)
     run("convert", folder, tmp_path / "clean.gguf")
@@ -215,6 +233,9 @@ BAD_FOLDERS = {
     "Git LFS pointer": with_file("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n"),
     "has no tokenizer.model": with_file("tokenizer.json", None),
     "not a whole SentencePiece model": {"files": {"tokenizer.json": None, "tokenizer.model": b"\n\x7fabc"}},
+    "does not give token 1 as Base64": {"files": kimi_files(b"IQ== 0\nI?== 1\n")},
+    "does not give token 0 as Base64": {"files": kimi_files(b"IQ== 7\n")},
+    "that is not Kimi's": {"files": kimi_files(b"IQ== 0\n", tokenizer_class="Other")},
     "unknown pre-tokenizer": with_file("tokenizer.json", tokenizer_json() | {"pre_tokenizer": {"type": "Whitespace"}}),
     "more than the model's 100 tokens": {"config": {"vocab_size": 100}},
     "blk.1.ffn_up.weight, a weight is nan": with_weight(np.nan),

@@ -1,5 +1,6 @@
 """Our tokenizers against llama-tokenize and the tokenizers package."""
 
+import base64
 import itertools
 import json
 import random
@@ -10,8 +11,10 @@ from pathlib import Path
 import gguf
 import pytest
 from gguf.vocab import bytes_to_unicode
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
+from gguf_contents import Contents
+from tiny_folder import write_folder
 from tiny_gguf import write_model
 
 FRAGMENTS = [
@@ -112,6 +115,57 @@ def test_special_tokens_and_broken_text_equal_llama_cpp(ours, theirs, shared_dat
     broken = ["\udc80"] if name in ("llama-spm", "phi-3") else ["\udcff", "\udce2\udc82!"]
     text = mixed_text(10000, [*specials, *broken, "ü", "▁"])
     assert ours(model, text, *flags) == theirs(model, text, *flags)
+
+
+def splits(*patterns):
+    return [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+
+
+def cased_words(but=""):
+    upper, lower = rf"[\p{{Lu}}\p{{Lt}}\p{{Lm}}\p{{Lo}}\p{{M}}{but}]", rf"[\p{{Ll}}\p{{Lm}}\p{{Lo}}\p{{M}}{but}]"
+    lead, contraction = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    return f"{lead}{upper}*{lower}+{contraction}|{lead}{upper}+{lower}*{contraction}"
+
+
+BLANKS = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+O200K = splits(cased_words() + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + BLANKS)
+# As the publishers' tokenizer.json and Kimi's tokenization_kimi.py have them, but for most of DeepSeek's letters.
+PUBLISHED = {
+    "gpt-4o": O200K,
+    "minimax-m2": O200K,
+    "kimi-k2": splits(r"[\p{Han}]+|" + cased_words(r"&&[^\p{Han}]") + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + BLANKS),
+    "deepseek-v3": splits(
+        r"\p{N}{1,3}",
+        "[一-龥぀-ゟ゠-ヿ]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|"""
+        "[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ),
+    "deepseek-llm": [
+        *splits("[\r\n]", r"\s?[A-Za-zµÀ-ÖØ-öø-ƺ𞤀-𞥃]+", r"\s?[!-/:-~！-／：-～‘-‟　-。]+", r"\s+$", "[一-龥ࠀ-一가-퟿]+"),
+        pre_tokenizers.Digits(True),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_converted_tokenizer_equals_one_with_the_publishers_pattern(ours, run, tmp_path, name):
+    words = "the HTTP camelCase iPhone naïve ÉCOLE don't I'LL 42 1234567 你好 世界 カタカナ 。 ... // -> ( )".split()
+    text = "".join(random.Random(0).choices([*words, *[" "] * 9, "  ", "\n", "\n\n"], k=5000))
+    reference = Tokenizer(models.BPE(ignore_merges=name == "gpt-4o"))
+    bytes_as_text = pre_tokenizers.ByteLevel(False, use_regex=False)
+    reference.pre_tokenizer = pre_tokenizers.Sequence([*PUBLISHED[name], bytes_as_text])
+    reference.train_from_iterator([text], trainers.BpeTrainer(vocab_size=600, initial_alphabet=bytes_as_text.alphabet()))
+
+    files = {"tokenizer.json": reference.to_str().encode(), "tokenizer_config.json": {}}
+    if name == "kimi-k2":
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        tokens = [bytes(map(byte_of.__getitem__, reference.id_to_token(n))) for n in range(reference.get_vocab_size())]
+        model = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens))
+        settings = {"tokenizer_class": "TikTokenTokenizer"}
+        files = {"tokenizer.json": None, "tiktoken.model": model, "tokenizer_config.json": settings}
+    run("convert", write_folder(tmp_path / "model", {"vocab_size": 640}, files=files), tmp_path / "model.gguf")
+    assert Contents(tmp_path / "model.gguf").keys["tokenizer.ggml.pre"] == name
+    assert ours(tmp_path / "model.gguf", text) == reference.encode(text).ids
 
 
 def test_starter_model_equals_the_tokenizers_package(ours, run, shared_data, starter_folder, tmp_path):

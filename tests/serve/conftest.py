@@ -6,7 +6,7 @@ import anthropic
 import jsonschema
 import openai
 import pytest
-from e2e.conftest import shared_data  # noqa: F401
+from e2e.conftest import binary, run, shared_data  # noqa: F401
 
 from scripted_model import cut, write_scripted_model
 from served import Server
@@ -58,6 +58,12 @@ def gpt(scripted):
 @pytest.fixture(scope="session")
 def claude(scripted):
     return anthropic.Anthropic(base_url=scripted.url, api_key="none", max_retries=0)
+
+
+@pytest.fixture(scope="session")
+def published_templates(shared_data):  # noqa: F811
+    rows = map(json.loads, (shared_data / "chat-templates.jsonl").read_text().splitlines())
+    return {row["model"]: row["chat_template"] for row in rows}
 
 
 @pytest.fixture(scope="session")

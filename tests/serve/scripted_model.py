@@ -1,5 +1,6 @@
 """A model that recites: each token of a script predicts the next, and the chat template picks the script."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,11 +14,15 @@ WIDTH = 256
 
 
 def cut(text: str, size: int = 3) -> list[str]:
-    return [text[at : at + size] for at in range(0, len(text), size)]
+    """Tags like <|this|> stay whole, and become control tokens."""
+    return re.findall(rf"<\|\w+\|>|(?:(?!<\|\w+\|>).){{1,{size}}}", text, re.DOTALL)
 
 
-def write_scripted_model(path: Path, scripts: Mapping[str, Script], template: str = CHATML) -> Path:
-    """A last message that holds "cue:NAME;" is answered with that script, and any other with the first."""
+def write_scripted_model(path: Path, scripts: Mapping[str, Script], template: str = CHATML, ending: str = "") -> Path:
+    """A last message that holds "cue:NAME;" is answered with that script, and any other with the first.
+
+    The prompt's text ends with `ending`.
+    """
     kind = gguf.TokenType
     texts, kinds = vocabulary(262)
     end = texts.index("<|im_end|>")
@@ -30,13 +35,14 @@ def write_scripted_model(path: Path, scripts: Mapping[str, Script], template: st
 
     for tag in ["<think>", "</think>"]:
         add(tag, kind.USER_DEFINED)
-    cues = [add(f"<cue:{name}>", kind.CONTROL) for name in scripts]
+    cues = [add(f"<cue:{name}>{ending}", kind.CONTROL) for name in scripts]
     for last, script in zip(cues, scripts.values(), strict=True):
         for piece in script:
             if isinstance(piece, bytes):
                 following[last] = add(f"<0x{piece[0]:02X}>", kind.BYTE)
             else:
-                following[last] = add(piece.replace(" ", "▁"), kind.CONTROL if piece == "[TOOL_CALLS]" else kind.NORMAL)
+                is_control = re.fullmatch(r"\[TOOL_CALLS]|<\|\w+\|>", piece)
+                following[last] = add(piece.replace(" ", "▁"), kind.CONTROL if is_control else kind.NORMAL)
             last = following[last]
     following[texts.index("<0x0A>")] = following[cues[0]]  # after thinking that was cut short
 
@@ -48,7 +54,7 @@ def write_scripted_model(path: Path, scripts: Mapping[str, Script], template: st
     for token, successor in following.items():
         tensors["output.weight"][successor] += embedding[token]
 
-    branches = "".join(f"{{% elif 'cue:{name};' in messages[-1].content %}}<cue:{name}>" for name in scripts)
+    branches = "".join(f"{{% elif 'cue:{name};' in messages[-1].content %}}<cue:{name}>{ending}" for name in scripts)
     choice = f"{{% if false %}}{branches}{{% else %}}{texts[cues[0]]}{{% endif %}}"
     metadata = {
         "tokenizer.ggml.tokens": texts,
@@ -56,3 +62,17 @@ def write_scripted_model(path: Path, scripts: Mapping[str, Script], template: st
         "tokenizer.chat_template": f"{template}{{# </think> #}}{{% if add_generation_prompt %}}{choice}{{% endif %}}",
     }
     return write_model(path, sizes=sizes, metadata=metadata, tensors=tensors)
+
+
+def write_marker_model(path: Path, template: str, controls: Sequence[str], words: Sequence[str] = ()) -> Path:
+    """Random weights, for a request's biases to steer, and a family's control and user-defined tokens."""
+    texts, kinds = vocabulary(262)
+    texts += [*controls, *words]
+    kinds += [int(gguf.TokenType.CONTROL)] * len(controls) + [int(gguf.TokenType.USER_DEFINED)] * len(words)
+    metadata = {
+        "tokenizer.ggml.tokens": texts,
+        "tokenizer.ggml.token_type": kinds,
+        "tokenizer.ggml.add_space_prefix": False,
+        "tokenizer.chat_template": template,
+    }
+    return write_model(path, sizes=Sizes(vocabulary=len(texts), context=4096), metadata=metadata)

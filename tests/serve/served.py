@@ -84,6 +84,11 @@ class Server:
     def chat(self, text: str, status: int = 200, **fields: Any) -> Any:
         return self.post("/v1/chat/completions", status, messages=[{"role": "user", "content": text}], **fields)
 
+    def liking(self, *texts: str) -> dict[int, int]:
+        """A logit_bias by which the model takes the first of these tokens that it may."""
+        tokens = [self.post("/tokenize", content=text)["tokens"][-1] for text in texts]
+        return {token: 50 * (len(tokens) - rank) for rank, token in enumerate(tokens)}
+
     def stream(self, path: str, **body: Any) -> list[Any]:
         with self.http.stream("POST", path, json=body | {"stream": True}) as response:
             assert response.headers["content-type"] == "text/event-stream", response.read()

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from random_schemas import random_schema
-from scripted_model import cut, write_scripted_model
+from scripted_model import cut, write_marker_model, write_scripted_model
 from served import Server
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -189,6 +189,11 @@ SYNTAXES = {
     "Qwen3-Coder": cut(f"<tool_call>\n<function=f>\n<parameter=code>\n{CODE}\n</parameter>\n</function>\n</tool_call>"),
     "meta-llama-Llama-3.1-8B-Instruct": cut(f'{{"name": "f", "parameters": {ARGUMENTS}}}'),
     "mistralai-Mistral-Nemo-Instruct-2407": ["[TOOL_CALLS]", *cut(f'[{{"name": "f", "arguments": {ARGUMENTS}}}]')],
+    "GLM-4.6": cut(f"\n<think>Hmm.</think>\n<tool_call>f\n<arg_key>code</arg_key>\n<arg_value>{CODE}</arg_value>\n</tool_call>"),
+    "Kimi-K2-Thinking": cut(
+        "<think>Hmm.</think><|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
+        f"{ARGUMENTS}<|tool_call_end|><|tool_calls_section_end|>"
+    ),
     "deepseek-ai-DeepSeek-V3.1": cut(
         f"<｜tool_calls_begin｜><｜tool_call_begin｜>f<｜tool_sep｜>{ARGUMENTS}<｜tool_call_end｜><｜tool_calls_end｜>"
     ),
@@ -196,9 +201,8 @@ SYNTAXES = {
 
 
 @pytest.mark.parametrize("name", SYNTAXES)
-def test_calls_in_each_published_templates_syntax(shared_data, tmp_path, name):
-    rows = map(json.loads, (shared_data / "chat-templates.jsonl").read_text().splitlines())
-    template = next(row["chat_template"] for row in rows if row["model"] == name)
+def test_calls_in_each_published_templates_syntax(published_templates, tmp_path, name):
+    template = published_templates[name]
     script = [piece for text in SYNTAXES[name] for piece in underscores_as_bytes(text, "DeepSeek" in name)]
     function = tool({"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]})
     with Server(write_scripted_model(tmp_path / "model.gguf", {"call": script}, template)) as server:
@@ -208,15 +212,31 @@ def test_calls_in_each_published_templates_syntax(shared_data, tmp_path, name):
             assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == ("f", {"code": CODE})
 
 
+def test_kimi_may_call_from_within_its_thinking(published_templates, tmp_path):
+    script = cut("".join(SYNTAXES["Kimi-K2-Thinking"]).replace("</think>", ""))
+    model = write_scripted_model(tmp_path / "model.gguf", {"call": script}, published_templates["Kimi-K2-Thinking"])
+    with Server(model) as server:
+        message = server.chat("Hi", tools=[tool({})])["choices"][0]["message"]
+    assert (message["reasoning_content"], message["tool_calls"][0]["function"]["arguments"]) == ("Hmm.", ARGUMENTS)
+
+
+def test_glm_starts_a_line_before_it_thinks_or_answers(published_templates, tmp_path):
+    template = published_templates["GLM-4.6"]
+    with Server(write_marker_model(tmp_path / "model.gguf", template, [], ["<think>", "</think>"])) as server:
+        fields = {"json_schema": {"const": 7}, "logit_bias": server.liking("a", "<think>"), "logprobs": True}
+        for budget, written in [(2, "\n<think>aa</think>\n7"), (0, "\n7")]:
+            choice = server.chat("Hi", thinking_budget_tokens=budget, **fields)["choices"][0]
+            assert "".join(entry["token"] for entry in choice["logprobs"]["content"]) == written
+            assert choice["message"]["content"] == "7"
+
+
 def underscores_as_bytes(text, wanted):
     """DeepSeek's tags hold U+2581, which in a SentencePiece token would be a space."""
     return [bytes([byte]) for byte in text.replace("_", "\u2581").encode()] if wanted and "_" in text else [text]
 
 
-def test_a_template_that_drops_thinking_still_reuses_what_came_before(shared_data, random_model):
-    rows = map(json.loads, (shared_data / "chat-templates.jsonl").read_text().splitlines())
-    template = next(row["chat_template"] for row in rows if row["model"] == "Qwen-Qwen3-0.6B")
-    with Server(random_model, "--chat-template", template) as server:
+def test_a_template_that_drops_thinking_still_reuses_what_came_before(published_templates, random_model):
+    with Server(random_model, "--chat-template", published_templates["Qwen-Qwen3-0.6B"]) as server:
         first = server.chat("a" * 300, max_tokens=20)["usage"]
         messages = [user("a" * 300), {"role": "assistant", "content": "b", "reasoning_content": "secret"}, user("c")]
         assert "secret" not in prompt_of(server, *messages)

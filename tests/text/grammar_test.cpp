@@ -6,6 +6,9 @@
 
 #include "runtime/model/model_file.h"
 #include "runtime/text/grammar/schema.h"
+#include "runtime/text/tools/call_grammar.h"
+#include "runtime/text/tools/prompt.h"
+#include "tests/support/marker_vocabulary.h"
 
 namespace ix {
 namespace {
@@ -407,3 +410,77 @@ TEST(Schema, BareStringsEndAtTheFirstTerminator) {
 
 }  // namespace
 }  // namespace ix
+
+namespace ix::tool_calls {
+namespace {
+
+bool allows(const ToolSyntax& syntax, const std::string& text, bool parallel = true, const Json& tools = kTools) {
+  static const TokenTrie trie(tokenizer());
+  const std::string gbnf = tool_call_gbnf(syntax, tokenizer(), tools, parallel);
+  GrammarConstraint constraint(std::make_shared<const Grammar>(gbnf, tokenizer()), trie);
+  for (const Token token : tokenizer().encode(text, false, true)) {
+    std::vector<float> logits(tokenizer().size());
+    constraint.mask(logits);
+    if (logits[token] != 0) return false;
+    constraint.accept(token);
+  }
+  return constraint.can_end();
+}
+
+TEST(CallGrammar, AllowsOnlyCallsThatFitTheTools) {
+  const ToolSyntax &json = syntax("hermes"), &tagged = syntax("qwen-xml");
+  const std::string now = hermes(R"({"name": "now", "arguments": {}})");
+  EXPECT_TRUE(allows(json, now, false));
+  EXPECT_TRUE(allows(json, now + "\n" + now));
+  EXPECT_TRUE(allows(json, now + now));
+  EXPECT_FALSE(allows(json, now + "\n" + now, false));
+  for (const char* wrong : {R"({"name": "then", "arguments": {}})", R"({"name": "now", "arguments": {"a": 1}})",
+                            R"({"name": "edit", "arguments": {}})", R"({"name": "edit", "arguments": {"path": 1}})"})
+    EXPECT_FALSE(allows(json, hermes(wrong))) << wrong;
+
+  const auto with_path = [](const std::string& name, const std::string& value) {
+    return xml("path", "a\n</parameter>\n<parameter=" + name + ">\n" + value);
+  };
+  EXPECT_FALSE(allows(tagged, xml("line", "1")));
+  for (const auto& [name, value] : Cases{{"line", "1"}, {"note", "x"}, {"force", "false"}, {"mode", "add"}})
+    EXPECT_TRUE(allows(tagged, with_path(name, value))) << name;
+  for (const auto& [name, value] : Cases{{"line", "x"}, {"force", "1"}, {"mode", "\"add\""}, {"other", "1"}})
+    EXPECT_FALSE(allows(tagged, with_path(name, value))) << name;
+  EXPECT_TRUE(allows(syntax("llama3"), R"(<|python_tag|>{"name": "ping", "parameters": {}})"));
+  EXPECT_TRUE(allows(syntax("llama3"), R"({"type": "function", "name": "ping", "parameters": {}})"));
+  EXPECT_TRUE(allows(tagged,
+                     "<tool_call>\n<function=edit>\n<parameter=path>\na\n</parameter>\n<parameter=note>\nb</"
+                     "parameter>\n</function>\n</tool_call>"));
+  EXPECT_TRUE(allows(syntax("mistral-args"), "[TOOL_CALLS]now[ARGS]{}"));
+}
+
+TEST(CallGrammar, AllowsEachSyntaxsOwnSpellingOfRightCallsOnly) {
+  for (const ToolSyntax& each : tool_syntaxes()) {
+    const auto written = [&](const std::string& arguments) {
+      const Json edit{{"function", {{"name", "edit"}, {"arguments", Json::parse(arguments)}}}};
+      std::string text = write_calls(each, {edit, {{"function", {{"name", "now"}, {"arguments", Json::object()}}}}});
+      std::erase(text, kOwnTag);
+      return text;
+    };
+    EXPECT_TRUE(allows(each, written(kEdit))) << each.name;
+    EXPECT_FALSE(allows(each, written(kEdit), false)) << each.name;
+    EXPECT_FALSE(allows(each, written(R"({"path": "a", "line": "b"})"))) << each.name;
+  }
+  // The templates of Qwen and Mistral spell theirs otherwise.
+  EXPECT_TRUE(allows(syntax("qwen-xml"), xml("path", "a\n</parameter>\n<parameter=force>\nTrue")));
+  EXPECT_TRUE(allows(syntax("mistral-args"), "[TOOL_CALLS]now[CALL_ID]a1b2c3d4e[ARGS]{}"));
+  EXPECT_TRUE(allows(syntax("mistral-array"), R"([TOOL_CALLS][{"name": "now", "arguments": {}, "id": "a1b2c3d4e"}])"));
+}
+
+TEST(CallGrammar, RefusesWhatItCannotEnforceOnlyOfAStrictTool) {
+  Json tools = Json::parse(R"([{"function": {"name": "x", "parameters": {
+                                  "properties": {"a": {"not": {"pattern": "b"}}}}}}])");
+  EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": 1}})"), false, tools));
+  tools[0]["function"]["strict"] = true;
+  EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), tools, false), Error);
+  EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), Json::array(), false), Error);
+  EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), {{{"function", {{"name", "a\"b"}}}}}, false), Error);
+}
+
+}  // namespace
+}  // namespace ix::tool_calls

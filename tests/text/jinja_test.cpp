@@ -85,6 +85,14 @@ TEST(Jinja, TextKeepsItsOriginThroughEveryOperation) {
     EXPECT_EQ(render(source, variables, true), expected) << source;
 }
 
+TEST(Jinja, AListInANamespaceCanChange) {
+  const std::string start = "{% set n = namespace(l=[1]) %}";
+  EXPECT_EQ(render(start + "{% for i in [2, 3] %}{% set _ = n.l.append(i) %}{% endfor %}"
+                           "{{ n.l.pop(0) }}{{ n.l.pop() }}{{ n.l }}"),
+            "13[2]");
+  EXPECT_EQ(error_of(start + "{{ n.l.pop(-2) }}"), "line 1: pop() finds no item at -2");
+}
+
 TEST(Jinja, ErrorsNameTheLine) {
   EXPECT_EQ(error_of("a\r\n\r\n{{ b.c }}"), "line 3: 'b' is undefined");
   EXPECT_EQ(error_of("{# \n #}{{ 1 +\n }}"), "line 2: expected an expression, not '}}'");

@@ -125,6 +125,9 @@ TEST(Tokenizer, FindsEndTokensByRoleAndText) {
   };
   EXPECT_EQ(ends({"<|end|>", "word", "<|fim_pad|>"}), (Texts{"!", "<|end|>", "<|fim_pad|>", "<|im_end|>"}));
   EXPECT_EQ(ends({"<|end|>", "<|call|>", "<|return|>"}), (Texts{"!", "<|call|>", "<|return|>", "<|im_end|>"}));
+  EXPECT_EQ(ends({"<|user|>", "<|observation|>", "[e~["}), (Texts{"!", "[e~[", "<|im_end|>"}));
+  EXPECT_EQ(ends({"<|user|>", "<|observation|>", "[gMASK]"}),
+            (Texts{"!", "<|user|>", "<|observation|>", "<|im_end|>"}));
 }
 
 TEST(Tokenizer, RefusesDamagedMetadata) {

@@ -26,6 +26,7 @@ class AnthropicDialect : public Dialect {
     // In this API a model thinks only when asked to, and clients take the first block for the text.
     task.thinking = thinking ? thinking["type"].text() != "disabled" : task.thinking.value_or(false);
     thinking["budget_tokens"].read(task.thinking_budget, 0);
+    task.set_effort(body["output_config"]["effort"]);
     if (const Field format = body["output_config"]["format"] | body["output_format"]) task.set_format(format, format);
   }
 

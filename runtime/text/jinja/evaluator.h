@@ -268,7 +268,31 @@ class Evaluator {
     return out;
   }
 
+  // Whether a call is ns.list.append(x) or ns.list.pop(i), as in the Kimi templates that llama.cpp distributes.
+  bool changes_a_list(const Node& call) {
+    const Node& method = call[0];
+    return call.is(Call) && method.is(Attribute) && is_among(method.text, "append pop") && method[0].is(Attribute) &&
+           method[0][0].is(Name) && evaluate(method[0][0]).is(Type::Namespace) && evaluate(method[0]).is(Type::List);
+  }
+
+  // The namespace gets a changed copy, so other holders of the list keep the old one.
+  Value change_list(const Node& method, const Arguments& given) {
+    Values items = evaluate(method[0]).items();
+    Value result = Value::none();
+    if (method.text == "append") {
+      items.push_back(given.get(0, ""));
+    } else {
+      const int64_t index = given.get(0, "", int64_t{-1}).whole(), at = index < 0 ? index + std::ssize(items) : index;
+      if (at < 0 || at >= std::ssize(items)) fail("pop() finds no item at {}", index);
+      result = items[at];
+      items.erase(items.begin() + at);
+    }
+    assign(method[0], {Type::List, std::move(items)});
+    return result;
+  }
+
   Value apply(const Node& node) {
+    if (changes_a_list(node)) return change_list(node[0], arguments(node, 1));
     const Value subject = evaluate(node[0]);
     const Arguments given = arguments(node, 1);
     const Charge held(given.bytes());

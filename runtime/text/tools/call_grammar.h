@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "runtime/text/grammar/schema.h"
+#include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/text/tools/definitions.h"
 #include "runtime/text/tools/stream_pattern.h"
@@ -56,7 +57,13 @@ class CallGrammar {
       if (json_member(tool["function"], "strict") == true) SchemaCompiler(true).add(schema, schema);
       const std::string arguments = syntax_.parameter.empty() ? schemas_.add(schema, schema) : parameters(schema);
       const std::string id = syntax_.id.empty() ? "" : '(' + spell(syntax_.id, {.id = "[a-zA-Z0-9]{9}"}) + ")?";
-      return spell(syntax_.call, {gbnf_literal(name), '(' + arguments + ')', id});
+      std::string choices;
+      const auto allow = [&](std::string_view spelling) {
+        add_choice(choices, spell(spelling, {gbnf_literal(name), '(' + arguments + ')', id, "[0-9]{1,6}"}));
+      };
+      allow(syntax_.call);
+      std::ranges::for_each(syntax_.other_calls, allow);
+      return choices;
     } catch (const Error& error) {
       fail("the parameters of the tool '{}': {}", name, error.what());
     }
@@ -94,8 +101,8 @@ class CallGrammar {
   }
 
   std::string parameter(const std::string& name, const Json& schema, const Json& document) {
-    const size_t slot = syntax_.parameter.find("$A"), last_break = syntax_.parameter.size() - 1;
-    const std::string_view terminator = syntax_.parameter.substr(slot + 2, last_break - slot - 2);
+    const size_t slot = syntax_.parameter.find("$A");
+    const std::string_view after = syntax_.parameter.substr(slot + 2), terminator = without_trailing_blanks(after);
     std::set<std::string> types = schema_types(schema, document);
     std::string values, others;
     if (types.empty() || types == std::set<std::string>{"null"} || types.erase("string") > 0)
@@ -110,7 +117,8 @@ class CallGrammar {
       if (types.contains("null") && is_open) others += R"( | "None")";
       add_choice(values, fmt::format("({}) {}", others, gbnf_literal(terminator)));
     }
-    return fmt::format(R"({} ({}) "\n")", spell(syntax_.parameter.substr(0, slot), {name}), values);
+    return fmt::format("{} ({}) {}", spell(syntax_.parameter.substr(0, slot), {name}), values,
+                       spell(after.substr(terminator.size())));
   }
 
   const ToolSyntax& syntax_;

@@ -247,10 +247,7 @@ class ToolCallParser {
   std::map<std::string, Json> parameters_;  // by tool
   StreamPattern head_{syntax_->head}, next_{syntax_->next}, tail_{syntax_->tail};
   StreamPattern member_start_{R"( (?:[{,] ["']([^"']{1,64})["'] :|,? \}))"};
-  StreamPattern parameter_start_{R"( (?:<parameter=([^>\n]{1,256})>\n?|</function>|(?=</tool_call>)))"};
-  // The closing tag is part of the value unless the call goes on after it. Models also forget the last one.
-  StreamPattern parameter_end_{
-      R"(\n?</parameter>(?= (?:<parameter=|</function>|</tool_call>|\z))|\n(?=</function> </tool_call>))"};
+  StreamPattern parameter_start_{syntax_->parameter_start}, parameter_end_{syntax_->parameter_end};
 
   State state_;
   bool final_ = false, after_call_ = false;

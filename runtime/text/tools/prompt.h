@@ -53,7 +53,7 @@ inline std::string spaced_json(const Json& value) {
 }
 
 // `calls` are in OpenAI's format. Arguments are an object, or a string to write as it is.
-inline std::string write_calls(const ToolSyntax& syntax, const Json& calls) {
+inline std::string write_calls(const ToolSyntax& syntax, const Json& calls, size_t earlier_calls = 0) {
   const auto spell = [&](std::string_view spelling, const ToolSyntax::Slots& slots = {}) {
     return syntax.spell(spelling, slots, [](std::string_view text, bool is_marker) {
       return std::string(is_marker ? 1 : 0, kOwnTag).append(text);
@@ -72,7 +72,7 @@ inline std::string write_calls(const ToolSyntax& syntax, const Json& calls) {
       arguments = bare(given);
     }
     text += spell(text.empty() ? syntax.beginnings[0] : syntax.between);
-    text += spell(syntax.call, {bare(json_member(function, "name")), arguments});
+    text += spell(syntax.call, {bare(json_member(function, "name")), arguments, "", std::to_string(earlier_calls++)});
   }
   return text + spell(syntax.end);
 }

@@ -12,25 +12,39 @@ struct ToolSyntax {
   using Texts = std::vector<std::string_view>;
 
   std::string_view name;
-  Texts evidence;         // a template that has all of these uses this syntax
-  Texts markers;          // every tag that may be a control token, which has no piece
-  Texts openers;          // texts that start the calls
-  bool untagged = false;  // an opener that is not a marker counts only at the start of the answer
+  Texts evidence;              // a template that has all of these uses this syntax
+  Texts markers;               // every tag that may be a control token, which has no piece
+  Texts openers;               // texts that start the calls
+  bool untagged = false;       // an opener that is not a marker counts only at the start of the answer
+  bool ends_thinking = false;  // the model may go from thinking to an opener with no closing tag
+  bool is_harmony = false;     // calls are messages of their own: see harmony/reader.h
 
   // What is written: a beginning (the first is the usual one), calls, and the end. $N stands for a name, $A for
-  // arguments or a value, and $I for the `id`, which may be left out.
+  // arguments or a value, $C for the count of earlier calls, and $I for the `id`, which may be left out.
   Texts beginnings = {""};
-  std::string_view call, between = {}, end = {}, id = {};
+  std::string_view call;
+  Texts other_calls = {};  // that the model may write instead
+  std::string_view between = {}, end = {}, id = {};
   std::string_view parameter = {};  // empty if the arguments are JSON
 
   // What is read, which is more, as StreamPatterns. `head` captures the name, unless a JSON object with the name
   // follows. `next` is a head that counts only right after a call.
   std::string_view head, next = "(?!)", tail = "(?!)";
+  // The first captures a parameter's name, or nothing after the last one. A closing tag is part of the value unless
+  // the call goes on after it.
+  std::string_view parameter_start = "(?!)", parameter_end = "(?!)";
 
   static const ToolSyntax& used_by(std::string_view template_source);
 
+  // Such a model knows a call by its name and count, and expects a result to quote them.
+  [[nodiscard]] bool counts_calls() const { return call.find("$C") != std::string_view::npos; }
+
   struct Slots {
-    std::string_view name = {}, arguments = {}, id = {};
+    std::string_view name = {}, arguments = {}, id = {}, count = {};
+
+    std::string_view operator[](char letter) const {
+      return letter == 'N' ? name : letter == 'A' ? arguments : letter == 'I' ? id : count;
+    }
   };
 
   // Fills a spelling's slots. Its own text goes through `write(text, is_marker)`.
@@ -43,7 +57,7 @@ struct ToolSyntax {
       if (size > 0) {
         out += write(spelling.substr(0, size), false);
       } else if (spelling[0] == '$') {
-        out += spelling[1] == 'N' ? slots.name : spelling[1] == 'A' ? slots.arguments : slots.id;
+        out += slots[spelling[1]];
         size = 2;
       } else {
         size = std::ranges::find_if(markers, [&](auto marker) { return spelling.starts_with(marker); })->size();
@@ -65,6 +79,11 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
   constexpr std::string_view kDeepSeekTail = " (?:``` )?<｜tool▁call▁end｜>(?: <｜tool▁calls▁end｜>)?";
   static const ToolSyntax::Texts deepseek_markers{"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>",
                                                   "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"};
+  constexpr std::string_view kGlmHead = R"(<tool_call>(?: (?=\{)|\n?($N)(?= (?:<arg_key>|</tool_call>))))";
+  constexpr std::string_view kGlmParameter = R"( (?:<arg_key>([^<\n]{1,256})</arg_key> <arg_value>|(?=</tool_call>)))";
+  constexpr std::string_view kGlmParameterEnd = R"(</arg_value>(?= (?:<arg_key>|</tool_call>|\z)))";
+  static const ToolSyntax::Texts glm_markers{"<tool_call>", "</tool_call>", "<arg_key>",
+                                             "</arg_key>",  "<arg_value>",  "</arg_value>"};
   static const std::vector<ToolSyntax> syntaxes{
       {.name = "qwen-xml",
        .evidence = {"<tool_call>", "<function=", "<parameter="},
@@ -75,7 +94,72 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .between = "\n<tool_call>\n",
        .parameter = "<parameter=$N>\n$A\n</parameter>\n",
        .head = R"(<tool_call> (?=\{)|(?:<tool_call> )?<function=($N)>(?= (?:<parameter=|</function>)))",
-       .tail = " </tool_call>"},
+       .tail = " </tool_call>",
+       .parameter_start = R"( (?:<parameter=([^>\n]{1,256})>\n?|</function>|(?=</tool_call>)))",
+       // Models also forget the last closing tag.
+       .parameter_end =
+           R"(\n?</parameter>(?= (?:<parameter=|</function>|</tool_call>|\z))|\n(?=</function> </tool_call>))"},
+      {.name = "glm-4.7",
+       .evidence = {"</arg_key><arg_value>"},
+       .markers = glm_markers,
+       .openers = {"<tool_call>"},
+       .call = "<tool_call>$N$A</tool_call>",
+       .parameter = "<arg_key>$N</arg_key><arg_value>$A</arg_value>",
+       .head = kGlmHead,
+       .tail = " </tool_call>",
+       .parameter_start = kGlmParameter,
+       .parameter_end = kGlmParameterEnd},
+      {.name = "glm-4.5",
+       .evidence = {"<arg_key>", "<arg_value>"},
+       .markers = glm_markers,
+       .openers = {"<tool_call>"},
+       .call = "<tool_call>$N\n$A</tool_call>",
+       .between = "\n",
+       .parameter = "<arg_key>$N</arg_key>\n<arg_value>$A</arg_value>\n",
+       .head = kGlmHead,
+       .tail = " </tool_call>",
+       .parameter_start = kGlmParameter,
+       .parameter_end = kGlmParameterEnd},
+      {.name = "minimax-m2",
+       .evidence = {"<minimax:tool_call>"},
+       .markers = {"<minimax:tool_call>", "</minimax:tool_call>"},
+       .openers = {"<minimax:tool_call>"},
+       .beginnings = {"<minimax:tool_call>\n"},
+       .call = "<invoke name=\"$N\">\n$A</invoke>\n",
+       .end = "</minimax:tool_call>",
+       .parameter = "<parameter name=\"$N\">$A</parameter>\n",
+       .head = R"re(<minimax:tool_call> <invoke name="?($N)"?>)re",
+       .next = R"re(<invoke name="?($N)"?>)re",
+       .tail = " </minimax:tool_call>",
+       .parameter_start = R"re( (?:<parameter name="?([^">\n]{1,256})"?>|</invoke>|(?=</minimax:tool_call>)))re",
+       .parameter_end = R"(</parameter>(?= (?:<parameter name=|</invoke>|</minimax:tool_call>|\z)))"},
+      {.name = "kimi-k2",
+       .evidence = {"<|tool_calls_section_begin|>"},
+       .markers = {"<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
+                   "<|tool_call_end|>", "<|tool_calls_section_end|>"},
+       .openers = {"<|tool_calls_section_begin|>"},
+       .ends_thinking = true,
+       .beginnings = {"<|tool_calls_section_begin|>"},
+       .call = "<|tool_call_begin|>functions.$N:$C<|tool_call_argument_begin|>$A<|tool_call_end|>",
+       .end = "<|tool_calls_section_end|>",
+       .head = R"((?:<\|tool_calls_section_begin\|> )?<\|tool_call_begin\|> (?:functions\.)?([^\s<>]{1,256}?))"
+               R"((?::\d{1,9})? <\|tool_call_argument_begin\|>)",
+       .tail = R"( <\|tool_call_end\|>(?: <\|tool_calls_section_end\|>)?)"},
+      {.name = "harmony",
+       .evidence = {"<|start|>", "<|channel|>", "<|message|>"},
+       .markers = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"},
+       .openers = {"<|start|>assistant to="},
+       .is_harmony = true,
+       .call = "<|start|>assistant to=functions.$N<|channel|>commentary json<|message|>$A",
+       .other_calls = {"<|start|>assistant to=functions.$N<|channel|>commentary <|constrain|>json<|message|>$A",
+                       "<|start|>assistant<|channel|>commentary to=functions.$N <|constrain|>json<|message|>$A",
+                       "<|start|>assistant<|channel|>commentary to=functions.$N<|constrain|>json<|message|>$A",
+                       "<|start|>assistant<|channel|>commentary to=functions.$N json<|message|>$A",
+                       "<|start|>assistant<|channel|>analysis to=functions.$N <|constrain|>json<|message|>$A"},
+       .between = "<|end|>",
+       .head =
+           R"(<\|start\|>assistant to=functions\.($N)<\|channel\|>commentary (?:<\|constrain\|>)?json<\|message\|>)",
+       .tail = R"( <\|(?:end|call)\|>)"},
       {.name = "llama3",
        .evidence = {"<|start_header_id|>", R"("parameters": dictionary)"},
        .markers = {"<|python_tag|>"},
