@@ -88,8 +88,10 @@ class RopeSettings {
     const float wanted = settings_.positive_real(rope_, "attention_factor", implied);
     if (settings_.family().layer.has(Part::Latent)) {
       // There GGUF has one gain for the whole score, and none for the turned part alone.
-      if (wanted != 1 || all_dim <= 0) settings_.unsupported("YaRN whose mscale and mscale_all_dim differ or are absent");
-      set_("rope.scaling.yarn_log_multiplier", static_cast<float>(0.1 * json_.require<double>(rope_, "mscale_all_dim")));
+      if (wanted != 1 || all_dim <= 0)
+        settings_.unsupported("YaRN whose mscale and mscale_all_dim differ or are absent");
+      set_("rope.scaling.yarn_log_multiplier",
+           static_cast<float>(0.1 * json_.require<double>(rope_, "mscale_all_dim")));
     } else if (wanted != gain(1)) {
       // Transformers' attention factor replaces YaRN's own gain, while GGUF's multiplies it.
       set_("rope.scaling.attn_factor", wanted / gain(1));

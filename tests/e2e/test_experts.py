@@ -80,7 +80,8 @@ def test_a_budget_that_is_too_small_is_refused_with_the_size_that_would_do(run, 
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [(ON_DISK, "has shrunk while it was in use"), ([*SMALL, "--no-repack"], "a model file shrank")]
+    ("flags", "message"),
+    [(ON_DISK, "has shrunk while it was in use"), ([*SMALL, "--no-repack"], "a model file shrank")],
 )
 def test_a_file_that_shrinks_ends_in_a_message(binary, mixture, tmp_path, flags, message):
     model = shutil.copy(mixture, tmp_path)

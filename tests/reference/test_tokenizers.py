@@ -133,7 +133,9 @@ O200K = splits(cased_words() + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + BLAN
 PUBLISHED = {
     "gpt-4o": O200K,
     "minimax-m2": O200K,
-    "kimi-k2": splits(r"[\p{Han}]+|" + cased_words(r"&&[^\p{Han}]") + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + BLANKS),
+    "kimi-k2": splits(
+        r"[\p{Han}]+|" + cased_words(r"&&[^\p{Han}]") + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + BLANKS
+    ),
     "deepseek-v3": splits(
         r"\p{N}{1,3}",
         "[一-龥぀-ゟ゠-ヿ]+",
@@ -154,7 +156,9 @@ def test_a_converted_tokenizer_equals_one_with_the_publishers_pattern(ours, run,
     reference = Tokenizer(models.BPE(ignore_merges=name == "gpt-4o"))
     bytes_as_text = pre_tokenizers.ByteLevel(False, use_regex=False)
     reference.pre_tokenizer = pre_tokenizers.Sequence([*PUBLISHED[name], bytes_as_text])
-    reference.train_from_iterator([text], trainers.BpeTrainer(vocab_size=600, initial_alphabet=bytes_as_text.alphabet()))
+    reference.train_from_iterator(
+        [text], trainers.BpeTrainer(vocab_size=600, initial_alphabet=bytes_as_text.alphabet())
+    )
 
     files = {"tokenizer.json": reference.to_str().encode(), "tokenizer_config.json": {}}
     if name == "kimi-k2":

@@ -90,16 +90,23 @@ def test_the_budget_ends_the_thinking_and_a_schema_holds_in_the_final_message(st
     assert parts(steered.chat("Hi", reasoning_effort="none", **fields)) == ("", "7", [])
 
 
-def test_a_model_that_owes_an_answer_ends_only_its_thinking(steered):
+def test_a_model_that_owes_an_answer_cannot_end_in_its_thinking(steered):
     fields = {"json_schema": {"const": 7}, "logit_bias": steered.liking("<|return|>", "a"), "max_tokens": 40}
     reply = steered.chat("Hi", **fields)
-    assert (parts(reply), reply["choices"][0]["finish_reason"]) == (("", "", []), "length")
+    assert (parts(reply), reply["choices"][0]["finish_reason"]) == (
+        ("a" * (40 - 2 - len("analysis")), "", []),
+        "length",
+    )
 
 
-@pytest.mark.parametrize("liked", [[" "], ["<|channel|>", "c"], ["<|channel|>", "a", " "], ["<|message|>", "<|channel|>", "a"]])
+@pytest.mark.parametrize(
+    "liked", [[" "], ["<|channel|>", "c"], ["<|channel|>", "a", " "], ["<|message|>", "<|channel|>", "a"]]
+)
 def test_a_required_call_follows_any_header(steered, liked):
     fields = {"tool_choice": "required", "parallel_tool_calls": False, "thinking_budget_tokens": 1}
-    assert parts(steered.chat("Hi", tools=TOOLS, logit_bias=steered.liking(*liked), max_tokens=300, **fields))[2] == CALL
+    assert (
+        parts(steered.chat("Hi", tools=TOOLS, logit_bias=steered.liking(*liked), max_tokens=300, **fields))[2] == CALL
+    )
 
 
 def test_strict_holds_once_a_call_begins_and_none_prevents_it(steered):

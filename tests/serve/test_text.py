@@ -189,7 +189,9 @@ SYNTAXES = {
     "Qwen3-Coder": cut(f"<tool_call>\n<function=f>\n<parameter=code>\n{CODE}\n</parameter>\n</function>\n</tool_call>"),
     "meta-llama-Llama-3.1-8B-Instruct": cut(f'{{"name": "f", "parameters": {ARGUMENTS}}}'),
     "mistralai-Mistral-Nemo-Instruct-2407": ["[TOOL_CALLS]", *cut(f'[{{"name": "f", "arguments": {ARGUMENTS}}}]')],
-    "GLM-4.6": cut(f"\n<think>Hmm.</think>\n<tool_call>f\n<arg_key>code</arg_key>\n<arg_value>{CODE}</arg_value>\n</tool_call>"),
+    "GLM-4.6": cut(
+        f"\n<think>Hmm.</think>\n<tool_call>f\n<arg_key>code</arg_key>\n<arg_value>{CODE}</arg_value>\n</tool_call>"
+    ),
     "Kimi-K2-Thinking": cut(
         "<think>Hmm.</think><|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
         f"{ARGUMENTS}<|tool_call_end|><|tool_calls_section_end|>"
