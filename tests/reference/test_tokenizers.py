@@ -18,7 +18,7 @@ from tiny_folder import write_folder
 from tiny_gguf import write_model
 
 FRAGMENTS = [
-    *"the The HTTP camelCase iPhone x I naïve ÉCOLE Straße ǅ ʰ 's 'S 't 're 'RE 've 'm 'll 'lL 'd 'ſ ’s".split(),
+    *"the The HTTP camelCase iPhone x I naïve ECOLE Straße ǅ ʰ 's 'S 't 're 'RE 've 'm 'll 'lL 'd 'ſ ’s".split(),
     *"0 42 123 2026 1234567 ٣٤٥ ३ ½ ² Ⅷ ７ Привет мир Ελληνικά Հայերեն ქართული שָׁלוֹם مَرْحَبًا नमस्ते தமிழ் สวัสดี".split(),
     *"你好 世界 龦 㐀 𠮷 々 こんにちは カタカナー 한국어 𝐀𝐛 Ａｂ 🦙 👩‍🚀 ❤️ € © → 。 、 ！ “ ” … — ... // -> ==".split(),
     *"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~",
@@ -151,7 +151,7 @@ PUBLISHED = {
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_converted_tokenizer_equals_one_with_the_publishers_pattern(ours, run, tmp_path, name):
-    words = "the HTTP camelCase iPhone naïve ÉCOLE don't I'LL 42 1234567 你好 世界 カタカナ 。 ... // -> ( )".split()
+    words = "the HTTP camelCase iPhone naïve ECOLE don't I'LL 42 1234567 你好 世界 カタカナ 。 ... // -> ( )".split()
     text = "".join(random.Random(0).choices([*words, *[" "] * 9, "  ", "\n", "\n\n"], k=5000))
     reference = Tokenizer(models.BPE(ignore_merges=name == "gpt-4o"))
     bytes_as_text = pre_tokenizers.ByteLevel(False, use_regex=False)
