@@ -118,9 +118,10 @@ def test_the_older_layout_of_latent_attention(convert, difference, expert_model,
 
 
 @pytest.mark.parametrize(("cache_type", "limit"), [("q8_0", 0.002), ("turbo3", 0.05)])
-def test_a_quantized_latent_cache_stays_close(run, convert, expert_model, tmp_path, cache_type, limit, record_property):
-    """Every scored position is past the first 256, which a turbo cache has sealed by then."""
-    model, flags = convert(expert_model("kimi_k2")[0]), scoring_flags(tmp_path, context=512, chunks=1)
+def test_a_quantized_latent_cache_stays_close(run, convert, tmp_path, cache_type, limit, record_property):
+    """Every scored position is past a sealed block. The FFNs are dense: a random router turns any noise into a leap."""
+    save_expert_model(tmp_path / "dense", EXPERT_MODELS["kimi_k2"] | {"first_k_dense_replace": 2})
+    model, flags = convert(tmp_path / "dense"), scoring_flags(tmp_path, context=512, chunks=1)
     run("perplexity", "-m", model, *flags)
     report = run("perplexity", "-m", model, *flags, "--kl-divergence", "-ctk", cache_type, "-ctv", cache_type).stdout
     divergence = float(re.search(r"Mean KLD: (\S+)", report)[1])
