@@ -18,14 +18,15 @@ void run(const ix::Options& options) {
   // clang-format off
   switch (options.command) {
     case Chat:       return ix::run_chat(options);
-    case Answer:     return ix::run_answer(options);
-    case Serve:      return ix::run_serve(options);
+    case Answer:     return ix::run_answer(ix::prepare_lossy(options));
+    case Serve:      return ix::run_serve(ix::prepare_lossy(options));
     case Pull:       return ix::run_pull(options);
     case Convert:    return ix::run_convert(options);
-    case Inspect:    return ix::run_inspect(options);
+    case Inspect:    return ix::run_inspect(ix::prepare_lossy(options));
     case Tokenize:   return ix::run_tokenize(options);
-    case Perplexity: return ix::run_perplexity(options);
-    case Bench:      return ix::run_bench(options);
+    case Perplexity: return ix::run_perplexity(ix::prepare_lossy(options));
+    case Bench:      return ix::run_bench(ix::prepare_lossy(options));
+    case Calibrate:  return ix::run_calibrate(options);
   }
   // clang-format on
 }

@@ -13,7 +13,8 @@ struct Matrix {
   TensorType type = TensorType::F32;
   int rows = 0, columns = 0;
   const uint8_t* data = nullptr;
-  bool packed = false;  // by KernelTable::pack; otherwise these are the file's rows
+  bool packed = false;         // by KernelTable::pack; otherwise these are the file's rows
+  const int* picks = nullptr;  // only of such rows: row i is the stored row picks[i]
 };
 
 // matrix * input[token] * scale + bias
@@ -24,8 +25,8 @@ struct Operand {
   float scale = 1;
 };
 
-// main * silu(gate), or gpt-oss's form of it, which clamps both.
-enum class Gating { Silu, Clamped };
+// main * silu(gate), the same with GELU, or gpt-oss's form of it, which clamps both.
+enum class Gating { Silu, Gelu, Clamped };
 
 // out[token] = main, gated if the gate has a matrix. `accumulate` adds to out instead.
 struct Product {
@@ -36,6 +37,9 @@ struct Product {
   bool accumulate = false;
   Gating gating = Gating::Silu;
 };
+
+// A matrix that is stored by neuron is multiplied so many columns at a time. So many strips share a neuron's bytes.
+inline constexpr int kSegmentNeurons = 256, kSharingStrips = 8;
 
 // Which two values of a head turn together: neighbours, or one from each half.
 enum class RopePairs { Adjacent, Halves };
@@ -100,6 +104,16 @@ struct KernelTable {
   size_t (*multiply_scratch_bytes)(int tokens);
   void (*multiply)(const Product&, int strip, uint8_t* scratch);
 
+  // For an FFN's down matrix, whose columns are neurons. One token reads only those whose activation is not zero.
+  size_t (*neuron_bytes)(const Matrix&);  // 0 if its format cannot be stored that way
+  void (*pack_neurons)(const Matrix& rows, int first_strip, int end_strip, uint8_t* zeroed);
+  size_t (*neuron_scratch_bytes)(int tokens, int strips);
+  // One segment's part of the product; the bias goes with the first. One token starts at a multiple of kSharingStrips.
+  void (*multiply_neurons)(const Product&, int segment, int first_strip, int end_strip, uint8_t* scratch);
+  // The gating function, and zero where that is smaller than its bar. The bars may be null.
+  void (*activate)(const float* gates, const float* bars, Gating, int count, float* out);
+
+  int (*first_above)(const float* values, int count, float bar);  // `count` if there is none
   void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
   // `turns` holds width / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* turns, int width, RopePairs);

@@ -146,6 +146,9 @@ class Metadata {
 
   void put(std::string key, Value value) { entries_.insert_or_assign(std::move(key), std::move(value)); }
   void erase(const std::string& key) { entries_.erase(key); }
+  void erase_all(std::string_view prefix) {
+    std::erase_if(entries_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  }
 
  private:
   template <class T>

@@ -38,17 +38,28 @@ struct Line {
 };
 using Lines = std::array<Line, kTries>;
 
+// Some weights of a row, and how much each column matters, if that is known.
+struct Values {
+  const float *x, *importance;
+
+  Values operator+(size_t count) const { return {x + count, importance != nullptr ? importance + count : nullptr}; }
+};
+
 // N values that share a line, with codes from Low to High. Only unsigned codes have a min.
 template <int N, int Low, int High>
 class Group {
  public:
-  explicit Group(const float* x) : x_(x) {
+  explicit Group(Values values) : x_(values.x) {
+    const auto [x, importance] = values;
     // A model suffers more from errors in its large weights, so those count for more.
-    float squares = 0;
+    float squares = 0, mean_importance = 0;
     for (int i = 0; i < N; ++i) squares += x[i] * x[i];
+    for (int i = 0; importance != nullptr && i < N; ++i) mean_importance += importance[i] / N;
     const float per_rms = reciprocal(std::sqrt(squares / N));
     for (int i = 0; i < N; ++i) {
       weights_[i] = 1 + std::abs(x[i]) * per_rms;
+      // A column that the calibration text never used still counts a little.
+      if (mean_importance > 1e-30f) weights_[i] *= importance[i] / mean_importance + 0.02f;
       w_ += weights_[i], wx_ += weights_[i] * x[i];
     }
   }
@@ -60,8 +71,8 @@ class Group {
     for (int t = 0; t < kTries; ++t) {
       lines[t] = {sums.wxq[t] * reciprocal(sums.wqq[t]), 0};
       if constexpr (Low == 0) {
-        const float spread = w_ * sums.wqq[t] - sums.wq[t] * sums.wq[t];  // under N / 2 only if all codes agree
-        const float scale = 2 * spread > N ? (w_ * sums.wxq[t] - wx_ * sums.wq[t]) / spread : 0;
+        const float spread = w_ * sums.wqq[t] - sums.wq[t] * sums.wq[t];  // only rounding, if all codes agree
+        const float scale = spread > 1e-6f * w_ * sums.wqq[t] ? (w_ * sums.wxq[t] - wx_ * sums.wq[t]) / spread : 0;
         if (const float min = (scale * sums.wq[t] - wx_) / w_; min > 0) lines[t] = {scale, min};
       }
     }
@@ -131,7 +142,8 @@ class Group {
 };
 
 // No search: these are the bytes that every other converter writes. The peak is 127 or -127, never -128.
-inline void encode(const float* x, BlockQ8_0& b) {
+inline void encode(Values values, BlockQ8_0& b) {
+  const float* x = values.x;
   const float scale = std::abs(peak({x, 32})) / 127, inverse = reciprocal(scale);
   b.d = float_to_half(scale);
   for (int i = 0; i < 32; ++i) {
@@ -142,7 +154,7 @@ inline void encode(const float* x, BlockQ8_0& b) {
 
 template <class Block>
   requires std::is_same_v<Block, BlockQ4_0> || std::is_same_v<Block, BlockQ5_0>
-void encode(const float* x, Block& b) {
+void encode(Values x, Block& b) {
   constexpr int kHalfRange = std::is_same_v<Block, BlockQ4_0> ? 8 : 16;
   const Group<32, -kHalfRange, kHalfRange - 1> group(x);
   b.d = float_to_half(group.fit().scale);
@@ -162,61 +174,93 @@ inline void store_scale_and_min(uint8_t* s, int group, int scale, int min) {
   }
 }
 
-// A group's scale and min are themselves rounded, so it tries the 4 x 4 pairs around its best line.
-template <class Block>
-  requires std::is_same_v<Block, BlockQ4_K> || std::is_same_v<Block, BlockQ5_K>
-void encode(const float* x, Block& b) {
-  using Part = Group<32, 0, std::is_same_v<Block, BlockQ4_K> ? 15 : 31>;
-  std::array<float, 8> scales, mins;
-  for (int g = 0; g < 8; ++g) {
-    const Line line = Part(x + 32 * g).fit();
+// A block of 256 values, whose groups' scales and mins are whole multiples, up to Most, of its own.
+// Those are rounded too, so each group tries the 4 x 4 pairs around its best line, and then put(group, scale, min,
+// codes).
+template <class Part, int N, int Most, class Block, class Put>
+void encode_with_mins(Values x, Block& b, const Put& put) {
+  std::array<float, 256 / N> scales, mins;
+  for (int g = 0; g < 256 / N; ++g) {
+    const Line line = Part(x + N * g).fit();
     scales[g] = line.scale, mins[g] = line.min;
   }
-  b.d = float_to_half(peak(scales) / 63), b.dmin = float_to_half(peak(mins) / 63);
+  b.d = float_to_half(peak(scales) / Most), b.dmin = float_to_half(peak(mins) / Most);
   const float d = half_to_float(b.d), dmin = half_to_float(b.dmin);
-  for (int g = 0; g < 8; ++g) {
-    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t % 4) - 1.5f, 0, 63); };
-    const auto min = [&](int t) { return nearest(mins[g] * reciprocal(dmin) + float(t >> 2) - 1.5f, 0, 63); };
+  for (int g = 0; g < 256 / N; ++g) {
+    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t % 4) - 1.5f, 0, Most); };
+    const auto min = [&](int t) { return nearest(mins[g] * reciprocal(dmin) + float(t >> 2) - 1.5f, 0, Most); };
     Lines lines;
     for (int t = 0; t < kTries; ++t) lines[t] = {d * scale(t), dmin * min(t)};
-    const Part group(x + 32 * g);
+    const Part group(x + N * g);
     const int best = group.best(lines);
-    store_scale_and_min(b.scales, g, int(scale(best)), int(min(best)));
-    const auto codes = group.codes(lines[best]);
-    for (int i = 0; i < 32; ++i) {
-      b.qs[g / 2 * 32 + i] |= (codes[i] & 15) << (g % 2 * 4);
-      if constexpr (std::is_same_v<Block, BlockQ5_K>) b.qh[i] |= codes[i] >> 4 << g;
-    }
+    put(g, int(scale(best)), int(min(best)), group.codes(lines[best]));
   }
 }
 
-inline void encode(const float* x, BlockQ6_K& b) {
-  using Part = Group<16, -32, 31>;
+// The same for 16 groups with signed scales from Least, and no mins.
+template <class Part, int Least, class Block, class Put>
+void encode_signed(Values x, Block& b, const Put& put) {
   std::array<float, 16> scales;
   for (int g = 0; g < 16; ++g) scales[g] = Part(x + 16 * g).fit().scale;
-  b.d = float_to_half(peak(scales) / -128);
+  b.d = float_to_half(peak(scales) / Least);
   const float d = half_to_float(b.d);
   for (int g = 0; g < 16; ++g) {
-    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t) - 7.5f, -128, 127); };
+    const auto scale = [&](int t) { return nearest(scales[g] * reciprocal(d) + float(t) - 7.5f, Least, -Least - 1); };
     Lines lines;
     for (int t = 0; t < kTries; ++t) lines[t].scale = d * scale(t);
     const Part group(x + 16 * g);
     const int best = group.best(lines);
-    b.scales[g] = static_cast<int8_t>(scale(best));
-    for (int i = 16 * g; const int code : group.codes(lines[best])) {
-      const int half = i / 128, quarter = i % 128 / 32;
-      b.ql[half * 64 + i % 64] |= (code & 15) << (quarter / 2 * 4);
-      b.qh[half * 32 + i % 32] |= code >> 4 << (quarter * 2);
-      ++i;
-    }
+    put(g, int(scale(best)), group.codes(lines[best]));
   }
 }
 
 template <class Block>
-void encode_all(const TypeInfo& info, std::span<const float> values, uint8_t* out) {
-  for (size_t at = 0; at < values.size(); at += info.block_values, out += sizeof(Block)) {
+  requires std::is_same_v<Block, BlockQ4_K> || std::is_same_v<Block, BlockQ5_K>
+void encode(Values x, Block& b) {
+  using Part = Group<32, 0, std::is_same_v<Block, BlockQ4_K> ? 15 : 31>;
+  encode_with_mins<Part, 32, 63>(x, b, [&](int g, int scale, int min, const auto& codes) {
+    store_scale_and_min(b.scales, g, scale, min);
+    for (int i = 0; i < 32; ++i) {
+      b.qs[g / 2 * 32 + i] |= (codes[i] & 15) << (g % 2 * 4);
+      if constexpr (std::is_same_v<Block, BlockQ5_K>) b.qh[i] |= codes[i] >> 4 << g;
+    }
+  });
+}
+
+inline void store_two_bits(uint8_t* qs, int i, int code) {
+  qs[i / 128 * 32 + i % 32] |= (code & 3) << (i % 128 / 32 * 2);
+}
+
+inline void encode(Values x, BlockQ2_K& b) {
+  encode_with_mins<Group<16, 0, 3>, 16, 15>(x, b, [&](int g, int scale, int min, const auto& codes) {
+    b.scales[g] = scale | min << 4;
+    for (int i = 16 * g; const int code : codes) store_two_bits(b.qs, i++, code);
+  });
+}
+
+inline void encode(Values x, BlockQ3_K& b) {
+  encode_signed<Group<16, -4, 3>, -32>(x, b, [&](int g, int scale, const auto& codes) {
+    b.scales[g % 8] |= ((scale + 32) & 15) << (g / 8 * 4), b.scales[8 + g % 4] |= (scale + 32) >> 4 << (g / 4 * 2);
+    for (int i = 16 * g; const int code : codes)
+      store_two_bits(b.qs, i, code), b.qh[i % 32] |= code >> 2 << i / 32, ++i;
+  });
+}
+
+inline void encode(Values x, BlockQ6_K& b) {
+  encode_signed<Group<16, -32, 31>, -128>(x, b, [&](int g, int scale, const auto& codes) {
+    b.scales[g] = static_cast<int8_t>(scale);
+    for (int i = 16 * g; const int code : codes) {
+      b.ql[i / 128 * 64 + i % 64] |= (code & 15) << (i % 128 / 64 * 4);
+      store_two_bits(b.qh, i++, code >> 4);
+    }
+  });
+}
+
+template <class Block>
+void encode_all(const TypeInfo& info, Values values, size_t count, uint8_t* out) {
+  for (size_t at = 0; at < count; at += info.block_values, out += sizeof(Block)) {
     Block block{};
-    encode(&values[at], block);
+    encode(values + at, block);
     std::memcpy(out, &block, sizeof block);
   }
 }
@@ -231,8 +275,9 @@ void narrow_all(std::span<const float> values, uint8_t* out) {
 
 }  // namespace quantizer
 
-// `values` is a whole number of blocks. `out` needs no alignment.
-inline void quantize(TensorType type, std::span<const float> values, void* out) {
+// `values` is a whole number of blocks. `out` needs no alignment. `importance` is empty, or as long as `values`.
+inline void quantize(TensorType type, std::span<const float> values, void* out,
+                     std::span<const float> importance = {}) {
   using namespace quantizer;
   using enum TensorType;
   const TypeInfo& info = type_info(type);
@@ -244,17 +289,20 @@ inline void quantize(TensorType type, std::span<const float> values, void* out) 
     fail("the weight {} is too large for {}; convert to {}", value, info.name, type == BF16 ? "F32" : "BF16 or F32");
   }
   auto* bytes = static_cast<uint8_t*>(out);
+  const Values all{values.data(), importance.empty() ? nullptr : importance.data()};
   // clang-format off
   switch (type) {
     case F32:  std::memcpy(out, values.data(), values.size_bytes()); return;
     case F16:  return narrow_all<float_to_half>(values, bytes);
     case BF16: return narrow_all<float_to_bfloat>(values, bytes);
-    case Q4_0: return encode_all<BlockQ4_0>(info, values, bytes);
-    case Q5_0: return encode_all<BlockQ5_0>(info, values, bytes);
-    case Q8_0: return encode_all<BlockQ8_0>(info, values, bytes);
-    case Q4_K: return encode_all<BlockQ4_K>(info, values, bytes);
-    case Q5_K: return encode_all<BlockQ5_K>(info, values, bytes);
-    case Q6_K: return encode_all<BlockQ6_K>(info, values, bytes);
+    case Q4_0: return encode_all<BlockQ4_0>(info, all, values.size(), bytes);
+    case Q5_0: return encode_all<BlockQ5_0>(info, all, values.size(), bytes);
+    case Q8_0: return encode_all<BlockQ8_0>(info, all, values.size(), bytes);
+    case Q2_K: return encode_all<BlockQ2_K>(info, all, values.size(), bytes);
+    case Q3_K: return encode_all<BlockQ3_K>(info, all, values.size(), bytes);
+    case Q4_K: return encode_all<BlockQ4_K>(info, all, values.size(), bytes);
+    case Q5_K: return encode_all<BlockQ5_K>(info, all, values.size(), bytes);
+    case Q6_K: return encode_all<BlockQ6_K>(info, all, values.size(), bytes);
     default: fail("tensor type {} cannot be written; choose another", info.name);
   }
   // clang-format on

@@ -113,7 +113,7 @@ async def streams(args: argparse.Namespace) -> None:
             rows = subprocess.run(
                 [args.ours.resolve(), "bench", "-m", args.model, *flags], capture_output=True, check=True
             )
-            with serving(args) as server:
+            with serving(args, "--no-speculate") as server:
                 best = 0.0
                 for _ in range(4):
                     await asyncio.gather(*(server.complete(tokens(128, i), 0) for i in range(count)))
@@ -126,7 +126,7 @@ async def streams(args: argparse.Namespace) -> None:
 
 
 async def pauses(args: argparse.Namespace) -> None:
-    with serving(args) as server:
+    with serving(args, "--no-speculate") as server:
         runs: list[list[float]] = [[] for _ in range(4)]
         others = [asyncio.create_task(server.complete(tokens(30, i), -1, run)) for i, run in enumerate(runs)]
         await asyncio.sleep(2)
@@ -165,7 +165,7 @@ async def prefix(args: argparse.Namespace) -> None:
 
 
 async def schema(args: argparse.Namespace) -> None:
-    with serving(args) as server:
+    with serving(args, "--no-speculate") as server:
         shares = []
         for seed in range(4 * args.rounds):
             free = await server.complete([20], 64, seed=seed)

@@ -44,13 +44,35 @@ INLINE Floats power_of_two(Floats x) {
   return x < -64.0f ? Floats{} : Floats(Words(power) + (Words(rounded) << 23));
 }
 
-INLINE Floats silu(Floats x) { return x / (1.0f + power_of_two(smaller(x * -kLog2E, splat(126.0f)))); }
+INLINE Floats times_sigmoid(Floats x, Floats of) {
+  return x / (1.0f + power_of_two(smaller(of * -kLog2E, splat(126.0f))));
+}
+INLINE Floats silu(Floats x) { return times_sigmoid(x, x); }
+// In its tanh form.
+INLINE Floats gelu(Floats x) {
+  return times_sigmoid(x, x * multiply_add(x * x, splat(0.0713548163f), splat(1.5957691216f)));
+}
 
 INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   constexpr float kLimit = 7, kSlope = 1.702f;
   if (gating == Gating::Silu) return main * silu(gate);
+  if (gating == Gating::Gelu) return main * gelu(gate);
   const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));
   return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
+}
+
+inline void activate(const float* gates, const float* bars, Gating gating, int count, float* out) {
+  for_each_vector(count, [&](int at, auto part) {
+    const Floats value = gated(splat(1.0f), part.read(gates + at), gating);
+    part.write(out + at, bars != nullptr ? (larger(value, -value) < part.read(bars + at) ? Floats{} : value) : value);
+  });
+}
+
+inline int first_above(const float* values, int count, float bar) {
+  int at = 0;
+  while (at + kLanes <= count && !any_above(load<Floats>(values + at), bar)) at += kLanes;
+  while (at < count && !(values[at] > bar)) ++at;
+  return at;
 }
 
 inline void add_weighted(const float* in, float weight, int count, float* out) {

@@ -11,6 +11,17 @@ template <class Format>
 struct FloatKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
 
+  static void multiply_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
+    const auto* x = reinterpret_cast<const float*>(input);
+    Floats sum = *total;
+    for (int b = 0; b < blocks; ++b, x += format::kFloatSteps) {
+      Format w;
+      w.open(panel + b * kPanelBytes);
+      UNROLLED (int i = 0; i < format::kFloatSteps; ++i) sum = Format::Steps::add(sum, w.value(i), x[i]);
+    }
+    *total = sum;
+  }
+
   static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sums[kStripPanels];

@@ -6,6 +6,7 @@
 #include "backends/kernels/float_tile.h"
 #include "backends/kernels/formats/bit_fields.h"
 #include "backends/kernels/formats/codebooks.h"
+#include "backends/kernels/neuron_panels.h"
 
 namespace ix {
 namespace {
@@ -15,6 +16,28 @@ using Sweep = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input
 // The unpacked chunk of a strip: small enough to stay in L1 beside the activations.
 constexpr size_t kUnpackedBytes = 384 * kStripRows;
 
+struct ByNeuron {
+  int bits;  // none: the format cannot be stored that way
+  Arithmetic arithmetic;
+  size_t unpacked_bytes;  // of a strip's block
+  void (*pack)(const uint8_t* panels, size_t panel_stride, const NeuronBlock&, int strip);
+  const LiveQuad* (*multiply_live)(const NeuronBlock&, int first_strip, int strips, const LiveQuad*,
+                                   const uint8_t* codes, int first_group, const uint8_t* input, Floats* totals);
+  void (*unpack)(const NeuronBlock&, int strip, uint8_t* scratch);
+};
+
+inline constexpr ByNeuron kNotByNeuron = {0, {1, 1, 1, false, false, false}, 0, nullptr, nullptr, nullptr};
+
+template <class Format>
+constexpr ByNeuron by_neuron_of() {
+  if constexpr (requires { Format::kCodeBits; }) {
+    using Kernels = NeuronKernels<Format>;
+    return {Format::kCodeBits,      Kernels::kA,    kStripPanels * sizeof(Unpacked<Kernels::kA>), Kernels::pack,
+            Kernels::multiply_live, Kernels::unpack};
+  }
+  return kNotByNeuron;
+}
+
 struct FormatKernels {
   TensorType type;
   int block, block_bytes, chunk_blocks, activation_bytes;
@@ -22,8 +45,10 @@ struct FormatKernels {
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
   void (*multiply_one)(const Chunk&, const uint8_t* input, Floats* totals);
+  void (*multiply_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
   void (*unpack)(const Chunk&, uint8_t* scratch, PacedLookahead&);
   Sweep sweeps[kTileTokens - 1];  // for 2 tokens and up
+  ByNeuron by_neuron = kNotByNeuron;
 };
 
 template <class Format, int... N>
@@ -42,8 +67,10 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) 
             kPack,
             quantize_block<Format::kCodes>,
             Kernels::multiply_one,
+            Kernels::multiply_panel,
             Kernels::unpack,
-            {sweep_quantized<kA, N + 2>...}};
+            {sweep_quantized<kA, N + 2>...},
+            by_neuron_of<Format>()};
   } else {
     using Kernels = FloatKernels<Format>;
     using Steps = typename Format::Steps;
@@ -57,6 +84,7 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) 
             kPack,
             Steps::prepare,
             Kernels::multiply_one,
+            Kernels::multiply_panel,
             Kernels::unpack,
             {sweep_floats<Steps, N + 2>...}};
   }

@@ -26,31 +26,44 @@ struct Layout {
 };
 
 // Rows past the matrix's end repeat its last; their outputs are dropped.
-inline void pack_chunk(const Matrix& matrix, const Layout& layout, int strip, int first, int blocks, uint8_t* out,
-                       size_t panel_stride) {
+struct StripRows {
+  const uint8_t* each[2 * kStripRows];  // and the next strip's
+
+  StripRows(const Matrix& matrix, const Layout& layout, int strip) {
+    for (int i = 0; i < 2 * kStripRows; ++i) {
+      const int row = smaller(strip * kStripRows + i, matrix.rows - 1);
+      each[i] = matrix.data + (matrix.picks != nullptr ? matrix.picks[row] : row) * layout.row_bytes;
+    }
+  }
+};
+
+inline void pack_panel(const uint8_t* const* rows, const Layout& layout, int first, int blocks, uint8_t* out) {
   const size_t block_bytes = layout.format.block_bytes;
   const int whole = smaller(blocks, int(layout.row_bytes / block_bytes) - first);
-  for (int p = 0; p < kStripPanels; ++p, out += panel_stride) {
-    const uint8_t* rows[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane)
-      rows[lane] = matrix.data + smaller(strip * kStripRows + p * kLanes + lane, matrix.rows - 1) * layout.row_bytes;
-    layout.format.pack(rows, first * block_bytes, whole, out);
-    if (whole == blocks) continue;
-    uint8_t padded[kLanes][format::F32::kBytes] = {};  // only float rows end inside a block
-    const size_t rest = layout.row_bytes % block_bytes;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      std::memcpy(padded[lane], rows[lane] + layout.row_bytes - rest, rest);
-      rows[lane] = padded[lane];
-    }
-    layout.format.pack(rows, 0, 1, out + whole * layout.panel_bytes);
+  layout.format.pack(rows, first * block_bytes, whole, out);
+  if (whole == blocks) return;
+  uint8_t padded[kLanes][format::F32::kBytes] = {};  // only float rows end inside a block
+  const uint8_t* ends[kLanes];
+  const size_t rest = layout.row_bytes % block_bytes;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    std::memcpy(padded[lane], rows[lane] + layout.row_bytes - rest, rest);
+    ends[lane] = padded[lane];
   }
+  layout.format.pack(ends, 0, 1, out + whole * layout.panel_bytes);
+}
+
+inline void pack_chunk(const StripRows& rows, const Layout& layout, int first, int blocks, uint8_t* out,
+                       size_t panel_stride) {
+  for (int p = 0; p < kStripPanels; ++p)
+    pack_panel(rows.each + p * kLanes, layout, first, blocks, out + p * panel_stride);
 }
 
 inline size_t packed_bytes(const Matrix& matrix) { return kStripPanels * Layout(matrix).stream_bytes; }
 
 inline void pack(const Matrix& matrix, int strip, uint8_t* packed) {
   const Layout layout(matrix);
-  pack_chunk(matrix, layout, strip, 0, layout.blocks, packed + layout.at(strip, 0), layout.stream_bytes);
+  pack_chunk(StripRows(matrix, layout, strip), layout, 0, layout.blocks, packed + layout.at(strip, 0),
+             layout.stream_bytes);
 }
 
 inline void read_row(const Matrix& matrix, int row, uint8_t* out) {
@@ -98,59 +111,96 @@ inline void prepare_input(const Matrix& matrix, const float* values, int token, 
   }
 }
 
-// totals is [token][kStripPanels].
-inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
-  const Matrix& matrix = *operand.matrix;
-  const uint8_t* input = operand.input;
+// In the rest, totals is [token][kStripPanels].
+INLINE void sweep_chunk(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
+                        Floats* totals, const uint8_t* unpacked, PacedLookahead next) {
+  for (int tile = 0; tile < tiles.count; ++tile) {
+    const int token = tiles.first(tile);
+    format.sweeps[tiles.width(tile) - 2](unpacked, blocks, input + size_t(token) * blocks * format.activation_bytes,
+                                         totals + token * kStripPanels, next);
+  }
+}
+
+INLINE void multiply_chunk(const FormatKernels& format, const Chunk& chunk, const TokenTiles& tiles,
+                           const uint8_t* input, Floats* totals, uint8_t* scratch, PacedLookahead next) {
+  if (tiles.narrow == 1) return format.multiply_one(chunk, input, totals);
+  format.unpack(chunk, scratch, next);
+  sweep_chunk(format, chunk.blocks, tiles, input, totals, scratch, next);
+}
+
+inline void multiply_panels(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+                            uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
-  std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
-  const int stride = tokens == 1 && matrix.packed ? layout.blocks : format.chunk_blocks;
+  const int stride = tokens == 1 ? layout.blocks : format.chunk_blocks;
   // The unit of work is a panel's column swept by a tile; unpacking it is half of one.
   // Each chunk fetches as much as it reads.
   const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
-  const int pace = matrix.packed ? int(layout.panel_bytes << 16 >> 6) / work : 0;
+  const int pace = int(layout.panel_bytes << 16 >> 6) / work;
   for (int first = 0; first < layout.blocks; first += stride) {
-    Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes, smaller(stride, layout.blocks - first)};
-    PacedLookahead next{chunk.bytes + chunk.blocks * layout.panel_bytes + kPrefetchBytes, chunk.panel_stride, pace};
-    if (!matrix.packed) {
-      chunk = {scratch + kUnpackedBytes, kUnpackedBytes / kStripPanels, chunk.blocks};
-      pack_chunk(matrix, layout, strip, first, chunk.blocks, scratch + kUnpackedBytes, chunk.panel_stride);
-    }
-    const size_t token_bytes = size_t(chunk.blocks) * format.activation_bytes;
-    if (tokens == 1) {
-      format.multiply_one(chunk, input, totals);
-    } else {
-      format.unpack(chunk, scratch, next);
-      for (int tile = 0; tile < tiles.count; ++tile) {
-        const int token = tiles.first(tile);
-        format.sweeps[tiles.width(tile) - 2](scratch, chunk.blocks, input + token * token_bytes,
-                                             totals + token * kStripPanels, next);
-      }
-    }
-    input += tokens * token_bytes;
+    const Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes,
+                      smaller(stride, layout.blocks - first)};
+    multiply_chunk(format, chunk, tiles, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
+                   {chunk.bytes + chunk.blocks * layout.panel_bytes + kPrefetchBytes, chunk.panel_stride, pace});
   }
+}
+
+// The cache lines that start in some bytes of a panel's rows. Past their end, those of the rows that come next.
+INLINE void prefetch_rows(const uint8_t* const* rows, const uint8_t* const* next, size_t row_bytes, size_t first,
+                          size_t end) {
+  for (size_t at = round_up(first, 64); at < end; at += 64) {
+    const bool wraps = at >= round_up(row_bytes, 64);
+    UNROLLED (int lane = 0; lane < kLanes; ++lane)
+      __builtin_prefetch(wraps ? next[lane] + (at - round_up(row_bytes, 64)) : rows[lane] + at);
+  }
+}
+
+// Packs each chunk on the way. One token takes a panel at a time, since memory serves few streams faster than many.
+inline void multiply_rows(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+                          uint8_t* scratch) {
+  const Layout layout(matrix);
+  const FormatKernels& format = layout.format;
+  const TokenTiles tiles(tokens);
+  const StripRows rows(matrix, layout, strip);
+  const int together = tokens == 1 ? 1 : kStripPanels;
+  const size_t distance = tokens == 1 ? 384 : 192;  // bytes of each row
+  for (int panel = 0; panel < kStripPanels; panel += together)
+    for (int first = 0; first < layout.blocks; first += format.chunk_blocks) {
+      uint8_t* panels = scratch + kUnpackedBytes;
+      const Chunk chunk{panels, kUnpackedBytes / kStripPanels, smaller(format.chunk_blocks, layout.blocks - first)};
+      const size_t ahead = size_t(first) * format.block_bytes + distance;
+      const size_t bytes = size_t(chunk.blocks) * format.block_bytes +
+                           (first + chunk.blocks == layout.blocks ? -layout.row_bytes % 64 : 0);
+      for (int p = 0; p < together; ++p) {
+        const uint8_t* const* own = rows.each + (panel + p) * kLanes;
+        prefetch_rows(own, own + together * kLanes, layout.row_bytes, ahead, ahead + bytes);
+        pack_panel(own, layout, first, chunk.blocks, panels + p * chunk.panel_stride);
+      }
+      const uint8_t* x = input + size_t(first) * tokens * format.activation_bytes;
+      tokens == 1 ? format.multiply_panel(panels, chunk.blocks, x, totals + panel)
+                  : multiply_chunk(format, chunk, tiles, x, totals, scratch, {});
+    }
+}
+
+INLINE void scale_and_bias(const Operand& operand, int strip, int tokens, Floats* totals) {
   for (int i = 0; operand.scale != 1 && i < tokens * kStripPanels; ++i) totals[i] *= operand.scale;
   if (operand.bias == nullptr) return;
-  for_each_vector(smaller(kStripRows, matrix.rows - strip * kStripRows), [&](int at, auto part) {
+  for_each_vector(smaller(kStripRows, operand.matrix->rows - strip * kStripRows), [&](int at, auto part) {
     const Floats bias = part.read(operand.bias + strip * kStripRows + at);
     for (int t = 0; t < tokens; ++t) totals[t * kStripPanels + at / kLanes] += bias;
   });
 }
 
-inline size_t multiply_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
+inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
+  std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
+  const Matrix& matrix = *operand.matrix;
+  (matrix.packed ? multiply_panels : multiply_rows)(matrix, operand.input, strip, tokens, totals, scratch);
+  scale_and_bias(operand, strip, tokens, totals);
+}
 
-inline void multiply(const Product& product, int strip, uint8_t* scratch) {
-  auto* totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes);
-  const int vectors = product.tokens * kStripPanels;
+INLINE void write_strip(const Product& product, int strip, const Floats* totals) {
   const int first_row = strip * kStripRows, rows = smaller(kStripRows, product.main.matrix->rows - first_row);
-  multiply_strip(product.main, strip, product.tokens, totals, scratch);
-  if (product.gate.matrix != nullptr) {
-    Floats* gates = totals + vectors;
-    multiply_strip(product.gate, strip, product.tokens, gates, scratch);
-    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], product.gating);
-  }
   for (int t = 0; t < product.tokens; ++t, totals += kStripPanels) {
     float* out = product.out + t * product.out_stride + first_row;
     for_each_vector(rows, [&](int at, auto part) {
@@ -158,6 +208,20 @@ inline void multiply(const Product& product, int strip, uint8_t* scratch) {
       part.write(out + at, product.accumulate ? part.read(out + at) + total : total);
     });
   }
+}
+
+inline size_t multiply_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
+
+inline void multiply(const Product& product, int strip, uint8_t* scratch) {
+  auto* totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes);
+  const int vectors = product.tokens * kStripPanels;
+  multiply_strip(product.main, strip, product.tokens, totals, scratch);
+  if (product.gate.matrix != nullptr) {
+    Floats* gates = totals + vectors;
+    multiply_strip(product.gate, strip, product.tokens, gates, scratch);
+    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], product.gating);
+  }
+  write_strip(product, strip, totals);
 }
 
 }  // namespace

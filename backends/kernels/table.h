@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/kernels/attention.h"
-#include "backends/kernels/matmul.h"
+#include "backends/kernels/masked_matmul.h"
 
 namespace ix {
 namespace {
@@ -20,6 +20,12 @@ constexpr KernelTable make_table(const char* name) {
       .prepare_input = prepare_input,
       .multiply_scratch_bytes = multiply_scratch_bytes,
       .multiply = multiply,
+      .neuron_bytes = neuron_bytes,
+      .pack_neurons = pack_neurons,
+      .neuron_scratch_bytes = neuron_scratch_bytes,
+      .multiply_neurons = multiply_neurons,
+      .activate = activate,
+      .first_above = first_above,
       .rms_norm = rms_norm,
       .rope = rope,
       .add_weighted = add_weighted,

@@ -23,6 +23,7 @@ struct Chunk {
   const uint8_t* bytes;
   size_t panel_stride;
   int blocks;
+  int panels = kStripPanels;
 };
 
 // A format's packed panel as a tile reads it.
@@ -49,6 +50,25 @@ struct Unpacked {
   [[nodiscard]] INLINE GroupScale scale(int g) const { return scales[g]; }
   [[nodiscard]] INLINE Floats offset() const { return offsets[0]; }
   [[nodiscard]] INLINE Words min_pair(int i) const { return min_pairs[i]; }
+
+  INLINE void set_steps(int i, Words step, Words after) {
+#ifdef IX_MATRIX_DOT
+    steps[i] = half_of_rows(step, after, 0), steps[i + 1] = half_of_rows(step, after, 1);
+#else
+    steps[i] = step, steps[i + 1] = after;
+#endif
+  }
+
+  template <class Weights>
+  INLINE void set_scales(const Weights& w) {
+    UNROLLED (int g = 0; g < (A.integer_scales ? 1 : A.groups); ++g) factors[g] = w.factor(g);
+    if constexpr (A.has_min) offsets[0] = w.offset();
+    if constexpr (A.integer_scales) {
+      UNROLLED (int g = 0; g < A.groups; ++g) scales[g] = w.scale(g);
+      if constexpr (A.has_min)
+        UNROLLED (int i = 0; i < A.groups / 2; ++i) min_pairs[i] = w.min_pair(i);
+    }
+  }
 };
 
 // One block of `Panels` panels times `Tokens` tokens. totals is [token][Stride].
@@ -145,14 +165,15 @@ struct QuantizedKernels {
   static constexpr Arithmetic kA = arithmetic_of(Format::kCodes);
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
 
-  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  [[gnu::noinline, gnu::noclone]] static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     // Panels that take turns are read faster than their streams are fetched, so the fetches need a start on them.
     constexpr int kDistance = kPrefetchBytes + kPanelBytes * (kStripPanels - kPanels) / kStripPanels;
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
     for (int b = 0; b < chunk.blocks; ++b) {
-      _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kPanels) {
+      _Pragma("GCC unroll 1") for (int first = 0; first < (kPanels == 1 ? chunk.panels : kStripPanels);
+                                   first += kPanels) {
         Direct<Format> w[kPanels];
         UNROLLED (int p = 0; p < kPanels; ++p)
           w[p].open(chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes);
@@ -171,6 +192,19 @@ struct QuantizedKernels {
     }
   }
 
+  static void multiply_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
+    if constexpr (kA.block > 32) {
+      multiply_one({panel, 0, blocks, 1}, input, total);
+    } else {
+      for (int b = 0; b < blocks; ++b) {
+        Direct<Format> w;
+        w.open(panel + b * kPanelBytes);
+        Tile<kA, 1, 1, Direct<Format>> tile{&w, reinterpret_cast<const Activations<kA>*>(input) + b, total};
+        tile.add_group(0), tile.finish();
+      }
+    }
+  }
+
   static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedLookahead& next) {
     PacedLookahead ahead = next;
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
@@ -181,19 +215,9 @@ struct QuantizedKernels {
         UNROLLED (int i = 0; i < kA.block / 4; i += 2) {
           if (i % 16 == 0) ahead.advance(smaller(kA.block, 64) / 2);
           const Words step = w.step(i), after = w.step(i + 1);
-#ifdef IX_MATRIX_DOT
-          out->steps[i] = half_of_rows(step, after, 0), out->steps[i + 1] = half_of_rows(step, after, 1);
-#else
-          out->steps[i] = step, out->steps[i + 1] = after;
-#endif
+          out->set_steps(i, step, after);
         }
-        UNROLLED (int g = 0; g < (kA.integer_scales ? 1 : kA.groups); ++g) out->factors[g] = w.factor(g);
-        if constexpr (kA.has_min) out->offsets[0] = w.offset();
-        if constexpr (kA.integer_scales) {
-          UNROLLED (int g = 0; g < kA.groups; ++g) out->scales[g] = w.scale(g);
-          if constexpr (kA.has_min)
-            UNROLLED (int i = 0; i < kA.groups / 2; ++i) out->min_pairs[i] = w.min_pair(i);
-        }
+        out->set_scales(w);
       }
     next = ahead;
   }

@@ -87,6 +87,15 @@ INLINE Words repeat_byte(Words words, int which) {
       vqtbl1q_u8(uint8x16_t(words), uint8x16_t(Words{0, 0x04040404, 0x08080808, 0x0c0c0c0c} + which * 0x01010101)));
 }
 
+INLINE void interleave_bytes(Words (&four)[4]) {
+  const uint8x16x2_t first = vzipq_u8(uint8x16_t(four[0]), uint8x16_t(four[1]));
+  const uint8x16x2_t second = vzipq_u8(uint8x16_t(four[2]), uint8x16_t(four[3]));
+  UNROLLED (int i = 0; i < 2; ++i) {
+    const uint16x8x2_t both = vzipq_u16(uint16x8_t(first.val[i]), uint16x8_t(second.val[i]));
+    four[2 * i] = Words(both.val[0]), four[2 * i + 1] = Words(both.val[1]);
+  }
+}
+
 INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out[4]) {
   const uint32x4x2_t even = vzipq_u32(load<Words>(rows[0] + offset), load<Words>(rows[2] + offset));
   const uint32x4x2_t odd = vzipq_u32(load<Words>(rows[1] + offset), load<Words>(rows[3] + offset));

@@ -57,6 +57,13 @@ INLINE Words gather(const uint32_t* table, const Words* indices) { return splat(
 // One byte of each lane, four times.
 INLINE Words repeat_byte(Words words, int which) { return (words >> 8 * which & 255) * 0x01010101; }
 
+// Within each 16 bytes, or the whole vector if it is shorter: the four vectors' bytes take turns.
+INLINE void interleave_bytes(Words (&four)[4]) {
+  Words out[4] = {};
+  UNROLLED (int i = 0; i < 16; ++i) out[i / 4] |= (four[i % 4] >> i / 4 * 8 & 255) << i % 4 * 8;
+  std::memcpy(four, out, sizeof out);
+}
+
 // out[i] = word i after `offset` in each lane's row.
 INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out[4]) {
   std::memcpy(out, rows[0] + offset, 16);

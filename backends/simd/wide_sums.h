@@ -13,6 +13,7 @@ INLINE GroupScale group_scale(Words bytes, int which) { return to_floats(Ints(by
 INLINE BlockSum add_scaled(BlockSum total, Ints sum, GroupScale scale) {
   return multiply_add(to_floats(sum), scale, total);
 }
+INLINE BlockSum add_wide_scaled(BlockSum total, Ints sum, GroupScale scale) { return add_scaled(total, sum, scale); }
 INLINE Floats to_floats(BlockSum total) { return total; }
 
 }  // namespace

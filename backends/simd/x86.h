@@ -125,6 +125,15 @@ INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out
   out[3] = Words(X86(unpackhi_epi64)(high01, high23));
 }
 
+INLINE void interleave_bytes(Words (&four)[4]) {
+  const Raw low01 = X86(unpacklo_epi8)(Raw(four[0]), Raw(four[1])),
+            low23 = X86(unpacklo_epi8)(Raw(four[2]), Raw(four[3]));
+  const Raw high01 = X86(unpackhi_epi8)(Raw(four[0]), Raw(four[1])),
+            high23 = X86(unpackhi_epi8)(Raw(four[2]), Raw(four[3]));
+  four[0] = Words(X86(unpacklo_epi16)(low01, low23)), four[1] = Words(X86(unpackhi_epi16)(low01, low23));
+  four[2] = Words(X86(unpacklo_epi16)(high01, high23)), four[3] = Words(X86(unpackhi_epi16)(high01, high23));
+}
+
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 // In assembly, because GCC 12 surrounds the intrinsics with copies and spills.
 #ifdef __AVX512VNNI__
@@ -190,6 +199,9 @@ INLINE GroupScale group_scale(Words bytes, int which) {
 
 // The multiplication that widens the halves also applies the scale.
 INLINE BlockSum add_scaled(BlockSum total, Ints sum, GroupScale scale) { return dot_shorts(total, Words(sum), scale); }
+INLINE BlockSum add_wide_scaled(BlockSum total, Ints sum, GroupScale scale) {
+  return total + sum * (Ints(scale) >> 16);
+}
 
 }  // namespace
 }  // namespace ix

@@ -19,14 +19,17 @@ class Chat {
     conversation_.restart({options.system_prompt.value_or(""), {}});
   }
 
-  void run(const std::optional<std::string>& first_message) {
+  // `editor` may have been opened already, to read the first message.
+  void run(std::optional<LineEditor>& editor, const std::optional<std::string>& first_message) {
     const InterruptScope interrupts;
-    LineEditor editor;
+    const bool was_typed = editor.has_value();
+    if (!was_typed) editor.emplace();
     screen_.note(responder_.describe_model());
     screen_.note("Type a message. /help lists the commands, Ctrl-C stops an answer, Ctrl-D leaves.\n");
-    if (first_message) surviving_errors([&] { answer(conversation_.ask(*first_message)); });
+    if (first_message)
+      surviving_errors([&] { was_typed ? handle(*first_message) : answer(conversation_.ask(*first_message)); });
     while (!is_over_) {
-      const std::optional<std::string> message = editor.read_message();
+      const std::optional<std::string> message = editor->read_message();
       if (!message) return;
       if (!without_trailing_blanks(*message).empty()) surviving_errors([&] { handle(*message); });
     }
@@ -164,5 +167,18 @@ class Chat {
   std::optional<Usage> last_usage_;
   bool is_over_ = false;
 };
+
+inline void chat(Options options) {
+  std::optional<LineEditor> editor;
+  if (options.lossy.fractal && options.lossy.fractal->follows_query && !options.prompt) {
+    const InterruptScope interrupts;
+    Screen().note("Type a message. The first one decides the model's precision.\n");
+    editor.emplace();
+    do
+      if (!(options.prompt = editor->read_message())) return;
+    while (without_trailing_blanks(*options.prompt).empty());
+  }
+  Chat(prepare_lossy(options)).run(editor, options.prompt);
+}
 
 }  // namespace ix

@@ -14,6 +14,14 @@ std::optional<Options> parse_command_line(int argc, char** argv);
 // The GGUF file to run, downloaded and converted first if need be.
 std::filesystem::path locate_model(const ModelSource& source);
 
+// The options with the masks of --sparsity, and with the requantized file of --fractal as their model.
+Options prepare_lossy(const Options& options);
+
+class ModelFile;
+struct Recipe;
+Recipe fractal_recipe(const Options& options, const std::filesystem::path& model_path);
+void requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads);
+
 void run_chat(const Options& options);
 void run_answer(const Options& options);
 void run_serve(const Options& options);
@@ -23,5 +31,6 @@ void run_inspect(const Options& options);
 void run_tokenize(const Options& options);
 void run_perplexity(const Options& options);
 void run_bench(const Options& options);
+void run_calibrate(const Options& options);
 
 }  // namespace ix

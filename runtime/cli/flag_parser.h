@@ -71,6 +71,13 @@ class FlagParser {
     return describe(app_.add_option(names, CLI::callback_t(apply)), flag);
   }
 
+  // Before another flag, or at the end, its value is kNoValue.
+  static constexpr const char* kNoValue = "default";
+  void optional_value(const Flag& flag, const Setter& set) {
+    value(flag, set);
+    may_lack_value_.insert(known_.at(words(flag.names)[0]).long_name);
+  }
+
   template <class Target>
   void text(const Flag& flag, Target& target) {
     value(flag, [&target](const std::string& text) { target = text; });
@@ -110,6 +117,9 @@ class FlagParser {
       std::optional<std::string> value;
       if (equals != std::string::npos) {
         value = argument.substr(equals + 1);
+      } else if (may_lack_value_.contains(long_name) &&
+                 (i + 1 == arguments.size() || arguments[i + 1].starts_with('-'))) {
+        value = kNoValue;
       } else if (i + 1 < arguments.size() && (takes_value || (long_name.empty() && is_switch(arguments[i + 1])))) {
         value = arguments[++i];
       }
@@ -179,6 +189,7 @@ class FlagParser {
   CLI::App app_;
   std::map<std::string, Known> known_;
   std::map<std::string, std::string> given_;
+  std::set<std::string> may_lack_value_;
 };
 
 }  // namespace ix

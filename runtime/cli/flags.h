@@ -110,6 +110,46 @@ inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::stri
   add_rope_flags(flags, load.rope);
 }
 
+inline FractalGoal parse_fractal_goal(const std::string& text, bool has_a_query) try {
+  if (text == FlagParser::kNoValue) return {.fits_ram = true};
+  if (text == "auto" && has_a_query) return {.follows_query = true};
+  if (!text.empty() && std::isalpha(static_cast<uint8_t>(text.back())) != 0) return {.bytes = parse_size(text)};
+  return {.loss = parse_number(text, 0.0, 10.0)};
+} catch (const UsageError&) {
+  fail<UsageError>("a KL divergence such as 0.02, or a size such as 900M{}",
+                   has_a_query ? ", or auto" : " (auto is for chat and -p)");
+}
+
+inline void add_calibration_flag(FlagParser& flags, LossyOptions& lossy) {
+  flags.text({"--calibration FILE", "A sidecar from `calibrate` (default: look for one, or make one)"},
+             lossy.calibration);
+}
+
+inline void add_lossy_flags(FlagParser& flags, LossyOptions& lossy, bool has_a_query) {
+  flags.group("Speed at some loss");
+  flags.number({"--sparsity X", "Skip this share of the FFN's up and down, such as 0.3"}, lossy.sparsity, 0.0, 0.9);
+  flags.optional_value(
+      {"--fractal [GOAL]",
+       fmt::format("A precision for each tensor, to meet a loss, a size or --ram{}", has_a_query ? "; or auto" : "")},
+      [&lossy, has_a_query](const std::string& text) { lossy.fractal = parse_fractal_goal(text, has_a_query); });
+  add_calibration_flag(flags, lossy);
+}
+
+inline void add_speculation_flags(FlagParser& flags, Options& options) {
+  flags.group("Speculation (it never changes an answer)");
+  flags.toggle({"--speculate --no-speculate", "Check guesses of the next tokens while that pays (default)"},
+               options.speculate);
+  flags.number({"--draft-max --draft --draft-n --spec-draft-n-max N", "Most guesses at once (default: 15)",
+                "LLAMA_ARG_DRAFT_MAX"},
+               options.most_guesses, 0, 1024);
+  flags.text({"-md --model-draft --spec-draft-model PATH", "A small model of the same family to guess with",
+              "LLAMA_ARG_MODEL_DRAFT"},
+             options.draft.path);
+  flags.text(
+      {"-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO[:QUANT]", "The same from Hugging Face", "LLAMA_ARG_HFD_REPO"},
+      options.draft.repo);
+}
+
 inline void add_sampling_flags(FlagParser& flags, SamplingFlags& sampling) {
   flags.group("Sampling (default: the model's own, else as shown)");
   flags.number({"--temp --temperature X", "0 or less takes the likeliest token (0.8)"}, sampling.temperature, -1e3f,
@@ -177,7 +217,9 @@ inline void add_harmless_flags(FlagParser& flags) {
   flags.ignore(
       "-ngl --gpu-layers --n-gpu-layers -ot --override-tensor -ncmoe --n-cpu-moe --numa -mla --mla-use -np --parallel "
       "-cram --cache-ram -dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu -fit --fit --prio --poll "
-      "--threads-http --cache-reuse",
+      "--threads-http --cache-reuse --draft-min --draft-n-min --draft-p-min --spec-draft-n-min --spec-draft-p-min "
+      "-ngld --n-gpu-layers-draft --gpu-layers-draft -cd --ctx-size-draft "
+      "-td --threads-draft",
       true);
 }
 
@@ -188,8 +230,8 @@ inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "L
 // Flags of llama.cpp, and of the batch mode, that must not be mistaken for typing errors.
 inline bool is_unimplemented_flag(const std::string& name) {
   constexpr std::string_view kNames =
-      " --batch --embedding-model --sparsity --fractal --ssl-key-file --ssl-cert-file --api-prefix"
-      " --shard --imatrix -md --model-draft -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
+      " --batch --embedding-model --ssl-key-file --ssl-cert-file --api-prefix"
+      " --shard -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
       " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
   constexpr std::string_view kFamilies[] = {"--lora", "--mmproj",    "--mirostat",      "--dry-",
                                             "--xtc-", "--dynatemp-", "--control-vector"};

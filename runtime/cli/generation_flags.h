@@ -4,8 +4,8 @@
 #include <random>
 #include <string>
 
-#include "runtime/cli/options.h"
-#include "runtime/engine/request.h"
+#include "runtime/cli/commands.h"
+#include "runtime/engine/scheduler.h"
 #include "runtime/text/chat_template.h"
 #include "runtime/text/grammar/schema.h"
 
@@ -39,6 +39,12 @@ inline TemplateOptions choose_template(const Options& options) {
   }
   if (options.reasoning) chosen.variables["enable_thinking"] = *options.reasoning;
   return chosen;
+}
+
+inline Speculation choose_speculation(const Options& options) {
+  if (!options.speculate || options.most_guesses == 0) return {0};
+  const bool has_draft = !options.draft.path.empty() || !options.draft.repo.empty();
+  return {options.most_guesses, has_draft ? std::make_shared<ModelFile>(locate_model(options.draft)) : nullptr};
 }
 
 // As GBNF; empty if answers are free.

@@ -11,6 +11,7 @@ namespace ix {
 
 // `threads` is for a conversion; 0 means the default.
 inline std::filesystem::path obtain_model(const ModelSource& source, int threads = 0) {
+  if (!source.located.empty()) return source.located;
   TransferProgress progress;
   if (!source.repo.empty()) {
     const Repository repository(RepoRequest(source.repo, source.repo_file), threads, progress);

@@ -6,11 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "runtime/lossy/goal.h"
 #include "runtime/model/load_options.h"
 
 namespace ix {
 
-enum class Command { Chat, Answer, Serve, Pull, Convert, Inspect, Tokenize, Perplexity, Bench };
+enum class Command { Chat, Answer, Serve, Pull, Convert, Inspect, Tokenize, Perplexity, Bench, Calibrate };
 
 // Unset ones come from the model's general.sampling.* keys, else from SamplingOptions.
 struct SamplingFlags {
@@ -26,6 +27,7 @@ struct ModelSource {
   std::string repo_file;  // -hff
   std::string token;      // -hft
   bool offline = false;
+  std::string located = {};  // the GGUF file to run, once that is known
 };
 
 struct BenchFlags {  // every combination is a row
@@ -48,6 +50,7 @@ struct Options {
   Command command = Command::Chat;
   ModelSource model;
   LoadOptions load;
+  LossyOptions lossy;
   SamplingFlags sampling;
   bool verbose = false;
 
@@ -61,10 +64,16 @@ struct Options {
   int reasoning_budget = -1;
   bool keep_thinking = false;  // --reasoning-format none
   std::string grammar, json_schema;
+  bool speculate = true;
+  int most_guesses = 15;
+  ModelSource draft;  // neither a path nor a repository: none
 
   ServeFlags serve;
 
-  std::string convert_input, convert_output, convert_type = "Q8_0";
+  std::string convert_input, convert_output, convert_type = "Q8_0", imatrix;
+
+  std::string output;  // calibrate
+  bool embed = false;
 
   bool json = false;  // inspect
 

@@ -68,6 +68,8 @@ class CommandLine {
          "Measure perplexity, or KL divergence from saved logits.", &C::declare_perplexity, &C::finish_perplexity},
         {Command::Bench, "bench", "-m PATH [FLAGS]",
          "Measure prompt and generation speed.", &C::declare_bench, &C::require_model},
+        {Command::Calibrate, "calibrate", "-m PATH [-f TEXT] [FLAGS]",
+         "Prepare a model for --sparsity and --fractal, and measure their cost.", &C::declare_calibrate, &C::finish_calibrate},
     };
     // clang-format on
     return all;
@@ -162,6 +164,8 @@ class CommandLine {
     declare_template();
     add_sampling_flags(flags_, options_.sampling);
     add_load_flags(flags_, options_.load, "Context in tokens (default: 0, the model's own)");
+    add_speculation_flags(flags_, options_);
+    add_lossy_flags(flags_, options_.lossy, spec_.command == Command::Chat);
   }
 
   void declare_template() {
@@ -200,6 +204,8 @@ class CommandLine {
     for (const char* variable : kUnimplementedVariables)
       if (const char* value = std::getenv(variable); value != nullptr && *value != '\0')
         fail<UsageError>("{} is not implemented; unset it", variable);
+    keep_one("--model-draft", options_.draft.path, "--hf-repo-draft", options_.draft.repo);
+    options_.draft.token = options_.model.token, options_.draft.offline = options_.model.offline;
     keep_one("--chat-template", options_.chat_template, "--chat-template-file", template_file_);
     read_instead(template_file_, "chat template", options_.chat_template);
     const std::string constraints[] = {options_.grammar, grammar_file_, options_.json_schema, schema_file_};
@@ -258,7 +264,16 @@ class CommandLine {
 
   void declare_convert() {
     flags_.group("Output");
-    flags_.text({"--type TYPE", "F32, F16, BF16, Q8_0 (default), Q4_0 or Q4_K_M"}, options_.convert_type);
+    flags_.value(
+        {"--type TYPE", "F32, F16, BF16, Q8_0 (default), Q6_K, Q5_K_M, Q4_K_M, Q4_0, Q3_K_S or fractal[:GOAL]"},
+        [&](const std::string& text) {
+          const size_t colon = (options_.convert_type = text).find(':');
+          if (CLI::detail::to_lower(text.substr(0, colon)) != "fractal") return;
+          options_.lossy.fractal =
+              colon == std::string::npos ? FractalGoal() : parse_fractal_goal(text.substr(colon + 1), false);
+        });
+    flags_.text({"--imatrix FILE", "An importance matrix, from llama-imatrix or calibrate"}, options_.imatrix);
+    add_calibration_flag(flags_, options_.lossy);
   }
 
   void finish_convert() {
@@ -272,6 +287,7 @@ class CommandLine {
     flags_.group("Output");
     flags_.toggle({"--json", "Print JSON"}, options_.json);
     add_load_flags(flags_, options_.load, "Context to plan for (default: 0, the model's own)");
+    add_lossy_flags(flags_, options_.lossy, false);
   }
 
   void declare_tokenize() {
@@ -301,6 +317,7 @@ class CommandLine {
     flags_.toggle({"--kl-divergence", "Compare with that file instead; it has the text"}, options_.kl_divergence);
     flags_.ignore("--no-escape", false);
     add_load_flags(flags_, options_.load, "Tokens in a chunk (default: 512)");
+    add_lossy_flags(flags_, options_.lossy, false);
   }
 
   void finish_perplexity() {
@@ -331,6 +348,25 @@ class CommandLine {
                  [&](const std::string& text) { bench.json = parse_choice(text, {"md", "json"}) == 1; });
     flags_.toggle({"--profile", "Show where the time goes"}, bench.profile);
     add_load_flags(flags_, options_.load, "");
+    add_lossy_flags(flags_, options_.lossy, false);
+  }
+
+  void declare_calibrate() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Calibration");
+    flags_.text({"-f --file FILE", "A text like those that the model will see (default: a built-in one)"}, file_);
+    flags_.text({"-o --output FILE", "Where to write (default: beside the model, where it is found)"}, options_.output);
+    flags_.toggle({"--embed", "Write a copy of the model that holds the calibration"}, options_.embed);
+    flags_.optional_value({"--fractal [GOAL]", "Also make and measure this precision map"},
+                          [&](const std::string& text) { options_.lossy.fractal = parse_fractal_goal(text, false); });
+    add_thread_flag(flags_, {"-t --threads N", "Threads (default: the physical cores)", "LLAMA_ARG_THREADS"},
+                    options_.load.threads);
+    flags_.text({"--isa NAME", "Kernels to use (default: the best for this CPU)"}, options_.load.isa);
+  }
+
+  void finish_calibrate() {
+    require_model();
+    if (file_) options_.prompt = read_text(*file_);
   }
 
   const Spec& spec_;

@@ -28,9 +28,11 @@ inline std::string describe(const Usage& usage) {
     return seconds > 0 && tokens > 0 ? fmt::format(" at {:.1f} tokens/s", tokens / seconds) : "";
   };
   const int read = usage.read_tokens - usage.cached_tokens;
-  return fmt::format("prompt: {} tokens, {} cached, {} read{}\nanswer: {} tokens{}", usage.prompt_tokens,
+  const std::string guesses =
+      usage.guesses > 0 ? fmt::format(", {} of {} guesses right", usage.right_guesses, usage.guesses) : "";
+  return fmt::format("prompt: {} tokens, {} cached, {} read{}\nanswer: {} tokens{}{}", usage.prompt_tokens,
                      usage.cached_tokens, read, rate(read, usage.prompt_seconds), usage.generated_tokens,
-                     rate(usage.generated_tokens, usage.generation_seconds));
+                     rate(usage.generated_tokens, usage.generation_seconds), guesses);
 }
 
 class Responder {
@@ -53,7 +55,9 @@ class Responder {
       trie_ = std::make_unique<TokenTrie>(tokenizer_);
       request_.sampling.banned.clear();  // a grammar that is complete leaves nothing but an end token
     }
-    scheduler_.emplace(file_, options.load);
+    SchedulerOptions engine;
+    engine.speculation = choose_speculation(options);
+    scheduler_.emplace(file_, options.load, std::move(engine));
     if (format_ && format_->is_a_guess())
       screen_.note("warning: the model has no chat template, so ChatML is a guess; see --chat-template and -no-cnv");
     if (options.verbose) screen_.note(describe_settings());

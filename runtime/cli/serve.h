@@ -37,7 +37,8 @@ inline ServedOptions choose_served(const Options& options, const ModelFile& file
                 : !options.model.repo.empty() ? options.model.repo
                                               : path.filename().string();
   served.load = options.load;
-  served.scheduler = {flags.parallel, static_cast<size_t>(flags.queue), flags.cache_ram, nullptr};
+  served.scheduler = {flags.parallel, static_cast<size_t>(flags.queue), flags.cache_ram, nullptr,
+                      choose_speculation(options)};
   if (flags.disk_cache > 0)
     served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, file, model); };
   served.format = choose_template(options);

@@ -1,4 +1,4 @@
-// Shows downloads and conversions: a bar on a terminal, and a few lines in a log.
+// Shows downloads, conversions and calibrations: a bar on a terminal, and a few lines in a log.
 #pragma once
 
 #include <fmt/format.h>
@@ -16,21 +16,18 @@ class TransferProgress : public Reporter {
  public:
   void progress(std::string_view task, uint64_t done, uint64_t total) override {
     if (total < kSmallestShown) return;
-    const Clock::time_point now = Clock::now();
-    const bool is_new = task != task_ || done < shown_;
-    if (is_new) {
-      task_ = task, started_ = now, done_at_start_ = done;
-    } else if (done == shown_ || (done < total && !is_due(now - shown_at_, done, total))) {
-      return;
-    }
-    shown_ = done, shown_at_ = now;
-    const double seconds = std::chrono::duration<double>(now - started_).count();
-    std::string figures = fmt::format("{:3}% of {} MB", done * 100 / total, (total + 500'000) / 1'000'000);
-    if (seconds > 0.5) figures += fmt::format(", {:.1f} MB/s", double(done - done_at_start_) / seconds / 1e6);
-    if (!redraws_) return fmt::print(stderr, "{}: {}\n", task, figures);
-    // The cursor rests below the bar, so that an error or Ctrl-C starts on a clean line. Wrapping is off meanwhile.
-    fmt::print(stderr, "{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A", shortened(task),
-               std::string(done * kBarWidth / total, '='), kBarWidth, figures);
+    show(task, done, total, [&](double seconds) {
+      return fmt::format(" of {} MB", (total + 500'000) / 1'000'000) +
+             (seconds > 0.5 ? fmt::format(", {:.1f} MB/s", double(done - done_at_start_) / seconds / 1e6) : "");
+    });
+  }
+
+  void advance(std::string_view task, double share) override {
+    show(task, static_cast<uint64_t>(share * 1000), 1000, [&](double seconds) {
+      return seconds > 2 && share > 0.1 && share < 1
+                 ? fmt::format(", about {:.0f} s left", seconds * (1 - share) / share)
+                 : "";
+    });
   }
 
   void note(std::string_view line) override {
@@ -42,6 +39,25 @@ class TransferProgress : public Reporter {
   using Clock = std::chrono::steady_clock;
   static constexpr uint64_t kSmallestShown = 1'000'000;
   static constexpr size_t kBarWidth = 16, kTaskWidth = 32;
+
+  // details(seconds since the task began) follows the percentage.
+  template <class Details>
+  void show(std::string_view task, uint64_t done, uint64_t total, const Details& details) {
+    const Clock::time_point now = Clock::now();
+    const bool is_new = task != task_ || done < shown_;
+    if (is_new) {
+      task_ = task, started_ = now, done_at_start_ = done;
+    } else if (done == shown_ || (done < total && !is_due(now - shown_at_, done, total))) {
+      return;
+    }
+    shown_ = done, shown_at_ = now;
+    const std::string figures =
+        fmt::format("{:3}%{}", done * 100 / total, details(std::chrono::duration<double>(now - started_).count()));
+    if (!redraws_) return fmt::print(stderr, "{}: {}\n", task, figures);
+    // The cursor rests below the bar, so that an error or Ctrl-C starts on a clean line. Wrapping is off meanwhile.
+    fmt::print(stderr, "{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A", shortened(task),
+               std::string(done * kBarWidth / total, '='), kBarWidth, figures);
+  }
 
   [[nodiscard]] bool is_due(Clock::duration silence, uint64_t done, uint64_t total) const {
     if (redraws_) return silence > std::chrono::milliseconds(100);

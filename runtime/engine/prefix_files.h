@@ -26,6 +26,12 @@ inline std::string page_origin(const ModelFile& file, const Model& model) {
   for (const KeyTuning& tuning : model.options.key_tunings)
     for (const std::vector<float>* floats : {&tuning.centre, &tuning.key_scales})
       digest.add(floats->data(), floats->size() * sizeof(float));
+  for (size_t layer = 0; model.options.masks && layer < model.config.layers.size(); ++layer) {
+    const NeuronMask& mask = (*model.options.masks)[layer];
+    digest.add(fmt::format("{} {}", layer, fmt::join(mask.neurons, " ")));
+    for (const std::vector<float>* bars : {&mask.gate_bars, &mask.hidden_bars})
+      digest.add(bars->data(), bars->size() * sizeof(float));
+  }
   std::vector<float> turns(model.config.rope_width);
   model.rope().turns(1, turns.data());
   digest.add(turns.data(), turns.size() * sizeof(float));

@@ -60,6 +60,7 @@ struct Usage {
   int cached_tokens = 0;  // of the prompt: taken from the KV cache, not computed
   int read_tokens = 0;    // of the prompt so far, the cached ones included
   int generated_tokens = 0;
+  int guesses = 0, right_guesses = 0;  // of speculation
   double prompt_seconds = 0, generation_seconds = 0;
 };
 

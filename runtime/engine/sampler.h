@@ -34,12 +34,14 @@ struct Candidate {
   }
 };
 
-// The `count` likeliest, in order. Nearly every logit is below the bar, and costs one comparison.
-inline void select_likeliest(std::span<const float> logits, size_t count, std::vector<Candidate>& candidates) {
+// The `count` likeliest, in order. Nearly every logit is below the bar.
+inline void select_likeliest(const KernelTable& kernels, std::span<const float> logits, size_t count,
+                             std::vector<Candidate>& candidates) {
   candidates.clear();
   float bar = kImpossible;
   for (size_t token = 0; token < logits.size(); ++token) {
-    if (!(logits[token] > bar)) continue;
+    token += kernels.first_above(&logits[token], static_cast<int>(logits.size() - token), bar);
+    if (token == logits.size()) break;
     candidates.push_back({logits[token], static_cast<Token>(token)});
     if (candidates.size() < 2 * count) continue;
     std::nth_element(candidates.begin(), candidates.begin() + static_cast<ptrdiff_t>(count) - 1, candidates.end());
@@ -62,7 +64,7 @@ class Sampler {
       if (static_cast<size_t>(token) < logits.size()) logits[token] += bias;
     penalize(logits, history);
     const size_t count = options_.temperature <= 0 ? 1 : options_.top_k > 0 ? options_.top_k : logits.size();
-    select_likeliest(logits, count, candidates_);
+    select_likeliest(kernels_, logits, count, candidates_);
     if (candidates_.empty() || !std::isfinite(candidates_[0].logit)) return std::nullopt;
     if (candidates_.size() == 1) return candidates_[0].token;
 

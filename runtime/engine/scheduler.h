@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "runtime/engine/prefix_keeper.h"
+#include "runtime/engine/speculator.h"
 #include "runtime/engine/step_planner.h"
 #include "runtime/model/key_probe.h"
 
@@ -20,11 +21,12 @@ struct SchedulerOptions {
   size_t most_waiting = std::numeric_limits<int>::max();
   std::optional<size_t> kept_bytes;  // of pages that no request holds; by default, one context's
   std::function<std::unique_ptr<PrefixStore>(const Model&)> open_store;
+  Speculation speculation = {};
 };
 
 struct EngineStatus {
   int running = 0, waiting = 0, pages_in_use = 0, pages_kept = 0;
-  int64_t computed_tokens = 0, preemptions = 0;
+  int64_t computed_tokens = 0, preemptions = 0, guesses = 0, right_guesses = 0;
   ExpertTraffic experts = {};
 };
 
@@ -38,13 +40,20 @@ class Scheduler {
   // Returns once the weights are loaded. The file must outlive the scheduler.
   Scheduler(const ModelFile& file, const LoadOptions& load_options, SchedulerOptions options = {})
       : options_(std::move(options)),
-        model_(file, with_key_tunings(file, load_options)),
+        draft_(options_.speculation.draft
+                   ? std::make_unique<DraftModel>(*options_.speculation.draft, file, load_options)
+                   : nullptr),
+        model_(file, with_key_tunings(file, beside_the_draft(load_options))),
         transformer_(model_),
         cache_(model_.plan(), kept_pages(), kept_open_pages()),
         keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
-        planner_(model_, model_.options.chunk) {
+        planner_(model_, model_.options.chunk),
+        speculator_(model_, draft_.get(), options_.speculation) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
-    std::packaged_task<void()> load([this] { model_.load(); });
+    std::packaged_task<void()> load([this] {
+      model_.load();
+      if (draft_) draft_->load();
+    });
     std::future<void> loaded = load.get_future();
     thread_ = std::thread([this, load = std::move(load)]() mutable {
       load();
@@ -94,6 +103,16 @@ class Scheduler {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kLoadingTime{200}, kSavingPoll{20};
 
+  [[nodiscard]] LoadOptions beside_the_draft(LoadOptions load) const {
+    if (draft_) load.taken_ram = draft_->model().plan().budget;
+    return load;
+  }
+
+  void release(Job& job) {
+    cache_.release(job.sequence);
+    if (draft_) draft_->release(job);
+  }
+
   [[nodiscard]] int kept_pages() const {
     const MemoryPlan& plan = model_.plan();
     if (!options_.kept_bytes) return plan.pages_for(plan.context);
@@ -130,7 +149,7 @@ class Scheduler {
       jobs_.splice(jobs_.end(), arrivals_);
       for (Job& job : jobs_) {
         if (stopping_ || job.cancelled()) job.finish({.finish = Finish::Cancelled});
-        if (job.done()) keeper_.save(job), cache_.release(job.sequence);
+        if (job.done()) keeper_.save(job), release(job);
       }
       jobs_.remove_if([](const Job& job) { return job.done(); });
       keeper_.collect(false);
@@ -141,6 +160,8 @@ class Scheduler {
                  cache_.pages_kept(),
                  computed_tokens_,
                  preemptions_,
+                 guesses_,
+                 right_guesses_,
                  transformer_.expert_traffic()};
       if (stopping_ || !jobs_.empty()) return !stopping_;
       keeper_.is_saving() ? void(wake_.wait_for(lock, kSavingPoll)) : wake_.wait(lock);
@@ -164,11 +185,13 @@ class Scheduler {
     });
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
     planner_.learn(spans_, seconds);
+    speculator_.learn(stepping_, seconds);
     for (size_t i = 0; i < spans_.size(); ++i) {
       Job& job = *stepping_[i];
       const bool was_reading = !job.has_read_prompt();
-      computed_tokens_ += job.share;
-      cache_.extend(job.sequence, spans_[i].tokens);
+      const int kept = job.share - job.guesses() + job.right_guesses();
+      computed_tokens_ += kept, guesses_ += job.guesses(), right_guesses_ += job.right_guesses();
+      cache_.extend(job.sequence, spans_[i].tokens.first(kept));
       job.advance(seconds, context());
       if (was_reading && job.has_read_prompt()) keeper_.save(job);
     }
@@ -197,11 +220,13 @@ class Scheduler {
 
   void gather() {
     spans_.clear(), stepping_.clear();
-    for (Job& job : jobs_) {
-      if (job.share == 0 || !make_room(job)) continue;
-      spans_.push_back(cache_.span(job.sequence, std::span(job.tokens).subspan(job.sequence.size(), job.share),
-                                   job.logits_wanted()));
-      stepping_.push_back(&job);
+    for (Job& job : jobs_)
+      if (job.share > 0 && make_room(job)) stepping_.push_back(&job);
+    if (!stepping_.empty()) speculator_.guess(stepping_, cache_);
+    for (const Job* job : stepping_) {
+      const auto tokens = std::span(job->tokens).subspan(job->sequence.size(), job->share);
+      spans_.push_back(cache_.span(job->sequence, tokens, job->logits_wanted()));
+      spans_.back().in_order = job->guesses() > 0;
     }
   }
 
@@ -210,22 +235,24 @@ class Scheduler {
     for (auto youngest = jobs_.rbegin(); job.running && !cache_.reserve(job.sequence, job.share); ++youngest) {
       if (&*youngest == &jobs_.front()) keeper_.collect(true);  // nothing else is in the oldest job's way
       if (!youngest->running) continue;
-      cache_.release(youngest->sequence);
+      release(*youngest);
       youngest->running = false, youngest->share = 0, ++preemptions_;
     }
     return job.running;
   }
 
   const SchedulerOptions options_;
+  std::unique_ptr<DraftModel> draft_;
   Model model_;
   Transformer transformer_;
   KvStore cache_;
   PrefixKeeper keeper_;
   StepPlanner planner_;
+  Speculator speculator_;
   std::list<Job> jobs_;  // the oldest first
   std::vector<Span> spans_;
   std::vector<Job*> stepping_;  // the job of each span
-  int64_t computed_tokens_ = 0, preemptions_ = 0;
+  int64_t computed_tokens_ = 0, preemptions_ = 0, guesses_ = 0, right_guesses_ = 0;
 
   mutable std::mutex mutex_;  // for the next four
   std::condition_variable wake_;

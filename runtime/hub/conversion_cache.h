@@ -44,7 +44,7 @@ class CachedConversion {
                         [&] { reporter.note("Waiting for another process that is converting " + name_); });
     if (exists()) return;
     make_folders(home);
-    Converter(mix_, threads, reporter).convert(folder, name_, path_);
+    Converter(&mix_, {}, threads, reporter).convert(folder, name_, path_);
     for (const auto& entry : std::filesystem::directory_iterator(home))
       if (entry.path() != path_) std::filesystem::remove(entry);
   }

@@ -28,6 +28,9 @@ inline constexpr QuantMix kQuantMixes[] = {
     {"Q8_0",    7, TensorType::Q8_0, TensorType::Q8_0, TensorType::Q8_0},
     {"Q4_0",    2, TensorType::Q4_0, TensorType::Q4_0, TensorType::Q6_K},
     {"Q4_K_M", 15, TensorType::Q4_K, TensorType::Q6_K, TensorType::Q6_K},
+    {"Q5_K_M", 17, TensorType::Q5_K, TensorType::Q6_K, TensorType::Q6_K},
+    {"Q6_K",   18, TensorType::Q6_K, TensorType::Q6_K, TensorType::Q6_K},
+    {"Q3_K_S", 11, TensorType::Q3_K, TensorType::Q3_K, TensorType::Q6_K},
 };
 // clang-format on
 
@@ -62,7 +65,7 @@ class TypeChooser {
     if (tensor.type == MXFP4 && tensor.name.ends_with("_exps.weight") && mix_.bulk != F32) return MXFP4;
     const auto fits = [&](TensorType type) { return tensor.shape[0] % type_info(type).block_values == 0; };
     const TensorType ideal = ideal_type(tensor.name);
-    const TensorType narrow = ideal == Q4_K ? Q5_0 : Q8_0;  // blocks of 32, with no fewer bits
+    const TensorType narrow = ideal == Q3_K ? Q4_0 : ideal == Q4_K ? Q5_0 : Q8_0;  // blocks of 32, with no fewer bits
     return fits(ideal) ? ideal : fits(narrow) ? narrow : F16;
   }
 
@@ -92,7 +95,8 @@ class TypeChooser {
     const bool favoured = layer < layers_ / 8 || layer >= 7 * layers_ / 8 || (layer - layers_ / 8) % 3 == 2;
     const bool is_down = is("ffn_down") || is("ffn_down_exps") || is("ffn_down_shexp");
     if (favoured && (is_values || is_down)) return mix_.sensitive;
-    if (is_70b_ && is("attn_v") && mix_.bulk == TensorType::Q4_K) return TensorType::Q5_K;
+    if (is_70b_ && is("attn_v") && (mix_.bulk == TensorType::Q4_K || mix_.bulk == TensorType::Q3_K))
+      return TensorType::Q5_K;
     return mix_.bulk;
   }
 

@@ -16,6 +16,7 @@ struct Span {
   int logits = 1;                   // how many of the last tokens want their logits
   // With a turbo cache. The tokens then lie in one block, `pages` are that block's, and it is here too if they end it.
   std::span<uint8_t* const> blocks = {};
+  bool in_order = false;  // its logits are handed over one after another, not by several threads at once
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
 };

@@ -12,8 +12,13 @@ namespace ix {
 
 class KeyTuner {
  public:
-  KeyTuner(const Config& config, const LayerConfig& layer, Rows queries, Rows keys, int tokens)
-      : config_(config), layer_(layer), queries_(queries), keys_(keys), tokens_(tokens) {}
+  KeyTuner(const Model& model, int layer, Rows queries, Rows keys, int tokens)
+      : config_(model.config),
+        layer_(config_.layers[layer]),
+        score_scale_(model.rope().score_scale()),
+        queries_(queries),
+        keys_(keys),
+        tokens_(tokens) {}
 
   [[nodiscard]] KeyTuning tune(CacheType asked) const {
     // Of a value's variance, 3 and 4 bits lose these shares. Score errors that deviate by 0.3 measured a KL divergence
@@ -57,7 +62,7 @@ class KeyTuner {
           static_cast<float>(std::exp(unusual - std::clamp(unusual, -std::numbers::ln2, std::numbers::ln2)));
       tuning.key_scales.push_back(scale), tuning.query_scales.push_back(1 / scale);
     }
-    return product * product / width / width;
+    return std::pow(product * score_scale_, 2) / width;
   }
 
   // The first token is left out: its key is unlike any other, and is kept apart.
@@ -77,6 +82,7 @@ class KeyTuner {
 
   const Config& config_;
   const LayerConfig& layer_;
+  double score_scale_;
   Rows queries_, keys_;
   int tokens_;
 };
@@ -87,7 +93,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   if (!is_turbo(options.key_type) || !Model(file, options).shortage().empty()) return options;
   LoadOptions plain = options;
   plain.key_type = plain.value_type = CacheType::F16, plain.repack = plain.lock_memory = false;
-  plain.context = plain.chunk = kTokens, plain.ram = 0;
+  plain.context = plain.chunk = kTokens, plain.ram = plain.taken_ram = 0, plain.masks = nullptr;
   Model model(file, plain);
   model.load();
   std::mt19937 random;  // NOLINT(cert-msc51-cpp): the same tokens every time
@@ -97,8 +103,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   Transformer transformer(model);
   transformer.use_first_experts();
   transformer.observer = [&](int layer, Rows queries, Rows keys) {
-    options.key_tunings.push_back(
-        KeyTuner(model.config, model.config.layers[layer], queries, keys, kTokens).tune(options.key_type));
+    options.key_tunings.push_back(KeyTuner(model, layer, queries, keys, kTokens).tune(options.key_type));
   };
   ScratchSequence(model, kTokens).read(transformer, tokens, 0, kTokens, [](int /*token*/, std::span<float> /*logits*/) {
   });

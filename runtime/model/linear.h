@@ -22,6 +22,9 @@ struct Linear {
     float scale = 1;
   };
 
+  // How it is held. A masked FFN picks rows of up, and columns of down.
+  enum class Layout { Panels, Rows, Neurons };
+
   Matrix matrix;  // the first
   int count = 0;  // 0: the model has no such weights
   size_t stride = 0;
@@ -29,6 +32,17 @@ struct Linear {
   std::vector<float> scales = {};  // one for each member
   // The rows are the columns of this type of matrix in the file, and only loading makes them.
   std::optional<TensorType> transposed_from = {};
+  Layout layout = Layout::Panels;
+
+  [[nodiscard]] bool can_stay_in_file() const {
+    return !transposed_from && layout == Layout::Panels && matrix.picks == nullptr;
+  }
+
+  // Of one member, once it is loaded.
+  [[nodiscard]] size_t held_bytes(const KernelTable& kernels) const {
+    if (layout == Layout::Rows) return (file_bytes(matrix) + 63) / 64 * 64;
+    return layout == Layout::Neurons ? kernels.neuron_bytes(matrix) : kernels.packed_bytes(matrix);
+  }
 
   [[nodiscard]] Member operator[](int index) const {
     Member member{matrix, bias.empty() ? nullptr : &bias[size_t(index) * matrix.rows], scales[index]};
@@ -37,7 +51,7 @@ struct Linear {
   }
 
   [[nodiscard]] size_t bytes(const KernelTable& kernels) const {
-    return (count - 1) * stride + (matrix.packed ? kernels.packed_bytes(matrix) : file_bytes(matrix));
+    return (count - 1) * stride + (matrix.packed ? held_bytes(kernels) : file_bytes(matrix));
   }
 
   // The same rows of each member.
@@ -47,6 +61,13 @@ struct Linear {
     for (size_t at = first; at < bias.size(); at += matrix.rows)
       part.bias.insert(part.bias.end(), &bias[at], &bias[at] + rows);
     return part;
+  }
+
+  // They ascend, and must outlive the loading.
+  void keep_rows(const std::vector<int>& rows) {
+    if (std::ssize(rows) == matrix.rows) return;
+    for (size_t i = 0; !bias.empty() && i < rows.size(); ++i) bias[i] = bias[rows[i]];
+    matrix.rows = static_cast<int>(rows.size()), matrix.picks = rows.data();
   }
 
   void scale_by(float factor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,15 @@ struct KeyTuning {
   std::vector<float> centre = {}, key_scales = {}, query_scales = {};  // [KV head][channel]
 };
 
+// Which of a layer's neurons a token may skip. With no neurons the layer is dense.
+struct NeuronMask {
+  static constexpr int kDensePositions = 64;  // the first tokens are attention sinks, and bear no error
+
+  std::vector<int> neurons;  // all but the frozen ones, which are never read
+  // For each of them, the least magnitude that counts: of its activated gate, and of that times up.
+  std::vector<float> gate_bars, hidden_bars;
+};
+
 // Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
 enum class Prefetch { Auto, On, Off };
 
@@ -37,12 +47,14 @@ struct LoadOptions {
   int context = 0;        // tokens a request; 0: the model's own
   int chunk = 512;        // most tokens in one step
   size_t ram = 0;         // bytes for weights and KV; 0: what is available
+  size_t taken_ram = 0;   // of those, by another model
   bool repack = true;     // false: compute from the mapped file's rows
   bool lock_memory = false;
   Prefetch expert_prefetch = Prefetch::Auto;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;
-  std::vector<KeyTuning> key_tunings;  // for each layer, from with_key_tunings; or none
+  std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
+  std::shared_ptr<const std::vector<NeuronMask>> masks;  // for each layer, or null
 };
 
 }  // namespace ix

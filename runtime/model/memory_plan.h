@@ -29,6 +29,8 @@ struct ExpertPlan {
 };
 
 struct MemoryPlan {
+  static constexpr int kUsefulContext = 4096;
+
   size_t budget = 0, weights = 0, workspace = 0, page = 0;  // bytes; with a turbo cache, a page here is a whole block
   int page_tokens = kPageTokens;
   int context = 0;  // tokens a request
@@ -67,6 +69,7 @@ class MemoryPlanner {
     plan_.page = block > 0 ? block : page;
     if (block > 0) plan_.page_tokens = kBlockTokens, plan_.open_page = page;
     plan_.budget = options_.ram != 0 ? options_.ram : available_memory();
+    plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weights += held_bytes(*linear);
     if (options_.ram != 0) plan_.weights += file_bytes(weights_.own_embedding);
     plan_.workspace = workspace_bytes();
@@ -74,7 +77,7 @@ class MemoryPlanner {
     size_t experts = 0;
     for (const LayerWeights& layer : weights_.layers)
       for (const Linear* linear : layer.experts.parts()) experts += held_bytes(*linear);
-    if (experts > 0 && experts + context_bytes(kUsefulContext) > spare()) {
+    if (experts > 0 && experts + context_bytes(MemoryPlan::kUsefulContext) > spare()) {
       plan_experts();
     } else {
       plan_.weights += experts;
@@ -84,12 +87,10 @@ class MemoryPlanner {
   }
 
  private:
-  static constexpr int kUsefulContext = 4096;
-
   // Mapped rows are page cache, which the system can drop, so only an explicit budget counts them.
   [[nodiscard]] size_t held_bytes(const Linear& linear) const {
     if (linear.count == 0) return 0;
-    if (options_.repack || linear.transposed_from) return linear.count * kernels_.packed_bytes(linear.matrix);
+    if (options_.repack || !linear.can_stay_in_file()) return linear.count * linear.held_bytes(kernels_);
     return options_.ram != 0 ? linear.count * file_bytes(linear.matrix) : 0;
   }
 
@@ -98,8 +99,9 @@ class MemoryPlanner {
     const ExpertConfig& experts = config_.experts;
     size_t floats = 0;
     for (const LayerConfig& l : config_.layers)
-      floats = std::max(floats, size_t(config_.width) + l.query_width() + l.key_width() + l.value_width() +
-                                    l.mixed_width() + l.outer_width() + l.latent.query_rank + l.ffn_width);
+      floats =
+          std::max(floats, size_t(config_.width) + l.query_width() + l.key_width() + l.value_width() + l.mixed_width() +
+                               l.outer_width() + l.latent.query_rank + l.ffn_width * (options_.masks ? 2 : 1));
     floats += size_t(experts.used) * (config_.width + experts.width) + (experts.count > 0 ? config_.width : 0);
     return sizeof(float) * (floats * options_.chunk * 3 / 2 + weights_.output.matrix.rows);
   }
@@ -130,8 +132,9 @@ class MemoryPlanner {
     }
     const size_t largest = std::ranges::max(plan.slot_bytes);
     plan.passing = 1, plan.bytes = largest + ExpertPlan::kReaders * plan.read_bytes;
-    const size_t for_kv = std::min(
-        context_bytes(), std::max({spare() / 8, std::min(spare() / 2, context_bytes(kUsefulContext)), plan_.page}));
+    const size_t for_kv =
+        std::min(context_bytes(),
+                 std::max({spare() / 8, std::min(spare() / 2, context_bytes(MemoryPlan::kUsefulContext)), plan_.page}));
     size_t left = spare() - std::min(spare(), options_.context > 0 ? context_bytes() : for_kv);
     const auto take = [&](size_t bytes) {
       if (bytes == 0 || bytes > left) return false;

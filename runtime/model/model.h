@@ -24,6 +24,8 @@ class Model {
         config(file.metadata(), options),
         weights_(file, config, kernels),
         rope_(file.metadata(), config, options.rope, weights_.rope_divisors) {
+    for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
+      weights_.layers[layer].ffn.prepare_for((*options.masks)[layer]);
     size_t page = 0, block = 0;
     for (const LayerConfig& layer : config.layers) {
       layer_offsets_.push_back(std::exchange(page, page + layer.kv_heads * kernels.head_bytes(layer.head.open())));
@@ -61,6 +63,8 @@ class Model {
   }
 
   [[nodiscard]] const Weights& weights() const { return weights_; }
+  // For experiments, between one Transformer and the next.
+  [[nodiscard]] Weights& changeable_weights() { return weights_; }
   [[nodiscard]] const Rope& rope() const { return rope_; }
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] int vocabulary() const { return weights_.output.matrix.rows; }

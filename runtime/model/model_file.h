@@ -41,6 +41,13 @@ class ModelFile {
   [[nodiscard]] const Metadata& metadata() const { return whole_.metadata; }
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return whole_.tensors; }
 
+  // For a copy in one file.
+  [[nodiscard]] Metadata unsplit_metadata() const {
+    Metadata copy = metadata();
+    copy.erase_all("split.");
+    return copy;
+  }
+
   [[nodiscard]] const Tensor* find(const std::string& name) const {
     const auto found = index_.find(name);
     return found == index_.end() ? nullptr : &whole_.tensors[found->second];

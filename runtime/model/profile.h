@@ -9,11 +9,24 @@
 
 namespace ix {
 
-enum class Phase { Embed, QueryKeyValue, RopeAndStore, Attend, AttentionOut, Route, Disk, GateUp, Down, Logits, Count };
+enum class Phase {
+  Embed,
+  QueryKeyValue,
+  RopeAndStore,
+  Attend,
+  AttentionOut,
+  Route,
+  Disk,
+  GateUp,
+  LiveUp,
+  Down,
+  Logits,
+  Count
+};
 
 struct Profile {
-  static constexpr std::string_view kNames[] = {"embed", "qkv",  "rope+store", "attend", "attn out",
-                                                "route", "disk", "gate+up",    "down",   "logits"};
+  static constexpr std::string_view kNames[] = {"embed", "qkv",     "rope+store", "attend", "attn out", "route",
+                                                "disk",  "gate+up", "live up",    "down",   "logits"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <initializer_list>
 
 #include "runtime/model/model.h"
@@ -27,6 +28,9 @@ class Projector {
     normalized_.reserve(model.most_threads(), widest_ * sizeof(float));
   }
 
+  // Sees each matrix's input before `norm`, on one of the step's threads.
+  std::function<void(const Linear&, Rows in, int tokens, const float* norm)> observer;
+
   void reserve(int tokens) {
     shared_inputs_.reserve(kMostInputs, token_bytes_ * tokens);
     scratch_.reserve(model_.most_threads(), kernels_.multiply_scratch_bytes(tokens));
@@ -34,6 +38,7 @@ class Projector {
 
   // All the workers call this. `norm` is the weights of an RMSNorm to apply first, or null.
   void run(Worker& worker, Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) {
+    if (observer) worker.once([&] { observe(in, tokens, norm, projections); });
     // Quantizing a few tokens again in each thread is quicker than waiting at a barrier.
     const bool own = tokens <= kFewTokens;
     Inputs inputs{own ? own_inputs_ : shared_inputs_, own ? worker.index * kMostInputs : 0};
@@ -82,6 +87,12 @@ class Projector {
 
     uint8_t* operator[](int i) const { return slots[first_slot + i]; }
   };
+
+  void observe(Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) const {
+    for (const Projection& projection : projections)
+      for (const Linear* linear : {projection.linear, projection.gate})
+        if (linear != nullptr) observer(*linear, in, tokens, norm);
+  }
 
   Operand operand(const Linear& linear, Inputs& inputs) const {
     int i = 0;

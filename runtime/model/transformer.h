@@ -7,6 +7,7 @@
 
 #include "runtime/model/attention.h"
 #include "runtime/model/latent.h"
+#include "runtime/model/masked_ffn.h"
 #include "runtime/model/moe.h"
 
 namespace ix {
@@ -24,7 +25,8 @@ class Transformer {
         projector_(model),
         stacks_(model),
         latent_(model, projector_, stacks_),
-        mixture_(model, projector_, stacks_) {
+        mixture_(model, projector_, stacks_),
+        masked_(model, projector_) {
     embedding_rows_.reserve(model.most_threads(), row_bytes(model.weights().embedding()));
     seal_scratch_.reserve(model.most_threads(), model.largest([&](const LayerConfig& l) {
       return kernels_.attention_scratch_bytes(l.head, 0);
@@ -40,6 +42,11 @@ class Transformer {
   Profile* profile = nullptr;
   // Sees each layer's queries and keys after RoPE, on one of the step's threads.
   std::function<void(int layer, Rows queries, Rows keys)> observer;
+  // For calibration. The second sees, and may change, each layer's input.
+  int first_layer = 0;
+  std::function<void(int layer, Rows residual)> before_layer;
+  [[nodiscard]] Projector& projector() { return projector_; }
+  [[nodiscard]] MaskedFfn& masked_ffn() { return masked_; }
 
   // Sends every token to the same experts, so that a rough look at a huge model reads little of it.
   void use_first_experts() { mixture_.use_first_experts(); }
@@ -52,9 +59,9 @@ class Transformer {
     const int threads = tokens_.size() > batch.size() ? model_.options.batch_threads : model_.options.threads;
     team_.run(threads, [&](Worker& worker) {
       embed(worker);
-      for (size_t layer = 0; layer < config_.layers.size(); ++layer) run_layer(worker, static_cast<int>(layer));
+      for (int layer = first_layer; layer < std::ssize(config_.layers); ++layer) run_layer(worker, layer);
       if (!sealing_.empty()) seal(worker);
-      if (!mixture_.has_failed()) emit_logits(worker, sink);
+      if (!mixture_.has_failed()) emit_logits(worker, batch, sink);
     });
     mixture_.end_step();
   }
@@ -92,6 +99,7 @@ class Transformer {
     projector_.reserve(static_cast<int>(tokens_.size()));
     stacks_.reserve(static_cast<int>(tokens_.size()));
     latent_.reserve(static_cast<int>(tokens_.size()));
+    masked_.reserve(static_cast<int>(tokens_.size()));
     mixture_.begin_step(static_cast<int>(tokens_.size()));
     for (size_t layer = 0; layer < config_.layers.size(); ++layer)
       if (plan_of_layer_[layer] == layer)
@@ -119,6 +127,7 @@ class Transformer {
     const Rows values = keys.from_column(sizes.key_width());
     int tokens = static_cast<int>(tokens_.size());
 
+    if (before_layer) worker.once([&] { before_layer(layer, residual); });
     const bool is_latent = sizes.latent.rank > 0;
     if (is_latent) {
       latent_.project(worker, layer, residual, tokens, queries, keys);
@@ -132,7 +141,8 @@ class Transformer {
     if (observer && worker.index == 0) observer(layer, queries, keys);
 
     // Past the last layer's keys and values, only the tokens that want logits matter.
-    if (layer + 1 == static_cast<int>(config_.layers.size())) {
+    const bool is_last = layer + 1 == std::ssize(config_.layers);
+    if (is_last) {
       tokens = static_cast<int>(wanted_.size());
       if (tokens == 0) return;
       for (int row = 0; worker.index == 0 && row < tokens; ++row)
@@ -145,6 +155,9 @@ class Transformer {
     end(worker, Phase::AttentionOut);
 
     if (sizes.has_experts) return mixture_.run(worker, layer, residual, hidden, tokens, profile);
+    if (w.ffn.is_masked())
+      return masked_.run(worker, layer, residual, hidden, tokens, profile,
+                         [&](int row) { return tokens_[is_last ? wanted_[row] : row].position; });
     projector_.run(worker, residual, tokens, w.ffn_norm.data(),
                    {{.linear = &w.ffn.up, .out = hidden, .gate = &w.ffn.gate}});
     end(worker, Phase::GateUp);
@@ -199,15 +212,20 @@ class Transformer {
     end(worker, Phase::RopeAndStore);
   }
 
-  void emit_logits(Worker& worker, const LogitsSink& sink) {
+  void emit_logits(Worker& worker, Batch batch, const LogitsSink& sink) {
     const Weights& w = model_.weights();
     const Rows residual = residual_.rows(), logits = logits_.rows();
     for (int first = 0; first < static_cast<int>(wanted_.size()); first += kLogitRows) {
       const int rows = std::min(kLogitRows, static_cast<int>(wanted_.size()) - first);
       projector_.run(worker, residual.from_row(first), rows, w.output_norm.data(), {{&w.output, logits}});
+      const auto place = [&](int row) -> const TokenPlace& { return tokens_[wanted_[first + row]]; };
+      const auto follows = [&](int row) {
+        return row > 0 && row < rows && place(row).span == place(row - 1).span && batch[place(row).span].in_order;
+      };
       worker.share(rows, [&](int row) {
-        const TokenPlace& place = tokens_[wanted_[first + row]];
-        sink(place.span, place.index, {logits[row], static_cast<size_t>(model_.vocabulary())});
+        if (follows(row)) return;
+        do sink(place(row).span, place(row).index, {logits[row], static_cast<size_t>(model_.vocabulary())});
+        while (follows(++row));
       });
     }
     end(worker, Phase::Logits);
@@ -223,6 +241,7 @@ class Transformer {
   StackProjector stacks_;
   LatentHeads latent_;
   Mixture mixture_;
+  MaskedFfn masked_;
   std::vector<AttentionPlan> plans_;  // layers of the same sizes share the first one's
   std::vector<size_t> plan_of_layer_;
   std::vector<TokenPlace> tokens_;

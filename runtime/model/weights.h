@@ -12,6 +12,13 @@ struct Ffn {
   Linear gate, up, down;
 
   [[nodiscard]] std::array<const Linear*, 3> parts() const { return {&gate, &up, &down}; }
+  [[nodiscard]] bool is_masked() const { return down.layout == Linear::Layout::Neurons; }
+
+  void prepare_for(const NeuronMask& mask) {
+    if (mask.neurons.empty()) return;
+    gate.keep_rows(mask.neurons), up.keep_rows(mask.neurons);
+    up.layout = Linear::Layout::Rows, down.layout = Linear::Layout::Neurons;
+  }
 };
 
 struct LayerWeights {

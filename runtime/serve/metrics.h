@@ -47,7 +47,9 @@ class Metrics {
     add("prompt_tokens_total", "Tokens in the prompts of finished requests.", prompt_);
     add("cached_tokens_total", "Those of them that came from the prefix cache.", cached_);
     add("generated_tokens_total", "Tokens in the answers of finished requests.", generated_);
-    add("computed_tokens_total", "Tokens that went through the model.", engine.computed_tokens);
+    add("computed_tokens_total", "Tokens that went through the model, less wrong guesses.", engine.computed_tokens);
+    add("guesses_total", "Tokens that speculation guessed.", engine.guesses);
+    add("right_guesses_total", "Those of them that were right.", engine.right_guesses);
     add("preemptions_total", "Times that an answer gave up its memory.", engine.preemptions);
     add("answers_running", "Answers that are being read or written.", engine.running);
     add("answers_waiting", "Answers that wait for memory or for their turn.", engine.waiting);

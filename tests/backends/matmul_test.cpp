@@ -179,7 +179,100 @@ TEST_P(Matmul, FusesGateBiasAndResidual) {
   }
 }
 
+TEST_P(Matmul, PickedRowsGiveTheirOwnResults) {
+  for (const TypeInfo& info : formats()) {
+    const int rows = 150, columns = odd_columns(info);
+    const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
+    const std::vector<float> x = normal_floats(random, columns),
+                             all = times({info.type, rows, columns, bytes.data()}, x.data(), 1);
+    std::vector<int> picks;
+    std::vector<float> expected;
+    for (int row = 0; row < rows; ++row)
+      if (random() % 2 == 0) picks.push_back(row), expected.push_back(all[row]);
+    EXPECT_EQ(times({info.type, int(picks.size()), columns, bytes.data(), false, picks.data()}, x.data(), 1), expected)
+        << info.name;
+  }
+}
+
+class ByNeuron : public Matmul {
+ protected:
+  [[nodiscard]] std::vector<TypeInfo> maskable() const {
+    std::vector<TypeInfo> all = formats();
+    std::erase_if(all, [&](const TypeInfo& info) { return kernels.neuron_bytes({info.type, 1, 256}) == 0; });
+    return all;
+  }
+
+  Matrix by_neuron(const Matrix& matrix) {
+    uint8_t* memory = buffers.emplace_back(kernels.neuron_bytes(matrix), 0).data();
+    kernels.pack_neurons(matrix, 0, strips(matrix), memory);
+    return {matrix.type, matrix.rows, matrix.columns, memory, true};
+  }
+
+  std::vector<float> masked_times(const Matrix& matrix, const float* x, int tokens) {
+    std::vector<float> out(size_t(tokens) * matrix.rows);
+    const Product product{operand(matrix, x, tokens), {}, tokens, out.data(), size_t(matrix.rows), true};
+    AlignedBytes scratch(kernels.neuron_scratch_bytes(tokens, kSharingStrips));
+    for (int segment = 0; segment * kSegmentNeurons < matrix.columns; ++segment)
+      for (int first = 0; first < strips(matrix); first += kSharingStrips)
+        kernels.multiply_neurons(product, segment, first, std::min(first + kSharingStrips, strips(matrix)),
+                                 scratch.data());
+    return out;
+  }
+};
+
+TEST_P(ByNeuron, EqualsTheDenseProductWithThoseNeuronsZeroed) {
+  ASSERT_EQ(maskable().size(), 12);
+  for (const TypeInfo& info : maskable()) {
+    const int rows = (kSharingStrips + 2) * kernels.strip_rows + 3, columns = odd_columns(info);
+    // A few rows over and over, which are quicker to draw.
+    const std::vector<uint8_t> few = random_tensor(random, info.type, size_t{37} * columns);
+    std::vector<uint8_t> bytes(rows * info.bytes(columns));
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = few[i % few.size()];
+    const Matrix file{info.type, rows, columns, bytes.data()}, matrix = by_neuron(file);
+    std::vector<float> x;
+    for (const unsigned live : {100, 40, 3, 0, 100})  // the last has the largest activations throughout
+      for (const float value : normal_floats(random, columns))
+        x.push_back(random() % 100 >= live ? 0 : std::ssize(x) < 4 * columns ? value : 1);
+    const std::vector<float> dense = times(file, x.data(), 5), batch = masked_times(matrix, x.data(), 5);
+    for (size_t i = 0; i < dense.size(); ++i)
+      ASSERT_NEAR(batch[i], dense[i], 2e-6 * (10 + std::abs(dense[i]))) << info.name;
+    for (int t = 0; t < 5; ++t)
+      EXPECT_EQ(masked_times(matrix, &x[t * columns], 1), std::vector(&batch[t * rows], &batch[t * rows] + rows))
+          << info.name << t;
+  }
+}
+
+// Live neurons meet other neighbours in a 16-bit sum than those that the activations were scaled for.
+TEST_P(ByNeuron, ExtremeCodesAndActivationsDoNotOverflow) {
+  for (const TypeInfo& info : maskable())
+    for (const uint8_t fill : {0x7f, 0xff, 0x00})
+      for (const int gap : {1, 2, 4}) {
+        std::vector<uint8_t> block(info.block_bytes, fill);
+        std::fill_n(block.begin(), info.type == TensorType::Q8_0 ? 2 : 4, 0x33), std::fill_n(block.end() - 4, 4, 0x33);
+        std::vector<float> x(info.block_values);
+        for (size_t i = 0; i < x.size(); i += gap) x[i] = 1;
+        const Matrix file{info.type, 1, info.block_values, block.data()};
+        EXPECT_EQ(masked_times(by_neuron(file), x.data(), 1), times(file, x.data(), 1)) << info.name << ", gap " << gap;
+      }
+}
+
+TEST_P(ByNeuron, GatesBelowTheirBarsBecomeZero) {
+  const std::vector<float> gates = normal_floats(random, 101, 3), bars(gates.size(), 0.1f);
+  std::vector<float> got(gates.size());
+  for (const Gating gating : {Gating::Silu, Gating::Gelu}) {
+    kernels.activate(gates.data(), bars.data(), gating, int(gates.size()), got.data());
+    for (size_t i = 0; i < gates.size(); ++i) {
+      const double g = gates[i];
+      const double exact = gating == Gating::Silu
+                               ? g / (1 + std::exp(-g))
+                               : g / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (g + 0.044715 * g * g * g)));
+      EXPECT_NEAR(got[i], std::abs(exact) < 0.1 ? 0 : exact, 1e-5);
+    }
+  }
+}
+
 TEST_ON_EACH_ISA(Matmul);
+TEST_ON_EACH_ISA(ByNeuron);
 
 }  // namespace
 }  // namespace ix::testing

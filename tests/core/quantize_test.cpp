@@ -50,10 +50,11 @@ std::vector<float> gaussian(float mean, float deviation) {
   return values;
 }
 
-std::vector<float> round_trip(TensorType type, const std::vector<float>& values) {
+std::vector<float> round_trip(TensorType type, const std::vector<float>& values,
+                              std::span<const float> importance = {}) {
   std::vector<uint8_t> bytes(type_info(type).bytes(values.size()));
   std::vector<float> out(values.size());
-  quantize(type, values, bytes.data());
+  quantize(type, values, bytes.data(), importance);
   dequantize(type, bytes.data(), out.data(), out.size());
   return out;
 }
@@ -75,6 +76,22 @@ TEST(Quantize, ErrorIsLowAtAnyScaleAndOffset) {
     for (const float deviation : {0.02f, 1.0f, 10000.0f})
       EXPECT_LT(relative_error(type, gaussian(0, deviation)), bound);
     for (const float mean : {-5.0f, 5.0f}) EXPECT_LT(relative_error(type, gaussian(mean, 1)), bound);
+  }
+}
+
+TEST(Quantize, ImportantColumnsGetLessOfTheError) {
+  const std::vector<float> values = gaussian(0, 1);
+  std::vector<float> importance(values.size());
+  for (size_t i = 0; i < values.size(); i += 16) importance[i] = 1;
+  for (const TensorType type : {Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, Q4_0}) {
+    const auto error = [&](std::span<const float> told) {
+      const std::vector<float> back = round_trip(type, values, told);
+      double sum = 0;
+      for (size_t i = 0; i < values.size(); ++i) sum += importance[i] * std::pow(back[i] - values[i], 2);
+      return sum;
+    };
+    EXPECT_LT(error(importance), 0.6 * error({})) << type_info(type).name;
+    EXPECT_EQ(error(std::vector<float>(values.size())), error({})) << "an unused tensor counts as unweighted";
   }
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["--serve", "pull", "convert", "inspect", "tokenize", "perplexity", "bench"]
+COMMANDS = ["--serve", "pull", "convert", "inspect", "tokenize", "perplexity", "bench", "calibrate"]
 GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 
 
@@ -57,6 +57,10 @@ def test_version(run):
         ("-m m --ram 8", "with its unit"),
         ("-m m -p a -j {} --grammar x", "give one of"),
         ("-m m --reasoning-budget -2", "--reasoning-budget cannot be"),
+        ("-m m --sparsity 1", "from 0 to 0.9"),
+        ("-m m --fractal lots", "a size such as"),
+        ("-m m --serve --fractal auto", "auto is for chat"),
+        ("convert a b --type fractal:x", "a size such as"),
         ("pull", "no repository"),
         ("convert in", "file to write"),
         ("tokenize -m m", "give the text"),

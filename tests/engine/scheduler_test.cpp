@@ -86,6 +86,81 @@ TEST(Scheduler, ATurboCacheGoesOnFromItsBlocksAndAnswersTheSame) {
   }
 }
 
+// Allows only what continues a cycle, but for one free token in each round.
+class Cycle : public Constraint {
+ public:
+  void mask(std::span<float> logits) override {
+    for (int token = 0; count_ % 11 != 10 && token < std::ssize(logits); ++token)
+      if (token != count_ % 11) logits[token] = kImpossible;
+  }
+  void accept(Token /*token*/) override { ++count_; }
+
+ private:
+  int count_ = 0;
+};
+
+TEST(Scheduler, GuessesChangeNoAnswer) {
+  const auto numbered = [](int i) {
+    Request made = request(random_tokens(200 + 20 * i, i), 150 + i);
+    made.sampling.frequency_penalty = 0.1f, made.alternatives = i - 1;
+    if (i < 2) made.constraint = std::make_shared<Cycle>();
+    return made;
+  };
+  for (const CacheType cache : {CacheType::F16, CacheType::Turbo3}) {
+    LoadOptions options = with_context(400);
+    options.key_type = options.value_type = cache, options.threads = 1;
+    std::vector<std::vector<Token>> expected;
+    Scheduler plain(tiny_model(), options);
+    for (int i = 0; i < 3; ++i) expected.push_back(collect(plain.submit(numbered(i))).tokens);
+    // A model is its own best draft, and another one is nearly always wrong.
+    for (ModelFile (*draft)() : {static_cast<ModelFile (*)()>(nullptr), write_tiny_model, write_tiny_mixture}) {
+      SchedulerOptions engine;
+      engine.speculation = {15, draft != nullptr ? std::make_shared<ModelFile>(draft()) : nullptr, false};
+      Scheduler scheduler(tiny_model(), options, engine);
+      std::shared_ptr<Generation> generations[3];
+      for (int i = 0; i < 3; ++i) generations[i] = scheduler.submit(numbered(i));
+      std::vector<Usage> usage;
+      for (int i = 0; i < 3; ++i) {
+        const Answer answer = collect(generations[i]);
+        EXPECT_EQ(answer.tokens, expected[i]) << i;
+        usage.push_back(answer.done.usage);
+      }
+      EXPECT_GT(usage[0].right_guesses, 30);
+      EXPECT_GT(usage[0].guesses, usage[0].right_guesses);
+      if (draft == write_tiny_model) EXPECT_GT(usage[2].right_guesses, 30);
+      // The pages that held wrong guesses serve a later prompt.
+      Request next = numbered(0);
+      next.prompt.insert(next.prompt.end(), expected[0].begin(), expected[0].end());
+      next.constraint = nullptr;
+      EXPECT_EQ(collect(scheduler.submit(next)).tokens, collect(plain.submit(next)).tokens);
+    }
+  }
+}
+
+TEST(GuessCost, FollowsWhatGuessesAddToAStepAndForgetsASlowMoment) {
+  GuessCost cost;
+  EXPECT_TRUE(cost.needs_plain_step(1));
+  cost.learn(1, 0, 0, 0.02);
+  for (int step = 0; step < 40; ++step) cost.learn(1, 1, 4, 0.02 * (1 + 4 * 0.9));
+  EXPECT_NEAR(cost.of(4), 3.6, 0.05);
+  EXPECT_FALSE(cost.needs_plain_step(1));
+  EXPECT_TRUE(cost.needs_plain_step(2));
+  for (int step = 0; step < 1000; ++step) cost.learn(1, 0, 0, 0.02);
+  EXPECT_LT(cost.of(4), 1);
+}
+
+TEST(PromptLookup, CopiesFromTheLongestMatchAndLearnsItsOdds) {
+  std::vector<Token> tokens = {1, 2, 3, 4, 9, 2, 3, 5, 1, 2, 3};
+  PromptLookup lookup;
+  lookup.follow(tokens);
+  EXPECT_EQ(tokens[lookup.source()], 4);
+  for (Token odd = 100; odd < 140; ++odd)
+    for (const Token token : {odd, 2, 3}) tokens.push_back(token), lookup.follow(tokens);
+  EXPECT_LT(lookup.odds(0), 0.01);
+  tokens.push_back(77), lookup.follow(tokens);
+  EXPECT_EQ(lookup.odds(0), 0);
+}
+
 TEST(Scheduler, SaysWhyAnAnswerEnded) {
   Scheduler scheduler(tiny_model(), with_context(40));
   Request asked = request(random_tokens(30, 1), -1);

@@ -68,6 +68,33 @@ TEST_P(SameLogits, WhereverTheExpertsAre) {
   }
 }
 
+// For the mixture's first layer, which is dense. Every seventh neuron is frozen, if any is.
+std::shared_ptr<std::vector<NeuronMask>> tiny_masks(float bar, bool freezes) {
+  auto masks = std::make_shared<std::vector<NeuronMask>>(3);
+  NeuronMask& mask = masks->front();
+  for (int neuron = 0; neuron < 96; ++neuron)
+    if (!freezes || neuron % 7 != 0)
+      mask.neurons.push_back(neuron), mask.gate_bars.push_back(bar), mask.hidden_bars.push_back(bar);
+  return masks;
+}
+
+TEST_P(SameLogits, UnderAMaskInAnyChunks) {
+  constexpr int kDense = 20, kTokens = NeuronMask::kDensePositions - kDense + kWanted;
+  const auto masked = [&](float bar, bool freezes, int threads = 1, int chunk = kTokens) {
+    LoadOptions load = options(CacheType::F16);
+    load.masks = tiny_masks(bar, freezes), load.threads = threads, load.chunk = chunk;
+    return read(load, kTokens, tiny_mixture());
+  };
+  // The layer has one segment, which adds up as the dense one does.
+  const Logits open = masked(0, false), closed = masked(0.5f, false), expected = masked(0.5f, true);
+  EXPECT_TRUE(open == read(options(CacheType::F16), kTokens, tiny_mixture()));
+  EXPECT_EQ(closed[kDense - 1], open[kDense - 1]);
+  EXPECT_NE(closed[kDense], open[kDense]);
+  EXPECT_NE(closed[0], expected[0]);
+  for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 1}, {2, 5}})
+    EXPECT_TRUE(masked(0.5f, true, threads, chunk) == expected);
+}
+
 TEST_P(SameLogits, AmongAnyCompanions) {
   LoadOptions load = options(CacheType::F16);
   load.threads = 2;

@@ -48,7 +48,7 @@ def quantize_both(run, llama_cpp, tmp_path):
     return quantize
 
 
-@pytest.mark.parametrize("file_type", ["Q8_0", "Q4_0", "Q4_K_M"])
+@pytest.mark.parametrize("file_type", ["Q8_0", "Q4_0", "Q4_K_M", "Q6_K", "Q3_K_S"])
 @pytest.mark.parametrize(
     ("sizes", "tied"),
     [(Sizes(layers=11, width=256, ffn=96), False), (Sizes(layers=80, width=256, ffn=32), True), (Sizes(), True)],
@@ -68,11 +68,41 @@ def test_error_on_trained_weights_is_below_llama_cpps(quantize_both, starter_fol
     homes = {"blk.0.attn_q": 256, "blk.0.attn_v": 256, "blk.10.attn_v": 256, "blk.10.ffn_down": 32}
     tensors = {f"{name}.weight": values.reshape(-1, columns) for name, columns in homes.items()}
     source, seen = write_model(tmp_path / "f32.gguf", sizes=sizes, tensors=tensors), set()
-    for file_type in ["Q4_0", "Q4_K_M"]:
+    for file_type in ["Q4_0", "Q4_K_M", "Q3_K_S"]:
         files = quantize_both(source, file_type)
         for name in tensors:
             ours, theirs = (np.linalg.norm(f.values(name).ravel() - values) / np.linalg.norm(values) for f in files)
             record_property(files[0].types[name], f"{ours:.5f} against {theirs:.5f}")
             seen.add(files[0].types[name])
             assert ours < theirs
-    assert seen == {"Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"}
+    assert seen == {"Q4_0", "Q5_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K"}
+
+
+@pytest.mark.parametrize("form", ["gguf", "dat"])
+def test_an_importance_matrix_of_llama_cpps_helps_as_much(run, llama_cpp, tmp_path, form, record_property):
+    """The norm gives the columns of attn_q very unequal inputs."""
+    norm = np.random.default_rng(0).lognormal(0, 1, 256)
+    source = write_model(tmp_path / "f32.gguf", sizes=Sizes(width=256), tensors={"blk.0.attn_norm.weight": norm})
+    matrix, name = tmp_path / f"imatrix.{form}", "blk.0.attn_q.weight"
+    llama_cpp("llama-imatrix", "-m", source, "-f", __file__, "-c", 256, "-t", 1, "-o", matrix, "--output-format", form)
+    llama_cpp("llama-quantize", "--imatrix", matrix, source, tmp_path / "theirs.gguf", "Q3_K_S")
+    run("convert", source, tmp_path / "ours.gguf", "--type", "Q3_K_S", "--imatrix", matrix)
+    run("convert", source, tmp_path / "plain.gguf", "--type", "Q3_K_S")
+    ours, theirs, plain = (
+        np.linalg.norm((Contents(tmp_path / f"{file}.gguf").values(name) - Contents(source).values(name)) * norm)
+        for file in ("ours", "theirs", "plain")
+    )
+    record_property("errors", f"{ours:.3f} against {theirs:.3f}, and {plain:.3f} without")
+    assert ours < min(1.03 * theirs, 0.8 * plain)
+
+
+def test_llama_cpp_runs_a_calibrated_copy_and_a_precision_map(run, llama_cpp, tmp_path):
+    source = write_model(tmp_path / "q8.gguf", sizes=Sizes(width=256, ffn=256), tensor_type="Q8_0")
+    copy, fractal, base = tmp_path / "copy.gguf", tmp_path / "fractal.gguf", tmp_path / "logits"
+    run("calibrate", "-m", source, "--embed", "-o", copy, "-t", 1)
+    run("convert", copy, fractal, "--type", "fractal:340K")
+    assert {"Q2_K", "Q3_K"} <= set(Contents(fractal).types.values())
+    for model in (copy, fractal):
+        llama_cpp("llama-perplexity", "-m", model, "-f", __file__, "-c", 128, "-t", 1, "--kl-divergence-base", base)
+        report = run("perplexity", "-m", model, "--kl-divergence-base", base, "--kl-divergence").stdout
+        assert float(re.search(r"Mean KLD: (\S+)", report)[1]) < 0.001

@@ -14,10 +14,12 @@ INLINE Words sixteens(Words flags, int step) {
 }
 
 struct Q4_0 : Quantized<TensorType::Q4_0, Codes{32, 32, 8, 15, false, false}> {
+  static constexpr int kCodeBits = 4;
   [[nodiscard]] INLINE Words codes(int step) const { return nibbles(0, step); }
 };
 
 struct Q5_0 : Quantized<TensorType::Q5_0, Codes{32, 32, 16, 31, false, false}> {
+  static constexpr int kCodeBits = 5;
   [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step) | sixteens(word(0), step); }
 };
 
@@ -28,14 +30,17 @@ struct WithMin : Quantized<Type, Codes{32, 32, 0, Top, false, true}> {
 };
 
 struct Q4_1 : WithMin<TensorType::Q4_1, 15> {
+  static constexpr int kCodeBits = 4;
   [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step); }
 };
 
 struct Q5_1 : WithMin<TensorType::Q5_1, 31> {
+  static constexpr int kCodeBits = 5;
   [[nodiscard]] INLINE Words codes(int step) const { return nibbles(2, step) | sixteens(word(1), step); }
 };
 
 struct Q8_0 : Quantized<TensorType::Q8_0, Codes{32, 32, 128, 255, false, false}> {
+  static constexpr int kCodeBits = 8;
   [[nodiscard]] INLINE Words codes(int step) const { return word(step) ^ 0x80808080; }
 };
 
@@ -55,16 +60,19 @@ struct SixBitScales : Quantized<Type, Codes{256, 32, 0, Top, true, true}> {
 };
 
 struct Q4_K : SixBitScales<TensorType::Q4_K, 15> {
+  static constexpr int kCodeBits = 4;
   [[nodiscard]] INLINE Words codes(int step) const { return low_bits(4, step); }
 };
 
 struct Q5_K : SixBitScales<TensorType::Q5_K, 31> {
+  static constexpr int kCodeBits = 5;
   [[nodiscard]] INLINE Words codes(int step) const {
     return low_bits(12, step) | bits(word(4 + step % 8), step / 8, 1, 4);
   }
 };
 
 struct Q6_K : Quantized<TensorType::Q6_K, Codes{256, 16, 32, 63, true, false}, Spare::Last> {
+  static constexpr int kCodeBits = 6;
   [[nodiscard]] INLINE Words codes(int step) const {
     const int half = step / 32, quarter = step / 8 % 4;
     return bits(word(half * 16 + step % 16), quarter / 2 * 4, 4) |
@@ -79,6 +87,7 @@ INLINE Words two_bits(const Panel& panel, int first, int step) {
 }
 
 struct Q3_K : Quantized<TensorType::Q3_K, Codes{256, 16, 4, 7, true, false}, Spare::Last> {
+  static constexpr int kCodeBits = 3;
   [[nodiscard]] INLINE Words codes(int step) const {
     return two_bits(*this, 8, step) | bits(word(step % 8), step / 8, 1, 2);
   }
@@ -88,6 +97,7 @@ struct Q3_K : Quantized<TensorType::Q3_K, Codes{256, 16, 4, 7, true, false}, Spa
 };
 
 struct Q2_K : Quantized<TensorType::Q2_K, Codes{256, 16, 0, 3, true, true}> {
+  static constexpr int kCodeBits = 2;
   [[nodiscard]] INLINE Words codes(int step) const { return two_bits(*this, 4, step); }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(20)).low; }
   [[nodiscard]] INLINE Floats offset() const { return -split_halves(word(20)).high; }

@@ -43,11 +43,17 @@ struct NVFP4 : Quantized<TensorType::NVFP4, Codes{64, 16, 12, 24, false, false}>
 };
 
 struct IQ4_NL : Quantized<TensorType::IQ4_NL, Codes{32, 32, 128, 255, false, false}> {
-  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kIq4.codes, nibbles(0, step)); }
+  static constexpr int kCodeBits = 4;
+  static constexpr const uint8_t* kLevels = kIq4.codes;
+  [[nodiscard]] INLINE Words indices(int step) const { return nibbles(0, step); }
+  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kLevels, indices(step)); }
 };
 
 struct IQ4_XS : Quantized<TensorType::IQ4_XS, Codes{256, 32, 128, 255, true, false}> {
-  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kIq4.codes, nibbles(2 + step / 8 * 4, step % 8)); }
+  static constexpr int kCodeBits = 4;
+  static constexpr const uint8_t* kLevels = kIq4.codes;
+  [[nodiscard]] INLINE Words indices(int step) const { return nibbles(2 + step / 8 * 4, step % 8); }
+  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kLevels, indices(step)); }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(0)).low; }
   [[nodiscard]] INLINE Words scales(int quad) const {
     return minus(spread(word(1), 16 * quad, 4) | spread(word(0), 16 + 8 * quad, 2) << 4, 32);

@@ -4,6 +4,7 @@
 //   factor(g)     the float scale: group g's, or the block's if the groups' are integers
 //   offset()      what is added to each weight; with integer scales, for each unit of its group's min
 //   scales(quad), mins(quad)   the integers of four groups, a byte each
+//   kCodeBits     only if it can be stored by neuron; with kLevels, indices(step) gives the codes before that table
 #pragma once
 
 #include "backends/kernels/arithmetic.h"

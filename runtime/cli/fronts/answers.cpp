@@ -5,7 +5,7 @@
 
 namespace ix {
 
-void run_chat(const Options& options) { Chat(options).run(options.prompt); }
+void run_chat(const Options& options) { chat(options); }
 void run_answer(const Options& options) { answer_once(options); }
 void run_serve(const Options& options) { serve(options); }
 

@@ -1,0 +1,144 @@
+// The calibrate command: writes a model's calibration, and shows what the lossy options gain and lose on held-out text.
+#pragma once
+
+#include <unistd.h>
+
+#include <chrono>
+
+#include "runtime/cli/lossy.h"
+#include "runtime/cli/replaceable.h"
+
+namespace ix {
+
+// Spearman's.
+inline double rank_correlation(std::vector<double> a, std::vector<double> b) {
+  for (std::vector<double>* values : {&a, &b}) {
+    std::vector<double> sorted = *values;
+    std::ranges::sort(sorted);
+    for (double& value : *values) {
+      const auto [first, end] = std::ranges::equal_range(sorted, value);
+      value = double((first - sorted.begin()) + (end - sorted.begin()) - std::ssize(sorted));
+    }
+  }
+  const auto dot = [](const auto& x, const auto& y) { return std::inner_product(x.begin(), x.end(), y.begin(), 0.0); };
+  return dot(a, b) / std::max(std::sqrt(dot(a, a) * dot(b, b)), 1.0);
+}
+
+class CalibrateCommand {
+ public:
+  explicit CalibrateCommand(const Options& options)
+      : options_(options),
+        path_(locate_model(options.model)),
+        model_(options, path_),
+        calibrator_(model_.file(), options.load, options.prompt ? *options.prompt : kCalibrationText,
+                    model_.reporter()) {}
+
+  void run() {
+    const std::filesystem::path output = choose_output();
+    const Model plain(model_.file(), calibrator_.options());
+    bool can_mask = true;
+    try {
+      check_maskable(plain);
+    } catch (const Error& error) {
+      model_.reporter().note(error.what()), can_mask = false;
+    }
+    if (can_mask) calibration_.layers = calibrator_.masks();
+    calibration_.tensors = calibrator_.precision();
+    {
+      const InterruptScope interrupts;  // so that Ctrl-C leaves no draft
+      (model_.sidecars().*(options_.embed ? &Sidecars::write_with_the_model : &Sidecars::write))(calibration_, output);
+    }
+    fmt::print("Wrote {}\n", output.string());
+
+    fmt::print(
+        "\nOn {} tokens of held-out text:\n\n| Setting | Weights | Tokens/s | Mean KL divergence | Same top token "
+        "|\n|---|--:|--:|--:|--:|\n",
+        calibrator_.held_out().size() * (Calibrator::kPassageTokens - NeuronMask::kDensePositions));
+    LoadOptions load = calibrator_.options();
+    show("plain", model_.file(), load);
+    for (const double sparsity : {0.2, 0.3, 0.4, 0.5, 0.6}) {
+      if (!can_mask) break;
+      load.masks = choose_masks(calibration_.layers, plain, sparsity);
+      show(fmt::format("--sparsity {}", sparsity), model_.file(), load);
+    }
+    if (const std::optional<FractalGoal>& goal = options_.lossy.fractal)
+      show("--fractal", ModelFile(model_.requantized(model_.recipe(calibration_, *goal))), calibrator_.options());
+    show_predictions();
+  }
+
+ private:
+  // Nothing of the user's goes into a folder of downloads or conversions, where it might be cleared away.
+  [[nodiscard]] std::filesystem::path choose_output() const {
+    std::filesystem::path output = options_.output;
+    const std::filesystem::path beside =
+        model_.sidecars().beside_the_model(options_.embed ? "calibrated" : "calibration");
+    const bool is_users =
+        path_ == options_.model.path && access(std::filesystem::absolute(beside).parent_path().c_str(), W_OK) == 0;
+    if (output.empty() && options_.embed && !is_users) fail<UsageError>("--embed needs -o FILE for this model");
+    if (output.empty()) output = is_users ? beside : model_.sidecars().in_the_cache("calibration");
+    if (options_.output.empty() && !is_users) make_folders(output.parent_path());
+    for (const MappedFile& shard : model_.file().shards())
+      if (!options_.output.empty() || options_.embed) check_replaceable(shard.name(), output);
+    if (!options_.embed && holds_weights(output))
+      fail<UsageError>("{} is a model; name another file for the sidecar", output.string());
+    const AtomicFile can_be_written(output);
+    return output;
+  }
+
+  static bool holds_weights(const std::filesystem::path& path) try {
+    return !ModelFile(path).tensors().empty();
+  } catch (const Error&) {
+    return false;
+  }
+
+  void show(const std::string& setting, const ModelFile& file, const LoadOptions& load) {
+    Model model(file, load);
+    model.load();
+    if (!yardstick_) yardstick_.emplace(model, calibrator_.held_out(), NeuronMask::kDensePositions, false);
+    const Loss loss = yardstick_->measure(model);
+    fmt::print("| {} | {} | {:.1f} | {:.4f} | {:.1f}% |\n", setting, readable_bytes(model.plan().weights),
+               decoding_rate(model), std::max(loss.divergence, 0.0), 100 * loss.same_top);
+    std::fflush(stdout);
+  }
+
+  // By the median step.
+  [[nodiscard]] double decoding_rate(const Model& model) const {
+    constexpr int kFirst = NeuronMask::kDensePositions, kSteps = 48;
+    const std::span<const Token> tokens = calibrator_.held_out()[0];
+    const auto ignore = [](int /*token*/, std::span<float> /*logits*/) {};
+    Transformer transformer(model);
+    const ScratchSequence sequence(model, kFirst + kSteps);
+    sequence.read(transformer, tokens.first(kFirst), 0, kFirst, ignore);
+    std::vector<double> seconds;
+    for (int position = kFirst; position < kFirst + kSteps; ++position) {
+      const auto start = std::chrono::steady_clock::now();
+      sequence.read(transformer, tokens.subspan(position, 1), position, 0, ignore);
+      seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    std::ranges::sort(seconds);
+    return 1 / seconds[kSteps / 2];
+  }
+
+  void show_predictions() const {
+    if (calibration_.tensors.empty()) return;
+    fmt::print("\nPredicted for --fractal (give it to calibrate to measure one):\n\n| Loss | Weights |\n|--:|--:|\n");
+    for (const double loss : {0.002, FractalGoal::kDefaultLoss, 0.02, 0.06})
+      fmt::print("| {} | {} |\n", loss,
+                 readable_bytes(choose_precision(model_.file(), calibration_, {.loss = loss}).bytes));
+    std::vector<double> cliffs, sensitivities;
+    for (const auto& [name, tensor] : calibration_.tensors)
+      cliffs.push_back(tensor.cliff),
+          sensitivities.push_back(tensor.sensitivity / double(model_.file().find(name)->values()));
+    fmt::print("\nRank correlation of cliff score and sensitivity for each weight, over {} tensors: {:.2f}\n",
+               cliffs.size(), rank_correlation(cliffs, sensitivities));
+  }
+
+  const Options& options_;
+  std::filesystem::path path_;
+  LossyModel model_;
+  Calibrator calibrator_;
+  Calibration calibration_;
+  std::optional<Yardstick> yardstick_;
+};
+
+}  // namespace ix

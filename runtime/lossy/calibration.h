@@ -1,0 +1,131 @@
+// What calibration has learnt about a model, and its stored form: GGUF keys, in a sidecar or in the model itself.
+#pragma once
+
+#include <cmath>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/digest.h"
+#include "core/importance.h"
+#include "runtime/model/model_file.h"
+
+namespace ix {
+
+// Level i skips the share i * kLevelStep of up's rows and down's columns.
+struct LayerCalibration {
+  static constexpr int kLevels = 37;
+  static constexpr double kLevelStep = 0.025;
+
+  std::vector<int> frozen;
+  // For each neuron: what a unit of its activated gate, and of that times up, usually adds. Empty: it cannot be masked.
+  std::vector<float> gate_worths, hidden_worths;
+  // For each level: the least worth that is kept, and the KL divergence that this layer then costs.
+  std::vector<float> gate_bars, hidden_bars, losses;
+};
+
+struct TensorCalibration {
+  float sensitivity = 0;          // KL divergence for each unit of squared relative error in its weights
+  float cliff = 1;                // its first singular value over its second
+  std::vector<float> importance;  // of each column: the mean square of its input; empty if that is unknown
+};
+
+// Either part may be empty.
+struct Calibration {
+  std::vector<LayerCalibration> layers;
+  std::map<std::string, TensorCalibration> tensors;
+
+  [[nodiscard]] Importance importance() const {
+    Importance all;
+    for (const auto& [name, tensor] : tensors)
+      if (!tensor.importance.empty()) all[name] = tensor.importance;
+    return all;
+  }
+};
+
+// Of each tensor's name, type, shape and both ends. That tells fine-tunes apart without reading gigabytes at each
+// start, and stays the same when the file is split or its metadata changes.
+inline std::string model_hash(const ModelFile& file) {
+  std::map<std::string, const Tensor*> sorted;
+  for (const Tensor& tensor : file.tensors()) sorted[tensor.name] = &tensor;
+  Digest digest;
+  for (const auto& [name, tensor] : sorted) {
+    const size_t end = std::min<size_t>(tensor->data.size(), 4096);
+    digest.add(fmt::format("{} {} {}\n", name, type_info(tensor->type).name, fmt::join(tensor->shape, " ")));
+    digest.add(tensor->data.data(), end).add(tensor->data.last(end).data(), end);
+  }
+  return digest.finish();
+}
+
+class CalibrationKeys {
+ public:
+  static constexpr uint32_t kVersion = 1;
+
+  static bool are_in(const Metadata& metadata) { return metadata.has(key("version")); }
+
+  static void write(const Calibration& calibration, const ModelFile& model, Metadata& metadata) {
+    metadata.erase_all(kCalibrationPrefix);
+    metadata.set(key("version"), kVersion);
+    metadata.set(key("model"), model_hash(model));
+    if (!calibration.layers.empty()) metadata.set(key("layers"), static_cast<uint32_t>(calibration.layers.size()));
+    const auto put = [&](const std::string& name, const auto& values) {
+      if (!values.empty()) metadata.set(name, values);  // not every reader takes an empty array
+    };
+    for (size_t i = 0; i < calibration.layers.size(); ++i) each_list(i, calibration.layers[i], put);
+    for (const auto& [name, tensor] : calibration.tensors) {
+      metadata.set(key(name + ".sensitivity"), tensor.sensitivity);
+      metadata.set(key(name + ".cliff"), tensor.cliff);
+      put(key(name + ".importance"), tensor.importance);
+    }
+    metadata.set(key("checksum"), checksum(metadata));
+  }
+
+  // Throws with the reason alone. With no model, the tensors are those that the keys name.
+  static Calibration read(const Metadata& metadata, const ModelFile* model) {
+    if (!are_in(metadata)) fail("it holds no calibration");
+    if (metadata.get<uint32_t>(key("version"), 0) > kVersion) fail("it is from a later version of inference-x");
+    if (metadata.get<std::string_view>(key("checksum"), "") != checksum(metadata)) fail("it is damaged");
+    if (model != nullptr && metadata.get<std::string_view>(key("model"), "") != model_hash(*model))
+      fail("it was made for another model, or another quantization of this one");
+    const auto take = [&]<class T>(const std::string& name, std::vector<T>& values) {
+      values = metadata.list<T>(name);
+      if (!std::ranges::all_of(values, [](T value) { return value >= 0 && std::isfinite(value); }))
+        fail("it is damaged");
+    };
+    Calibration calibration;
+    calibration.layers.resize(metadata.get<uint16_t>(key("layers"), 0));
+    for (size_t i = 0; i < calibration.layers.size(); ++i) each_list(i, calibration.layers[i], take);
+    constexpr std::string_view kEnd = ".sensitivity";
+    for (const auto& [name, value] : metadata.entries()) {
+      if (!name.starts_with(kCalibrationPrefix) || !name.ends_with(kEnd)) continue;
+      const std::string stem = name.substr(0, name.size() - kEnd.size());
+      if (stem.size() <= kCalibrationPrefix.size()) fail("it is damaged");
+      TensorCalibration& tensor = calibration.tensors[stem.substr(kCalibrationPrefix.size())];
+      tensor = {metadata.require<float>(name), metadata.get<float>(stem + ".cliff", 1), {}};
+      if (!(tensor.sensitivity >= 0 && std::isfinite(tensor.sensitivity))) fail("it is damaged");
+      take(stem + ".importance", tensor.importance);
+    }
+    return calibration;
+  }
+
+ private:
+  static std::string key(const std::string& name) { return std::string(kCalibrationPrefix) + name; }
+
+  template <class Layer, class Use>
+  static void each_list(size_t index, Layer& layer, const Use& use) {
+    const std::string start = key(fmt::format("blk.{}.", index));
+    use(start + "frozen", layer.frozen), use(start + "losses", layer.losses);
+    use(start + "gate_worths", layer.gate_worths), use(start + "hidden_worths", layer.hidden_worths);
+    use(start + "gate_bars", layer.gate_bars), use(start + "hidden_bars", layer.hidden_bars);
+  }
+
+  static std::string checksum(const Metadata& metadata) {
+    Digest digest;
+    for (const auto& [name, value] : metadata.entries())
+      if (name.starts_with(kCalibrationPrefix) && name != key("checksum"))
+        digest.add(fmt::format("{} {} {}\n", name, static_cast<int>(value.type), value.count)).add(value.bytes);
+    return digest.finish();
+  }
+};
+
+}  // namespace ix
