@@ -137,7 +137,6 @@ def test_a_sidecar_of_version_1_still_opens(run, tmp_path):
         for name, shape in tensor_shapes("llama", sizes, False)
     }
     model = write_model(tmp_path / "model.gguf", sizes=sizes, tensor_type="Q8_0", tensors=tensors)
-    shutil.copy(model, "/tmp/v1model.gguf")
     sample = Path(__file__).with_name("calibration_v1.gguf")
     result = run("-m", model, "--calibration", sample, "--sparsity", 0.5, "--fractal", 1, "-p", "a", "-n", 0)
     assert "fractal precision" in result.stderr and "no calibration yet" not in result.stderr

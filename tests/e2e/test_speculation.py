@@ -8,7 +8,7 @@ ANSWER = ["-p", "Hi", "-n", 400, "--ignore-eos", "-t", 1]
 
 
 def test_guesses_are_made_by_default_and_change_nothing(run, tiny_model):
-    flags = ["-m", tiny_model, *ANSWER, "--grammar", 'root ::= ("a b c d e f g " [a-z])+']
+    flags = ["-m", tiny_model, *ANSWER, "--grammar", 'root ::= ("a b c d e f g " [a-z]){40}']
     guessed, plain = (run(*flags, "-s", 1, *more) for more in ([], ["--no-speculate"]))
     assert guessed.stdout == plain.stdout
     assert re.search(r"[1-9]\d* of \d+ guesses right", guessed.stderr)

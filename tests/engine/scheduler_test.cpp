@@ -127,7 +127,8 @@ TEST(Scheduler, GuessesChangeNoAnswer) {
       }
       EXPECT_GT(usage[0].right_guesses, 30);
       EXPECT_GT(usage[0].guesses, usage[0].right_guesses);
-      if (draft == write_tiny_model) EXPECT_GT(usage[2].right_guesses, 30);
+      const bool is_its_own_draft = draft == write_tiny_model && cache == CacheType::F16;  // a draft has no turbo cache
+      EXPECT_TRUE(!is_its_own_draft || usage[2].right_guesses > std::ssize(expected[2]) / 2);
       // The pages that held wrong guesses serve a later prompt.
       Request next = numbered(0);
       next.prompt.insert(next.prompt.end(), expected[0].begin(), expected[0].end());

@@ -80,7 +80,7 @@ std::shared_ptr<std::vector<NeuronMask>> tiny_masks(float bar, bool freezes) {
 
 TEST_P(SameLogits, UnderAMaskInAnyChunks) {
   constexpr int kDense = 20, kTokens = NeuronMask::kDensePositions - kDense + kWanted;
-  const auto masked = [&](float bar, bool freezes, int threads = 1, int chunk = kTokens) {
+  const auto masked = [&](float bar, bool freezes, int threads = 1, int chunk = 512) {
     LoadOptions load = options(CacheType::F16);
     load.masks = tiny_masks(bar, freezes), load.threads = threads, load.chunk = chunk;
     return read(load, kTokens, tiny_mixture());
