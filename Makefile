@@ -7,7 +7,7 @@ PACKAGES := cpp-httplib libpcre2-8 libutf8proc libedit openssl
 # Contraction is off because fused and unfused multiply-adds round differently; kernels say which they mean.
 COMMON_FLAGS := -std=c++20 -I. -I$(BUILD) -fopenmp -ffp-contract=off -fno-math-errno -DFMT_HEADER_ONLY -Wall -Wextra -MMD -MP
 PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
-PACKAGE_LIBS = $(shell pkg-config --libs $(PACKAGES))
+PACKAGE_LIBS = $(shell pkg-config --libs $(PACKAGES)) -lcsv
 
 MACHINE := $(firstword $(subst -, ,$(shell $(CXX) -dumpmachine)))
 ISAS_x86_64 := avx2 avx_vnni avx512 avx512_vnni

@@ -20,6 +20,8 @@ void run(const ix::Options& options) {
     case Chat:       return ix::run_chat(options);
     case Answer:     return ix::run_answer(ix::prepare_lossy(options));
     case Serve:      return ix::run_serve(ix::prepare_lossy(options));
+    case Batch:      return ix::run_batch(options);
+    case Merge:      return ix::run_merge(options);
     case Pull:       return ix::run_pull(options);
     case Convert:    return ix::run_convert(options);
     case Inspect:    return ix::run_inspect(ix::prepare_lossy(options));

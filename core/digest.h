@@ -27,6 +27,13 @@ class Digest {
     return fmt::format("{:02x}", fmt::join(bytes, bytes + size, ""));
   }
 
+  // More can be added afterwards.
+  [[nodiscard]] std::string so_far() const {
+    Digest copy;
+    EVP_MD_CTX_copy_ex(copy.context_.get(), context_.get());
+    return copy.finish();
+  }
+
  private:
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };

@@ -10,6 +10,7 @@ build     g++                 ${CXX:-g++} --version
 build     pkg-config          pkg-config --version
 build     libcli11-dev        pkg-config --exists CLI11
 build     libcpp-httplib-dev  pkg-config --exists cpp-httplib
+build     libcsv-dev          echo '#include <csv.h>' | ${CXX:-g++} -E -x c++ -
 build     libedit-dev         pkg-config --exists libedit
 build     libfmt-dev          pkg-config --exists fmt
 build     libpcre2-dev        pkg-config --exists libpcre2-8
@@ -19,6 +20,8 @@ build     nlohmann-json3-dev  pkg-config --exists nlohmann_json
 download  ca-certificates     test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt
 python    python3-venv        python3 -c 'import ensurepip'
 test      libgtest-dev        pkg-config --exists gtest_main
+cluster   haproxy             PATH=\$PATH:/usr/sbin command -v haproxy
+cluster   openmpi-bin         command -v mpirun
 browser   chromium            command -v chromium
 sanitizer clang-19            command -v clang++-19
 sanitizer libclang-rt-19-dev  ls /usr/lib/llvm-19/lib/clang/19/lib/linux/libclang_rt.tsan*

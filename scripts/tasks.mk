@@ -24,7 +24,7 @@ test:
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests check-backends
 	$(BUILD)/unit_tests --gtest_brief=1
-	$(call PYTEST,$(VENV)) tests/e2e tests/serve
+	$(call PYTEST,$(VENV)) tests/e2e tests/serve tests/batch
 
 # The emulator's best CPU runs all three NEON tables; the older two must not pick what they lack.
 ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
@@ -49,7 +49,13 @@ test-threads: $(BACKENDS)
 	OMP_TOOL_LIBRARIES=/usr/lib/llvm-19/lib/libarcher.so TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
 	  $(BUILD)/thread_tests --gtest_brief=1
 
-test-all: test test-arm test-page test-threads
+test-cluster:
+	@scripts/packages.sh install build python cluster
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) $(BIN)
+	$(call PYTEST,$(VENV)) tests/cluster
+
+test-all: test test-cluster test-arm test-page test-threads
 	@scripts/packages.sh install emulator benchmark
 	@$(MAKE) $(PARALLEL) $(BUILD)/kernel_bench
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
@@ -92,5 +98,5 @@ $(TIDY): tidy/%: %.cpp
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
 	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-arm test-page test-threads test-all lint lint-text lint-format
+.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-all lint lint-text lint-format
 .PHONY: lint-python lint-page tidy $(TIDY)

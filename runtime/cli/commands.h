@@ -25,6 +25,8 @@ void requantize(const ModelFile& file, const Recipe& recipe, const std::filesyst
 void run_chat(const Options& options);
 void run_answer(const Options& options);
 void run_serve(const Options& options);
+void run_batch(const Options& options);
+void run_merge(const Options& options);
 void run_pull(const Options& options);
 void run_convert(const Options& options);
 void run_inspect(const Options& options);

@@ -72,7 +72,7 @@ class FlagParser {
   }
 
   // Before another flag, or at the end, its value is kNoValue.
-  static constexpr const char* kNoValue = "default";
+  static constexpr const char* kNoValue = "";
   void optional_value(const Flag& flag, const Setter& set) {
     value(flag, set);
     may_lack_value_.insert(known_.at(words(flag.names)[0]).long_name);

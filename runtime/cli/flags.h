@@ -170,6 +170,13 @@ inline void add_sampling_flags(FlagParser& flags, SamplingFlags& sampling) {
   flags.toggle({"--ignore-eos", "Ban every end token"}, sampling.ignore_eos);
 }
 
+inline void add_parallel_flag(FlagParser& flags, ServeFlags& serve) {
+  flags.value({"-np --parallel N", "Most answers at once (default: 64)", "LLAMA_ARG_N_PARALLEL"},
+              [&](const std::string& text) {
+                if (const int count = parse_number(text, -1, 1 << 16); count > 0) serve.parallel = count;
+              });
+}
+
 inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
   const auto list = [&](const FlagParser::Flag& flag, std::vector<std::string>& target) {
     const auto append = [&target](const std::string& text) {
@@ -187,10 +194,7 @@ inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
   list({"--api-key LIST", "Keys, one of which clients must send", "LLAMA_API_KEY"}, serve.keys);
   list({"--cors-origins LIST", "Other sites whose pages may call; * is any"}, serve.origins);
   list({"--allowed-hosts LIST", "Names to answer to besides localhost; * is any"}, serve.hosts);
-  flags.value({"-np --parallel N", "Most answers at once (default: 64)", "LLAMA_ARG_N_PARALLEL"},
-              [&](const std::string& text) {
-                if (const int count = parse_number(text, -1, 1 << 16); count > 0) serve.parallel = count;
-              });
+  add_parallel_flag(flags, serve);
   flags.number({"--queue N", "Most answers that wait; more get a 429 (default: 256)"}, serve.queue, 0, 1 << 16);
   flags.number({"-to --timeout SECONDS", "Patience with a slow or idle client (default: 30)", "LLAMA_ARG_TIMEOUT"},
                serve.timeout, 1, kDay);
@@ -227,11 +231,11 @@ inline void add_harmless_flags(FlagParser& flags) {
 inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL",
                                                           "LLAMA_ARG_GRP_ATTN_N"};
 
-// Flags of llama.cpp, and of the batch mode, that must not be mistaken for typing errors.
+// Flags of llama.cpp that must not be mistaken for typing errors.
 inline bool is_unimplemented_flag(const std::string& name) {
   constexpr std::string_view kNames =
-      " --batch --embedding-model --ssl-key-file --ssl-cert-file --api-prefix"
-      " --shard -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
+      " --embedding-model --ssl-key-file --ssl-cert-file --api-prefix"
+      " -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
       " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
   constexpr std::string_view kFamilies[] = {"--lora", "--mmproj",    "--mirostat",      "--dry-",
                                             "--xtc-", "--dynatemp-", "--control-vector"};

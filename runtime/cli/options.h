@@ -6,12 +6,26 @@
 #include <string>
 #include <vector>
 
+#include "runtime/batch/shard.h"
 #include "runtime/lossy/goal.h"
 #include "runtime/model/load_options.h"
 
 namespace ix {
 
-enum class Command { Chat, Answer, Serve, Pull, Convert, Inspect, Tokenize, Perplexity, Bench, Calibrate };
+enum class Command {
+  Chat,
+  Answer,
+  Serve,
+  Batch,
+  Merge,
+  Pull,
+  Convert,
+  Inspect,
+  Tokenize,
+  Perplexity,
+  Bench,
+  Calibrate
+};
 
 // Unset ones come from the model's general.sampling.* keys, else from SamplingOptions.
 struct SamplingFlags {
@@ -46,6 +60,19 @@ struct ServeFlags {
   std::string disk_cache_folder;  // empty: in the user's cache
 };
 
+struct BatchFlags {
+  std::string input, encoding = "UTF-8";
+  std::optional<std::string> prompt_template;
+  std::vector<std::string> labels;  // --choices
+  std::optional<int64_t> limit;
+  int usual_max_tokens = 2048;  // without -n: one answer that loops must not hold up the night's output
+  Shard shard;
+  bool overwrite = false;
+  std::vector<std::string> parts;  // merge
+
+  [[nodiscard]] bool names_encoding() const { return encoding != "UTF-8" && encoding != "utf-8"; }
+};
+
 struct Options {
   Command command = Command::Chat;
   ModelSource model;
@@ -69,10 +96,11 @@ struct Options {
   ModelSource draft;  // neither a path nor a repository: none
 
   ServeFlags serve;
+  BatchFlags batch;
 
   std::string convert_input, convert_output, convert_type = "Q8_0", imatrix;
 
-  std::string output;  // calibrate
+  std::string output;  // calibrate, --batch and merge
   bool embed = false;
 
   bool json = false;  // inspect

@@ -1,6 +1,7 @@
 // From arguments and environment variables to Options: which flags each command has, and what they mean together.
 #pragma once
 
+#include "runtime/cli/batch_flags.h"
 #include "runtime/cli/flags.h"
 #include "runtime/cli/prompt_input.h"
 
@@ -29,6 +30,8 @@ class CommandLine {
       if (is_unimplemented_flag(name)) return fmt::format("{} is not implemented; run without it", name);
       if (name == "--host" || name == "--port" || name.starts_with("--api-key"))
         return fmt::format("{} needs --serve", name);
+      if (name == "--prompt-template" || name == "--choices" || name == "--shard" || name == "--limit")
+        return fmt::format("{} needs --batch FILE", name);
       return fmt::format("unknown flag {}; {}", name, flags_.see_help());
     });
     if (help_ || version_) {
@@ -56,6 +59,10 @@ class CommandLine {
          "Chat with a language model. With -p, -f or a pipe, print one answer.", &C::declare_chat, &C::finish_chat},
         {Command::Serve, "--serve", "(-m PATH | -hf REPO) [FLAGS]",
          "Serve the OpenAI and Anthropic APIs, and a chat page.", &C::declare_serve, &C::finish_serve},
+        {Command::Batch, "--batch", "IN -o OUT (-m PATH | -hf REPO) [FLAGS]",
+         "Answer every row of a file. After any interruption, the same command resumes.", &C::declare_batch, &C::finish_batch},
+        {Command::Merge, "merge", "(OUT | -o OUT PART...)",
+         "Join the outputs of a batch's shards.", &C::declare_merge, &C::finish_merge, SIZE_MAX},
         {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
          "Download a model from Hugging Face and print its path.", &C::declare_pull, &C::finish_pull, 1},
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
@@ -76,19 +83,19 @@ class CommandLine {
   }
 
   static const Spec& find_command(std::span<const std::string> arguments) {
-    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-'))
-      return commands()[asks_to_serve(arguments) ? 1 : 0];
+    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-')) return find_mode(arguments);
     for (const Spec& spec : commands())
       if (spec.name == arguments[0]) return spec;
     fail<UsageError>("unknown command '{}'; see `inference-x --help`", arguments[0]);
   }
 
   // After these flags, the word is only text.
-  static bool asks_to_serve(std::span<const std::string> arguments) {
+  static const Spec& find_mode(std::span<const std::string> arguments) {
     const std::set<std::string> texts = {"-p", "--prompt", "-sys", "--system-prompt", "--system_prompt"};
     for (size_t i = 0; i < arguments.size(); i += texts.contains(arguments[i]) ? 2 : 1)
-      if (arguments[i] == "--serve") return true;
-    return false;
+      for (const Spec& spec : commands())
+        if (spec.name.starts_with('-') && spec.name == arguments[i].substr(0, arguments[i].find('='))) return spec;
+    return commands()[0];
   }
 
   [[nodiscard]] bool is_default() const { return spec_.name.empty(); }
@@ -122,6 +129,10 @@ class CommandLine {
   void declare_text(const std::string& prompt_help, const std::string& file_help) {
     flags_.text({"-p --prompt TEXT", prompt_help}, options_.prompt);
     flags_.text({"-f --file FILE", file_help + "; - is standard input"}, file_);
+    declare_escapes();
+  }
+
+  void declare_escapes() {
     flags_.toggle({"-e --escape --no-escape", R"(Expand \n, \t, \xHH and the like in arguments (default))"}, escape_);
   }
 
@@ -129,12 +140,22 @@ class CommandLine {
     if (argument && escape_) argument = expand_escapes(*argument);
   }
 
+  void declare_system_prompt() {
+    flags_.text({"-sys --system-prompt TEXT", "The system prompt"}, options_.system_prompt);
+    flags_.text({"-sysf --system-prompt-file FILE", "The same from a file"}, system_file_);
+  }
+
+  void read_system_prompt() {
+    if (options_.system_prompt && system_file_) wrong("give -sys or -sysf, not both");
+    expand(options_.system_prompt);
+    if (system_file_) options_.system_prompt = read_text(*system_file_);
+  }
+
   void declare_chat() {
     add_model_flags(flags_, options_.model);
     flags_.group("Prompt");
     declare_text("Answer this and exit; piped text is appended", "The same from a file");
-    flags_.text({"-sys --system-prompt TEXT", "The system prompt"}, options_.system_prompt);
-    flags_.text({"-sysf --system-prompt-file FILE", "The same from a file"}, system_file_);
+    declare_system_prompt();
     flags_.toggle({"-i --interactive", "Chat, with -p or -f as the first turn"}, interactive_);
     flags_.toggle({"-st --single-turn", "One answer, even with -i"}, single_turn_);
     flags_.toggle(
@@ -152,11 +173,47 @@ class CommandLine {
     declare_generation();
   }
 
+  void declare_batch() {
+    add_model_flags(flags_, options_.model);
+    flags_.group("Batch");
+    add_batch_flags(flags_, options_);
+    flags_.text({"--prompt-template-file FILE", "The prompt's template from a file"}, file_);
+    declare_system_prompt(), declare_escapes(), add_parallel_flag(flags_, options_.serve);
+    declare_generation();
+  }
+
+  void finish_batch() {
+    BatchFlags& batch = options_.batch;
+    finish_generation(), read_system_prompt(), expand(batch.prompt_template);
+    if (file_ && batch.prompt_template) wrong("give --prompt-template or --prompt-template-file, not both");
+    if (file_) batch.prompt_template = read_text(*file_);
+    if (batch.input.empty()) wrong("no input: give --batch FILE, which cannot be a pipe");
+    if (options_.output.empty() && !batch.limit) wrong("no output: give -o FILE, or --limit N for a trial");
+    if (!batch.labels.empty() && !(options_.grammar + options_.json_schema).empty())
+      wrong("--choices cannot be used with a schema or a grammar");
+    if (!flags_.given("--shard")) batch.shard = launchers_shard();
+    if (flags_.given("--predict") || options_.max_tokens >= 0) batch.usual_max_tokens = -1;
+  }
+
+  void declare_merge() {
+    flags_.group("Output");
+    flags_.text({"-o --output FILE", "The file to write (its parts are found beside it unless they are named)"},
+                options_.output);
+    add_overwrite_flag(flags_, options_.batch);
+  }
+
+  void finish_merge() {
+    if (options_.output.empty() && operands_.size() != 1) wrong("give the -o of the runs, or -o OUT and the parts");
+    options_.output.empty() ? void(options_.output = operands_[0]) : void(options_.batch.parts = operands_);
+  }
+
   void declare_generation() {
     flags_.group("Answers");
-    flags_.value(
-        {"-n --predict --n-predict N", "Most tokens in an answer (default: -1, no limit)", "LLAMA_ARG_N_PREDICT"},
-        [&](const auto& text) { options_.max_tokens = std::max(parse_number(text, -2, INT32_MAX), -1); });
+    flags_.value({"-n --predict --n-predict N",
+                  fmt::format("Most tokens in an answer; -1: no limit (default: {})",
+                              spec_.command == Command::Batch ? options_.batch.usual_max_tokens : -1),
+                  "LLAMA_ARG_N_PREDICT"},
+                 [&](const auto& text) { options_.max_tokens = std::max(parse_number(text, -2, INT32_MAX), -1); });
     flags_.text({"-j --json-schema JSON", "Answer in JSON that fits this schema"}, options_.json_schema);
     flags_.text({"-jf --json-schema-file FILE", "The same from a file"}, schema_file_);
     flags_.text({"--grammar GBNF", "Answer within this grammar"}, options_.grammar);
@@ -231,9 +288,7 @@ class CommandLine {
     options_.raw_completion = !conversation_;
     if (options_.raw_completion && wants_chat) wrong("-no-cnv completes one text, and cannot be used with -i");
     if (options_.raw_completion && (options_.system_prompt || system_file_)) wrong("-no-cnv has no system prompt");
-    if (options_.system_prompt && system_file_) wrong("give -sys or -sysf, not both");
-    expand(options_.system_prompt);
-    if (system_file_) options_.system_prompt = read_text(*system_file_);
+    read_system_prompt();
     read_prompt(wants_chat);
     if (options_.prompt ? !wants_chat : options_.raw_completion || single_turn_) options_.command = Command::Answer;
     if (options_.command == Command::Answer && !options_.prompt) wrong("no prompt: give -p TEXT, -f FILE or a pipe");

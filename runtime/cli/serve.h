@@ -4,7 +4,7 @@
 #include <future>
 
 #include "runtime/cli/commands.h"
-#include "runtime/cli/generation_flags.h"
+#include "runtime/cli/served_options.h"
 #include "runtime/engine/prefix_files.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/signals.h"
@@ -28,40 +28,16 @@ inline std::unique_ptr<PrefixStore> open_disk_cache(const ServeFlags& flags, con
   return nullptr;
 }
 
-inline ServedOptions choose_served(const Options& options, const ModelFile& file) {
-  const ServeFlags& flags = options.serve;
-  const std::filesystem::path path =
-      (std::filesystem::absolute(options.model.path + "/")).lexically_normal().parent_path();
-  ServedOptions served;
-  served.name = !flags.alias.empty()          ? flags.alias
-                : !options.model.repo.empty() ? options.model.repo
-                                              : path.filename().string();
-  served.load = options.load;
-  served.scheduler = {flags.parallel, static_cast<size_t>(flags.queue), flags.cache_ram, nullptr,
-                      choose_speculation(options)};
-  if (flags.disk_cache > 0)
-    served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, file, model); };
-  served.format = choose_template(options);
-  served.fixed_seed = options.sampling.seed.has_value();
-  served.split_thinking = !options.keep_thinking;
-  Task& defaults = served.defaults;
-  defaults.sampling = choose_sampling(options.sampling, file.metadata());
-  defaults.ignore_eos = options.sampling.ignore_eos;
-  defaults.max_tokens = options.max_tokens;
-  defaults.grammar = choose_grammar(options);
-  if (const Json thinking = served.format.variables.value("enable_thinking", Json()); thinking.is_boolean())
-    defaults.thinking = thinking.get<bool>();
-  defaults.thinking_budget = options.reasoning_budget;
-  return served;
-}
-
 inline void serve(const Options& options) {
   using namespace std::chrono_literals;
   const ServeFlags& flags = options.serve;
   const BrokenPipeScope broken_pipes;
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
   const ModelFile file(locate_model(options.model));
-  auto model = std::make_unique<ServedModel>(file, choose_served(options, file));
+  ServedOptions served = choose_served(options, file);
+  if (flags.disk_cache > 0)
+    served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, file, model); };
+  auto model = std::make_unique<ServedModel>(file, std::move(served));
   Routes routes(*model, Guard(flags.host, flags.keys, flags.origins, flags.hosts),
                 std::chrono::seconds(flags.heartbeat));
 

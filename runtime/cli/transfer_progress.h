@@ -1,4 +1,4 @@
-// Shows downloads, conversions and calibrations: a bar on a terminal, and a few lines in a log.
+// Shows long jobs: a bar on a terminal, and a few lines in a log.
 #pragma once
 
 #include <fmt/format.h>
@@ -14,6 +14,8 @@ namespace ix {
 
 class TransferProgress : public Reporter {
  public:
+  using Clock = std::chrono::steady_clock;
+
   void progress(std::string_view task, uint64_t done, uint64_t total) override {
     if (total < kSmallestShown) return;
     show(task, done, total, [&](double seconds) {
@@ -35,11 +37,6 @@ class TransferProgress : public Reporter {
     fmt::print(stderr, "{}\n", line);
   }
 
- private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr uint64_t kSmallestShown = 1'000'000;
-  static constexpr size_t kBarWidth = 16, kTaskWidth = 32;
-
   // details(seconds since the task began) follows the percentage.
   template <class Details>
   void show(std::string_view task, uint64_t done, uint64_t total, const Details& details) {
@@ -59,9 +56,13 @@ class TransferProgress : public Reporter {
                std::string(done * kBarWidth / total, '='), kBarWidth, figures);
   }
 
+ private:
+  static constexpr uint64_t kSmallestShown = 1'000'000;
+  static constexpr size_t kBarWidth = 16, kTaskWidth = 32;
+
   [[nodiscard]] bool is_due(Clock::duration silence, uint64_t done, uint64_t total) const {
     if (redraws_) return silence > std::chrono::milliseconds(100);
-    return silence > std::chrono::seconds(2) && done - shown_ >= total / 10;
+    return silence > std::chrono::minutes(1) || (silence > std::chrono::seconds(2) && done - shown_ >= total / 10);
   }
 
   // The end of a file's name tells its type and shard.

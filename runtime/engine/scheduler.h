@@ -22,6 +22,8 @@ struct SchedulerOptions {
   std::optional<size_t> kept_bytes;  // of pages that no request holds; by default, one context's
   std::function<std::unique_ptr<PrefixStore>(const Model&)> open_store;
   Speculation speculation = {};
+  int most_kept_tokens = Config::kLongestContext;  // a second bound on kept_bytes
+  double shared_step_seconds = 0.35;               // how long a prompt may hold up other requests
 };
 
 struct EngineStatus {
@@ -47,7 +49,7 @@ class Scheduler {
         transformer_(model_),
         cache_(model_.plan(), kept_pages(), kept_open_pages()),
         keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
-        planner_(model_, model_.options.chunk),
+        planner_(model_, model_.options.chunk, options_.shared_step_seconds),
         speculator_(model_, draft_.get(), options_.speculation) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
     std::packaged_task<void()> load([this] {
@@ -116,7 +118,8 @@ class Scheduler {
   [[nodiscard]] int kept_pages() const {
     const MemoryPlan& plan = model_.plan();
     if (!options_.kept_bytes) return plan.pages_for(plan.context);
-    return static_cast<int>(std::min<size_t>(*options_.kept_bytes / plan.page, plan.pages));
+    return static_cast<int>(std::min<size_t>(*options_.kept_bytes / plan.page,
+                                             std::min(plan.pages, plan.pages_for(options_.most_kept_tokens))));
   }
 
   // They only spare reading a block's start again, and are as large as a block each.

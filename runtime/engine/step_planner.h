@@ -15,8 +15,10 @@ namespace ix {
 
 class StepPlanner {
  public:
-  StepPlanner(const Model& model, int most_tokens)
-      : most_tokens_(most_tokens), least_tokens_(model.plan().experts.on_disk() ? kLeastTokensFromDisk : kLeastTokens) {
+  StepPlanner(const Model& model, int most_tokens, double shared_seconds)
+      : shared_seconds_(shared_seconds),
+        most_tokens_(most_tokens),
+        least_tokens_(model.plan().experts.on_disk() ? kLeastTokensFromDisk : kLeastTokens) {
     double attention = 0;
     for (const LayerConfig& l : model.config.layers) attention += l.query_width() + l.mixed_width();
     const double matrices =
@@ -37,7 +39,7 @@ class StepPlanner {
     const Job* oldest = readers.empty() ? nullptr : readers.front();
     std::ranges::stable_sort(readers, {}, &Job::unread);
 
-    double left = rate_ * (running > 1 ? kSharedSeconds : kLoneSeconds);
+    double left = rate_ * (running > 1 ? shared_seconds_ : kLoneSeconds);
     double promised = left * kOldestPart;
     int tokens = 0;
     std::set<KvCache::Key> claimed;  // a page that two jobs need is computed by one, and the other then takes it
@@ -66,7 +68,7 @@ class StepPlanner {
 
  private:
   // A step is the delay before Ctrl-C works or another stream moves. Fewer tokens than the least lose speed.
-  static constexpr double kLoneSeconds = 1, kSharedSeconds = 0.35, kOldestPart = 0.25;
+  static constexpr double kLoneSeconds = 1, kOldestPart = 0.25;
   static constexpr int kLeastTokens = 32;
   static constexpr int kLeastTokensFromDisk = 1 << 16;  // a step reads nearly every expert, however short it is
   static constexpr double kAttentionCost = 3;           // of one of its multiply-adds, in those of a quantized matrix
@@ -74,6 +76,7 @@ class StepPlanner {
   // In tokens at position 0.
   [[nodiscard]] double token_cost(int position) const { return 1 + position * cost_per_position_; }
 
+  double shared_seconds_;
   int most_tokens_, least_tokens_;
   double cost_per_position_;
   double rate_ = 96;  // cost a second; a cautious guess until a step is timed

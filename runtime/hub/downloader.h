@@ -50,13 +50,13 @@ class Downloader {
   void download(const std::string& file, const Blob& blob, const std::filesystem::path& path) const {
     const std::string draft_path = path.string() + ".incomplete";
     GrowingFile draft(draft_path);
-    if (draft.size() > blob.size) draft.clear();
+    if (draft.size() > blob.size) draft.truncate(0);
     // What an earlier run left may be the damaged part, so a resumed file gets a second chance.
     for (int chances = draft.size() > 0 ? 2 : 1; chances > 0; --chances) {
       require_free_space(path, blob.size - draft.size());
       with_retries([&] { complete(draft, file, blob); }, draft.size());
       if (matches(draft_path, blob, file)) return draft.commit_as(path);
-      draft.clear();
+      draft.truncate(0);
     }
     std::filesystem::remove(draft_path);
     api_.refuse(fmt::format("a copy of {} that does not match its hash", file));
@@ -67,7 +67,7 @@ class Downloader {
     const std::string task = "Downloading " + file;
     reporter_.progress(task, draft.size(), blob.size);
     api_.read(
-        commit_, file, draft.size(), [&] { draft.clear(); },
+        commit_, file, draft.size(), [&] { draft.truncate(0); },
         [&](std::string_view piece) {
           if (piece.size() > blob.size - draft.size()) api_.refuse(fmt::format("more of {} than its size", file));
           draft.append(piece);

@@ -94,10 +94,9 @@ class TypeChooser {
     // More bits go to the first and last eighth of the layers, and to every third one between.
     const bool favoured = layer < layers_ / 8 || layer >= 7 * layers_ / 8 || (layer - layers_ / 8) % 3 == 2;
     const bool is_down = is("ffn_down") || is("ffn_down_exps") || is("ffn_down_shexp");
-    if (favoured && (is_values || is_down)) return mix_.sensitive;
-    if (is_70b_ && is("attn_v") && (mix_.bulk == TensorType::Q4_K || mix_.bulk == TensorType::Q3_K))
-      return TensorType::Q5_K;
-    return mix_.bulk;
+    const TensorType type = favoured && (is_values || is_down) ? mix_.sensitive : mix_.bulk;
+    const bool is_coarse = type == TensorType::Q4_K || type == TensorType::Q3_K;
+    return is_70b_ && is("attn_v") && is_coarse ? TensorType::Q5_K : type;
   }
 
   const QuantMix& mix_;

@@ -95,6 +95,7 @@ class TensorCutter {
   void stack_experts(const TensorRole& role, int64_t columns, int64_t rows) {
     std::vector<Slab> slabs;
     for (int64_t expert = 0; expert < experts_; ++expert)
+      // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is only the config's claim so far
       slabs.push_back({checkpoint_.take(weight_name(role, expert), {columns, rows}), rows});
     add(role, {columns, rows, experts_}, std::move(slabs));
   }
@@ -103,6 +104,7 @@ class TensorCutter {
     const int64_t stored_rows = role.cut == Cut::Stacked ? rows : 2 * rows;
     const StoredRows stored = checkpoint_.take(weight_name(role), {columns, stored_rows, experts_});
     std::vector<Slab> slabs;
+    slabs.reserve(experts_);
     for (int64_t expert = 0; expert < experts_; ++expert)
       slabs.push_back({stored, rows, expert * stored_rows + (role.cut == Cut::SecondHalf ? rows : 0)});
     add(role, {columns, rows, experts_}, std::move(slabs));

@@ -8,7 +8,7 @@
 
 #include "core/digest.h"
 #include "core/importance.h"
-#include "runtime/model/model_file.h"
+#include "runtime/model/model_hash.h"
 
 namespace ix {
 
@@ -42,20 +42,6 @@ struct Calibration {
     return all;
   }
 };
-
-// Of each tensor's name, type, shape and both ends. That tells fine-tunes apart without reading gigabytes at each
-// start, and stays the same when the file is split or its metadata changes.
-inline std::string model_hash(const ModelFile& file) {
-  std::map<std::string, const Tensor*> sorted;
-  for (const Tensor& tensor : file.tensors()) sorted[tensor.name] = &tensor;
-  Digest digest;
-  for (const auto& [name, tensor] : sorted) {
-    const size_t end = std::min<size_t>(tensor->data.size(), 4096);
-    digest.add(fmt::format("{} {} {}\n", name, type_info(tensor->type).name, fmt::join(tensor->shape, " ")));
-    digest.add(tensor->data.data(), end).add(tensor->data.last(end).data(), end);
-  }
-  return digest.finish();
-}
 
 class CalibrationKeys {
  public:
@@ -102,7 +88,7 @@ class CalibrationKeys {
       if (stem.size() <= kCalibrationPrefix.size()) fail("it is damaged");
       TensorCalibration& tensor = calibration.tensors[stem.substr(kCalibrationPrefix.size())];
       tensor = {metadata.require<float>(name), metadata.get<float>(stem + ".cliff", 1), {}};
-      if (!(tensor.sensitivity >= 0 && std::isfinite(tensor.sensitivity))) fail("it is damaged");
+      if (tensor.sensitivity < 0 || !std::isfinite(tensor.sensitivity)) fail("it is damaged");
       take(stem + ".importance", tensor.importance);
     }
     return calibration;

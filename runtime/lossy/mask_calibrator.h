@@ -142,9 +142,9 @@ class MaskCalibrator {
     const auto tokens = float(passages.size() * (passages[0].size() - NeuronMask::kDensePositions));
     for (size_t i = 0; i < layers_.size(); ++i) {
       LayerCalibration& layer = layers_[i];
-      std::vector<float> usual;
+      std::vector<float> usual(seen[i].size());
       for (size_t n = 0; n < seen[i].size(); ++n)
-        usual.push_back(std::sqrt(seen[i][n].squares / tokens) * layer.hidden_worths[n]);
+        usual[n] = std::sqrt(seen[i][n].squares / tokens) * layer.hidden_worths[n];
       if (usual.empty()) continue;
       // A high rank, not the mean, which a few huge neurons would decide.
       std::ranges::sort(usual);
@@ -161,8 +161,8 @@ class MaskCalibrator {
 
   void choose_bars(const Passages& passages) {
     std::vector<WorthHistogram> histograms(layers_.size());
-    std::vector<std::vector<int>> thawed;
-    for (const LayerCalibration& layer : layers_) thawed.push_back(unfrozen_neurons(layer));
+    std::vector<std::vector<int>> thawed(layers_.size());
+    std::ranges::transform(layers_, thawed.begin(), unfrozen_neurons);
     observe(passages, [&](int i, const float* activated, const float* ups) {
       const LayerCalibration& layer = layers_[i];
       for (const int n : thawed[i])

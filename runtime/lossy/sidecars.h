@@ -52,7 +52,7 @@ class Sidecars {
     metadata.set("general.architecture", model_.metadata().require<std::string_view>("general.architecture"));
     CalibrationKeys::write(calibration, model_, metadata);
     AtomicFile file(path);
-    GgufWriter(metadata, {}, [&](std::string_view bytes) { file.write(bytes); });
+    const GgufWriter header(metadata, {}, [&](std::string_view bytes) { file.write(bytes); });
     file.commit();
   }
 

@@ -99,10 +99,14 @@ class MappedFile {
 // Appears under its name only on commit(). Until then it is a hidden neighbour, removed by the destructor.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path)
+  // One writer, which holds a lock, uses one name for its drafts, so those of killed runs do not pile up.
+  enum class Writers { Many, One };
+
+  explicit AtomicFile(std::filesystem::path path, Writers writers = Writers::Many)
       : path_(std::move(path)),
-        draft_(path_.parent_path() / fmt::format(".{}.{}.partial", path_.filename().string(), getpid())),
-        file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+        draft_(path_.parent_path() /
+               fmt::format(".{}.{}.partial", path_.filename().string(), writers == Writers::One ? 0 : getpid())),
+        file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666)) {
     check(file_.get() >= 0);
   }
   AtomicFile(const AtomicFile&) = delete;

@@ -73,13 +73,23 @@ class GrowingFile {
     }
   }
 
-  void clear() {
-    check(ftruncate(file_.get(), 0) == 0);
-    size_ = 0;
+  // False if another process has the lock. A file system without locks counts as unlocked.
+  bool try_lock() {
+    if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    size_ = std::filesystem::file_size(path_);
+    return true;
   }
 
+  void truncate(uint64_t size) {
+    check(ftruncate(file_.get(), static_cast<off_t>(size)) == 0);
+    size_ = size;
+  }
+
+  void sync() { check(fsync(file_.get()) == 0); }
+
   void commit_as(const std::filesystem::path& path) {
-    check(fsync(file_.get()) == 0 && rename(path_.c_str(), path.c_str()) == 0);
+    sync();
+    check(rename(path_.c_str(), path.c_str()) == 0);
   }
 
  private:

@@ -68,6 +68,8 @@ class ServedModel {
     return tokenizer_.encode(spans, true);
   }
 
+  std::shared_ptr<Generation> submit(Request request) { return scheduler_.submit(std::move(request)); }
+
   std::unique_ptr<Answers> start(Task task) {
     AnswerFormat format;
     if (!task.messages.is_null()) {

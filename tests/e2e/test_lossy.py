@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gguf_contents import Contents
-from tiny_gguf import Sizes, tensor_shapes, write_model
+from tiny_gguf import Sizes, write_fixed_model, write_model
 
 SIZES = Sizes(layers=3, width=256, ffn=512)
 KEY = "inference_x.calibration."
@@ -130,13 +130,7 @@ def test_a_sidecar_of_another_model_or_a_damaged_one_is_refused(run, calibrated,
 
 
 def test_a_sidecar_of_version_1_still_opens(run, tmp_path):
-    """Its model's weights are made without a random generator, whose numbers might change."""
-    sizes = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
-    tensors = {
-        name: (np.arange(np.prod(shape)) ** 2 % 251 / 256 - 0.49).reshape(shape)
-        for name, shape in tensor_shapes("llama", sizes, False)
-    }
-    model = write_model(tmp_path / "model.gguf", sizes=sizes, tensor_type="Q8_0", tensors=tensors)
+    model = write_fixed_model(tmp_path / "model.gguf")
     sample = Path(__file__).with_name("calibration_v1.gguf")
     result = run("-m", model, "--calibration", sample, "--sparsity", 0.5, "--fractal", 1, "-p", "a", "-n", 0)
     assert "fractal precision" in result.stderr and "no calibration yet" not in result.stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["--serve", "pull", "convert", "inspect", "tokenize", "perplexity", "bench", "calibrate"]
+COMMANDS = ["--serve", "--batch", "merge", "pull", "convert", "inspect", "tokenize", "perplexity", "bench", "calibrate"]
 GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 
 
@@ -71,8 +71,13 @@ def test_version(run):
         ("bench -m m -o csv", "one of md, json"),
         *(
             (f"-m m -p a {flag} 1", f"{flag} is not implemented")
-            for flag in ["--lora", "--mmproj", "--mirostat", "--dry-multiplier", "--xtc-probability", "--batch"]
+            for flag in ["--lora", "--mmproj", "--mirostat", "--dry-multiplier", "--xtc-probability"]
         ),
+        ("-m m --batch -o out", "no input"),
+        ("-m m --batch in.txt", "no output"),
+        ("-m m --choices a,b", "needs --batch"),
+        ("-m m --batch in.txt -o out --shard 2/2", "I from 0 to N - 1"),
+        ("-m m --batch in.txt -o out --choices a,a", "different labels"),
     ],
 )
 def test_wrong_usage_is_one_line(run, arguments, cause):

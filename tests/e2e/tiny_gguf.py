@@ -97,6 +97,16 @@ def tensor_shapes(architecture: str, sizes: Sizes, tied: bool) -> Iterator[tuple
         yield "output.weight", (sizes.vocabulary, sizes.width)
 
 
+def write_fixed_model(path: Path) -> Path:
+    """For samples of stored formats, which name their model: no random generator, whose numbers might change."""
+    sizes = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
+    tensors = {
+        name: (np.arange(np.prod(shape)) ** 2 % 251 / 256 - 0.49).reshape(shape)
+        for name, shape in tensor_shapes("llama", sizes, False)
+    }
+    return write_model(path, sizes=sizes, tensor_type="Q8_0", tensors=tensors)
+
+
 def write_model(
     path: Path,
     architecture: str = "llama",

@@ -293,7 +293,7 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
       Job& job = jobs.emplace_back(request(random_tokens(length, seed), 1), nullptr, 0, model.kernels);
       job.running = true, job.share = length;
     }
-    StepPlanner planner(model, 400);
+    StepPlanner planner(model, 400, SchedulerOptions().shared_step_seconds);
     const std::vector<Token> step(400);
     planner.learn(std::vector<Span>{{step, 0, {}}}, seconds);
     planner.plan(jobs, KvStore(model.plan(), 0, 0));

@@ -73,6 +73,7 @@ class Steering : public Constraint {
 
   void keep_to_headers(std::span<float> logits) const {
     std::vector<float> kept;
+    kept.reserve(headers_.size());
     for (const Header& header : headers_) kept.push_back(logits[header.tokens[0]]);
     std::ranges::fill(logits, kBannedLogit);
     for (size_t i = 0; i < kept.size(); ++i) logits[headers_[i].tokens[0]] = kept[i];

@@ -1,0 +1,135 @@
+// Turns a row into a request in one of the server's dialects, and its answers into an outcome.
+#pragma once
+
+#include "runtime/batch/input.h"
+#include "runtime/batch/labels.h"
+#include "runtime/serve/dialects/completions.h"
+#include "runtime/serve/dialects/responses.h"
+
+namespace ix {
+
+struct Asking {
+  std::optional<std::string> system;
+  std::vector<std::string> labels;
+  Json schema;
+  int usual_max_tokens = -1;  // of a row that sets none
+};
+
+class AnswerWork : public RowWork {
+ public:
+  AnswerWork(ServedModel& model, std::unique_ptr<Dialect> dialect, int64_t row, bool wants_reply)
+      : dialect_(std::move(dialect)), answers_(model.start(dialect_->task)), row_(row), wants_reply_(wants_reply) {}
+
+  std::optional<Outcome> poll(std::chrono::milliseconds patience) override {
+    Listener nobody;
+    answers_->pump(nobody, patience);
+    if (!answers_->done()) return std::nullopt;
+    const Choice& choice = answers_->choices()[0];
+    Outcome outcome{.text = trimmed(choice.joined(Fragment::Kind::Text)),
+                    .thinking = choice.joined(Fragment::Kind::Thinking)};
+    if (outcome.text.empty() && choice.calls == 0) outcome.status = Outcome::Status::Empty;
+    if (choice.ending == Choice::Ending::Length) outcome.status = Outcome::Status::CutShort;
+    if (wants_reply_) outcome.reply = dialect_->whole(*answers_), make_repeatable(outcome.reply);
+    return outcome;
+  }
+
+ private:
+  // A resumed or sharded run must write the same bytes, so nothing may tell of the clock, chance or the cache.
+  void make_repeatable(Json& reply) const {
+    int ids = 0;
+    const auto renumber = [&](Json& holder, const char* key) {
+      if (!holder.contains(key)) return;
+      auto& id = holder[key].get_ref<std::string&>();
+      id = fmt::format("{}{}x{}", id.substr(0, id.find_first_of("-_") + 1), row_ + 1, ids++);
+    };
+    const auto each = [](Json& holder, const char* key, const auto& visit) {
+      if (holder.contains(key)) std::for_each(holder[key].begin(), holder[key].end(), visit);
+    };
+    renumber(reply, "id"), reply.erase("timings");
+    for (const char* key : {"created", "created_at", "completed_at"})
+      if (reply.contains(key) && !reply[key].is_null()) reply[key] = 0;
+    each(reply, "usage", [](Json& part) {
+      if (part.contains("cached_tokens")) part["cached_tokens"] = 0;
+    });
+    each(reply, "output", [&](Json& item) { renumber(item, "id"), renumber(item, "call_id"); });
+    each(reply, "choices", [&](Json& choice) {
+      if (choice.contains("message")) each(choice["message"], "tool_calls", [&](Json& call) { renumber(call, "id"); });
+    });
+  }
+
+  std::unique_ptr<Dialect> dialect_;
+  std::unique_ptr<Answers> answers_;
+  int64_t row_;
+  bool wants_reply_;
+};
+
+class Asker {
+ public:
+  Asker(ServedModel& model, Asking asking, bool has_requests)
+      : model_(model), asking_(std::move(asking)), has_requests_(has_requests) {
+    if (!asking_.labels.empty()) {
+      labels_.emplace(model, asking_.labels);
+      rule_ = fmt::format("Answer with exactly one of these: {}", fmt::join(asking_.labels, ", "));
+    } else if (!asking_.schema.is_null()) {
+      rule_ = "Answer in JSON that fits this schema: " + json_text(asking_.schema);
+    }
+  }
+
+  // Throws Error if the row is at fault.
+  std::unique_ptr<RowWork> start(const Row& row) {
+    std::unique_ptr<Dialect> dialect = dialect_for(row);
+    Task& task = dialect->task;
+    if (labels_) return std::make_unique<LabelWork>(model_, *labels_, task.messages);
+    if (task.max_tokens < 0) task.max_tokens = asking_.usual_max_tokens;
+    const Field body = Field(&row.object)["body"];
+    if (!has_requests_ || !body["seed"] || body["seed"].is(-1))
+      task.sampling.seed += static_cast<uint64_t>(row.index) << 32;
+    return std::make_unique<AnswerWork>(model_, std::move(dialect), row.index, has_requests_);
+  }
+
+  [[nodiscard]] std::string rendered(const Row& row) const {
+    const Task task = dialect_for(row)->task;
+    const std::vector<Token> tokens = labels_                   ? labels_->prompt_for(task.messages)
+                                      : task.messages.is_null() ? task.prompts[0]
+                                                                : model_.encode(model_.render(task));
+    std::string text;
+    for (const Token token : tokens) text += model_.bytes_of(token);
+    return text;
+  }
+
+ private:
+  [[nodiscard]] std::unique_ptr<Dialect> dialect_for(const Row& row) const {
+    if (!row.error.empty()) throw Error(row.error);
+    if (!has_requests_) return plain_chat(row);
+    const Field request(&row.object), body = request["body"];
+    const std::string url = request["url"].text_or("/v1/chat/completions");
+    std::ignore = body.object();
+    if (url.ends_with("/chat/completions")) return std::make_unique<ChatDialect>(model_, body);
+    if (url.ends_with("/completions")) return std::make_unique<CompletionsDialect>(model_, body);
+    if (url.ends_with("/responses")) return std::make_unique<ResponsesDialect>(model_, body);
+    request["url"].refuse("must be /v1/chat/completions, /v1/completions or /v1/responses");
+  }
+
+  [[nodiscard]] std::unique_ptr<Dialect> plain_chat(const Row& row) const {
+    const Json body = {{"messages", row.prompt.empty() ? row.object["messages"]
+                                                       : Json::array({{{"role", "user"}, {"content", row.prompt}}})}};
+    auto dialect = std::make_unique<ChatDialect>(model_, Field(&body));
+    Json& messages = dialect->task.messages;
+    // Before the row's own text, where it is part of the prefix that is read once.
+    const auto last =
+        std::find_if(messages.rbegin(), messages.rend(), [](const Json& m) { return m["role"] == "user"; });
+    if (!rule_.empty() && last != messages.rend())
+      (*last)["content"] = fmt::format("{}\n\n{}", rule_, (*last)["content"].get_ref<std::string&>());
+    if (asking_.system && messages[0]["role"] != "system")
+      messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *asking_.system}});
+    return dialect;
+  }
+
+  ServedModel& model_;
+  Asking asking_;
+  bool has_requests_;
+  std::optional<Labels> labels_;
+  std::string rule_;  // tells the model what it is held to
+};
+
+}  // namespace ix

@@ -1,0 +1,174 @@
+// A batch's input as a stream of rows: a table, a prompt on each line, or JSON Lines.
+#pragma once
+
+#include <set>
+
+#include "core/digest.h"
+#include "runtime/batch/header.h"
+#include "runtime/text/json.h"
+
+namespace ix {
+
+struct Row {
+  int64_t index = 0;  // among the rows, so blank lines and titles change no seed
+  Record source;      // JSON has no cells
+  Json object = {};
+  std::string prompt = {};  // empty if the object has its own messages, or is an OpenAI request
+  std::string error = {};
+};
+
+inline std::string extension_of(const std::filesystem::path& path) {
+  return ascii_lowercase(path.extension().string());
+}
+inline bool names_a_table(const std::string& path) {
+  return std::set<std::string>{".csv", ".tsv", ".tab"}.contains(extension_of(path));
+}
+inline bool names_json(const std::string& path) {
+  return std::set<std::string>{".jsonl", ".ndjson", ".json"}.contains(extension_of(path));
+}
+inline void refuse_workbook(const std::string& path) {
+  if (std::set<std::string>{".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"}.contains(
+          extension_of(path)))
+    fail<UsageError>("{} is not a text file; use CSV or JSON Lines", path);
+}
+
+class BatchInput {
+ public:
+  enum class Kind { Table, Text, Records, Requests };
+
+  // Reads the whole file once, so that what is wrong with it as a whole is said before any work.
+  BatchInput(const std::string& path, const std::string& encoding, const std::optional<std::string>& prompt_template)
+      : lines_(path, encoding), has_template_(prompt_template), template_(prompt_template.value_or("{prompt}")) {
+    refuse_workbook(path);
+    if (template_.names().empty())
+      fail<UsageError>("--prompt-template names no column; put one in braces, as in {{text}}");
+    Digest digest;
+    while (const std::optional<Line> line = lines_.next()) digest.add(line->text).add("\n");
+    hash_ = digest.finish();
+    kind_ = choose_kind();
+    if (kind_ == Kind::Table) header_ = find_header(lines_, template_.names());
+    if (kind_ == Kind::Text) header_.record.cells = {"prompt"};
+    places_ = header_.places_of(template_.names());
+    survey();
+  }
+
+  [[nodiscard]] Kind kind() const { return kind_; }
+  [[nodiscard]] bool has_cells() const { return kind_ == Kind::Table || kind_ == Kind::Text; }
+  [[nodiscard]] bool has_mark() const { return lines_.has_mark(); }
+  [[nodiscard]] int64_t rows() const { return rows_; }
+  [[nodiscard]] const std::string& hash() const { return hash_; }
+  [[nodiscard]] const Header& header() const { return header_; }  // for JSON, the keys that occur
+
+  std::optional<Row> next() {
+    std::optional<Row> row = kind_ == Kind::Table ? next_of_table() : next_of_lines();
+    if (row) row->index = index_++;
+    return row;
+  }
+
+ private:
+  static constexpr size_t kMostKeys = 4096;
+
+  Kind choose_kind() {
+    if (names_a_table(lines_.path())) return Kind::Table;
+    lines_.rewind();
+    const std::string first = trimmed(lines_.next_with_text().value_or(Line()).text);
+    if (first.empty()) fail("{} has no rows; check the path", lines_.path());
+    if (names_json(lines_.path()) && (first.starts_with('[') || first == "{"))
+      fail("{} does not have one JSON object on each line; `jq -c '.[]'` makes that of an array", lines_.path());
+    if (names_json(lines_.path()) || first.starts_with("{\"")) return Kind::Records;
+    const auto is_prompt = [](const std::string& name) { return column_key(name) == "prompt"; };
+    return std::ranges::all_of(template_.names(), is_prompt) ? Kind::Text : Kind::Table;
+  }
+
+  void survey() {
+    std::set<std::string> keys;
+    rewind();
+    while (const std::optional<Row> row = next()) {
+      if (!row->object.is_object()) continue;
+      if (keys.empty() && row->object.contains("custom_id") && row->object.contains("body") && !has_template_)
+        kind_ = Kind::Requests;
+      for (const auto& item : row->object.items())
+        if (keys.size() < kMostKeys && keys.insert(item.key()).second) header_.record.cells.push_back(item.key());
+    }
+    if ((rows_ = index_) == 0) fail("{} has no rows below its header; check the path", lines_.path());
+    if (!has_cells() && keys.empty()) fail("no line of {} is a JSON object; check the file", lines_.path());
+    if (kind_ == Kind::Records && header_.places_of(template_.names()).empty() &&
+        (has_template_ || !keys.contains("messages")))
+      refuse_columns(lines_.path(), template_.names(), header_.record.cells);
+    rewind();
+  }
+
+  void rewind() {
+    lines_.rewind(), index_ = 0;
+    if (kind_ != Kind::Table) return;
+    while (lines_.next().value().number < header_.record.line + std::ranges::count(header_.record.text, '\n')) {
+    }
+  }
+
+  std::optional<Row> next_of_table() {
+    const size_t width = header_.record.cells.size();
+    std::optional<Record> record = next_record(lines_, header_.delimiter, width);
+    if (!record) return std::nullopt;
+    Row row{.source = std::move(*record)};
+    std::vector<std::string>& cells = row.source.cells;
+    if (cells.size() != width) row.source.text.clear();
+    while (cells.size() > width && cells.back().empty()) cells.pop_back();
+    if (cells.size() > width)
+      row.error = fmt::format("it has {} cells and the header {}; put quotes around a cell that holds '{}'",
+                              cells.size(), width, header_.delimiter);
+    for (size_t i = width; i < cells.size(); ++i) cells[width - 1] += header_.delimiter + cells[i];
+    cells.resize(width);
+    fill_prompt(row, cells, places_);
+    return row;
+  }
+
+  std::optional<Row> next_of_lines() {
+    const std::optional<Line> line = lines_.next_with_text();
+    if (!line) return std::nullopt;
+    Row row{.source = {line->number, {}}};
+    if (kind_ == Kind::Text) {
+      fill_prompt(row, row.source.cells = {trimmed(line->text)}, places_);
+    } else {
+      read_object(line->text, row);
+    }
+    return row;
+  }
+
+  void read_object(const std::string& text, Row& row) const {
+    try {
+      if (Json value = parse_json(text); value.is_object()) row.object = std::move(value);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its line number would be wrong
+    }
+    if (!row.object.is_object()) return void(row.error = "it is not a JSON object, or is nested too deep or too wide");
+    if (kind_ == Kind::Requests || (!has_template_ && !row.object.value("messages", Json()).is_null())) return;
+    Header keys;
+    std::vector<std::string> values;
+    for (const auto& [key, value] : row.object.items()) {
+      keys.record.cells.push_back(key);
+      values.push_back(value.is_string() ? value.get<std::string>() : value.is_null() ? "" : json_text(value));
+    }
+    const std::vector<size_t> places = keys.places_of(template_.names());
+    if (places.empty()) return void(row.error = fmt::format("it needs '{}'", fmt::join(template_.names(), "' and '")));
+    fill_prompt(row, values, places);
+  }
+
+  void fill_prompt(Row& row, const std::vector<std::string>& cells, std::span<const size_t> places) const {
+    std::vector<std::string> values;
+    for (const size_t place : places) values.push_back(cells[place]);
+    row.prompt = template_.fill(values);
+    if (row.error.empty() &&
+        std::ranges::all_of(values, [](const std::string& value) { return trimmed(value).empty(); }))
+      row.error = fmt::format("'{}' is empty", template_.names()[0]);
+  }
+
+  Lines lines_;
+  bool has_template_;
+  PromptTemplate template_;
+  Kind kind_ = Kind::Text;
+  Header header_;
+  std::vector<size_t> places_;  // of the template's names
+  std::string hash_;
+  int64_t rows_ = 0, index_ = 0;
+};
+
+}  // namespace ix

@@ -1,0 +1,92 @@
+// A batch's output file, which survives being killed: rows reach the disk before the progress that counts them, and
+// whatever lies past that count is dropped on resuming.
+#pragma once
+
+#include "runtime/batch/progress.h"
+#include "runtime/platform/storage.h"
+
+namespace ix {
+
+class Journal {
+ public:
+  // Changes nothing until begin(). A trial that has reached `limit` starts again.
+  Journal(std::string path, Progress fresh, bool may_overwrite, int64_t limit = INT64_MAX)
+      : path_(checked(std::move(path))),
+        was_there_(std::filesystem::exists(path_)),
+        file_(path_),
+        progress_(std::move(fresh)) {
+    if (!file_.try_lock()) fail("another run is writing {}; wait for it, or name another output", path_);
+    progress_.hash = digest_.so_far();
+    try {
+      take_over(may_overwrite, limit);
+    } catch (...) {
+      leave_no_trace();
+      throw;
+    }
+  }
+  Journal(const Journal&) = delete;
+  ~Journal() { leave_no_trace(); }
+
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] size_t pending_bytes() const { return pending_.size(); }
+
+  void add(const std::string& text, const Tally& tally) { pending_ += text, progress_.tally.add(tally); }
+
+  // Before anything is added. From here on, the file is known to be this job's.
+  void begin() {
+    has_begun_ = true;
+    file_.truncate(progress_.bytes);
+    progress_.save(path_);
+  }
+
+  void commit() {
+    if (pending_.empty()) return;
+    file_.append(pending_), file_.sync();
+    progress_.bytes += pending_.size(), progress_.hash = digest_.add(pending_).so_far();
+    pending_.clear();
+    progress_.save(path_);
+  }
+
+ private:
+  static std::string checked(std::string path) {
+    if (path == "-" || (std::filesystem::exists(path) && !std::filesystem::is_regular_file(path)))
+      fail<UsageError>("{} is not a regular file, so the run could not resume; name one with -o", path);
+    return std::filesystem::path(path).has_parent_path() ? path : "./" + path;
+  }
+
+  void take_over(bool may_overwrite, int64_t limit) {
+    const std::optional<Progress> old = Progress::load(path_);
+    if (file_.size() == 0) return;
+    Digest digest;
+    const bool is_ours = old && old->describes(path_, digest);
+    if (is_ours && old->tally.rows() == 0) return;
+    std::string difference = old ? old->difference_from(progress_) : "";
+    if (old && (old->shard.index != progress_.shard.index || old->shard.count != progress_.shard.count))
+      difference = "--shard";
+    if (is_ours && difference.empty() && (old->is_trial ? old->tally.rows() < limit : !progress_.is_trial)) {
+      progress_.bytes = old->bytes, progress_.hash = old->hash, progress_.tally = old->tally;
+      digest_ = std::move(digest);
+      return;
+    }
+    if (may_overwrite || (is_ours && old->is_trial)) return;
+    fail("{} {}; name another output, or give --overwrite to start again", path_,
+         !old                 ? "exists, and is not from a batch run"
+         : !is_ours           ? "was changed after the run wrote it"
+         : difference.empty() ? "is from a full run, which a trial would replace"
+                              : "was begun with another " + difference);
+  }
+
+  void leave_no_trace() const {
+    std::error_code gone;
+    if (!was_there_ && !has_begun_ && file_.size() == 0) std::filesystem::remove(path_, gone);
+  }
+
+  std::string path_;
+  bool was_there_, has_begun_ = false;
+  GrowingFile file_;
+  Progress progress_;
+  Digest digest_;
+  std::string pending_;
+};
+
+}  // namespace ix

@@ -1,0 +1,137 @@
+// Joins the outputs of a batch's shards into what one run would have written.
+#pragma once
+
+#include <fmt/ranges.h>
+
+#include <set>
+#include <sstream>
+
+#include "runtime/batch/journal.h"
+
+namespace ix {
+
+class ShardMerger {
+ public:
+  // With no parts, they are looked for beside the output.
+  ShardMerger(std::string output, std::vector<std::string> parts) : output_(std::move(output)) {
+    if (parts.empty()) parts = find_parts();
+    for (const std::string& path : parts) add(path);
+    check_whole();
+  }
+
+  Tally write(bool may_overwrite) {
+    const Progress& any = parts_.begin()->second.progress;
+    Journal journal(output_, {any.job, {}, any.input_rows, any.is_table}, may_overwrite);
+    const int64_t done = journal.progress().tally.rows();
+    if (done == any.input_rows) return journal.progress().tally;
+    if (done > 0) fail("{} is from a run that has not finished; name another output, or remove it", output_);
+    // The rows are counted only at the end, so a merge that is cut off starts again.
+    journal.begin();
+    Tally tally;
+    for (auto& [index, part] : parts_) {
+      if (part.progress.tally.rows() == 0) continue;
+      tally.add(part.progress.tally);
+      if (const std::string header = any.is_table ? next_row(part) : ""; index == 0) journal.add(header, {});
+    }
+    for (int64_t row = 0; row < any.input_rows; ++row) {
+      if (journal.pending_bytes() > kPiece) journal.commit();
+      journal.add(next_row(parts_.at(static_cast<int>(row % any.shard.count))), {});
+    }
+    journal.add("", tally), journal.commit();
+    return tally;
+  }
+
+ private:
+  static constexpr size_t kPiece = 8 << 20;
+
+  struct Part {
+    std::string path;
+    Progress progress;
+    uint64_t offset = 0;
+    std::string read = {};  // a piece at a time, with no file held open: there may be thousands
+    size_t used = 0;
+  };
+
+  [[nodiscard]] std::vector<std::string> find_parts() const {
+    const std::filesystem::path output = std::filesystem::absolute(output_);
+    const std::string start = output.stem().string() + ".";
+    std::vector<std::string> found;
+    std::error_code absent;
+    for (const auto& entry : std::filesystem::directory_iterator(output.parent_path(), absent)) {
+      const std::string name = entry.path().filename().string();
+      Shard shard;
+      char dash = 0;
+      std::istringstream numbers(name.starts_with(start) ? name.substr(start.size()) : "");
+      if ((numbers >> shard.index).ignore(3) >> dash >> shard.count && shard.count > 1 &&
+          shard.file_for(output) == entry.path())
+        found.push_back(shard.file_for(output_));
+    }
+    if (found.empty()) fail("there are no parts such as {}; give the -o of the runs", Shard{0, 2}.file_for(output_));
+    std::ranges::sort(found);
+    return found;
+  }
+
+  void add(const std::string& path) {
+    const std::optional<Progress> progress = Progress::load(path);
+    if (!progress && std::filesystem::exists(path) && std::filesystem::is_empty(path)) return;  // killed while loading
+    if (!progress) fail("{} is missing; copy it along with its part", Progress::file_for(path));
+    if (Digest digest; !progress->describes(path, digest))
+      fail("{} is missing, or was changed after the run wrote it; run its shard again with --overwrite", path);
+    if (std::error_code absent; std::filesystem::equivalent(path, output_, absent))
+      fail<UsageError>("{} is one of the parts; name another output", output_);
+    if (!parts_.empty()) {
+      const Part& other = parts_.begin()->second;
+      const std::string difference = other.progress.shard.count != progress->shard.count
+                                         ? "number of shards"
+                                         : other.progress.difference_from(*progress);
+      if (!difference.empty())
+        fail("{} is from a run with another {} than {}; remove one", path, difference, other.path);
+    }
+    parts_.emplace(progress->shard.index, Part{path, *progress});
+  }
+
+  void check_whole() const {
+    constexpr size_t kMostNamed = 10;
+    if (parts_.empty()) fail("no shard has written a row yet; run the job again, and then merge");
+    const Progress& any = parts_.begin()->second.progress;
+    std::set<int64_t> rows;
+    std::vector<std::string> shards;
+    int64_t missing = 0;
+    for (Shard shard{0, any.shard.count}; shard.index < shard.count; ++shard.index) {
+      const int64_t done = parts_.contains(shard.index) ? parts_.at(shard.index).progress.tally.rows() : 0;
+      const int64_t left = shard.share_of(any.input_rows) - done;
+      if (left > 0 && shards.size() < kMostNamed) shards.push_back(fmt::format("{}/{}", shard.index, shard.count));
+      for (int64_t i = 0; i < std::min<int64_t>(left, kMostNamed); ++i)
+        rows.insert((done + i) * shard.count + shard.index + 1);
+      missing += left;
+    }
+    while (rows.size() > kMostNamed) rows.erase(std::prev(rows.end()));
+    if (missing > 0)
+      fail("{} of {} rows are missing: {}{}; run shard {} again, and then merge", missing, any.input_rows,
+           fmt::join(rows, ", "), missing > std::ssize(rows) ? " and so on" : "", fmt::join(shards, ", "));
+  }
+
+  // In our own tables, a line break is inside a cell just when an odd number of quotes came before it.
+  static std::string next_row(Part& part) {
+    std::string row;
+    for (bool is_quoted = false; is_quoted || !row.ends_with('\n');) {
+      if (part.used == part.read.size()) read_more(part);
+      row += part.read[part.used++];
+      is_quoted ^= part.progress.is_table && row.back() == '"';
+    }
+    return row;
+  }
+
+  static void read_more(Part& part) {
+    std::ifstream file(part.path, std::ios::binary);
+    part.read.resize(1 << 15);
+    file.seekg(std::streamoff(part.offset)).read(part.read.data(), std::ssize(part.read));
+    if (file.gcount() == 0) fail("{} ends too soon; run its shard again with --overwrite", part.path);
+    part.read.resize(file.gcount()), part.offset += file.gcount(), part.used = 0;
+  }
+
+  std::string output_;
+  std::map<int, Part> parts_;
+};
+
+}  // namespace ix

@@ -1,0 +1,115 @@
+// OUT.progress: which job an output belongs to, and how much of the output is known to be on the disk.
+#pragma once
+
+#include <array>
+#include <fstream>
+#include <map>
+
+#include "core/digest.h"
+#include "runtime/batch/shard.h"
+#include "runtime/platform/files.h"
+#include "runtime/text/json.h"
+
+namespace ix {
+
+struct Tally {
+  static constexpr size_t kMostFailures = 10;
+
+  std::array<int64_t, 4> statuses = {};  // by Outcome::Status
+  std::map<std::string, int64_t> labels;
+  std::map<int64_t, std::string> failures;  // the first ones, by line
+
+  [[nodiscard]] int64_t rows() const { return statuses[0] + statuses[1] + statuses[2] + statuses[3]; }
+
+  void add(const Tally& more) {
+    for (size_t i = 0; i < statuses.size(); ++i) statuses[i] += more.statuses[i];
+    for (const auto& [label, count] : more.labels) labels[label] += count;
+    failures.insert(more.failures.begin(), more.failures.end());
+    while (failures.size() > kMostFailures) failures.erase(std::prev(failures.end()));
+  }
+};
+
+struct Progress {
+  static constexpr int kVersion = 1;
+  static constexpr const char* kFormat = "inference-x batch progress";
+
+  // All that decides the output, by a name that a user knows. What is at its default is left out, so that a later
+  // version with more options describes the same job alike.
+  std::map<std::string, std::string> job;
+  Shard shard;
+  int64_t input_rows = 0;
+  bool is_table = false, is_trial = false;
+  uint64_t bytes = 0;
+  std::string hash = {};  // of those bytes
+  Tally tally = {};
+
+  [[nodiscard]] bool is_complete() const { return tally.rows() == shard.share_of(input_rows); }
+
+  // Empty if it is the same job.
+  [[nodiscard]] std::string difference_from(const Progress& other) const {
+    for (const auto* side : {&job, &other.job})
+      for (const auto& [name, value] : *side)
+        if (!job.contains(name) || !other.job.contains(name) || job.at(name) != other.job.at(name)) return name;
+    return "";
+  }
+
+  // Whether the output starts with what was written to it. `digest` then has those bytes.
+  bool describes(const std::string& output, Digest& digest) const {
+    std::ifstream file(output, std::ios::binary);
+    std::string piece(1 << 16, '\0');
+    for (uint64_t left = bytes; left > 0 && file; left -= file.gcount())
+      file.read(piece.data(), std::streamsize(std::min<uint64_t>(left, piece.size()))),
+          digest.add(piece.data(), file.gcount());
+    return file && digest.so_far() == hash && (!is_complete() || bytes == 0 || file.peek() == EOF);
+  }
+
+  static std::string file_for(const std::string& output) { return output + ".progress"; }
+
+  static std::optional<Progress> load(const std::string& output) {
+    const std::string path = file_for(output);
+    if (!std::filesystem::exists(path)) return std::nullopt;
+    try {
+      const Json json = parse_json(read_file(path));
+      if (json.at("format") != kFormat) fail("");
+      if (json.at("version") > kVersion) fail<UsageError>("{} is from a later version of inference-x; use that", path);
+      Progress progress{json.at("job"),        {json.at("shard"), json.at("shards")},
+                        json.at("input_rows"), json.at("is_table"),
+                        json.at("is_trial"),   json.at("bytes"),
+                        json.at("sha256"),     {json.at("statuses"), json.at("labels"), json.at("failures")}};
+      if (!progress.is_possible()) fail("");
+      return progress;
+    } catch (const UsageError&) {
+      throw;
+    } catch (const std::exception&) {
+      fail("{} is damaged, or is not a batch's progress; move it away, or name another output", path);
+    }
+  }
+
+  void save(const std::string& output) const {
+    const Json json = {{"format", kFormat},
+                       {"version", kVersion},
+                       {"job", job},
+                       {"shard", shard.index},
+                       {"shards", shard.count},
+                       {"input_rows", input_rows},
+                       {"is_table", is_table},
+                       {"is_trial", is_trial},
+                       {"bytes", bytes},
+                       {"sha256", hash},
+                       {"statuses", tally.statuses},
+                       {"labels", tally.labels},
+                       {"failures", tally.failures}};
+    AtomicFile file(file_for(output), AtomicFile::Writers::One);
+    file.write(json_text(json) + "\n");
+    file.commit();
+  }
+
+ private:
+  [[nodiscard]] bool is_possible() const {
+    const auto is_a_count = [](int64_t rows) { return rows >= 0 && rows < int64_t{1} << 48; };
+    return shard.index >= 0 && shard.index < shard.count && shard.count <= Shard::kMost && is_a_count(input_rows) &&
+           std::ranges::all_of(tally.statuses, is_a_count) && tally.rows() <= shard.share_of(input_rows);
+  }
+};
+
+}  // namespace ix

@@ -1,0 +1,166 @@
+// --batch and merge: sets a run up, shows how far it is, and sums it up.
+#pragma once
+
+#include "runtime/batch/merge.h"
+#include "runtime/batch/runner.h"
+#include "runtime/cli/batch_job.h"
+#include "runtime/cli/served_options.h"
+#include "runtime/cli/transfer_progress.h"
+#include "runtime/platform/signals.h"
+
+namespace ix {
+
+inline std::string readable_time(double seconds) {
+  return seconds < 100    ? fmt::format("{:.0f} s", seconds)
+         : seconds < 3600 ? fmt::format("{:.0f} min", seconds / 60)
+                          : fmt::format("{:.1f} hours", seconds / 3600);
+}
+
+// Rows may hold terminal escapes.
+inline std::string without_controls(std::string text) {
+  std::ranges::replace_if(
+      text, [](uint8_t byte) { return (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F; }, ' ');
+  return text;
+}
+
+inline void print_tally(const Tally& tally, const std::string& output) {
+  std::vector<std::string> counts;
+  for (size_t i = 0; i < tally.statuses.size(); ++i)
+    if (tally.statuses[i] > 0) counts.push_back(fmt::format("{} {}", tally.statuses[i], Outcome::kNames[i]));
+  std::string text =
+      fmt::format("{} rows{}: {}\n", tally.rows(), output.empty() ? "" : " in " + output, fmt::join(counts, ", "));
+  for (const auto& [label, count] : tally.labels) text += fmt::format("  {}: {}\n", label, count);
+  for (const auto& [line, why] : tally.failures) text += fmt::format("  line {}: {}\n", line, why);
+  if (const int64_t more = tally.statuses.back() - std::ssize(tally.failures); more > 0)
+    text += fmt::format("  and {} more errors\n", more);
+  if (tally.statuses[static_cast<size_t>(Outcome::Status::CutShort)] > 0)
+    text += "  answers are cut short by -n, a row's own limit or the end of the context\n";
+  fmt::print(stderr, "{}", without_controls(text));
+}
+
+class BatchCommand {
+ public:
+  // What is wrong with the input is said before a model is fetched, and what is wrong with the output before it loads.
+  explicit BatchCommand(const Options& options)
+      : options_(options),
+        flags_(options.batch),
+        output_(options.output.empty() ? "" : flags_.shard.file_for(options.output)),
+        input_(flags_.input, flags_.encoding, flags_.prompt_template),
+        schema_(choose_grammar(options).empty() || options.json_schema.empty() ? Json()
+                                                                               : parse_json(options.json_schema)),
+        layout_(input_, options.output, schema_, !flags_.labels.empty(), input_.has_mark() || flags_.names_encoding()),
+        end_(std::min(flags_.limit.value_or(INT64_MAX), flags_.shard.share_of(input_.rows()))) {
+    if (has_requests() && (options.system_prompt || !flags_.labels.empty()))
+      fail<UsageError>("OpenAI batch lines hold their whole request; leave out -sys and --choices");
+    for (const std::string& written : {options.output, output_})
+      if (std::error_code absent; std::filesystem::equivalent(flags_.input, written, absent))
+        fail<UsageError>("{} is the input; write to another file", written);
+  }
+
+  void run() {
+    const Options options = prepare_lossy(options_);
+    const ModelFile file(locate_model(options.model));
+    if (!output_.empty())
+      journal_.emplace(output_,
+                       Progress{describe_job(options, file, input_, layout_), flags_.shard, input_.rows(),
+                                layout_.is_table(), flags_.limit.has_value()},
+                       flags_.overwrite, end_);
+    if (journal_) tally_ = journal_->progress().tally;
+    if (tally_.rows() > 0 && journal_->progress().is_complete()) {
+      journal_->begin();  // it may have been a trial
+      fmt::print(stderr, "This run has finished before.\n");
+    } else {
+      ServedModel model(file, served_options(options, file));
+      run_rows(model);
+    }
+    print_tally(tally_, output_);
+    // A launcher would end the other ranks for a failure.
+    if (tally_.statuses.back() == tally_.rows() && flags_.shard.count == 1)
+      fail("every row failed; see the lines above");
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kCommitPeriod{250};
+
+  [[nodiscard]] bool has_requests() const { return input_.kind() == BatchInput::Kind::Requests; }
+
+  static ServedOptions served_options(const Options& options, const ModelFile& file) {
+    ServedOptions served = choose_served(options, file);
+    served.fixed_seed = true, served.defaults.sampling.seed = options.sampling.seed.value_or(0);
+    served.scheduler.most_waiting = std::numeric_limits<int>::max();
+    // Rows come only once, and what they share is held by those that run. Nobody watches an answer grow.
+    served.scheduler.most_kept_tokens = 8192, served.scheduler.shared_step_seconds = 2;
+    return served;
+  }
+
+  void run_rows(ServedModel& model) {
+    Asker asker(model, {options_.system_prompt, flags_.labels, schema_, flags_.usual_max_tokens}, has_requests());
+    if (model.format().is_a_guess())
+      fmt::print(stderr, "warning: the model has no chat template, so ChatML is a guess; see --chat-template\n");
+    const int64_t first = tally_.rows();
+    if (first > 0) fmt::print(stderr, "Resuming after {} rows\n", first);
+    if (journal_) journal_->begin();
+    if (first == 0) write({layout_.header(), {}});
+    commit();
+
+    const InterruptScope interrupts;
+    BatchRunner runner(input_, asker, layout_, flags_.shard, first, end_, model.most_running());
+    const Clock::time_point started = Clock::now();
+    const auto seconds = [&] { return std::chrono::duration<double>(Clock::now() - started).count(); };
+    double first_row_seconds = 0;  // it reads the shared instruction, so it says nothing of the others
+    const auto seconds_for = [&](int64_t rows) {
+      const int64_t timed = runner.finished() - first - 1;
+      return double(rows) * (timed > 0 ? (seconds() - first_row_seconds) / double(timed) : seconds());
+    };
+    for (Clock::time_point committed = started; !runner.is_done();) {
+      runner.advance([&](const BatchRunner::Finished& row) { write(row); });
+      if (first_row_seconds == 0 && runner.finished() > first) first_row_seconds = seconds();
+      if (Clock::now() - committed > kCommitPeriod) commit(), committed = Clock::now();
+      if (InterruptScope::take()) stop();
+      if (!journal_) continue;  // the rows themselves show the progress
+      bar_.show("Rows", runner.finished(), end_, [&](double /*seconds*/) {
+        const bool can_tell = runner.finished() > first + 1 && runner.finished() < end_;
+        return fmt::format(
+            ", {} of {}, {:.0f} tokens/s{}", runner.finished(), end_,
+            double(model.scheduler().status().computed_tokens) / seconds(),
+            can_tell ? fmt::format(", {} left", readable_time(seconds_for(end_ - runner.finished()))) : "");
+      });
+    }
+    commit();
+    if (flags_.limit)
+      fmt::print(stderr, "The first prompt, as the model sees it:\n\n{}\n\nAll {} rows would take about {} here.\n",
+                 without_controls(replace_invalid_bytes(runner.first_prompt())), input_.rows(),
+                 readable_time(seconds_for(input_.rows())));
+  }
+
+  void write(const BatchRunner::Finished& row) {
+    tally_.add(row.tally);
+    journal_ ? journal_->add(row.text, row.tally) : fmt::print("{}", without_controls(row.text));
+  }
+
+  void commit() { journal_ ? journal_->commit() : void(std::fflush(stdout)); }
+
+  [[noreturn]] void stop() {
+    commit();
+    if (journal_) fmt::print(stderr, "Stopped after {} rows. The same command goes on from there.\n", tally_.rows());
+    throw Interrupted();
+  }
+
+  const Options& options_;
+  const BatchFlags& flags_;
+  const std::string output_;  // empty: standard output
+  BatchInput input_;
+  const Json schema_;
+  const RowLayout layout_;
+  const int64_t end_;
+  std::optional<Journal> journal_;
+  Tally tally_;
+  TransferProgress bar_;
+};
+
+inline void merge_shards(const Options& options) {
+  print_tally(ShardMerger(options.output, options.batch.parts).write(options.batch.overwrite), options.output);
+}
+
+}  // namespace ix

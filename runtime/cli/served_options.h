@@ -1,0 +1,34 @@
+// From the flags to a model that takes tasks: what the server and batch runs share.
+#pragma once
+
+#include "runtime/cli/generation_flags.h"
+#include "runtime/serve/served_model.h"
+
+namespace ix {
+
+inline ServedOptions choose_served(const Options& options, const ModelFile& file) {
+  const ServeFlags& flags = options.serve;
+  const std::filesystem::path path =
+      (std::filesystem::absolute(options.model.path + "/")).lexically_normal().parent_path();
+  ServedOptions served;
+  served.name = !flags.alias.empty()          ? flags.alias
+                : !options.model.repo.empty() ? options.model.repo
+                                              : path.filename().string();
+  served.load = options.load;
+  served.scheduler = {flags.parallel, static_cast<size_t>(flags.queue), flags.cache_ram, nullptr,
+                      choose_speculation(options)};
+  served.format = choose_template(options);
+  served.fixed_seed = options.sampling.seed.has_value();
+  served.split_thinking = !options.keep_thinking;
+  Task& defaults = served.defaults;
+  defaults.sampling = choose_sampling(options.sampling, file.metadata());
+  defaults.ignore_eos = options.sampling.ignore_eos;
+  defaults.max_tokens = options.max_tokens;
+  defaults.grammar = choose_grammar(options);
+  if (const Json thinking = served.format.variables.value("enable_thinking", Json()); thinking.is_boolean())
+    defaults.thinking = thinking.get<bool>();
+  defaults.thinking_budget = options.reasoning_budget;
+  return served;
+}
+
+}  // namespace ix

@@ -1,0 +1,67 @@
+// A text file in a given encoding, read as UTF-8 a piece at a time.
+#pragma once
+
+#include <iconv.h>
+
+#include <memory>
+
+#include "runtime/platform/files.h"
+
+namespace ix {
+
+class TextFile {
+ public:
+  TextFile(const std::string& path, const std::string& encoding)
+      : path_(path), file_(open_for_reading(path, O_NONBLOCK)), first_seen_(stamp()) {
+    iconv_t opened = iconv_open("UTF-8", encoding.c_str());
+    if (reinterpret_cast<intptr_t>(opened) == -1)
+      fail<UsageError>("there is no encoding '{}'; give one such as windows-1252 or UTF-16", encoding);
+    converter_.reset(opened);
+  }
+
+  void rewind() {
+    offset_ = 0, raw_.clear();
+    iconv(converter_.get(), nullptr, nullptr, nullptr, nullptr);
+  }
+
+  enum class State { More, Ended, Undecodable };
+
+  // Appends the next piece, as far as it can be decoded.
+  State read(std::string& text) {
+    const size_t kept = raw_.size();
+    raw_.resize(kept + kPiece);
+    const ssize_t got = pread(file_.get(), &raw_[kept], kPiece, offset_);
+    if (got < 0) fail("cannot read {}: {}; check the file", path_, std::strerror(errno));
+    if (stamp() != first_seen_)
+      fail("{} was changed while it was being read; run on a copy that stays as it is", path_);
+    raw_.resize(kept + got), offset_ += got;
+    if (got == 0) return kept == 0 ? State::Ended : State::Undecodable;
+
+    std::string decoded(4 * raw_.size(), '\0');
+    char *in = raw_.data(), *out = decoded.data();
+    size_t in_left = raw_.size(), out_left = decoded.size();
+    const bool failed = iconv(converter_.get(), &in, &in_left, &out, &out_left) == size_t(-1) && errno != EINVAL;
+    text.append(decoded.data(), out);
+    raw_.erase(0, raw_.size() - in_left);
+    return failed ? State::Undecodable : State::More;
+  }
+
+ private:
+  static constexpr size_t kPiece = 1 << 16;
+
+  [[nodiscard]] std::tuple<off_t, time_t, long> stamp() const {
+    struct stat status = {};
+    if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode))
+      fail("{} is not a regular file, and must be read more than once; save it as one", path_);
+    return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  }
+
+  std::string path_;
+  FileDescriptor file_;
+  std::tuple<off_t, time_t, long> first_seen_;
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter_{nullptr, iconv_close};
+  std::string raw_;  // the start of a character that the last piece cut
+  off_t offset_ = 0;
+};
+
+}  // namespace ix
