@@ -130,6 +130,8 @@ class Attention {
       Lookahead next{following, last ? following : following + stream_bytes, stream_bytes};
       const int vectors = smaller(count_of(keys, 2 * kLanes) * 2, kPageVectors);
       if (page == first_page || page % kMeanPages == 0) score_mean(page);
+      if ((page + 1) % kMeanPages == 0 && is_turbo(kind_of(page + 1).layout.key_type))
+        for (int at = 0; at < 2 * task_.layout.key_width; at += 64) __builtin_prefetch(mean_of(page + 1) + at);
       if (is_turbo(kind.layout.key_type)) {
         with_turbo(kind.layout.key_type, [&](auto turbo) { unpack_keys(turbo, head, next); });
         score(CacheQ8{}, unpacked_, vectors, next);
