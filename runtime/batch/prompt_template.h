@@ -9,16 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
-
-inline std::string trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpaces);
-  return first == std::string_view::npos ? ""
-                                         : std::string(text.substr(first, text.find_last_not_of(kSpaces) + 1 - first));
-}
 
 // What two spellings of a column's name have in common.
 inline std::string column_key(std::string_view name) {
@@ -36,7 +30,8 @@ class PromptTemplate {
   explicit PromptTemplate(std::string_view text) {
     for (size_t at = 0; at < text.size(); ++at) {
       const size_t end = text[at] == '{' ? text.find_first_of("{}\"\n", at + 1) : std::string_view::npos;
-      if (end == std::string_view::npos || text[end] != '}' || trimmed(text.substr(at + 1, end - at - 1)).empty()) {
+      if (end == std::string_view::npos || text[end] != '}' ||
+          trimmed(std::string(text.substr(at + 1, end - at - 1))).empty()) {
         texts_.back() += text[at];
       } else if (texts_.back().ends_with('{') && text.substr(end).starts_with("}}")) {
         texts_.back() += text.substr(at + 1, end - at), at = end + 1;

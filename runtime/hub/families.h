@@ -12,8 +12,8 @@ struct Family {
   std::string_view model_type;    // in config.json
   std::string_view architecture;  // in GGUF
   bool interleaves_rope = false;  // GGUF's RoPE turns neighbouring rows of Q and K; Transformers' turns a head's halves
-  Parts layer = {Part::KeysAndValues, Part::FfnNorm};
-  Parts experts = {};  // what takes the place of the dense feed-forward network, beside the router
+  LayerParts layer = {LayerPart::KeysAndValues, LayerPart::FfnNorm};
+  LayerParts experts = {};  // what takes the place of the dense feed-forward network, beside the router
   // The settings that not every family has, and what Transformers assumes where config.json is silent.
   std::string_view defaults;
 };
@@ -35,36 +35,36 @@ inline constexpr Family kFamilies[] = {
     {.model_type = "qwen2", .architecture = "qwen2", .defaults = R"({"max_position_embeddings": 32768})"},
     {.model_type = "qwen3",
      .architecture = "qwen3",
-     .layer = {Part::KeysAndValues, Part::HeadNorms, Part::FfnNorm},
+     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::FfnNorm},
      .defaults = R"({"max_position_embeddings": 32768, "head_dim": 128})"},
     {.model_type = "mixtral",
      .architecture = "llama",
      .interleaves_rope = true,
-     .experts = {Part::Experts},
+     .experts = {LayerPart::Experts},
      .defaults = R"({
          "max_position_embeddings": 131072, "rope_theta": 1e6, "rms_norm_eps": 1e-5, "sliding_window": null})"},
     {.model_type = "qwen2_moe",
      .architecture = "qwen2moe",
-     .experts = {Part::Experts, Part::SharedExpertGate},
+     .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
      .defaults = R"({
          "max_position_embeddings": 32768, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
          "norm_topk_prob": false})"},
     {.model_type = "qwen3_moe",
      .architecture = "qwen3moe",
-     .layer = {Part::KeysAndValues, Part::HeadNorms, Part::FfnNorm},
-     .experts = {Part::Experts},
+     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts},
      .defaults = R"({"max_position_embeddings": 32768, "moe_intermediate_size": 768, "norm_topk_prob": false})"},
     {.model_type = "granitemoe",
      .architecture = "granitemoe",
      .interleaves_rope = true,
-     .experts = {Part::Experts},
+     .experts = {LayerPart::Experts},
      .defaults = R"({
          "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1,
          "residual_multiplier": 1, "logits_scaling": 1})"},
     {.model_type = "glm4_moe",
      .architecture = "glm4moe",
-     .layer = {Part::KeysAndValues, Part::PostAttentionNorm},
-     .experts = {Part::Experts, Part::ScoreBias},
+     .layer = {LayerPart::KeysAndValues, LayerPart::PostAttentionNorm},
+     .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = R"({
          "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "use_qk_norm": false,
          "first_k_dense_replace": 1, "n_shared_experts": 1, "moe_intermediate_size": 1408, "scoring_func": "sigmoid",
@@ -72,36 +72,36 @@ inline constexpr Family kFamilies[] = {
          "num_nextn_predict_layers": 1})"},
     {.model_type = "minimax_m2",
      .architecture = "minimax-m2",
-     .layer = {Part::KeysAndValues, Part::WideNorms, Part::FfnNorm},
-     .experts = {Part::Experts, Part::ScoreBias},
+     .layer = {LayerPart::KeysAndValues, LayerPart::WideNorms, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = R"({
          "max_position_embeddings": 196608, "head_dim": 128, "rope_theta": 5e6, "partial_rotary_factor": 1,
          "rotary_dim": null, "scoring_func": "sigmoid"})"},
     {.model_type = "gpt_oss",
      .architecture = "gpt-oss",
-     .layer = {Part::KeysAndValues, Part::Sinks, Part::PostAttentionNorm},
-     .experts = {Part::InterleavedExperts},
+     .layer = {LayerPart::KeysAndValues, LayerPart::Sinks, LayerPart::PostAttentionNorm},
+     .experts = {LayerPart::InterleavedExperts},
      .defaults = R"({
          "max_position_embeddings": 131072, "head_dim": 64, "rms_norm_eps": 1e-5, "sliding_window": 128,
          "layer_types": ["sliding_attention", "full_attention"], "rope_theta": 150000, "rope_parameters": {
          "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096, "truncate": false}})"},
     {.model_type = "deepseek_v2",
      .architecture = "deepseek2",
-     .layer = {Part::Latent, Part::FfnNorm},
-     .experts = {Part::Experts},
+     .layer = {LayerPart::Latent, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts},
      .defaults = R"({
          "max_position_embeddings": 2048, "q_lora_rank": 1536, "first_k_dense_replace": 0, "n_shared_experts": 2,
          "moe_intermediate_size": 1407, "scoring_func": "softmax", "norm_topk_prob": false, "routed_scaling_factor": 1,
          "topk_method": "greedy", "n_group": 1, "topk_group": 1})"},
     {.model_type = "deepseek_v3",
      .architecture = "deepseek2",
-     .layer = {Part::Latent, Part::FfnNorm},
-     .experts = {Part::Experts, Part::ScoreBias},
+     .layer = {LayerPart::Latent, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = kDeepSeekV3Defaults},
     {.model_type = "kimi_k2",
      .architecture = "deepseek2",
-     .layer = {Part::Latent, Part::FfnNorm},
-     .experts = {Part::Experts, Part::ScoreBias},
+     .layer = {LayerPart::Latent, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = kDeepSeekV3Defaults},
 };
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/hub/model_folder.h"
 #include "runtime/hub/quant_mix.h"
-#include "runtime/hub/strings.h"
 
 namespace ix {
 

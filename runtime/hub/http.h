@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/strings.h"
 #include "runtime/hub/httplib_compat.h"
-#include "runtime/hub/strings.h"
 #include "runtime/hub/url.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/signals.h"

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "runtime/hub/strings.h"
+#include "core/strings.h"
 #include "runtime/hub/url.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/files.h"

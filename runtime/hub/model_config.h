@@ -23,7 +23,7 @@ class ModelConfig {
     set("vocab_size", settings_.positive("vocab_size"));
     set("attention.head_count", heads_ = settings_.positive("num_attention_heads"));
     set("attention.layer_norm_rms_epsilon", settings_.positive_real("rms_norm_eps", 1e-6f));
-    family().layer.has(Part::Latent) ? describe_latent_heads(set) : describe_heads(set);
+    family().layer.has(LayerPart::Latent) ? describe_latent_heads(set) : describe_heads(set);
     describe_window(set);
     describe_multipliers(set);
     rope_divisors_ = RopeSettings(settings_, key_width_ - unrotated_width_, set).describe();
@@ -45,14 +45,14 @@ class ModelConfig {
   // What each RoPE frequency is divided by; empty unless the scaling is Llama 3's.
   [[nodiscard]] const std::vector<float>& rope_divisors() const { return rope_divisors_; }
 
-  [[nodiscard]] Parts parts(uint32_t layer) const {
-    Parts parts = family().layer;
-    parts.add({Part::Always, query_rank_ > 0 ? Part::LowRankQueries : Part::Queries});
-    if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add(Part::HeadNorms);
+  [[nodiscard]] LayerParts parts(uint32_t layer) const {
+    LayerParts parts = family().layer;
+    parts.add({LayerPart::Always, query_rank_ > 0 ? LayerPart::LowRankQueries : LayerPart::Queries});
+    if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add(LayerPart::HeadNorms);
     const bool routed = has_experts() && layer >= experts_.leading_dense_layers;
-    parts.add(routed ? Part::Router : Part::Dense);
+    parts.add(routed ? LayerPart::Router : LayerPart::Dense);
     if (routed) parts.add(family().experts);
-    if (routed && experts_.shared_width > 0) parts.add(Part::SharedExpert);
+    if (routed && experts_.shared_width > 0) parts.add(LayerPart::SharedExpert);
     return parts;
   }
 
@@ -84,14 +84,14 @@ class ModelConfig {
   static constexpr uint32_t kMaxHeadWidth = 1024;
 
   [[nodiscard]] bool has_experts() const {
-    return family().experts.has(Part::Experts) || family().experts.has(Part::InterleavedExperts);
+    return family().experts.has(LayerPart::Experts) || family().experts.has(LayerPart::InterleavedExperts);
   }
 
   void check_supported() const {
     const JsonFile::Node& quantization = json()["quantization_config"];
     const JsonFile::Node& method = JsonFile::member(quantization, "quant_method");
     const bool is_readable = (method == "fp8" && !JsonFile::member(quantization, "weight_block_size").is_null()) ||
-                             (method == "mxfp4" && family().experts.has(Part::InterleavedExperts));
+                             (method == "mxfp4" && family().experts.has(LayerPart::InterleavedExperts));
     if (!quantization.is_null() && !is_readable)
       settings_.unsupported("quantized weights (quantization_config) other than FP8 in blocks or gpt-oss's MXFP4");
     if (const std::string activation = settings_.find<std::string>("hidden_act").value_or("silu"); activation != "silu")

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "core/gguf.h"
+#include "core/strings.h"
 #include "runtime/hub/families.h"
-#include "runtime/hub/strings.h"
 
 namespace ix {
 

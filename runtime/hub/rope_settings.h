@@ -86,7 +86,7 @@ class RopeSettings {
     const float all_dim = json_.find<float>(rope_, "mscale_all_dim").value_or(0);
     const float implied = mscale > 0 && all_dim > 0 ? gain(mscale) / gain(all_dim) : gain(1);
     const float wanted = settings_.positive_real(rope_, "attention_factor", implied);
-    if (settings_.family().layer.has(Part::Latent)) {
+    if (settings_.family().layer.has(LayerPart::Latent)) {
       // There GGUF has one gain for the whole score, and none for the turned part alone.
       if (wanted != 1 || all_dim <= 0)
         settings_.unsupported("YaRN whose mscale and mscale_all_dim differ or are absent");

@@ -22,7 +22,7 @@ class TensorCutter {
         gguf_prefix_(std::move(gguf_prefix)),
         experts_(config.size(Extent::Experts)) {}
 
-  void cut_layer(Parts parts) {
+  void cut_layer(LayerParts parts) {
     std::span<const TensorRole> rest = roles::kLayer;
     while (!rest.empty()) {
       const auto differs = [&](const TensorRole& role) {
@@ -79,7 +79,7 @@ class TensorCutter {
   }
 
   void add(const TensorRole& role, Checkpoint::Shape shape, std::vector<Slab> slabs, bool is_bias = false) {
-    const char* suffix = is_bias || role.part == Part::ScoreBias ? "bias" : "weight";
+    const char* suffix = is_bias || role.part == LayerPart::ScoreBias ? "bias" : "weight";
     out_.push_back({fmt::format("{}{}.{}", gguf_prefix_, role.gguf, suffix), std::move(shape), std::move(slabs)});
   }
 

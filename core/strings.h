@@ -1,4 +1,4 @@
-// Small helpers for the ASCII names and hashes of the hub.
+// Small helpers for ASCII names and hashes.
 #pragma once
 
 #include <string>
