@@ -78,6 +78,7 @@ struct AttentionTask {
   uint8_t* const* blocks = nullptr;  // if there are any, the tokens lie in one block, and `pages` starts with it
   size_t block_offset = 0;
   const float* sinks = nullptr;  // for each head, a score that takes its share of the softmax and has no value
+  float soft_cap = 0;            // if positive, each scaled score goes through KernelTable::soft_cap
 
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return window > 0 && first_position >= window ? first_position - window + 1 : 0;
@@ -118,6 +119,7 @@ struct KernelTable {
   // `turns` holds width / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* turns, int width, RopePairs);
   void (*add_weighted)(const float* in, float weight, int count, float* out);
+  void (*soft_cap)(float* values, float cap, int count);  // cap * tanh(value / cap)
   // Returns the logarithm of the sum of exp(scale * in).
   float (*softmax)(const float* in, float scale, int count, float* out);
 

@@ -141,6 +141,8 @@ class Attention {
         with_format(kind.layout.key_type, [&](auto format) { score(format, head, vectors, next); });
       }
 
+      if (task_.soft_cap > 0) cap_scores(vectors);
+
       const auto add_values = [&]<class Cache>(Cache, const uint8_t* values, const uint8_t* scales) {
         for (int q = 0; q < count_; ++q) {
           next.advance();
@@ -288,6 +290,15 @@ class Attention {
             queries_[query + i / Vectors].scores[vector + i % Vectors] = totals[i];
           shared = ahead;
         });
+  }
+
+  // The cap is on the whole score, of which the bias is a part that is added later.
+  void cap_scores(int vectors) {
+    for (int q = 0; q < count_; ++q)
+      for (int v = 0; v < vectors; ++v) {
+        Query& query = queries_[q];
+        query.scores[v] = soft_capped(query.scores[v] + query.bias, task_.soft_cap / task_.scale) - query.bias;
+      }
   }
 
   // Turns one query's scores into weights, and moves its softmax on.

@@ -53,6 +53,8 @@ INLINE Floats gelu(Floats x) {
   return times_sigmoid(x, x * multiply_add(x * x, splat(0.0713548163f), splat(1.5957691216f)));
 }
 
+INLINE Floats soft_capped(Floats x, float cap) { return times_sigmoid(splat(2 * cap), x * (2 / cap)) - cap; }
+
 INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   constexpr float kLimit = 7, kSlope = 1.702f;
   if (gating == Gating::Silu) return main * silu(gate);
@@ -79,6 +81,10 @@ inline void add_weighted(const float* in, float weight, int count, float* out) {
   for_each_vector(count, [&](int at, auto part) {
     part.write(out + at, multiply_add(part.read(in + at), splat(weight), part.read(out + at)));
   });
+}
+
+inline void soft_cap(float* values, float cap, int count) {
+  for_each_vector(count, [&](int at, auto part) { part.write(values + at, soft_capped(part.read(values + at), cap)); });
 }
 
 inline void rms_norm(const float* in, const float* weights, float epsilon, int count, float* out) {

@@ -29,6 +29,7 @@ constexpr KernelTable make_table(const char* name) {
       .rms_norm = rms_norm,
       .rope = rope,
       .add_weighted = add_weighted,
+      .soft_cap = soft_cap,
       .softmax = softmax,
       .rotate = rotate,
       .rotate_back = rotate_back,

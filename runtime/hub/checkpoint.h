@@ -86,12 +86,22 @@ class Checkpoint {
     if (block_rows_ == 0 || block_columns_ == 0) config.invalid(key, "two positive whole numbers");
   }
 
+  // Empty for what is no part of it: vision, and a derived table that older checkpoints store.
+  static std::string name_in_text_model(const std::string& name) {
+    const std::string inner = name.starts_with("model.") ? name.substr(6) : name;
+    if (inner.starts_with("vision_tower.") || inner.starts_with("multi_modal_projector.") ||
+        name.ends_with("rotary_emb.inv_freq"))
+      return "";
+    constexpr std::string_view kText = "language_model.";
+    return inner.starts_with(kText) ? name.substr(0, name.size() - inner.size()) + inner.substr(kText.size()) : name;
+  }
+
   void open(const ModelFolder& folder, const std::string& file) {
     if (!folder.has(file)) fail("{} has no {}; download the model's safetensors weights", folder_name_, file);
     const std::filesystem::path path = folder.path() / file;
     for (const StoredTensor& tensor : SafetensorsParser(files_.emplace_back(path).bytes(), path.string()).parse()) {
-      if (tensor.name.ends_with("rotary_emb.inv_freq")) continue;  // older checkpoints store this derived table
-      if (!entries_.emplace(tensor.name, Entry{tensor}).second)
+      const std::string name = name_in_text_model(tensor.name);
+      if (!name.empty() && !entries_.emplace(name, Entry{tensor}).second)
         fail("{} repeats tensor {} of another shard; download the shards again", path.string(), tensor.name);
     }
   }

@@ -14,6 +14,7 @@ struct Family {
   bool interleaves_rope = false;  // GGUF's RoPE turns neighbouring rows of Q and K; Transformers' turns a head's halves
   LayerParts layer = {LayerPart::KeysAndValues, LayerPart::FfnNorm};
   LayerParts experts = {};  // what takes the place of the dense feed-forward network, beside the router
+  float norm_offset = 0;    // what the family's code adds to its norms' weights
   // The settings that not every family has, and what Transformers assumes where config.json is silent.
   std::string_view defaults;
 };
@@ -22,6 +23,10 @@ inline constexpr std::string_view kDeepSeekV3Defaults = R"({
     "max_position_embeddings": 4096, "q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1,
     "moe_intermediate_size": 2048, "scoring_func": "sigmoid", "norm_topk_prob": true, "routed_scaling_factor": 2.5,
     "n_group": 8, "topk_group": 4, "num_nextn_predict_layers": 1})";
+
+inline constexpr std::string_view kGraniteDefaults = R"({
+    "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1, "residual_multiplier": 1,
+    "logits_scaling": 1})";
 
 inline constexpr Family kFamilies[] = {
     {.model_type = "llama",
@@ -37,6 +42,40 @@ inline constexpr Family kFamilies[] = {
      .architecture = "qwen3",
      .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::FfnNorm},
      .defaults = R"({"max_position_embeddings": 32768, "head_dim": 128})"},
+    {.model_type = "ministral3",
+     .architecture = "mistral3",
+     .interleaves_rope = true,
+     .defaults =
+         R"({"max_position_embeddings": 262144, "head_dim": 128, "rms_norm_eps": 1e-5, "sliding_window": null})"},
+    {.model_type = "granite", .architecture = "granite", .interleaves_rope = true, .defaults = kGraniteDefaults},
+    {.model_type = "smollm3", .architecture = "smollm3", .interleaves_rope = true, .defaults = R"({
+         "max_position_embeddings": 32768, "rope_theta": 2e6, "tie_word_embeddings": true,
+         "no_rope_layer_interval": 4, "no_rope_layers": [1, 1, 1, 0]})"},
+    {.model_type = "phi3",
+     .architecture = "phi3",
+     .layer = {LayerPart::FusedHeads, LayerPart::FusedDense, LayerPart::FfnNorm},
+     .defaults = R"({
+         "max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
+         "partial_rotary_factor": 1, "sliding_window": null})"},
+    {.model_type = "gemma2",
+     .architecture = "gemma2",
+     .layer = {LayerPart::KeysAndValues, LayerPart::BranchNorms},
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 8192, "head_dim": 256, "query_pre_attn_scalar": 256, "tie_word_embeddings": true,
+         "hidden_activation": "gelu_pytorch_tanh", "attn_logit_softcapping": 50, "final_logit_softcapping": 30,
+         "sliding_window": 4096, "layer_types": ["sliding_attention", "full_attention"]})"},
+    {.model_type = "gemma3_text",
+     .architecture = "gemma3",
+     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::BranchNorms},
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 131072, "vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4,
+         "head_dim": 256, "query_pre_attn_scalar": 256, "tie_word_embeddings": true, "rope_theta": 1e6,
+         "rope_local_base_freq": 1e4, "hidden_activation": "gelu_pytorch_tanh", "final_logit_softcapping": null,
+         "use_bidirectional_attention": false, "sliding_window": 4096, "sliding_window_pattern": 6, "layer_types": [
+         "sliding_attention", "sliding_attention", "sliding_attention", "sliding_attention", "sliding_attention",
+         "full_attention"]})"},
     {.model_type = "mixtral",
      .architecture = "llama",
      .interleaves_rope = true,
@@ -58,9 +97,7 @@ inline constexpr Family kFamilies[] = {
      .architecture = "granitemoe",
      .interleaves_rope = true,
      .experts = {LayerPart::Experts},
-     .defaults = R"({
-         "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1,
-         "residual_multiplier": 1, "logits_scaling": 1})"},
+     .defaults = kGraniteDefaults},
     {.model_type = "glm4_moe",
      .architecture = "glm4moe",
      .layer = {LayerPart::KeysAndValues, LayerPart::PostAttentionNorm},
@@ -108,7 +145,11 @@ inline constexpr Family kFamilies[] = {
 // Settings that GGUF has no key for, with the one value that it can stand for.
 inline constexpr std::string_view kFixedSettings = R"({
     "decoder_sparse_step": 1, "mlp_only_layers": [], "moe_layer_freq": 1, "rope_interleave": true,
-    "swiglu_alpha": 1.702, "swiglu_limit": 7})";
+    "swiglu_alpha": 1.702, "swiglu_limit": 7, "no_rope_layer_interval": 4, "sliding_window_pattern": 6,
+    "use_bidirectional_attention": false})";
+
+// Models that also see. Only the text model inside is converted.
+inline constexpr std::string_view kMultimodalTypes[] = {"gemma3", "mistral3"};
 
 // Null if no family has that value in that field.
 inline const Family* find_family(std::string_view Family::* field, std::string_view value) {

@@ -25,6 +25,7 @@ class ModelConfig {
     set("attention.layer_norm_rms_epsilon", settings_.positive_real("rms_norm_eps", 1e-6f));
     family().layer.has(LayerPart::Latent) ? describe_latent_heads(set) : describe_heads(set);
     describe_window(set);
+    check_cycle("layer_types"), check_cycle("no_rope_layers");
     describe_multipliers(set);
     rope_divisors_ = RopeSettings(settings_, key_width_ - unrotated_width_, set).describe();
     if (has_experts()) experts_ = ExpertSettings(settings_, set);
@@ -42,15 +43,15 @@ class ModelConfig {
     return count ? json().find<uint8_t>("num_mtp_layers").value_or(*count) : 0;
   }
 
-  // What each RoPE frequency is divided by; empty unless the scaling is Llama 3's.
-  [[nodiscard]] const std::vector<float>& rope_divisors() const { return rope_divisors_; }
+  [[nodiscard]] const RopeSettings::Tensors& rope_divisors() const { return rope_divisors_; }
 
   [[nodiscard]] LayerParts parts(uint32_t layer) const {
     LayerParts parts = family().layer;
-    parts.add({LayerPart::Always, query_rank_ > 0 ? LayerPart::LowRankQueries : LayerPart::Queries});
+    parts.add(LayerPart::Always);
+    if (!parts.has(LayerPart::FusedHeads)) parts.add(query_rank_ > 0 ? LayerPart::LowRankQueries : LayerPart::Queries);
     if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add(LayerPart::HeadNorms);
     const bool routed = has_experts() && layer >= experts_.leading_dense_layers;
-    parts.add(routed ? LayerPart::Router : LayerPart::Dense);
+    if (!parts.has(LayerPart::FusedDense)) parts.add(routed ? LayerPart::Router : LayerPart::Dense);
     if (routed) parts.add(family().experts);
     if (routed && experts_.shared_width > 0) parts.add(LayerPart::SharedExpert);
     return parts;
@@ -65,6 +66,7 @@ class ModelConfig {
       case Extent::Head:          return key_width_;
       case Extent::Queries:       return int64_t{heads_} * key_width_;
       case Extent::Keys:          return int64_t{kv_heads_} * key_width_;
+      case Extent::AllHeads:      return size(Extent::Queries) + 2 * size(Extent::Keys);
       case Extent::Mixed:         return int64_t{heads_} * value_width_;
       case Extent::QueryRank:     return query_rank_;
       case Extent::Latent:        return latent_width_;
@@ -72,6 +74,7 @@ class ModelConfig {
       case Extent::UnrotatedKey:  return unrotated_width_;
       case Extent::HeadValue:     return value_width_;
       case Extent::Ffn:           return settings_.positive("intermediate_size");
+      case Extent::GateAndUp:     return 2 * size(Extent::Ffn);
       case Extent::Experts:       return experts_.count;
       case Extent::ExpertFfn:     return experts_.width;
       case Extent::SharedFfn:     return experts_.shared_width;
@@ -94,12 +97,13 @@ class ModelConfig {
                              (method == "mxfp4" && family().experts.has(LayerPart::InterleavedExperts));
     if (!quantization.is_null() && !is_readable)
       settings_.unsupported("quantized weights (quantization_config) other than FP8 in blocks or gpt-oss's MXFP4");
-    if (const std::string activation = settings_.find<std::string>("hidden_act").value_or("silu"); activation != "silu")
+    const std::string name = settings_.reads("hidden_activation") ? "hidden_activation" : "hidden_act";
+    const std::string usual = settings_.defaults().find<std::string>(name).value_or("silu");
+    if (const std::string activation = json().find<std::string>(name).value_or(usual); activation != usual)
       settings_.unsupported("the activation " + activation);
-    if (!has_experts()) return;
     const JsonFile fixed(kFixedSettings, "the fixed settings");
     for (const auto& [key, value] : fixed.root().items())
-      if (!json()[key].is_null() && json()[key] != value)
+      if ((has_experts() || settings_.reads(key)) && !json()[key].is_null() && json()[key] != value)
         settings_.unsupported(fmt::format("a {} other than {}", key, value.dump()));
   }
 
@@ -142,11 +146,14 @@ class ModelConfig {
     if (json().find<bool>("use_sliding_window").value_or(false) && !json()[key].is_null() &&
         (has_experts() || json().find<uint32_t>("max_window_layers").value_or(0) < layers()))
       settings_.unsupported("a sliding window on some layers (use_sliding_window)");
-    const JsonFile::Node& cycle = settings_.defaults()["layer_types"];
+  }
+
+  // In GGUF, the architecture decides which layers differ.
+  void check_cycle(const std::string& key) const {
+    const JsonFile::Node& cycle = settings_.defaults()[key];
     if (cycle.is_null()) return;
-    for (size_t layer = 0; const JsonFile::Node& type : json()["layer_types"])
-      if (type != cycle[layer++ % cycle.size()])
-        settings_.unsupported("layer_types that do not repeat " + cycle.dump());
+    for (size_t layer = 0; const JsonFile::Node& kind : json()[key])
+      if (kind != cycle[layer++ % cycle.size()]) settings_.unsupported(key + " that do not repeat " + cycle.dump());
   }
 
   void describe_multipliers(KeyWriter set) const {
@@ -156,6 +163,10 @@ class ModelConfig {
                                                              {"logits_scaling", "logit_scale"}};
     for (const auto& [key, gguf_key] : kKeys)
       if (settings_.reads(key)) set(gguf_key, settings_.positive_real(key));
+    if (const char* key = "query_pre_attn_scalar"; settings_.reads(key))
+      set("attention.scale", 1 / std::sqrt(settings_.positive_real(key)));
+    for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"})
+      if (settings_.option<float>(key)) set(key, settings_.positive_real(key));
   }
 
   ModelSettings settings_;
@@ -163,7 +174,7 @@ class ModelConfig {
   uint32_t query_rank_ = 0, latent_width_ = 0, unrotated_width_ = 0;  // of latent attention
   ExpertSettings experts_;
   Metadata metadata_;
-  std::vector<float> rope_divisors_;
+  RopeSettings::Tensors rope_divisors_;
 };
 
 }  // namespace ix

@@ -16,7 +16,9 @@ class ModelSettings {
   using Node = JsonFile::Node;
 
   explicit ModelSettings(JsonFile json)
-      : json_(std::move(json)), family_(identify()), defaults_(family_.defaults, "the family's defaults") {}
+      : json_(text_model_of(std::move(json))),
+        family_(identify()),
+        defaults_(family_.defaults, "the family's defaults") {}
 
   [[nodiscard]] const JsonFile& json() const { return json_; }
   [[nodiscard]] const JsonFile& defaults() const { return defaults_; }
@@ -58,6 +60,17 @@ class ModelSettings {
   }
 
  private:
+  static JsonFile text_model_of(JsonFile whole) {
+    const auto type = whole.require<std::string>(whole.root(), "model_type");
+    if (std::ranges::count(kMultimodalTypes, type) == 0) return whole;
+    Node text = whole["text_config"];
+    if (!text.is_object()) whole.invalid("text_config", "an object");
+    text["tie_word_embeddings"] = whole.find<bool>("tie_word_embeddings").value_or(true);
+    for (const char* key : {"quantization_config", "bos_token_id", "eos_token_id"})
+      if (!whole[key].is_null()) text[key] = whole[key];
+    return {text.dump(), whole.name()};
+  }
+
   [[nodiscard]] const Family& identify() const {
     const auto type = json_.require<std::string>(json_.root(), "model_type");
     if (const Family* family = find_family(&Family::model_type, type)) return *family;

@@ -87,7 +87,8 @@ class TypeChooser {
     if (is("ffn_gate_inp") || is("ffn_gate_inp_shexp")) return TensorType::F32;
 
     // Beside Mixtral's large experts, attention's bits cost little.
-    const bool is_values = is("attn_v") || is("attn_kv_b"), is_quantized = type_info(mix_.bulk).block_values > 1;
+    const bool is_values = is("attn_v") || is("attn_kv_b") || is("attn_qkv"),
+               is_quantized = type_info(mix_.bulk).block_values > 1;
     if (has_8_experts_ && is_quantized && (is_values || is("attn_k"))) return TensorType::Q8_0;
     if (has_8_experts_ && is("attn_output") && mix_.bulk == TensorType::Q4_K) return TensorType::Q5_K;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <string>
 #include <vector>
@@ -12,39 +13,75 @@ namespace ix {
 
 class RopeSettings {
  public:
+  using Tensors = std::map<std::string, std::vector<float>>;
+
   // `head_width` is what RoPE may turn of a head.
   RopeSettings(const ModelSettings& settings, uint32_t head_width, KeyWriter set)
       : settings_(settings), json_(settings.json()), rope_(section()), width_(turned_width(head_width)), set_(set) {}
 
-  // Returns what each frequency is divided by: nothing, unless the scaling is Llama 3's.
-  [[nodiscard]] std::vector<float> describe() const {
+  // Returns what each frequency is divided by, if the scaling is Llama 3's or LongRoPE.
+  [[nodiscard]] Tensors describe() const {
     const float base = settings_.positive_real(rope_, "rope_theta", settings_.positive_real("rope_theta", 10000));
     set_("rope.freq_base", base);
     set_("rope.dimension_count", width_);
+    if (settings_.reads("rope_local_base_freq")) describe_windowed();
 
     const auto old_name = json_.find<std::string>(rope_, "type");
     const std::string type = json_.find<std::string>(rope_, "rope_type").value_or(old_name.value_or("default"));
     if (type == "default" || type == "dynamic") return {};  // dynamic scaling starts only past the model's context
+    // Phi-3 has called it by three names.
+    if (settings_.reads(kOriginal) && (type == "longrope" || type == "su" || type == "yarn"))
+      return describe_long_rope();
     if (type != "linear" && type != "yarn" && type != "llama3") settings_.unsupported("the RoPE scaling " + type);
     const float factor = settings_.positive_real(rope_, "factor");
-    const uint32_t original = json_.find<uint32_t>(rope_, "original_max_position_embeddings")
-                                  .value_or(settings_.positive("max_position_embeddings"));
-    if (type == "llama3") return llama3_divisors(base, factor, original);
+    const uint32_t original =
+        json_.find<uint32_t>(rope_, kOriginal).value_or(settings_.positive("max_position_embeddings"));
+    if (type == "llama3") return {{"rope_freqs.weight", llama3_divisors(base, factor, original)}};
     set_("rope.scaling.type", type);
     set_("rope.scaling.factor", factor);
     if (type == "yarn") describe_yarn(factor, original);
+    if (const auto growth = json_.find<float>(rope_, "llama_4_scaling_beta");
+        growth && settings_.family().architecture == "mistral3")
+      set_("attention.temperature_scale", *growth);
     return {};
   }
 
  private:
   using Node = JsonFile::Node;
+  static constexpr const char* kOriginal = "original_max_position_embeddings";
 
   // Transformers 5 keeps everything in rope_parameters. Before it, rope_theta stood beside rope_scaling.
   [[nodiscard]] const Node& section() const {
     const char* name = json_["rope_scaling"].is_null() ? "rope_parameters" : "rope_scaling";
     if (json_[name].is_null()) return settings_.defaults()["rope_parameters"];
     if (!json_[name].is_object()) json_.invalid(name, "an object");
-    return json_[name];
+    return json_[name].contains("full_attention") ? json_[name]["full_attention"] : json_[name];
+  }
+
+  void describe_windowed() const {
+    const Node& own = JsonFile::member(json_["rope_parameters"], "sliding_attention");
+    if (json_.find<std::string>(own, "rope_type").value_or("default") != "default")
+      settings_.unsupported("RoPE scaling in the windowed layers");
+    set_("rope.freq_base_swa",
+         settings_.positive_real(own, "rope_theta", settings_.positive_real("rope_local_base_freq")));
+  }
+
+  [[nodiscard]] Tensors describe_long_rope() const {
+    const uint32_t original = settings_.positive(kOriginal);
+    const float stretch = float(settings_.positive("max_position_embeddings")) / float(original);
+    const double factor = settings_.positive_real(rope_, "factor", stretch);
+    const double gain = factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(std::max(2u, original))) : 1;
+    set_("rope.scaling.original_context_length", original);
+    set_("rope.scaling.attn_factor", settings_.positive_real(rope_, "attention_factor", static_cast<float>(gain)));
+    Tensors tensors;
+    for (const std::string length : {"long", "short"}) {
+      const std::string key = length + "_factor";
+      std::vector<float>& divisors = tensors["rope_factors_" + length + ".weight"];
+      for (const Node& value : JsonFile::member(rope_, key)) divisors.push_back(json_.as<float>(value, "each " + key));
+      if (divisors.size() != width_ / 2 || std::ranges::min(divisors) <= 0)
+        json_.invalid(key, fmt::format("{} positive numbers", width_ / 2));
+    }
+    return tensors;
   }
 
   [[nodiscard]] uint32_t turned_width(uint32_t head_width) const {

@@ -29,9 +29,9 @@ class SafetensorsModel {
 
  private:
   void collect_tensors() {
-    if (const std::vector<float>& divisors = config_.rope_divisors(); !divisors.empty()) {
+    for (const auto& [name, divisors] : config_.rope_divisors()) {
       const std::span bytes(reinterpret_cast<const uint8_t*>(divisors.data()), divisors.size() * sizeof(float));
-      tensors_.push_back(SourceTensor::whole({"rope_freqs.weight", TensorType::F32, {std::ssize(divisors)}, bytes}));
+      tensors_.push_back(SourceTensor::whole({name, TensorType::F32, {std::ssize(divisors)}, bytes}));
     }
     const auto source_prefix = [](uint64_t layer) { return fmt::format("model.layers.{}.", layer); };
     TensorCutter ends(config_, checkpoint_, tensors_);

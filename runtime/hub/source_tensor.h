@@ -91,6 +91,7 @@ struct Slab {
   int64_t first = 0, step = 1;   // row r is the stored row, or column, first + r * step
   int64_t interleaved_head = 0;  // the rows of a head, if GGUF wants each head's two halves interleaved
   int64_t transposed_from = 0, transposed_rows = 0;  // the stored rows, if the slab's rows are columns of them
+  float offset = 0;                                  // for the converter to add to each value
 
   [[nodiscard]] int64_t columns() const { return transposed_rows > 0 ? transposed_rows : stored.columns; }
 

@@ -36,7 +36,11 @@ class TensorCutter {
 
   void cut(const TensorRole& role) {
     const int64_t columns = config_.size(role.columns), rows = config_.size(role.rows);
-    if (role.rows == Extent::None) return add(role, {columns}, {{checkpoint_.take(weight_name(role), {columns}), 1}});
+    if (role.rows == Extent::None) {
+      const float offset = role.gguf.ends_with("norm") ? config_.family().norm_offset : 0;
+      return add(role, {columns},
+                 {{.stored = checkpoint_.take(weight_name(role), {columns}), .rows = 1, .offset = offset}});
+    }
     switch (role.cut) {
       case Cut::Whole:
       case Cut::Rotated:

@@ -13,13 +13,16 @@ enum class LayerPart {
   Queries,
   LowRankQueries,
   KeysAndValues,
+  FusedHeads,  // queries, keys and values
   Latent,
   HeadNorms,
   WideNorms,  // over all of a token's queries, and over all its keys
   Sinks,
   FfnNorm,
   PostAttentionNorm,  // the same norm, as some architectures name it
+  BranchNorms,        // after attention, and before and after the FFN
   Dense,
+  FusedDense,
   Router,
   ScoreBias,
   Experts,
@@ -47,9 +50,9 @@ class LayerParts {
 // clang-format off
 enum class Extent {
   None, One, Width, Vocabulary,
-  Heads, Head, Queries, Keys, Mixed,
+  Heads, Head, Queries, Keys, AllHeads, Mixed,
   QueryRank, Latent, LatentAndRope, UnrotatedKey, HeadValue,
-  Ffn, Experts, ExpertFfn, SharedFfn,
+  Ffn, GateAndUp, Experts, ExpertFfn, SharedFfn,
 };
 // clang-format on
 
@@ -93,6 +96,7 @@ inline constexpr TensorRole kLayer[] = {
     {LayerPart::LowRankQueries,     "self_attn.q_b_proj",                       "attn_q_b",            QueryRank, Queries},
     {LayerPart::KeysAndValues,      "self_attn.k_proj",                         "attn_k",              Width,     Keys, Rotated},
     {LayerPart::KeysAndValues,      "self_attn.v_proj",                         "attn_v",              Width,     Keys},
+    {LayerPart::FusedHeads,         "self_attn.qkv_proj",                       "attn_qkv",            Width,     AllHeads},
     {LayerPart::Latent,             "self_attn.kv_a_proj_with_mqa",             "attn_kv_a_mqa",       Width,     LatentAndRope},
     {LayerPart::Latent,             "self_attn.kv_a_layernorm",                 "attn_kv_a_norm",      Latent},
     {LayerPart::Latent,             "self_attn.kv_b_proj",                      "attn_k_b",            UnrotatedKey, Latent, HeadKeys},
@@ -103,9 +107,14 @@ inline constexpr TensorRole kLayer[] = {
     {LayerPart::WideNorms,          "self_attn.k_norm",                         "attn_k_norm",         Keys},
     {LayerPart::Sinks,              "self_attn.sinks",                          "attn_sinks",          Heads},
     {LayerPart::Always,             "self_attn.o_proj",                         "attn_output",         Mixed,     Width},
+    {LayerPart::BranchNorms,        "post_attention_layernorm",                 "post_attention_norm", Width},
+    {LayerPart::BranchNorms,        "pre_feedforward_layernorm",                "ffn_norm",            Width},
+    {LayerPart::BranchNorms,        "post_feedforward_layernorm",               "post_ffw_norm",       Width},
     {LayerPart::FfnNorm,            "post_attention_layernorm",                 "ffn_norm",            Width},
     {LayerPart::PostAttentionNorm,  "post_attention_layernorm",                 "post_attention_norm", Width},
 
+    {LayerPart::FusedDense,         "mlp.gate_up_proj",                         "ffn_up",              Width,     GateAndUp},
+    {LayerPart::FusedDense,         "mlp.down_proj",                            "ffn_down",            Ffn,       Width},
     {LayerPart::Dense,              "mlp.gate_proj",                            "ffn_gate",            Width,     Ffn},
     {LayerPart::Dense,              "mlp.up_proj",                              "ffn_up",              Width,     Ffn},
     {LayerPart::Dense,              "mlp.down_proj",                            "ffn_down",            Ffn,       Width},

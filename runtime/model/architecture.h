@@ -19,8 +19,15 @@ struct Architecture {
   RopePairs rope_pairs = RopePairs::Halves;
   HeadNorms head_norms = HeadNorms::None;
   std::string_view ffn_norm = "ffn_norm";
+  bool branch_norms = false;    // attention's and the FFN's results are normalized before they are added
+  bool wide_embedding = false;  // times the square root of the width
+  bool gate_in_up = false;      // ffn_up holds both
   bool latent_attention = false, sinks = false;
-  int window_period = 0;    // the last layer of every so many has no window
+  int window_period = 0;  // the last layer of every so many has no window
+  float window_base = 0;  // if positive, windowed layers have an unscaled RoPE of their own, by default with this base
+  int unturned_period = 0;  // the last layer of every so many has no RoPE
+  // Files do not say so, but in the model of so many layers, scores are scaled as if the heads shared out the width.
+  int oddly_scaled_layers = 0;
   bool exact_yarn = false;  // the ends of its ramp are not rounded to whole pairs
   Gating gating = Gating::Silu;
   bool sigmoid_routing = false, normalized_routing = true;  // unless the metadata says
@@ -31,6 +38,24 @@ inline constexpr Architecture kArchitectures[] = {
     {.name = "llama", .rope_pairs = RopePairs::Adjacent},
     {.name = "qwen2"},
     {.name = "qwen3", .head_norms = HeadNorms::EachHead},
+    {.name = "mistral3", .rope_pairs = RopePairs::Adjacent},
+    {.name = "granite", .rope_pairs = RopePairs::Adjacent},
+    {.name = "smollm3", .rope_pairs = RopePairs::Adjacent, .unturned_period = 4},
+    {.name = "phi3", .gate_in_up = true},
+    {.name = "gemma2",
+     .branch_norms = true,
+     .wide_embedding = true,
+     .window_period = 2,
+     .oddly_scaled_layers = 46,
+     .gating = Gating::Gelu},
+    {.name = "gemma3",
+     .head_norms = HeadNorms::EachHead,
+     .branch_norms = true,
+     .wide_embedding = true,
+     .window_period = 6,
+     .window_base = 10000,
+     .oddly_scaled_layers = 62,
+     .gating = Gating::Gelu},
     {.name = "qwen2moe", .normalized_routing = false, .weighted_shared_expert = true},
     {.name = "qwen3moe", .head_norms = HeadNorms::EachHead},
     {.name = "granitemoe", .rope_pairs = RopePairs::Adjacent},

@@ -36,7 +36,8 @@ class AttentionPlan {
                                           .out = out[out_row + token - skipped] + head * layer.head.value_width,
                                           .query_stride = queries.stride,
                                           .out_stride = out.stride,
-                                          .blocks = span.blocks.data()},
+                                          .blocks = span.blocks.data(),
+                                          .soft_cap = model.config.score_cap},
                             .head = head,
                             .kv_head = head / sharing});
       in_row += span.size(), out_row += span.size() - skipped;

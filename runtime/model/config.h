@@ -15,10 +15,14 @@ struct LatentConfig {
   bool operator==(const LatentConfig&) const = default;
 };
 
+// Which RoPE a layer has.
+enum class Turning { Usual, Windowed, None };
+
 struct LayerConfig {
   int heads = 0, kv_heads = 0;
   int ffn_width = 0;  // beside experts, that of the shared one, or 0
   int window = 0;     // 0: the whole sequence
+  Turning turning = Turning::Usual;
   HeadLayout head;
   LatentConfig latent;
   bool has_experts = false;
@@ -46,6 +50,7 @@ struct Config {
   int width = 0, trained_context = 0, rope_width = 0;
   float norm_epsilon = 0;
   float embedding_scale = 1, residual_scale = 1, logit_scale = 1, attention_scale = 0;
+  float score_cap = 0, logit_cap = 0;  // 0: none
   ExpertConfig experts;
   std::vector<LayerConfig> layers;  // without the trailing multi-token-prediction blocks
 
@@ -56,6 +61,7 @@ struct Config {
     trained_context = keys.size("context_length", kLongestContext);
     norm_epsilon = keys.positive("attention.layer_norm_rms_epsilon", 1e-5f);
     experts.count = keys.count("expert_count", kMostExperts);
+    if (experts.count > 0 && architecture.branch_norms) keys.out_of_range("expert_count", experts.count);
     if (experts.count > 0) read_experts(keys, metadata);
     const int blocks = keys.size("block_count", kMostLayers), extra = keys.count("nextn_predict_layers", blocks - 1);
     for (int i = 0; i < blocks - extra; ++i) layers.push_back(read_layer(keys, i, options));
@@ -67,10 +73,13 @@ struct Config {
     for (const LayerConfig& layer : layers)
       if (rope_width % 2 != 0 || rope_width > outer_key_width(layer))
         keys.out_of_range("rope.dimension_count", rope_width);
-    embedding_scale = keys.positive("embedding_scale", 1), residual_scale = keys.positive("residual_scale", 1);
+    embedding_scale = keys.positive("embedding_scale", architecture.wide_embedding ? std::sqrt(float(width)) : 1);
+    residual_scale = keys.positive("residual_scale", 1);
     logit_scale = 1 / keys.positive("logit_scale", 1);
-    attention_scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(key_width)));
-    if (keys.positive("attention.temperature_scale", 0) > 0)
+    const int scaled_width = blocks == architecture.oddly_scaled_layers ? width / layers[0].heads : key_width;
+    attention_scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(scaled_width)));
+    score_cap = keys.positive("attn_logit_softcapping", 0), logit_cap = keys.positive("final_logit_softcapping", 0);
+    if (architecture.latent_attention && keys.positive("attention.temperature_scale", 0) > 0)
       fail("this {} model scales its attention by position, which is not supported; use another", architecture.name);
   }
 
@@ -108,6 +117,9 @@ struct Config {
     if (layer.heads % layer.kv_heads != 0) keys.out_of_range("attention.head_count_kv", layer.kv_heads);
     if (architecture.window_period == 0 || (index + 1) % architecture.window_period != 0)
       layer.window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
+    if (layer.window > 0 && architecture.window_base > 0) layer.turning = Turning::Windowed;
+    if (architecture.unturned_period > 0 && (index + 1) % architecture.unturned_period == 0)
+      layer.turning = Turning::None;
     layer.head = {options.key_tunings.empty() ? options.key_type : options.key_tunings[index].type, options.value_type,
                   keys.size("attention.key_length", kWidestHead, width / layer.heads),
                   keys.size("attention.value_length", kWidestHead, width / layer.heads)};

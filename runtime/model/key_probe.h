@@ -39,8 +39,8 @@ class KeyTuner {
     std::vector<double> of_key(width), of_query(width), balances;
     for (int c = 0; c < width; ++c) {
       const double mean = moment(keys_, head * width + c, 1);
-      tuning.centre.push_back(config_.architecture.sinks ? 0
-                                                         : static_cast<float>(mean));  // a sink would not move with it
+      // Softmax ignores a shift of all scores, but a sink or a cap does not.
+      tuning.centre.push_back(config_.architecture.sinks || config_.score_cap > 0 ? 0 : static_cast<float>(mean));
       // Far on, the centre is out of date, and a large mean then costs the open pages some of their 8 bits.
       of_key[c] = moment(keys_, head * width + c, 2) - 0.999 * mean * mean;
       for (int q = head * group; q < (head + 1) * group; ++q) of_query[c] += moment(queries_, q * width + c, 2) / group;

@@ -35,14 +35,14 @@ class MaskedFfn {
     scratch_.reserve(model_.most_threads(), kernels_.neuron_scratch_bytes(tokens, kMostRows / kernels_.strip_rows));
   }
 
-  // All the workers call this. `gates` is room for a row of each token.
+  // All the workers call this. The result is added to `out`. `gates` is room for a row of each token.
   template <class PositionOf>
-  void run(Worker& worker, int layer, Rows residual, Rows gates, int tokens, Profile* profile,
+  void run(Worker& worker, int layer, Rows residual, Rows out, Rows gates, int tokens, Profile* profile,
            const PositionOf& position_of) {
     const LayerWeights& w = model_.weights().layers[layer];
     const NeuronMask& mask = (*model_.options.masks)[layer];
     const auto is_dense = [&](int row) { return position_of(row) < NeuronMask::kDensePositions; };
-    if (tokens == 1) return run_one(worker, w, mask, is_dense(0), residual, gates, profile);
+    if (tokens == 1) return run_one(worker, w, mask, is_dense(0), residual, out, gates, profile);
 
     const Rows ups = ups_.rows();
     projector_.run(worker, residual, tokens, w.ffn_norm.data(), {{&w.ffn.gate, gates}, {&w.ffn.up, ups}});
@@ -66,7 +66,7 @@ class MaskedFfn {
     const int run = std::min(std::max(2, fitting / 2 * 2), share_of(strips, worker.count));
     worker.share(share_of(strips, run), [&](int part) {
       for (int segment = 0; segment < segments_of(w.ffn.down.matrix.columns); ++segment)
-        kernels_.multiply_neurons(product_of(w.ffn.down, inputs_[0], tokens, residual, true), segment, part * run,
+        kernels_.multiply_neurons(product_of(w.ffn.down, inputs_[0], tokens, out, true), segment, part * run,
                                   std::min(strips, (part + 1) * run), scratch_[worker.index]);
     });
     end_phase(profile, worker, Phase::Down);
@@ -105,8 +105,8 @@ class MaskedFfn {
     own.hidden[mask.neurons[i]] = value * float(int(dense) | int(!(std::abs(value) < mask.hidden_bars[i])));
   }
 
-  void run_one(Worker& worker, const LayerWeights& w, const NeuronMask& mask, bool dense, Rows residual, Rows gates,
-               Profile* profile) {
+  void run_one(Worker& worker, const LayerWeights& w, const NeuronMask& mask, bool dense, Rows residual, Rows out,
+               Rows gates, Profile* profile) {
     const Linear &up = w.ffn.up, &down = w.ffn.down;
     Own& own = own_[worker.index];
     projector_.run(worker, residual, 1, w.ffn_norm.data(), {{&w.ffn.gate, gates}});
@@ -140,7 +140,7 @@ class MaskedFfn {
     worker.share(share_of(down.matrix.rows, run), [&](int part) {
       const int first = part * run, rows = std::min(run, down.matrix.rows - first);
       for (int segment = 0; segment < segments; ++segment)
-        kernels_.add_weighted(partials[segment] + first, 1, rows, residual[0] + first);
+        kernels_.add_weighted(partials[segment] + first, 1, rows, out[0] + first);
     });
     end_phase(profile, worker, Phase::Down);
   }

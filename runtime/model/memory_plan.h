@@ -103,6 +103,7 @@ class MemoryPlanner {
           std::max(floats, size_t(config_.width) + l.query_width() + l.key_width() + l.value_width() + l.mixed_width() +
                                l.outer_width() + l.latent.query_rank + l.ffn_width * (options_.masks ? 2 : 1));
     floats += size_t(experts.used) * (config_.width + experts.width) + (experts.count > 0 ? config_.width : 0);
+    floats += config_.architecture.branch_norms ? config_.width : 0;
     return sizeof(float) * (floats * options_.chunk * 3 / 2 + weights_.output.matrix.rows);
   }
 

@@ -23,7 +23,8 @@ class Model {
         kernels(pick_kernels(options.isa)),
         config(file.metadata(), options),
         weights_(file, config, kernels),
-        rope_(file.metadata(), config, options.rope, weights_.rope_divisors) {
+        rope_(file.metadata(), config, options.rope, weights_.rope_divisors, options.context),
+        window_rope_(Rope::windowed(file.metadata(), config)) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].ffn.prepare_for((*options.masks)[layer]);
     size_t page = 0, block = 0;
@@ -66,6 +67,7 @@ class Model {
   // For experiments, between one Transformer and the next.
   [[nodiscard]] Weights& changeable_weights() { return weights_; }
   [[nodiscard]] const Rope& rope() const { return rope_; }
+  [[nodiscard]] const Rope& window_rope() const { return window_rope_; }
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] int vocabulary() const { return weights_.output.matrix.rows; }
   [[nodiscard]] int most_threads() const { return std::max(options.threads, options.batch_threads); }
@@ -107,7 +109,7 @@ class Model {
   }
 
   Weights weights_;
-  Rope rope_;
+  Rope rope_, window_rope_;
   std::vector<size_t> layer_offsets_, block_offsets_;
   MemoryPlan plan_;
   Memory packed_;

@@ -1,4 +1,4 @@
-// The angles of rotary position embeddings, with linear, Llama 3 and YaRN scaling.
+// The angles of rotary position embeddings, with linear, Llama 3, YaRN and LongRoPE scaling.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +11,31 @@
 
 namespace ix {
 
+// What each frequency is divided by. Any may be empty.
+struct RopeDivisors {
+  std::vector<float> always;                       // Llama 3's scaling
+  std::vector<float> short_context, long_context;  // LongRoPE's
+
+  // By the context, not by how long a text has become, which would outdate its cached keys.
+  [[nodiscard]] std::span<const float> choose(bool is_long) const {
+    return !always.empty() ? always : is_long ? long_context : short_context;
+  }
+};
+
 class Rope {
  public:
-  // `divisors` is the rope_freqs tensor, which is how GGUF stores Llama 3's scaling; it may be empty.
-  Rope(const Metadata& metadata, const Config& config, const RopeOverrides& user, std::span<const float> divisors) {
+  // Of the windowed layers, in an architecture where theirs differs.
+  static Rope windowed(const Metadata& metadata, const Config& config) {
+    RopeOverrides own;
+    own.scaling = RopeScaling::None;
+    own.freq_base =
+        ArchitectureKeys(metadata).positive("rope.freq_base_swa", std::max(2.0f, config.architecture.window_base));
+    return {metadata, config, own, {}, 0};
+  }
+
+  // A context of 0 is the model's own.
+  Rope(const Metadata& metadata, const Config& config, const RopeOverrides& user, const RopeDivisors& all_divisors,
+       int context) {
     const ArchitectureKeys keys(metadata);
     const double width = config.rope_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
     const RopeScaling scaling = user.scaling ? *user.scaling : scaling_of(keys);
@@ -34,6 +55,7 @@ class Rope {
     const double low = std::max(0.0, exact ? pair_that_turns(fast) : std::floor(pair_that_turns(fast)));
     const double high = std::min(width - 1, exact ? pair_that_turns(slow) : std::ceil(pair_that_turns(slow)));
 
+    const std::span divisors = all_divisors.choose((context > 0 ? context : config.trained_context) > original);
     for (int pair = 0; pair < config.rope_width / 2; ++pair) {
       const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
       const double frequency = std::pow(base, -2 * pair / width) / (divisors.empty() ? 1 : divisors[pair]);
@@ -41,15 +63,24 @@ class Rope {
     }
     // DeepSeek sharpens whole scores instead, since only a part of its heads turns.
     const double stretch_log = mix != 0 && scale < 1 ? -std::log(scale) : 0;
-    const double sharpening =
-        config.architecture.latent_attention ? keys.positive("rope.scaling.yarn_log_multiplier", 0) : 0;
-    const double yarn_magnitude = sharpening > 0 ? 1 : 1 + 0.1 * stretch_log;
+    const double log_multiplier = keys.positive("rope.scaling.yarn_log_multiplier", 0);
+    const double sharpening = config.architecture.latent_attention ? log_multiplier : 0;
+    const double yarn_magnitude =
+        sharpening > 0 ? 1 : (1 + 0.1 * stretch_log) / (1 + 0.1 * log_multiplier * stretch_log);
+    query_growth_ = keys.positive("attention.temperature_scale", 0), original_context_ = static_cast<int>(original);
     score_scale_ = static_cast<float>(config.attention_scale * std::pow(1 + sharpening * stretch_log, 2));
     magnitude_ = static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
                                     yarn_magnitude);
   }
 
   [[nodiscard]] float score_scale() const { return score_scale_; }
+
+  // Mistral 3 sharpens its attention with each length of the original context.
+  [[nodiscard]] float query_scale(int position) const {
+    if (query_growth_ == 0) return 1;
+    const int lengths = position / original_context_;
+    return 1 + query_growth_ * std::log1p(static_cast<float>(lengths));
+  }
 
   // Cosines, then sines, as KernelTable::rope takes them.
   void turns(int position, float* out) const {
@@ -70,7 +101,8 @@ class Rope {
   }
 
   std::vector<float> frequencies_;
-  float magnitude_ = 1, score_scale_ = 1;
+  float magnitude_ = 1, score_scale_ = 1, query_growth_ = 0;
+  int original_context_ = 1;
 };
 
 }  // namespace ix

@@ -91,7 +91,8 @@ class Transformer {
 
     const auto reserve = [&](Slots& slots, size_t floats) { slots.reserve(tokens_.size(), floats * sizeof(float)); };
     reserve(residual_, config_.width);
-    reserve(turns_, config_.rope_width);
+    if (config_.architecture.branch_norms) reserve(branch_, config_.width);
+    reserve(turns_, size_t{2} * config_.rope_width);
     reserve(qkv_,
             model_.largest([](const LayerConfig& l) { return l.query_width() + l.key_width() + l.value_width(); }));
     reserve(hidden_, model_.largest([](const LayerConfig& l) { return std::max(l.mixed_width(), l.ffn_width); }));
@@ -115,6 +116,9 @@ class Transformer {
       if (config_.embedding_scale != 1)
         for (float& value : std::span(residual_.rows()[t], config_.width)) value *= config_.embedding_scale;
       model_.rope().turns(tokens_[t].position, turns_.rows()[t]);
+      if (config_.architecture.window_base > 0)
+        model_.window_rope().turns(tokens_[t].position, turns_.rows()[t] + config_.rope_width);
+      if (config_.architecture.branch_norms) std::fill_n(branch_.rows()[t], config_.width, 0);
     });
     end(worker, Phase::Embed);
   }
@@ -125,6 +129,7 @@ class Transformer {
     const Rows residual = residual_.rows(), hidden = hidden_.rows();  // [token][width], [token][heads or FFN]
     const Rows queries = qkv_.rows(), keys = queries.from_column(sizes.query_width());
     const Rows values = keys.from_column(sizes.key_width());
+    const Rows out = config_.architecture.branch_norms ? branch_.rows() : residual;  // where results are added
     int tokens = static_cast<int>(tokens_.size());
 
     if (before_layer) worker.once([&] { before_layer(layer, residual); });
@@ -151,18 +156,33 @@ class Transformer {
     plans_[plan_of_layer_[layer]].run(worker, model_, layer);
     end(worker, Phase::Attend);
     projector_.run(worker, is_latent ? latent_.expand(worker, layer, hidden, tokens) : hidden, tokens, nullptr,
-                   {{.linear = &w.attention_out, .out = residual, .accumulate = true}});
+                   {{.linear = &w.attention_out, .out = out, .accumulate = true}});
+    join_branch(worker, w.attention_out_norm, tokens);
     end(worker, Phase::AttentionOut);
 
     if (sizes.has_experts) return mixture_.run(worker, layer, residual, hidden, tokens, profile);
-    if (w.ffn.is_masked())
-      return masked_.run(worker, layer, residual, hidden, tokens, profile,
-                         [&](int row) { return tokens_[is_last ? wanted_[row] : row].position; });
-    projector_.run(worker, residual, tokens, w.ffn_norm.data(),
-                   {{.linear = &w.ffn.up, .out = hidden, .gate = &w.ffn.gate}});
-    end(worker, Phase::GateUp);
-    projector_.run(worker, hidden, tokens, nullptr, {{.linear = &w.ffn.down, .out = residual, .accumulate = true}});
+    if (w.ffn.is_masked()) {
+      masked_.run(worker, layer, residual, out, hidden, tokens, profile,
+                  [&](int row) { return tokens_[is_last ? wanted_[row] : row].position; });
+    } else {
+      projector_.run(worker, residual, tokens, w.ffn_norm.data(),
+                     {{.linear = &w.ffn.up, .out = hidden, .gate = &w.ffn.gate}});
+      end(worker, Phase::GateUp);
+      projector_.run(worker, hidden, tokens, nullptr, {{.linear = &w.ffn.down, .out = out, .accumulate = true}});
+    }
+    join_branch(worker, w.ffn_out_norm, tokens);
     end(worker, Phase::Down);
+  }
+
+  // If results go to the branch: adds it, normalized, to the residual, and leaves it zero for the next.
+  void join_branch(Worker& worker, const std::vector<float>& norm, int tokens) {
+    if (norm.empty()) return;
+    worker.share(tokens, [&](int t) {
+      float* branch = branch_.rows()[t];
+      kernels_.rms_norm(branch, norm.data(), config_.norm_epsilon, config_.width, branch);
+      kernels_.add_weighted(branch, 1, config_.width, residual_.rows()[t]);
+      std::fill_n(branch, config_.width, 0);
+    });
   }
 
   void rotate_and_store(Worker& worker, int layer, Rows queries, Rows keys, Rows values) {
@@ -179,17 +199,21 @@ class Transformer {
     // Head by head, since neighbouring tokens share the cache lines of a page.
     worker.share(sizes.kv_heads * tokens, [&](int item) {
       const int kv_head = item / tokens, t = item % tokens;
+      const float* turns = turns_.rows()[t] + (sizes.turning == Turning::Windowed ? config_.rope_width : 0);
       const auto tuned = [&](const std::vector<float> KeyTuning::* part) {
         const std::vector<KeyTuning>& tunings = model_.options.key_tunings;
         return tunings.empty() ? nullptr : (tunings[layer].*part).data() + kv_head * width;
       };
       const auto rotate = [&](float* head, const std::vector<float>& norm, const float* centre, const float* scales) {
         if (!whole_norms) normalize(head, norm);
-        kernels_.rope(head + sizes.latent.rank, turns_.rows()[t], config_.rope_width, config_.architecture.rope_pairs);
+        if (sizes.turning != Turning::None)
+          kernels_.rope(head + sizes.latent.rank, turns, config_.rope_width, config_.architecture.rope_pairs);
         if (is_turbo(model_.options.key_type)) kernels_.rotate(head, width, centre, scales);
       };
       for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
         rotate(queries[t] + head * width, w.query_norm, nullptr, tuned(&KeyTuning::query_scales));
+      if (const float scale = model_.rope().query_scale(tokens_[t].position); scale != 1)
+        for (float& value : std::span(queries[t] + kv_head * group * width, group * width)) value *= scale;
       float *key = keys[t] + kv_head * width, *value = values[t] + kv_head * sizes.head.value_width;
       rotate(key, w.key_norm, tuned(&KeyTuning::centre), tuned(&KeyTuning::key_scales));
       if (is_turbo(sizes.head.value_type)) kernels_.rotate(value, sizes.head.value_width, nullptr, nullptr);
@@ -218,6 +242,8 @@ class Transformer {
     for (int first = 0; first < static_cast<int>(wanted_.size()); first += kLogitRows) {
       const int rows = std::min(kLogitRows, static_cast<int>(wanted_.size()) - first);
       projector_.run(worker, residual.from_row(first), rows, w.output_norm.data(), {{&w.output, logits}});
+      if (config_.logit_cap > 0)
+        worker.share(rows, [&](int row) { kernels_.soft_cap(logits[row], config_.logit_cap, model_.vocabulary()); });
       const auto place = [&](int row) -> const TokenPlace& { return tokens_[wanted_[first + row]]; };
       const auto follows = [&](int row) {
         return row > 0 && row < rows && place(row).span == place(row - 1).span && batch[place(row).span].in_order;
@@ -247,7 +273,7 @@ class Transformer {
   std::vector<TokenPlace> tokens_;
   std::vector<int> wanted_;           // the tokens that want logits
   std::vector<const Span*> sealing_;  // the spans that end a block
-  Slots residual_, turns_, qkv_, hidden_, logits_, embedding_rows_, seal_scratch_;
+  Slots residual_, branch_, turns_, qkv_, hidden_, logits_, embedding_rows_, seal_scratch_;
 };
 
 }  // namespace ix

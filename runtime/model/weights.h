@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "runtime/model/config.h"
+#include "runtime/model/rope.h"
 #include "runtime/model/tensor_binder.h"
 
 namespace ix {
@@ -23,6 +23,7 @@ struct Ffn {
 
 struct LayerWeights {
   std::vector<float> attention_norm, query_norm, key_norm, ffn_norm, sinks;
+  std::vector<float> attention_out_norm, ffn_out_norm;
   Linear query, key, value, attention_out;
 
   // In latent attention, `key` makes the latent, and `query` may start from a narrow copy of its input.
@@ -39,7 +40,8 @@ class Weights {
  public:
   Matrix own_embedding;  // no rows if the output matrix serves
   std::vector<LayerWeights> layers;
-  std::vector<float> output_norm, rope_divisors;
+  std::vector<float> output_norm;
+  RopeDivisors rope_divisors;
   Linear output;
 
   Weights(const ModelFile& file, const Config& config, const KernelTable& kernels) : experts_(config.experts) {
@@ -50,7 +52,9 @@ class Weights {
     output = bind.linear(tied ? "token_embd" : "output", width, vocabulary);
     output.scale_by(config.logit_scale);
     output_norm = bind.floats("output_norm.weight", width);
-    rope_divisors = bind.optional_floats("rope_freqs.weight", config.rope_width / 2);
+    const auto divisors = [&](const char* name) { return bind.optional_floats(name, config.rope_width / 2); };
+    rope_divisors = {divisors("rope_freqs.weight"), divisors("rope_factors_short.weight"),
+                     divisors("rope_factors_long.weight")};
     for (const LayerConfig& sizes : config.layers) {
       const std::string block = fmt::format("blk.{}.", layers.size());
       LayerBinder binder{bind, config, sizes, block, layers.emplace_back()};
@@ -113,6 +117,9 @@ class Weights {
       layer.attention_norm = norm("attn_norm", config.width);
       sizes.latent.rank > 0 ? bind_latent_attention() : bind_attention();
       layer.ffn_norm = norm(config.architecture.ffn_norm, config.width);
+      if (config.architecture.branch_norms)
+        layer.attention_out_norm = norm("post_attention_norm", config.width),
+        layer.ffn_out_norm = norm("post_ffw_norm", config.width);
       if (sizes.ffn_width > 0) layer.ffn = ffn(sizes.has_experts ? "_shexp" : "", sizes.ffn_width, 1);
       if (sizes.has_experts) bind_experts();
       for (Linear* last : {&layer.attention_out, &layer.ffn.down, &layer.experts.down})
@@ -120,9 +127,16 @@ class Weights {
     }
 
     void bind_attention() {
-      layer.query = linear("attn_q", config.width, sizes.query_width());
-      layer.key = linear("attn_k", config.width, sizes.key_width());
-      layer.value = linear("attn_v", config.width, sizes.value_width());
+      const int queries = sizes.query_width(), keys = sizes.key_width(), values = sizes.value_width();
+      if (has("attn_qkv")) {
+        const Linear all = linear("attn_qkv", config.width, queries + keys + values);
+        layer.query = all.part(0, queries), layer.key = all.part(queries, keys),
+        layer.value = all.part(queries + keys, values);
+      } else {
+        layer.query = linear("attn_q", config.width, queries);
+        layer.key = linear("attn_k", config.width, keys);
+        layer.value = linear("attn_v", config.width, values);
+      }
       layer.attention_out = linear("attn_output", sizes.mixed_width(), config.width);
       if (config.architecture.sinks) layer.sinks = norm("attn_sinks", sizes.heads);
       const HeadNorms norms = config.architecture.head_norms;
@@ -169,11 +183,12 @@ class Weights {
     }
 
     Ffn ffn(const std::string& suffix, int width, int count) {
-      if (!has("ffn_gate_up" + suffix))
+      const bool gate_in_up = config.architecture.gate_in_up;
+      if (!gate_in_up && !has("ffn_gate_up" + suffix))
         return {linear("ffn_gate" + suffix, config.width, width, count),
                 linear("ffn_up" + suffix, config.width, width, count),
                 linear("ffn_down" + suffix, width, config.width, count)};
-      const Linear both = linear("ffn_gate_up" + suffix, config.width, 2 * width, count);
+      const Linear both = linear((gate_in_up ? "ffn_up" : "ffn_gate_up") + suffix, config.width, 2 * width, count);
       return {both.part(0, width), both.part(width, width), linear("ffn_down" + suffix, width, config.width, count)};
     }
   };

@@ -9,6 +9,7 @@ struct Head {
   const KernelTable& kernels;
   HeadLayout layout;
   int length, heads, window;
+  float cap = 0;
   std::vector<float> keys, values, queries, sinks;
   std::vector<AlignedBytes> memory;
   std::vector<uint8_t*> pages;
@@ -37,7 +38,7 @@ struct Head {
 
   [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_segment = false) const {
     AttentionTask task{layout, pages.data(), 64, first, tokens, heads, window};
-    task.sinks = sinks.empty() ? nullptr : sinks.data();
+    task.sinks = sinks.empty() ? nullptr : sinks.data(), task.soft_cap = cap;
     return testing::attend(kernels, task, queries, by_segment);
   }
 
@@ -48,7 +49,7 @@ struct Head {
       double score = 0;
       for (int i = 0; i < layout.key_width; ++i)
         score += queries[(position * heads + head) * layout.key_width + i] * keys[t * layout.key_width + i];
-      const double weight = std::exp(score * scale());
+      const double weight = std::exp(cap > 0 ? cap * std::tanh(score * scale() / cap) : score * scale());
       total += weight;
       for (int i = 0; i < layout.value_width; ++i) out[i] += weight * values[t * layout.value_width + i];
     }
@@ -71,7 +72,7 @@ TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
   for (const HeadLayout& layout : layouts())
     for (const int window : {0, 100}) {
       Head head(kernels, random, layout, 1100, 3, window);
-      if (window > 0) head.sinks = {-300, 2, 7};
+      if (window > 0) head.sinks = {-300, 2, 7}, head.cap = layout.key_width > 64 ? 3 : 0;
       // 8-bit keys and queries each move a score, whose deviation is 2, by about 0.6%: weights are typically 2% off.
       const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.06;
       for (const int position : {0, 1, 63, 64, 511, 512, 600, 1099}) {

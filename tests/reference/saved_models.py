@@ -23,6 +23,10 @@ SIZES = {
 }
 STRETCHED = {"rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
 YARN = STRETCHED | {"rope_type": "yarn"}
+GEMMA = {"head_dim": 64, "query_pre_attn_scalar": 64, "sliding_window": 50}
+PHI = {"model_type": "phi3", "pad_token_id": None, "original_max_position_embeddings": 512}
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 10000.0, "partial_rotary_factor": 0.75}
+LONG_ROPE |= {"short_factor": np.linspace(1, 2, 12).tolist(), "long_factor": np.linspace(1, 30, 12).tolist()}
 MODELS: dict[str, dict[str, Any]] = {
     "llama": {"model_type": "llama", "head_dim": 64, "rope_theta": 50000.0},
     "llama-biases": {"model_type": "llama", "head_dim": 80, "attention_bias": True, "mlp_bias": True},
@@ -47,6 +51,28 @@ MODELS: dict[str, dict[str, Any]] = {
     "qwen2-yarn": {"model_type": "qwen2", "hidden_size": 256, "rope_parameters": YARN},
     "qwen3": {"model_type": "qwen3", "head_dim": 128, "tie_word_embeddings": True},
     "qwen3-yarn": {"model_type": "qwen3", "head_dim": 80, "num_attention_heads": 6, "rope_parameters": YARN},
+    "ministral3": {
+        "model_type": "ministral3",
+        "head_dim": 64,
+        "rope_parameters": YARN
+        | {"original_max_position_embeddings": 64, "factor": 8.0, "mscale": 1.0, "mscale_all_dim": 1.0}
+        | {"llama_4_scaling_beta": 0.1},
+    },
+    "granite": {"model_type": "granite", "tie_word_embeddings": True, "logits_scaling": 1.5}
+    | {"embedding_multiplier": 6.0, "attention_multiplier": 0.125, "residual_multiplier": 0.6},
+    "smollm3": {"model_type": "smollm3", "num_hidden_layers": 5, "pad_token_id": None},
+    "phi3-window": PHI | {"sliding_window": 50, "num_key_value_heads": 4},
+    "phi3-short": PHI | {"original_max_position_embeddings": 256, "rope_parameters": dict(LONG_ROPE)},
+    "phi3-long": PHI | {"original_max_position_embeddings": 128, "rope_parameters": dict(LONG_ROPE)},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
+    "gemma3": GEMMA
+    | {"model_type": "gemma3_text", "num_hidden_layers": 7}
+    | {
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 5000.0},
+        }
+    },
 }
 
 
@@ -58,7 +84,7 @@ def save_model(folder: Path, settings: dict[str, Any]) -> Any:
     score_biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("correction_bias")]
     for name, weight in [*model.named_parameters(), *score_biases]:
         if "norm" in name:
-            weight.data.uniform_(0.5, 1.5)
+            weight.data.uniform_(0.5, 1.5).sub_(1 if "gemma" in config.model_type else 0)  # its code adds the 1
         elif name.endswith("sinks"):
             weight.data.uniform_(2, 5)  # to weigh as much as many positions
         elif name.endswith("correction_bias"):

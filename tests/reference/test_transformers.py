@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from saved_models import MODELS, LogitsFile, save_model
+from tiny_folder import write_tokenizer
 
 CONTEXT = 200
 TOLERANCE = 0.01  # of the largest difference. Keys and values are cached in F16.
@@ -49,6 +50,12 @@ def test_tiny_model(score, tmp_path, name, record_property):
         ("llama-yarn", "rope_parameters", "beta_fast", 32),
         ("qwen2-yarn", "rope_parameters", "rope_type", "linear"),
         ("mistral", None, "sliding_window", 51),
+        ("ministral3", "rope_parameters", "llama_4_scaling_beta", 0.05),
+        ("phi3-long", None, "original_max_position_embeddings", 256),
+        ("gemma2", None, "attn_logit_softcapping", 4),
+        ("gemma2", None, "final_logit_softcapping", 5),
+        ("gemma2", None, "query_pre_attn_scalar", 48),
+        ("gemma3", None, "sliding_window", 51),
     ],
 )
 def test_a_wrong_setting_would_show(score, tmp_path, name, section, key, value, record_property):
@@ -74,6 +81,34 @@ def test_a_missing_bias_would_show(score, tmp_path, name, tensor, record_propert
     largest = score(tmp_path / name).differences(model).max()
     record_property("largest_difference", largest)
     assert largest > 3 * TOLERANCE
+
+
+def test_gemma_3_as_its_first_files_describe_it(score, tmp_path):
+    model, path = save_model(tmp_path / "old", MODELS["gemma3"]), tmp_path / "old" / "config.json"
+    config = {
+        key: value
+        for key, value in json.loads(path.read_text()).items()
+        if key not in ("rope_parameters", "layer_types")
+    }
+    config |= {
+        "rope_scaling": {"rope_type": "linear", "factor": 8},
+        "rope_local_base_freq": 5000,
+        "sliding_window_pattern": 6,
+    }
+    path.write_text(json.dumps(config))
+    assert score(tmp_path / "old").differences(model).max() < TOLERANCE
+
+
+@pytest.mark.parametrize(("name", "whole"), [("gemma3", "gemma3"), ("ministral3", "mistral3")])
+def test_the_text_part_of_a_multimodal_model(score, tmp_path, name, whole):
+    text = save_model(tmp_path / "text", MODELS[name] | {"tie_word_embeddings": True})
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(whole, text_config=text.config.to_dict(), vision_config=vision)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    model.save_pretrained(tmp_path / "whole")
+    write_tokenizer(tmp_path / "whole")
+    assert score(tmp_path / "whole").differences(text).max() < TOLERANCE
 
 
 def test_trained_model(score, starter_folder, shared_data, record_property):

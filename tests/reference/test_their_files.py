@@ -1,0 +1,88 @@
+"""Files cross over: llama.cpp's converter writes what users bring, and llama.cpp runs what we write."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import gguf
+import pytest
+
+from expert_models import EXPERT_MODELS, save_expert_model, scoring_flags, usual_difference
+from gguf_contents import Contents
+from saved_models import LONG_ROPE, MODELS, LogitsFile, save_model
+
+DENSE = ["ministral3", "granite", "smollm3", "phi3-short", "phi3-long", "gemma2", "gemma3"]
+# Their converter needs these settings where the publishers have them, and Transformers does not save them there.
+AS_PUBLISHED = {name: {"scoring_func": "sigmoid"} for name in ("deepseek_v3", "kimi_k2")}
+AS_PUBLISHED |= {
+    name: {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE} for name in ("phi3-short", "phi3-long")
+}
+
+
+@pytest.fixture(scope="module")
+def their_converter():
+    """Its vocabularies are known by their hashes, so it is handed ours."""
+    folder = Path(os.environ.get("LLAMA_CPP_SOURCE", ""))
+    if not (folder / "convert_hf_to_gguf.py").is_file():
+        pytest.skip("convert_hf_to_gguf.py is absent: put its folder in LLAMA_CPP_SOURCE")
+    spec = importlib.util.spec_from_file_location("their_converter", folder / "convert_hf_to_gguf.py")
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+
+    def convert(source, ours, output):
+        settings = script.ModelBase.load_hparams(source, False) | AS_PUBLISHED.get(source.name, {})
+        kind = script.ModelBase.from_model_architecture(settings["architectures"][0])
+        converter, own = kind(source, gguf.LlamaFileType.ALL_F32, output, hparams=settings), Contents(ours)
+        writer = getattr(converter, "impl", converter).gguf_writer
+
+        def copy_vocabulary():
+            for key, value in own.keys.items():
+                if key.startswith("tokenizer."):
+                    writer.add_key_value(key, value, *own.key_types[key])
+
+        getattr(converter, "impl", converter).set_vocab = copy_vocabulary
+        converter.write()
+
+    return convert
+
+
+@pytest.mark.parametrize("name", [*DENSE, "phi3-window", *EXPERT_MODELS])
+def test_their_conversion_gives_transformers_log_probabilities(run, their_converter, tmp_path, name):
+    settings = (MODELS | EXPERT_MODELS)[name] | {"vocab_size": 261}  # Gemma 3's rows are cut to its tokens
+    model = save_expert_model(tmp_path / name, settings)
+    run("convert", tmp_path / name, tmp_path / "ours.gguf")
+    their_converter(tmp_path / name, tmp_path / "ours.gguf", tmp_path / "theirs.gguf")
+    run("perplexity", "-m", tmp_path / "theirs.gguf", *scoring_flags(tmp_path, 200 if name in MODELS else 100))
+    assert usual_difference(LogitsFile(tmp_path / "logits"), model) < 0.01
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_llama_cpp_runs_our_conversion(run, llama_cpp, tmp_path, name):
+    model = save_model(tmp_path / "model", MODELS[name])  # one that is named phi3 would need Phi-3's tokens
+    run("convert", tmp_path / "model", tmp_path / "ours.gguf", "--type", "F32")
+    flags = ["-b", 200, "-fa", "off", "--no-warmup", *scoring_flags(tmp_path, 200, 2)]
+    llama_cpp("llama-perplexity", "-m", tmp_path / "ours.gguf", *flags)
+    assert LogitsFile(tmp_path / "logits").differences(model).max() < 0.02
+
+
+@pytest.mark.parametrize("name", ["phi3-long", "gemma3"])
+def test_each_tensor_gets_llama_cpps_type(run, llama_cpp, tmp_path, name):
+    save_model(tmp_path / name, MODELS[name] | {"hidden_size": 256, "num_attention_heads": 8, "intermediate_size": 256})
+    for output, kind in [("f32.gguf", "F32"), ("ours.gguf", "Q4_K_M")]:
+        run("convert", tmp_path / name, tmp_path / output, "--type", kind)
+    llama_cpp("llama-quantize", tmp_path / "f32.gguf", tmp_path / "theirs.gguf", "Q4_K_M", 1)
+    assert Contents(tmp_path / "ours.gguf").types == Contents(tmp_path / "theirs.gguf").types
+
+
+@pytest.mark.parametrize(
+    "flags", [["-ctk", "turbo4", "-ctv", "turbo4"], ["--sparsity", 0.1], ["--no-repack", "-ub", 7]]
+)
+@pytest.mark.parametrize("name", ["gemma2", "phi3-window"])
+def test_caps_branch_norms_and_fused_tensors_under_other_options(run, tmp_path, name, flags):
+    save_model(tmp_path / name, MODELS[name] | {"intermediate_size": 256, "sliding_window": 300})
+    run("convert", tmp_path / name, tmp_path / "model.gguf")
+    common = ["perplexity", "-m", tmp_path / "model.gguf", *scoring_flags(tmp_path, 512, 1)]
+    run(*common)
+    report = run(*common, "--kl-divergence", *flags, env={"XDG_CACHE_HOME": tmp_path}).stdout
+    assert float(report.partition("Mean KLD: ")[2].split()[0]) < 0.01
