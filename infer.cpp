@@ -23,6 +23,8 @@ void run(const ix::Options& options) {
     case Batch:      return ix::run_batch(options);
     case Merge:      return ix::run_merge(options);
     case Pull:       return ix::run_pull(options);
+    case List:       return ix::run_list();
+    case Remove:     return ix::run_remove(options);
     case Convert:    return ix::run_convert(options);
     case Inspect:    return ix::run_inspect(ix::prepare_lossy(options));
     case Tokenize:   return ix::run_tokenize(options);

@@ -28,6 +28,8 @@ void run_serve(const Options& options);
 void run_batch(const Options& options);
 void run_merge(const Options& options);
 void run_pull(const Options& options);
+void run_list();
+void run_remove(const Options& options);
 void run_convert(const Options& options);
 void run_inspect(const Options& options);
 void run_tokenize(const Options& options);

@@ -1,11 +1,11 @@
-// From -m or -hf to a GGUF file. `pull` prints its path.
+// From -m or -hf to a GGUF file. `pull` prints its path, and `list` and `rm` deal with those that are here.
 #pragma once
 
 #include <filesystem>
 
 #include "runtime/cli/options.h"
 #include "runtime/cli/transfer_progress.h"
-#include "runtime/hub/repository.h"
+#include "runtime/hub/local_models.h"
 
 namespace ix {
 
@@ -17,6 +17,12 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
     const Repository repository(RepoRequest(source.repo, source.repo_file), threads, progress);
     return source.offline || hub_is_offline() ? repository.from_cache() : repository.from_hub(source.token);
   }
+  if (std::error_code unknown; !std::filesystem::exists(source.path, unknown) && environment({"HOME"})) {
+    const LocalModels local;
+    if (const LocalModel* model = local.find(source.path))
+      return model->needs_converting ? Repository(RepoRequest(model->repo, ""), threads, progress).from_cache()
+                                     : model->path;
+  }
   const std::optional<ModelFolder> folder = ModelFolder::at(source.path);
   if (!folder) return source.path;
   const auto conversion = CachedConversion::of_folder(*folder, quant_mix(std::string(kDefaultQuantMix)));
@@ -26,6 +32,23 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
 
 inline void pull_model(const Options& options) {
   fmt::print("{}\n", obtain_model(options.model, options.load.threads).string());
+}
+
+inline void list_models() {
+  const LocalModels local;
+  if (local.all().empty()) return fmt::print(stderr, "No models were found; `inference-x pull REPO` downloads one.\n");
+  size_t width = 0;
+  for (const LocalModel& model : local.all()) width = std::max(width, model.name.size());
+  fmt::print("{:{}}  {:>8}  KEPT BY\n", "NAME", width, "SIZE");
+  for (const LocalModel& model : local.all())
+    fmt::print("{:{}}  {:5.1f} GB  {}\n", model.name, width, double(model.bytes) / 1e9, model.keeper);
+}
+
+inline void remove_model(const Options& options) {
+  const LocalModels local;
+  const LocalModel* model = local.find(options.model.path);
+  if (model == nullptr) fail("there is no model named '{}'; see `inference-x list`", options.model.path);
+  fmt::print(stderr, "Removed {:.1f} GB of {}\n", double(LocalModels::remove(*model)) / 1e9, model->name);
 }
 
 }  // namespace ix

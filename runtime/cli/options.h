@@ -19,6 +19,8 @@ enum class Command {
   Batch,
   Merge,
   Pull,
+  List,
+  Remove,
   Convert,
   Inspect,
   Tokenize,
@@ -36,7 +38,7 @@ struct SamplingFlags {
 };
 
 struct ModelSource {
-  std::string path;       // -m: a GGUF file or a folder of safetensors
+  std::string path;       // -m: a GGUF file, a folder of safetensors or a name from `list`
   std::string repo;       // -hf, or pull's argument: REPO[:QUANT]
   std::string repo_file;  // -hff
   std::string token;      // -hft

@@ -65,6 +65,10 @@ class CommandLine {
          "Join the outputs of a batch's shards.", &C::declare_merge, &C::finish_merge, SIZE_MAX},
         {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
          "Download a model from Hugging Face and print its path.", &C::declare_pull, &C::finish_pull, 1},
+        {Command::List, "list", "",
+         "Show the models of the Hugging Face cache, Ollama and LM Studio. -m takes their names.", &C::nothing, &C::nothing},
+        {Command::Remove, "rm", "NAME",
+         "Remove a model that inference-x downloaded.", &C::nothing, &C::finish_remove, 1},
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
          "Write a model as a GGUF file.", &C::declare_convert, &C::finish_convert, 2},
         {Command::Inspect, "inspect", "-m PATH [FLAGS]",
@@ -315,6 +319,13 @@ class CommandLine {
   void finish_pull() {
     if (!operands_.empty()) options_.model.repo = operands_[0];
     if (options_.model.repo.empty()) wrong("no repository: give REPO[:QUANT]");
+  }
+
+  void nothing() {}
+
+  void finish_remove() {
+    if (operands_.empty()) wrong("no model: give a name from `inference-x list`");
+    options_.model.path = operands_[0];
   }
 
   void declare_convert() {

@@ -17,8 +17,12 @@ class CachedConversion {
   CachedConversion(const std::string& source, std::string name, const std::string& state, const QuantMix& mix)
       : name_(std::move(name)),
         mix_(mix),
-        path_(user_cache_folder() / "inference-x" / "converted" / source / mix.name /
+        path_(home_of(source) / mix.name /
               fmt::format("{}-{}-{}-v{}.gguf", name_, mix.name, fingerprint(state), kConverterVersion)) {}
+
+  static std::filesystem::path home_of(const std::string& source) {
+    return user_cache_folder() / "inference-x" / "converted" / source;
+  }
 
   static CachedConversion of_folder(const ModelFolder& folder, const QuantMix& mix) {
     namespace fs = std::filesystem;

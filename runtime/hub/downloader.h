@@ -10,6 +10,7 @@
 #include "core/digest.h"
 #include "runtime/hub/hub_api.h"
 #include "runtime/hub/hub_cache.h"
+#include "runtime/hub/receipts.h"
 #include "runtime/hub/reporter.h"
 #include "runtime/platform/memory.h"
 
@@ -55,7 +56,7 @@ class Downloader {
     for (int chances = draft.size() > 0 ? 2 : 1; chances > 0; --chances) {
       require_free_space(path, blob.size - draft.size());
       with_retries([&] { complete(draft, file, blob); }, draft.size());
-      if (matches(draft_path, blob, file)) return draft.commit_as(path);
+      if (matches(draft_path, blob, file)) return draft.commit_as(path), Receipt(path).write();
       draft.truncate(0);
     }
     std::filesystem::remove(draft_path);

@@ -43,14 +43,19 @@ struct FileChoice {
 class FileChooser {
  public:
   FileChooser(const RepoRequest& request, const std::set<std::string>& files) : request_(request), files_(files) {
-    for (const std::string& file : files) {
-      const std::string name = file.substr(file.rfind('/') + 1);
-      const auto is = [&](const char* word) { return has_word(name, word, ""); };
-      if (file.ends_with(".gguf") && shard_name(file, 1) == file && !is("mmproj") && !is("imatrix") && !is("draft"))
-        models_.push_back(file);
-    }
+    std::ranges::copy_if(files, std::back_inserter(models_), starts_a_model);
     // Where several match, as Q4_K_M and UD-Q4_K_M do, the plainest name wins.
     std::ranges::stable_sort(models_, {}, &std::string::size);
+  }
+
+  // The shards of each GGUF model that lacks none.
+  static std::vector<std::vector<std::string>> whole_models(const std::set<std::string>& files) {
+    std::vector<std::vector<std::string>> models;
+    for (const std::string& file : files)
+      if (starts_a_model(file) &&
+          std::ranges::all_of(shards_of(file), [&](const std::string& shard) { return files.contains(shard); }))
+        models.push_back(shards_of(file));
+    return models;
   }
 
   [[nodiscard]] FileChoice choose() const {
@@ -85,6 +90,12 @@ class FileChooser {
     return false;
   }
 
+  static bool starts_a_model(const std::string& file) {
+    const auto is = [name = file.substr(file.rfind('/') + 1)](const char* word) { return has_word(name, word, ""); };
+    return file.ends_with(".gguf") && shard_name(file, 1) == file && !is("mmproj") && !is("imatrix") && !is("draft") &&
+           !is("calibration");
+  }
+
   // 0 for a file that is not split.
   static int shard_count(const std::string& file) {
     const std::string suffix = file.substr(file.size() - std::min(file.size(), kShardSuffix.size()));
@@ -98,11 +109,16 @@ class FileChooser {
     return fmt::format("{}-{:05}-of-{:05}.gguf", file.substr(0, file.size() - kShardSuffix.size()), shard, count);
   }
 
+  static std::vector<std::string> shards_of(const std::string& file) {
+    std::vector<std::string> shards(std::max(shard_count(file), 1));
+    for (int shard = 0; std::string & name : shards) name = shard_name(file, ++shard);
+    return shards;
+  }
+
   [[nodiscard]] FileChoice with_shards(const std::string& file) const {
-    FileChoice choice;
-    for (int shard = 1; shard <= std::max(shard_count(file), 1); ++shard)
-      if (!has(choice.shards.emplace_back(shard_name(file, shard))))
-        fail("{} lacks the shard {}; choose another file of it", request_.repo, choice.shards.back());
+    FileChoice choice{shards_of(file)};
+    for (const std::string& shard : choice.shards)
+      if (!has(shard)) fail("{} lacks the shard {}; choose another file of it", request_.repo, shard);
     return choice;
   }
 

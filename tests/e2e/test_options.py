@@ -8,7 +8,20 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["--serve", "--batch", "merge", "pull", "convert", "inspect", "tokenize", "perplexity", "bench", "calibrate"]
+COMMANDS = [
+    "--serve",
+    "--batch",
+    "merge",
+    "pull",
+    "list",
+    "rm",
+    "convert",
+    "inspect",
+    "tokenize",
+    "perplexity",
+    "bench",
+    "calibrate",
+]
 GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 
 

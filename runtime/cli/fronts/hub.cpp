@@ -4,6 +4,8 @@
 
 std::filesystem::path ix::locate_model(const ModelSource& source) { return obtain_model(source); }
 void ix::run_pull(const Options& options) { pull_model(options); }
+void ix::run_list() { list_models(); }
+void ix::run_remove(const Options& options) { remove_model(options); }
 void ix::run_convert(const Options& options) { convert_model(options); }
 
 void ix::requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads) {

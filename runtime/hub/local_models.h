@@ -1,0 +1,165 @@
+// The models that are on this machine already: in the Hugging Face cache, in Ollama's and in LM Studio's.
+#pragma once
+
+#include <map>
+
+#include "runtime/hub/repository.h"
+
+namespace ix {
+
+struct LocalModel {
+  std::string name;
+  std::string_view keeper;
+  std::filesystem::path path;  // a GGUF file, or a snapshot of safetensors
+  uint64_t bytes = 0;
+  std::string repo = {};             // in the Hugging Face cache
+  std::set<std::string> files = {};  // in its snapshots
+  bool needs_converting = false;
+};
+
+class LocalModels {
+ public:
+  LocalModels() {
+    for (const Path& folder : entries_of(hub_cache_folder())) add_repository(folder.filename().string());
+    for (const Path& root : {path_variable({"OLLAMA_MODELS"}).value_or(home_folder() / ".ollama" / "models"),
+                             Path("/usr/share/ollama/.ollama/models")})
+      for (const std::string& manifest : files_under(root / "manifests", 4)) add_ollama(root, manifest);
+    for (const Path& root : {home_folder() / ".lmstudio" / "models", home_folder() / ".cache" / "lm-studio" / "models"})
+      add_ggufs({"", "LM Studio", root}, files_under(root, 4));
+  }
+
+  [[nodiscard]] const std::vector<LocalModel>& all() const { return models_; }
+
+  // In any letter case, and less its tag or its file if that leaves no doubt. Null if there is none.
+  [[nodiscard]] const LocalModel* find(const std::string& name) const {
+    const std::string wanted = uppercase(name);
+    std::map<std::string, const LocalModel*> begun;
+    for (const LocalModel& model : models_) {
+      const std::string own = uppercase(model.name);
+      if (own == wanted || own == wanted + ":LATEST") return &model;
+      const bool is_repository = own.starts_with(wanted + "/") && wanted.find('/') != std::string::npos;
+      if (is_repository || own.starts_with(wanted + ":")) begun.emplace(model.name, &model);
+    }
+    if (begun.size() > 1)
+      fail("'{}' could be {} or {}; give a whole name from `inference-x list`", name, begun.begin()->first,
+           begun.rbegin()->first);
+    return begun.empty() ? nullptr : begun.begin()->second;
+  }
+
+  // Its conversions, and those of its files that we downloaded. Returns their bytes.
+  static uint64_t remove(const LocalModel& model) {
+    namespace fs = std::filesystem;
+    if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.keeper);
+    const HubCache cache(model.repo);
+    uint64_t freed = 0;
+    if (model.needs_converting) freed = converted_bytes(cache), fs::remove_all(CachedConversion::home_of(cache.name()));
+    std::set<Path> blobs;
+    std::multimap<Path, Path> links;  // by their blob
+    for (const Revision& revision : cache.revisions())
+      for (const std::string& file : revision.files) {
+        const Path link = cache.snapshot(revision.commit) / file, blob = cache.blob(fs::canonical(link).filename());
+        if (!fs::is_symlink(link) || !fs::exists(blob) || !Receipt(blob).is_valid()) continue;
+        links.emplace(blob, link);
+        if (model.files.contains(file)) blobs.insert(blob);
+      }
+    for (const auto& [blob, link] : links)
+      if (blobs.contains(blob)) fs::remove(link);
+    for (const Path& blob : blobs) freed += fs::file_size(blob), Receipt(blob).remove_with_the_blob();
+    if (freed == 0) fail("inference-x has no record of downloading {}; remove it with `hf cache`", model.name);
+    return freed;
+  }
+
+ private:
+  using Path = std::filesystem::path;
+
+  // None if it is absent or cannot be read.
+  static std::set<Path> entries_of(const Path& folder) {
+    std::error_code unreadable;
+    return {std::filesystem::directory_iterator(folder, unreadable), std::filesystem::directory_iterator()};
+  }
+
+  static std::set<std::string> files_under(const Path& folder, int depth) {
+    std::set<std::string> files;
+    std::error_code unreadable;
+    for (const Path& entry : entries_of(folder)) {
+      if (std::filesystem::is_regular_file(entry, unreadable)) files.insert(entry.filename());
+      if (depth > 1)
+        for (const std::string& inner : files_under(entry, depth - 1)) files.insert(entry.filename() / inner);
+    }
+    return files;
+  }
+
+  static uint64_t bytes_of(const Path& folder, const std::set<std::string>& files) {
+    uint64_t bytes = 0;
+    for (const std::string& file : files) bytes += std::filesystem::file_size(folder / file);
+    return bytes;
+  }
+
+  static uint64_t converted_bytes(const HubCache& cache) {
+    const Path home = CachedConversion::home_of(cache.name());
+    return bytes_of(home, files_under(home, 2));
+  }
+
+  // The newest revision comes first.
+  void add(LocalModel model) {
+    if (names_.insert(model.name + std::string(model.keeper)).second) models_.push_back(std::move(model));
+  }
+
+  // `common` has the folder, and the start of the names.
+  void add_ggufs(const LocalModel& common, const std::set<std::string>& files) {
+    for (const std::vector<std::string>& shards : FileChooser::whole_models(files)) {
+      LocalModel model = common;
+      model.name += shards[0], model.path /= shards[0], model.files = {shards.begin(), shards.end()};
+      model.bytes = bytes_of(common.path, model.files);
+      add(std::move(model));
+    }
+  }
+
+  void add_repository(const std::string& folder) {
+    constexpr std::string_view kStart = "models--";
+    const size_t gap = folder.find("--", kStart.size());
+    if (!folder.starts_with(kStart) || gap == std::string::npos) return;
+    const std::string repo = folder.substr(kStart.size(), gap - kStart.size()) + "/" + folder.substr(gap + 2);
+    const HubCache cache(repo);
+    for (Revision& revision : cache.revisions()) {
+      const Path snapshot = cache.snapshot(revision.commit);
+      add_ggufs({repo + "/", "Hugging Face", snapshot, 0, repo}, revision.files);
+      std::erase_if(revision.files, [](const std::string& file) { return file.ends_with(".gguf"); });
+      const uint64_t converted = converted_bytes(cache);
+      if (converted > 0 || can_convert(ModelFolder(snapshot)))
+        add({repo, "Hugging Face", snapshot, bytes_of(snapshot, revision.files) + converted, repo, revision.files,
+             true});
+    }
+  }
+
+  static bool can_convert(const ModelFolder& folder) try {
+    const ModelConfig convertible(folder.config());
+    return std::ranges::all_of(folder.weight_files(), [&](const std::string& file) { return folder.has(file); });
+  } catch (const Error&) {
+    return false;
+  }
+
+  // A manifest is HOST/OWNER/NAME/TAG, and Ollama leaves its own host and owner out of a name.
+  void add_ollama(const Path& root, const std::string& manifest) try {
+    std::vector<std::string> parts;
+    for (const Path& part : Path(manifest)) parts.push_back(part);
+    if (parts.size() != 4) return;
+    const bool is_at_home = parts[0].find("ollama") != std::string::npos;
+    const std::string name = fmt::format("{}{}{}:{}", is_at_home ? "" : parts[0] + "/",
+                                         is_at_home && parts[1] == "library" ? "" : parts[1] + "/", parts[2], parts[3]);
+    const JsonFile json = ModelFolder(root / "manifests").json(manifest);
+    for (const JsonFile::Node& layer : json["layers"]) {
+      if (JsonFile::member(layer, "mediaType") != "application/vnd.ollama.image.model") continue;
+      const auto digest = json.require<std::string>(layer, "digest");
+      if (!digest.starts_with("sha256:") || !is_hex(digest.substr(7), 64)) continue;
+      const Path blob = root / "blobs" / ("sha256-" + digest.substr(7));
+      add({name, "Ollama", blob, MappedFile(blob).bytes().size()});
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a pull that is under way, or a stray file
+  }
+
+  std::vector<LocalModel> models_;
+  std::set<std::string> names_;
+};
+
+}  // namespace ix

@@ -1,0 +1,37 @@
+// Which blobs of the shared cache inference-x downloaded itself, and so may remove.
+#pragma once
+
+#include "runtime/platform/environment.h"
+#include "runtime/platform/storage.h"
+
+namespace ix {
+
+// It holds the file's stamp, so it does not cover a copy that another program fetches later.
+class Receipt {
+ public:
+  explicit Receipt(std::filesystem::path blob) : blob_(std::move(blob)) {}
+
+  void write() const try {
+    make_folders(path().parent_path());
+    AtomicFile file(path());
+    file.write(MappedFile(blob_).stamp());
+    file.commit_unsynced();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the download is good, and only cannot be removed by us
+  }
+
+  [[nodiscard]] bool is_valid() const {
+    return std::filesystem::exists(path()) && read_file(path()) == MappedFile(blob_).stamp();
+  }
+
+  void remove_with_the_blob() const { std::filesystem::remove(blob_), std::filesystem::remove(path()); }
+
+ private:
+  [[nodiscard]] std::filesystem::path path() const {
+    return user_cache_folder() / "inference-x" / "receipts-1" / blob_.parent_path().parent_path().filename() /
+           blob_.filename();
+  }
+
+  std::filesystem::path blob_;
+};
+
+}  // namespace ix
