@@ -8,7 +8,7 @@ from draw_speed_chart import text
 
 COLOURS = {"--sparsity": "#1c7ed6", "--fractal": "#d9480f", "plain": "#6f7b8a"}
 LEFT, TOP, WIDTH, HEIGHT = 60, 40, 600, 320  # pixels
-LOSSES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
+LOSSES = [0.01, 0.03, 0.1, 0.3]
 
 
 def points(page: str) -> list[tuple[str, float, float]]:
@@ -39,7 +39,11 @@ def main() -> None:
         for name, rate, loss in found:
             if (name.split()[0] if name.startswith("--") else "plain") == kind:
                 x, y = place(rate, loss)
-                label = text(x - 7, y - 5, name.removeprefix(kind), "end") if n < 2 else text(x + 7, y + 12, name)
+                label = (
+                    text(x - 7, y - 5, name.removeprefix(kind) or "default", "end")
+                    if n < 2
+                    else text(x + 7, y + 12, name)
+                )
                 print(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4"/>', label)
         print("</g>")
     print("</svg>")
