@@ -6,6 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+SLOWLY = ["-np", "1", "-ub", "1", "--no-repack"]  # for a run that must not finish before it is stopped
+
 
 def table_of(text: str, delimiter: str = ",") -> list[dict[str, str]]:
     return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline=""), delimiter=delimiter, strict=True))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import long_job, objects_of, rows_done, table_of
+from jobs import SLOWLY, long_job, objects_of, rows_done, table_of
 from served import wait_until
 from tiny_gguf import write_fixed_model, write_model
 
@@ -37,8 +37,9 @@ def clean(run, job, tmp_path_factory):
 def test_killed_at_twenty_random_moments(run, binary, job, clean, tmp_path):
     """A pause stands in for slow rows, so that any machine has saved some before most kills, and not all."""
     output, rng, seen = tmp_path / "out.csv", random.Random(0), []
-    for _ in range(20):
-        with subprocess.Popen([binary, *job, "-o", output], stderr=subprocess.DEVNULL) as process:
+    for kill in range(20):
+        with subprocess.Popen([binary, *job, "-o", output, *SLOWLY], stderr=subprocess.DEVNULL) as process:
+            wait_until(lambda: kill != 5 or rows_done(output) > 0)  # noqa: B023
             time.sleep(rng.uniform(0, 0.1))
             process.send_signal(signal.SIGSTOP), time.sleep(0.26), process.send_signal(signal.SIGCONT)
             time.sleep(rng.uniform(0, 0.04))
@@ -47,7 +48,7 @@ def test_killed_at_twenty_random_moments(run, binary, job, clean, tmp_path):
         if 0 < seen[-1] < ROWS:
             with output.open("ab") as file:
                 file.write(b'7,"half a ro')
-    assert seen == sorted(seen) and seen[-1] < ROWS
+    assert seen == sorted(seen) and 0 < seen[5] < ROWS
     run(*job, "-o", output, "-np", 64, "-t", 2)
     assert output.read_bytes() == clean
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.csv", "out.csv.progress"]
@@ -55,7 +56,7 @@ def test_killed_at_twenty_random_moments(run, binary, job, clean, tmp_path):
 
 def test_ctrl_c_and_a_full_disk_and_a_second_run(run, binary, job, clean, tmp_path):
     output = tmp_path / "out.csv"
-    with subprocess.Popen([binary, *job, "-o", output], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([binary, *job, "-o", output, *SLOWLY], stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: rows_done(output) > 0)
         process.send_signal(signal.SIGSTOP)
         assert "another run is writing" in run(*job, "-o", output, status=1).stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from jobs import long_job, rows_done
+from jobs import SLOWLY, long_job, rows_done
 from served import ROOT, Server, wait_until
 
 MPIRUN = "mpirun -n 2 --oversubscribe --bind-to none --allow-run-as-root --mca plm isolated".split()
@@ -21,7 +21,7 @@ def test_mpirun_and_merge_equal_one_run_even_after_a_rank_is_killed(run, binary,
     run(*job, "-o", tmp_path / "single.csv")
     # Each rank leaves its process id, and then becomes the run.
     rank = ["sh", "-c", 'echo $$ >"pid$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh", binary, *job, "-o", output]
-    with subprocess.Popen([*MPIRUN, *rank], cwd=tmp_path, stdin=subprocess.DEVNULL) as launcher:
+    with subprocess.Popen([*MPIRUN, *rank, *SLOWLY], cwd=tmp_path, stdin=subprocess.DEVNULL) as launcher:
         wait_until(lambda: rows_done(tmp_path / "out.1-of-2.csv") > 0)
         os.kill(int((tmp_path / "pid1").read_text()), signal.SIGKILL)
     assert launcher.returncode != 0

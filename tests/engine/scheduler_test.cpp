@@ -109,9 +109,9 @@ TEST(Scheduler, GuessesChangeNoAnswer) {
   for (const CacheType cache : {CacheType::F16, CacheType::Turbo3}) {
     LoadOptions options = with_context(400);
     options.key_type = options.value_type = cache, options.threads = 1;
-    std::vector<std::vector<Token>> expected;
+    std::vector<Token> expected[3];
     Scheduler plain(tiny_model(), options);
-    for (int i = 0; i < 3; ++i) expected.push_back(collect(plain.submit(numbered(i))).tokens);
+    for (int i = 0; i < 3; ++i) expected[i] = collect(plain.submit(numbered(i))).tokens;
     // A model is its own best draft, and another one is nearly always wrong.
     for (ModelFile (*draft)() : {static_cast<ModelFile (*)()>(nullptr), write_tiny_model, write_tiny_mixture}) {
       SchedulerOptions engine;
