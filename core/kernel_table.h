@@ -25,8 +25,8 @@ struct Operand {
   float scale = 1;
 };
 
-// main * silu(gate), the same with GELU, or gpt-oss's form of it, which clamps both.
-enum class Gating { Silu, Gelu, Clamped };
+// main * f(gate). Gelu is the tanh form; Clamped is gpt-oss's SiLU, which clamps both.
+enum class Gating { Silu, Gelu, ExactGelu, Clamped, Sigmoid, Plain };
 
 // out[token] = main, gated if the gate has a matrix. `accumulate` adds to out instead.
 struct Product {
@@ -36,6 +36,7 @@ struct Product {
   size_t out_stride = 0;
   bool accumulate = false;
   Gating gating = Gating::Silu;
+  bool activate = false;  // with no gate: out[token] = f(main)
 };
 
 // A matrix that is stored by neuron is multiplied so many columns at a time. So many strips share a neuron's bytes.
@@ -79,14 +80,29 @@ struct AttentionTask {
   size_t block_offset = 0;
   const float* sinks = nullptr;  // for each head, a score that takes its share of the softmax and has no value
   float soft_cap = 0;            // if positive, each scaled score goes through KernelTable::soft_cap
+  int whole_length = 0;          // if positive, each query sees so many positions, later ones too
 
+  [[nodiscard, gnu::always_inline]] int end_key() const {
+    return whole_length > 0 ? whole_length : first_position + tokens;
+  }
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return window > 0 && first_position >= window ? first_position - window + 1 : 0;
   }
   [[nodiscard, gnu::always_inline]] int first_segment() const { return first_key() / kSegmentTokens; }
-  [[nodiscard, gnu::always_inline]] int end_segment() const {
-    return (first_position + tokens - 1) / kSegmentTokens + 1;
-  }
+  [[nodiscard, gnu::always_inline]] int end_segment() const { return (end_key() - 1) / kSegmentTokens + 1; }
+};
+
+// Some tokens of one head of a gated delta net. Its memory is a matrix from keys to values, and for each token
+//   memory = decay * memory + key * strength * (value - decay * key . memory),  out = query . memory
+struct DeltaTask {
+  static constexpr int kColumnUnit = 32;  // the memory, the values and `out` are padded to so many columns
+
+  float* memory = nullptr;  // in an order of the kernel's own; zeros at first
+  int key_width = 0, value_width = 0, tokens = 0;
+  const float *queries = nullptr, *keys = nullptr, *values = nullptr;
+  float* out = nullptr;  // may be `values`
+  size_t stride = 0;     // of those four, from token to token
+  const float *decays = nullptr, *strengths = nullptr;
 };
 
 // Scratch, input, packed and page memory is aligned to 64 bytes.
@@ -116,6 +132,12 @@ struct KernelTable {
 
   int (*first_above)(const float* values, int count, float bar);  // `count` if there is none
   void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
+  // `weights` holds `count` factors, then as many biases.
+  void (*layer_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
+  void (*gate)(const float* in, const float* gates, Gating, int count, float* out);
+  // The sum over `taps` rows of each row times its own `count` weights.
+  void (*convolve)(const float* rows, size_t stride, const float* weights, int taps, int count, float* out);
+  void (*delta_rule)(const DeltaTask&);
   // `turns` holds width / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* turns, int width, RopePairs);
   void (*add_weighted)(const float* in, float weight, int count, float* out);

@@ -19,7 +19,7 @@ inline constexpr std::string_view kByteDtype = "U8", kFp8Dtype = "F8_E4M3";
 struct StoredTensor : Tensor {
   std::string dtype;
 
-  [[nodiscard]] bool is_float() const { return type != TensorType::I8; }
+  [[nodiscard]] bool is_float() const { return type != TensorType::I8 && type != TensorType::I64; }
 };
 
 [[noreturn]] inline void refuse_dtype(std::string_view tensor, std::string_view file, std::string_view dtype) {
@@ -91,9 +91,9 @@ class SafetensorsParser {
   }
 
   [[nodiscard]] TensorType type_of(const std::string& tensor, const std::string& dtype) const {
-    for (const TensorType type : {TensorType::F32, TensorType::F16, TensorType::BF16})
+    for (const TensorType type : {TensorType::F32, TensorType::F16, TensorType::BF16, TensorType::I64})
       if (type_info(type).name == dtype) return type;
-    if (dtype == kByteDtype || dtype == kFp8Dtype) return TensorType::I8;
+    if (dtype == kByteDtype || dtype == kFp8Dtype || dtype == "BOOL") return TensorType::I8;
     refuse_dtype(tensor, name_, dtype);
   }
 

@@ -119,11 +119,11 @@ class Attention {
 
   void run(int segment, const Partial& partial) {
     partial.clear(count_);
-    const int end = smaller((segment + 1) * kSegmentTokens, task_.first_position + task_.tokens);
+    const int end = smaller((segment + 1) * kSegmentTokens, task_.end_key());
     const int first_page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens;
     for (int page = first_page; page * kPageTokens < end; ++page) {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
-      const bool last = first + kPageTokens >= task_.first_position + task_.tokens;
+      const bool last = first + kPageTokens >= task_.end_key();
       const Kind& kind = kind_of(page);
       const uint8_t *head = head_of(page), *following = head_of(last ? page : page + 1);
       const size_t stream_bytes = round_up(kind_of(page + 1).bytes / kStreams, 64);
@@ -172,7 +172,7 @@ class Attention {
   struct alignas(64) Query {
     Floats scores[kPageVectors];  // then the weights, as the values' format wants them
     float weight_scale, bias;     // the bias is the score of the mean that the keys lack
-    int position;
+    int position;                 // of the last key that it sees
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
@@ -243,7 +243,7 @@ class Attention {
   void prepare_query(int q) {
     const int width = task_.layout.key_width;
     const float* query = floats_of(q);
-    queries_[q].position = task_.first_position + q / task_.heads;
+    queries_[q].position = task_.whole_length > 0 ? task_.whole_length - 1 : task_.first_position + q / task_.heads;
     if (task_.layout.key_type == CacheType::F16) {
       float* left = reinterpret_cast<float*>(lefts_) + q * padded_width(width);
       std::memset(left + width, 0, (padded_width(width) - width) * sizeof(float));

@@ -53,12 +53,24 @@ INLINE Floats gelu(Floats x) {
   return times_sigmoid(x, x * multiply_add(x * x, splat(0.0713548163f), splat(1.5957691216f)));
 }
 
+// The polynomial is fitted to the logit of the normal distribution, which puts the result within 4e-6.
+INLINE Floats exact_gelu(Floats x) {
+  const Floats square = smaller(x * x, splat(36.0f));
+  Floats slope = splat(2.23817211e-6f);
+  UNROLLED (const float coefficient : {-6.11621458e-5f, -2.49722604e-4f, 0.0729375809f, 1.59565627f})
+    slope = multiply_add(slope, square, splat(coefficient));
+  return times_sigmoid(x, x * slope);
+}
+
 INLINE Floats soft_capped(Floats x, float cap) { return times_sigmoid(splat(2 * cap), x * (2 / cap)) - cap; }
 
 INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   constexpr float kLimit = 7, kSlope = 1.702f;
   if (gating == Gating::Silu) return main * silu(gate);
   if (gating == Gating::Gelu) return main * gelu(gate);
+  if (gating == Gating::ExactGelu) return main * exact_gelu(gate);
+  if (gating == Gating::Sigmoid) return times_sigmoid(main, gate);
+  if (gating == Gating::Plain) return main * gate;
   const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));
   return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
 }
@@ -67,6 +79,12 @@ inline void activate(const float* gates, const float* bars, Gating gating, int c
   for_each_vector(count, [&](int at, auto part) {
     const Floats value = gated(splat(1.0f), part.read(gates + at), gating);
     part.write(out + at, bars != nullptr ? (larger(value, -value) < part.read(bars + at) ? Floats{} : value) : value);
+  });
+}
+
+inline void gate(const float* in, const float* gates, Gating gating, int count, float* out) {
+  for_each_vector(count, [&](int at, auto part) {
+    part.write(out + at, gated(part.read(in + at), part.read(gates + at), gating));
   });
 }
 
@@ -94,6 +112,21 @@ inline void rms_norm(const float* in, const float* weights, float epsilon, int c
   const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(count) + epsilon);
   for_each_vector(
       count, [&](int at, auto part) { part.write(out + at, part.read(in + at) * scale * part.read(weights + at)); });
+}
+
+inline void layer_norm(const float* in, const float* weights, float epsilon, int count, float* out) {
+  Floats sums = {}, squares = {};
+  for_each_vector(count, [&](int at, auto part) { sums += part.read(in + at); });
+  const float mean = sum_of(sums) / float(count);
+  for_each_vector(count, [&](int at, auto part) {
+    const Floats centred = part.read(in + at, mean) - mean;
+    squares = multiply_add(centred, centred, squares);
+  });
+  const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(count) + epsilon);
+  for_each_vector(count, [&](int at, auto part) {
+    part.write(out + at, multiply_add((part.read(in + at) - mean) * scale, part.read(weights + at),
+                                      part.read(weights + count + at)));
+  });
 }
 
 inline void rope(float* head, const float* turns, int width, RopePairs pairs) {

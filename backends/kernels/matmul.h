@@ -221,6 +221,7 @@ inline void multiply(const Product& product, int strip, uint8_t* scratch) {
     multiply_strip(product.gate, strip, product.tokens, gates, scratch);
     for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], product.gating);
   }
+  for (int i = 0; product.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], product.gating);
   write_strip(product, strip, totals);
 }
 

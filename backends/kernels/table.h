@@ -3,6 +3,7 @@
 
 #include "backends/kernels/attention.h"
 #include "backends/kernels/masked_matmul.h"
+#include "backends/kernels/recurrence.h"
 
 namespace ix {
 namespace {
@@ -27,6 +28,10 @@ constexpr KernelTable make_table(const char* name) {
       .activate = activate,
       .first_above = first_above,
       .rms_norm = rms_norm,
+      .layer_norm = layer_norm,
+      .gate = gate,
+      .convolve = convolve,
+      .delta_rule = delta_rule,
       .rope = rope,
       .add_weighted = add_weighted,
       .soft_cap = soft_cap,

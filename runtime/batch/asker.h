@@ -5,6 +5,7 @@
 #include "runtime/batch/labels.h"
 #include "runtime/serve/dialects/completions.h"
 #include "runtime/serve/dialects/responses.h"
+#include "runtime/serve/embeddings.h"
 
 namespace ix {
 
@@ -63,10 +64,29 @@ class AnswerWork : public RowWork {
   bool wants_reply_;
 };
 
+class EmbeddingWork : public RowWork {
+ public:
+  EmbeddingWork(ServedModel& model, const Field& body, bool wants_reply)
+      : embeddings_(model, body), wants_reply_(wants_reply) {}
+
+  std::optional<Outcome> poll(std::chrono::milliseconds patience) override {
+    if (!embeddings_.pump(patience)) return std::nullopt;
+    Json reply = embeddings_.take_reply();
+    return wants_reply_ ? Outcome{.reply = std::move(reply)}
+                        : Outcome{.vector = std::move(reply["data"][0]["embedding"])};
+  }
+
+ private:
+  Embeddings embeddings_;
+  bool wants_reply_;
+};
+
 class Asker {
  public:
   Asker(ServedModel& model, Asking asking, bool has_requests)
       : model_(model), asking_(std::move(asking)), has_requests_(has_requests) {
+    if (model.embeds() && (asking_.system || !asking_.labels.empty() || !asking_.schema.is_null()))
+      fail<UsageError>("an embedding model gives vectors; leave out -sys, -j and --choices");
     if (!asking_.labels.empty()) {
       labels_.emplace(model, asking_.labels);
       rule_ = fmt::format("Answer with exactly one of these: {}", fmt::join(asking_.labels, ", "));
@@ -77,6 +97,11 @@ class Asker {
 
   // Throws Error if the row is at fault.
   std::unique_ptr<RowWork> start(const Row& row) {
+    if (is_embedding(row)) {
+      const Json plain = {{"input", row.prompt}};
+      return std::make_unique<EmbeddingWork>(model_, has_requests_ ? Field(&row.object)["body"] : Field(&plain),
+                                             has_requests_);
+    }
     std::unique_ptr<Dialect> dialect = dialect_for(row);
     Task& task = dialect->task;
     if (labels_) return std::make_unique<LabelWork>(model_, *labels_, task.messages);
@@ -88,6 +113,7 @@ class Asker {
   }
 
   [[nodiscard]] std::string rendered(const Row& row) const {
+    if (is_embedding(row)) return has_requests_ ? json_text(row.object["body"]["input"]) : row.prompt;
     const Task task = dialect_for(row)->task;
     const std::vector<Token> tokens = labels_                   ? labels_->prompt_for(task.messages)
                                       : task.messages.is_null() ? task.prompts[0]
@@ -98,8 +124,14 @@ class Asker {
   }
 
  private:
-  [[nodiscard]] std::unique_ptr<Dialect> dialect_for(const Row& row) const {
+  [[nodiscard]] bool is_embedding(const Row& row) const {
     if (!row.error.empty()) throw Error(row.error);
+    if (has_requests_) return Field(&row.object)["url"].text_or("").ends_with("/embeddings");
+    if (model_.embeds() && row.prompt.empty()) fail("an embedding model takes a prompt, not messages");
+    return model_.embeds();
+  }
+
+  [[nodiscard]] std::unique_ptr<Dialect> dialect_for(const Row& row) const {
     if (!has_requests_) return plain_chat(row);
     const Field request(&row.object), body = request["body"];
     const std::string url = request["url"].text_or("/v1/chat/completions");
@@ -107,7 +139,7 @@ class Asker {
     if (url.ends_with("/chat/completions")) return std::make_unique<ChatDialect>(model_, body);
     if (url.ends_with("/completions")) return std::make_unique<CompletionsDialect>(model_, body);
     if (url.ends_with("/responses")) return std::make_unique<ResponsesDialect>(model_, body);
-    request["url"].refuse("must be /v1/chat/completions, /v1/completions or /v1/responses");
+    request["url"].refuse("must be /v1/chat/completions, /v1/completions, /v1/responses or /v1/embeddings");
   }
 
   [[nodiscard]] std::unique_ptr<Dialect> plain_chat(const Row& row) const {

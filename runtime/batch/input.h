@@ -32,6 +32,10 @@ inline void refuse_workbook(const std::string& path) {
     fail<UsageError>("{} is not a text file; use CSV or JSON Lines", path);
 }
 
+inline std::string cell_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : json_text(value);
+}
+
 class BatchInput {
  public:
   enum class Kind { Table, Text, Records, Requests };
@@ -145,7 +149,7 @@ class BatchInput {
     std::vector<std::string> values;
     for (const auto& [key, value] : row.object.items()) {
       keys.record.cells.push_back(key);
-      values.push_back(value.is_string() ? value.get<std::string>() : value.is_null() ? "" : json_text(value));
+      values.push_back(cell_text(value));
     }
     const std::vector<size_t> places = keys.places_of(template_.names());
     if (places.empty()) return void(row.error = fmt::format("it needs '{}'", fmt::join(template_.names(), "' and '")));

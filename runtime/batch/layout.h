@@ -76,6 +76,7 @@ class RowLayout {
   // The text itself, if it is not JSON that a schema asked for.
   [[nodiscard]] Json answer_of(const Outcome& outcome) const try {
     if (outcome.status == Outcome::Status::Failed) return nullptr;
+    if (!outcome.vector.is_null()) return outcome.vector;
     return has_schema_ && outcome.status == Outcome::Status::Ok ? parse_json(outcome.text) : Json(outcome.text);
   } catch (const Error&) {
     return outcome.text;
@@ -84,15 +85,12 @@ class RowLayout {
   static double rounded(double probability) { return std::round(probability * 1e4) / 1e4; }
 
   [[nodiscard]] std::vector<std::string> cells_for(const Row& row, const Outcome& outcome) const {
-    const auto text_of = [](const Json& value) {
-      return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : json_text(value);
-    };
     const bool failed = outcome.status == Outcome::Status::Failed;
     const Json answer = answer_of(outcome);
     std::vector<std::string> cells;
     cells.reserve(fields_.size());
-    for (const std::string& field : fields_) cells.push_back(answer.contains(field) ? text_of(answer[field]) : "");
-    if (fields_.empty()) cells.push_back(text_of(answer));
+    for (const std::string& field : fields_) cells.push_back(answer.contains(field) ? cell_text(answer[field]) : "");
+    if (fields_.empty()) cells.push_back(cell_text(answer));
     if (has_labels_) cells.push_back(failed ? "" : fmt::format("{:.4f}", outcome.probability));
     cells.emplace_back(Outcome::kNames[static_cast<int>(outcome.status)]);
     cells.push_back(failed ? fmt::format("line {}: {}", row.source.line, outcome.text)

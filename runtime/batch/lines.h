@@ -4,12 +4,12 @@
 #include <deque>
 #include <optional>
 
+#include "core/strings.h"
 #include "runtime/platform/text_file.h"
 
 namespace ix {
 
 inline constexpr size_t kLongestRow = 16 << 20;
-inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 struct Line {
   int64_t number = 0;

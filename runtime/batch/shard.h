@@ -14,7 +14,6 @@ struct Shard {
 
   int index = 0, count = 1;
 
-  [[nodiscard]] bool has(int64_t row) const { return row % count == index; }
   [[nodiscard]] int64_t share_of(int64_t rows) const { return (rows + count - 1 - index) / count; }
 
   // out.csv becomes out.0-of-2.csv.

@@ -18,6 +18,7 @@ struct Outcome {
   std::string thinking = {};
   double probability = 0;  // of a label
   Json reply = {};         // to an OpenAI request
+  Json vector = {};        // an embedding model's answer
 };
 
 class RowWork {

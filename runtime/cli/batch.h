@@ -96,8 +96,7 @@ class BatchCommand {
 
   void run_rows(ServedModel& model) {
     Asker asker(model, {options_.system_prompt, flags_.labels, schema_, flags_.usual_max_tokens}, has_requests());
-    if (model.format().is_a_guess())
-      fmt::print(stderr, "warning: the model has no chat template, so ChatML is a guess; see --chat-template\n");
+    warn_of_guessed_template(model);
     const int64_t first = tally_.rows();
     if (first > 0) fmt::print(stderr, "Resuming after {} rows\n", first);
     if (journal_) journal_->begin();

@@ -44,6 +44,7 @@ inline std::map<std::string, std::string> describe_job(const Options& options, c
   add_set("--presence-penalty", sampling.presence_penalty), add_set("--frequency-penalty", sampling.frequency_penalty);
   add("--seed", sampling.seed.value_or(0)), add("--ignore-eos", sampling.ignore_eos);
   add("-c", options.load.context), add("--sparsity", options.lossy.sparsity);
+  add("--pooling", static_cast<int>(options.load.pooling));
   add("-ctk", kCacheTypeNames[static_cast<int>(options.load.key_type)], "f16");
   add("-ctv", kCacheTypeNames[static_cast<int>(options.load.value_type)], "f16");
   add("--rope-scaling", rope.scaling ? static_cast<int>(*rope.scaling) : -1, -1);

@@ -90,12 +90,20 @@ class Bench {
     const int chunk = std::min(test.prompt, model_.options.chunk);
     const double bytes = weights.sum_for_a_step(file_bytes, test.prompt > 0 ? chunk : test.streams);
     const double all = weights.sum_for_a_step(multiply_adds);
-    const LayerWeights& last = weights.layers.back();
     double only_for_logits = multiply_adds(weights.output.matrix);
-    for (const Linear* linear : {&last.attention_out, &last.ffn.gate, &last.ffn.up, &last.ffn.down})
-      only_for_logits += multiply_adds(linear->matrix);
-    only_for_logits += 3 * multiply_adds(last.experts.up.matrix) * model_.config.experts.used;
-    const double kv_bytes = double(model_.plan().page) / model_.plan().page_tokens * (test.depth + test.tokens() / 2.0);
+    for (size_t layer = model_.config.last_storing_layer; layer < weights.layers.size(); ++layer) {
+      const LayerWeights& w = weights.layers[layer];
+      for (const Linear* linear : {&w.attention_out, &w.ffn.gate, &w.ffn.up, &w.ffn.down, &w.input_gate, &w.input_out})
+        only_for_logits += multiply_adds(linear->matrix);
+      if (model_.config.layers[layer].kv_source >= 0) only_for_logits += multiply_adds(w.query.matrix);
+      only_for_logits += 3 * multiply_adds(w.experts.up.matrix) * model_.config.experts.used;
+    }
+    const MemoryPlan& plan = model_.plan();
+    const double depth = test.depth + test.tokens() / 2.0;
+    const double kv_bytes =
+        (double(plan.page) * depth + double(plan.window_page) * std::min<double>(depth, plan.window)) /
+            plan.page_tokens +
+        double(plan.state);
     result.gigabytes =
         result.mean / 1e9 * (test.prompt > 0 ? (bytes + kv_bytes) / chunk : bytes / test.streams + kv_bytes);
     result.giga_multiply_adds =
@@ -124,10 +132,16 @@ inline void print_benchmarks(const Options& options) {
   const BenchFlags& flags = options.bench;
   const std::vector<BenchCase> cases = bench_cases(flags);
   const ModelFile file(locate_model(options.model));
+  require_decoder(file.metadata());
   LoadOptions load = options.load;
   for (const BenchCase& test : cases) {
     const int64_t tokens = (int64_t{test.depth} + test.tokens() + kPageTokens) * test.streams;
     load.context = std::max(load.context, static_cast<int>(std::min<int64_t>(tokens, Config::kLongestContext)));
+  }
+  if (find_architecture(file.metadata()).learned_positions) {
+    const int positions = Config(file.metadata(), {}).trained_context;
+    if (std::ranges::all_of(cases, [&](const BenchCase& test) { return test.depth + test.tokens() <= positions; }))
+      load.context = std::min(load.context, positions);
   }
   Model model(file, with_key_tunings(file, load));
   if (model.plan().pages > 0 && !model.shortage().empty())

@@ -177,6 +177,13 @@ inline void add_parallel_flag(FlagParser& flags, ServeFlags& serve) {
               });
 }
 
+inline void add_pooling_flag(FlagParser& flags, LoadOptions& load) {
+  flags.value({"--pooling HOW", "Of embeddings: mean, cls or last (default: the model's own)"},
+              [&](const std::string& text) {
+                load.pooling = static_cast<Pooling>(1 + parse_choice(text, {"mean", "cls", "last"}));
+              });
+}
+
 inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
   const auto list = [&](const FlagParser::Flag& flag, std::vector<std::string>& target) {
     const auto append = [&target](const std::string& text) {

@@ -56,17 +56,24 @@ inline void print_expert_plan(const Json& plan) {
 inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
   const Model model(file, with_key_tunings(file, options));
   const MemoryPlan& plan = model.plan();
-  Json json = {{"isa", model.kernels.name},         {"threads", model.options.threads},
-               {"context", plan.context},           {"weights_bytes", plan.weights},
-               {"workspace_bytes", plan.workspace}, {"kv_bytes_per_token", plan.page / plan.page_tokens},
-               {"kv_open_bytes", plan.kv_bytes(0)}, {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
+  Json json = {{"isa", model.kernels.name},
+               {"threads", model.options.threads},
+               {"context", plan.context},
+               {"weights_bytes", plan.weights},
+               {"workspace_bytes", plan.workspace},
+               {"kv_bytes_per_token", plan.page / plan.page_tokens},
+               {"kv_open_bytes", kBlockPages * plan.open_page},
+               {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
                {"available_bytes", plan.budget}};
   for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
     const HeadLayout& head = model.config.layers[layer].head;
+    if (model.config.layers[layer].is_recurrent()) continue;
     json["key_layers"][kCacheTypeNames[static_cast<int>(head.key_type)]].push_back(layer);
     json["value_layers"][head.values_in_keys ? "within the keys" : kCacheTypeNames[static_cast<int>(head.value_type)]]
         .push_back(layer);
   }
+  if (plan.window > 0) json["window"] = plan.window, json["window_bytes"] = plan.window_reach * plan.window_page;
+  if (plan.state > 0) json["state_bytes"] = plan.state;
   if (model.config.experts.count > 0) json["experts"] = expert_plan(model);
   if (!model.shortage().empty()) json["problem"] = model.shortage();
   return json;
@@ -104,8 +111,14 @@ inline void print_text(const ModelFile& file, const Json& plan) {
     for (const std::string side : {"key", "value"})
       for (const auto& [type, layers] : plan[side + "_layers"].items())
         fmt::print("  {:<10} {} in {}\n", side + "s", type,
-                   plan[side + "_layers"].size() == 1 ? "all layers" : "layers " + layers.dump());
+                   plan[side + "_layers"].size() == 1 && !plan.contains("state_bytes") ? "all layers"
+                                                                                       : "layers " + layers.dump());
     if (plan.contains("experts")) print_expert_plan(plan["experts"]);
+    if (plan.contains("window"))
+      fmt::print("  windows    up to {} a request, in the layers that see {} tokens; counted above\n",
+                 size("window_bytes"), plan["window"].get<int>());
+    if (plan.contains("state_bytes"))
+      fmt::print("  state      {} a request, in the recurrent layers; counted above\n", size("state_bytes"));
     if (plan["kv_open_bytes"] != 0)
       fmt::print("  open pages {} a request, for its last {} tokens at 8 bits; counted above\n", size("kv_open_bytes"),
                  kBlockTokens);

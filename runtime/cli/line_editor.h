@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/cli/screen.h"
 #include "runtime/platform/signals.h"
 
@@ -116,7 +117,7 @@ class LineEditor {
     while ((byte = std::getchar()) != EOF && byte != '\n') line += static_cast<char>(byte);
     InterruptScope::throw_if_interrupted();
     if (byte == EOF && line.empty()) return std::nullopt;
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    line = std::string(without_byte_order_mark(line));
     if (line.ends_with('\r')) line.pop_back();
     return line;
   }

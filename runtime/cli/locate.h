@@ -22,6 +22,8 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
     if (const LocalModel* model = local.find(source.path))
       return model->needs_converting ? Repository(RepoRequest(model->repo, ""), threads, progress).from_cache()
                                      : model->path;
+    if (source.may_be_repo && std::ranges::count(source.path, '/') == 1 && !source.path.ends_with(".gguf"))
+      return obtain_model({"", source.path, "", source.token, source.offline}, threads);
   }
   const std::optional<ModelFolder> folder = ModelFolder::at(source.path);
   if (!folder) return source.path;

@@ -43,6 +43,7 @@ struct ModelSource {
   std::string repo_file;  // -hff
   std::string token;      // -hft
   bool offline = false;
+  bool may_be_repo = false;  // a path that names nothing on this machine is a repository
   std::string located = {};  // the GGUF file to run, once that is known
 };
 
@@ -96,6 +97,8 @@ struct Options {
   bool speculate = true;
   int most_guesses = 15;
   ModelSource draft;  // neither a path nor a repository: none
+
+  ModelSource embedder;  // --embedding-model; no path: none
 
   ServeFlags serve;
   BatchFlags batch;

@@ -28,7 +28,7 @@ class CommandLine {
   std::optional<Options> parse() {
     operands_ = flags_.parse(arguments_, [&](const std::string& name) {
       if (is_unimplemented_flag(name)) return fmt::format("{} is not implemented; run without it", name);
-      if (name == "--host" || name == "--port" || name.starts_with("--api-key"))
+      if (name == "--host" || name == "--port" || name.starts_with("--api-key") || name == "--embedding-model")
         return fmt::format("{} needs --serve", name);
       if (name == "--prompt-template" || name == "--choices" || name == "--shard" || name == "--limit")
         return fmt::format("{} needs --batch FILE", name);
@@ -174,6 +174,9 @@ class CommandLine {
     flags_.ignore("--serve", false);
     add_server_flags(flags_, options_.serve);
     flags_.text({"--api-key-file FILE", "More keys, one on each line"}, key_file_);
+    flags_.text({"--embedding-model M", "A second model, for /v1/embeddings: a path, a name or a repository"},
+                options_.embedder.path);
+    add_pooling_flag(flags_, options_.load);
     declare_generation();
   }
 
@@ -183,6 +186,7 @@ class CommandLine {
     add_batch_flags(flags_, options_);
     flags_.text({"--prompt-template-file FILE", "The prompt's template from a file"}, file_);
     declare_system_prompt(), declare_escapes(), add_parallel_flag(flags_, options_.serve);
+    add_pooling_flag(flags_, options_.load);
     declare_generation();
   }
 
@@ -276,6 +280,9 @@ class CommandLine {
   }
 
   void finish_serve() {
+    ModelSource &model = options_.model, &embedder = options_.embedder;
+    embedder.token = model.token, embedder.offline = model.offline, embedder.may_be_repo = true;
+    if (model.path.empty() && model.repo.empty()) model = std::exchange(embedder, {});
     finish_generation();
     if (options_.serve.host.empty()) wrong("--host is empty");
     if (!key_file_) return;

@@ -34,6 +34,7 @@ class Perplexity {
       : options_(options), file_(locate_model(options.model)), tokenizer_(file_.metadata()) {}
 
   void run() {
+    require_decoder(file_.metadata());
     options_.kl_divergence ? take_tokens_from_base() : take_tokens_from_text();
     LoadOptions load = options_.load;
     load.context = header_.context;

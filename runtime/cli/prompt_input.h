@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/strings.h"
 #include "runtime/platform/standard_input.h"
 
 namespace ix {
@@ -38,7 +39,7 @@ inline std::string read_text(const std::string& path) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
     fail("{} is UTF-16 text; save it as UTF-8", path == "-" ? "standard input" : path);
   std::string text;
-  for (size_t at = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < bytes.size(); ++at)
+  for (size_t at = bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0; at < bytes.size(); ++at)
     if (bytes[at] != '\r' || bytes[at + 1] != '\n') text += bytes[at];
   if (text.ends_with('\n')) text.pop_back();
   return text;

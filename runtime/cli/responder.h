@@ -45,6 +45,7 @@ class Responder {
         file_(locate_model(options.model)),
         tokenizer_(file_.metadata()),
         request_{{}, options.max_tokens, tokenizer_.end_tokens(), choose_sampling(options.sampling, file_.metadata())} {
+    require_decoder(file_.metadata());
     if (options.sampling.ignore_eos) request_.sampling.banned = tokenizer_.end_tokens();
     if (!options.raw_completion) format_.emplace(file_.metadata(), tokenizer_, template_options_);
     const bool is_off = json_member(template_options_.variables, "enable_thinking") == false;
@@ -92,7 +93,7 @@ class Responder {
   Response respond(const Prompt& prompt) {
     AnswerFormat format = prompt.answer;
     format.needs_space &= !rules_.answer;
-    request_.prompt = prompt.tokens;
+    request_.prompt = prompt.tokens, request_.fork = format.fork_of(tokenizer_, prompt.tokens);
     request_.constraint = Steering::make(tokenizer_, trie_.get(), format, rules_);
     const std::shared_ptr<Generation> generation = scheduler_->submit(request_);
     AnswerReader reader(tokenizer_, format);

@@ -6,26 +6,39 @@
 #include "runtime/cli/commands.h"
 #include "runtime/cli/served_options.h"
 #include "runtime/engine/prefix_files.h"
+#include "runtime/model/companion.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/signals.h"
 #include "runtime/serve/routes.h"
 
 namespace ix {
 
-// A log that cannot be written must not end the server, and fmt::print would throw.
-inline void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
-
 // The server is of use without a disk cache, unless the user asked for one in a certain place.
 inline std::unique_ptr<PrefixStore> open_disk_cache(const ServeFlags& flags, const ModelFile& file,
                                                     const Model& model) try {
   const std::filesystem::path folder = flags.disk_cache_folder;
   return std::make_unique<PrefixFiles>(folder.empty() ? user_cache_folder() / "inference-x" : folder, flags.disk_cache,
-                                       page_origin(file, model), model.plan().page,
+                                       page_origin(file, model),
                                        [](const std::string& warning) { log_line("warning: " + warning); });
 } catch (const std::exception& error) {
   if (!flags.disk_cache_folder.empty()) throw;
   log_line(fmt::format("warning: prompts will not be saved: {}", error.what()));
   return nullptr;
+}
+
+// A request may have thousands of short texts, and each is a job.
+inline constexpr size_t kMostWaitingTexts = 16 * Embeddings::kMostInputs;
+
+inline ServedOptions choose_embedder(const Options& options, const ModelFile& file) {
+  ServedOptions served;
+  const std::string& given = options.embedder.path;
+  served.name = std::filesystem::exists(given) ? served_name(options.embedder) : given;
+  served.load = companion_options(file, options.load, CacheType::F16, 0);
+  served.load.pooling = options.load.pooling;
+  if (Config(file.metadata(), served.load).pooling == Pooling::None)
+    fail("{} names no pooling, so it is no embedding model; give another, or --pooling", given);
+  served.scheduler.most_running = options.serve.parallel, served.scheduler.most_waiting = kMostWaitingTexts;
+  return served;
 }
 
 inline void serve(const Options& options) {
@@ -35,14 +48,22 @@ inline void serve(const Options& options) {
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
   const ModelFile file(locate_model(options.model));
   ServedOptions served = choose_served(options, file);
-  if (flags.disk_cache > 0)
+  if (flags.disk_cache > 0 && !find_architecture(file.metadata()).is_encoder)
     served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, file, model); };
+  std::optional<ModelFile> embedder_file;
+  std::optional<ServedModel> embedder;
+  if (!options.embedder.path.empty()) {
+    embedder_file.emplace(locate_model(options.embedder));
+    embedder.emplace(*embedder_file, choose_embedder(options, *embedder_file));
+    served.load.taken_ram = embedder->scheduler().model().plan().budget, served.load.pooling = Pooling::None;
+  } else if (Config(file.metadata(), served.load).pooling != Pooling::None) {
+    served.scheduler.most_waiting += kMostWaitingTexts;
+  }
   auto model = std::make_unique<ServedModel>(file, std::move(served));
-  Routes routes(*model, Guard(flags.host, flags.keys, flags.origins, flags.hosts),
+  Routes routes(*model, embedder ? *embedder : *model, Guard(flags.host, flags.keys, flags.origins, flags.hosts),
                 std::chrono::seconds(flags.heartbeat));
 
-  if (model->format().is_a_guess())
-    log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
+  warn_of_guessed_template(*model);
   if (!is_loopback(flags.host) && flags.keys.empty())
     log_line("warning: anyone who can reach this address can use the model; see --api-key");
   const TerminationScope terminations;

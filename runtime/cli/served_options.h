@@ -6,14 +6,23 @@
 
 namespace ix {
 
+// A log that cannot be written must not end the server, and fmt::print would throw.
+inline void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+inline void warn_of_guessed_template(const ServedModel& model) {
+  if (model.format().is_a_guess() && !model.embeds())
+    log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
+}
+
+inline std::string served_name(const ModelSource& source) {
+  if (!source.repo.empty()) return source.repo;
+  return std::filesystem::absolute(source.path + "/").lexically_normal().parent_path().filename().string();
+}
+
 inline ServedOptions choose_served(const Options& options, const ModelFile& file) {
   const ServeFlags& flags = options.serve;
-  const std::filesystem::path path =
-      (std::filesystem::absolute(options.model.path + "/")).lexically_normal().parent_path();
   ServedOptions served;
-  served.name = !flags.alias.empty()          ? flags.alias
-                : !options.model.repo.empty() ? options.model.repo
-                                              : path.filename().string();
+  served.name = flags.alias.empty() ? served_name(options.model) : flags.alias;
   served.load = options.load;
   served.scheduler = {flags.parallel, static_cast<size_t>(flags.queue), flags.cache_ram, nullptr,
                       choose_speculation(options)};

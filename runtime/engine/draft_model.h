@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "runtime/engine/job.h"
+#include "runtime/model/companion.h"
 #include "runtime/model/transformer.h"
 
 namespace ix {
@@ -19,11 +20,11 @@ class DraftModel {
   DraftModel(const ModelFile& file, const ModelFile& large, const LoadOptions& options)
       : model_(file, own_options(file, large, options)),
         transformer_(model_),
-        cache_(model_.plan(), model_.plan().pages, 0) {}
+        cache_(model_.plan(), {model_.plan().pages}) {}
 
   void load() { model_.load(); }
   [[nodiscard]] const Model& model() const { return model_; }
-  void release(Job& job) { cache_.release(job.draft_sequence); }
+  [[nodiscard]] KvStore& cache() { return cache_; }
 
   // Adds guesses to the jobs, a round at a time. One that is far behind only catches up by a chunk.
   // Returns the seconds of a round, or 0 if this call does not show them.
@@ -51,6 +52,7 @@ class DraftModel {
 
   LoadOptions own_options(const ModelFile& file, const ModelFile& large, const LoadOptions& options) {
     constexpr size_t kMostPadding = 1024;
+    require_decoder(file.metadata());
     const auto own = file.metadata().list<std::string_view>("tokenizer.ggml.tokens");
     const auto other = large.metadata().list<std::string_view>("tokenizer.ggml.tokens");
     const size_t common = std::ranges::mismatch(own, other).in1 - own.begin();
@@ -61,17 +63,8 @@ class DraftModel {
         most - common - alike > std::min(kMostPadding, most / 16))
       fail("the draft model has another vocabulary; give -md a smaller model of the same family");
     vocabulary_ = Model(large, options).vocabulary();
-
-    LoadOptions load;
-    load.isa = options.isa, load.threads = options.threads, load.batch_threads = options.batch_threads;
-    load.chunk = options.chunk, load.repack = options.repack, load.lock_memory = options.lock_memory;
-    load.key_type = load.value_type = options.key_type == CacheType::F16 ? CacheType::F16 : CacheType::Q8_0;
-    load.ram = SIZE_MAX;
-    const MemoryPlan roomy = Model(file, load).plan();
-    const size_t budget = options.ram != 0 ? options.ram : available_memory();
-    const size_t for_kv = roomy.kv_bytes(options.context > 0 ? options.context : roomy.context);
-    load.ram = roomy.fixed_bytes() + std::max(roomy.page, std::min(for_kv, budget / 16));
-    return load;
+    return companion_options(file, options, options.key_type == CacheType::F16 ? CacheType::F16 : CacheType::Q8_0,
+                             options.context);
   }
 
   // Keeps the orders that have a span in this round. False if none has.
@@ -82,18 +75,24 @@ class DraftModel {
       Job& job = *order.job;
       KvStore::Sequence& sequence = job.draft_sequence;
       if (round >= order.guesses || job.guesses() != round) return true;
-      if (round == 0 && sequence.size() == 0) {
-        while (cache_.take_page(sequence, job.reusable())) {
-        }
-        cache_.take_part(sequence, job.reusable());
-      }
+      if (round == 0 && sequence.size() == 0)
+        cache_.catch_up(sequence, job.reusable(), job.fork(),
+                        [&](KvStore::Sequence& own, std::span<const Token> tokens) {
+                          while (cache_.take_page(own, tokens)) {
+                          }
+                          cache_.take_part(own, tokens);
+                        });
       const int first = round == 0 ? sequence.size() : static_cast<int>(job.tokens.size()) - 1;
       const int unread = static_cast<int>(job.tokens.size()) - first;
-      const int count = std::min(unread, std::max(1, model_.options.chunk - static_cast<int>(inputs_.size())));
-      if (count == 0 || !cache_.reserve(sequence, first + count - sequence.size())) return true;
+      const int count = std::min({unread, std::max(1, model_.options.chunk - static_cast<int>(inputs_.size())),
+                                  cache_.most_in_step(sequence)});
+      const bool has_positions =
+          !model_.config.architecture.learned_positions || first + count <= model_.config.trained_context;
+      if (count == 0 || !has_positions || !cache_.reserve(sequence, first + count - sequence.size())) return true;
       for (const Token token : std::span(job.tokens).subspan(first, count))
         inputs_.push_back(token % model_.vocabulary());
-      spans_.push_back({std::span(inputs_).last(count), first, sequence.main.table(), count == unread ? 1 : 0});
+      spans_.push_back(cache_.span(sequence, std::span(inputs_).last(count), count == unread ? 1 : 0, round > 0 ? 1 : 0,
+                                   first - sequence.size()));
       return false;
     });
     return !orders.empty();

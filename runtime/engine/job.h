@@ -13,13 +13,14 @@ namespace ix {
 
 class Job {
  public:
-  Job(Request request, std::shared_ptr<Generation> generation, int index, const KernelTable& kernels)
+  Job(Request request, std::shared_ptr<Generation> generation, int index, const Model& model)
       : tokens(std::move(request.prompt)),
-        sampler_(std::move(request.sampling), kernels),
+        sampler_(std::move(request.sampling), model.kernels),
         request_(std::move(request)),
         generation_(std::move(generation)),
         index_(index),
-        kernels_(kernels),
+        kernels_(model.kernels),
+        config_(model.config),
         prompt_scores_(request_.score_prompt ? tokens.size() - 1 : 0) {
     usage_.prompt_tokens = static_cast<int>(tokens.size());
   }
@@ -38,6 +39,13 @@ class Job {
   [[nodiscard]] bool has_read_prompt() const { return usage_.read_tokens == usage_.prompt_tokens; }
   [[nodiscard]] bool is_answering() const { return has_read_prompt() && unread() == 1; }
 
+  [[nodiscard]] bool embeds() const { return request_.embeds; }
+
+  // The same prompt again needs its last token's logits.
+  [[nodiscard]] int fork() const {
+    return embeds() ? 0 : request_.fork >= 0 ? request_.fork : usage_.prompt_tokens - 1;
+  }
+
   [[nodiscard]] int tokens_to_come(int context) const {
     const int room = context - static_cast<int>(tokens.size());
     return request_.max_tokens < 0 ? room : std::min(room, request_.max_tokens - usage_.generated_tokens);
@@ -45,10 +53,10 @@ class Job {
 
   // The tokens whose logits are not needed, so that a cache may stand in for them.
   [[nodiscard]] std::span<const Token> reusable() const {
-    return std::span(tokens).first(is_scoring() ? usage_.read_tokens : tokens.size() - 1);
+    return std::span(tokens).first(wants_each_token() ? usage_.read_tokens : tokens.size() - 1);
   }
 
-  [[nodiscard]] int logits_wanted() const { return is_scoring() ? share : share == unread() ? 1 + guesses_ : 0; }
+  [[nodiscard]] int logits_wanted() const { return wants_each_token() ? share : share == unread() ? 1 + guesses_ : 0; }
 
   [[nodiscard]] int guesses() const { return guesses_; }
   [[nodiscard]] int right_guesses() const { return right_guesses_; }
@@ -63,6 +71,7 @@ class Job {
 
   // Runs on the step's threads: for several positions of a prompt at once, and for guesses in their order.
   void use_logits(int position, std::span<float> logits) {
+    if (embeds()) return pool(position, logits);
     const int guess = position + 1 - (static_cast<int>(tokens.size()) - guesses_);
     if (guess < 0) return void(prompt_scores_[position] = score(tokens[position + 1], logits));
     if (guess > right_guesses_) return;
@@ -89,6 +98,7 @@ class Job {
     tokens.resize(tokens.size() - guesses_);
     usage_.guesses += std::exchange(guesses_, 0), usage_.right_guesses += std::exchange(right_guesses_, 0);
     if (unread() > 0) return publish({.kind = Event::Kind::Progress});
+    if (embeds()) return finish({.embedding = std::move(pooled_)});
     if (was_scoring) publish({.kind = Event::Kind::Progress, .scores = std::move(prompt_scores_)});
     if (request_.max_tokens == 0) return finish({.finish = Finish::MaxTokens});
     for (Choice& choice : std::exchange(choices_, {})) emit(std::move(choice), context);
@@ -107,7 +117,21 @@ class Job {
   };
 
   [[nodiscard]] bool is_scoring() const { return request_.score_prompt && !has_read_prompt(); }
+  [[nodiscard]] bool wants_each_token() const {
+    return is_scoring() || (embeds() && (config_.pooling != Pooling::Last || config_.architecture.is_encoder));
+  }
   [[nodiscard]] bool is_end(Token token) const { return std::ranges::count(request_.end_tokens, token) > 0; }
+
+  // After a preemption, some positions come again.
+  void pool(int position, std::span<const float> hidden) {
+    const int count = usage_.prompt_tokens;
+    const float weight = config_.pooling == Pooling::Mean ? 1 / static_cast<float>(count)
+                         : position == (config_.pooling == Pooling::First ? 0 : count - 1) ? 1
+                                                                                           : 0;
+    pooled_.resize(hidden.size());
+    if (weight > 0 && position >= usage_.read_tokens)
+      kernels_.add_weighted(hidden.data(), weight, config_.width, pooled_.data());
+  }
 
   std::optional<Token> choose(int position, std::span<float> logits) {
     if (request_.constraint) request_.constraint->mask(logits);
@@ -151,6 +175,8 @@ class Job {
   std::shared_ptr<Generation> generation_;
   int index_;
   const KernelTable& kernels_;
+  const Config& config_;
+  std::vector<float> pooled_;
   std::vector<Score> prompt_scores_;
   std::vector<Choice> choices_;  // of this step
   int guesses_ = 0, right_guesses_ = 0;

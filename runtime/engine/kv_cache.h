@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/token.h"
-#include "runtime/platform/memory.h"
+#include "runtime/engine/page_pool.h"
 
 namespace ix {
 
@@ -42,7 +42,11 @@ class KvCache {
 
   // At most `capacity` pages exist. Unused ones are recycled before a new one is made, once there are `most_unused`.
   KvCache(size_t page_bytes, int page_tokens, int capacity, int most_unused)
-      : page_bytes_(page_bytes), page_tokens_(page_tokens), capacity_(capacity), most_unused_(most_unused) {}
+      : page_bytes_(page_bytes),
+        page_tokens_(page_tokens),
+        capacity_(capacity),
+        most_unused_(most_unused),
+        memory_(page_bytes) {}
 
   // In the next four, the sequence holds a start of `tokens`.
 
@@ -210,7 +214,11 @@ class KvCache {
   }
 
   Page* allocate() {
-    if (free_.empty() && pages_.size() < capacity_ && unused_.size() <= most_unused_) grow();
+    if (free_.empty() && pages_.size() < capacity_ && unused_.size() <= most_unused_) {
+      uint8_t* memory = memory_.add();
+      free_.push_back(&pages_.emplace_back());
+      pages_.back().memory = memory;
+    }
     if (free_.empty() && unused_.empty()) return nullptr;
     if (free_.empty()) {
       forget(unused_.front());
@@ -223,16 +231,8 @@ class KvCache {
     return page;
   }
 
-  void grow() {
-    constexpr size_t kSlabBytes = size_t{64} << 20;
-    const size_t slab_pages = std::max<size_t>(1, kSlabBytes / page_bytes_), slot = pages_.size() % slab_pages;
-    if (slot == 0) slabs_.emplace_back(slab_pages * page_bytes_);
-    free_.push_back(&pages_.emplace_back());
-    pages_.back().memory = slabs_.back().data() + slot * page_bytes_;
-  }
-
   const size_t page_bytes_, page_tokens_, capacity_, most_unused_;
-  std::vector<Memory> slabs_;
+  PageMemory memory_;
   std::deque<Page> pages_;
   std::vector<Page*> free_;
   std::list<Page*> unused_;  // known but not held, the longest unused first

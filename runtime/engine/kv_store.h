@@ -1,5 +1,5 @@
 // All of a sequence's KV memory. With a turbo cache that is sealed blocks and then a few open pages, each in a cache of
-// its own; otherwise it is pages alone.
+// its own; otherwise it is pages alone. Windowed and recurrent layers add a state.
 //
 // An open page depends only on the blocks and pages before it, so a sequence can always go on from a block's end.
 #pragma once
@@ -7,28 +7,42 @@
 #include <optional>
 
 #include "runtime/engine/kv_cache.h"
+#include "runtime/engine/state_cache.h"
 #include "runtime/model/batch.h"
 #include "runtime/model/model.h"
 
 namespace ix {
 
-// Its functions are KvCache's. Pages are counted in the larger kind.
+// How much is kept that no sequence holds.
+struct Keeping {
+  int pages = 0, open_pages = 0, checkpoints = StateCache::kLeastKept;
+  size_t checkpoint_bytes = SIZE_MAX;
+};
+
+// Most of its functions are KvCache's. Pages are counted in the larger kind.
 class KvStore {
  public:
   struct Sequence {
     KvCache::Sequence main, open;
+    StateCache::Live carried = {};
 
     [[nodiscard]] int size() const { return main.size() + open.size(); }
   };
 
-  KvStore(const MemoryPlan& plan, int most_unused, int most_unused_open)
-      : plan_(plan), main_(plan.page, plan.page_tokens, plan.pages, most_unused) {
-    if (plan.open_pages > 0) open_.emplace(plan.open_page, kPageTokens, plan.open_pages, most_unused_open);
+  KvStore(const MemoryPlan& plan, const Keeping& kept)
+      : plan_(plan), main_(plan.page, plan.page_tokens, plan.pages, kept.pages) {
+    if (plan.open_pages > 0) open_.emplace(plan.open_page, kPageTokens, plan.open_pages, kept.open_pages);
+    if (plan.state > 0 || plan.window > 0) states_.emplace(plan, kept.checkpoints, kept.checkpoint_bytes);
   }
 
+  [[nodiscard]] bool has_states() const { return states_.has_value(); }
+  [[nodiscard]] StateCache& states() { return states_.value(); }
+
   [[nodiscard]] int page_tokens() const { return plan_.page_tokens; }
-  // Open pages then never run out.
-  [[nodiscard]] int most_sequences() const { return open_ ? plan_.open_pages / kBlockPages : INT32_MAX; }
+  // Open pages and recurrent states then never run out.
+  [[nodiscard]] int most_sequences() const {
+    return std::min(open_ ? plan_.open_pages / kBlockPages : INT32_MAX, plan_.state > 0 ? plan_.states : INT32_MAX);
+  }
   [[nodiscard]] int pages_in_use() const { return main_.pages_in_use(); }
   [[nodiscard]] int open_pages_in_use() const { return open_ ? open_->pages_in_use() : 0; }
   [[nodiscard]] int pages_kept() const { return main_.pages_kept(); }
@@ -39,13 +53,51 @@ class KvStore {
 
   // A step never goes past the end of a block.
   [[nodiscard]] int most_in_step(const Sequence& sequence) const {
-    return open_ ? kBlockTokens - sequence.open.size() : INT32_MAX;
+    return std::min(open_ ? kBlockTokens - sequence.open.size() : INT32_MAX,
+                    states_ ? states_->most_in_step(sequence.carried, sequence.size()) : INT32_MAX);
   }
 
-  [[nodiscard]] Span span(const Sequence& sequence, std::span<const Token> tokens, int logits) const {
-    if (!open_) return {tokens, sequence.size(), sequence.main.table(), logits};
-    return {tokens, sequence.size(), sequence.open.table(), logits, sequence.main.table()};
+  // The last `guesses` of the tokens may be left out of the sequence. So may the `ahead` guesses before them, which
+  // earlier steps have read.
+  [[nodiscard]] Span span(const Sequence& sequence, std::span<const Token> tokens, int logits, int guesses = 0,
+                          int ahead = 0) const {
+    const StateCache::State& state = sequence.carried.state;
+    return {.tokens = tokens,
+            .position = sequence.size() + ahead,
+            .pages = open_ ? sequence.open.table() : sequence.main.table(),
+            .logits = logits,
+            .blocks = open_ ? sequence.main.table() : std::span<uint8_t* const>(),
+            .windows = sequence.carried.table,
+            .state = state.recurrent.get(),
+            .pending = state.pending + ahead,
+            .tentative = guesses + ahead};
   }
+
+  // Takes over what is known of a start of `tokens`. take(sequence, some tokens) does so for the pages alone. `fork` is
+  // where a later prompt is likely to part from these tokens.
+  template <class Take>
+  void catch_up(Sequence& sequence, std::span<const Token> tokens, int fork, const Take& take) {
+    if (!states_) return take(sequence, tokens);
+    StateCache::Match match = states_->match(tokens);
+    const int common = match.common;
+    while (match.position > sequence.size()) {
+      Sequence further;
+      take(further, tokens.first(match.position));
+      const int reached = further.size();
+      if (reached == match.position) {
+        further.carried.marks = {sequence.carried.marks.upper_bound(reached), sequence.carried.marks.end()};
+        further.carried.is_planned = sequence.carried.is_planned;
+        discard(sequence);
+        states_->restore(further.carried, match) ? void(sequence = std::move(further)) : discard(further);
+        break;
+      }
+      discard(further);
+      match = states_->match(tokens.first(reached));
+    }
+    states_->plan(sequence.carried, sequence.size(), fork, common);
+  }
+
+  // The next three move the pages alone.
 
   bool take_page(Sequence& sequence, std::span<const Token> tokens) {
     return main_.take_page(sequence.main, tokens) && reopen(sequence);
@@ -75,25 +127,39 @@ class KvStore {
   Sequence share(const Sequence& sequence) { return {main_.share(sequence.main), {}}; }
 
   [[nodiscard]] bool reserve(Sequence& sequence, int count) {
-    if (!open_) return main_.reserve(sequence.main, count);
-    return open_->reserve(sequence.open, count) &&
-           (count < most_in_step(sequence) || main_.reserve(sequence.main, kBlockTokens));
+    const bool has_pages =
+        !open_ ? main_.reserve(sequence.main, count)
+               : open_->reserve(sequence.open, count) &&
+                     (sequence.open.size() + count < kBlockTokens || main_.reserve(sequence.main, kBlockTokens));
+    return has_pages && (!states_ || states_->reserve(sequence.carried, sequence.main.table().size()));
   }
 
-  void extend(Sequence& sequence, std::span<const Token> tokens) {
-    if (!open_) return main_.extend(sequence.main, tokens);
-    open_->extend(sequence.open, tokens);
-    if (sequence.open.size() < kBlockTokens) return;
-    main_.extend(sequence.main, sequence.open.tokens());
-    reopen(sequence);
+  // The last `guesses` of the tokens were guesses in their span.
+  void extend(Sequence& sequence, std::span<const Token> tokens, int guesses = 0) {
+    open_ ? open_->extend(sequence.open, tokens) : main_.extend(sequence.main, tokens);
+    if (sequence.open.size() == kBlockTokens) main_.extend(sequence.main, sequence.open.tokens()), reopen(sequence);
+    if (states_) states_->advance(sequence.carried, sequence.size(), guesses, [&] { return tokens_of(sequence); });
   }
 
   void release(Sequence& sequence) {
+    if (states_) states_->retire(sequence.carried, tokens_of(sequence));
+    discard(sequence);
+  }
+
+  // Without keeping its state.
+  void discard(Sequence& sequence) {
     if (open_) open_->release(sequence.open);
     main_.release(sequence.main);
+    sequence.carried = {};
   }
 
  private:
+  static std::vector<Token> tokens_of(const Sequence& sequence) {
+    std::vector<Token> tokens(sequence.main.tokens().begin(), sequence.main.tokens().end());
+    tokens.insert(tokens.end(), sequence.open.tokens().begin(), sequence.open.tokens().end());
+    return tokens;
+  }
+
   bool reopen(Sequence& sequence) {
     if (!open_) return true;
     open_->release(sequence.open);
@@ -104,6 +170,7 @@ class KvStore {
   const MemoryPlan& plan_;
   KvCache main_;
   std::optional<KvCache> open_;
+  std::optional<StateCache> states_;
 };
 
 }  // namespace ix

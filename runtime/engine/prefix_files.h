@@ -1,6 +1,7 @@
-// The prefix store on disk: a file for each KV page, in a folder that several models and servers may share.
+// The prefix store on disk: a file for each KV page and checkpoint, in a folder that several models and servers may
+// share.
 //
-// A file is the page's bytes, then the SHA-256 of its name and those bytes in hexadecimal. Its name is a hash of all
+// A file is their bytes, then the SHA-256 of its name and those bytes in hexadecimal. Its name is a hash of all
 // that decides the bytes, so nothing is ever migrated: what a new build, model or option cannot use grows old and goes.
 #pragma once
 
@@ -36,8 +37,8 @@ inline std::string page_origin(const ModelFile& file, const Model& model) {
   model.rope().turns(1, turns.data());
   digest.add(turns.data(), turns.size() * sizeof(float));
   return digest
-      .add(fmt::format("{} {} {} {} {}", cpu_name(), model.kernels.name, int(model.options.key_type),
-                       int(model.options.value_type), model.rope().score_scale()))
+      .add(fmt::format("{} {} {} {} {} {}", model.kv.window, cpu_name(), model.kernels.name,
+                       int(model.options.key_type), int(model.options.value_type), model.rope().score_scale()))
       .finish();
 }
 
@@ -45,12 +46,8 @@ class PrefixFiles : public PrefixStore {
  public:
   using Warn = std::function<void(const std::string&)>;
 
-  PrefixFiles(const std::filesystem::path& parent, size_t most_bytes, std::string origin, size_t page_bytes, Warn warn)
-      : folder_(parent / "prefixes-1"),
-        most_bytes_(most_bytes),
-        page_bytes_(page_bytes),
-        origin_(std::move(origin)),
-        warn_(std::move(warn)) {
+  PrefixFiles(const std::filesystem::path& parent, size_t most_bytes, std::string origin, Warn warn)
+      : folder_(parent / "prefixes-1"), most_bytes_(most_bytes), origin_(std::move(origin)), warn_(std::move(warn)) {
     make_private_folder(folder_);
     make_room(0);
   }
@@ -64,21 +61,26 @@ class PrefixFiles : public PrefixStore {
     return std::filesystem::exists(folder_ / name, ignored);
   }
 
-  bool load(const std::string& name, uint8_t* page) override {
+  bool load(const Entry& entry) override {
     std::string sum(kSumBytes, ' ');
-    std::ifstream file(folder_ / name, std::ios::binary);
-    file.read(reinterpret_cast<char*>(page), std::streamsize(page_bytes_)).read(sum.data(), kSumBytes);
-    if (file && sum == checksum(name, page)) return true;
-    std::memset(page, 0, page_bytes_);
+    std::ifstream file(folder_ / entry.name, std::ios::binary);
+    for (const std::span<uint8_t> piece : entry.pieces)
+      file.read(reinterpret_cast<char*>(piece.data()), std::ssize(piece));
+    if (file.read(sum.data(), kSumBytes) && sum == checksum(entry)) return true;
+    for (const std::span<uint8_t> piece : entry.pieces) std::ranges::fill(piece, 0);
     std::error_code ignored;
-    if (file.is_open()) std::filesystem::remove(folder_ / name, ignored);
+    if (file.is_open()) std::filesystem::remove(folder_ / entry.name, ignored);
     return false;
   }
 
-  std::future<void> save(std::vector<std::string> names, std::vector<const uint8_t*> pages) override {
-    return writer_.run([this, names = std::move(names), pages = std::move(pages)] {
+  std::future<void> save(std::vector<Entry> entries) override {
+    size_t fitting = 0;
+    for (size_t bytes = 0; fitting < entries.size() && (bytes += file_bytes(entries[fitting])) <= most_bytes_;)
+      ++fitting;
+    entries.resize(fitting);
+    return writer_.run([this, entries = std::move(entries)] {
       try {
-        write(std::span(names).first(std::min(names.size(), most_bytes_ / file_bytes())), pages);
+        write(entries);
       } catch (const std::exception& error) {
         if (!std::exchange(warned_, true)) warn_(fmt::format("prompts are not being saved: {}", error.what()));
       }
@@ -88,34 +90,43 @@ class PrefixFiles : public PrefixStore {
  private:
   static constexpr size_t kSumBytes = 64, kSpareDiskBytes = size_t{512} << 20;
 
-  [[nodiscard]] size_t file_bytes() const { return page_bytes_ + kSumBytes; }
-
-  [[nodiscard]] std::string checksum(const std::string& name, const uint8_t* page) const {
-    return Digest().add(name).add(page, page_bytes_).finish();
+  static size_t file_bytes(const Entry& entry) {
+    size_t bytes = kSumBytes;
+    for (const std::span<uint8_t> piece : entry.pieces) bytes += piece.size();
+    return bytes;
   }
 
-  // A page is no use without those before it, so it is dated just before them, and goes first.
-  void write(std::span<const std::string> names, std::span<const uint8_t* const> pages) {
+  static std::string checksum(const Entry& entry) {
+    Digest digest;
+    digest.add(entry.name);
+    for (const std::span<uint8_t> piece : entry.pieces) digest.add(piece.data(), piece.size());
+    return digest.finish();
+  }
+
+  // An entry is dated just before those that it needs, and so goes first.
+  void write(std::span<const Entry> entries) {
     const auto now = std::filesystem::file_time_type::clock::now();
-    const auto mark_used = [&](size_t page) {
+    const auto mark_used = [&](size_t i) {
       std::error_code error;
-      std::filesystem::last_write_time(folder_ / names[page], now - std::chrono::microseconds(page), error);
+      std::filesystem::last_write_time(folder_ / entries[i].name, now - std::chrono::microseconds(i), error);
       return !error;
     };
     std::vector<size_t> missing;
-    for (size_t page = 0; page < names.size(); ++page)
-      if (!mark_used(page)) missing.push_back(page);
+    size_t bytes = 0;
+    for (size_t i = 0; i < entries.size(); ++i)
+      if (!mark_used(i)) missing.push_back(i), bytes += file_bytes(entries[i]);
     if (missing.empty()) return;
     make_private_folder(folder_);  // the user may have deleted it
-    make_room(missing.size() * file_bytes());
-    for (const size_t page : missing) {
-      require_free_space(folder_ / names[page], file_bytes() + kSpareDiskBytes);
-      AtomicFile file(folder_ / names[page]);
+    make_room(bytes);
+    for (const size_t i : missing) {
+      const Entry& entry = entries[i];
+      require_free_space(folder_ / entry.name, file_bytes(entry) + kSpareDiskBytes);
+      AtomicFile file(folder_ / entry.name);
       file.set_permissions(std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
-      file.write(pages[page], page_bytes_);
-      file.write(checksum(names[page], pages[page]));
+      for (const std::span<uint8_t> piece : entry.pieces) file.write(piece.data(), piece.size());
+      file.write(checksum(entry));
       file.commit_unsynced();
-      mark_used(page);
+      mark_used(i);
     }
   }
 
@@ -135,7 +146,7 @@ class PrefixFiles : public PrefixStore {
   }
 
   const std::filesystem::path folder_;
-  const size_t most_bytes_, page_bytes_;
+  const size_t most_bytes_;
   const std::string origin_;
   const Warn warn_;
   bool warned_ = false;

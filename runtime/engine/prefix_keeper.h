@@ -12,18 +12,24 @@
 
 namespace ix {
 
-// Full KV pages that outlive the process. A page's name stands for all the tokens up to its end.
+// Full KV pages and checkpoints that outlive the process. A page's name stands for all the tokens up to its end.
 class PrefixStore {
  public:
+  struct Entry {
+    std::string name;
+    std::vector<std::span<uint8_t>> pieces;
+  };
+
   virtual ~PrefixStore() = default;
 
   // `previous` is empty for the first page.
   [[nodiscard]] virtual std::string name(const std::string& previous, std::span<const Token> tokens) const = 0;
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
-  // A page that fails is left as zeros: attention needs finite numbers even where it does not look.
-  virtual bool load(const std::string& name, uint8_t* page) = 0;
-  // Returns at once. The pages must stay as they are until the future is ready.
-  virtual std::future<void> save(std::vector<std::string> names, std::vector<const uint8_t*> pages) = 0;
+  // What fails is left as zeros: attention needs finite numbers even where it does not look.
+  virtual bool load(const Entry& entry) = 0;
+  // Returns at once. The pieces must stay as they are until the future is ready. No entry is of use without those
+  // before.
+  virtual std::future<void> save(std::vector<Entry> entries) = 0;
 };
 
 class PrefixKeeper {
@@ -31,24 +37,22 @@ class PrefixKeeper {
   using Clock = std::chrono::steady_clock;
 
   // The store may be null.
-  PrefixKeeper(KvStore& cache, std::unique_ptr<PrefixStore> store) : cache_(cache), store_(std::move(store)) {}
+  PrefixKeeper(KvStore& cache, size_t page_bytes, std::unique_ptr<PrefixStore> store)
+      : cache_(cache), page_bytes_(page_bytes), store_(std::move(store)) {}
 
   // False if the store has more, and the time to load it is up.
   bool catch_up(Job& job, Clock::time_point deadline) {
     const std::span<const Token> tokens = job.reusable();
     if (job.sequence.size() >= std::ssize(tokens)) return true;
-    for (;;) {
-      if (cache_.take_page(job.sequence, tokens)) continue;
-      const size_t page = job.sequence.size() / cache_.page_tokens();
-      const bool starts_page =
-          job.sequence.main.table().size() == page && (page + 1) * cache_.page_tokens() <= tokens.size();
-      if (!store_ || !starts_page || !store_->has(name(job, page))) break;
-      if (Clock::now() > deadline) return false;
-      if (!cache_.fill_page(job.sequence, tokens, [&](uint8_t* to) { return store_->load(name(job, page), to); }))
-        break;
+    if (cache_.has_states()) {
+      deadline = Clock::time_point::max();  // part of the way to a checkpoint is of no use
+      if (store_ && !job.sequence.carried.is_planned) load_rung(job, tokens);
     }
-    cache_.take_part(job.sequence, tokens);
-    return true;
+    bool in_time = true;
+    cache_.catch_up(job.sequence, tokens, job.fork(), [&](KvStore::Sequence& sequence, std::span<const Token> wanted) {
+      in_time = take_pages(job, sequence, wanted, deadline);
+    });
+    return in_time;
   }
 
   void save(Job& job) {
@@ -56,12 +60,16 @@ class PrefixKeeper {
     if (!store_ || job.sequence.size() < kLeastTokens || pages <= job.saved_pages || savings_.size() >= kMostSavings)
       return;
     job.saved_pages = pages;
-    name(job, pages - 1);
-    KvStore::Sequence held = cache_.share(job.sequence);
-    std::future<void> written =
-        store_->save({job.page_names.begin(), job.page_names.begin() + std::ssize(held.main.table())},
-                     {held.main.table().begin(), held.main.table().end()});
-    savings_.push_back({std::move(held), std::move(written)});
+    Saving saving{cache_.share(job.sequence), {}, {}};
+    if (cache_.has_states()) saving.rungs = cache_.states().rungs_of(saving.held.main.tokens());
+    std::vector<PrefixStore::Entry> entries;
+    for (int page = 0; uint8_t* memory : saving.held.main.table()) {
+      entries.push_back({name(job, page), {{memory, page_bytes_}}});
+      if (const auto rung = saving.rungs.find(++page * cache_.page_tokens()); rung != saving.rungs.end())
+        entries.push_back({rung_name(job, rung->first), cache_.states().pieces_of(rung->second, rung->first)});
+    }
+    saving.written = store_->save(std::move(entries));
+    savings_.push_back(std::move(saving));
   }
 
   [[nodiscard]] bool is_saving() const { return !savings_.empty(); }
@@ -72,7 +80,7 @@ class PrefixKeeper {
       const std::future<void>& written = savings_.front().written;
       if (!wait && written.wait_for(Clock::duration::zero()) != std::future_status::ready) return;
       written.wait();
-      cache_.release(savings_.front().held);
+      cache_.discard(savings_.front().held);
     }
   }
 
@@ -82,8 +90,39 @@ class PrefixKeeper {
 
   struct Saving {
     KvStore::Sequence held;
+    std::map<int, StateCache::State> rungs;
     std::future<void> written;
   };
+
+  bool take_pages(Job& job, KvStore::Sequence& sequence, std::span<const Token> tokens, Clock::time_point deadline) {
+    for (;;) {
+      if (cache_.take_page(sequence, tokens)) continue;
+      const size_t page = sequence.size() / cache_.page_tokens();
+      const bool starts_page =
+          sequence.main.table().size() == page && (page + 1) * cache_.page_tokens() <= tokens.size();
+      if (!store_ || !starts_page || !store_->has(name(job, page))) break;
+      if (Clock::now() > deadline) return false;
+      const auto load = [&](uint8_t* to) { return store_->load({name(job, page), {{to, page_bytes_}}}); };
+      if (!cache_.fill_page(sequence, tokens, load)) break;
+    }
+    cache_.take_part(sequence, tokens);
+    return true;
+  }
+
+  // The furthest, if the memory has no better checkpoint.
+  void load_rung(Job& job, std::span<const Token> tokens) {
+    constexpr int kStep = StateCache::kRungTokens;
+    const int in_memory = cache_.states().match(tokens).position;
+    for (int rung = static_cast<int>(tokens.size()) / kStep * kStep; rung > in_memory; rung -= kStep)
+      if (store_->has(rung_name(job, rung)))
+        return cache_.states().fill_rung(tokens.first(rung), [&](std::vector<std::span<uint8_t>> pieces) {
+          return store_->load({rung_name(job, rung), std::move(pieces)});
+        });
+  }
+
+  [[nodiscard]] std::string rung_name(Job& job, int position) const {
+    return name(job, position / cache_.page_tokens() - 1) + "-state";
+  }
 
   const std::string& name(Job& job, size_t page) const {
     std::vector<std::string>& names = job.page_names;
@@ -95,6 +134,7 @@ class PrefixKeeper {
   }
 
   KvStore& cache_;
+  size_t page_bytes_;
   std::unique_ptr<PrefixStore> store_;
   std::list<Saving> savings_;  // the oldest first
 };

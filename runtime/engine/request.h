@@ -39,6 +39,8 @@ struct Request {
   std::shared_ptr<Constraint> constraint = nullptr;
   int alternatives = -1;      // from 0 up: each token is scored, and so many of the likeliest with it
   bool score_prompt = false;  // the prompt's too, so none of it can come from the cache
+  bool embeds = false;        // nothing is generated, and the last event has the prompt's pooled hidden states
+  int fork = -1;              // how many of its tokens the next prompt is likely to share; -1: all
 };
 
 struct Odds {
@@ -72,7 +74,8 @@ struct Event {
   std::string error = {};  // with Finish::Failed
   Usage usage = {};
   std::vector<Score> scores = {};  // of the token; in the Progress that ends a scored prompt, of all but its first
-  int request = 0;                 // which of those that were submitted together
+  std::vector<float> embedding = {};
+  int request = 0;  // which of those that were submitted together
 };
 
 // The channel between the engine thread and the one that submitted some requests.

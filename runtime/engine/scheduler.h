@@ -47,8 +47,8 @@ class Scheduler {
                    : nullptr),
         model_(file, with_key_tunings(file, beside_the_draft(load_options))),
         transformer_(model_),
-        cache_(model_.plan(), kept_pages(), kept_open_pages()),
-        keeper_(cache_, options_.open_store ? options_.open_store(model_) : nullptr),
+        cache_(model_.plan(), keeping()),
+        keeper_(cache_, model_.plan().page, options_.open_store ? options_.open_store(model_) : nullptr),
         planner_(model_, model_.options.chunk, options_.shared_step_seconds),
         speculator_(model_, draft_.get(), options_.speculation) {
     // On the engine thread, so that the team that packs the weights is the one that reads them.
@@ -87,8 +87,8 @@ class Scheduler {
     auto generation = std::make_shared<Generation>(requests.size());
     std::list<Job> jobs;
     for (Request& request : requests) {
-      check(request.prompt);
-      jobs.emplace_back(std::move(request), generation, static_cast<int>(jobs.size()), model_.kernels);
+      check(request);
+      jobs.emplace_back(std::move(request), generation, static_cast<int>(jobs.size()), model_);
     }
     const std::lock_guard lock(mutex_);
     const size_t present = status_.running + status_.waiting + arrivals_.size();
@@ -106,32 +106,38 @@ class Scheduler {
   static constexpr std::chrono::milliseconds kLoadingTime{200}, kSavingPoll{20};
 
   [[nodiscard]] LoadOptions beside_the_draft(LoadOptions load) const {
-    if (draft_) load.taken_ram = draft_->model().plan().budget;
+    if (draft_) load.taken_ram += draft_->model().plan().budget;
     return load;
   }
 
   void release(Job& job) {
     cache_.release(job.sequence);
-    if (draft_) draft_->release(job);
+    if (draft_) draft_->cache().release(job.draft_sequence);
   }
 
-  [[nodiscard]] int kept_pages() const {
+  [[nodiscard]] Keeping keeping() const {
+    constexpr int kMostCheckpoints = 256, kTokensForOne = 512;
     const MemoryPlan& plan = model_.plan();
-    if (!options_.kept_bytes) return plan.pages_for(plan.context);
-    return static_cast<int>(std::min<size_t>(*options_.kept_bytes / plan.page,
-                                             std::min(plan.pages, plan.pages_for(options_.most_kept_tokens))));
+    if (model_.config.architecture.is_encoder) return {};
+    if (!options_.kept_bytes) return {plan.pages_for(plan.context)};
+    const size_t bytes = *options_.kept_bytes / (plan.state > 0 || plan.window > 0 ? 2 : 1);
+    const auto pages = static_cast<int>(std::min<size_t>(
+        bytes / (plan.page + plan.window_page / 8), std::min(plan.pages, plan.pages_for(options_.most_kept_tokens))));
+    // Open pages only spare reading a block's start again, and are as large as a block each.
+    return {pages, pages / 8, std::min(kMostCheckpoints, options_.most_kept_tokens / kTokensForOne), bytes};
   }
-
-  // They only spare reading a block's start again, and are as large as a block each.
-  [[nodiscard]] int kept_open_pages() const { return options_.kept_bytes ? kept_pages() / 8 : 0; }
 
   [[nodiscard]] int missing_pages(const Job& job) const {
     return cache_.missing_pages(job.sequence, job.tokens.size());
   }
 
-  void check(std::span<const Token> prompt) const {
+  void check(const Request& request) const {
+    const std::span<const Token> prompt = request.prompt;
+    if (!request.embeds) require_decoder(model_.file.metadata());
+    if (request.embeds && model_.config.pooling == Pooling::None)
+      fail("this model names no pooling, so it gives no embeddings; use an embedding model, or --pooling");
     if (prompt.empty()) fail("the prompt is empty; give some text");
-    if (std::ssize(prompt) >= context())
+    if (std::ssize(prompt) + (request.embeds ? 0 : 1) > context())
       fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", prompt.size(),
            context());
     for (const Token token : prompt) model_.check_token(token);
@@ -194,30 +200,34 @@ class Scheduler {
       const bool was_reading = !job.has_read_prompt();
       const int kept = job.share - job.guesses() + job.right_guesses();
       computed_tokens_ += kept, guesses_ += job.guesses(), right_guesses_ += job.right_guesses();
-      cache_.extend(job.sequence, spans_[i].tokens.first(kept));
+      cache_.extend(job.sequence, spans_[i].tokens.first(kept), job.right_guesses());
       job.advance(seconds, context());
       if (was_reading && job.has_read_prompt()) keeper_.save(job);
     }
   } catch (const std::exception& error) {
-    for (Job& job : jobs_) job.finish({.finish = Finish::Failed, .error = error.what()});
+    for (Job& job : jobs_) {
+      job.finish({.finish = Finish::Failed, .error = error.what()});
+      cache_.discard(job.sequence);  // its state may be partly moved on
+      if (draft_) draft_->cache().discard(job.draft_sequence);
+    }
   }
 
   // A job starts when the pages for all of its tokens are to be had. The oldest always starts.
   void admit() {
-    int running = 0, promised = 0;
+    const MemoryPlan& plan = model_.plan();
+    int running = 0, promised = 0, windows = 0;
+    const auto count_in = [&](const Job& job) {
+      ++running, promised += missing_pages(job), windows += plan.window_pages_for(job.tokens.size());
+    };
     for (const Job& job : jobs_)
-      if (job.running) ++running, promised += missing_pages(job);
+      if (job.running) count_in(job);
     for (Job& job : jobs_) {
       if (job.running || running == std::min(options_.most_running, cache_.most_sequences())) continue;
-      while (cache_.take_page(job.sequence, job.reusable())) {
+      while (!cache_.has_states() && cache_.take_page(job.sequence, job.reusable())) {
       }
-      job.running =
-          &job == &jobs_.front() || cache_.pages_in_use() + promised + missing_pages(job) <= model_.plan().pages;
-      if (job.running) {
-        ++running, promised += missing_pages(job);
-      } else {
-        cache_.release(job.sequence);
-      }
+      job.running = &job == &jobs_.front() || (cache_.pages_in_use() + promised + missing_pages(job) <= plan.pages &&
+                                               windows + plan.window_pages_for(job.tokens.size()) <= plan.window_pages);
+      job.running ? count_in(job) : cache_.discard(job.sequence);
     }
   }
 
@@ -228,8 +238,8 @@ class Scheduler {
     if (!stepping_.empty()) speculator_.guess(stepping_, cache_);
     for (const Job* job : stepping_) {
       const auto tokens = std::span(job->tokens).subspan(job->sequence.size(), job->share);
-      spans_.push_back(cache_.span(job->sequence, tokens, job->logits_wanted()));
-      spans_.back().in_order = job->guesses() > 0;
+      spans_.push_back(cache_.span(job->sequence, tokens, job->logits_wanted(), job->guesses()));
+      spans_.back().in_order = job->guesses() > 0 || job->embeds(), spans_.back().hidden = job->embeds();
     }
   }
 

@@ -63,6 +63,8 @@ class Speculator {
         most_guesses_(options.most_guesses),
         watches_time_(options.watches_time),
         draft_(draft) {
+    if (model.config.is_hybrid() || (draft != nullptr && draft->model().config.is_hybrid()))
+      most_guesses_ = std::min(most_guesses_, kMostTentative);
     if (draft != nullptr)
       round_cost_.value = least_round_cost_ =
           draft->model().weights().sum_for_a_step(file_bytes) / model.weights().sum_for_a_step(file_bytes);

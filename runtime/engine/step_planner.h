@@ -16,7 +16,8 @@ namespace ix {
 class StepPlanner {
  public:
   StepPlanner(const Model& model, int most_tokens, double shared_seconds)
-      : shared_seconds_(shared_seconds),
+      : is_encoder_(model.config.architecture.is_encoder),
+        shared_seconds_(shared_seconds),
         most_tokens_(most_tokens),
         least_tokens_(model.plan().experts.on_disk() ? kLeastTokensFromDisk : kLeastTokens) {
     double attention = 0;
@@ -38,9 +39,15 @@ class StepPlanner {
     }
     const Job* oldest = readers.empty() ? nullptr : readers.front();
     std::ranges::stable_sort(readers, {}, &Job::unread);
+    if (is_encoder_) return take_whole(readers, oldest);
+    if (store.has_states()) {
+      wait_for_leaders(readers, store);
+      if (oldest != nullptr && oldest->share == 0) oldest = nullptr;
+      std::erase_if(readers, [](const Job* job) { return job->share == 0; });
+    }
 
     double left = rate_ * (running > 1 ? shared_seconds_ : kLoneSeconds);
-    double promised = left * kOldestPart;
+    double promised = oldest != nullptr ? left * kOldestPart : 0;
     int tokens = 0;
     std::set<KvCache::Key> claimed;  // a page that two jobs need is computed by one, and the other then takes it
     for (Job* job : readers) {
@@ -73,9 +80,40 @@ class StepPlanner {
   static constexpr int kLeastTokensFromDisk = 1 << 16;  // a step reads nearly every expert, however short it is
   static constexpr double kAttentionCost = 3;           // of one of its multiply-adds, in those of a quantized matrix
 
+  // An encoder reads a text in one step, however long.
+  void take_whole(std::span<Job* const> readers, const Job* oldest) const {
+    int tokens = oldest != nullptr ? oldest->share : 0;
+    for (Job* job : readers)
+      if (job != oldest && (tokens += job->share) > most_tokens_) job->share = 0;
+  }
+
+  // Pages are of no use to another job without a checkpoint. So of those that start alike, the first leaves one where
+  // they part, and the others wait for it.
+  static void wait_for_leaders(std::span<Job* const> readers, const KvStore& store) {
+    for (size_t i = 1; i < readers.size(); ++i) {
+      const std::span<const Token> own = readers[i]->reusable();
+      for (Job* leader : readers.first(i)) {
+        const size_t end =
+            (std::max(readers[i]->sequence.size(), leader->sequence.size()) / kPageTokens + 1) * size_t{kPageTokens};
+        // Most pairs differ in this page, which spares comparing a long prefix.
+        if (end > std::min(own.size(), leader->reusable().size()) || leader->share == 0 ||
+            !std::ranges::equal(own.subspan(end - kPageTokens, kPageTokens),
+                                leader->reusable().subspan(end - kPageTokens, kPageTokens)))
+          continue;
+        const size_t common = std::ranges::mismatch(own, leader->reusable()).in1 - own.begin();
+        if (common < end) continue;
+        leader->sequence.carried.marks[static_cast<int>(common / kPageTokens * kPageTokens)].is_shared = true;
+        leader->share = std::min(leader->share, store.most_in_step(leader->sequence));
+        readers[i]->share = 0;
+        break;
+      }
+    }
+  }
+
   // In tokens at position 0.
   [[nodiscard]] double token_cost(int position) const { return 1 + position * cost_per_position_; }
 
+  bool is_encoder_;
   double shared_seconds_;
   int most_tokens_, least_tokens_;
   double cost_per_position_;

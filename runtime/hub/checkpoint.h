@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/safetensors.h"
+#include "core/strings.h"
 #include "runtime/hub/model_folder.h"
 #include "runtime/hub/source_tensor.h"
 
@@ -21,6 +22,11 @@ class Checkpoint {
   }
 
   [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
+
+  [[nodiscard]] bool has_any(const std::string& prefix) const {
+    const auto first = entries_.lower_bound(prefix);
+    return first != entries_.end() && first->first.starts_with(prefix);
+  }
 
   // In floats, or in FP8 with its scales.
   StoredRows take(const std::string& name, const Shape& shape) {
@@ -86,12 +92,16 @@ class Checkpoint {
     if (block_rows_ == 0 || block_columns_ == 0) config.invalid(key, "two positive whole numbers");
   }
 
-  // Empty for what is no part of it: vision, and a derived table that older checkpoints store.
-  static std::string name_in_text_model(const std::string& name) {
+  // Empty for what is no part of it: other senses, other heads, and derived tables that older checkpoints store.
+  static std::string name_in_text_model(std::string name) {
+    if (name.ends_with("LayerNorm.gamma") || name.ends_with("LayerNorm.beta"))
+      name = replaced(replaced(name, ".gamma", ".weight"), ".beta", ".bias");
     const std::string inner = name.starts_with("model.") ? name.substr(6) : name;
-    if (inner.starts_with("vision_tower.") || inner.starts_with("multi_modal_projector.") ||
-        name.ends_with("rotary_emb.inv_freq"))
-      return "";
+    for (const char* start : {"vision_tower.", "visual.", "audio_tower.", "embed_vision.", "embed_audio.",
+                              "multi_modal_projector.", "mtp.", "pooler.", "bert.pooler.", "cls."})
+      if (inner.starts_with(start)) return "";
+    for (const char* end : {"rotary_emb.inv_freq", "embeddings.position_ids", ".attn.bias", ".attn.masked_bias"})
+      if (name.ends_with(end)) return "";
     constexpr std::string_view kText = "language_model.";
     return inner.starts_with(kText) ? name.substr(0, name.size() - inner.size()) + inner.substr(kText.size()) : name;
   }

@@ -145,8 +145,7 @@ class Converter {
           } else {
             slab.read_row(first + row, stored.data());
             dequantize(slab.stored.type, stored.data(), values.data(), values.size());
-            if (slab.offset != 0)
-              for (float& value : values) value += slab.offset;
+            slab.adjust(values);
             quantize(target.type, values, &out[row * row_bytes], importance_of(target, rows_before + first + row));
           }
         } catch (const Error& error) {

@@ -12,11 +12,18 @@ struct Family {
   std::string_view model_type;    // in config.json
   std::string_view architecture;  // in GGUF
   bool interleaves_rope = false;  // GGUF's RoPE turns neighbouring rows of Q and K; Transformers' turns a head's halves
-  LayerParts layer = {LayerPart::KeysAndValues, LayerPart::FfnNorm};
-  LayerParts experts = {};  // what takes the place of the dense feed-forward network, beside the router
-  float norm_offset = 0;    // what the family's code adds to its norms' weights
+  LayerParts layer = {LayerPart::Keys, LayerPart::Values, LayerPart::FfnNorm};
+  LayerParts experts = {};    // what takes the place of the dense feed-forward network, beside the router
+  LayerParts recurrent = {};  // what takes the place of attention in a hybrid's other layers
+  LayerParts ends = {LayerPart::OutputNorm};
+  std::string_view other_layers = {};  // what layer_types calls those without full attention, if any may be listed so
+  bool deals_heads = false;  // GGUF has a delta net's first value head of each key head first, then the second ones
+  bool ungated = false;
+  std::string_view root = "model.", layers = "layers.";  // a checkpoint without a head may lack the first
+  float norm_offset = 0;                                 // what the family's code adds to its norms' weights
   // The settings that not every family has, and what Transformers assumes where config.json is silent.
   std::string_view defaults;
+  std::string_view aliases = "{}";  // its own names for settings, and the usual ones
 };
 
 inline constexpr std::string_view kDeepSeekV3Defaults = R"({
@@ -27,6 +34,18 @@ inline constexpr std::string_view kDeepSeekV3Defaults = R"({
 inline constexpr std::string_view kGraniteDefaults = R"({
     "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1, "residual_multiplier": 1,
     "logits_scaling": 1})";
+
+inline constexpr LayerParts kNormedHeads = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm,
+                                            LayerPart::KeyNorm};
+
+inline constexpr std::string_view kLfm2Aliases = R"({
+    "norm_eps": "rms_norm_eps", "block_ff_dim": "intermediate_size", "tie_embedding": "tie_word_embeddings",
+    "num_dense_layers": "first_k_dense_replace"})";
+
+inline constexpr std::string_view kGpt2Aliases = R"({
+    "n_embd": "hidden_size", "n_head": "num_attention_heads", "n_layer": "num_hidden_layers",
+    "n_inner": "intermediate_size", "n_positions": "max_position_embeddings", "layer_norm_epsilon": "layer_norm_eps",
+    "activation_function": "hidden_act"})";
 
 inline constexpr Family kFamilies[] = {
     {.model_type = "llama",
@@ -40,7 +59,7 @@ inline constexpr Family kFamilies[] = {
     {.model_type = "qwen2", .architecture = "qwen2", .defaults = R"({"max_position_embeddings": 32768})"},
     {.model_type = "qwen3",
      .architecture = "qwen3",
-     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::FfnNorm},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm, LayerPart::KeyNorm, LayerPart::FfnNorm},
      .defaults = R"({"max_position_embeddings": 32768, "head_dim": 128})"},
     {.model_type = "ministral3",
      .architecture = "mistral3",
@@ -59,7 +78,7 @@ inline constexpr Family kFamilies[] = {
          "partial_rotary_factor": 1, "sliding_window": null})"},
     {.model_type = "gemma2",
      .architecture = "gemma2",
-     .layer = {LayerPart::KeysAndValues, LayerPart::BranchNorms},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::BranchNorms},
      .norm_offset = 1,
      .defaults = R"({
          "max_position_embeddings": 8192, "head_dim": 256, "query_pre_attn_scalar": 256, "tie_word_embeddings": true,
@@ -67,7 +86,7 @@ inline constexpr Family kFamilies[] = {
          "sliding_window": 4096, "layer_types": ["sliding_attention", "full_attention"]})"},
     {.model_type = "gemma3_text",
      .architecture = "gemma3",
-     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::BranchNorms},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm, LayerPart::KeyNorm, LayerPart::BranchNorms},
      .norm_offset = 1,
      .defaults = R"({
          "max_position_embeddings": 131072, "vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4,
@@ -76,6 +95,30 @@ inline constexpr Family kFamilies[] = {
          "use_bidirectional_attention": false, "sliding_window": 4096, "sliding_window_pattern": 6, "layer_types": [
          "sliding_attention", "sliding_attention", "sliding_attention", "sliding_attention", "sliding_attention",
          "full_attention"]})"},
+    {.model_type = "gemma4_text",
+     .architecture = "gemma4",
+     .layer = kNormedHeads | LayerParts{LayerPart::BranchNorms, LayerPart::LayerScale},
+     .experts = {LayerPart::Experts, LayerPart::ExpertsBesideFfn},
+     .other_layers = "sliding_attention",
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 256, "global_head_dim": 512, "tie_word_embeddings": true,
+         "hidden_activation": "gelu_pytorch_tanh", "final_logit_softcapping": null, "sliding_window": 512,
+         "full_attention_interval": 6, "hidden_size_per_layer_input": 256, "num_kv_shared_layers": 0,
+         "use_double_wide_mlp": false, "attention_k_eq_v": false, "enable_moe_block": false, "moe_intermediate_size": null,
+         "use_bidirectional_attention": false, "rope_local_base_freq": 1e4,
+         "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})",
+     .aliases = R"({"top_k_experts": "num_experts_per_tok", "expert_intermediate_size": "moe_intermediate_size"})"},
+    {.model_type = "gpt2",
+     .architecture = "gpt2",
+     .layer = {LayerPart::FusedHeads, LayerPart::FfnNorm},
+     .ends = {LayerPart::Positions, LayerPart::OutputNorm},
+     .ungated = true,
+     .root = "transformer.",
+     .layers = "h.",
+     .defaults = R"({
+         "max_position_embeddings": 1024, "layer_norm_eps": 1e-5, "hidden_act": "gelu_new", "tie_word_embeddings": true,
+         "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false})",
+     .aliases = kGpt2Aliases},
     {.model_type = "mixtral",
      .architecture = "llama",
      .interleaves_rope = true,
@@ -90,7 +133,7 @@ inline constexpr Family kFamilies[] = {
          "norm_topk_prob": false})"},
     {.model_type = "qwen3_moe",
      .architecture = "qwen3moe",
-     .layer = {LayerPart::KeysAndValues, LayerPart::HeadNorms, LayerPart::FfnNorm},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm, LayerPart::KeyNorm, LayerPart::FfnNorm},
      .experts = {LayerPart::Experts},
      .defaults = R"({"max_position_embeddings": 32768, "moe_intermediate_size": 768, "norm_topk_prob": false})"},
     {.model_type = "granitemoe",
@@ -100,7 +143,7 @@ inline constexpr Family kFamilies[] = {
      .defaults = kGraniteDefaults},
     {.model_type = "glm4_moe",
      .architecture = "glm4moe",
-     .layer = {LayerPart::KeysAndValues, LayerPart::PostAttentionNorm},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::PostAttentionNorm},
      .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = R"({
          "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "use_qk_norm": false,
@@ -109,14 +152,14 @@ inline constexpr Family kFamilies[] = {
          "num_nextn_predict_layers": 1})"},
     {.model_type = "minimax_m2",
      .architecture = "minimax-m2",
-     .layer = {LayerPart::KeysAndValues, LayerPart::WideNorms, LayerPart::FfnNorm},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::WideNorms, LayerPart::FfnNorm},
      .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = R"({
          "max_position_embeddings": 196608, "head_dim": 128, "rope_theta": 5e6, "partial_rotary_factor": 1,
          "rotary_dim": null, "scoring_func": "sigmoid"})"},
     {.model_type = "gpt_oss",
      .architecture = "gpt-oss",
-     .layer = {LayerPart::KeysAndValues, LayerPart::Sinks, LayerPart::PostAttentionNorm},
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::Sinks, LayerPart::PostAttentionNorm},
      .experts = {LayerPart::InterleavedExperts},
      .defaults = R"({
          "max_position_embeddings": 131072, "head_dim": 64, "rms_norm_eps": 1e-5, "sliding_window": 128,
@@ -140,16 +183,96 @@ inline constexpr Family kFamilies[] = {
      .layer = {LayerPart::Latent, LayerPart::FfnNorm},
      .experts = {LayerPart::Experts, LayerPart::ScoreBias},
      .defaults = kDeepSeekV3Defaults},
+    {.model_type = "qwen3_next",
+     .architecture = "qwen3next",
+     .layer = kNormedHeads | LayerParts{LayerPart::PostAttentionNorm},
+     .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
+     .recurrent = {LayerPart::DeltaNet, LayerPart::GroupedDeltaInputs, LayerPart::PostAttentionNorm},
+     .other_layers = "linear_attention",
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "norm_topk_prob": true})"},
+    {.model_type = "qwen3_5_text",
+     .architecture = "qwen35",
+     .layer = kNormedHeads | LayerParts{LayerPart::PostAttentionNorm},
+     .recurrent = {LayerPart::DeltaNet, LayerPart::SeparateDeltaInputs, LayerPart::PostAttentionNorm},
+     .other_layers = "linear_attention",
+     .deals_heads = true,
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+         "mrope_section": [11, 11, 10]})"},
+    {.model_type = "qwen3_5_moe_text",
+     .architecture = "qwen35moe",
+     .layer = kNormedHeads | LayerParts{LayerPart::PostAttentionNorm},
+     .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
+     .recurrent = {LayerPart::DeltaNet, LayerPart::SeparateDeltaInputs, LayerPart::PostAttentionNorm},
+     .other_layers = "linear_attention",
+     .deals_heads = true,
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+         "mrope_section": [11, 11, 10], "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})"},
+    {.model_type = "lfm2",
+     .architecture = "lfm2",
+     .layer = kNormedHeads | LayerParts{LayerPart::FfnNorm},
+     .recurrent = {LayerPart::ShortConvolution, LayerPart::FfnNorm},
+     .ends = {LayerPart::MisnamedOutputNorm},
+     .other_layers = "conv",
+     .defaults = R"({
+         "max_position_embeddings": 128000, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true,
+         "conv_L_cache": 3, "conv_bias": false, "full_attention_interval": 1, "block_auto_adjust_ff_dim": true,
+         "block_ffn_dim_multiplier": 1, "block_multiple_of": 256})",
+     .aliases = kLfm2Aliases},
+    {.model_type = "lfm2_moe",
+     .architecture = "lfm2moe",
+     .layer = kNormedHeads | LayerParts{LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts, LayerPart::ScoreBias},
+     .recurrent = {LayerPart::ShortConvolution, LayerPart::FfnNorm},
+     .ends = {LayerPart::MisnamedOutputNorm},
+     .other_layers = "conv",
+     .defaults = R"({
+         "max_position_embeddings": 128000, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true,
+         "conv_L_cache": 3, "conv_bias": false, "full_attention_interval": 1, "first_k_dense_replace": 2,
+         "moe_intermediate_size": 1792, "scoring_func": "sigmoid", "norm_topk_prob": true, "routed_scaling_factor": 1})",
+     .aliases = kLfm2Aliases},
+    {.model_type = "bert",
+     .architecture = "bert",
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::SumNorms},
+     .ends = {LayerPart::Positions, LayerPart::TokenTypes},
+     .ungated = true,
+     .root = "bert.",
+     .layers = "encoder.layer.",
+     .defaults = R"({
+         "max_position_embeddings": 512, "layer_norm_eps": 1e-12, "hidden_act": "gelu", "type_vocab_size": 2,
+         "position_embedding_type": "absolute", "is_decoder": false})"},
+    {.model_type = "nomic_bert",
+     .architecture = "nomic-bert",
+     .layer = {LayerPart::FusedHeads, LayerPart::SumNorms},
+     .ends = {LayerPart::TokenTypes},
+     .root = "nomic_bert.",
+     .layers = "encoder.layers.",
+     .defaults = R"({
+         "max_position_embeddings": 2048, "layer_norm_eps": 1e-12, "type_vocab_size": 2, "rope_theta": 1000,
+         "prenorm": false, "rotary_emb_fraction": 1, "rotary_emb_interleaved": false})",
+     .aliases = R"({
+         "n_embd": "hidden_size", "n_head": "num_attention_heads", "n_layer": "num_hidden_layers",
+         "n_inner": "intermediate_size", "max_trained_positions": "max_position_embeddings",
+         "layer_norm_epsilon": "layer_norm_eps", "rotary_emb_base": "rope_theta"})"},
 };
 
 // Settings that GGUF has no key for, with the one value that it can stand for.
 inline constexpr std::string_view kFixedSettings = R"({
     "decoder_sparse_step": 1, "mlp_only_layers": [], "moe_layer_freq": 1, "rope_interleave": true,
     "swiglu_alpha": 1.702, "swiglu_limit": 7, "no_rope_layer_interval": 4, "sliding_window_pattern": 6,
-    "use_bidirectional_attention": false})";
+    "use_bidirectional_attention": false, "conv_bias": false, "scale_attn_weights": true,
+    "scale_attn_by_inverse_layer_idx": false, "position_embedding_type": "absolute", "is_decoder": false,
+    "prenorm": false, "rotary_emb_fraction": 1, "rotary_emb_interleaved": false})";
 
 // Models that also see. Only the text model inside is converted.
-inline constexpr std::string_view kMultimodalTypes[] = {"gemma3", "mistral3"};
+inline constexpr std::string_view kMultimodalTypes[] = {"gemma3",  "gemma4",      "mistral3",
+                                                        "qwen3_5", "qwen3_5_moe", "lfm2_vl"};
 
 // Null if no family has that value in that field.
 inline const Family* find_family(std::string_view Family::* field, std::string_view value) {

@@ -5,37 +5,50 @@
 #include <vector>
 
 #include "runtime/hub/expert_settings.h"
-#include "runtime/hub/model_settings.h"
+#include "runtime/hub/layer_settings.h"
 #include "runtime/hub/rope_settings.h"
 
 namespace ix {
 
 class ModelConfig {
  public:
-  explicit ModelConfig(JsonFile json) : settings_(std::move(json)) {
+  explicit ModelConfig(JsonFile json) : settings_(std::move(json)), layers_(settings_) {
     check_supported();
     metadata_.set("general.architecture", family().architecture);
     const KeyWriter set{metadata_, family().architecture};
     set("block_count", layers());
     set("context_length", settings_.positive("max_position_embeddings"));
     set("embedding_length", settings_.positive("hidden_size"));
-    set("feed_forward_length", settings_.positive("intermediate_size"));
+    if (layers_.ffn_width(0) > 0) set("feed_forward_length", layers_.ffn_width(0));
     set("vocab_size", settings_.positive("vocab_size"));
     set("attention.head_count", heads_ = settings_.positive("num_attention_heads"));
-    set("attention.layer_norm_rms_epsilon", settings_.positive_real("rms_norm_eps", 1e-6f));
+    has_centred_norms() ? set("attention.layer_norm_epsilon", settings_.positive_real("layer_norm_eps"))
+                        : set("attention.layer_norm_rms_epsilon", settings_.positive_real("rms_norm_eps", 1e-6f));
     family().layer.has(LayerPart::Latent) ? describe_latent_heads(set) : describe_heads(set);
     describe_window(set);
     check_cycle("layer_types"), check_cycle("no_rope_layers");
     describe_multipliers(set);
-    rope_divisors_ = RopeSettings(settings_, key_width_ - unrotated_width_, set).describe();
+    layers_.describe(set, {kv_heads_, key_width_}, full_);
+    if (!family().ends.has(LayerPart::Positions))
+      rope_divisors_ = RopeSettings(settings_, full_.width - unrotated_width_, set).describe();
     if (has_experts()) experts_ = ExpertSettings(settings_, set);
+    if (settings_.reads(kLayerInput))
+      set("embedding_length_per_layer_input", static_cast<uint32_t>(size(Extent::LayerInput)));
+    if (!is_encoder()) return;
+    set("attention.causal", false);
+    metadata_.set("tokenizer.ggml.token_type_count", settings_.positive("type_vocab_size"));
   }
+  ModelConfig(const ModelConfig&) = delete;
 
   [[nodiscard]] const JsonFile& json() const { return settings_.json(); }
   [[nodiscard]] const Family& family() const { return settings_.family(); }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] uint32_t layers() const { return settings_.positive("num_hidden_layers"); }
   [[nodiscard]] bool ties_embeddings() const { return settings_.find<bool>("tie_word_embeddings").value_or(false); }
+
+  [[nodiscard]] bool is_encoder() const { return family().layer.has(LayerPart::SumNorms); }
+  [[nodiscard]] bool has_centred_norms() const { return settings_.reads("layer_norm_eps"); }
+  [[nodiscard]] const LayerSettings& layer_settings() const { return layers_; }
 
   // The layers after those, which predict further tokens.
   [[nodiscard]] uint32_t prediction_layers() const {
@@ -45,35 +58,55 @@ class ModelConfig {
 
   [[nodiscard]] const RopeSettings::Tensors& rope_divisors() const { return rope_divisors_; }
 
-  [[nodiscard]] LayerParts parts(uint32_t layer) const {
-    LayerParts parts = family().layer;
-    parts.add(LayerPart::Always);
-    if (!parts.has(LayerPart::FusedHeads)) parts.add(query_rank_ > 0 ? LayerPart::LowRankQueries : LayerPart::Queries);
-    if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add(LayerPart::HeadNorms);
-    const bool routed = has_experts() && layer >= experts_.leading_dense_layers;
-    if (!parts.has(LayerPart::FusedDense)) parts.add(routed ? LayerPart::Router : LayerPart::Dense);
-    if (routed) parts.add(family().experts);
-    if (routed && experts_.shared_width > 0) parts.add(LayerPart::SharedExpert);
+  [[nodiscard]] LayerParts end_parts() const {
+    LayerParts parts = family().ends | LayerParts{LayerPart::Always};
+    if (size(Extent::LayerInput) > 0) parts.add(LayerPart::LayerInputs);
     return parts;
   }
 
-  [[nodiscard]] int64_t size(Extent extent) const {
+  [[nodiscard]] LayerParts parts(uint32_t layer) const {
+    using enum LayerPart;
+    LayerParts parts = layers_.is_recurrent(layer) ? family().recurrent : attention_parts(layer);
+    if (!is_encoder()) parts.add(InputNorm);
+    if (size(Extent::LayerInput) > 0) parts.add(LayerInput);
+    const bool routed = has_experts() && layer >= experts_.leading_dense_layers;
+    if (routed) parts.add(family().experts | LayerParts{Router});
+    if (routed && experts_.shared_width > 0) parts.add(SharedExpert);
+    if (!parts.has(FusedDense) && (!routed || parts.has(ExpertsBesideFfn)))
+      parts.add(family().ungated ? LayerParts{Dense} : LayerParts{Dense, Gate});
+    return parts;
+  }
+
+  [[nodiscard]] int64_t size(Extent extent, uint32_t layer = 0) const {
+    const auto [kv_heads, key_width] = layers_.is_full(layer) ? full_ : LayerSettings::Heads{kv_heads_, key_width_};
+    const int64_t query_heads = heads_ * int64_t{family().recurrent.has(LayerPart::DeltaNet) ? 2 : 1};  // with gates
     // clang-format off
     switch (extent) {
       case Extent::Width:         return settings_.positive("hidden_size");
+      case Extent::ThreeWidths:   return 3 * size(Extent::Width);
       case Extent::Vocabulary:    return settings_.positive("vocab_size");
+      case Extent::Positions:     return settings_.positive("max_position_embeddings");
+      case Extent::TokenTypes:    return settings_.positive("type_vocab_size");
+      case Extent::LayerInput:    return settings_.option<uint16_t>(kLayerInput).value_or(0);
+      case Extent::LayerInputs:   return layers() * size(Extent::LayerInput);
+      case Extent::Taps:          return layers_.taps;
+      case Extent::DeltaHeads:    return layers_.value_heads;
+      case Extent::DeltaSteps:    return 2 * size(Extent::DeltaHeads);
+      case Extent::DeltaValue:    return layers_.value_width;
+      case Extent::DeltaValues:   return size(Extent::DeltaHeads) * layers_.value_width;
+      case Extent::DeltaChannels: return int64_t{2} * layers_.key_heads * layers_.key_width + size(Extent::DeltaValues);
       case Extent::Heads:         return heads_;
-      case Extent::Head:          return key_width_;
-      case Extent::Queries:       return int64_t{heads_} * key_width_;
-      case Extent::Keys:          return int64_t{kv_heads_} * key_width_;
+      case Extent::Head:          return key_width;
+      case Extent::Queries:       return query_heads * key_width;
+      case Extent::Keys:          return int64_t{kv_heads} * key_width;
       case Extent::AllHeads:      return size(Extent::Queries) + 2 * size(Extent::Keys);
-      case Extent::Mixed:         return int64_t{heads_} * value_width_;
+      case Extent::Mixed:         return int64_t{heads_} * (latent_width_ > 0 ? value_width_ : key_width);
       case Extent::QueryRank:     return query_rank_;
       case Extent::Latent:        return latent_width_;
       case Extent::LatentAndRope: return latent_width_ + key_width_ - unrotated_width_;
       case Extent::UnrotatedKey:  return unrotated_width_;
       case Extent::HeadValue:     return value_width_;
-      case Extent::Ffn:           return settings_.positive("intermediate_size");
+      case Extent::Ffn:           return layers_.ffn_width(layer);
       case Extent::GateAndUp:     return 2 * size(Extent::Ffn);
       case Extent::Experts:       return experts_.count;
       case Extent::ExpertFfn:     return experts_.width;
@@ -86,7 +119,20 @@ class ModelConfig {
  private:
   static constexpr uint32_t kMaxHeadWidth = 1024;
 
+  static constexpr const char* kLayerInput = "hidden_size_per_layer_input";
+
+  [[nodiscard]] LayerParts attention_parts(uint32_t layer) const {
+    using enum LayerPart;
+    LayerParts parts = family().layer | LayerParts{AttentionOut};
+    if (!parts.has(FusedHeads)) parts.add(query_rank_ > 0 ? LowRankQueries : Queries);
+    if (settings_.option<bool>("use_qk_norm").value_or(false)) parts.add({QueryNorm, KeyNorm});
+    if (layers_.values_are_keys(layer)) parts.remove({Values});
+    if (layers_.shares_keys(layer)) parts.remove({Keys, Values, KeyNorm});
+    return parts;
+  }
+
   [[nodiscard]] bool has_experts() const {
+    if (settings_.reads("enable_moe_block")) return settings_.option<bool>("enable_moe_block").value_or(false);
     return family().experts.has(LayerPart::Experts) || family().experts.has(LayerPart::InterleavedExperts);
   }
 
@@ -117,6 +163,10 @@ class ModelConfig {
     kv_heads_ = settings_.positive("num_key_value_heads", heads_);
     if (heads_ % kv_heads_ != 0) json().invalid("num_attention_heads", "a multiple of num_key_value_heads");
     key_width_ = value_width_ = head_width("head_dim", settings_.positive("hidden_size") / heads_);
+    full_ = layers_.full_heads({kv_heads_, key_width_});
+    if (full_.kv_heads == 0 || heads_ % full_.kv_heads != 0 || full_.width == 0 || full_.width % 2 != 0 ||
+        full_.width > kMaxHeadWidth)
+      json().invalid("the heads of full attention", "of an even width, and a divisor of num_attention_heads in number");
     set("attention.head_count_kv", kv_heads_);
     set("attention.key_length", key_width_);
     set("attention.value_length", value_width_);
@@ -131,6 +181,7 @@ class ModelConfig {
     unrotated_width_ = head_width("qk_nope_head_dim");
     key_width_ = unrotated_width_ + head_width("qk_rope_head_dim");
     value_width_ = head_width("v_head_dim");
+    full_ = {kv_heads_, key_width_};
     set("attention.head_count_kv", kv_heads_);
     set("attention.q_lora_rank", query_rank_);  // even if 0: llama.cpp excuses only the models that it knows
     set("attention.kv_lora_rank", latent_width_);
@@ -170,6 +221,8 @@ class ModelConfig {
   }
 
   ModelSettings settings_;
+  LayerSettings layers_;
+  LayerSettings::Heads full_;
   uint32_t heads_ = 0, kv_heads_ = 1, key_width_ = 0, value_width_ = 0;
   uint32_t query_rank_ = 0, latent_width_ = 0, unrotated_width_ = 0;  // of latent attention
   ExpertSettings experts_;

@@ -15,10 +15,19 @@ namespace ix {
 class ModelFolder {
  public:
   static constexpr std::string_view kWeights = "model.safetensors", kWeightIndex = "model.safetensors.index.json";
+  static constexpr std::string_view kPooling = "1_Pooling/config.json";
   // Everything that a conversion reads, apart from the weights.
-  static constexpr std::string_view kDescriptions[] = {
-      "config.json",           "generation_config.json", "tokenizer.json", "tokenizer.model", "added_tokens.json",
-      "tokenizer_config.json", "chat_template.jinja",    "tiktoken.model", kWeightIndex};
+  static constexpr std::string_view kDescriptions[] = {"config.json",
+                                                       "generation_config.json",
+                                                       "tokenizer.json",
+                                                       "tokenizer.model",
+                                                       "added_tokens.json",
+                                                       "tokenizer_config.json",
+                                                       "chat_template.jinja",
+                                                       "tiktoken.model",
+                                                       kWeightIndex,
+                                                       "modules.json",
+                                                       kPooling};
 
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
 

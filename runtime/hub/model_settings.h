@@ -18,7 +18,14 @@ class ModelSettings {
   explicit ModelSettings(JsonFile json)
       : json_(text_model_of(std::move(json))),
         family_(identify()),
-        defaults_(family_.defaults, "the family's defaults") {}
+        defaults_(family_.defaults, "the family's defaults") {
+    Node usual = json_.root();
+    const JsonFile aliases(family_.aliases, "the family's aliases");
+    for (const auto& [own, name] : aliases.root().items())
+      if (!json_[own].is_null()) usual[name.get<std::string>()] = json_[own];
+    if (json_["use_bidirectional_attention"] == "vision") usual.erase("use_bidirectional_attention");
+    json_ = {usual.dump(), json_.name()};
+  }
 
   [[nodiscard]] const JsonFile& json() const { return json_; }
   [[nodiscard]] const JsonFile& defaults() const { return defaults_; }

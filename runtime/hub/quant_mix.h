@@ -52,9 +52,11 @@ class TypeChooser {
     const std::string architecture(metadata.require<std::string_view>("general.architecture"));
     if (find_family(&Family::architecture, architecture) == nullptr)
       fail("a model of the architecture {} cannot be converted; use a file that has the type you want", architecture);
+    is_encoder_ = !metadata.get<bool>(architecture + ".attention.causal", true);
     layers_ = metadata.require<uint16_t>(architecture + ".block_count");
-    const auto heads = metadata.require<uint32_t>(architecture + ".attention.head_count");
-    is_70b_ = layers_ == 80 && metadata.get<uint32_t>(architecture + ".attention.head_count_kv", heads) < heads;
+    const auto kv_heads = metadata.list<uint32_t>(architecture + ".attention.head_count_kv");
+    is_70b_ = layers_ == 80 && !kv_heads.empty() &&
+              kv_heads < metadata.list<uint32_t>(architecture + ".attention.head_count");
     has_8_experts_ = metadata.get<uint32_t>(architecture + ".expert_count", 0) == 8;
   }
 
@@ -70,12 +72,16 @@ class TypeChooser {
   }
 
  private:
-  static constexpr std::string_view kRolesOfOtherConverters[] = {"attn_kv_b", "ffn_gate_up_exps", "nextn.eh_proj",
-                                                                 "nextn.embed_tokens", "nextn.shared_head_head"};
+  static constexpr std::string_view kRolesOfOtherConverters[] = {
+      "attn_kv_b", "ssm_in", "ffn_gate_up_exps", "nextn.eh_proj", "nextn.embed_tokens", "nextn.shared_head_head"};
 
   [[nodiscard]] TensorType ideal_type(const std::string& name) const {
     if (name == "output.weight") return mix_.output;
-    if (name == "token_embd.weight") return has_output_ ? mix_.bulk : mix_.output;
+    if (name == "token_embd.weight" || name == "per_layer_token_embd.weight")
+      return has_output_ ? mix_.bulk : mix_.output;
+    if (name == "position_embd.weight" || name == "token_types.weight") return TensorType::F32;
+    if (name == "per_layer_model_proj.weight")
+      return type_info(mix_.bulk).block_values > 1 ? TensorType::F16 : mix_.bulk;
     int layer = 0;
     if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
     const auto is = [&](std::string_view role) { return name == fmt::format("blk.{}.{}.weight", layer, role); };
@@ -85,6 +91,10 @@ class TypeChooser {
       fail("tensor {} is of a kind that cannot be converted; use a file that has the type you want", name);
     // A small error in a router picks another expert.
     if (is("ffn_gate_inp") || is("ffn_gate_inp_shexp")) return TensorType::F32;
+    if (is("ssm_conv1d") || is("shortconv.conv")) return TensorType::F32;
+
+    // In MiniLM, half of Q8_0's error comes from here.
+    if (is_encoder_ && is("attn_v") && mix_.bulk == TensorType::Q8_0) return TensorType::F16;
 
     // Beside Mixtral's large experts, attention's bits cost little.
     const bool is_values = is("attn_v") || is("attn_kv_b") || is("attn_qkv"),
@@ -101,7 +111,7 @@ class TypeChooser {
   }
 
   const QuantMix& mix_;
-  bool has_output_, is_70b_ = false, has_8_experts_ = false;
+  bool has_output_, is_70b_ = false, has_8_experts_ = false, is_encoder_ = false;
   int layers_ = 0;
 };
 

@@ -25,6 +25,8 @@ class RopeSettings {
     set_("rope.freq_base", base);
     set_("rope.dimension_count", width_);
     if (settings_.reads("rope_local_base_freq")) describe_windowed();
+    if (settings_.reads("mrope_section")) describe_sections();
+    if (is_proportional()) return {{"rope_freqs.weight", proportional_divisors()}};
 
     const auto old_name = json_.find<std::string>(rope_, "type");
     const std::string type = json_.find<std::string>(rope_, "rope_type").value_or(old_name.value_or("default"));
@@ -58,6 +60,28 @@ class RopeSettings {
     return json_[name].contains("full_attention") ? json_[name]["full_attention"] : json_[name];
   }
 
+  [[nodiscard]] bool is_proportional() const { return JsonFile::member(rope_, "rope_type") == "proportional"; }
+
+  // The frequencies are those of the whole head, and the slow ones stand still.
+  [[nodiscard]] std::vector<float> proportional_divisors() const {
+    const double turning =
+        std::floor(settings_.positive_real(rope_, "partial_rotary_factor", 1) * double(width_) / 2 + 1e-3);
+    std::vector<float> divisors(width_ / 2, 1e30f);
+    std::fill_n(divisors.begin(), static_cast<size_t>(std::min<double>(turning, double(divisors.size()))),
+                settings_.positive_real(rope_, "factor", 1));
+    return divisors;
+  }
+
+  // Text has one position on all of an image's axes, so only other engines need these.
+  void describe_sections() const {
+    const Node& own = JsonFile::member(rope_, "mrope_section");
+    std::vector<int32_t> sections;
+    for (const Node& size : own.is_array() ? own : settings_.defaults()["mrope_section"])
+      sections.push_back(json_.as<int32_t>(size, "each mrope_section"));
+    sections.resize(4);
+    set_("rope.dimension_sections", sections);
+  }
+
   void describe_windowed() const {
     const Node& own = JsonFile::member(json_["rope_parameters"], "sliding_attention");
     if (json_.find<std::string>(own, "rope_type").value_or("default") != "default")
@@ -85,6 +109,7 @@ class RopeSettings {
   }
 
   [[nodiscard]] uint32_t turned_width(uint32_t head_width) const {
+    if (is_proportional()) return head_width;
     const std::string key = "partial_rotary_factor";
     const double share = settings_.positive_real(rope_, key, settings_.positive_real(key, 1));
     if (share != 1 && !settings_.reads(key)) settings_.unsupported("RoPE on a part of each head (" + key + ")");

@@ -91,7 +91,9 @@ struct Slab {
   int64_t first = 0, step = 1;   // row r is the stored row, or column, first + r * step
   int64_t interleaved_head = 0;  // the rows of a head, if GGUF wants each head's two halves interleaved
   int64_t transposed_from = 0, transposed_rows = 0;  // the stored rows, if the slab's rows are columns of them
-  float offset = 0;                                  // for the converter to add to each value
+  int64_t dealt_hands = 0, dealt_run = 0;            // runs of columns that are stored [hand][card] become [card][hand]
+  float offset = 0;                                  // to add to each value
+  bool is_log_of_negative = false;
 
   [[nodiscard]] int64_t columns() const { return transposed_rows > 0 ? transposed_rows : stored.columns; }
 
@@ -99,7 +101,19 @@ struct Slab {
   void read_row(int64_t row, uint8_t* out) const {
     if (const int64_t head = interleaved_head) row = row / head * head + row % 2 * (head / 2) + row % head / 2;
     if (transposed_rows > 0) return stored.read_column(first + row * step, transposed_from, transposed_rows, out);
-    stored.read_row(first + row * step, out);
+    if (dealt_hands == 0) return stored.read_row(first + row * step, out);
+    std::vector<uint8_t> whole(type_info(stored.type).bytes(stored.columns));
+    stored.read_row(first + row * step, whole.data());
+    const auto run = static_cast<int64_t>(type_info(stored.type).bytes(dealt_run));
+    const int64_t runs = stored.columns / dealt_run;
+    for (int64_t i = 0; i < runs; ++i)
+      std::memcpy(out + i * run, &whole[(i % dealt_hands * (runs / dealt_hands) + i / dealt_hands) * run], run);
+  }
+
+  // To what GGUF has for the row's values.
+  void adjust(std::span<float> values) const {
+    if (offset != 0 || is_log_of_negative)
+      for (float& value : values) value = is_log_of_negative ? -std::exp(value) : value + offset;
   }
 };
 

@@ -12,18 +12,17 @@ namespace ix {
 
 class TensorCutter {
  public:
-  // The prefixes are a layer's, or empty.
   TensorCutter(const ModelConfig& config, Checkpoint& checkpoint, std::vector<SourceTensor>& out,
-               std::string source_prefix = "", std::string gguf_prefix = "")
+               std::string source_prefix = "", std::optional<uint32_t> layer = {})
       : config_(config),
         checkpoint_(checkpoint),
         out_(out),
         source_prefix_(std::move(source_prefix)),
-        gguf_prefix_(std::move(gguf_prefix)),
+        gguf_prefix_(layer ? fmt::format("blk.{}.", *layer) : ""),
+        layer_(layer.value_or(0)),
         experts_(config.size(Extent::Experts)) {}
 
-  void cut_layer(LayerParts parts) {
-    std::span<const TensorRole> rest = roles::kLayer;
+  void cut_all(std::span<const TensorRole> rest, LayerParts parts) {
     while (!rest.empty()) {
       const auto differs = [&](const TensorRole& role) {
         return role.part != rest[0].part || role.gguf != rest[0].gguf;
@@ -35,16 +34,21 @@ class TensorCutter {
   }
 
   void cut(const TensorRole& role) {
-    const int64_t columns = config_.size(role.columns), rows = config_.size(role.rows);
-    if (role.rows == Extent::None) {
-      const float offset = role.gguf.ends_with("norm") ? config_.family().norm_offset : 0;
-      return add(role, {columns},
-                 {{.stored = checkpoint_.take(weight_name(role), {columns}), .rows = 1, .offset = offset}});
-    }
+    const int64_t columns = config_.size(role.columns, layer_), rows = config_.size(role.rows, layer_);
+    if (role.rows == Extent::None) return cut_vector(role, columns);
     switch (role.cut) {
       case Cut::Whole:
       case Cut::Rotated:
+      case Cut::Transposed:
+      case Cut::DealtColumns:
         return cut_matrix(role, columns, rows);
+      case Cut::Squeezed:
+        return add(role, {columns, rows}, dealt(role, checkpoint_.take(weight_name(role), {columns, 1, rows}), rows));
+      case Cut::Dealt:
+      case Cut::DealtRates:
+        return add(role, {columns, rows}, dealt(role, checkpoint_.take(weight_name(role), {columns, rows}), rows));
+      case Cut::Ungrouped:
+        return ungroup(role, columns, rows);
       case Cut::EachExpert:
         return stack_experts(role, columns, rows);
       case Cut::Stacked:
@@ -74,26 +78,66 @@ class TensorCutter {
 
   [[nodiscard]] const TensorRole& stored_one_of(std::span<const TensorRole> alternatives) const {
     if (alternatives.size() == 1) return alternatives[0];
-    std::vector<std::string> names;
     for (const TensorRole& role : alternatives) {
       if (checkpoint_.has(weight_name(role))) return role;
-      names.push_back(stem(role));
     }
-    checkpoint_.lacks(fmt::format("{}", fmt::join(names, " or ")));
+    checkpoint_.lacks(weight_name(alternatives[0]) + ", or one in its place");
   }
 
   void add(const TensorRole& role, Checkpoint::Shape shape, std::vector<Slab> slabs, bool is_bias = false) {
-    const char* suffix = is_bias || role.part == LayerPart::ScoreBias ? "bias" : "weight";
-    out_.push_back({fmt::format("{}{}.{}", gguf_prefix_, role.gguf, suffix), std::move(shape), std::move(slabs)});
+    out_.push_back({fmt::format("{}{}{}", gguf_prefix_, role.gguf, is_bias ? ".bias" : role.suffix), std::move(shape),
+                    std::move(slabs)});
+  }
+
+  // A norm may have a bias.
+  void cut_vector(const TensorRole& role, int64_t size) {
+    if (role.cut != Cut::Whole)
+      return add(role, {size}, dealt(role, checkpoint_.take_values(weight_name(role), {size}), size));
+    const float offset =
+        role.gguf.ends_with("norm") && role.part != LayerPart::DeltaNet ? config_.family().norm_offset : 0;
+    add(role, {size}, {{.stored = checkpoint_.take(weight_name(role), {size}), .rows = 1, .offset = offset}});
+    if (config_.has_centred_norms()) add(role, {size}, {{checkpoint_.take(stem(role) + ".bias", {size}), 1}}, true);
   }
 
   // A layer's matrix may have a bias.
   void cut_matrix(const TensorRole& role, int64_t columns, int64_t rows) {
     const int64_t head = role.cut == Cut::Rotated && config_.family().interleaves_rope ? config_.size(Extent::Head) : 0;
     const auto slab = [&](StoredRows stored) { return Slab{.stored = stored, .rows = rows, .interleaved_head = head}; };
-    add(role, {columns, rows}, {slab(checkpoint_.take(weight_name(role), {columns, rows}))});
-    if (const std::string bias = stem(role) + ".bias"; !source_prefix_.empty() && checkpoint_.has(bias))
+    const bool transposed = role.cut == Cut::Transposed;
+    Slab whole = slab(checkpoint_.take(weight_name(role), {transposed ? rows : columns, transposed ? columns : rows}));
+    if (transposed) whole.transposed_rows = columns;
+    if (role.cut == Cut::DealtColumns && config_.family().deals_heads)
+      whole.dealt_hands = config_.layer_settings().key_heads, whole.dealt_run = config_.size(Extent::DeltaValue);
+    add(role, {columns, rows}, {whole});
+    if (const std::string bias = stem(role) + ".bias"; !gguf_prefix_.empty() && checkpoint_.has(bias))
       add(role, {rows}, {slab(checkpoint_.take_values(bias, {rows}))}, true);
+  }
+
+  // The value heads' rows come last.
+  [[nodiscard]] std::vector<Slab> dealt(const TensorRole& role, const StoredRows& stored, int64_t rows) const {
+    const Slab whole{.stored = stored, .rows = rows, .is_log_of_negative = role.cut == Cut::DealtRates};
+    if (!config_.family().deals_heads) return {whole};
+    const int64_t hands = config_.layer_settings().key_heads, heads = config_.size(Extent::DeltaHeads);
+    const int64_t run = rows == heads ? 1 : config_.size(Extent::DeltaValue), before = rows - heads * run;
+    std::vector<Slab> slabs(heads + 1, whole);
+    slabs[0].rows = before;
+    for (int64_t i = 0; i < heads; ++i)
+      slabs[i + 1].rows = run, slabs[i + 1].first = before + (i % hands * (heads / hands) + i / hands) * run;
+    return slabs;
+  }
+
+  // A key head's rows are its query, its key, its values and their gates.
+  void ungroup(const TensorRole& role, int64_t columns, int64_t rows) {
+    const int64_t groups = config_.layer_settings().key_heads, key = config_.layer_settings().key_width;
+    const int64_t values = config_.size(Extent::DeltaValues) / groups, group = 2 * key + 2 * values;
+    const StoredRows stored = checkpoint_.take(weight_name(role), {columns, groups * group});
+    std::vector<Slab> slabs;
+    const auto take = [&](int64_t first, int64_t count) {
+      for (; first < groups * group; first += group) slabs.push_back({stored, count, first});
+    };
+    role.rows == Extent::DeltaValues ? take(2 * key + values, values)
+                                     : (take(0, key), take(key, key), take(2 * key, values));
+    add(role, {columns, rows}, std::move(slabs));
   }
 
   void stack_experts(const TensorRole& role, int64_t columns, int64_t rows) {
@@ -146,6 +190,7 @@ class TensorCutter {
   Checkpoint& checkpoint_;
   std::vector<SourceTensor>& out_;
   std::string source_prefix_, gguf_prefix_;
+  uint32_t layer_;
   int64_t experts_;
 };
 

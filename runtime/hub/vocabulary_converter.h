@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/metadata.h"
+#include "core/strings.h"
 #include "runtime/hub/model_folder.h"
 #include "runtime/hub/pre_tokenizer_name.h"
 #include "runtime/hub/sentencepiece_model.h"
@@ -31,30 +32,40 @@ class VocabularyConverter {
   void convert() {
     const bool is_bpe = model("type") == "BPE" || !model("merges").is_null();
     const bool is_byte_level = is_tiktoken() || (is_bpe && model("byte_fallback") != true);
-    if (is_tiktoken()) {
+    const bool is_wordpiece = !is_bpe && !model("max_input_chars_per_word").is_null();
+    const bool keeps_merges = is_bpe && !is_byte_level && config_["model_type"] == "gemma4_text";
+    if (is_wordpiece) {
+      read_wordpiece();
+    } else if (is_tiktoken()) {
       read_tiktoken();
     } else if (is_byte_level) {
       read_byte_level();
-    } else if (folder_.has("tokenizer.model")) {
+    } else if (folder_.has("tokenizer.model") && !keeps_merges) {
       read_sentencepiece_model();
     } else if (is_bpe) {
       read_sentencepiece_json();
     } else {
-      fail("{} has no tokenizer.model and no tokenizer.json of the BPE kind; add the model's tokenizer files",
-           folder_.path().string());
+      fail(
+          "{} has no tokenizer.model and no tokenizer.json of the BPE or WordPiece kind; add the model's tokenizer "
+          "files",
+          folder_.path().string());
     }
     read_added_tokens();
-    out_.set("tokenizer.ggml.model", is_byte_level ? "gpt2" : "llama");
+    out_.set("tokenizer.ggml.model", is_byte_level  ? "gpt2"
+                                     : is_wordpiece ? "bert"
+                                     : keeps_merges ? "gemma4"
+                                                    : "llama");
+    if (keeps_merges) write_merges(), show_gemma_tags();
     out_.set("tokenizer.ggml.pre", is_tiktoken()   ? "kimi-k2"
                                    : is_byte_level ? pre_tokenizer_name(tokenizer_)
                                                    : "default");
     out_.set("tokenizer.ggml.tokens", texts_);
     out_.set("tokenizer.ggml.token_type", types_);
-    if (!is_byte_level) out_.set("tokenizer.ggml.scores", scores_);
+    if (!is_byte_level && !is_wordpiece) out_.set("tokenizer.ggml.scores", scores_);
     if (const auto adds = settings_.find<bool>("add_prefix_space")) out_.set("tokenizer.ggml.add_space_prefix", *adds);
     name_special_tokens();
-    name_end_tokens();
     read_framing();
+    name_end_tokens();
     read_chat_templates();
   }
 
@@ -92,12 +103,35 @@ class VocabularyConverter {
     return pairs;
   }
 
-  void read_byte_level() {
-    read_vocab();
+  void read_byte_level() { read_vocab(), write_merges(); }
+
+  void write_merges() {
     std::vector<std::string> lines;
     for (const auto& [left, right] : merges())
       lines.push_back(replaced(left, " ", "Ġ") + ' ' + replaced(right, " ", "Ġ"));
     out_.set("tokenizer.ggml.merges", lines);
+  }
+
+  // llama.cpp finds thinking and calls only by tags that it prints.
+  void show_gemma_tags() {
+    for (size_t id = 0; id < texts_.size(); ++id)
+      for (const char* tag : {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
+                              "<tool_response|>", "<|\"|>"})
+        if (texts_[id] == tag) types_[id] = UserDefined;
+  }
+
+  void read_wordpiece() {
+    const Node& normalizer = tokenizer_["normalizer"];
+    if (JsonFile::member(normalizer, "type") != "BertNormalizer" || model("continuing_subword_prefix") != "##")
+      fail("{} is a WordPiece tokenizer other than BERT's; use a GGUF file of this model", tokenizer_.name());
+    read_vocab();
+    for (size_t id = 0; id < texts_.size(); ++id)
+      if (types_[id] == Normal) texts_[id] = texts_[id].starts_with("##") ? texts_[id].substr(2) : "▁" + texts_[id];
+    const bool lowercases =
+        settings_.find<bool>("do_lower_case").value_or(JsonFile::member(normalizer, "lowercase") != false);
+    out_.set("tokenizer.ggml.normalizer.lowercase", lowercases);
+    out_.set("tokenizer.ggml.normalizer.strip_accents",
+             tokenizer_.find<bool>(normalizer, "strip_accents").value_or(lowercases));
   }
 
   // The pre-tokenizer and the reserved tokens are in Kimi's Python class, so only its name tells what they are.
@@ -216,13 +250,22 @@ class VocabularyConverter {
     bool adds_bos = !folder_.has("tokenizer.json") && !is_tiktoken(), adds_eos = false;
     const auto read_template = [&](const Node& processor) {
       const Node& parts = JsonFile::member(processor, "single");
-      if (parts.is_array() && !parts.empty())
-        adds_bos = parts.front().contains("SpecialToken"), adds_eos = parts.back().contains("SpecialToken");
+      if (!parts.is_array() || parts.empty()) return;
+      adds_bos = parts.front().contains("SpecialToken"), adds_eos = parts.back().contains("SpecialToken");
+      // BERT names these nowhere else, and Qwen's embedding models end a text with another token than their chats.
+      name_by_template(parts.back(), "tokenizer.ggml.eos_token_id");
+      if (const char* key = "tokenizer.ggml.bos_token_id"; !out_.has(key)) name_by_template(parts.front(), key);
     };
     read_template(tokenizer_["post_processor"]);
     for (const Node& processor : JsonFile::member(tokenizer_["post_processor"], "processors")) read_template(processor);
     out_.set("tokenizer.ggml.add_bos_token", settings_.find<bool>("add_bos_token").value_or(adds_bos));
     out_.set("tokenizer.ggml.add_eos_token", settings_.find<bool>("add_eos_token").value_or(adds_eos));
+  }
+
+  void name_by_template(const Node& part, const char* key) {
+    const Node& text = JsonFile::member(JsonFile::member(part, "SpecialToken"), "id");
+    const auto found = text.is_string() ? std::ranges::find(texts_, text.get<std::string>()) : texts_.end();
+    if (found != texts_.end()) out_.set(key, static_cast<uint32_t>(found - texts_.begin()));
   }
 
   void read_chat_templates() {
@@ -241,15 +284,8 @@ class VocabularyConverter {
     }
     if (folder_.has("chat_template.jinja")) {  // it wins, as in Transformers
       const std::string text = replaced(folder_.read("chat_template.jinja"), "\r\n", "\n");
-      out_.set(key, text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+      out_.set(key, without_byte_order_mark(text));
     }
-  }
-
-  static std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-    std::string out;
-    for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))
-      out.append(text.substr(0, at)).append(to);
-    return out.append(text);
   }
 
   const ModelFolder& folder_;

@@ -15,6 +15,7 @@ class Calibrator {
 
   Calibrator(const ModelFile& file, const LoadOptions& options, std::string_view text, Reporter& reporter)
       : file_(file), reporter_(reporter) {
+    require_decoder(file.metadata());
     options_.isa = options.isa, options_.threads = options.threads, options_.batch_threads = options.batch_threads;
     options_.context = options_.chunk = kPassageTokens, options_.rope = options.rope;
     cut(Tokenizer(file.metadata()), text);

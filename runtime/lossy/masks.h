@@ -15,6 +15,7 @@ namespace ix {
 inline std::string why_not_masked(const Model& model, size_t layer) {
   const Matrix& down = model.weights().layers[layer].ffn.down.matrix;
   if (model.config.layers[layer].has_experts) return "its FFNs are experts, which are sparse already";
+  if (model.config.architecture.ungated_ffn) return "its FFNs have no gate";
   if (model.kernels.neuron_bytes(down) > 0) return "";
   return fmt::format("ffn_down in {} cannot be masked; use a Q4_K_M or Q8_0 file", type_info(down.type).name);
 }

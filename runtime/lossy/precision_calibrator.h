@@ -77,8 +77,7 @@ class PrecisionCalibrator {
       sums.resize(linear.matrix.columns);
       for (int t = 0; t < count; ++t) {
         row.assign(in[t], in[t] + sums.size());
-        if (norm != nullptr)
-          model_.kernels.rms_norm(in[t], norm, model_.config.norm_epsilon, int(row.size()), row.data());
+        if (norm != nullptr) model_.normalize(in[t], norm, int(row.size()), row.data());
         for (size_t i = 0; i < row.size(); ++i) sums[i] += row[i] * row[i] / tokens;
       }
     };

@@ -46,6 +46,9 @@ class Yardstick {
     std::vector<Loss> losses(expected_.size());
     const size_t width = model.config.width, length = passages_[0].size();
     size_t current = 0;
+    // Layers that share keys need them made again.
+    for (int layer = first_layer; layer < std::ssize(model.config.layers); ++layer)
+      first_layer = std::min(first_layer, model.config.kv_source(layer));
     Transformer transformer(model);
     transformer.first_layer = first_layer;
     transformer.before_layer = [&](int layer, Rows residual) {

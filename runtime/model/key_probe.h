@@ -75,9 +75,9 @@ class KeyTuner {
   // RoPE mixes a channel with this one, further than a few positions show.
   [[nodiscard]] int partner(int channel) const {
     const int first = layer_.latent.rank;
-    if (channel < first || channel >= first + config_.rope_width) return channel;
+    if (channel < first || channel >= first + layer_.rope_width) return channel;
     if (config_.architecture.rope_pairs == RopePairs::Adjacent) return first + ((channel - first) ^ 1);
-    return (channel + config_.rope_width / 2) % config_.rope_width;
+    return (channel + layer_.rope_width / 2) % layer_.rope_width;
   }
 
   const Config& config_;
@@ -90,23 +90,27 @@ class KeyTuner {
 // The options with their key tunings, if the keys' type wants any.
 inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) {
   constexpr int kTokens = 128, kCommonTokens = 4000;  // vocabularies start with bytes and then their commonest pieces
-  if (!is_turbo(options.key_type) || !Model(file, options).shortage().empty()) return options;
+  if (!is_turbo(options.key_type)) return options;
+  if (const Model asked(file, options); !asked.kv.has_blocks || !asked.shortage().empty()) return options;
   LoadOptions plain = options;
   plain.key_type = plain.value_type = CacheType::F16, plain.repack = plain.lock_memory = false;
-  plain.context = plain.chunk = kTokens, plain.ram = plain.taken_ram = 0, plain.masks = nullptr;
+  // The context stays, since RoPE may depend on it, and only these tokens' pages are made.
+  plain.chunk = kTokens, plain.ram = SIZE_MAX, plain.taken_ram = 0, plain.masks = nullptr;
   Model model(file, plain);
   model.load();
   std::mt19937 random;  // NOLINT(cert-msc51-cpp): the same tokens every time
-  std::vector<Token> tokens(kTokens);
+  std::vector<Token> tokens(
+      model.config.architecture.learned_positions ? std::min(kTokens, model.config.trained_context) : kTokens);
+  const auto count = static_cast<int>(tokens.size());
   for (Token& token : tokens) token = static_cast<Token>((300 + random() % kCommonTokens) % model.vocabulary());
 
   Transformer transformer(model);
   transformer.use_first_experts();
-  transformer.observer = [&](int layer, Rows queries, Rows keys) {
-    options.key_tunings.push_back(KeyTuner(model, layer, queries, keys, kTokens).tune(options.key_type));
+  options.key_tunings.resize(model.config.layers.size(), {options.key_type});
+  transformer.attention().observer = [&](int layer, Rows queries, Rows keys) {
+    options.key_tunings[layer] = KeyTuner(model, layer, queries, keys, count).tune(options.key_type);
   };
-  ScratchSequence(model, kTokens).read(transformer, tokens, 0, kTokens, [](int /*token*/, std::span<float> /*logits*/) {
-  });
+  ScratchSequence(model, count).read(transformer, tokens, 0, count, [](int /*token*/, std::span<float> /*logits*/) {});
   return options;
 }
 

@@ -16,8 +16,9 @@ class LatentHeads {
 
   void reserve(int tokens) {
     if (!model_.config.architecture.latent_attention) return;
-    narrow_.reserve(tokens, sizeof(float) * model_.largest([](const LayerConfig& l) { return l.latent.query_rank; }));
-    outer_.reserve(tokens, sizeof(float) * model_.largest([](const LayerConfig& l) { return l.outer_width(); }));
+    narrow_.reserve(tokens,
+                    sizeof(float) * model_.config.largest([](const LayerConfig& l) { return l.latent.query_rank; }));
+    outer_.reserve(tokens, sizeof(float) * model_.config.largest(&LayerConfig::outer_width));
   }
 
   // Each query and the key end with the part that RoPE is to turn.
@@ -31,7 +32,7 @@ class LatentHeads {
       projector_.run(worker, residual, tokens, w.attention_norm.data(), {{&w.narrow_query, narrow}, {&w.key, keys}});
       projector_.run(worker, narrow, tokens, w.narrow_query_norm.data(), {{&w.query, outer}});
     }
-    const size_t outer_width = sizes.latent.key_width, width = sizes.head.key_width, turning = model_.config.rope_width;
+    const size_t outer_width = sizes.latent.key_width, width = sizes.head.key_width, turning = sizes.rope_width;
     worker.share(tokens, [&](int t) {
       for (int head = 1; head <= sizes.heads; ++head)
         std::memcpy(queries[t] + head * width - turning, outer[t] + head * outer_width - turning,

@@ -40,6 +40,9 @@ struct NeuronMask {
 // Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
 enum class Prefetch { Auto, On, Off };
 
+// How the tokens' last hidden states become one vector. The numbers are GGUF's.
+enum class Pooling { None, Mean, First, Last };
+
 struct LoadOptions {
   std::string isa;        // empty: the best that this CPU has
   int threads = 0;        // 0: the physical cores that we may use
@@ -53,6 +56,7 @@ struct LoadOptions {
   Prefetch expert_prefetch = Prefetch::Auto;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;
+  Pooling pooling = Pooling::None;                       // none: the model's own
   std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
   std::shared_ptr<const std::vector<NeuronMask>> masks;  // for each layer, or null
 };

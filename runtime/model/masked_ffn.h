@@ -36,12 +36,11 @@ class MaskedFfn {
   }
 
   // All the workers call this. The result is added to `out`. `gates` is room for a row of each token.
-  template <class PositionOf>
-  void run(Worker& worker, int layer, Rows residual, Rows out, Rows gates, int tokens, Profile* profile,
-           const PositionOf& position_of) {
+  void run(Worker& worker, int layer, Rows residual, Rows out, Rows gates, Places places, Profile* profile) {
+    const auto tokens = static_cast<int>(places.size());
     const LayerWeights& w = model_.weights().layers[layer];
     const NeuronMask& mask = (*model_.options.masks)[layer];
-    const auto is_dense = [&](int row) { return position_of(row) < NeuronMask::kDensePositions; };
+    const auto is_dense = [&](int row) { return places[row].position() < NeuronMask::kDensePositions; };
     if (tokens == 1) return run_one(worker, w, mask, is_dense(0), residual, out, gates, profile);
 
     const Rows ups = ups_.rows();
@@ -50,7 +49,7 @@ class MaskedFfn {
       worker.once([&] {
         Own& own = own_[worker.index];
         for (int t = 0; t < tokens; ++t)
-          start(own, mask, true, gates[t]), observer(layer, position_of(t), own.activated.data(), ups[t]);
+          start(own, mask, true, gates[t]), observer(layer, places[t].position(), own.activated.data(), ups[t]);
       });
     worker.share(tokens, [&](int t) {
       Own& own = own_[worker.index];

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/model/kv_layout.h"
 #include "runtime/model/weights.h"
 #include "runtime/platform/memory.h"
 
@@ -36,14 +37,21 @@ struct MemoryPlan {
   int context = 0;  // tokens a request
   int pages = 0;    // the most that the budget holds
   size_t open_page = 0;
-  int open_pages = 0;  // only with a turbo cache
+  int open_pages = 0;                                  // only with a turbo cache
+  size_t window_page = 0;                              // what windowed layers have of a page
+  int window = 0, window_reach = 0, window_pages = 0;  // tokens; the most that a sequence holds; the most in all
+  size_t state = 0;                                    // of the recurrent layers
+  int states = 0;
   ExpertPlan experts;
 
   [[nodiscard]] int pages_for(size_t tokens) const {
     return static_cast<int>((tokens + page_tokens - 1) / page_tokens);
   }
   [[nodiscard]] int most_tokens() const { return pages * page_tokens; }
-  [[nodiscard]] size_t kv_bytes(int tokens) const { return page * pages_for(tokens) + kBlockPages * open_page; }
+  [[nodiscard]] int window_pages_for(size_t tokens) const { return std::min(window_reach, pages_for(tokens)); }
+  [[nodiscard]] size_t kv_bytes(int tokens) const {
+    return page * pages_for(tokens) + window_page * window_reach + kBlockPages * open_page + state;
+  }
   [[nodiscard]] size_t fixed_bytes() const { return weights + workspace + experts.bytes; }
 
   [[nodiscard]] std::string shortage(const LoadOptions& options) const {
@@ -64,10 +72,15 @@ class MemoryPlanner {
   MemoryPlanner(const LoadOptions& options, const Config& config, const Weights& weights, const KernelTable& kernels)
       : options_(options), config_(config), weights_(weights), kernels_(kernels) {}
 
-  // `block` is 0 without a turbo cache.
-  MemoryPlan plan(size_t page, size_t block) {
-    plan_.page = block > 0 ? block : page;
-    if (block > 0) plan_.page_tokens = kBlockTokens, plan_.open_page = page;
+  MemoryPlan plan(const KvLayout& kv) {
+    plan_.page = kv.page, plan_.open_page = kv.open_page, plan_.window_page = kv.window_page, plan_.state = kv.state;
+    if (kv.has_blocks) plan_.page_tokens = kBlockTokens;
+    // The pages before a step's first that its window reaches, and those that the step may touch.
+    if ((plan_.window = kv.window) > 0)
+      plan_.window_reach =
+          std::min(plan_.pages_for(context()),
+                   plan_.pages_for(kv.window - 1) +
+                       (kv.has_blocks ? 1 : plan_.pages_for(size_t(options_.chunk) + kPageTokens - 1)));
     plan_.budget = options_.ram != 0 ? options_.ram : available_memory();
     plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weights += held_bytes(*linear);
@@ -99,15 +112,18 @@ class MemoryPlanner {
     const ExpertConfig& experts = config_.experts;
     size_t floats = 0;
     for (const LayerConfig& l : config_.layers)
-      floats =
-          std::max(floats, size_t(config_.width) + l.query_width() + l.key_width() + l.value_width() + l.mixed_width() +
-                               l.outer_width() + l.latent.query_rank + l.ffn_width * (options_.masks ? 2 : 1));
+      floats = std::max(floats, size_t(config_.width) + l.projected_width() + l.mixed_width() + l.outer_width() +
+                                    l.latent.query_rank + l.ffn_width * (options_.masks ? 2 : 1));
     floats += size_t(experts.used) * (config_.width + experts.width) + (experts.count > 0 ? config_.width : 0);
-    floats += config_.architecture.branch_norms ? config_.width : 0;
-    return sizeof(float) * (floats * options_.chunk * 3 / 2 + weights_.output.matrix.rows);
+    floats +=
+        weights_.layer_inputs.columns + (config_.architecture.norms == Norms::BeforeAndOnResult ? config_.width : 0);
+    const int tokens = config_.architecture.is_encoder ? std::max(options_.chunk, context()) : options_.chunk;
+    return sizeof(float) * (floats * tokens * 3 / 2 + weights_.output.matrix.rows);
   }
 
-  // One sequence's open pages are set aside.
+  [[nodiscard]] int context() const { return options_.context > 0 ? options_.context : config_.trained_context; }
+
+  // One sequence's open pages, window and state are set aside.
   [[nodiscard]] size_t spare() const {
     return plan_.budget - std::min(plan_.budget, plan_.fixed_bytes() + plan_.kv_bytes(0));
   }
@@ -151,13 +167,19 @@ class MemoryPlanner {
 
   void plan_pages() {
     size_t left = spare();
-    if (plan_.open_page > 0) {
-      // Other sequences' open pages get up to a quarter, but nothing that a context which was asked for needs.
+    // For other sequences and for checkpoints: up to a share, but nothing that a context which was asked for needs.
+    const auto take_more = [&](size_t bytes, double share) {
+      if (bytes == 0) return 0;
       const size_t beyond = left - std::min(left, context_bytes());
-      const size_t more = std::min(left / 4, std::max(beyond, options_.context > 0 ? 0 : left / 8)) / plan_.open_page;
-      plan_.open_pages = kBlockPages + static_cast<int>(std::min<size_t>(more, 1 << 20));
-      left -= more * plan_.open_page;
-    }
+      const size_t most = std::min(size_t(double(left) * share), std::max(beyond, options_.context > 0 ? 0 : left / 8));
+      const size_t more = std::min<size_t>(most / bytes, 1 << 20);
+      return left -= more * bytes, static_cast<int>(more);
+    };
+    if (plan_.open_page > 0) plan_.open_pages = kBlockPages + take_more(plan_.open_page, 0.25);
+    if (plan_.state > 0) plan_.states = 1 + take_more(plan_.state, 0.5);
+    // A short text takes as many of both parts of a page.
+    plan_.window_pages = plan_.window_reach + take_more(plan_.window_page, double(plan_.window_page) /
+                                                                               double(plan_.window_page + plan_.page));
     plan_.pages = static_cast<int>(std::min<size_t>(left / plan_.page, Config::kLongestContext / plan_.page_tokens));
     plan_.context = options_.context > 0 ? options_.context : std::min(config_.trained_context, plan_.most_tokens());
   }

@@ -40,29 +40,26 @@ class Mixture {
     if (cache_) cache_->end_step();
   }
 
-  // All the workers call this. `spare` has room for the shared expert's hidden rows.
-  void run(Worker& worker, int layer, Rows residual, Rows spare, int tokens, Profile* profile) {
+  // All the workers call this. The result is added to `out`. `spare` has room for the shared expert's hidden rows.
+  void run(Worker& worker, int layer, Rows residual, Rows out, Rows spare, int tokens, Profile* profile) {
     const LayerWeights& w = model_.weights().layers[layer];
-    const Rows normalized = normalized_.rows(), shared_logits = logits_.rows().from_column(config_.count);
-    const int width = model_.config.width;
+    const Rows shared_logits = logits_.rows().from_column(config_.count);
     choose(worker, w, residual, tokens, choices_, true);
     worker.once([&] { group_tokens(layer, tokens); });
     if (predicts_ && layer + 1 < std::ssize(model_.config.layers)) predict(worker, layer + 1, residual, tokens);
     end_phase(profile, worker, Phase::Route);
 
     // While the disk works.
-    const bool weighted = w.shared_weight.count > 0;
     if (w.ffn.up.count > 0) {
-      const Projection up{.linear = &w.ffn.up, .out = spare, .gate = &w.ffn.gate};
-      weighted ? projector_.run(worker, normalized, tokens, nullptr, {up, {&w.shared_weight, shared_logits}})
-               : projector_.run(worker, normalized, tokens, nullptr, {up});
-      if (weighted)
+      projector_.run(worker, residual, tokens, w.ffn_norm.data(),
+                     {{.linear = &w.ffn.up, .out = spare, .gate = &w.ffn.gate}, {&w.shared_weight, shared_logits}});
+      if (w.shared_weight.count > 0)
         worker.share(tokens, [&](int t) {
           const float weight = sigmoid(*shared_logits[t]);
           for (float& value : std::span(spare[t], config_.shared_width)) value *= weight;
         });
       end_phase(profile, worker, Phase::GateUp);
-      projector_.run(worker, spare, tokens, nullptr, {{.linear = &w.ffn.down, .out = residual, .accumulate = true}});
+      projector_.run(worker, spare, tokens, nullptr, {{.linear = &w.ffn.down, .out = out, .accumulate = true}});
       end_phase(profile, worker, Phase::Down);
     }
 
@@ -73,10 +70,7 @@ class Mixture {
       more = !wave_.empty();
       if (more) multiply(worker, w.experts, profile);
     }
-    worker.share(tokens, [&](int t) {
-      for (int i = t * config_.used; i < (t + 1) * config_.used; ++i)
-        model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, width, residual[t]);
-    });
+    worker.share(tokens, [&](int t) { add_results(w, t, out[t]); });
     end_phase(profile, worker, Phase::Down);
   }
 
@@ -86,17 +80,28 @@ class Mixture {
     int first = 0, tokens = 0;
   };
 
+  // Where the two have norms of their own, `out` holds only the shared expert's result so far.
+  void add_results(const LayerWeights& w, int token, float* out) const {
+    const int width = model_.config.width;
+    float* sum = w.experts_out_norm.empty() ? out : normalized_.rows()[token];
+    if (sum != out) std::fill_n(sum, width, 0);
+    for (int i = token * config_.used; i < (token + 1) * config_.used; ++i)
+      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, width, sum);
+    if (sum == out) return;
+    model_.normalize(sum, w.experts_out_norm.data(), width, sum);
+    model_.normalize(out, w.shared_out_norm.data(), width, out);
+    model_.kernels.add_weighted(sum, 1, width, out);
+  }
+
   void choose(Worker& worker, const LayerWeights& w, Rows residual, int tokens, std::span<ExpertChoice> choices,
               bool keep_input) {
     const Rows logits = logits_.rows();
-    projector_.run(worker, residual, tokens, w.ffn_norm.data(), {{&w.router, logits}});
+    projector_.run(worker, residual, tokens, w.router_norm.data(), {{&w.router, logits}});
     worker.share(tokens, [&](int t) {
       const auto own = choices.subspan(size_t(t) * config_.used, config_.used);
       route(config_, model_.kernels, {logits[t], size_t(config_.count)}, w.choice_bias, own);
       for (int k = 0; first_experts_ && k < config_.used; ++k) own[k].expert = k;
-      if (keep_input)
-        model_.kernels.rms_norm(residual[t], w.ffn_norm.data(), model_.config.norm_epsilon, model_.config.width,
-                                normalized_.rows()[t]);
+      if (keep_input) model_.normalize(residual[t], w.experts_norm.data(), model_.config.width, normalized_.rows()[t]);
     });
   }
 

@@ -14,19 +14,22 @@ enum class Phase {
   QueryKeyValue,
   RopeAndStore,
   Attend,
+  Recur,
   AttentionOut,
   Route,
   Disk,
   GateUp,
   LiveUp,
   Down,
+  LayerInput,
   Logits,
   Count
 };
 
 struct Profile {
-  static constexpr std::string_view kNames[] = {"embed", "qkv",     "rope+store", "attend", "attn out", "route",
-                                                "disk",  "gate+up", "live up",    "down",   "logits"};
+  static constexpr std::string_view kNames[] = {"embed",    "qkv",         "rope+store", "attend",  "recur",
+                                                "attn out", "route",       "disk",       "gate+up", "live up",
+                                                "down",     "layer input", "logits"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};

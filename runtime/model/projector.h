@@ -11,10 +11,10 @@
 namespace ix {
 
 struct Projection {
-  const Linear* linear;
+  const Linear* linear;  // left out if the model has no such weights
   Rows out;
   bool accumulate = false;
-  const Linear* gate = nullptr;
+  const Linear* gate = nullptr;  // if the model has none, the result is activated instead
 };
 
 class Projector {
@@ -36,7 +36,7 @@ class Projector {
     scratch_.reserve(model_.most_threads(), kernels_.multiply_scratch_bytes(tokens));
   }
 
-  // All the workers call this. `norm` is the weights of an RMSNorm to apply first, or null.
+  // All the workers call this. `norm` is for Model::normalize to apply first, or null.
   void run(Worker& worker, Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) {
     if (observer) worker.once([&] { observe(in, tokens, norm, projections); });
     // Quantizing a few tokens again in each thread is quicker than waiting at a barrier.
@@ -46,6 +46,7 @@ class Projector {
     std::array<int, kMostInputs> strips = {};
     size_t count = 0;
     for (const Projection& projection : projections) {
+      if (projection.linear->count == 0) continue;
       Product& product = products[count];
       product = {.main = operand(*projection.linear, inputs),
                  .tokens = tokens,
@@ -53,14 +54,14 @@ class Projector {
                  .out_stride = projection.out.stride,
                  .accumulate = projection.accumulate,
                  .gating = model_.config.architecture.gating};
-      if (projection.gate != nullptr) product.gate = operand(*projection.gate, inputs);
+      product.activate = projection.gate != nullptr && projection.gate->count == 0;
+      if (projection.gate != nullptr && !product.activate) product.gate = operand(*projection.gate, inputs);
       strips[count++] = strips_of(*product.main.matrix, kernels_);
     }
 
     const auto prepare = [&](int token) {
       float* normalized = normalized_.rows()[worker.index];
-      if (norm != nullptr)
-        kernels_.rms_norm(in[token], norm, model_.config.norm_epsilon, inputs.users[0]->columns, normalized);
+      if (norm != nullptr) model_.normalize(in[token], norm, inputs.users[0]->columns, normalized);
       for (int i = 0; i < inputs.count; ++i)
         kernels_.prepare_input(*inputs.users[i], norm != nullptr ? normalized : in[token], token, tokens, inputs[i]);
     };
@@ -76,7 +77,7 @@ class Projector {
   }
 
  private:
-  static constexpr int kMostInputs = 3, kFewTokens = 2;
+  static constexpr int kMostInputs = 4, kFewTokens = 2;
 
   // The quantized copies of the rows: one for each kind that the matrices need.
   struct Inputs {
@@ -91,7 +92,7 @@ class Projector {
   void observe(Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) const {
     for (const Projection& projection : projections)
       for (const Linear* linear : {projection.linear, projection.gate})
-        if (linear != nullptr) observer(*linear, in, tokens, norm);
+        if (linear != nullptr && linear->count > 0) observer(*linear, in, tokens, norm);
   }
 
   Operand operand(const Linear& linear, Inputs& inputs) const {

@@ -24,20 +24,20 @@ struct RopeDivisors {
 
 class Rope {
  public:
-  // Of the windowed layers, in an architecture where theirs differs.
-  static Rope windowed(const Metadata& metadata, const Config& config) {
+  // Of the windowed layers, if theirs differs.
+  static std::optional<Rope> windowed(const Metadata& metadata, const Config& config) {
+    if (config.window_rope_width == 0) return std::nullopt;
     RopeOverrides own;
     own.scaling = RopeScaling::None;
-    own.freq_base =
-        ArchitectureKeys(metadata).positive("rope.freq_base_swa", std::max(2.0f, config.architecture.window_base));
-    return {metadata, config, own, {}, 0};
+    own.freq_base = ArchitectureKeys(metadata).positive("rope.freq_base_swa", config.architecture.window_base);
+    return Rope(metadata, config, config.window_rope_width, own, {}, 0);
   }
 
   // A context of 0 is the model's own.
-  Rope(const Metadata& metadata, const Config& config, const RopeOverrides& user, const RopeDivisors& all_divisors,
-       int context) {
+  Rope(const Metadata& metadata, const Config& config, int turned_width, const RopeOverrides& user,
+       const RopeDivisors& all_divisors, int context) {
     const ArchitectureKeys keys(metadata);
-    const double width = config.rope_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
+    const double width = turned_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
     const RopeScaling scaling = user.scaling ? *user.scaling : scaling_of(keys);
     const float stretch = keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", 1));
     const double scale = scaling == RopeScaling::None ? 1 : user.freq_scale.value_or(1 / stretch);
@@ -56,7 +56,7 @@ class Rope {
     const double high = std::min(width - 1, exact ? pair_that_turns(slow) : std::ceil(pair_that_turns(slow)));
 
     const std::span divisors = all_divisors.choose((context > 0 ? context : config.trained_context) > original);
-    for (int pair = 0; pair < config.rope_width / 2; ++pair) {
+    for (int pair = 0; pair < turned_width / 2; ++pair) {
       const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
       const double frequency = std::pow(base, -2 * pair / width) / (divisors.empty() ? 1 : divisors[pair]);
       frequencies_.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));

@@ -11,19 +11,29 @@ namespace ix {
 class ScratchSequence {
  public:
   ScratchSequence(const Model& model, int tokens)
-      : chunk_(model.options.chunk), page_bytes_(model.plan().page), memory_(model.plan().kv_bytes(tokens)) {
+      : plan_(model.plan()), chunk_(model.options.chunk), memory_(plan_.kv_bytes(tokens)) {
     uint8_t* at = memory_.data();
-    for (int i = 0; i < model.plan().pages_for(tokens); ++i, at += page_bytes_) main_.push_back(at);
-    for (int i = 0; model.has_blocks() && i < kBlockPages; ++i, at += model.plan().open_page) open_.push_back(at);
+    const auto take = [&](size_t bytes) { return std::exchange(at, at + bytes); };
+    for (int i = 0; i < plan_.pages_for(tokens); ++i) {
+      main_.push_back(take(plan_.page));
+      if (plan_.window > 0)
+        windows_.push_back(i < plan_.window_reach ? take(plan_.window_page) : windows_[i - plan_.window_reach]);
+    }
+    for (int i = 0; model.kv.has_blocks && i < kBlockPages; ++i) open_.push_back(take(plan_.open_page));
+    state_ = take(plan_.state);
   }
 
   // With a turbo cache, the tokens lie in one block.
   [[nodiscard]] Span span(std::span<const Token> tokens, int position, int logits) const {
-    return open_.empty() ? Span{tokens, position, main_, logits} : Span{tokens, position, open_, logits, main_};
+    if (open_.empty()) return {tokens, position, main_, logits, {}, windows_, state_};
+    return {tokens, position, open_, logits, main_, windows_, state_};
   }
 
   void repeat_first_page(int pages) const {
-    for (int page = 1; page < pages; ++page) std::memcpy(main_[page], main_[0], page_bytes_);
+    for (int page = 1; page < pages; ++page) {
+      std::memcpy(main_[page], main_[0], plan_.page);
+      if (page < plan_.window_reach) std::memcpy(windows_[page], windows_[0], plan_.window_page);
+    }
   }
 
   // Reads tokens a chunk at a time, and calls use(index, logits) for those from index `first_wanted` on.
@@ -41,10 +51,11 @@ class ScratchSequence {
   }
 
  private:
+  const MemoryPlan& plan_;
   int chunk_;
-  size_t page_bytes_;
   Memory memory_;
-  std::vector<uint8_t*> main_, open_;
+  std::vector<uint8_t*> main_, open_, windows_;  // the last is a ring
+  uint8_t* state_;
 };
 
 }  // namespace ix

@@ -45,6 +45,20 @@ class Barrier {
   std::atomic<int> sleepers_ = 0;
 };
 
+// Two models in one process take turns with the cores, in the order of asking: spinning at once, both would crawl.
+class CoreTurn {
+ public:
+  CoreTurn() {
+    const uint32_t ticket = asked_++;
+    for (uint32_t now = 0; (now = served_) != ticket;) served_.wait(now);
+  }
+  CoreTurn(const CoreTurn&) = delete;
+  ~CoreTurn() { ++served_, served_.notify_all(); }
+
+ private:
+  static inline std::atomic<uint32_t> asked_ = 0, served_ = 0;
+};
+
 class Team {
  public:
   class Worker {
@@ -104,6 +118,7 @@ class Team {
   // `body` must not throw.
   template <class Body>
   void run(int threads, const Body& body) {
+    const CoreTurn turn;
     for (Claims& claims : claims_) claims.taken[0].store(0, std::memory_order_relaxed);
 #pragma omp parallel num_threads(threads)
     {

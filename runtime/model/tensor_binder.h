@@ -29,6 +29,15 @@ class TensorBinder {
     return has(name) ? floats(name, size, count) : std::vector<float>();
   }
 
+  // As Model::normalize takes it: the weights, then any biases.
+  std::vector<float> norm(const std::string& name, int size, bool has_bias) {
+    std::vector<float> values = floats(name + ".weight", size);
+    if (has_bias) std::ranges::copy(floats(name + ".bias", size), std::back_inserter(values));
+    return values;
+  }
+
+  void skip(const std::string& name) { used_.insert(file_.find(name)); }
+
   Matrix matrix(const std::string& name, int columns, int rows, int count = 1) {
     const Tensor& tensor = take(name + ".weight", {columns, rows, count});
     return {tensor.type, rows, columns, tensor.data.data()};
@@ -43,12 +52,14 @@ class TensorBinder {
 
   // The rows of a matrix, where the file decides them.
   [[nodiscard]] int rows_of(const std::string& name) const {
-    return static_cast<int>(std::clamp<int64_t>(require(name).shape.back(), 1, 1 << 24));
+    const std::vector<int64_t>& shape = require(name).shape;
+    return static_cast<int>(std::clamp<int64_t>(shape.size() > 1 ? shape[1] : 1, 1, 1 << 24));
   }
 
   // A tensor that nothing uses means that we would compute something other than the model.
   void check_all_used(size_t layers, int blocks) const {
-    std::vector<std::string> extras = {"v.", "mm.", "a.", "mtp."};  // vision, audio, multi-token prediction
+    // Vision, audio, multi-token prediction.
+    std::vector<std::string> extras = {"v.", "mm.", "model.vision_tower.", "a.", "mtp."};
     for (auto block = static_cast<int>(layers); block < blocks; ++block)
       extras.push_back(fmt::format("blk.{}.", block));
     for (const Tensor& tensor : file_.tensors()) {

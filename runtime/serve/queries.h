@@ -20,12 +20,15 @@ inline Json model(const ServedModel& served) {
           {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(served.started()))}};
 }
 
-inline Json models(const ServedModel& served) {
+// The two may be the same.
+inline Json models(const ServedModel& served, const ServedModel& embedder) {
+  Json data = Json::array({model(served)});
+  if (&embedder != &served) data.push_back(model(embedder));
   return {{"object", "list"},
-          {"data", Json::array({model(served)})},
+          {"data", std::move(data)},
           {"has_more", false},
           {"first_id", served.name()},
-          {"last_id", served.name()}};
+          {"last_id", embedder.name()}};
 }
 
 inline Json props(const ServedModel& served) {
@@ -78,10 +81,6 @@ inline Json apply_template(const ServedModel& served, const Field& body) {
 
 inline Json count_tokens(const ServedModel& served, const Field& body) {
   return {{"input_tokens", served.encode(served.render(AnthropicDialect(served, body).task)).size()}};
-}
-
-inline Json embeddings(const ServedModel& /*served*/, const Field& /*body*/) {
-  throw ApiError(400, "this server has a chat model, which gives no embeddings; ask one that has an embedding model");
 }
 
 }  // namespace ix::queries

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "runtime/serve/dialects/responses.h"
+#include "runtime/serve/embeddings.h"
 #include "runtime/serve/guard.h"
 #include "runtime/serve/metrics.h"
 #include "runtime/serve/page.h"
@@ -20,20 +21,24 @@ class Routes {
   enum class State { Open, Draining, Aborting };
   std::atomic<State> state = State::Open;
 
-  Routes(ServedModel& model, Guard guard, std::chrono::seconds heartbeat)
-      : model_(model), guard_(std::move(guard)), heartbeat_(heartbeat) {
+  // The two models may be the same.
+  Routes(ServedModel& model, ServedModel& embedder, Guard guard, std::chrono::seconds heartbeat)
+      : model_(model), embedder_(embedder), guard_(std::move(guard)), heartbeat_(heartbeat) {
     add_generator<ChatDialect>("/v1/chat/completions");
     add_generator<CompletionsDialect>("/v1/completions");
     add_generator<ResponsesDialect>("/v1/responses");
     add_generator<AnthropicDialect>("/v1/messages");
     add_generator<LlamaDialect>("/completion");
     add_query("/v1/messages/count_tokens", queries::count_tokens);
-    add_query("/v1/embeddings", queries::embeddings);
+    routes_["/v1/embeddings"] = {"POST", [this](HttpCall& call) { embed(call); }};
     add_query("/tokenize", queries::tokenize);
     add_query("/detokenize", queries::detokenize);
     add_query("/apply-template", queries::apply_template);
-    routes_["/v1/models"] = {"GET", [this](HttpCall& call) { call.reply(queries::models(model_)); }};
-    routes_[kAnyModel] = {"GET", [this](HttpCall& call) { call.reply(queries::model(model_)); }};
+    routes_["/v1/models"] = {"GET", [this](HttpCall& call) { call.reply(queries::models(model_, embedder_)); }};
+    routes_[kAnyModel] = {
+        "GET", [this](HttpCall& call) {
+          call.reply(queries::model(call.path == "/v1/models/" + embedder_.name() ? embedder_ : model_));
+        }};
     routes_["/props"] = {"GET", [this](HttpCall& call) { call.reply(queries::props(model_)); }};
     routes_["/metrics"] = {"GET", [this](HttpCall& call) {
                              call.reply(200, "text/plain; version=0.0.4", metrics_.text(model_.scheduler()));
@@ -164,6 +169,19 @@ class Routes {
     error ? throw ApiError(*error) : call.reply(dialect->whole(*answers));
   }
 
+  void embed(HttpCall& call) {
+    const Json body = read_json(call);
+    Embeddings embeddings(embedder_, Field(&body));
+    call.note = fmt::format(", prompt {} tokens", embeddings.tokens());
+    while (!embeddings.pump(kPoll)) check_wanted(call);
+    call.reply(embeddings.take_reply());
+  }
+
+  void check_wanted(HttpCall& call, bool is_heard = true) const {
+    if (!is_heard || call.client_has_left()) throw ApiError(kClientLeft, "the client has left");
+    if (state == State::Aborting) throw ApiError(503, "the server is shutting down");
+  }
+
   void stream(HttpCall& call, Dialect& dialect, Answers& answers, const HttpCall::Send& send) {
     Clock::time_point last_sent = Clock::now();
     dialect.begin(answers);
@@ -182,10 +200,7 @@ class Routes {
   std::optional<ApiError> follow(HttpCall& call, Answers& answers, Listener& listener,
                                  const std::function<bool()>& flush) {
     std::optional<ApiError> error = failure_of([&] {
-      for (; !answers.done(); answers.pump(listener, kPoll)) {
-        if (!flush() || call.client_has_left()) throw ApiError(kClientLeft, "the client has left");
-        if (state == State::Aborting) throw ApiError(503, "the server is shutting down");
-      }
+      for (; !answers.done(); answers.pump(listener, kPoll)) check_wanted(call, flush());
     });
     answers.cancel();
     const Totals totals = answers.totals();
@@ -194,7 +209,7 @@ class Routes {
     return error;
   }
 
-  ServedModel& model_;
+  ServedModel &model_, &embedder_;
   const Guard guard_;
   const std::chrono::seconds heartbeat_;
   std::map<std::string, Route> routes_;

@@ -41,6 +41,7 @@ class ServedModel {
   [[nodiscard]] const ChatTemplate& format() const { return format_; }
   [[nodiscard]] const Scheduler& scheduler() const { return scheduler_; }
   [[nodiscard]] int most_running() const { return options_.scheduler.most_running; }
+  [[nodiscard]] bool embeds() const { return scheduler_.model().config.pooling != Pooling::None; }
   [[nodiscard]] std::time_t started() const { return started_; }
 
   // A control token has no piece, and goes by its name.
@@ -69,8 +70,21 @@ class ServedModel {
   }
 
   std::shared_ptr<Generation> submit(Request request) { return scheduler_.submit(std::move(request)); }
+  std::shared_ptr<Generation> submit(std::vector<Request> requests) { return scheduler_.submit(std::move(requests)); }
+
+  // `room` is the least that an answer takes. Clients look for both sentences.
+  void check_length(size_t tokens, size_t room) const {
+    const size_t context = scheduler_.context();
+    if (tokens + room <= context) return;
+    throw ApiError(
+        400,
+        fmt::format("prompt is too long: {} tokens > {} maximum. This model's maximum context length is {} tokens.",
+                    tokens, std::min(context, tokens - 1), context),
+        "context_length_exceeded");
+  }
 
   std::unique_ptr<Answers> start(Task task) {
+    require_decoder(scheduler_.model().file.metadata());
     AnswerFormat format;
     if (!task.messages.is_null()) {
       const std::vector<TextSpan> spans = render(task);
@@ -80,7 +94,7 @@ class ServedModel {
     if (task.prompts.size() * task.choices > kMostChoices)
       fail("the request asks for {} answers, and the most is {}; split it", task.prompts.size() * task.choices,
            kMostChoices);
-    for (const std::vector<Token>& prompt : task.prompts) check_length(prompt.size());
+    for (const std::vector<Token>& prompt : task.prompts) check_length(prompt.size(), 1);
     const SteeringRules rules = rules_of(task);
     const Request common = request_of(task, rules);
     AnswerFormat shown = format;
@@ -92,7 +106,7 @@ class ServedModel {
     for (const std::vector<Token>& prompt : task.prompts)
       for (int i = 0; i < task.choices; ++i) {
         Request& request = requests.emplace_back(common);
-        request.prompt = prompt, request.sampling.seed += i;
+        request.prompt = prompt, request.fork = format.fork_of(tokenizer_, prompt), request.sampling.seed += i;
         request.constraint = Steering::make(tokenizer_, &trie_, format, rules);
         choices.push_back({.index = static_cast<int>(choices.size()), .prompt = prompt});
         readers.emplace_back(tokenizer_, shown, task.tools, task.parallel_calls, task.stops);
@@ -109,18 +123,6 @@ class ServedModel {
   static bool continues(const Task& task) {
     const Json& last = task.messages.back();
     return task.may_continue && last["role"] == "assistant" && !last.contains("tool_calls");
-  }
-
-  // Clients look for both sentences.
-  void check_length(size_t tokens) const {
-    if (tokens < static_cast<size_t>(scheduler_.context())) return;
-    throw ApiError(
-        400,
-        fmt::format("prompt is too long: {0} tokens > {1} maximum. This model's maximum context length is {2} "
-                    "tokens.",
-                    tokens, scheduler_.context() - (tokens == size_t(scheduler_.context()) ? 1 : 0),
-                    scheduler_.context()),
-        "context_length_exceeded");
   }
 
   [[nodiscard]] AnswerFormat format_of(const Task& task, std::span<const TextSpan> prompt) const {

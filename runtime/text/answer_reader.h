@@ -33,6 +33,17 @@ struct AnswerFormat {
     return is_tag ? text : "";
   }
 
+  // Templates drop the thinking of earlier turns, so the next prompt will part from this one where it opens any. -1 if
+  // it does not.
+  [[nodiscard]] int fork_of(const Tokenizer& tokenizer, std::span<const Token> prompt) const {
+    constexpr int kLongestOpening = 8;
+    const auto size = static_cast<int>(prompt.size());
+    for (int at = size - 1; tags && at >= std::max(0, size - kLongestOpening); --at)
+      if (const std::string_view text = tokenizer.text(prompt[at]); text.size() > 2 && tags->open.starts_with(text))
+        return at;
+    return -1;
+  }
+
   // A control token, if there is one, that starts calls even from within thinking.
   [[nodiscard]] std::optional<Token> call_from_thinking(const Tokenizer& tokenizer) const {
     if (syntax == nullptr || !syntax->ends_thinking) return std::nullopt;

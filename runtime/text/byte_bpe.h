@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "runtime/text/pair_merger.h"
+#include "runtime/text/merge_rules.h"
 #include "runtime/text/pre_tokenizer.h"
 #include "runtime/text/utf8.h"
 
@@ -51,20 +51,9 @@ inline constexpr ByteAlphabet kByteAlphabet;
 class ByteBpe {
  public:
   ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary)
-      : pre_tokenizer_(metadata.get<std::string_view>("tokenizer.ggml.pre", "default")) {
+      : pre_tokenizer_(metadata.get<std::string_view>("tokenizer.ggml.pre", "default")), rules_(metadata, vocabulary) {
     for (int byte = 0; byte < 256; ++byte)
       byte_tokens_[byte] = vocabulary.find_plain(kByteAlphabet.spell(std::string(1, static_cast<char>(byte))));
-    if (!metadata.has("tokenizer.ggml.merges")) fail_damaged_tokenizer("tokenizer.ggml.merges is missing");
-    const auto merges = metadata.list<std::string_view>("tokenizer.ggml.merges");
-    rules_.resize(merges.size() * 3 / 2 + 1);
-    std::string joined;
-    for (size_t rank = 0; rank < merges.size(); ++rank) {
-      const size_t space = merges[rank].find(' ', 1);
-      if (space == std::string_view::npos) fail_damaged_tokenizer("merge {} is not a pair", rank);
-      const std::string_view left = merges[rank].substr(0, space), right = merges[rank].substr(space + 1);
-      const Token token = vocabulary.find_plain(joined.assign(left).append(right));
-      add({vocabulary.find(left), vocabulary.find(right), {token, static_cast<float>(rank)}});
-    }
   }
 
   [[nodiscard]] bool adds_bos() const { return pre_tokenizer_.spec().adds_bos; }
@@ -72,9 +61,6 @@ class ByteBpe {
   static std::string decode(std::string_view text, TokenKind /*kind*/) { return kByteAlphabet.read(text); }
 
   void encode(std::string_view plain, const Vocabulary& vocabulary, std::vector<Token>& out) const {
-    const auto find_merge = [&](const PairMerger::Symbol& left, const PairMerger::Symbol& right) {
-      return rules_[slot_of(left.token, right.token)].merge;
-    };
     PairMerger merger;
     pre_tokenizer_.split(replace_invalid_bytes(plain), [&](std::string_view word) {
       if (pre_tokenizer_.spec().whole_words)
@@ -83,34 +69,14 @@ class ByteBpe {
       // A few vocabularies lack bytes that their training text lacked; their own tokenizers drop those too.
       for (const char& byte : word)
         if (const Token token = byte_tokens_[uint8_t(byte)]; token != kNoToken) merger.add({&byte, 1}, token);
-      merger.finish_word(find_merge, [&](const PairMerger::Symbol& symbol) { out.push_back(symbol.token); });
+      merger.finish_word(rules_, [&](const PairMerger::Symbol& symbol) { out.push_back(symbol.token); });
     });
   }
 
  private:
-  struct Rule {
-    Token left = kNoToken, right = kNoToken;
-    Merge merge;
-  };
-
-  // Of two rules for a pair the first holds. Trimmed vocabularies keep rules for tokens that they no longer have.
-  void add(const Rule& rule) {
-    if (rule.left == kNoToken || rule.right == kNoToken || rule.merge.token == kNoToken) return;
-    if (Rule& slot = rules_[slot_of(rule.left, rule.right)]; slot.left == kNoToken) slot = rule;
-  }
-
-  // Fibonacci hashing, then linear probing: the pair's slot, or an empty one.
-  [[nodiscard]] size_t slot_of(Token left, Token right) const {
-    const uint64_t hash = (uint64_t(left) << 24 ^ uint64_t(right)) * 0x9E3779B97F4A7C15 >> 32;
-    size_t slot = hash * rules_.size() >> 32;
-    while (rules_[slot].left != kNoToken && (rules_[slot].left != left || rules_[slot].right != right))
-      if (++slot == rules_.size()) slot = 0;
-    return slot;
-  }
-
   PreTokenizer pre_tokenizer_;
+  MergeRules rules_;
   std::array<Token, 256> byte_tokens_{};
-  std::vector<Rule> rules_;
 };
 
 }  // namespace ix

@@ -1,4 +1,5 @@
 // SentencePiece's BPE (tokenizer.ggml.model "llama"): characters merge by score, and unknown ones fall back to bytes.
+// Gemma 4's ("gemma4") has a list of pairs instead of the scores.
 #pragma once
 
 #include <array>
@@ -6,7 +7,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "runtime/text/pair_merger.h"
+#include "core/strings.h"
+#include "runtime/text/merge_rules.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
@@ -15,8 +17,9 @@ class SentencePiece {
  public:
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
       : scores_(vocabulary.per_token<float>(metadata, "tokenizer.ggml.scores", 0)),
-        adds_space_(metadata.get<bool>("tokenizer.ggml.add_space_prefix", true)),
+        adds_space_(metadata.get<bool>("tokenizer.ggml.add_space_prefix", !is_gemma4(metadata))),
         unknown_(vocabulary.with_role(metadata, "unknown").value_or(kNoToken)) {
+    if (is_gemma4(metadata) && metadata.has("tokenizer.ggml.merges")) rules_.emplace(metadata, vocabulary);
     for (int byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
     for (Token token = 0; token < vocabulary.size(); ++token) {
       if (std::isnan(scores_[token])) fail_damaged_tokenizer("the score of token {} is not a number", token);
@@ -25,10 +28,16 @@ class SentencePiece {
     }
   }
 
+  // Ollama's files say so only by the pre-tokenizer.
+  static bool is_gemma4(const Metadata& metadata) {
+    return metadata.get<std::string_view>("tokenizer.ggml.model", "") == "gemma4" ||
+           metadata.get<std::string_view>("tokenizer.ggml.pre", "") == "gemma4";
+  }
+
   [[nodiscard]] static bool adds_bos() { return true; }
 
   static std::string decode(std::string_view text, TokenKind kind) {
-    if (kind != TokenKind::Byte) return replace_all(text, kSpace, " ");
+    if (kind != TokenKind::Byte) return replaced(text, kSpace, " ");
     uint8_t byte = 0;
     if (text.size() != 6 || std::from_chars(&text[3], &text[5], byte, 16).ptr != &text[5])
       fail_damaged_tokenizer("a byte token is not of the form <0x0A>");
@@ -36,9 +45,10 @@ class SentencePiece {
   }
 
   void encode(std::string_view plain, const Vocabulary& vocabulary, std::vector<Token>& out) const {
-    const std::string escaped = std::string(adds_space_ ? kSpace : "") + replace_all(plain, " ", kSpace);
+    const std::string escaped = std::string(adds_space_ ? kSpace : "") + replaced(plain, " ", kSpace);
     const std::string_view text = escaped;
     const auto find_merge = [&](const PairMerger::Symbol& left, const PairMerger::Symbol& right) {
+      if (rules_) return (*rules_)(left, right);
       const Token token = vocabulary.find_plain({left.text.data(), left.text.size() + right.text.size()});
       return token == kNoToken ? Merge{} : Merge{token, -scores_[token]};
     };
@@ -58,13 +68,6 @@ class SentencePiece {
 
   static size_t byte_pair(std::string_view text, size_t at) { return uint8_t(text[at - 1]) << 8 | uint8_t(text[at]); }
 
-  static std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-    std::string out;
-    for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))
-      out.append(text.substr(0, at)).append(to);
-    return out.append(text);
-  }
-
   void emit(const PairMerger::Symbol& symbol, std::vector<Token>& out) const {
     const auto has_token = [&](uint8_t byte) { return byte_tokens_[byte] != kNoToken; };
     if (symbol.token != kNoToken) {
@@ -77,6 +80,7 @@ class SentencePiece {
   }
 
   std::vector<float> scores_;
+  std::optional<MergeRules> rules_;
   bool adds_space_;
   Token unknown_;
   std::array<Token, 256> byte_tokens_{};

@@ -24,7 +24,7 @@ struct TemplateAbilities {
   bool no_user = true;
   bool empty_answer = true;
 
-  bool calls = false;  // it writes calls so that they can be parsed, and their results; all below depend on that
+  bool calls = false;  // it writes calls so that they can be parsed, and their results; most below depend on that
   bool tool_list = false;
   bool object_arguments = true;  // else it needs JSON in a string
   bool several_calls = true;
@@ -66,11 +66,11 @@ class TemplateProbe {
     can_.any_id = false;
     can_.object_arguments = writes_calls(1);
     can_.calls = can_.object_arguments || writes_calls(1);
-    can_.tool_list = can_.calls && rendered("u").find(mark(99)) != std::string::npos;
+    can_.tool_list = (can_.calls || syntax_.calls_in_text) && rendered("u").find(mark(99)) != std::string::npos;
     if (!can_.tool_list) tools_ = std::move(no_tools);
+    can_.stray_results = (can_.calls || syntax_.calls_in_text) && shows("uatau");
     if (!can_.calls) return;
     can_.several_calls = writes_calls(2);
-    can_.stray_results = shows("uatau");
     can_.user_after_result = !rendered("u1tu").empty();
     const std::string two_rounds = syntax_.counts_calls() ? rendered("u1tau1t") : "";
     can_.restarts_count = two_rounds.find(counted_id("probe", 0), two_rounds.find(mark(4))) != std::string::npos;

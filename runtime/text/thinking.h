@@ -20,9 +20,11 @@ inline std::string_view without_trailing_blanks(std::string_view text) {
 struct ThinkingTags {
   std::string_view open = "<think>", close = "</think>";
   std::string_view before_open = {}, before_close = "\n", after_close = "\n\n";  // the blanks that the model is used to
+  std::string_view label = {};                                                   // a word that follows the opening tag
 
   static ThinkingTags used_by(std::string_view template_source) {
     const auto has = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
+    if (has("<|channel>thought")) return {"<|channel>", "<channel|>", "", "\n", "", "thought"};  // Gemma 4
     if (has("[THINK]")) return {"[THINK]", "[/THINK]", "", "", ""};
     if (has("</arg_key><arg_value>") || has("<|im_middle|>"))
       return {.before_close = "", .after_close = ""};                                             // GLM-4.7 and Kimi
@@ -32,7 +34,8 @@ struct ThinkingTags {
 
   // Some templates write the opening tag themselves, so that the model has to think.
   [[nodiscard]] bool left_open(std::span<const TextSpan> prompt) const {
-    return !prompt.empty() && prompt.back().trusted && without_trailing_blanks(prompt.back().text).ends_with(open);
+    if (prompt.empty() || !prompt.back().trusted) return false;
+    return without_trailing_blanks(prompt.back().text).ends_with(std::string(open).append(label));
   }
 };
 
@@ -72,6 +75,7 @@ class ThinkingSplitter {
     const std::string_view text = std::string_view(held_).substr(start);
     if (text.starts_with(tags_.open)) {
       pass_tag(start + tags_.open.size(), State::Thinking);
+      label_ = tags_.label;
     } else if (!tags_.open.starts_with(text)) {
       state_ = State::Answering;
     }
@@ -79,6 +83,9 @@ class ThinkingSplitter {
 
   // Holds back what may turn out to be the closing tag, and the blanks before it.
   std::string take_thinking() {
+    if (held_.size() < label_.size() && label_.starts_with(held_)) return "";
+    if (const std::string_view label = std::exchange(label_, {}); held_.starts_with(label))
+      held_.erase(0, label.size());
     const std::string_view text = held_;
     size_t end = 0;
     while (!tags_.close.starts_with(text.substr(end, tags_.close.size()))) ++end;
@@ -106,6 +113,7 @@ class ThinkingSplitter {
   State state_;
   bool after_tag_ = state_ == State::Thinking;
   std::string held_;
+  std::string_view label_;  // that may still come
 };
 
 }  // namespace ix

@@ -10,6 +10,7 @@
 #include "runtime/text/sentencepiece.h"
 #include "runtime/text/text_span.h"
 #include "runtime/text/utf8.h"
+#include "runtime/text/wordpiece.h"
 
 namespace ix {
 
@@ -24,6 +25,10 @@ class Tokenizer {
     const bool usually_adds_bos = std::visit([](const auto& algorithm) { return algorithm.adds_bos(); }, algorithm_);
     adds_bos_ = metadata.get<bool>("tokenizer.ggml.add_bos_token", usually_adds_bos) && bos_;
     adds_eos_ = metadata.get<bool>("tokenizer.ggml.add_eos_token", false) && eos_;
+    // Whatever their files say: the first ones of Gemma 4 are wrong, and BERT's have other keys.
+    if (SentencePiece::is_gemma4(metadata)) adds_bos_ = bos_.has_value();
+    if (std::holds_alternative<WordPiece>(algorithm_))
+      adds_bos_ = (bos_ = find("[CLS]")).has_value(), adds_eos_ = (eos_ = find("[SEP]")).has_value();
     const std::string name = ascii_lowercase(metadata.get<std::string_view>("general.name", ""));
     is_phi3_ = name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
     for (Token token = 0; token < size(); ++token) {
@@ -70,15 +75,19 @@ class Tokenizer {
   [[nodiscard]] const std::vector<Token>& end_tokens() const { return vocabulary_.end_tokens(); }
 
  private:
-  using Algorithm = std::variant<SentencePiece, ByteBpe>;
+  using Algorithm = std::variant<SentencePiece, ByteBpe, WordPiece>;
 
   static constexpr size_t kMaxTextBytes = size_t{1} << 30;  // symbols are counted in an int
 
   static Algorithm make_algorithm(const Metadata& metadata, const Vocabulary& vocabulary) {
     const auto model = metadata.require<std::string_view>("tokenizer.ggml.model");
-    if (model == "llama") return SentencePiece(metadata, vocabulary);
+    if (model == "bert") return WordPiece(metadata, vocabulary);
+    if (model == "llama" || model == "gemma4") return SentencePiece(metadata, vocabulary);
     if (model == "gpt2") return ByteBpe(metadata, vocabulary);
-    fail("the tokenizer '{}' is not supported; choose a model with SentencePiece ('llama') or BPE ('gpt2')", model);
+    fail(
+        "the tokenizer '{}' is not supported; choose a model with SentencePiece ('llama'), BPE ('gpt2') or WordPiece "
+        "('bert')",
+        model);
   }
 
   [[nodiscard]] bool contains(Token token) const { return token >= 0 && token < size(); }

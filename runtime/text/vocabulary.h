@@ -11,6 +11,7 @@
 
 #include "core/metadata.h"
 #include "core/token.h"
+#include "runtime/text/notation.h"
 
 namespace ix {
 
@@ -54,6 +55,8 @@ class Vocabulary {
       kinds_.push_back(static_cast<TokenKind>(kind));
     }
     find_end_tokens(metadata);
+    // Grammars spell it as text, and some files make it a control token.
+    if (const Token quote = find(kGemmaQuote); quote != kNoToken) kinds_[quote] = TokenKind::UserDefined;
   }
 
   [[nodiscard]] int size() const { return texts_.size(); }

@@ -51,6 +51,51 @@ TEST_P(Elementwise, Softmax) {
   }
 }
 
+TEST_P(Elementwise, LayerNormAndExactGelu) {
+  constexpr int kCount = 333;
+  std::vector<float> in = normal_floats(random, kCount, 3), out(kCount), ones(kCount, 1);
+  const auto weights = normal_floats(random, 2 * kCount);
+  in[0] = -1e4f, in[1] = 1e4f;
+  kernels.gate(ones.data(), in.data(), Gating::ExactGelu, kCount, out.data());
+  for (int i = 0; i < kCount; ++i) ASSERT_NEAR(out[i], in[i] * std::erfc(-in[i] / std::sqrt(2.0)) / 2, 6e-6);
+  in[0] = in[1] = 100;
+  kernels.layer_norm(in.data(), weights.data(), 1e-5f, kCount, out.data());
+  double mean = 0, variance = 1e-5;
+  for (const double value : in) mean += value / kCount;
+  for (const double value : in) variance += (value - mean) * (value - mean) / kCount;
+  for (int i = 0; i < kCount; ++i)
+    ASSERT_NEAR(out[i], (in[i] - mean) / std::sqrt(variance) * weights[i] + weights[kCount + i], 2e-5);
+}
+
+TEST_P(Elementwise, DeltaRuleInAnyRunsOfTokens) {
+  constexpr int kTokens = 9, kKey = 21, kValue = 40, kPadded = 64, kStride = 2 * kKey + kPadded;
+  const auto in = normal_floats(random, kTokens * kStride, 0.2f);  // [token][query, key, value]
+  const std::vector<float> decays = {0.9f, 1, 0.5f, 0, 0.99f, 0.7f, 1, 0.9f, 0.8f},
+                           strengths(decays.rbegin(), decays.rend());
+  const auto run = [&](int count) {
+    alignas(64) float memory[kKey * kPadded] = {};
+    std::vector<float> out(in.size());
+    for (int t = 0; t < kTokens; t += count) {
+      const float* row = &in[size_t(t) * kStride];
+      kernels.delta_rule({memory, kKey, kValue, count, row, row + kKey, row + 2 * kKey, &out[size_t(t) * kStride],
+                          kStride, &decays[t], &strengths[t]});
+    }
+    return out;
+  };
+  const std::vector<float> out = run(kTokens);
+  EXPECT_EQ(out, run(1));
+  for (int column = 0; column < kValue; ++column) {
+    double memory[kKey] = {};
+    for (int t = 0; t < kTokens; ++t) {
+      const float *query = &in[size_t(t) * kStride], *key = query + kKey;
+      double change = key[kKey + column], expected = 0;
+      for (int i = 0; i < kKey; ++i) change -= (memory[i] *= decays[t]) * key[i];
+      for (int i = 0; i < kKey; ++i) expected += (memory[i] += key[i] * change * strengths[t]) * query[i];
+      ASSERT_NEAR(out[t * kStride + column], expected, 1e-6);
+    }
+  }
+}
+
 TEST_ON_EACH_ISA(Elementwise);
 
 }  // namespace

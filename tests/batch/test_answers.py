@@ -11,6 +11,7 @@ import pytest
 
 from jobs import lines_of, objects_of, table_of
 from served import Server
+from tiny_gguf import write_encoder
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,6 +29,21 @@ def test_openai_lines_get_the_servers_answers(batch, tiny_model):
     assert (good["custom_id"], good["error"], good["response"]["status_code"]) == ("a", None, 200)
     expected = [("b", None, 2), ("c", None, 3), (None, None, 4)]
     assert [(line["custom_id"], line["response"], line["error"]["line"]) for line in bad] == expected
+
+
+def test_an_embedding_model_gives_the_servers_vectors(batch, tmp_path):
+    model = write_encoder(tmp_path / "encoder.gguf")
+    with Server(model) as server:
+        reply = server.post("/v1/embeddings", input=["a cat", "a dog"])
+    text = lines_of(
+        request("a", "/v1/embeddings", input=["a cat", "a dog"]),
+        request("b", messages=[{"role": "user", "content": "Hi"}]),
+    )
+    good, bad = objects_of(batch("in.jsonl", text, "out.jsonl", "-m", model))
+    assert (good["response"]["body"], bad["error"]["line"]) == (reply, 2)
+    *rows, too_long = table_of(batch("in.txt", f"a cat\na dog\n{'x' * 700}\n", "out.csv", "-m", model))
+    assert [json.loads(row["answer"]) for row in rows] == [each["embedding"] for each in reply["data"]]
+    assert "too long" in too_long["error"]
 
 
 def test_openai_replies_fit_their_schemas_and_are_the_same_in_every_run(batch, scripted_model, validate):

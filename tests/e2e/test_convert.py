@@ -207,7 +207,7 @@ BAD_FOLDERS = {
     "the RoPE scaling longrope": with_config(rope_scaling={"rope_type": "longrope"}),
     "window on some layers": with_config(model_type="qwen2", use_sliding_window=True, sliding_window=8),
     "num_experts_per_tok must be at most": with_experts("mixtral", num_experts_per_tok=9),
-    "lacks tensor model.layers.0.mlp.gate or ": with_experts("mixtral", num_local_experts=4_000_000_000),
+    "lacks tensor model.layers.0.mlp.gate.weight, or one": with_experts("mixtral", num_local_experts=4_000_000_000),
     "a mlp_only_layers other than []": with_experts("qwen2_moe", mlp_only_layers=[0]),
     "n_group must be a divisor": with_experts("glm4_moe", n_group=3),
     "the scoring_func tanh": with_experts("minimax_m2", scoring_func="tanh"),
@@ -252,7 +252,7 @@ def test_a_bad_folder_gets_one_line_and_leaves_no_file(run, tmp_path, message):
 
 
 def test_a_foreign_gguf_is_refused(run, tmp_path):
-    mixer = {"blk.0.ssm_in.weight": np.zeros((32, 64))}
+    mixer = {"blk.0.ssm_x.weight": np.zeros((32, 64))}
     for model in [write_model(tmp_path / "a.gguf", "mamba"), write_model(tmp_path / "b.gguf", tensors=mixer)]:
         assert "cannot be converted" in run("convert", model, tmp_path / "out.gguf", status=1).stderr
 

@@ -97,6 +97,54 @@ def tensor_shapes(architecture: str, sizes: Sizes, tied: bool) -> Iterator[tuple
         yield "output.weight", (sizes.vocabulary, sizes.width)
 
 
+def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
+    """A gated delta net and then attention, as in Ollama's files of Qwen3.5. <think> and </think> are tokens."""
+    sizes, rng = Sizes(context=4096), np.random.default_rng(1)
+    tokens, types = vocabulary(sizes.vocabulary - 2)
+    own: dict[str, Any] = {
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 16,
+        "ssm.group_count": 1,
+        "ssm.time_step_rank": 2,
+        "ssm.inner_size": 32,
+    }
+    own |= {"attention.head_count_kv": [0, 2], "full_attention_interval": 2, "rope.dimension_sections": [11, 11, 10]}
+    keys = {f"qwen35.{key}": value for key, value in own.items()}
+    keys |= {"tokenizer.ggml.tokens": [*tokens, "<think>", "</think>"], "tokenizer.ggml.token_type": [*types, 4, 4]}
+    shapes = {"0.attn_qkv": (64, 64), "0.attn_gate": (32, 64), "0.ssm_beta": (2, 64), "0.ssm_alpha": (2, 64)}
+    shapes |= {"0.ssm_conv1d": (64, 4), "0.ssm_out": (64, 32), "1.attn_q": (256, 64)}
+    norms = {
+        "0.ssm_norm": 16,
+        "1.attn_q_norm": 32,
+        "1.attn_k_norm": 32,
+        "0.post_attention_norm": 64,
+        "1.post_attention_norm": 64,
+    }
+    tensors: dict[str, np.ndarray | None] = {
+        f"blk.{name}.weight": rng.normal(0, shape[1] ** -0.5, shape) for name, shape in shapes.items()
+    }
+    tensors |= {f"blk.{name}.weight": np.ones(size) for name, size in norms.items()}
+    tensors |= {
+        f"blk.{name}.weight": None for name in "0.attn_q 0.attn_k 0.attn_v 0.attn_output 0.ffn_norm 1.ffn_norm".split()
+    }
+    tensors |= {"blk.0.ssm_a": np.array([-0.001, -0.1]), "blk.0.ssm_dt": np.zeros(2), "mtp.norm.weight": np.ones(64)}
+    return write_model(path, "qwen35", sizes, metadata=keys | dict(metadata or {}), tensors=tensors)
+
+
+def write_encoder(path: Path) -> Path:
+    """A BERT of 600 positions that pools by the mean. A byte is one token."""
+    sizes, rng = Sizes(context=600, head_width=16, kv_heads=4), np.random.default_rng(1)
+    tensors: dict[str, np.ndarray | None] = {
+        "position_embd.weight": rng.normal(0, 0.1, (600, 64)),
+        "output_norm.weight": None,
+    }
+    tensors |= {f"blk.{n}.{name}.weight": None for n in range(2) for name in ("attn_norm", "ffn_norm", "ffn_gate")}
+    for norm in ["token_embd_norm", *(f"blk.{n}.{name}_output_norm" for n in range(2) for name in ("attn", "layer"))]:
+        tensors |= {f"{norm}.weight": np.ones(64), f"{norm}.bias": np.zeros(64)}
+    metadata = {"bert.pooling_type": 1, "tokenizer.chat_template": None, "tokenizer.ggml.add_space_prefix": False}
+    return write_model(path, "bert", sizes, metadata=metadata, tensors=tensors, tied=True)
+
+
 def write_fixed_model(path: Path) -> Path:
     """For samples of stored formats, which name their model: no random generator, whose numbers might change."""
     sizes = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)

@@ -196,7 +196,7 @@ class MemoryStore : public PrefixStore {
  public:
   using Pages = std::map<std::string, std::vector<uint8_t>>;
 
-  MemoryStore(Pages& pages, size_t page_bytes) : pages_(pages), page_bytes_(page_bytes) {}
+  explicit MemoryStore(Pages& pages) : pages_(pages) {}
 
   [[nodiscard]] std::string name(const std::string& previous, std::span<const Token> tokens) const override {
     return previous + fmt::format("{} ", fmt::join(tokens, " "));
@@ -205,21 +205,26 @@ class MemoryStore : public PrefixStore {
     const std::lock_guard lock(mutex_);
     return pages_.contains(name);
   }
-  bool load(const std::string& name, uint8_t* page) override {
+  bool load(const Entry& entry) override {
     const std::lock_guard lock(mutex_);
-    return std::ranges::copy(pages_.at(name), page), true;
+    const uint8_t* bytes = pages_.at(entry.name).data();
+    for (const std::span<uint8_t> piece : entry.pieces)
+      std::copy_n(bytes, piece.size(), piece.data()), bytes += piece.size();
+    return true;
   }
-  std::future<void> save(std::vector<std::string> names, std::vector<const uint8_t*> pages) override {
-    return writer_.run([this, names, pages] {
+  std::future<void> save(std::vector<Entry> entries) override {
+    return writer_.run([this, entries] {
       std::this_thread::sleep_for(std::chrono::milliseconds(30));  // so that the engine wants the pages back
       const std::lock_guard lock(mutex_);
-      for (size_t i = 0; i < names.size(); ++i) pages_[names[i]].assign(pages[i], pages[i] + page_bytes_);
+      for (const auto& [name, pieces] : entries) {
+        std::vector<uint8_t>& bytes = pages_[name] = {};
+        for (const std::span<uint8_t> piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
+      }
     });
   }
 
  private:
   Pages& pages_;
-  size_t page_bytes_;
   mutable std::mutex mutex_;
   BackgroundQueue writer_;
 };
@@ -240,7 +245,7 @@ TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   options.ram = plan.weights + plan.workspace + 19 * plan.page;
   MemoryStore::Pages stored;
   Scheduler scheduler(tiny_model(), options,
-                      {8, 100, {}, [&](const Model&) { return std::make_unique<MemoryStore>(stored, plan.page); }});
+                      {8, 100, {}, [&](const Model&) { return std::make_unique<MemoryStore>(stored); }});
   std::vector<std::future<void>> clients;
   clients.reserve(6);
   for (int client = 0; client < 6; ++client)
@@ -268,6 +273,153 @@ TEST(Scheduler, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   for (const int i : {0, 3}) EXPECT_GE(collect(scheduler.submit(numbered(i))).done.usage.cached_tokens, 1024);
 }
 
+std::vector<Token> joined(std::span<const Token> first, std::span<const Token> second) {
+  std::vector<Token> both(first.begin(), first.end());
+  both.insert(both.end(), second.begin(), second.end());
+  return both;
+}
+
+// For a hybrid and a windowed model, with a plain and a turbo cache.
+class Checkpoints : public ::testing::TestWithParam<std::tuple<int, CacheType>> {
+ protected:
+  const ModelFile& file = tiny_stateful()[std::get<0>(GetParam())];
+  const bool is_hybrid = std::get<0>(GetParam()) == 0, is_plain = std::get<1>(GetParam()) == CacheType::F16;
+  LoadOptions options = with_context(1400);
+  const SchedulerOptions server = {.kept_bytes = size_t{1} << 30, .open_store = nullptr};
+
+  Checkpoints() {
+    options.key_type = options.value_type = std::get<1>(GetParam()), options.threads = 1, options.chunk = 100;
+  }
+
+  // How much of the prompt came from the cache, if the answer is that of a new engine.
+  int cached(Scheduler& scheduler, const Request& asked, std::vector<Token>* answer = nullptr) const {
+    const Answer got = collect(scheduler.submit(asked));
+    EXPECT_EQ(got.tokens, fresh(asked));
+    if (answer != nullptr) *answer = got.tokens;
+    return got.done.usage.cached_tokens;
+  }
+
+  [[nodiscard]] std::vector<Token> fresh(const Request& asked) const {
+    LoadOptions roomy = options;
+    roomy.ram = 0;
+    return collect(Scheduler(file, roomy).submit(asked)).tokens;
+  }
+};
+
+TEST_P(Checkpoints, LetAChatReadOnlyWhatChanged) {
+  Scheduler scheduler(file, options);
+  std::vector<Token> history, answer;
+  for (int turn = 0, expected = 0; turn < 6; ++turn) {
+    history = joined(history, random_tokens(40, turn));
+    // In the even turns the template opens the thinking, and later drops it.
+    Request asked = request(joined(history, std::vector<Token>(turn % 2 == 0 ? 2 : 0, 0)), 90);
+    if (turn % 2 == 0) asked.fork = static_cast<int>(history.size());
+    const int found = cached(scheduler, asked, &answer);
+    EXPECT_TRUE(found == expected || (!is_plain && found >= expected / kBlockTokens * kBlockTokens))
+        << turn << ": " << found;
+    if (turn % 2 == 0) answer = {1, 2, 3};
+    expected = static_cast<int>(history.size() + (turn % 2 == 0 ? 0 : answer.size() - 1));
+    history = joined(history, answer);
+  }
+}
+
+TEST_P(Checkpoints, LieAtDoublingDistancesAndWherePromptsHaveParted) {
+  Scheduler scheduler(file, options, server);
+  const std::vector<Token> text = random_tokens(1300, 1);
+  const auto parting_at = [&](int place, Token next) {
+    return request(joined(std::span(text).first(place), std::vector<Token>(30, next)), 5);
+  };
+  cached(scheduler, request(text, 5));
+  for (const int place : {1297, 1000, 700}) {
+    EXPECT_GE(cached(scheduler, parting_at(place, 0)), place - (1300 - place) - kBlockTokens) << place;
+    EXPECT_EQ(cached(scheduler, parting_at(place, 1)), place);
+  }
+}
+
+TEST_P(Checkpoints, LetRequestsThatStartAlikeReadThatOnce) {
+  Scheduler scheduler(file, options, server);
+  std::vector<Request> requests;
+  for (int i = 0; i < 6; ++i)
+    requests.push_back(request(joined(random_tokens(600, 1), random_tokens(10 + i, 2 + i)), 5));  // NOLINT
+  const std::shared_ptr<Generation> generation = scheduler.submit(requests);
+  std::vector<std::vector<Token>> answers(requests.size());
+  int computed = 0;
+  for (size_t done = 0; done < requests.size();) {
+    const Event event = generation->next(std::chrono::minutes(2)).value();
+    if (event.kind == Event::Kind::Token) answers[event.request].push_back(event.token);
+    if (event.kind == Event::Kind::Done) ++done, computed += event.usage.prompt_tokens - event.usage.cached_tokens;
+  }
+  EXPECT_LT(computed, 600 + 6 * kPageTokens);
+  for (const int i : {0, 5}) EXPECT_EQ(answers[i], fresh(requests[i]));
+}
+
+TEST_P(Checkpoints, ServeRequestsThatOutgrowTheMemory) {
+  options.context = 600, options.ram = SIZE_MAX;
+  const MemoryPlan plan = Model(file, with_key_tunings(file, options)).plan();
+  for (const double room : {1.0, 1.6, 3.0}) {
+    options.ram = plan.fixed_bytes() + size_t(room * double(plan.kv_bytes(600)));
+    Scheduler scheduler(file, options, server);
+    const auto numbered = [](int i) { return request(random_tokens(30 + 90 * i, i % 2), 200); };
+    std::shared_ptr<Generation> generations[5];
+    for (int i = 0; i < 5; ++i) generations[i] = scheduler.submit(numbered(i));
+    for (int i = 0; i < 5; ++i) EXPECT_EQ(collect(generations[i]).tokens, fresh(numbered(i))) << room << " " << i;
+  }
+}
+
+TEST_P(Checkpoints, TakeBackWrongGuesses) {
+  const auto cyclic = [](std::vector<Token> prompt) {
+    Request made = request(std::move(prompt), 150);
+    made.constraint = std::make_shared<Cycle>(), made.alternatives = 0;
+    return made;
+  };
+  const std::vector<Token> prompt = random_tokens(200, 1), expected = fresh(cyclic(prompt));
+  for (ModelFile (*draft)() :
+       {static_cast<ModelFile (*)()>(nullptr), is_hybrid ? write_tiny_hybrid : write_tiny_windowed}) {
+    SchedulerOptions engine;
+    engine.speculation = {15, draft != nullptr ? std::make_shared<ModelFile>(draft()) : nullptr, false};
+    Scheduler scheduler(file, options, engine);
+    const Answer answer = collect(scheduler.submit(cyclic(prompt)));
+    EXPECT_EQ(answer.tokens, expected);
+    EXPECT_GT(answer.done.usage.right_guesses, 30);
+    EXPECT_GT(answer.done.usage.guesses, answer.done.usage.right_guesses);
+    const Request next = request(joined(prompt, expected), 40);
+    const Answer free = collect(scheduler.submit(next));
+    EXPECT_EQ(free.tokens, fresh(next));
+    EXPECT_EQ(free.done.usage.cached_tokens, 349);
+    // Only a draft whose own state is right keeps guessing right.
+    EXPECT_TRUE(draft == nullptr || !is_plain ||
+                (free.done.usage.right_guesses > 20 && free.done.usage.right_guesses == free.done.usage.guesses));
+  }
+}
+
+TEST_P(Checkpoints, OutliveTheEngineInAStore) {
+  MemoryStore::Pages stored;
+  SchedulerOptions engine = server;
+  engine.open_store = [&](const Model&) { return std::make_unique<MemoryStore>(stored); };
+  const std::vector<Token> text = random_tokens(1300, 1);
+  collect(Scheduler(file, options, engine).submit(request(text, 5)));
+  for (const auto& [length, expected] : {std::pair{1300, 1280}, {1100, 1024}}) {
+    Scheduler restarted(file, options, engine);
+    EXPECT_EQ(cached(restarted, request({text.begin(), text.begin() + length}, 5)), expected);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Checkpoints,
+                         ::testing::Combine(::testing::Values(0, 1),
+                                            ::testing::Values(CacheType::F16, CacheType::Turbo3)));
+
+TEST(KvStore, AWindowedLayerHoldsOnlyItsWindow) {
+  const Model model(tiny_stateful()[1], with_context(2000));
+  KvStore store(model.plan(), {});
+  KvStore::Sequence sequence;
+  for (const Token token : random_tokens(2000, 1)) {
+    ASSERT_TRUE(store.reserve(sequence, 1));
+    store.extend(sequence, {&token, 1});
+    ASSERT_LE(std::ranges::count_if(sequence.carried.table, std::identity()), 3);
+  }
+  EXPECT_EQ(model.plan().window_page, model.plan().page);
+}
+
 TEST(Scheduler, ACancelledPromptStopsWithinAChunk) {
   LoadOptions options = with_context(1 << 17);
   options.chunk = 64;
@@ -290,13 +442,13 @@ TEST(StepPlanner, ShortPromptsGoFirstAndTheOldestStillMoves) {
   const auto shares = [&](std::initializer_list<std::pair<int, int>> lengths_and_seeds, double seconds = 0.001) {
     std::list<Job> jobs;
     for (const auto& [length, seed] : lengths_and_seeds) {
-      Job& job = jobs.emplace_back(request(random_tokens(length, seed), 1), nullptr, 0, model.kernels);
+      Job& job = jobs.emplace_back(request(random_tokens(length, seed), 1), nullptr, 0, model);
       job.running = true, job.share = length;
     }
     StepPlanner planner(model, 400, SchedulerOptions().shared_step_seconds);
     const std::vector<Token> step(400);
     planner.learn(std::vector<Span>{{step, 0, {}}}, seconds);
-    planner.plan(jobs, KvStore(model.plan(), 0, 0));
+    planner.plan(jobs, KvStore(model.plan(), {}));
     std::vector<int> planned;
     for (const Job& job : jobs) planned.push_back(job.share);
     return planned;

@@ -68,6 +68,21 @@ TEST_P(SameLogits, WhereverTheExpertsAre) {
   }
 }
 
+// A shorter chunk also makes the ring of a window's pages shorter.
+TEST_P(SameLogits, WithWindowsAndRecurrence) {
+  for (const ModelFile& file : tiny_stateful())
+    for (const auto& [cache, length] : {std::pair{CacheType::F16, 210}, {CacheType::Turbo3, kLength}}) {
+      const Logits expected = read(options(cache), length, file);
+      ASSERT_NE(expected[0], expected[1]);
+      ASSERT_TRUE(std::isfinite(expected[0][0]));
+      for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 37}}) {
+        LoadOptions load = options(cache);
+        load.threads = threads, load.chunk = chunk;
+        EXPECT_TRUE((chunk == 1 && cache != CacheType::F16) || read(load, length, file) == expected) << chunk;
+      }
+    }
+}
+
 // For the mixture's first layer, which is dense. Every seventh neuron is frozen, if any is.
 std::shared_ptr<std::vector<NeuronMask>> tiny_masks(float bar, bool freezes) {
   auto masks = std::make_shared<std::vector<NeuronMask>>(3);

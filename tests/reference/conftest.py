@@ -30,13 +30,30 @@ def llama_cpp():
 
 
 @pytest.fixture(scope="session")
-def starter_folder():
+def hub_folder():
+    """hub_folder(repo) downloads a model's descriptions, and its weights unless told not to."""
+
+    def download(repo, weights=True):
+        wanted = [
+            "config.json",
+            "*_config.json",
+            "tokenizer.json",
+            "modules.json",
+            "1_Pooling/*",
+            *["model.safetensors"] * weights,
+        ]
+        try:
+            return Path(huggingface_hub.snapshot_download(repo, allow_patterns=wanted, ignore_patterns="onnx/*"))
+        except OSError as error:
+            pytest.skip(f"{repo} cannot be downloaded: {error}")
+
+    return download
+
+
+@pytest.fixture(scope="session")
+def starter_folder(hub_folder):
     """The safetensors of the starter model's smaller sibling, which has the same tokenizer and template."""
-    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        return Path(huggingface_hub.snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"]))
-    except OSError as error:
-        pytest.skip(f"{repo} cannot be downloaded: {error}")
+    return hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture(scope="session")

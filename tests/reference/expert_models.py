@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
-from saved_models import YARN, LogitsFile, save_model
+from saved_models import DELTA_NET, GEMMA4, LFM2, YARN, LogitsFile, save_model
 from tiny_folder import write_files
 
 ROUTED = {"intermediate_size": 96, "num_experts_per_tok": 3}
@@ -53,6 +53,16 @@ EXPERT_MODELS: dict[str, dict[str, Any]] = {
     | PUBLISHED_HEADS
     | yarn_with_mscale(1.0, beta_fast=1.0, beta_slow=1.0)
     | {"model_type": "kimi_k2"},
+    "qwen3_next": QWEN | DELTA_NET | {"model_type": "qwen3_next", "shared_expert_intermediate_size": 96},
+    "qwen3_5_moe": QWEN | DELTA_NET | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 96},
+    "lfm2_moe": QWEN | LFM2 | {"model_type": "lfm2_moe", "num_dense_layers": 1},
+    "gemma4_moe": GEMMA4
+    | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 3, "moe_intermediate_size": 64}
+    | {
+        "hidden_size_per_layer_input": 0,
+        "num_hidden_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
 }
 
 

@@ -1,5 +1,6 @@
 """Seeded tiny models and tokenizers, saved by Transformers, and the log-probabilities that it gives."""
 
+import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,20 @@ GEMMA = {"head_dim": 64, "query_pre_attn_scalar": 64, "sliding_window": 50}
 PHI = {"model_type": "phi3", "pad_token_id": None, "original_max_position_embeddings": 512}
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 10000.0, "partial_rotary_factor": 0.75}
 LONG_ROPE |= {"short_factor": np.linspace(1, 2, 12).tolist(), "long_factor": np.linspace(1, 30, 12).tolist()}
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    "num_hidden_layers": 5,
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 50,
+}
+GEMMA4 |= {
+    "layer_types": ["sliding_attention", "full_attention"] * 2 + ["full_attention"],
+    "vocab_size_per_layer_input": 272,
+}
+DELTA_NET = {"num_hidden_layers": 3, "full_attention_interval": 2, "head_dim": 64, "linear_key_head_dim": 32}
+DELTA_NET |= {"linear_value_head_dim": 32, "linear_num_key_heads": 2, "linear_num_value_heads": 6}
+LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
 MODELS: dict[str, dict[str, Any]] = {
     "llama": {"model_type": "llama", "head_dim": 64, "rope_theta": 50000.0},
     "llama-biases": {"model_type": "llama", "head_dim": 80, "attention_bias": True, "mlp_bias": True},
@@ -73,21 +88,51 @@ MODELS: dict[str, dict[str, Any]] = {
             "sliding_attention": {"rope_type": "default", "rope_theta": 5000.0},
         }
     },
+    "gemma4": GEMMA4
+    | {
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 32,
+        "final_logit_softcapping": 4.0,
+    },
+    "gemma4-large": GEMMA4
+    | {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "gpt2": {"model_type": "gpt2", "n_inner": None},
+    "qwen3_5": DELTA_NET | {"model_type": "qwen3_5_text"},
+    "qwen3_5-small": DELTA_NET
+    | {
+        "model_type": "qwen3_5_text",
+        "linear_num_value_heads": 2,
+        "linear_value_head_dim": 40,
+        "tie_word_embeddings": True,
+    },
+    "lfm2": LFM2 | {"model_type": "lfm2", "block_multiple_of": 32},
 }
 
 
-def save_model(folder: Path, settings: dict[str, Any]) -> Any:
+def save_model(folder: Path, settings: dict[str, Any], kind: Any = transformers.AutoModelForCausalLM) -> Any:
     """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
-    config = transformers.AutoConfig.for_model(**(SIZES | settings))
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    settings = SIZES | settings
+    if "n_inner" in settings:
+        del settings["intermediate_size"], settings["num_key_value_heads"]
+    config = transformers.AutoConfig.for_model(**settings)
+    model = kind.from_config(config, attn_implementation="eager").eval()
     torch.manual_seed(0)
-    score_biases = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("correction_bias")]
-    for name, weight in [*model.named_parameters(), *score_biases]:
-        if "norm" in name:
-            weight.data.uniform_(0.5, 1.5).sub_(1 if "gemma" in config.model_type else 0)  # its code adds the 1
+    learned = ("correction_bias", "expert_bias", "layer_scalar")
+    adds_one = config.model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))  # to its norms' weights
+    for name, weight in [
+        *model.named_parameters(),
+        *(each for each in model.named_buffers() if each[0].endswith(learned)),
+    ]:
+        if "gemma4" in config.model_type and "q_norm" in name:
+            weight.data.uniform_(0.1, 0.3)  # its scores are not scaled
+        elif re.search(r"norm(?!.*bias)|ln_.*weight|scalar$|scale$", name, re.IGNORECASE):
+            weight.data.uniform_(0.5, 1.5).sub_(1 if adds_one and "linear_attn" not in name else 0)
+        elif name.endswith("A_log"):
+            weight.data.uniform_(-5, 0)  # from a long memory to a short one
         elif name.endswith("sinks"):
             weight.data.uniform_(2, 5)  # to weigh as much as many positions
-        elif name.endswith("correction_bias"):
+        elif name.endswith(("correction_bias", "expert_bias")):
             weight.data.normal_(0, 0.1)  # a larger one would make the choice the same for every token
         elif name.endswith("gate_up_proj_bias"):
             weight.data.normal_(0, 4)  # so that some values meet gpt-oss's limit of 7

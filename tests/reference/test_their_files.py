@@ -8,16 +8,19 @@ from pathlib import Path
 import gguf
 import pytest
 
-from expert_models import EXPERT_MODELS, save_expert_model, scoring_flags, usual_difference
+from expert_models import EXPERT_MODELS, read_weights, save_expert_model, scoring_flags, usual_difference, write_weights
 from gguf_contents import Contents
 from saved_models import LONG_ROPE, MODELS, LogitsFile, save_model
 
 DENSE = ["ministral3", "granite", "smollm3", "phi3-short", "phi3-long", "gemma2", "gemma3"]
+DENSE += ["gemma4", "gpt2", "qwen3_5", "lfm2"]
 # Their converter needs these settings where the publishers have them, and Transformers does not save them there.
 AS_PUBLISHED = {name: {"scoring_func": "sigmoid"} for name in ("deepseek_v3", "kimi_k2")}
 AS_PUBLISHED |= {
     name: {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE} for name in ("phi3-short", "phi3-long")
 }
+AS_PUBLISHED |= {name: {"full_attention_interval": 2} for name in ("qwen3_5", "qwen3_5_moe", "qwen3_next")}
+AS_PUBLISHED |= {"gpt2": {"n_ctx": 512}, "gemma4-large": {"num_global_key_value_heads": 1}}
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +33,18 @@ def their_converter():
     script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
 
-    def convert(source, ours, output):
-        settings = script.ModelBase.load_hparams(source, False) | AS_PUBLISHED.get(source.name, {})
+    def convert(source, ours, output, more=None):
+        settings = script.ModelBase.load_hparams(source, False) | AS_PUBLISHED.get(source.name, more or {})
+        if settings["model_type"] == "gemma4_text":  # which they know only as a part of the whole
+            settings |= {"architectures": ["Gemma4ForConditionalGeneration"], "global_head_dim": 64}
+            settings["moe_intermediate_size"] = settings["moe_intermediate_size"] or 0
+            write_weights(
+                source,
+                {name.replace("model.", "model.language_model.", 1): w for name, w in read_weights(source).items()},
+            )
+            (source / "model.safetensors.index.json").unlink(missing_ok=True)
+            for shard in source.glob("model-*.safetensors"):
+                shard.unlink()
         kind = script.ModelBase.from_model_architecture(settings["architectures"][0])
         converter, own = kind(source, gguf.LlamaFileType.ALL_F32, output, hparams=settings), Contents(ours)
         writer = getattr(converter, "impl", converter).gguf_writer
@@ -47,9 +60,12 @@ def their_converter():
     return convert
 
 
-@pytest.mark.parametrize("name", [*DENSE, "phi3-window", *EXPERT_MODELS])
+@pytest.mark.parametrize("name", [*DENSE, "phi3-window", "gemma4-large", *EXPERT_MODELS])
 def test_their_conversion_gives_transformers_log_probabilities(run, their_converter, tmp_path, name):
-    settings = (MODELS | EXPERT_MODELS)[name] | {"vocab_size": 261}  # Gemma 3's rows are cut to its tokens
+    settings = (MODELS | EXPERT_MODELS)[name] | {
+        "vocab_size": 261,
+        "vocab_size_per_layer_input": 261,
+    }  # Gemma 3's rows are cut to its tokens
     model = save_expert_model(tmp_path / name, settings)
     run("convert", tmp_path / name, tmp_path / "ours.gguf")
     their_converter(tmp_path / name, tmp_path / "ours.gguf", tmp_path / "theirs.gguf")
@@ -66,7 +82,7 @@ def test_llama_cpp_runs_our_conversion(run, llama_cpp, tmp_path, name):
     assert LogitsFile(tmp_path / "logits").differences(model).max() < 0.02
 
 
-@pytest.mark.parametrize("name", ["phi3-long", "gemma3"])
+@pytest.mark.parametrize("name", ["phi3-long", "gemma3", "qwen3_5"])
 def test_each_tensor_gets_llama_cpps_type(run, llama_cpp, tmp_path, name):
     save_model(tmp_path / name, MODELS[name] | {"hidden_size": 256, "num_attention_heads": 8, "intermediate_size": 256})
     for output, kind in [("f32.gguf", "F32"), ("ours.gguf", "Q4_K_M")]:
@@ -78,7 +94,7 @@ def test_each_tensor_gets_llama_cpps_type(run, llama_cpp, tmp_path, name):
 @pytest.mark.parametrize(
     "flags", [["-ctk", "turbo4", "-ctv", "turbo4"], ["--sparsity", 0.1], ["--no-repack", "-ub", 7]]
 )
-@pytest.mark.parametrize("name", ["gemma2", "phi3-window"])
+@pytest.mark.parametrize("name", ["gemma2", "phi3-window", "gemma4", "qwen3_5"])
 def test_caps_branch_norms_and_fused_tensors_under_other_options(run, tmp_path, name, flags):
     save_model(tmp_path / name, MODELS[name] | {"intermediate_size": 256, "sliding_window": 300})
     run("convert", tmp_path / name, tmp_path / "model.gguf")

@@ -11,10 +11,11 @@ from pathlib import Path
 import gguf
 import pytest
 from gguf.vocab import bytes_to_unicode
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from gguf_contents import Contents
-from tiny_folder import write_folder
+from saved_models import MODELS, save_model
+from tiny_folder import write_files, write_folder
 from tiny_gguf import write_model
 
 FRAGMENTS = [
@@ -170,6 +171,20 @@ def test_a_converted_tokenizer_equals_one_with_the_publishers_pattern(ours, run,
     run("convert", write_folder(tmp_path / "model", {"vocab_size": 640}, files=files), tmp_path / "model.gguf")
     assert Contents(tmp_path / "model.gguf").keys["tokenizer.ggml.pre"] == name
     assert ours(tmp_path / "model.gguf", text) == reference.encode(text).ids
+
+
+def test_gemma_4s_kind_of_bpe_equals_the_tokenizers_package(ours, run, tmp_path):
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    pieces = ["<pad>", "<eos>", "<bos>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer.train_from_iterator(TEXT[:20000].split("e"), trainers.BpeTrainer(vocab_size=1500, special_tokens=pieces))
+    described = json.loads(tokenizer.to_str())
+    del described["added_tokens"][3:]
+    save_model(tmp_path / "model", MODELS["gemma4-large"] | {"vocab_size": 1500})
+    write_files(tmp_path / "model", {"tokenizer.json": described, "tokenizer_config.json": {"bos_token": "<bos>"}})
+    run("convert", tmp_path / "model", tmp_path / "model.gguf")
+    assert Contents(tmp_path / "model.gguf").keys["tokenizer.ggml.model"] == "gemma4"
+    assert ours(tmp_path / "model.gguf", TEXT) == [2, *Tokenizer.from_str(json.dumps(described)).encode(TEXT).ids]
 
 
 def test_starter_model_equals_the_tokenizers_package(ours, run, shared_data, starter_folder, tmp_path):

@@ -56,6 +56,9 @@ def test_tiny_model(score, tmp_path, name, record_property):
         ("gemma2", None, "final_logit_softcapping", 5),
         ("gemma2", None, "query_pre_attn_scalar", 48),
         ("gemma3", None, "sliding_window", 51),
+        ("gemma4", None, "sliding_window", 51),
+        ("gpt2", None, "layer_norm_epsilon", 0.01),
+        ("qwen3_5", "rope_parameters", "partial_rotary_factor", 0.5),
     ],
 )
 def test_a_wrong_setting_would_show(score, tmp_path, name, section, key, value, record_property):
@@ -99,16 +102,39 @@ def test_gemma_3_as_its_first_files_describe_it(score, tmp_path):
     assert score(tmp_path / "old").differences(model).max() < TOLERANCE
 
 
-@pytest.mark.parametrize(("name", "whole"), [("gemma3", "gemma3"), ("ministral3", "mistral3")])
+@pytest.mark.parametrize(
+    ("name", "whole"), [("gemma3", "gemma3"), ("ministral3", "mistral3"), ("qwen3_5", "qwen3_5"), ("gemma4", "gemma4")]
+)
 def test_the_text_part_of_a_multimodal_model(score, tmp_path, name, whole):
     text = save_model(tmp_path / "text", MODELS[name] | {"tie_word_embeddings": True})
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.AutoConfig.for_model(whole, text_config=text.config.to_dict(), vision_config=vision)
+    vision |= {
+        "qwen3_5": {"depth": 1, "num_heads": 2},
+        "gemma4": {"num_key_value_heads": 2, "position_embedding_size": 8},
+    }.get(whole, {})
+    config = transformers.AutoConfig.for_model(
+        whole, text_config=text.config.to_dict(), vision_config=vision, tie_word_embeddings=True
+    )
     model = transformers.AutoModelForImageTextToText.from_config(config)
     model.model.language_model.load_state_dict(text.model.state_dict())
     model.save_pretrained(tmp_path / "whole")
     write_tokenizer(tmp_path / "whole")
     assert score(tmp_path / "whole").differences(text).max() < TOLERANCE
+
+
+def test_trained_gpt2_has_transformers_perplexity(run, hub_folder, shared_data, tmp_path, record_property):
+    folder, text = hub_folder("openai-community/gpt2"), shared_data / "wikitext-2" / "wiki.test.raw"
+    run("convert", folder, tmp_path / "model.gguf", "--type", "F16")
+    report = run("perplexity", "-m", tmp_path / "model.gguf", "-f", text, "--chunks", 2).stdout
+    tokens = torch.tensor(
+        transformers.AutoTokenizer.from_pretrained(folder).encode(text.read_bytes()[:9000].decode())[:1024]
+    ).view(2, 512)
+    with torch.no_grad():
+        logits = transformers.AutoModelForCausalLM.from_pretrained(folder)(tokens).logits[:, 256:-1]
+    expected = torch.nn.functional.cross_entropy(logits.transpose(1, 2), tokens[:, 257:]).exp().item()
+    found = float(report.partition("PPL = ")[2].split()[0])
+    record_property("perplexities", (found, expected))
+    assert found == pytest.approx(expected, rel=0.005)
 
 
 def test_trained_model(score, starter_folder, shared_data, record_property):

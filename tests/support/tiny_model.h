@@ -16,8 +16,14 @@ inline ModelFile write_random_model(const Metadata& metadata, const std::vector<
   AtomicFile out(path);
   GgufWriter writer(metadata, tensors, [&](std::string_view bytes) { out.write(bytes); });
   std::mt19937 random(3);
-  for (const Tensor& tensor : tensors)
-    writer.write(random_tensor(random, tensor.type, tensor.values(), tensor.shape.size() == 1 ? 2 : 0.5f));
+  for (const Tensor& tensor : tensors) {
+    std::vector<uint8_t> bytes =
+        random_tensor(random, tensor.type, tensor.values(), tensor.shape.size() == 1 ? 2 : 0.5f);
+    const float slow_decay = -0.02f;  // a rate must be negative, and a long memory shows more
+    for (size_t at = 0; tensor.name.ends_with("ssm_a") && at < bytes.size(); at += 4)
+      std::memcpy(&bytes[at], &slow_decay, 4);
+    writer.write(bytes);
+  }
   out.commit();
   ModelFile file(path);
   std::filesystem::remove(path);
@@ -104,6 +110,93 @@ inline ModelFile write_tiny_mixture() {
       add("ffn_gate_exps", Q4_1, {kWidth, kFfn, kExperts}), add("ffn_up_exps", Q8_0, {kWidth, kFfn, kExperts});
   }
   return write_random_model(metadata, tensors);
+}
+
+// Collects a model's keys and tensors.
+struct TinyModel {
+  std::string architecture;
+  Metadata metadata = {};
+  std::vector<Tensor> tensors = {};
+
+  void set(std::initializer_list<std::pair<std::string, int>> keys) {
+    metadata.set("general.architecture", architecture);
+    for (const auto& [key, value] : keys) metadata.set(architecture + "." + key, value);
+  }
+
+  // Of the whole model if the layer is negative.
+  void add(int layer, std::initializer_list<std::string> names, const std::vector<int64_t>& shape,
+           TensorType type = TensorType::Q8_0, const char* suffix = ".weight") {
+    for (const std::string& name : names)
+      tensors.push_back({(layer < 0 ? "" : fmt::format("blk.{}.", layer)) + name + suffix,
+                         shape.size() == 1 ? TensorType::F32 : type,
+                         shape,
+                         {}});
+  }
+};
+
+// Attention between two gated delta nets.
+inline ModelFile write_tiny_hybrid() {
+  constexpr int64_t kWidth = 64, kHead = 32, kKey = 20, kHeads = 4, kValue = 24, kChannels = 4 * kKey + kHeads * kValue;
+  TinyModel model{"qwen35"};
+  model.set({{"block_count", 3},
+             {"context_length", 2048},
+             {"embedding_length", kWidth},
+             {"feed_forward_length", kWidth},
+             {"attention.head_count", 2},
+             {"attention.head_count_kv", 1},
+             {"full_attention_interval", 2},
+             {"ssm.conv_kernel", 4},
+             {"ssm.state_size", kKey},
+             {"ssm.group_count", 2},
+             {"ssm.time_step_rank", kHeads},
+             {"ssm.inner_size", kHeads * kValue}});
+  model.add(-1, {"token_embd"}, {kWidth, kTinyVocabulary}), model.add(-1, {"output_norm"}, {kWidth});
+  for (int layer = 0; layer < 3; ++layer) {
+    model.add(layer, {"attn_norm", "post_attention_norm"}, {kWidth});
+    model.add(layer, {"ffn_gate", "ffn_up", "ffn_down"}, {kWidth, kWidth});
+    if (layer == 1) continue;
+    model.add(layer, {"attn_qkv"}, {kWidth, kChannels}), model.add(layer, {"attn_gate"}, {kWidth, kHeads * kValue});
+    model.add(layer, {"ssm_beta", "ssm_alpha"}, {kWidth, kHeads}, TensorType::F16);
+    model.add(layer, {"ssm_conv1d"}, {4, kChannels}, TensorType::F32), model.add(layer, {"ssm_norm"}, {kValue});
+    model.add(layer, {"ssm_a", "ssm_dt.bias"}, {kHeads}, TensorType::F32, "");
+    model.add(layer, {"ssm_out"}, {kHeads * kValue, kWidth});
+  }
+  model.add(1, {"attn_q"}, {kWidth, 4 * kHead}), model.add(1, {"attn_k", "attn_v"}, {kWidth, kHead});
+  model.add(1, {"attn_q_norm", "attn_k_norm"}, {kHead}), model.add(1, {"attn_output"}, {2 * kHead, kWidth});
+  return write_random_model(model.metadata, model.tensors);
+}
+
+// A window of 70 in every other layer. The last two read the keys of the first two, and all have inputs of their own.
+inline ModelFile write_tiny_windowed() {
+  constexpr int64_t kWidth = 64, kHead = 32, kInput = 32;
+  TinyModel model{"gemma4"};
+  model.set({{"block_count", 4},
+             {"context_length", 2048},
+             {"embedding_length", kWidth},
+             {"feed_forward_length", kWidth},
+             {"attention.head_count", 2},
+             {"attention.head_count_kv", 1},
+             {"attention.sliding_window", 70},
+             {"attention.shared_kv_layers", 2},
+             {"embedding_length_per_layer_input", kInput}});
+  model.metadata.set("gemma4.attention.sliding_window_pattern", std::vector{true, false, true, false});
+  model.metadata.set("gemma4.attention.scale", 0.1f);
+  model.add(-1, {"token_embd", "output"}, {kWidth, kTinyVocabulary}), model.add(-1, {"output_norm"}, {kWidth});
+  model.add(-1, {"per_layer_token_embd"}, {4 * kInput, kTinyVocabulary});
+  model.add(-1, {"per_layer_model_proj"}, {kWidth, 4 * kInput}), model.add(-1, {"per_layer_proj_norm"}, {kInput});
+  for (int layer = 0; layer < 4; ++layer) {
+    model.add(layer, {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm", "post_norm"}, {kWidth});
+    model.add(layer, {"attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}, {kWidth, kWidth});
+    model.add(layer, {"attn_k", "attn_v", "inp_gate"}, {kWidth, kHead}), model.add(layer, {"proj"}, {kInput, kWidth});
+    model.add(layer, {"attn_q_norm", "attn_k_norm"}, {kHead});
+  }
+  return write_random_model(model.metadata, model.tensors);
+}
+
+// The two whose sequences have a state.
+inline const std::array<ModelFile, 2>& tiny_stateful() {
+  static const std::array<ModelFile, 2> files = {write_tiny_hybrid(), write_tiny_windowed()};
+  return files;
 }
 
 inline const ModelFile& tiny_mixture() {

@@ -27,6 +27,13 @@ inline const std::string kEdit =
     R"({"path": "  é \"x\"\n\t</b>\n", "line": 3, "note": null, "force": true, "mode": "1", )"
     R"("size": 7, "tags": ["a", "😀"]})";
 
+// As that syntax gives it back.
+inline std::string edit_in(const ToolSyntax& syntax) {
+  if (syntax.notation != Notation::Gemma) return kEdit;
+  return R"({"force": true, "line": 3, "mode": "1", "note": null, "path": "  é \"x\"\n\t</b>\n", "size": 7, )"
+         R"("tags": ["a", "😀"]})";
+}
+
 inline const ToolSyntax& syntax(std::string_view name) {
   return *std::ranges::find(tool_syntaxes(), name, &ToolSyntax::name);
 }

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "core/strings.h"
 #include "runtime/text/tools/prompt.h"
 #include "tests/support/tool_calls.h"
 
@@ -114,6 +115,33 @@ TEST(ToolCallParser, TakesKimisNamesFromItsIds) {
                             {"<|tool_calls_section_begin|><|tool_calls_section_end|>", nullptr}});
 }
 
+TEST(ToolCallParser, ReadsGemmasAndPythonsNotations) {
+  const auto gemma = [](const std::string& call) {
+    return "<|tool_call>call:" + replaced(call, "`", kGemmaQuote) + "<tool_call|>";
+  };
+  expect_parsed("gemma-4", {{"A" + gemma("now{}") + gemma("edit{line:3,path:` \"a\\\n<|<b},`}"),
+                             R"(A«now:{}»«edit:{"line": 3, "path": " \"a\\\n<|<b},"}»)"},
+                            {gemma("x{a-é:[``,{`b`:null}],c:\"d\"}"), R"(«x:{"a-é": ["", {"b": null}], "c": "d"}»)"},
+                            {"<|tool_call>call:x{a:<|\"|>rm /tm", R"(«x:{"a": "rm /tm…)"},
+                            {"<|tool_call> is a tag", nullptr}});
+  const auto python = [](const std::string& calls) { return "<|tool_call_start|>[" + calls + "]<|tool_call_end|>"; };
+  expect_parsed("lfm2", {{python("now(), edit(path='a) b', force=True, tags=[\"b\"],)") + "B",
+                          R"(«now:{}»«edit:{"path": "a) b", "force": true, "tags": ["b"]}»B)"},
+                         {python("x(a={'b': None}, c=-1.5)"), R"(«x:{"a": {"b": null}, "c": -1.5}»)"},
+                         {python(R"({"name": "x", "arguments": {"a": 1}})"), R"(«x:{"a": 1}»)"},
+                         {"<|tool_call_start|>[x(a=\"rm /tm", R"(«x:{"a": "rm /tm…)"},
+                         {"f(a=1)", nullptr}});
+}
+
+TEST(ThinkingSplitter, DropsTheNameOfGemmasChannel) {
+  const std::string text = "<|channel>thought\nthought twice\n<channel|>Yes";
+  for (size_t cut = 0; cut <= text.size(); ++cut) {
+    ThinkingSplitter splitter(ThinkingTags::used_by(text), false);
+    const Reply first = splitter.push(text.substr(0, cut)), second = splitter.push(text.substr(cut));
+    EXPECT_EQ(first.thinking + second.thinking + "|" + first.answer + second.answer, "thought twice|Yes");
+  }
+}
+
 TEST(ToolCallParser, StreamsArgumentsAndNeverSeesThinking) {
   using enum AnswerPart::Kind;
   using Parts = std::vector<AnswerPart>;
@@ -133,7 +161,7 @@ TEST(ToolCallParser, GivesTheSameForDamagedCallsHoweverTheyAreCut) {
   for (const ToolSyntax& each : tool_syntaxes()) {
     std::string written = write_calls(each, {call, call});
     std::erase(written, kOwnTag);
-    EXPECT_EQ(parse_pieces(each, {written}), fmt::format("«edit:{0}»«edit:{0}»", kEdit)) << each.name;
+    EXPECT_EQ(parse_pieces(each, {written}), fmt::format("«edit:{0}»«edit:{0}»", edit_in(each))) << each.name;
     for (int round = 0; round < 100; ++round) {
       Texts pieces = characters(written);
       for (int fault = 0; fault < 4; ++fault) pieces[random() % pieces.size()] = pieces[random() % pieces.size()];

@@ -133,9 +133,9 @@ class EveryTemplate : public testing::Test {
   }
 
   static bool knows_tools(std::string_view name) {
-    return std::ranges::any_of(
-        Texts{"Qwen", "meta", "mistralai", "Mistral", "ibm", "Nous", "GLM", "Kimi", "moonshot", "MiniMax", "openai"},
-        [&](const std::string& publisher) { return name.starts_with(publisher); });
+    return std::ranges::any_of(Texts{"Qwen", "meta", "mistralai", "Mistral", "ibm", "Nous", "GLM", "Kimi", "moonshot",
+                                     "MiniMax", "openai", "google-gemma-4", "LFM"},
+                               [&](const std::string& publisher) { return name.starts_with(publisher); });
   }
 
   void TearDown() override {
@@ -160,6 +160,8 @@ TEST_F(EveryTemplate, WritesCallsAsItsSyntaxSays) {
                                                          {"moonshotai-Kimi-K2", "kimi-k2"},
                                                          {"Kimi-K2-Instruct", "kimi-k2"},
                                                          {"Kimi-K2-Thinking", "kimi-k2"},
+                                                         {"google-gemma-4-31B-it", "gemma-4"},
+                                                         {"LFM2.5-Instruct", "lfm2"},
                                                          {"openai-gpt-oss-120b", "harmony"}};
   const Json messages{say("user", "#Q"), call({"edit", kEdit, "now", "{}"}), result("edit", "#R"), result("now", "12")};
   std::set<std::string> tried;
@@ -174,11 +176,12 @@ TEST_F(EveryTemplate, WritesCallsAsItsSyntaxSays) {
     for (const std::string_view opener : used.openers) start = std::min(start, turn.find(opener));
     turn.erase(0, start);
     const std::string_view closer = used.end.starts_with('<') ? used.end : "</tool_call>";
-    turn.resize(std::min({turn.find("</s>"), turn.find("<|eot_id|>"), turn.find("<|call|>"), turn.size()}));
+    turn.resize(std::min({turn.find("</s>"), turn.find("<|eot_id|>"), turn.find("<|call|>"),
+                          turn.find("<|tool_response>"), turn.find("<|im_end|>"), turn.size()}));
     if (const size_t last = turn.rfind(closer); last != std::string::npos) turn.resize(last + closer.size());
     if (!tried.insert(turn).second) continue;
     const bool has_one = used.name == "llama3" || used.is_harmony;
-    EXPECT_EQ(parse(used, turn), "«edit:" + kEdit + (has_one ? "»" : "»«now:{}»"));
+    EXPECT_EQ(parse(used, turn), "«edit:" + edit_in(used) + (has_one ? "»" : "»«now:{}»"));
     if (used.name.starts_with("mistral") || used.name == "qwen-xml") continue;  // with ids, or with Python's True
     // The grammar is tested with this spelling.
     Json calls = Json::array({{{"function", {{"name", "edit"}, {"arguments", Json::parse(kEdit)}}}}});
@@ -196,7 +199,9 @@ TEST_F(EveryTemplate, ThatKnowsToolsRendersThemAsJinja2Does) {
   const std::time_t noon = std::mktime(&day);  // of 15 January 2026, when the file was made
   for (const auto& [name, format, cases] : entries()) {
     const auto is_named = [&](const std::string& start) { return name.starts_with(start); };
-    if (std::ranges::none_of(Texts{"Qwen", "ibm", "meta-llama-Llama-3.1", "GLM-4.6", "openai"}, is_named)) continue;
+    if (std::ranges::none_of(Texts{"Qwen", "ibm", "meta-llama-Llama-3.1", "GLM-4.6", "openai", "google-gemma-4"},
+                             is_named))
+      continue;
     int compared = 0;
     for (const Json& each : cases) {
       Json variables = each["variables"];

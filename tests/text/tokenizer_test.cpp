@@ -37,7 +37,7 @@ class RealVocabulary : public testing::TestWithParam<std::string> {
 TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {
   const Tokenizer tokenizer(ModelFile(path_).metadata());
   const std::string texts = read_file(path_ + ".inp"), separator = "\n__ggml_vocab_test__\n";
-  const bool adds_space = tokenizer.find("<0x00>").has_value();
+  const bool adds_space = tokenizer.find("<0x00>").has_value(), is_lossy = GetParam() == "bert-bge";
   std::istringstream lines(read_file(path_ + ".out"));
   size_t at = 0;
   for (std::string line; std::getline(lines, line);) {
@@ -46,13 +46,14 @@ TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {
     std::istringstream ids(line);
     const Tokens expected(std::istream_iterator<Token>(ids), {});
     EXPECT_EQ(tokenizer.encode(text, false, false), expected) << text;
-    EXPECT_EQ(decode(tokenizer, expected), (adds_space && !text.empty() ? " " : "") + text);
+    EXPECT_TRUE(is_lossy || decode(tokenizer, expected) == (adds_space && !text.empty() ? " " : "") + text) << text;
   }
   EXPECT_EQ(at, texts.size());
 }
 
 INSTANTIATE_TEST_SUITE_P(Shared, RealVocabulary,
-                         testing::Values("llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "deepseek-llm"));
+                         testing::Values("llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "deepseek-llm",
+                                         "bert-bge"));
 
 // The 256 bytes, then `words` as normal tokens, then the special ones.
 Metadata make_vocabulary(const std::string& model, const Texts& words, const Texts& merges = {}) {
@@ -141,7 +142,7 @@ TEST(Tokenizer, RefusesDamagedMetadata) {
     }
   };
   refuses("gpt2", "pre", std::string("gpt"), "pre-tokenizer 'gpt' is not supported");
-  refuses("gpt2", "model", std::string("bert"), "tokenizer 'bert' is not supported");
+  refuses("gpt2", "model", std::string("t5"), "tokenizer 't5' is not supported");
   refuses("gpt2", "tokens", Texts{}, "missing or empty");
   refuses("gpt2", "tokens", std::vector<int32_t>{1}, "unexpected type");
   refuses("gpt2", "merges", Texts{"ab"}, "not a pair");

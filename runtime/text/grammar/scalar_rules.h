@@ -54,6 +54,19 @@ class ScalarRules {
     return fmt::format(R"("\"" {} "\"")", content);
   }
 
+  std::string bare(const Text& text, std::string_view terminator) {
+    // The parser also ends a value at the tag without its line break.
+    const Term content = long_enough(text),
+               tag = terms_.literal(terminator.substr(terminator.starts_with('\n') ? 1 : 0));
+    const Term broken = terms_.sequence({Terms::kAnything, terms_.literal("\n")});
+    const Term unbroken = text.max == kUnbounded ? terms_.both({content, terms_.other_than(broken)}) : Terms::kNothing;
+    const Term ended =
+        terms_.either({terms_.sequence({content, terms_.literal(terminator)}), terms_.sequence({unbroken, tag})});
+    const Term overrun = terms_.sequence({Terms::kAnything, tag, Terms::kAnyCharacter, Terms::kAnything});
+    const Term whole = terms_.both({ended, terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
+    return writer_.write(whole, Spelling::Raw, std::min(text.max + count_codes(terminator), kUnbounded));
+  }
+
   // With a terminator: the raw text, up to and including the first place where the terminator stands.
   std::string string(const Schemas& schemas, const std::optional<std::string>& terminator) {
     const auto write = [&](const Text& text) { return terminator ? bare(text, *terminator) : quoted(text); };
@@ -118,19 +131,6 @@ class ScalarRules {
 
   Term long_enough(const Text& text) {
     return terms_.both({text.content, terms_.repeat(Terms::kAnyCharacter, text.min, kUnbounded)});
-  }
-
-  std::string bare(const Text& text, std::string_view terminator) {
-    // The parser also ends a value at the tag without its line break.
-    const Term content = long_enough(text),
-               tag = terms_.literal(terminator.substr(terminator.starts_with('\n') ? 1 : 0));
-    const Term broken = terms_.sequence({Terms::kAnything, terms_.literal("\n")});
-    const Term unbroken = text.max == kUnbounded ? terms_.both({content, terms_.other_than(broken)}) : Terms::kNothing;
-    const Term ended =
-        terms_.either({terms_.sequence({content, terms_.literal(terminator)}), terms_.sequence({unbroken, tag})});
-    const Term overrun = terms_.sequence({Terms::kAnything, tag, Terms::kAnyCharacter, Terms::kAnything});
-    const Term whole = terms_.both({ended, terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
-    return writer_.write(whole, Spelling::Raw, std::min(text.max + count_codes(terminator), kUnbounded));
   }
 
   std::vector<Limit> limits(const Schemas& schemas) {

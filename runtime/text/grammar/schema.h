@@ -11,7 +11,7 @@ namespace ix {
 class SchemaCompiler {
  public:
   // If `strict`, a keyword that cannot be enforced is an error that names it; otherwise it is ignored.
-  explicit SchemaCompiler(bool strict) : strict_(strict) {}
+  explicit SchemaCompiler(bool strict, Notation notation = Notation::Json) : strict_(strict), notation_(notation) {}
 
   // The name of a rule for one JSON value, without white space around it. `$ref` resolves in `document`.
   std::string add(const Json& schema, const Json& document) { return rules_in(document).compile(schema, {}); }
@@ -31,10 +31,11 @@ class SchemaCompiler {
   };
 
   gbnf::ValueRules rules_in(const Json& document) {
-    return {document, strict_, shared_->effort, shared_->terms, shared_->writer};
+    return {document, strict_, notation_, shared_->effort, shared_->terms, shared_->writer};
   }
 
   bool strict_;
+  Notation notation_;
   std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();  // its parts refer to one another, so it stays put
 };
 

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "runtime/text/grammar/scalar_rules.h"
+#include "runtime/text/notation.h"
 
 namespace ix::gbnf {
 
 // A rule is named when it is first needed and written later, so recursive schemas need no recursion here.
 class ValueRules {
  public:
-  ValueRules(const Json& document, bool strict, Effort& effort, Terms& terms, RuleWriter& writer)
-      : effort_(effort),
+  ValueRules(const Json& document, bool strict, Notation notation, Effort& effort, Terms& terms, RuleWriter& writer)
+      : notation_(notation),
+        effort_(effort),
         terms_(terms),
         writer_(writer),
         reader_(document, strict, effort),
@@ -20,7 +22,7 @@ class ValueRules {
   // With a terminator, only the schema's strings, unquoted and followed by it.
   std::string compile(const Json& schema, std::optional<std::string> terminator) {
     terminator_ = std::move(terminator);
-    std::string name = rule_for({&schema});
+    std::string name = rule_for({&schema}, {}, notation_ == Notation::Python);
     for (; !unwritten_.empty(); unwritten_.pop_front()) {
       const auto& [value, its_name] = *unwritten_.front();
       writer_.define(its_name, body(value));
@@ -33,12 +35,14 @@ class ValueRules {
   struct Value {
     Schemas schemas;
     std::map<const Json*, const Json*> chosen = {};  // the option taken from each list of anyOf or oneOf
+    bool is_call = false;                            // an object as keyword arguments
     auto operator<=>(const Value&) const = default;
   };
 
-  std::string rule_for(const Schemas& schemas, const std::map<const Json*, const Json*>& chosen = {}) {
+  std::string rule_for(const Schemas& schemas, const std::map<const Json*, const Json*>& chosen = {},
+                       bool is_call = false) {
     effort_.spend(64 + 8 * chosen.size());
-    const auto [entry, is_new] = names_.try_emplace({reader_.expand(schemas), chosen});
+    const auto [entry, is_new] = names_.try_emplace({reader_.expand(schemas), chosen, is_call});
     if (is_new) {
       entry->second = writer_.new_name();
       unwritten_.push_back(&*entry);
@@ -61,14 +65,17 @@ class ValueRules {
       for (const Json* list : reader_.all(schemas, "oneOf", kArray))
         for (const Json& rival : *list)
           if (&rival != value.chosen.at(list)) keep_apart("oneOf", schemas, types, rival);
-    if (listed) return literals(schemas, types, *listed);
+    if (listed) return literals(schemas, types, *listed, value.is_call);
     std::vector<std::string> options;
-    if (types & kNull) options.emplace_back(R"("null")");
-    if (types & kBoolean) options.emplace_back(R"("true" | "false")");
+    if (types & kNull) options.push_back(literal(nullptr));
+    if (types & kBoolean) options.push_back(literal(true) + " | " + literal(false));
     if (types & kNumber) options.push_back(scalars_.number(schemas, types & kFraction));
-    if (types & kString) options.push_back(scalars_.string(schemas, terminator_));
+    if (types & kString)
+      options.push_back(notation_ == Notation::Gemma
+                            ? gbnf_literal(kGemmaQuote) + " " + scalars_.string(schemas, std::string(kGemmaQuote))
+                            : scalars_.string(schemas, terminator_));
     if (types & kArray) options.push_back(array(schemas));
-    if (types & kObject) options.push_back(object(schemas));
+    if (types & kObject) options.push_back(object(schemas, value.is_call));
     return one_of(options);
   }
 
@@ -79,7 +86,7 @@ class ValueRules {
       Value taken = value;
       taken.schemas.push_back(&option);
       taken.chosen[&list] = &option;
-      options.push_back(rule_for(taken.schemas, taken.chosen));
+      options.push_back(rule_for(taken.schemas, taken.chosen, value.is_call));
     }
     return one_of(options);
   }
@@ -96,7 +103,7 @@ class ValueRules {
     }
   }
 
-  std::string literals(const Schemas& schemas, unsigned types, const SchemaReader::Values& listed) {
+  std::string literals(const Schemas& schemas, unsigned types, const SchemaReader::Values& listed, bool is_call) {
     const ScalarRules::Text text = types & kString ? scalars_.text(schemas) : ScalarRules::Text();
     const unsigned described = reader_.implied_types(schemas) & (kArray | kObject);
     std::vector<std::string> options;
@@ -107,7 +114,7 @@ class ValueRules {
       if (value->is_string() && !scalars_.fits(text, text_of(*value))) continue;
       if (value->is_number() && !scalars_.fits(schemas, *value)) continue;
       if (!terminator_) {
-        options.push_back(literal(*value));
+        options.push_back(literal(*value, is_call));
       } else if (const std::string whole = text_of(*value) + *terminator_;
                  terminator_->empty() || whole.find(*terminator_) == text_of(*value).size()) {
         options.push_back(gbnf_literal(whole));
@@ -116,17 +123,27 @@ class ValueRules {
     return one_of(options);
   }
 
-  std::string literal(const Json& value) {
+  std::string literal(const Json& value, bool is_call = false) {
+    if (notation_ == Notation::Gemma && value.is_string())
+      return gbnf_literal(fmt::format("{0}{1}{0}", kGemmaQuote, text_of(value)));
+    if (notation_ != Notation::Json && (value.is_null() || value.is_boolean()))
+      return fmt::format(R"(("{}" | "{}"))", value.dump(), value.is_null() ? "None" : value == true ? "True" : "False");
     if (!value.is_structured()) return gbnf_literal(value.dump());
     std::vector<std::string> members;
     for (const auto& entry : value.items())
-      members.push_back((value.is_object() ? key(literal(entry.key())) : "") + literal(entry.value()));
-    return enclosed(value.is_object() ? "{}" : "[]",
+      members.push_back((value.is_object() ? key(entry.key(), is_call) : "") + literal(entry.value()));
+    return enclosed(value.is_array() ? "[]"
+                    : is_call        ? "()"
+                                     : "{}",
                     members.empty() ? kNoText : fmt::format("{}", fmt::join(members, " " + comma_ + " ")),
                     members.empty());
   }
 
-  static std::string key(const std::string& name) { return name + R"( ":" " "? )"; }
+  [[nodiscard]] bool has_bare_keys(bool is_call) const { return is_call || notation_ == Notation::Gemma; }
+
+  std::string key(const std::string& name, bool is_call) {
+    return has_bare_keys(is_call) ? gbnf_literal(name + (is_call ? '=' : ':')) + " " : literal(name) + kColon;
+  }
 
   [[nodiscard]] std::string enclosed(std::string_view brackets, std::string_view members, bool may_be_empty) const {
     return fmt::format(R"("{0}" {1} ({2} {1}){3} "{4}")", brackets[0], space_, members, may_be_empty ? "?" : "",
@@ -152,13 +169,14 @@ class ValueRules {
     return enclosed("[]", item(0) + " " + rest, min == 0);
   }
 
-  std::string object(const Schemas& schemas) {
+  std::string object(const Schemas& schemas, bool is_call) {
     reader_.refuse(schemas, {"patternProperties", "dependencies", "dependentRequired", "dependentSchemas",
                              "unevaluatedProperties"});
-    const std::vector<std::string> names = reader_.property_names(schemas);
+    std::vector<std::string> names = reader_.property_names(schemas);
+    order_keys(notation_, names);
     const std::set<std::string> required = reader_.required(schemas);
     const ScalarRules::Text keys = key_rule(schemas);
-    const std::string other = other_member(schemas, names, keys);
+    const std::string other = other_member(schemas, names, keys, is_call);
     auto [min, max] = reader_.bounds(schemas, "minProperties", "maxProperties");
     if (min > max) return kNoText;
     if (min > std::max<int>(1, int(required.size())))
@@ -175,12 +193,12 @@ class ValueRules {
     for (size_t i = names.size(); i-- > 0;) {
       const std::string value =
           scalars_.fits(keys, names[i]) ? rule_for(reader_.property(schemas, &names[i])) : kNoText;
-      const std::string member = writer_.rule(key(literal(names[i])) + value);
+      const std::string member = writer_.rule(key(names[i], is_call) + value);
       const bool optional = !required.contains(names[i]);
       first = writer_.rule(member + " " + later + (optional ? " | " + first : ""));
       later = writer_.rule(fmt::format("({} {}){} {}", comma_, member, optional ? "?" : "", later));
     }
-    return enclosed("{}", first, required.empty() && min == 0);
+    return enclosed(is_call ? "()" : "{}", first, required.empty() && min == 0);
   }
 
   // What `propertyNames` allows.
@@ -201,19 +219,26 @@ class ValueRules {
   }
 
   // A member that is not declared, if there may be any. Under a declared name it would replace that property.
-  std::string other_member(const Schemas& schemas, const std::vector<std::string>& names, ScalarRules::Text keys) {
+  std::string other_member(const Schemas& schemas, const std::vector<std::string>& names, ScalarRules::Text keys,
+                           bool is_call) {
     if (!reader_.invites_other_properties(schemas)) return "";
     TermList taken;
     for (const std::string& name : names) taken.push_back(terms_.literal(name));
     try {
       keys.content = terms_.both({keys.content, terms_.other_than(terms_.either(taken))});
-      const std::string name = scalars_.quoted(keys);
-      return writer_.rule(key(name) + rule_for(reader_.property(schemas, nullptr)));
+      if (has_bare_keys(is_call))
+        keys.content = terms_.both({keys.content, PatternParser(terms_, "^[-\\w.]{1,64}$").parse()});
+      const std::string name =
+          has_bare_keys(is_call) ? scalars_.bare(keys, is_call ? "=" : ":") + " " : scalars_.quoted(keys) + kColon;
+      return writer_.rule(name + rule_for(reader_.property(schemas, nullptr)));
     } catch (const Unsupported&) {
       return "";  // the object is valid without
     }
   }
 
+  static constexpr const char* kColon = R"( ":" " "? )";
+
+  Notation notation_;
   Effort& effort_;
   Terms& terms_;
   RuleWriter& writer_;

@@ -123,7 +123,7 @@ class CallGrammar {
 
   const ToolSyntax& syntax_;
   const Tokenizer& tokenizer_;
-  SchemaCompiler schemas_{false};
+  SchemaCompiler schemas_{false, syntax_.notation};
   StreamPattern name_{"($N)"};
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "runtime/text/json.h"
+#include "runtime/text/notation.h"
 #include "runtime/text/thinking.h"
 
 namespace ix {
@@ -26,16 +27,22 @@ inline std::string json_escaped(std::string_view text) {
 }
 
 // Mends the slips that have only one reading: line breaks and stray backslashes in strings, a comma before a closing
-// bracket, and Python's quotes, True, False and None.
+// bracket, and Python's quotes, True, False and None. What is in another notation becomes JSON.
 class JsonScanner {
  public:
   enum class Status { Reading, Done, Broken };
+
+  explicit JsonScanner(Notation notation = Notation::Json) : notation_(notation) {}
 
   // Appends what is certain to `out`. Returns the bytes used: all, or those before the value ends or breaks.
   size_t push(std::string_view text, std::string& out) {
     size_t at = 0;
     while (at < text.size() && status_ == Status::Reading)
-      at += (quote_ != 0 ? read_quoted(text[at], out) : read(text[at], out)) ? 1 : 0;
+      at += (quote_ == kMark ? read_marked(text[at], out)
+             : quote_ != 0   ? read_quoted(text[at], out)
+                             : read(text[at], out))
+                ? 1
+                : 0;
     return at;
   }
 
@@ -53,9 +60,28 @@ class JsonScanner {
  private:
   enum class Next { Value, Key, Colon, Comma };
 
-  // These two return whether they used the byte.
+  static constexpr char kMark = kGemmaQuote[0];
+  static constexpr size_t kLongestKey = 256;
+
+  // These return whether they used the byte.
   bool read(char byte, std::string& out) {
-    if (next_ == Next::Value && (std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.')) {
+    const bool is_bare = notation_ == Notation::Gemma || (notation_ == Notation::Python && closers_ == ")");
+    const char colon = closers_ == ")" ? '=' : ':';
+    const bool in_key = std::string_view(" \t\r\n<\"'{}[](),").find(byte) == std::string_view::npos && byte != colon;
+    if (notation_ == Notation::Gemma && word_.empty() && (next_ == Next::Value || next_ == Next::Key) &&
+        byte == kGemmaQuote[escape_.size()]) {
+      if ((escape_ += byte) == kGemmaQuote) out += std::exchange(gap_, {}) + '"', quote_ = kMark, escape_.clear();
+    } else if (!escape_.empty()) {
+      status_ = Status::Broken;
+    } else if (next_ == Next::Key && is_bare && in_key && (word_.size() < kLongestKey || (byte & 0xC0) == 0x80)) {
+      word_ += byte;
+    } else if (next_ == Next::Key && !word_.empty()) {
+      out += std::exchange(gap_, {}) + '"' + json_escaped(std::exchange(word_, {})) + '"';
+      next_ = Next::Colon;
+      return false;
+    } else if (notation_ == Notation::Python && closers_.empty() && word_.empty() && byte == '(') {
+      out += '{', closers_ = ")", next_ = Next::Key;
+    } else if (next_ == Next::Value && (std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.')) {
       word_ += byte;
     } else if (!word_.empty()) {
       end_word(out);
@@ -63,10 +89,10 @@ class JsonScanner {
     } else if (kBlanks.find(byte) != std::string_view::npos) {
       if (!closers_.empty()) gap_ += byte;
     } else if (next_ == Next::Comma && byte == ',') {
-      gap_ += byte;
-      next_ = closers_.back() == '}' ? Next::Key : Next::Value;
-    } else if (next_ == Next::Colon && byte == ':') {
-      gap_ += byte;
+      gap_ += notation_ == Notation::Gemma ? ", " : ",";
+      next_ = closers_.back() == ']' ? Next::Value : Next::Key;
+    } else if (next_ == Next::Colon && byte == colon) {
+      gap_ += is_bare ? ": " : ":";
       next_ = Next::Value;
     } else if ((next_ == Next::Value || next_ == Next::Key) && (byte == '"' || byte == '\'')) {
       out += std::exchange(gap_, {}) + '"';
@@ -77,7 +103,7 @@ class JsonScanner {
       next_ = byte == '{' ? Next::Key : Next::Value;
     } else if (closers_.ends_with(byte) && (next_ == Next::Comma || next_ == Next::Key || byte == ']')) {
       std::erase(gap_, ',');
-      out += std::exchange(gap_, {}) + byte;
+      out += std::exchange(gap_, {}) + (byte == ')' ? '}' : byte);
       closers_.pop_back();
       end_value();
     } else {
@@ -94,11 +120,26 @@ class JsonScanner {
     } else if (byte != quote_) {
       out += json_escaped({&byte, 1});
     } else {
-      out += '"';
-      quote_ = 0;
-      next_ == Next::Key ? void(next_ = Next::Colon) : end_value();
+      end_string(out);
     }
     return true;
+  }
+
+  // Within Gemma's marks, only what may become the closing one is held back.
+  bool read_marked(char byte, std::string& out) {
+    if (byte != kGemmaQuote[escape_.size()]) {
+      const bool is_plain = escape_.empty();
+      out += json_escaped(is_plain ? std::string(1, byte) : std::exchange(escape_, {}));
+      return is_plain;
+    }
+    if ((escape_ += byte) == kGemmaQuote) escape_.clear(), end_string(out);
+    return true;
+  }
+
+  void end_string(std::string& out) {
+    out += '"';
+    quote_ = 0;
+    next_ == Next::Key ? void(next_ = Next::Colon) : end_value();
   }
 
   bool read_escape(char byte, std::string& out) {
@@ -124,11 +165,12 @@ class JsonScanner {
     if (closers_.empty()) status_ = Status::Done;
   }
 
+  Notation notation_;
   Status status_ = Status::Reading;
   Next next_ = Next::Value;
   char quote_ = 0;                   // that opened the current string
   std::string closers_;              // of the brackets that are open
-  std::string gap_, word_, escape_;  // held back: punctuation and blanks, a number or literal, an escape
+  std::string gap_, word_, escape_;  // held back: punctuation and blanks, a bare word, an escape or mark
 };
 
 }  // namespace ix

@@ -190,7 +190,7 @@ class ToolCallParser {
 
   void begin_value(Member member) {
     state_ = State::Value, member_ = member;
-    scanner_ = {};
+    scanner_ = JsonScanner(call_.in_object ? Notation::Json : syntax_->notation);
     value_.clear();
   }
 

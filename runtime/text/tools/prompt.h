@@ -52,6 +52,33 @@ inline std::string spaced_json(const Json& value) {
   return text;
 }
 
+inline std::string in_gemma_notation(const Json& value) {
+  if (value.is_string())
+    return fmt::format("{0}{1}{2}{0}{1}", kOwnTag, kGemmaQuote, value.get_ref<const std::string&>());
+  if (!value.is_structured()) return value.is_null() ? "None" : value.dump();
+  std::vector<std::string> members;
+  for (const auto& each : value.items())
+    members.push_back(value.is_object() ? each.key() : in_gemma_notation(each.value()));
+  if (value.is_object()) {
+    order_keys(Notation::Gemma, members);
+    for (std::string& member : members) member += ':' + in_gemma_notation(value[member]);
+  }
+  return fmt::format(fmt::runtime(value.is_object() ? "{{{}}}" : "[{}]"), fmt::join(members, ","));
+}
+
+inline std::string as_keyword_arguments(const Json& object) {
+  std::vector<std::string> members;
+  for (const auto& each : object.items()) {
+    const Json& value = each.value();
+    members.push_back(each.key() + '=' +
+                      (value.is_null()  ? "None"
+                       : value == true  ? "True"
+                       : value == false ? "False"
+                                        : spaced_json(value)));
+  }
+  return fmt::format("({})", fmt::join(members, ", "));
+}
+
 // `calls` are in OpenAI's format. Arguments are an object, or a string to write as it is.
 inline std::string write_calls(const ToolSyntax& syntax, const Json& calls, size_t earlier_calls = 0) {
   const auto spell = [&](std::string_view spelling, const ToolSyntax::Slots& slots = {}) {
@@ -68,6 +95,8 @@ inline std::string write_calls(const ToolSyntax& syntax, const Json& calls, size
     if (given.is_object() && !syntax.parameter.empty()) {
       for (const auto& [key, value] : given.get_ref<const Json::object_t&>())
         arguments += spell(syntax.parameter, {key, bare(value)});
+    } else if (given.is_object() && syntax.notation != Notation::Json) {
+      arguments = syntax.notation == Notation::Gemma ? in_gemma_notation(given) : as_keyword_arguments(given);
     } else {
       arguments = bare(given);
     }

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/text/notation.h"
+
 namespace ix {
 
 struct ToolSyntax {
@@ -18,6 +20,8 @@ struct ToolSyntax {
   bool untagged = false;       // an opener that is not a marker counts only at the start of the answer
   bool ends_thinking = false;  // the model may go from thinking to an opener with no closing tag
   bool is_harmony = false;     // calls are messages of their own: see harmony/reader.h
+  bool calls_in_text = false;  // its templates list tools and show results, but may leave calls to a message's text
+  Notation notation = Notation::Json;
 
   // What is written: a beginning (the first is the usual one), calls, and the end. $N stands for a name, $A for
   // arguments or a value, $C for the count of earlier calls, and $I for the `id`, which may be left out.
@@ -210,6 +214,28 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .end = "<｜tool▁calls▁end｜>",
        .head = kDeepSeekHead,
        .tail = kDeepSeekTail},
+      {.name = "gemma-4",
+       .evidence = {"<|tool_call>call:"},
+       .markers = {"<|tool_call>", "<tool_call|>", kGemmaQuote},
+       .openers = {"<|tool_call>"},
+       .ends_thinking = true,
+       .notation = Notation::Gemma,
+       .call = "<|tool_call>call:$N$A<tool_call|>",
+       .head = R"(<\|tool_call> call:($N)(?=\{))",
+       .tail = R"( <tool_call\|>)"},
+      {.name = "lfm2",
+       .evidence = {"List of tools: ", "<|im_start|>"},
+       .markers = {"<|tool_call_start|>", "<|tool_call_end|>"},
+       .openers = {"<|tool_call_start|>"},
+       .calls_in_text = true,
+       .notation = Notation::Python,
+       .beginnings = {"<|tool_call_start|>["},
+       .call = "$N$A",
+       .between = ", ",
+       .end = "]<|tool_call_end|>",
+       .head = R"(<\|tool_call_start\|> \[? (?:([-\w.:]{1,256}+)(?=\()|(?=\{)))",
+       .next = R"(, (?:([-\w.:]{1,256}+)(?=\()|(?=\{)))",
+       .tail = R"( \]? <\|tool_call_end\|>)"},
       {.name = "hermes",
        .evidence = {},
        .markers = {"<tool_call>", "</tool_call>"},

@@ -1,0 +1,60 @@
+// Memory in pieces of one size, taken from the system as it is needed.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/platform/memory.h"
+
+namespace ix {
+
+class PageMemory {
+ public:
+  explicit PageMemory(size_t page_bytes) : page_bytes_(page_bytes) {}
+
+  [[nodiscard]] size_t pages() const { return pages_; }
+
+  uint8_t* add() {
+    constexpr size_t kSlabBytes = size_t{64} << 20;
+    const size_t slab_pages = std::max<size_t>(1, kSlabBytes / page_bytes_), slot = pages_ % slab_pages;
+    if (slot == 0) slabs_.emplace_back(slab_pages * page_bytes_);
+    ++pages_;
+    return slabs_.back().data() + slot * page_bytes_;
+  }
+
+ private:
+  size_t page_bytes_, pages_ = 0;
+  std::vector<Memory> slabs_;
+};
+
+// A page goes back to its pool when its last holder lets go. Only for one thread.
+using SharedPage = std::shared_ptr<uint8_t>;
+
+class PagePool {
+ public:
+  PagePool(size_t page_bytes, int capacity)
+      : bytes(page_bytes), capacity_(capacity), store_(std::make_shared<Store>(Store{PageMemory(page_bytes), {}})) {}
+
+  const size_t bytes;
+
+  // Null if all are held.
+  SharedPage take() {
+    std::vector<uint8_t*>& free = store_->free;
+    if (free.empty() && store_->memory.pages() < capacity_) free.push_back(store_->memory.add());
+    if (free.empty()) return nullptr;
+    uint8_t* page = free.back();
+    free.pop_back();
+    return {page, [store = store_](uint8_t* returned) { store->free.push_back(returned); }};
+  }
+
+ private:
+  struct Store {
+    PageMemory memory;
+    std::vector<uint8_t*> free;
+  };
+
+  size_t capacity_;
+  std::shared_ptr<Store> store_;
+};
+
+}  // namespace ix
