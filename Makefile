@@ -2,6 +2,8 @@
 BUILD ?= build
 BIN ?= inference-x
 OPTIMIZE ?= -O2
+# What is slow to fetch outlives `make clean`, and serves every clone.
+DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/inference-x-dev
 
 PACKAGES := cpp-httplib libpcre2-8 libutf8proc libedit openssl
 # Contraction is off because fused and unfused multiply-adds round differently; kernels say which they mean.
@@ -32,7 +34,7 @@ $(BIN): $(FRONTS) $(BACKENDS)
 
 $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(COMMON_FLAGS) -O2 $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
+	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
 $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
@@ -69,7 +71,7 @@ $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
 
-include scripts/tasks.mk
+include scripts/library.mk scripts/wasm.mk scripts/tasks.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)

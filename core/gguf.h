@@ -124,7 +124,7 @@ class GgufParser {
 
   void locate(std::vector<Tensor>& tensors, const std::vector<uint64_t>& offsets, uint32_t alignment) const {
     if (!std::has_single_bit(alignment)) damaged("general.alignment is not a power of two");
-    const size_t start = (at_ + alignment - 1) / alignment * alignment;
+    const uint64_t start = (uint64_t{at_} + alignment - 1) / alignment * alignment;
     std::unordered_set<std::string_view> names;
     std::vector<std::pair<uint64_t, uint64_t>> extents;
     for (size_t i = 0; i < tensors.size(); ++i) {
@@ -132,7 +132,8 @@ class GgufParser {
       if (!names.insert(tensor.name).second) damaged(fmt::format("tensor {} appears twice", tensor.name));
       if (offsets[i] % alignment != 0 || offsets[i] > kMaxValues)
         damaged(fmt::format("tensor {} has an impossible offset", tensor.name));
-      const size_t bytes = type_info(tensor.type).bytes(tensor.values());
+      const TypeInfo& type = type_info(tensor.type);
+      const uint64_t bytes = tensor.values() / type.block_values * type.block_bytes;  // size_t may have 32 bits
       if (start + offsets[i] + bytes > file_.size()) cut_short();
       tensor.data = file_.subspan(start + offsets[i], bytes);
       extents.emplace_back(offsets[i], offsets[i] + bytes);
@@ -164,7 +165,7 @@ class GgufParser {
 
   std::string_view read_string() {
     const auto length = read<uint64_t>();
-    return {take(length), length};
+    return {take(length), static_cast<size_t>(length)};
   }
 
   [[noreturn]] void cut_short() const {

@@ -12,7 +12,7 @@
 namespace ix {
 
 extern const KernelTable kScalarKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kAvx512VnniKernels,
-    kNeonKernels, kNeonDotKernels, kNeonI8mmKernels;
+    kNeonKernels, kNeonDotKernels, kNeonI8mmKernels, kSimd128Kernels;
 
 // The tables that this CPU can run, the best first.
 inline std::vector<const KernelTable*> usable_kernels() {
@@ -27,8 +27,12 @@ inline std::vector<const KernelTable*> usable_kernels() {
   if (cpu.dot && cpu.i8mm) tables.push_back(&kNeonI8mmKernels);
   if (cpu.dot) tables.push_back(&kNeonDotKernels);
   tables.push_back(&kNeonKernels);
+#elif defined(__wasm_simd128__)
+  tables.push_back(&kSimd128Kernels);
 #endif
+#ifndef IX_WITHOUT_SCALAR  // it would add a third to the WebAssembly module
   tables.push_back(&kScalarKernels);
+#endif
   return tables;
 }
 

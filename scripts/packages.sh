@@ -31,6 +31,9 @@ cross     g++-aarch64-linux-gnu  command -v aarch64-linux-gnu-g++
 benchmark libbenchmark-dev    pkg-config --exists benchmark
 lint      clang-format-19     command -v clang-format-19
 lint      clang-tidy-19       command -v clang-tidy-19
+library   rustc               command -v rustc
+wasm      xz-utils            command -v xz
+wasm      npm                 command -v npm
 lint      git                 command -v git
 TABLE
 }

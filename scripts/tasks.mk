@@ -5,8 +5,7 @@ PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
 VENV := $(BUILD)/venv
 REQUIREMENTS := tests/requirements.txt tests/browser/requirements.txt scripts/lint-requirements.txt
-# Torch takes gigabytes, so its environment outlives `make clean` and serves every clone.
-REFERENCE_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/inference-x-dev/venv
+REFERENCE_VENV ?= $(DEV_CACHE)/venv
 PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
 
 # Plain `make` installs nothing, but names what it lacks before the compiler stumbles on it.
@@ -55,14 +54,28 @@ test-cluster:
 	@$(MAKE) $(PARALLEL) $(BIN)
 	$(call PYTEST,$(VENV)) tests/cluster
 
-test-all: test test-cluster test-arm test-page test-threads
+test-library:
+	@scripts/packages.sh install build python library
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) $(BIN) lib
+	$(call PYTEST,$(VENV)) tests/library/test_c_api.py
+
+test-wasm:
+	@scripts/packages.sh install build python test browser wasm
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) $(BIN) lib wasm $(WASM_OBJECTS)/kernel_tests.js
+	node $(WASM_OBJECTS)/kernel_tests.js --gtest_brief=1
+	$(call PYTEST,$(VENV)) tests/library/test_node.py tests/library/test_demo_page.py
+
+test-all: test test-cluster test-arm test-page test-threads test-library
+	@if command -v em++ >/dev/null; then $(MAKE) --no-print-directory test-wasm; else echo "SKIPPED: test-wasm needs em++ on PATH"; fi
 	@scripts/packages.sh install emulator benchmark
 	@$(MAKE) $(PARALLEL) $(BUILD)/kernel_bench
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
+TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
 # The other x86 backends cover every line of the kernels.
 TIDY := $(filter-out tidy/backends/avx_vnni tidy/backends/avx512,$(TIDY))
 
@@ -72,12 +85,12 @@ lint: lint-text
 lint-text:
 	@scripts/packages.sh install build download python test lint
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python lint-page
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python lint-page lint-examples
 
 tidy: $(TIDY)
 
 lint-format:
-	@clang-format-19 --dry-run --Werror $(call sources,'*.h' '*.cpp')
+	@clang-format-19 --dry-run --Werror $(call sources,'*.h' '*.c' '*.cpp')
 
 # Test files and their fixtures need no annotations; every other Python file does.
 lint-python:
@@ -88,8 +101,15 @@ lint-python:
 # Debian's TypeScript is too old for the page, and it has no Biome.
 lint-page:
 	@if command -v tsc >/dev/null && command -v biome >/dev/null; then \
-	  cd runtime/serve && tsc -p jsconfig.json && biome ci --error-on-warnings; \
-	else echo "SKIPPED: the page's checks need tsc and biome on PATH"; fi
+	  for folder in serve wasm; do (cd runtime/$$folder && tsc -p jsconfig.json && biome ci --error-on-warnings) || exit 1; done; \
+	else echo "SKIPPED: the checks of JavaScript need tsc and biome on PATH"; fi
+
+lint-examples:
+	clang-tidy-19 --quiet examples/library/chat.c -- -Iruntime/api
+	@if rustfmt --version >/dev/null 2>&1 && clippy-driver --version >/dev/null 2>&1; then \
+	  rustfmt --check examples/library/chat.rs && \
+	  clippy-driver --edition 2021 -D warnings --emit metadata --out-dir $(BUILD) examples/library/chat.rs; \
+	else echo "SKIPPED: the checks of Rust need rustfmt and clippy"; fi
 
 # One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
@@ -98,5 +118,5 @@ $(TIDY): tidy/%: %.cpp
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
 	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-all lint lint-text lint-format
-.PHONY: lint-python lint-page tidy $(TIDY)
+.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-library test-wasm test-all
+.PHONY: lint lint-text lint-format lint-python lint-page lint-examples tidy $(TIDY)

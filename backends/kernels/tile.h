@@ -15,7 +15,7 @@ namespace {
 // Each panel of a strip is a stream through memory.
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
 // Measured best: four tokens on AVX2, and six on AVX-512, against 2 x 8, 4 x 4 and 4 x 6.
-constexpr int kTilePanels = 2, kTileTokens = kLanes == 8 || kLanes == 1 ? 4 : 6;
+constexpr int kTilePanels = 2, kTileTokens = kRegisters < 32 ? 4 : 6;
 constexpr int kPrefetchBytes = 1536;
 
 // Some blocks of a strip's packed panels.
@@ -165,7 +165,7 @@ struct QuantizedKernels {
   static constexpr Arithmetic kA = arithmetic_of(Format::kCodes);
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
 
-  [[gnu::noinline, gnu::noclone]] static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  ONE_COPY static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     // Panels that take turns are read faster than their streams are fetched, so the fetches need a start on them.

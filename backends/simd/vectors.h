@@ -14,11 +14,21 @@
 #define UNROLLED for  // unrolled, the scalar kernels take over a minute to compile
 #endif
 #define INLINE [[gnu::always_inline]] inline
+#if __has_cpp_attribute(gnu::noclone)
+#define ONE_COPY [[gnu::noinline, gnu::noclone]]
+#else
+#define ONE_COPY [[gnu::noinline]]
+#endif
 
 namespace ix {
 namespace {
 
 constexpr int kLanes = IX_LANES;
+#if IX_LANES == 16 || (IX_LANES == 4 && defined(__aarch64__))
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
 
 template <class T, int Count>
 using Vector [[gnu::vector_size(sizeof(T) * Count)]] = T;

@@ -4,8 +4,8 @@
 #include "runtime/batch/input.h"
 #include "runtime/batch/labels.h"
 #include "runtime/serve/dialects/completions.h"
+#include "runtime/serve/dialects/embeddings.h"
 #include "runtime/serve/dialects/responses.h"
-#include "runtime/serve/embeddings.h"
 
 namespace ix {
 
@@ -71,13 +71,13 @@ class EmbeddingWork : public RowWork {
 
   std::optional<Outcome> poll(std::chrono::milliseconds patience) override {
     if (!embeddings_.pump(patience)) return std::nullopt;
-    Json reply = embeddings_.take_reply();
+    Json reply = embeddings_.reply();
     return wants_reply_ ? Outcome{.reply = std::move(reply)}
                         : Outcome{.vector = std::move(reply["data"][0]["embedding"])};
   }
 
  private:
-  Embeddings embeddings_;
+  EmbeddingsRequest embeddings_;
   bool wants_reply_;
 };
 

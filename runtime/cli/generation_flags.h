@@ -13,16 +13,13 @@ namespace ix {
 
 // A flag wins over the model's general.sampling.* key, and that over the default.
 inline SamplingOptions choose_sampling(const SamplingFlags& flags, const Metadata& metadata) {
-  SamplingOptions sampling;
-  const auto choose = [&]<class T>(T& value, const std::optional<T>& flag, const std::string& key) {
-    value = flag ? *flag : metadata.get<T>("general.sampling." + key, value);
-  };
-  choose(sampling.temperature, flags.temperature, "temp");
-  choose(sampling.top_k, flags.top_k, "top_k");
-  choose(sampling.top_p, flags.top_p, "top_p");
-  choose(sampling.min_p, flags.min_p, "min_p");
-  choose(sampling.repeat_penalty, flags.repeat_penalty, "penalty_repeat");
-  choose(sampling.repeat_last_n, flags.repeat_last_n, "penalty_last_n");
+  SamplingOptions sampling = SamplingOptions::of_model(metadata);
+  sampling.temperature = flags.temperature.value_or(sampling.temperature);
+  sampling.top_k = flags.top_k.value_or(sampling.top_k);
+  sampling.top_p = flags.top_p.value_or(sampling.top_p);
+  sampling.min_p = flags.min_p.value_or(sampling.min_p);
+  sampling.repeat_penalty = flags.repeat_penalty.value_or(sampling.repeat_penalty);
+  sampling.repeat_last_n = flags.repeat_last_n.value_or(sampling.repeat_last_n);
   sampling.presence_penalty = flags.presence_penalty.value_or(sampling.presence_penalty);
   sampling.frequency_penalty = flags.frequency_penalty.value_or(sampling.frequency_penalty);
   sampling.seed = flags.seed ? *flags.seed : std::random_device()();

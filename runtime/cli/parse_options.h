@@ -1,13 +1,12 @@
 // From arguments and environment variables to Options: which flags each command has, and what they mean together.
 #pragma once
 
+#include "core/version.h"
 #include "runtime/cli/batch_flags.h"
 #include "runtime/cli/flags.h"
 #include "runtime/cli/prompt_input.h"
 
 namespace ix {
-
-inline constexpr std::string_view kVersion = "0.1.0";
 
 class CommandLine {
  public:

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "core/constraint.h"
+#include "core/metadata.h"
 #include "core/token.h"
 
 namespace ix {
@@ -29,6 +31,20 @@ struct SamplingOptions {
   uint64_t seed = 0;
   std::vector<Token> banned;
   std::vector<std::pair<Token, float>> biases;
+
+  // A key of the wrong type counts as absent, so that a flag can still stand in for it.
+  static SamplingOptions of_model(const Metadata& metadata) {
+    SamplingOptions own;
+    const auto read = [&]<class T>(T& value, const std::string& key) {
+      try {
+        value = metadata.get<T>("general.sampling." + key, value);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      }
+    };
+    read(own.temperature, "temp"), read(own.top_k, "top_k"), read(own.top_p, "top_p"), read(own.min_p, "min_p");
+    read(own.repeat_penalty, "penalty_repeat"), read(own.repeat_last_n, "penalty_last_n");
+    return own;
+  }
 };
 
 struct Request {
@@ -81,10 +97,13 @@ struct Event {
 // The channel between the engine thread and the one that submitted some requests.
 class Generation {
  public:
-  explicit Generation(size_t requests) : cancelled_(requests) {}
+  // Where the engine has no thread, `step` is called instead of waiting.
+  explicit Generation(size_t requests, std::function<void()> step = nullptr)
+      : cancelled_(requests), step_(std::move(step)) {}
 
   // Nothing, if no event comes in time.
   std::optional<Event> next(std::chrono::milliseconds timeout) {
+    if (step_ && events_.empty() && std::exchange(timeout, {}).count() > 0) step_();
     std::unique_lock lock(mutex_);
     if (!arrived_.wait_for(lock, timeout, [&] { return !events_.empty(); })) return std::nullopt;
     Event event = std::move(events_.front());
@@ -108,6 +127,7 @@ class Generation {
   std::condition_variable arrived_;
   std::deque<Event> events_;
   std::vector<std::atomic<bool>> cancelled_;
+  std::function<void()> step_;
 };
 
 }  // namespace ix

@@ -24,6 +24,7 @@ struct SchedulerOptions {
   Speculation speculation = {};
   int most_kept_tokens = Config::kLongestContext;  // a second bound on kept_bytes
   double shared_step_seconds = 0.35;               // how long a prompt may hold up other requests
+  bool has_thread = true;  // false: one thread does all, and a step runs whenever it waits for an event
 };
 
 struct EngineStatus {
@@ -51,11 +52,16 @@ class Scheduler {
         keeper_(cache_, model_.plan().page, options_.open_store ? options_.open_store(model_) : nullptr),
         planner_(model_, model_.options.chunk, options_.shared_step_seconds),
         speculator_(model_, draft_.get(), options_.speculation) {
-    // On the engine thread, so that the team that packs the weights is the one that reads them.
-    std::packaged_task<void()> load([this] {
+    const auto load_weights = [this] {
       model_.load();
       if (draft_) draft_->load();
-    });
+    };
+    if (!options_.has_thread) {
+      load_weights();
+      return;
+    }
+    // On the engine thread, so that the team that packs the weights is the one that reads them.
+    std::packaged_task<void()> load(load_weights);
     std::future<void> loaded = load.get_future();
     thread_ = std::thread([this, load = std::move(load)]() mutable {
       load();
@@ -84,7 +90,8 @@ class Scheduler {
 
   // All are taken, or none.
   std::shared_ptr<Generation> submit(std::vector<Request> requests) {
-    auto generation = std::make_shared<Generation>(requests.size());
+    const std::function<void()> one_step = [this] { await_work() ? step() : void(); };
+    auto generation = std::make_shared<Generation>(requests.size(), options_.has_thread ? nullptr : one_step);
     std::list<Job> jobs;
     for (Request& request : requests) {
       check(request);
@@ -149,10 +156,10 @@ class Scheduler {
       stopping_ = true;
     }
     wake_.notify_one();
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
   }
 
-  // False when it is time to stop.
+  // False when it is time to stop, or without a thread when there is nothing to do.
   bool await_work() {
     for (std::unique_lock lock(mutex_);;) {
       jobs_.splice(jobs_.end(), arrivals_);
@@ -172,7 +179,7 @@ class Scheduler {
                  guesses_,
                  right_guesses_,
                  transformer_.expert_traffic()};
-      if (stopping_ || !jobs_.empty()) return !stopping_;
+      if (stopping_ || !jobs_.empty() || !options_.has_thread) return !stopping_ && !jobs_.empty();
       keeper_.is_saving() ? void(wake_.wait_for(lock, kSavingPoll)) : wake_.wait(lock);
     }
   }

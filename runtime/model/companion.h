@@ -14,8 +14,9 @@ inline LoadOptions companion_options(const ModelFile& file, const LoadOptions& m
   load.ram = SIZE_MAX;
   const MemoryPlan roomy = Model(file, load).plan();
   const size_t budget = main.ram != 0 ? main.ram : available_memory();
-  const size_t for_kv = roomy.kv_bytes(std::max(context > 0 ? context : roomy.context, MemoryPlan::kUsefulContext));
-  load.ram = roomy.fixed_bytes() + std::max(roomy.kv_bytes(1), std::min(for_kv + 8 * roomy.state, budget / 16));
+  const uint64_t for_kv = roomy.kv_bytes(std::max(context > 0 ? context : roomy.context, MemoryPlan::kUsefulContext));
+  load.ram =
+      roomy.fixed_bytes() + std::max(roomy.kv_bytes(1), std::min<uint64_t>(for_kv + 8 * roomy.state, budget / 16));
   return load;
 }
 

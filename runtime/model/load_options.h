@@ -53,6 +53,7 @@ struct LoadOptions {
   size_t taken_ram = 0;   // of those, by another model
   bool repack = true;     // false: compute from the mapped file's rows
   bool lock_memory = false;
+  bool streams_experts = true;  // from the disk, if they do not fit
   Prefetch expert_prefetch = Prefetch::Auto;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;

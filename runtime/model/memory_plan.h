@@ -11,7 +11,7 @@
 
 namespace ix {
 
-inline std::string readable_bytes(size_t bytes) {
+inline std::string readable_bytes(uint64_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1 << 20);
   return mebibytes >= 1024 ? fmt::format("{:.2f} GiB", mebibytes / 1024) : fmt::format("{:.1f} MiB", mebibytes);
 }
@@ -49,8 +49,8 @@ struct MemoryPlan {
   }
   [[nodiscard]] int most_tokens() const { return pages * page_tokens; }
   [[nodiscard]] int window_pages_for(size_t tokens) const { return std::min(window_reach, pages_for(tokens)); }
-  [[nodiscard]] size_t kv_bytes(int tokens) const {
-    return page * pages_for(tokens) + window_page * window_reach + kBlockPages * open_page + state;
+  [[nodiscard]] uint64_t kv_bytes(int tokens) const {
+    return uint64_t{page} * pages_for(tokens) + window_page * window_reach + kBlockPages * open_page + state;
   }
   [[nodiscard]] size_t fixed_bytes() const { return weights + workspace + experts.bytes; }
 
@@ -90,7 +90,7 @@ class MemoryPlanner {
     size_t experts = 0;
     for (const LayerWeights& layer : weights_.layers)
       for (const Linear* linear : layer.experts.parts()) experts += held_bytes(*linear);
-    if (experts > 0 && experts + context_bytes(MemoryPlan::kUsefulContext) > spare()) {
+    if (options_.streams_experts && experts > 0 && experts + context_bytes(MemoryPlan::kUsefulContext) > spare()) {
       plan_experts();
     } else {
       plan_.weights += experts;
@@ -125,13 +125,14 @@ class MemoryPlanner {
 
   // One sequence's open pages, window and state are set aside.
   [[nodiscard]] size_t spare() const {
-    return plan_.budget - std::min(plan_.budget, plan_.fixed_bytes() + plan_.kv_bytes(0));
+    return plan_.budget - std::min<uint64_t>(plan_.budget, plan_.fixed_bytes() + plan_.kv_bytes(0));
   }
 
   // Of the context that was asked for, or else of the model's own up to `most`.
   [[nodiscard]] size_t context_bytes(int most = Config::kLongestContext) const {
-    return plan_.page *
-           plan_.pages_for(options_.context > 0 ? options_.context : std::min(config_.trained_context, most));
+    const uint64_t pages =
+        plan_.pages_for(options_.context > 0 ? options_.context : std::min(config_.trained_context, most));
+    return static_cast<size_t>(std::min<uint64_t>(pages * plan_.page, SIZE_MAX / 2));
   }
 
   void plan_experts() {

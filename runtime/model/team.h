@@ -1,15 +1,13 @@
 // The threads of a step: one parallel region, cut into phases by barriers.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
 #include <span>
 #include <thread>
 #include <vector>
 
-#include "runtime/platform/cpu.h"
+#include "runtime/platform/parallel.h"
 #include "runtime/platform/topology.h"
 
 namespace ix {
@@ -43,20 +41,6 @@ class Barrier {
   alignas(128) std::atomic<int> arrived_ = 0;
   alignas(128) std::atomic<uint32_t> round_ = 0;
   std::atomic<int> sleepers_ = 0;
-};
-
-// Two models in one process take turns with the cores, in the order of asking: spinning at once, both would crawl.
-class CoreTurn {
- public:
-  CoreTurn() {
-    const uint32_t ticket = asked_++;
-    for (uint32_t now = 0; (now = served_) != ticket;) served_.wait(now);
-  }
-  CoreTurn(const CoreTurn&) = delete;
-  ~CoreTurn() { ++served_, served_.notify_all(); }
-
- private:
-  static inline std::atomic<uint32_t> asked_ = 0, served_ = 0;
 };
 
 class Team {
@@ -118,14 +102,12 @@ class Team {
   // `body` must not throw.
   template <class Body>
   void run(int threads, const Body& body) {
-    const CoreTurn turn;
     for (Claims& claims : claims_) claims.taken[0].store(0, std::memory_order_relaxed);
-#pragma omp parallel num_threads(threads)
-    {
-      Worker worker(*this, omp_get_thread_num(), omp_get_num_threads());
-      Topology::here().stay_on_node(worker.index, worker.count);
+    run_in_parallel(threads, [&](int index, int count) {
+      Worker worker(*this, index, count);
+      Topology::here().stay_on_node(index, count);
       body(worker);
-    }
+    });
   }
 
  private:

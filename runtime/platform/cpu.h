@@ -5,10 +5,13 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__EMSCRIPTEN__)
+#include <emscripten/threading.h>
 #endif
 
 #include <atomic>
 #include <climits>
+#include <cmath>
 #include <cstdint>
 #include <fstream>
 #include <string>
@@ -34,6 +37,8 @@ inline void spin_pause() {
 inline void sleep_while(std::atomic<uint32_t>& word, uint32_t seen) {
 #ifdef __linux__
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
+#elif defined(__EMSCRIPTEN__)
+  emscripten_futex_wait(&word, seen, INFINITY);
 #else
   word.wait(seen);
 #endif
@@ -42,6 +47,8 @@ inline void sleep_while(std::atomic<uint32_t>& word, uint32_t seen) {
 inline void wake_all(std::atomic<uint32_t>& word) {
 #ifdef __linux__
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+#elif defined(__EMSCRIPTEN__)
+  emscripten_futex_wake(&word, INT_MAX);
 #else
   word.notify_all();
 #endif

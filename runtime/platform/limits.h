@@ -9,8 +9,16 @@
 
 namespace ix {
 
+// Elsewhere there are no such files, and WebAssembly is spared 130 KB of streams and locales.
+#ifdef __linux__
+constexpr bool kHasLimitFiles = true;
+#else
+constexpr bool kHasLimitFiles = false;
+#endif
+
 // The file's first word, or the one after `key`, if it is a number.
 inline std::optional<double> read_number(const std::filesystem::path& path, const std::string& key = "") {
+  if (!kHasLimitFiles) return std::nullopt;
   std::ifstream file(path);
   for (std::string word; !key.empty() && file >> word && word != key;) continue;
   double number = 0;
@@ -21,6 +29,7 @@ inline std::optional<double> read_number(const std::filesystem::path& path, cons
 inline std::vector<std::filesystem::path> control_groups(const std::string& controller,
                                                          const std::filesystem::path& root) {
   std::vector<std::filesystem::path> folders;
+  if (!kHasLimitFiles) return folders;
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string id, controllers, group; std::getline(memberships, id, ':') &&
                                            std::getline(memberships, controllers, ':') &&

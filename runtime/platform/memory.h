@@ -43,7 +43,7 @@ class Memory {
   [[nodiscard]] size_t size() const { return start_ == nullptr ? 0 : size_ - kHugePage; }
 
  private:
-  static constexpr size_t kHugePage = size_t{2} << 20;
+  static constexpr size_t kHugePage = sizeof(void*) < 8 ? 64 : size_t{2} << 20;  // WebAssembly has only one kind
   void* start_ = nullptr;
   size_t size_ = 0;
 };

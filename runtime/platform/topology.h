@@ -1,7 +1,6 @@
 // The cores that we may use, their memory nodes, and how many threads they can keep running.
 #pragma once
 
-#include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 
 #include "core/error.h"
 #include "runtime/platform/limits.h"
+#include "runtime/platform/parallel.h"
 
 namespace ix {
 
@@ -22,7 +22,7 @@ inline std::optional<double> cpu_quota(const std::filesystem::path& root = "/") 
   for (const std::filesystem::path& folder : control_groups("cpu", root)) {
     double quota = read_number(folder / "cpu.cfs_quota_us").value_or(0);
     double period = read_number(folder / "cpu.cfs_period_us").value_or(0);
-    std::ifstream(folder / "cpu.max") >> quota >> period;
+    if (kHasLimitFiles) std::ifstream(folder / "cpu.max") >> quota >> period;
     if (quota > 0 && period > 0) least = std::min(least.value_or(quota / period), quota / period);
   }
   return least;
@@ -80,6 +80,7 @@ class Topology {
 
   static std::vector<int> allowed_cpus() {
     std::vector<int> cpus;
+#ifdef __linux__
     // With OMP_PLACES or OMP_PROC_BIND, OpenMP has narrowed this thread's mask to one place before main().
     for (int place = 0; place < omp_get_num_places(); ++place) {
       const size_t before = cpus.size();
@@ -87,7 +88,6 @@ class Topology {
       omp_get_place_proc_ids(place, cpus.data() + before);
     }
     if (!cpus.empty()) return cpus;
-#ifdef __linux__
     if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
       for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
         if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);

@@ -6,8 +6,8 @@
 #include <map>
 #include <memory>
 
+#include "runtime/serve/dialects/embeddings.h"
 #include "runtime/serve/dialects/responses.h"
-#include "runtime/serve/embeddings.h"
 #include "runtime/serve/guard.h"
 #include "runtime/serve/metrics.h"
 #include "runtime/serve/page.h"
@@ -171,10 +171,10 @@ class Routes {
 
   void embed(HttpCall& call) {
     const Json body = read_json(call);
-    Embeddings embeddings(embedder_, Field(&body));
-    call.note = fmt::format(", prompt {} tokens", embeddings.tokens());
+    EmbeddingsRequest embeddings(embedder_, Field(&body));
+    call.note = fmt::format(", prompt {} tokens", embeddings.tokens);
     while (!embeddings.pump(kPoll)) check_wanted(call);
-    call.reply(embeddings.take_reply());
+    call.reply(embeddings.reply());
   }
 
   void check_wanted(HttpCall& call, bool is_heard = true) const {

@@ -9,10 +9,16 @@
 
 namespace ix::testing {
 
+// By the polar method: std::normal_distribution gives other numbers in each standard library.
 inline std::vector<float> normal_floats(std::mt19937& random, size_t count, float deviation = 1) {
-  std::normal_distribution<float> normal(0, deviation);
-  std::vector<float> values(count);
-  for (float& value : values) value = normal(random);
+  const auto uniform = [&] { return float(random()) * 0x1p-31f - 1; };
+  std::vector<float> values;
+  while (values.size() < count) {
+    const float x = uniform(), y = uniform(), square = x * x + y * y;
+    if (square > 1 || square == 0) continue;
+    for (const float side : {y, x}) values.push_back(side * std::sqrt(-2 * std::log(square) / square) * deviation);
+  }
+  values.resize(count);
   return values;
 }
 

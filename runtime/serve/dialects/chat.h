@@ -22,7 +22,8 @@ class OpenAiDialect : public Dialect {
   }
 
  protected:
-  static const char* finish_reason(const Choice& choice) {
+  static Json finish_reason(const Choice& choice) {
+    if (choice.ending == Choice::Ending::None) return nullptr;
     return choice.ending == Choice::Ending::Length  ? "length"
            : choice.ending == Choice::Ending::Calls ? "tool_calls"
                                                     : "stop";

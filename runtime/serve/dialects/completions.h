@@ -85,7 +85,7 @@ class CompletionsDialect : public OpenAiDialect {
     return {{"index", choice.index},
             {"text", echo ? echoes_[choice.index / task.choices] + text : text},
             {"logprobs", std::move(logprobs)},
-            {"finish_reason", ended ? Json(finish_reason(choice)) : Json()}};
+            {"finish_reason", ended ? finish_reason(choice) : Json()}};
   }
 
   void add_token(Json& logprobs, Token token, const Score* score, Cursor& cursor) const {

@@ -1,0 +1,67 @@
+// OpenAI's /v1/embeddings.
+#pragma once
+
+#include <openssl/evp.h>
+
+#include "runtime/serve/embeddings.h"
+
+namespace ix {
+
+class EmbeddingsRequest : public Embeddings {
+ public:
+  EmbeddingsRequest(ServedModel& model, const Field& body)
+      : Embeddings(model, texts_of(body["input"]), dimensions_of(model, body["dimensions"])),
+        name_(model.name()),
+        as_base64_(body["encoding_format"].is("base64")) {
+    if (!as_base64_ && body["encoding_format"].text_or("float") != "float")
+      body["encoding_format"].refuse("must be float or base64");
+  }
+
+  [[nodiscard]] Json reply() const {
+    Json data = Json::array();
+    for (const std::vector<float>& vector : vectors)
+      data.push_back({{"object", "embedding"}, {"index", data.size()}, {"embedding", written(vector)}});
+    return {{"object", "list"},
+            {"data", std::move(data)},
+            {"model", name_},
+            {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
+  }
+
+ private:
+  static int dimensions_of(const ServedModel& model, const Field& asked) {
+    const int width = width_of(model);
+    return asked ? asked.number(1, width) : width;
+  }
+
+  static std::vector<std::string_view> texts_of(const Field& input) {
+    if (input.is_list() && (input.json().empty() || input.json().size() > kMostInputs))
+      input.refuse("must have 1 to {} texts", kMostInputs);
+    std::vector<std::string_view> texts;
+    const auto add = [&](const Field& text) {
+      if (text.is_list() || text.json().is_number())
+        text.refuse(
+            "must be text, since token ids would be another model's; in LangChain, set "
+            "check_embedding_ctx_length=False");
+      texts.push_back(text.text());
+    };
+    input.is_list() ? input.each(add) : add(input);
+    return texts;
+  }
+
+  [[nodiscard]] Json written(std::span<const float> values) const {
+    if (as_base64_) {
+      std::string text((values.size_bytes() + 2) / 3 * 4, ' ');
+      EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()), reinterpret_cast<const uint8_t*>(values.data()),
+                      static_cast<int>(values.size_bytes()));
+      return text;
+    }
+    Json list = Json::array();
+    for (const float value : values) list.push_back(std::round(value * 1e9) / 1e9);  // or it takes 17 digits
+    return list;
+  }
+
+  std::string name_;
+  bool as_base64_;
+};
+
+}  // namespace ix

@@ -1,0 +1,52 @@
+// What the engine asks utf8proc about characters, answered by JavaScript: utf8proc's tables would add 330 KB.
+#include <emscripten/em_js.h>
+#include <utf8proc.h>
+
+namespace {
+
+// In the order of utf8proc_category_t.
+constexpr char kCategories[][3] = {"Cn", "Lu", "Ll", "Lt", "Lm", "Lo", "Mn", "Mc", "Me", "Nd",
+                                   "Nl", "No", "Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sm",
+                                   "Sc", "Sk", "So", "Zs", "Zl", "Zp", "Cc", "Cf", "Cs", "Co"};
+
+bool is_code(int32_t code) { return code >= 0 && code <= 0x10FFFF; }
+
+}  // namespace
+
+// clang-format off
+EM_JS(int, category_of, (int code, const char* names, int count), {
+  const pattern = (i) => String.fromCharCode(92) + "p{" + UTF8ToString(names + 3 * i) + "}";  // EM_JS eats backslashes
+  category_of.tests ||= Array.from({length: count}, (_, i) => new RegExp(pattern(i), "u"));
+  const character = String.fromCodePoint(code);
+  return category_of.tests.findIndex((test) => test.test(character));
+});
+
+// A capital of several letters is no simple mapping. The one such small letter is an i with a dot above.
+EM_JS(int, in_case, (int code, int upper), {
+  const character = String.fromCodePoint(code);
+  const changed = [...(upper ? character.toUpperCase() : character.toLowerCase())];
+  return upper && changed.length > 1 ? code : changed[0].codePointAt(0);
+});
+
+EM_JS(int, decomposed_part, (int code, int index), {
+  return [...String.fromCodePoint(code).normalize("NFD")][index]?.codePointAt(0) ?? -1;
+});
+// clang-format on
+EM_JS_DEPS(unicode, "$UTF8ToString");
+
+utf8proc_category_t utf8proc_category(int32_t code) {
+  constexpr int kCount = sizeof kCategories / sizeof *kCategories;
+  return utf8proc_category_t(is_code(code) ? category_of(code, kCategories[0], kCount) : 0);
+}
+
+const char* utf8proc_category_string(int32_t code) { return kCategories[utf8proc_category(code)]; }
+int32_t utf8proc_tolower(int32_t code) { return is_code(code) ? in_case(code, 0) : code; }
+int32_t utf8proc_toupper(int32_t code) { return is_code(code) ? in_case(code, 1) : code; }
+
+utf8proc_ssize_t utf8proc_decompose_char(int32_t code, int32_t* parts, utf8proc_ssize_t room, utf8proc_option_t options,
+                                         int* /*boundary*/) {
+  if (code < 0x80 || (options & UTF8PROC_DECOMPOSE) == 0) return *parts = code, 1;
+  int count = 0;
+  while (count < room && (parts[count] = decomposed_part(code, count)) >= 0) ++count;
+  return count;
+}

@@ -1,0 +1,65 @@
+# `make wasm`: the C API as a WebAssembly module, in a folder that is an npm package. Emscripten must be on PATH.
+WASM_ISA ?= simd128
+WASM ?= $(BUILD)/wasm
+WASM_OBJECTS := $(BUILD)/wasm-objects
+WASM_SOURCES ?= $(DEV_CACHE)/wasm-sources
+WASM_LIBRARIES := $(WASM_OBJECTS)/libraries.a
+
+WASM_TARGET := -pthread -fwasm-exceptions
+WASM_COMPILE = em++ $(filter-out -fopenmp,$(COMMON_FLAGS)) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
+  -DFMT_STATIC_THOUSANDS_SEPARATOR=44 -Wno-missing-field-initializers -Wno-deprecated-declarations -fno-caret-diagnostics
+WASM_FLAGS_simd128 := -msimd128 -DIX_WITHOUT_SCALAR
+# The linker leaves a file in the folder where it runs.
+WASM_LINK := cd $(WASM_OBJECTS) && em++ $(WASM_TARGET) -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=8MB -sDEFAULT_PTHREAD_STACK_SIZE=2MB \
+  -sWASM_BIGINT -sAUTO_NATIVE_LIBRARIES=0 -Wno-pthreads-mem-growth
+API_FUNCTIONS := $(shell sed -n '/^typedef/!s/^[a-z][a-z0-9_* ]* \(ix_[a-z_]*\).*/\1/p' runtime/api/inference-x.h)
+PACKAGE_FILES := $(patsubst runtime/wasm/package/%,$(WASM)/%,$(wildcard runtime/wasm/package/*))
+
+wasm: $(WASM)/engine.mjs $(WASM)/package.json $(WASM)/LICENSE $(PACKAGE_FILES)
+
+$(WASM_LIBRARIES): scripts/wasm_libraries.sh | have-packages
+	@command -v em++ >/dev/null || { echo "error: em++ is not on PATH; see docs/webassembly.md" >&2; exit 1; }
+	scripts/wasm_sources.sh $(WASM_SOURCES)
+	$< $(WASM_SOURCES) $(@D) $(WASM_TARGET)
+
+$(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
+	@mkdir -p $(@D)
+	$(WASM_COMPILE) -O2 $(WASM_FLAGS_$*) -c $< -o $@
+
+$(WASM_OBJECTS)/library-%.o: runtime/api/library.cpp | $(WASM_LIBRARIES)
+	$(WASM_COMPILE) -Oz -flto -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
+
+$(WASM_OBJECTS)/unicode.o: runtime/wasm/unicode.cpp | $(WASM_LIBRARIES)
+	$(WASM_COMPILE) -Oz -c $< -o $@
+
+# Propagating constants would write each of the kernels' 16-byte masks at every use: 220 KB.
+$(WASM)/engine.mjs: $(addprefix $(WASM_OBJECTS)/,library-$(WASM_ISA).o backends/$(WASM_ISA).o unicode.o) $(WASM_LIBRARIES) runtime/wasm/prelude.js
+	@mkdir -p $(@D)
+	$(WASM_LINK) -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate $(WASM_LDFLAGS) --no-entry \
+	  --pre-js $(abspath runtime/wasm/prelude.js) -sPTHREAD_POOL_SIZE=Module.helpers -sALLOW_TABLE_GROWTH \
+	  -sFORCE_FILESYSTEM -sDYNAMIC_EXECUTION=0 -sEXPORTED_FUNCTIONS=$$(echo _malloc _free _strlen $(API_FUNCTIONS:%=_%) | tr ' ' ,) \
+	  -sEXPORTED_RUNTIME_METHODS=FS,PThread,wasmMemory,addFunction $(abspath $(filter %.o %.a,$^)) -o $(abspath $@)
+
+$(PACKAGE_FILES): $(WASM)/%: runtime/wasm/package/%
+	install -D -m $(if $(filter cli.mjs,$*),755,644) $< $@
+
+$(WASM)/package.json: runtime/wasm/package.json core/version.h
+	@mkdir -p $(@D)
+	sed 's/0.0.0/$(VERSION)/' $< >$@
+
+$(WASM)/LICENSE: LICENSE $(WASM_LIBRARIES)
+	@mkdir -p $(@D)
+	cat $< $(WASM_OBJECTS)/licences.txt >$@
+
+# The tests of the kernels, for Node.
+WASM_TESTS := $(patsubst %.cpp,$(WASM_OBJECTS)/%.o,$(wildcard tests/backends/*_test.cpp))
+$(WASM_TESTS): $(WASM_OBJECTS)/%.o: %.cpp | $(WASM_LIBRARIES)
+	@mkdir -p $(@D)
+	$(WASM_COMPILE) -O0 $(WASM_FLAGS_simd128) -isystem $(GTEST_SOURCE)/include -c $< -o $@
+
+$(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.o
+	$(WASM_LINK) -std=c++20 -sASSERTIONS=0 -sEXIT_RUNTIME -sNODERAWFS -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include \
+	  $(GTEST_SOURCE)/src/gtest-all.cc $(GTEST_SOURCE)/src/gtest_main.cc $(abspath $^) -o $(abspath $@)
+
+.PHONY: wasm
+-include $(wildcard $(WASM_OBJECTS)/*.d $(WASM_OBJECTS)/backends/*.d $(WASM_TESTS:.o=.d))
