@@ -75,7 +75,8 @@ test-all: test test-cluster test-arm test-page test-threads test-library
 	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
+TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o) \
+  tidy/tests/bench/fusion_bench
 # The other x86 backends cover every line of the kernels.
 TIDY := $(filter-out tidy/backends/avx_vnni tidy/backends/avx512,$(TIDY))
 

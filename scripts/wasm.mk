@@ -61,5 +61,9 @@ $(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.
 	$(WASM_LINK) -std=c++20 -sASSERTIONS=0 -sEXIT_RUNTIME -sNODERAWFS -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include \
 	  $(GTEST_SOURCE)/src/gtest-all.cc $(GTEST_SOURCE)/src/gtest_main.cc $(abspath $^) -o $(abspath $@)
 
+$(WASM_OBJECTS)/fusion_bench.js: tests/bench/fusion_bench.cpp $(WASM_OBJECTS)/backends/simd128.o
+	$(WASM_COMPILE) -O1 $(WASM_FLAGS_simd128) -c $< -o $(@:.js=.o)
+	$(WASM_LINK) -sASSERTIONS=0 -sEXIT_RUNTIME $(abspath $(@:.js=.o) $(filter %.o,$^)) -o $(abspath $@)
+
 .PHONY: wasm
 -include $(wildcard $(WASM_OBJECTS)/*.d $(WASM_OBJECTS)/backends/*.d $(WASM_TESTS:.o=.d))
