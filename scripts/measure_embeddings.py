@@ -52,7 +52,7 @@ def main() -> None:
     command = [args.binary, "--serve", "-m", args.model, "--port", "0", "-t", str(args.threads)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            url = next(found[0] for line in server.stderr or [] if (found := re.search(r"http://\S+", line)))
+            url = next(match[0] for line in server.stderr or [] if (match := re.search(r"http://\S+", line)))
             rounds = [(timed(best), timed(partial(served, url, sentences))) for _ in range(args.rounds)]
         finally:
             server.terminate()

@@ -109,7 +109,7 @@ lint-examples:
 	clang-tidy-19 --quiet examples/library/chat.c -- -Iruntime/api
 	@if rustfmt --version >/dev/null 2>&1 && clippy-driver --version >/dev/null 2>&1; then \
 	  rustfmt --check examples/library/chat.rs && \
-	  clippy-driver --edition 2021 -D warnings --emit metadata --out-dir $(BUILD) examples/library/chat.rs; \
+	  MAKEFLAGS= clippy-driver --edition 2021 -D warnings --emit metadata --out-dir $(BUILD) examples/library/chat.rs; \
 	else echo "SKIPPED: the checks of Rust need rustfmt and clippy"; fi
 
 # One file and the headers that it includes: make tidy/runtime/cli/fronts/answers

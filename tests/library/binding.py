@@ -16,7 +16,7 @@ KINDS = ["text", "thinking", "call", "arguments", "progress"]
 OnPart = CFUNCTYPE(None, c_void_p, c_int32, c_void_p, c_size_t)
 
 ix = CDLL(str(BUILD / "sdk/lib/libinference-x.so"))
-for name, (result, *arguments) in {
+SIGNATURES: dict[str, list[Any]] = {
     "version": [c_char_p],
     "error": [c_char_p],
     "load": [c_void_p, c_char_p, c_char_p],
@@ -32,7 +32,8 @@ for name, (result, *arguments) in {
     "chat_free": [None, c_void_p],
     "embed": [c_int32, c_void_p, c_void_p, c_int32, c_void_p],
     "logits": [c_int32, c_void_p, c_void_p, c_int32, c_void_p],
-}.items():
+}
+for name, (result, *arguments) in SIGNATURES.items():
     function = getattr(ix, f"ix_{name}")
     function.restype, function.argtypes = result, arguments
 

@@ -34,7 +34,7 @@ async function answer(question) {
   return `${usage.completion_tokens} tokens, ${timings.predicted_per_second.toFixed(1)} a second.`;
 }
 
-globalThis.onmessage = ({ data }) => {
+globalThis.onmessage = (/** @type {MessageEvent} */ { data }) => {
   if (!data.files && !data.question) return stopper.abort();
   (data.files ? open(data.files) : answer(data.question)).then(
     (done) => tell({ done }),
