@@ -29,8 +29,12 @@ BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 FRONTS := $(patsubst %.cpp,$(BUILD)/%.o,infer.cpp $(wildcard runtime/cli/fronts/*.cpp))
 UNIT_TESTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tests/*/*_test.cpp))
 
+# For a link's recipe: it names the commit, and sums the objects.
+COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null),unknown)
+STAMP = -std=c++20 -I. -DIX_COMMIT='"$(COMMIT)"' -DIX_BUILD="\"$$(cat $^ | cksum)\"" core/version.cpp
+
 $(BIN): $(FRONTS) $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
@@ -48,11 +52,11 @@ $(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
 	for file in $</*; do printf '{"%s", R"page(' "$${file##*/}"; cat "$$file"; echo ')page"},'; done >$@
 
 $(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
+	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
 
 # One file's tests alone: make build/tests/core/gguf_test
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
+	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
 
 $(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
 $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
@@ -71,10 +75,13 @@ $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
 
-include scripts/library.mk scripts/wasm.mk scripts/tasks.mk
+include scripts/library.mk scripts/wasm.mk scripts/install.mk scripts/tasks.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)
+
+# Without this, make would try to build the included lists of dependencies.
+%.d: ;
 
 .PHONY: check-backends clean
 .SECONDARY:

@@ -31,6 +31,8 @@ void run(const ix::Options& options) {
     case Perplexity: return ix::run_perplexity(ix::prepare_lossy(options));
     case Bench:      return ix::run_bench(ix::prepare_lossy(options));
     case Calibrate:  return ix::run_calibrate(options);
+    case Sign:       return ix::run_sign(options);
+    case Verify:     return ix::run_verify(options);
   }
   // clang-format on
 }

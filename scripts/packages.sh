@@ -19,6 +19,7 @@ build     libutf8proc-dev     pkg-config --exists libutf8proc
 build     nlohmann-json3-dev  pkg-config --exists nlohmann_json
 download  ca-certificates     test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt
 python    python3-venv        python3 -c 'import ensurepip'
+test      openssl             command -v openssl
 test      libgtest-dev        pkg-config --exists gtest_main
 cluster   haproxy             PATH=\$PATH:/usr/sbin command -v haproxy
 cluster   openmpi-bin         command -v mpirun
@@ -32,7 +33,12 @@ benchmark libbenchmark-dev    pkg-config --exists benchmark
 lint      clang-format-19     command -v clang-format-19
 lint      clang-tidy-19       command -v clang-tidy-19
 library   rustc               command -v rustc
-wasm      xz-utils            command -v xz
+sources   patch               command -v patch
+sources   xz-utils            command -v xz
+package   dpkg-dev            command -v dpkg-shlibdeps
+package   python3             command -v python3
+package   libbrotli-dev       pkg-config --exists libbrotlienc
+package   zlib1g-dev          pkg-config --exists zlib
 wasm      npm                 command -v npm
 lint      git                 command -v git
 TABLE

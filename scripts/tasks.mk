@@ -25,12 +25,13 @@ test:
 	$(BUILD)/unit_tests --gtest_brief=1
 	$(call PYTEST,$(VENV)) tests/e2e tests/serve tests/batch
 
-# The emulator's best CPU runs all three NEON tables; the older two must not pick what they lack.
+# The emulator's best CPU runs the kernel tests on all three NEON tables, and the slow model tests on the best.
+# The older two must not pick what they lack.
 ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
 test-arm:
 	@scripts/packages.sh install build test emulator cross
 	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/engine_tests
-	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar'
+	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:*SameLogits*/neon:*SameLogits*/neon_dot'
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 
@@ -60,19 +61,27 @@ test-library:
 	@$(MAKE) $(PARALLEL) $(BIN) lib
 	$(call PYTEST,$(VENV)) tests/library/test_c_api.py
 
+ifeq ($(shell command -v em++),)
+test-wasm wasm-for-tests:
+	@echo "SKIPPED: $@ needs em++ on PATH"
+else
+wasm-for-tests: wasm $(WASM_OBJECTS)/kernel_tests.js
 test-wasm:
 	@scripts/packages.sh install build python test browser wasm
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) $(BIN) lib wasm $(WASM_OBJECTS)/kernel_tests.js
+	@$(MAKE) $(PARALLEL) $(BIN) lib wasm-for-tests
 	node $(WASM_OBJECTS)/kernel_tests.js --gtest_brief=1
 	$(call PYTEST,$(VENV)) tests/library/test_node.py tests/library/test_demo_page.py
+endif
 
-test-all: test test-cluster test-arm test-page test-threads test-library
-	@if command -v em++ >/dev/null; then $(MAKE) --no-print-directory test-wasm; else echo "SKIPPED: test-wasm needs em++ on PATH"; fi
-	@scripts/packages.sh install emulator benchmark
-	@$(MAKE) $(PARALLEL) $(BUILD)/kernel_bench
+test-reference:
+	@scripts/packages.sh install build download python emulator benchmark
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
+
+test-native: test test-cluster test-page test-threads test-library test-reference
+test-all: test-native test-arm test-wasm
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o) \
@@ -86,12 +95,15 @@ lint: lint-text
 lint-text:
 	@scripts/packages.sh install build download python test lint
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python lint-page lint-examples
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-includes lint-python lint-page lint-examples
 
 tidy: $(TIDY)
 
 lint-format:
 	@clang-format-19 --dry-run --Werror $(call sources,'*.h' '*.c' '*.cpp')
+
+lint-includes:
+	python3 scripts/check_includes.py
 
 # Test files and their fixtures need no annotations; every other Python file does.
 lint-python:
@@ -119,5 +131,6 @@ $(TIDY): tidy/%: %.cpp
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
 	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-library test-wasm test-all
-.PHONY: lint lint-text lint-format lint-python lint-page lint-examples tidy $(TIDY)
+.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-library test-wasm wasm-for-tests
+.PHONY: test-reference test-native test-all
+.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy $(TIDY)

@@ -19,7 +19,7 @@ wasm: $(WASM)/engine.mjs $(WASM)/package.json $(WASM)/LICENSE $(PACKAGE_FILES)
 
 $(WASM_LIBRARIES): scripts/wasm_libraries.sh | have-packages
 	@command -v em++ >/dev/null || { echo "error: em++ is not on PATH; see docs/webassembly.md" >&2; exit 1; }
-	scripts/wasm_sources.sh $(WASM_SOURCES)
+	scripts/debian_sources.sh $(WASM_SOURCES) pcre2 utf8proc libmd
 	$< $(WASM_SOURCES) $(@D) $(WASM_TARGET)
 
 $(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
@@ -35,7 +35,8 @@ $(WASM_OBJECTS)/unicode.o: runtime/wasm/unicode.cpp | $(WASM_LIBRARIES)
 # Propagating constants would write each of the kernels' 16-byte masks at every use: 220 KB.
 $(WASM)/engine.mjs: $(addprefix $(WASM_OBJECTS)/,library-$(WASM_ISA).o backends/$(WASM_ISA).o unicode.o) $(WASM_LIBRARIES) runtime/wasm/prelude.js
 	@mkdir -p $(@D)
-	$(WASM_LINK) -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate $(WASM_LDFLAGS) --no-entry \
+	$(WASM_COMPILE) $(STAMP) -c -o $(WASM_OBJECTS)/version-$(WASM_ISA).o
+	$(WASM_LINK) version-$(WASM_ISA).o -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate $(WASM_LDFLAGS) --no-entry \
 	  --pre-js $(abspath runtime/wasm/prelude.js) -sPTHREAD_POOL_SIZE=Module.helpers -sALLOW_TABLE_GROWTH \
 	  -sFORCE_FILESYSTEM -sDYNAMIC_EXECUTION=0 -sEXPORTED_FUNCTIONS=$$(echo _malloc _free _strlen $(API_FUNCTIONS:%=_%) | tr ' ' ,) \
 	  -sEXPORTED_RUNTIME_METHODS=FS,PThread,wasmMemory,addFunction $(abspath $(filter %.o %.a,$^)) -o $(abspath $@)

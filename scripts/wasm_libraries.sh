@@ -1,6 +1,6 @@
 #!/bin/sh
 # wasm_libraries.sh SOURCES OUT FLAG...
-# From the folder of wasm_sources.sh, makes OUT/libraries.a, OUT/include and OUT/licences.txt.
+# From the folder of debian_sources.sh, makes OUT/libraries.a, OUT/include and OUT/licences.txt.
 set -eu
 sources=$(realpath "$1")
 mkdir -p "$2/include" "$2/c"

@@ -59,7 +59,7 @@ class BatchCommand {
 
   void run() {
     const Options options = prepare_lossy(options_);
-    const ModelFile file(locate_model(options.model));
+    const ModelFile file = open_model(options.model);
     if (!output_.empty())
       journal_.emplace(output_,
                        Progress{describe_job(options, file, input_, layout_), flags_.shard, input_.rows(),

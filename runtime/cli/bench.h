@@ -131,7 +131,7 @@ inline std::vector<BenchCase> bench_cases(const BenchFlags& flags) {
 inline void print_benchmarks(const Options& options) {
   const BenchFlags& flags = options.bench;
   const std::vector<BenchCase> cases = bench_cases(flags);
-  const ModelFile file(locate_model(options.model));
+  const ModelFile file = open_model(options.model);
   require_decoder(file.metadata());
   LoadOptions load = options.load;
   for (const BenchCase& test : cases) {

@@ -13,11 +13,13 @@ std::optional<Options> parse_command_line(int argc, char** argv);
 
 // The GGUF file to run, downloaded and converted first if need be.
 std::filesystem::path locate_model(const ModelSource& source);
+// That file, if it is signed as --trust asks.
+class ModelFile;
+ModelFile open_model(const ModelSource& source);
 
 // The options with the masks of --sparsity, and with the requantized file of --fractal as their model.
 Options prepare_lossy(const Options& options);
 
-class ModelFile;
 struct Recipe;
 Recipe fractal_recipe(const Options& options, const std::filesystem::path& model_path);
 void requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads);
@@ -36,5 +38,7 @@ void run_tokenize(const Options& options);
 void run_perplexity(const Options& options);
 void run_bench(const Options& options);
 void run_calibrate(const Options& options);
+void run_sign(const Options& options);
+void run_verify(const Options& options);
 
 }  // namespace ix

@@ -32,11 +32,19 @@ inline void add_hub_flags(FlagParser& flags, ModelSource& model) {
   flags.toggle({"--offline", "Use only what is already downloaded", "LLAMA_OFFLINE"}, model.offline);
 }
 
-inline void add_model_flags(FlagParser& flags, ModelSource& model) {
+inline void add_source_flags(FlagParser& flags, ModelSource& model) {
   flags.group("Model");
   flags.text({"-m --model PATH", "A GGUF file, any shard of one, or a folder of safetensors", "LLAMA_ARG_MODEL"},
              model.path);
   add_hub_flags(flags, model);
+}
+
+inline void add_model_flags(FlagParser& flags, ModelSource& model) {
+  add_source_flags(flags, model);
+  flags
+      .value({"--trust KEY", "Refuse files that no public key in this PEM file has signed"},
+             [&](const std::string& path) { model.trusted.push_back(path); })
+      ->take_all();
 }
 
 inline void add_thread_flag(FlagParser& flags, const FlagParser::Flag& flag, int& threads) {

@@ -41,7 +41,7 @@ inline TemplateOptions choose_template(const Options& options) {
 inline Speculation choose_speculation(const Options& options) {
   if (!options.speculate || options.most_guesses == 0) return {0};
   const bool has_draft = !options.draft.path.empty() || !options.draft.repo.empty();
-  return {options.most_guesses, has_draft ? std::make_shared<ModelFile>(locate_model(options.draft)) : nullptr};
+  return {options.most_guesses, has_draft ? std::make_shared<ModelFile>(open_model(options.draft)) : nullptr};
 }
 
 // As GBNF; empty if answers are free.

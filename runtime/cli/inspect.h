@@ -146,7 +146,7 @@ inline void print_json(const ModelFile& file, const Json& plan) {
 }  // namespace inspection
 
 inline void print_inspection(const Options& options) {
-  const ModelFile file(locate_model(options.model));
+  const ModelFile file = open_model(options.model);
   (options.json ? inspection::print_json : inspection::print_text)(file, inspection::memory_plan(file, options.load));
 }
 

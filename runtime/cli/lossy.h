@@ -3,6 +3,7 @@
 
 #include "runtime/cli/commands.h"
 #include "runtime/cli/transfer_progress.h"
+#include "runtime/cli/trust.h"
 #include "runtime/hub/recipe.h"
 #include "runtime/lossy/calibration_text.h"
 #include "runtime/lossy/calibrator.h"
@@ -12,13 +13,19 @@ namespace ix {
 
 class LossyModel {
  public:
-  LossyModel(const Options& options, const std::filesystem::path& path) : options_(options), path_(path), file_(path) {}
+  LossyModel(const Options& options, const std::filesystem::path& path)
+      : options_(options), path_(path), file_(open_trusted(path, options.model.trusted)) {}
 
   [[nodiscard]] const ModelFile& file() const { return file_; }
   [[nodiscard]] const Sidecars& sidecars() const { return sidecars_; }
   [[nodiscard]] Reporter& reporter() { return progress_; }
 
   Calibration calibration(CalibrationPart part) {
+    if (const std::vector<std::string>& keys = options_.model.trusted; !keys.empty()) {
+      const auto vouch = [&](const MappedFile& sidecar) { Signature({&sidecar, 1}).verify(keys); };
+      if (auto found = sidecars_.find(part, options_.lossy.calibration, vouch)) return *found;
+      fail("--trust needs a signed calibration; run `inference-x calibrate`, and sign what it writes");
+    }
     if (auto found = sidecars_.find(part, options_.lossy.calibration)) return *found;
     const std::filesystem::path path = sidecars_.in_the_cache(part);
     const FileLock lock = lock_for(path);

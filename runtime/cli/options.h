@@ -26,7 +26,9 @@ enum class Command {
   Tokenize,
   Perplexity,
   Bench,
-  Calibrate
+  Calibrate,
+  Sign,
+  Verify
 };
 
 // Unset ones come from the model's general.sampling.* keys, else from SamplingOptions.
@@ -43,8 +45,9 @@ struct ModelSource {
   std::string repo_file;  // -hff
   std::string token;      // -hft
   bool offline = false;
-  bool may_be_repo = false;  // a path that names nothing on this machine is a repository
-  std::string located = {};  // the GGUF file to run, once that is known
+  bool may_be_repo = false;               // a path that names nothing on this machine is a repository
+  std::string located = {};               // the GGUF file to run, once that is known
+  std::vector<std::string> trusted = {};  // --trust: files of public keys
 };
 
 struct BenchFlags {  // every combination is a row
@@ -109,6 +112,8 @@ struct Options {
   bool embed = false;
 
   bool json = false;  // inspect
+
+  std::string signing_key;
 
   bool ids = false, add_bos = true, parse_special = true;  // tokenize
 

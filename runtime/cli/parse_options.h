@@ -5,6 +5,7 @@
 #include "runtime/cli/batch_flags.h"
 #include "runtime/cli/flags.h"
 #include "runtime/cli/prompt_input.h"
+#include "runtime/kernel_dispatch.h"
 
 namespace ix {
 
@@ -34,7 +35,7 @@ class CommandLine {
       return fmt::format("unknown flag {}; {}", name, flags_.see_help());
     });
     if (help_ || version_) {
-      fmt::print("{}", help_ ? flags_.help() : fmt::format("inference-x {}\n", kVersion));
+      fmt::print("{}", help_ ? flags_.help() : version_text());
       return std::nullopt;
     }
     if (operands_.size() > spec_.operands) wrong(fmt::format("unexpected argument '{}'", operands_[spec_.operands]));
@@ -80,6 +81,10 @@ class CommandLine {
          "Measure prompt and generation speed.", &C::declare_bench, &C::require_model},
         {Command::Calibrate, "calibrate", "-m PATH [-f TEXT] [FLAGS]",
          "Prepare a model for --sparsity and --fractal, and measure their cost.", &C::declare_calibrate, &C::finish_calibrate},
+        {Command::Sign, "sign", "FILE --key PRIVATE_KEY",
+         "Sign a model or a sidecar, as FILE.sig.", &C::declare_sign, &C::finish_sign, 1},
+        {Command::Verify, "verify", "FILE --trust KEY",
+         "Check that a model or a sidecar is as it was signed.", &C::declare_verify, &C::finish_verify, 1},
     };
     // clang-format on
     return all;
@@ -99,6 +104,13 @@ class CommandLine {
       for (const Spec& spec : commands())
         if (spec.name.starts_with('-') && spec.name == arguments[i].substr(0, arguments[i].find('='))) return spec;
     return commands()[0];
+  }
+
+  static std::string version_text() {
+    std::string kernels;
+    for (const KernelTable* table : usable_kernels()) kernels += fmt::format(" {}", table->name);
+    return fmt::format("inference-x {}\nauthors: The inference-x authors\ncommit: {}\nkernels:{}\n", kVersion, kCommit,
+                       kernels);
   }
 
   [[nodiscard]] bool is_default() const { return spec_.name.empty(); }
@@ -127,6 +139,9 @@ class CommandLine {
     keep_one("--model", model.path, "--hf-repo", model.repo);
     if (model.path.empty() && model.repo.empty()) wrong("no model: give -m PATH or -hf REPO");
     if (model.repo.empty() && flags_.given("--hf-file")) wrong("-hff needs -hf REPO");
+    options_.draft.trusted = options_.embedder.trusted = model.trusted;
+    if (!model.trusted.empty() && options_.lossy.fractal && spec_.command != Command::Calibrate)
+      wrong("--fractal would run a copy that nobody signed; make one with `convert --type fractal`, and sign it");
   }
 
   void declare_text(const std::string& prompt_help, const std::string& file_help) {
@@ -280,7 +295,8 @@ class CommandLine {
 
   void finish_serve() {
     ModelSource &model = options_.model, &embedder = options_.embedder;
-    embedder.token = model.token, embedder.offline = model.offline, embedder.may_be_repo = true;
+    embedder.trusted = model.trusted, embedder.token = model.token, embedder.offline = model.offline,
+    embedder.may_be_repo = true;
     if (model.path.empty() && model.repo.empty()) model = std::exchange(embedder, {});
     finish_generation();
     if (options_.serve.host.empty()) wrong("--host is empty");
@@ -439,6 +455,30 @@ class CommandLine {
   void finish_calibrate() {
     require_model();
     if (file_) options_.prompt = read_text(*file_);
+  }
+
+  void declare_sign() {
+    add_source_flags(flags_, options_.model);
+    flags_.group("Signature");
+    flags_.text({"--key FILE", "A private Ed25519 key in PEM"}, options_.signing_key);
+  }
+
+  void require_signed_file() {
+    if (!operands_.empty() && (flags_.given("--model") || flags_.given("--hf-repo"))) wrong("give one file");
+    if (!operands_.empty()) options_.model.path = operands_[0], options_.model.repo.clear();
+    require_model();
+  }
+
+  void finish_sign() {
+    require_signed_file();
+    if (options_.signing_key.empty()) wrong("no key: give --key FILE");
+  }
+
+  void declare_verify() { add_model_flags(flags_, options_.model); }
+
+  void finish_verify() {
+    require_signed_file();
+    if (options_.model.trusted.empty()) wrong("no key: give --trust FILE");
   }
 
   const Spec& spec_;

@@ -42,7 +42,7 @@ class Responder {
       : screen_(screen),
         template_options_(choose_template(options)),
         name_(options.model.repo.empty() ? options.model.path : options.model.repo),
-        file_(locate_model(options.model)),
+        file_(open_model(options.model)),
         tokenizer_(file_.metadata()),
         request_{{}, options.max_tokens, tokenizer_.end_tokens(), choose_sampling(options.sampling, file_.metadata())} {
     require_decoder(file_.metadata());

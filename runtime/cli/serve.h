@@ -14,11 +14,10 @@
 namespace ix {
 
 // The server is of use without a disk cache, unless the user asked for one in a certain place.
-inline std::unique_ptr<PrefixStore> open_disk_cache(const ServeFlags& flags, const ModelFile& file,
-                                                    const Model& model) try {
+inline std::unique_ptr<PrefixStore> open_disk_cache(const ServeFlags& flags, const Model& model) try {
   const std::filesystem::path folder = flags.disk_cache_folder;
   return std::make_unique<PrefixFiles>(folder.empty() ? user_cache_folder() / "inference-x" : folder, flags.disk_cache,
-                                       page_origin(file, model),
+                                       page_origin(model),
                                        [](const std::string& warning) { log_line("warning: " + warning); });
 } catch (const std::exception& error) {
   if (!flags.disk_cache_folder.empty()) throw;
@@ -46,14 +45,14 @@ inline void serve(const Options& options) {
   const ServeFlags& flags = options.serve;
   const BrokenPipeScope broken_pipes;
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
-  const ModelFile file(locate_model(options.model));
+  const ModelFile file = open_model(options.model);
   ServedOptions served = choose_served(options, file);
   if (flags.disk_cache > 0 && !find_architecture(file.metadata()).is_encoder)
-    served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, file, model); };
+    served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, model); };
   std::optional<ModelFile> embedder_file;
   std::optional<ServedModel> embedder;
   if (!options.embedder.path.empty()) {
-    embedder_file.emplace(locate_model(options.embedder));
+    embedder_file.emplace(open_model(options.embedder));
     embedder.emplace(*embedder_file, choose_embedder(options, *embedder_file));
     served.load.taken_ram = embedder->scheduler().model().plan().budget, served.load.pooling = Pooling::None;
   } else if (Config(file.metadata(), served.load).pooling != Pooling::None) {

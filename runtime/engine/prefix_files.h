@@ -12,34 +12,19 @@
 
 #include "core/digest.h"
 #include "runtime/engine/prefix_keeper.h"
-#include "runtime/model/model.h"
+#include "runtime/model/fingerprint.h"
 #include "runtime/platform/storage.h"
 #include "runtime/platform/threads.h"
 
 namespace ix {
 
-// All that decides a page's bytes, but for its tokens. Any rebuild may round differently, so the program counts too.
-inline std::string page_origin(const ModelFile& file, const Model& model) {
+// All that decides a page's bytes, but for its tokens.
+inline std::string page_origin(const Model& model) {
   Digest digest;
-  digest.add(read_own_program());
-  for (const MappedFile& shard : file.shards()) digest.add(shard.stamp());
-  for (const Tensor& tensor : file.tensors()) digest.add(tensor.data.data(), std::min<size_t>(tensor.data.size(), 64));
-  for (const KeyTuning& tuning : model.options.key_tunings)
-    for (const std::vector<float>* floats : {&tuning.centre, &tuning.key_scales})
-      digest.add(floats->data(), floats->size() * sizeof(float));
-  for (size_t layer = 0; model.options.masks && layer < model.config.layers.size(); ++layer) {
-    const NeuronMask& mask = (*model.options.masks)[layer];
-    digest.add(fmt::format("{} {}", layer, fmt::join(mask.neurons, " ")));
-    for (const std::vector<float>* bars : {&mask.gate_bars, &mask.hidden_bars})
-      digest.add(bars->data(), bars->size() * sizeof(float));
-  }
-  std::vector<float> turns(model.config.rope_width);
-  model.rope().turns(1, turns.data());
-  digest.add(turns.data(), turns.size() * sizeof(float));
-  return digest
-      .add(fmt::format("{} {} {} {} {} {}", model.kv.window, cpu_name(), model.kernels.name,
-                       int(model.options.key_type), int(model.options.value_type), model.rope().score_scale()))
-      .finish();
+  for (const MappedFile& shard : model.file.shards()) digest.add(shard.stamp());
+  for (const Tensor& tensor : model.file.tensors())
+    digest.add(tensor.data.data(), std::min<size_t>(tensor.data.size(), 64));
+  return digest.add(computation_digest(model)).finish();
 }
 
 class PrefixFiles : public PrefixStore {

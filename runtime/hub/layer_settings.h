@@ -65,7 +65,8 @@ class LayerSettings {
       if (const auto factor = settings_.option<double>("block_ffn_dim_multiplier"))
         width = unit * std::ceil(std::floor(*factor * width) / unit);
     }
-    if (!(width >= 1 && width <= UINT32_MAX)) json_.invalid("intermediate_size", "a positive whole number");
+    if (std::isnan(width) || width < 1 || width > UINT32_MAX)
+      json_.invalid("intermediate_size", "a positive whole number");
     return static_cast<uint32_t>(width);
   }
 

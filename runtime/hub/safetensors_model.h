@@ -66,7 +66,7 @@ class SafetensorsModel {
                                                               {"cls", "pooling_mode_cls_token"},
                                                               {"lasttoken", "pooling_mode_lasttoken"}};
     const auto mode = std::ranges::find_if(kModes, [&](const auto& each) {
-      return pooling["pooling_mode"] == each.first || pooling[each.second] == true;
+      return pooling["pooling_mode"] == each.first || pooling[each.second] == JsonFile::Node(true);
     });
     if (mode != std::end(kModes) && std::all_of(modules["list"].begin(), modules["list"].end(), is_plain)) {
       KeyWriter{metadata_, config_.family().architecture}("pooling_type", static_cast<uint32_t>(1 + mode - kModes));

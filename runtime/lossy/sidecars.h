@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "core/gguf_writer.h"
 #include "runtime/lossy/fractal.h"
@@ -15,6 +16,7 @@ enum class CalibrationPart { Masks, Precision };
 class Sidecars {
  public:
   using Path = std::filesystem::path;
+  using Vouch = std::function<void(const MappedFile&)>;
 
   Sidecars(const ModelFile& model, Path path) : model_(model), path_(std::move(path)) {}
 
@@ -31,17 +33,20 @@ class Sidecars {
   }
 
   // The first that has the part: the given one or that beside the model, the model itself, and the cache.
-  [[nodiscard]] std::optional<Calibration> find(CalibrationPart part, const Path& given) const {
+  // `vouch` sees a sidecar before it is read, and may throw. With it, the cache does not count.
+  [[nodiscard]] std::optional<Calibration> find(CalibrationPart part, const Path& given,
+                                                const Vouch& vouch = {}) const {
     const auto having = [&](Calibration found) -> std::optional<Calibration> {
       if (part == CalibrationPart::Masks ? found.layers.empty() : found.tensors.empty()) return std::nullopt;
       return found;
     };
     const auto in_file = [&](const Path& path) {
-      return std::filesystem::exists(path) ? having(read(path)) : std::nullopt;
+      return std::filesystem::exists(path) ? having(read(path, vouch)) : std::nullopt;
     };
-    if (auto found = given.empty() ? in_file(beside_the_model()) : having(read(given))) return found;
+    if (auto found = given.empty() ? in_file(beside_the_model()) : having(read(given, vouch))) return found;
     if (CalibrationKeys::are_in(model_.metadata()))
-      if (auto found = having(read(path_))) return found;
+      if (auto found = having(read(path_, {}))) return found;
+    if (vouch) return std::nullopt;
     if (auto found = in_file(in_the_cache("calibration"))) return found;
     return in_file(in_the_cache(part));
   }
@@ -69,8 +74,9 @@ class Sidecars {
   }
 
  private:
-  [[nodiscard]] Calibration read(const Path& path) const try {
+  [[nodiscard]] Calibration read(const Path& path, const Vouch& vouch) const try {
     const MappedFile file(path);
+    if (vouch) vouch(file);
     return CalibrationKeys::read(GgufParser(file.bytes(), path.string()).parse().metadata, &model_);
   } catch (const Error& error) {
     const std::string_view reason = error.what();

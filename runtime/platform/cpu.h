@@ -19,9 +19,11 @@
 namespace ix {
 
 inline std::string cpu_name() {
+#ifdef __linux__
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);)
     if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
+#endif
   return "unknown CPU";
 }
 

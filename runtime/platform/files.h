@@ -58,8 +58,6 @@ inline std::string read_file(const std::filesystem::path& path) {
   return read_all(open_for_reading(path).get(), path.string());
 }
 
-inline std::string read_own_program() { return read_file("/proc/self/exe"); }
-
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path)

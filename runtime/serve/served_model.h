@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/engine/scheduler.h"
+#include "runtime/model/fingerprint.h"
 #include "runtime/serve/answers.h"
 #include "runtime/serve/task.h"
 #include "runtime/text/chat_template.h"
@@ -34,7 +35,8 @@ class ServedModel {
         format_(file.metadata(), tokenizer_, options_.format),
         trie_(tokenizer_),
         default_grammar_(options_.defaults.grammar.empty() ? nullptr : compile(options_.defaults.grammar)),
-        scheduler_(file, options_.load, options_.scheduler) {}
+        scheduler_(file, options_.load, options_.scheduler),
+        fingerprint_(embeds() ? "" : make_fingerprint()) {}
 
   [[nodiscard]] const std::string& name() const { return options_.name; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -42,6 +44,7 @@ class ServedModel {
   [[nodiscard]] const Scheduler& scheduler() const { return scheduler_; }
   [[nodiscard]] int most_running() const { return options_.scheduler.most_running; }
   [[nodiscard]] bool embeds() const { return scheduler_.model().config.pooling != Pooling::None; }
+  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   [[nodiscard]] std::time_t started() const { return started_; }
 
   // A control token has no piece, and goes by its name.
@@ -116,6 +119,21 @@ class ServedModel {
   }
 
  private:
+  // All that a request does not say and that can change its answer.
+  [[nodiscard]] std::string make_fingerprint() const {
+    const Task& task = options_.defaults;
+    const SamplingOptions& sampling = task.sampling;
+    const std::string settings =
+        fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {} {} {}", sampling.temperature, sampling.top_k,
+                    sampling.top_p, sampling.min_p, sampling.repeat_penalty, sampling.presence_penalty,
+                    sampling.frequency_penalty, sampling.repeat_last_n, task.max_tokens, task.ignore_eos,
+                    task.thinking ? int(*task.thinking) : -1, task.thinking_budget, options_.split_thinking,
+                    scheduler_.context(), task.grammar.size(), json_text(options_.format.variables));
+    Digest digest;
+    digest.add(content_digest(scheduler_.model())).add(computation_digest(scheduler_.model()));
+    return "fp_" + digest.add(settings).add(task.grammar).add(options_.format.choice).finish().substr(0, 16);
+  }
+
   [[nodiscard]] std::shared_ptr<const Grammar> compile(const std::string& gbnf) const {
     return std::make_shared<const Grammar>(gbnf, tokenizer_);
   }
@@ -186,6 +204,7 @@ class ServedModel {
   const TokenTrie trie_;
   const std::shared_ptr<const Grammar> default_grammar_;
   Scheduler scheduler_;
+  const std::string fingerprint_;
 };
 
 }  // namespace ix

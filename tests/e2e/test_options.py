@@ -21,6 +21,8 @@ COMMANDS = [
     "perplexity",
     "bench",
     "calibrate",
+    "sign",
+    "verify",
 ]
 GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 
@@ -40,7 +42,8 @@ def test_help_lists_only_what_exists(run):
 
 
 def test_version(run):
-    assert re.fullmatch(r"inference-x \d+\.\d+\.\d+\n", run("--version").stdout)
+    lines = r"inference-x \d+\.\d+\.\d+\nauthors: .+\ncommit: (\w+)(-dirty)?\nkernels: (.+ )?scalar\n"
+    assert re.fullmatch(lines, run("--version").stdout)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +78,10 @@ def test_version(run):
         ("-m m --serve --fractal auto", "auto is for chat"),
         ("convert a b --type fractal:x", "a size such as"),
         ("pull", "no repository"),
+        ("sign m", "no key"),
+        ("verify m", "no key"),
+        ("verify m -m n --trust k", "give one file"),
+        ("-m m -p a --trust k --fractal", "nobody signed"),
         ("convert in", "file to write"),
         ("tokenize -m m", "give the text"),
         ("perplexity -m m", "no text"),

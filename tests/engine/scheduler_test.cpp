@@ -382,7 +382,8 @@ TEST_P(Checkpoints, TakeBackWrongGuesses) {
     EXPECT_EQ(answer.tokens, expected);
     EXPECT_GT(answer.done.usage.right_guesses, 30);
     EXPECT_GT(answer.done.usage.guesses, answer.done.usage.right_guesses);
-    const Request next = request(joined(prompt, expected), 40);
+    Request next = request(joined(prompt, expected), 40);
+    next.sampling.presence_penalty = 100;  // repeats would invite copied guesses, which may be wrong
     const Answer free = collect(scheduler.submit(next));
     EXPECT_EQ(free.tokens, fresh(next));
     EXPECT_EQ(free.done.usage.cached_tokens, 349);

@@ -1,12 +1,16 @@
 #include "runtime/cli/commands.h"
 #include "runtime/cli/convert.h"
 #include "runtime/cli/locate.h"
+#include "runtime/cli/trust.h"
 
 std::filesystem::path ix::locate_model(const ModelSource& source) { return obtain_model(source); }
+ix::ModelFile ix::open_model(const ModelSource& source) { return open_trusted(obtain_model(source), source.trusted); }
 void ix::run_pull(const Options& options) { pull_model(options); }
 void ix::run_list() { list_models(); }
 void ix::run_remove(const Options& options) { remove_model(options); }
 void ix::run_convert(const Options& options) { convert_model(options); }
+void ix::run_sign(const Options& options) { sign_model(options); }
+void ix::run_verify(const Options& options) { verify_model(options); }
 
 void ix::requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads) {
   TransferProgress progress;

@@ -34,6 +34,7 @@ class OpenAiDialect : public Dialect {
                 {"object", object},
                 {"created", created_},
                 {"model", model_.name()},
+                {"system_fingerprint", model_.fingerprint()},
                 {"choices", std::move(choices)}};
     if (!more.is_null()) all.update(more);
     return all;

@@ -68,12 +68,14 @@ class JsonScanner {
     const bool is_bare = notation_ == Notation::Gemma || (notation_ == Notation::Python && closers_ == ")");
     const char colon = closers_ == ")" ? '=' : ':';
     const bool in_key = std::string_view(" \t\r\n<\"'{}[](),").find(byte) == std::string_view::npos && byte != colon;
+    const bool has_room = word_.size() < kLongestKey || (byte & 0xC0) == 0x80;
+    const bool in_value = std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.';
     if (notation_ == Notation::Gemma && word_.empty() && (next_ == Next::Value || next_ == Next::Key) &&
         byte == kGemmaQuote[escape_.size()]) {
       if ((escape_ += byte) == kGemmaQuote) out += std::exchange(gap_, {}) + '"', quote_ = kMark, escape_.clear();
     } else if (!escape_.empty()) {
       status_ = Status::Broken;
-    } else if (next_ == Next::Key && is_bare && in_key && (word_.size() < kLongestKey || (byte & 0xC0) == 0x80)) {
+    } else if (next_ == Next::Key ? is_bare && in_key && has_room : next_ == Next::Value && in_value) {
       word_ += byte;
     } else if (next_ == Next::Key && !word_.empty()) {
       out += std::exchange(gap_, {}) + '"' + json_escaped(std::exchange(word_, {})) + '"';
@@ -81,8 +83,6 @@ class JsonScanner {
       return false;
     } else if (notation_ == Notation::Python && closers_.empty() && word_.empty() && byte == '(') {
       out += '{', closers_ = ")", next_ = Next::Key;
-    } else if (next_ == Next::Value && (std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.')) {
-      word_ += byte;
     } else if (!word_.empty()) {
       end_word(out);
       return false;

@@ -1,14 +1,15 @@
 #!/bin/sh
-# wasm_sources.sh FOLDER
-# Puts Debian's sources of the C libraries in FOLDER, since nobody packages them for WebAssembly. It needs no root.
+# debian_sources.sh FOLDER PACKAGE...
+# Unpacks Debian's source of each package, with its series of patches, as FOLDER/PACKAGE. It needs no root.
 set -eu
 folder=$1
+shift
 [ ! -e "$folder/complete" ] || exit 0
 if ! command -v apt-get >/dev/null; then
-  echo "error: unpack the sources of PCRE2, utf8proc and libmd as pcre2, utf8proc and libmd in $folder," \
-    "and create the file 'complete' there" >&2
+  echo "error: unpack the sources of $* under those names in $folder, and create the file 'complete' there" >&2
   exit 1
 fi
+"$(dirname "$0")/packages.sh" install sources
 
 rm -rf "$folder"
 mkdir -p "$folder/apt/lists/partial" "$folder/apt/sources"
@@ -22,10 +23,13 @@ own_apt() {
     -o Dir::State::Lists="$PWD/apt/lists" -o APT::Sandbox::User="$(id -un)" "$@"
 }
 own_apt update 2>/dev/null || true # other repositories may have no sources
-own_apt source --tar-only pcre2 utf8proc libmd >/dev/null
-for name in pcre2 utf8proc libmd; do
+own_apt source --tar-only "$@" >/dev/null
+for name; do
   mkdir "$name"
   tar -xf "$name"_*.orig.tar.?z -C "$name" --strip-components=1
+  for debian in "$name"_*.debian.tar.?z; do [ ! -e "$debian" ] || tar -xf "$debian" -C "$name"; done
+  series=$name/debian/patches/series
+  [ ! -e "$series" ] || sed 's/#.*//' "$series" | xargs -r -I{} patch -s -d "$name" -p1 -i debian/patches/{}
 done
 rm -rf apt ./*.tar.*
 touch complete

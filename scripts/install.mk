@@ -1,0 +1,59 @@
+# `make install`, `make deb` and `make static`.
+PREFIX ?= /usr/local
+TARGET = $(DESTDIR)$(PREFIX)
+
+install: $(BIN)
+	install -D -m 755 $(BIN) "$(TARGET)/bin/inference-x"
+	install -D -m 644 packaging/inference-x.bash "$(TARGET)/share/bash-completion/completions/inference-x"
+	install -D -m 644 -t "$(TARGET)/share/doc/inference-x" README.md ARCHITECTURE.md LICENSE
+	install -D -m 644 -t "$(TARGET)/share/doc/inference-x/docs" docs/*
+	packaging/man_page.sh $(abspath $(BIN)) "$(PREFIX)/share/doc/inference-x" >$(BUILD)/inference-x.1
+	install -D -m 644 -t "$(TARGET)/share/man/man1" $(BUILD)/inference-x.1
+	sed 's|@PREFIX@|$(PREFIX)|' packaging/inference-x.service >$(BUILD)/inference-x.service
+	install -D -m 644 -t "$(TARGET)/lib/systemd/system" $(BUILD)/inference-x.service
+
+install-lib: lib
+	install -D -m 644 -t "$(TARGET)/include" $(SDK)/include/inference-x.h
+	install -D -m 644 -t "$(TARGET)/lib/pkgconfig" $(SDK)/lib/pkgconfig/inference-x.pc
+	install -m 644 $(SDK)/lib/libinference-x.so.0 "$(TARGET)/lib"
+	ln -sf libinference-x.so.0 "$(TARGET)/lib/libinference-x.so"
+
+uninstall:
+	cd "$(TARGET)" && rm -rf bin/inference-x share/bash-completion/completions/inference-x share/doc/inference-x \
+	  share/man/man1/inference-x.1 lib/systemd/system/inference-x.service \
+	  include/inference-x.h lib/pkgconfig/inference-x.pc lib/libinference-x.so lib/libinference-x.so.0
+
+# dpkg-shlibdeps wants to run beside a debian/control.
+DEB := $(BUILD)/deb
+deb:
+	@scripts/packages.sh install build package
+	@$(MAKE) $(PARALLEL) $(BIN)
+	rm -rf $(DEB)
+	@$(MAKE) --no-print-directory install DESTDIR=$(DEB)/root PREFIX=/usr
+	strip $(DEB)/root/usr/bin/inference-x
+	gzip -9n $(DEB)/root/usr/share/man/man1/inference-x.1
+	install -m 644 LICENSE $(DEB)/root/usr/share/doc/inference-x/copyright
+	install -d -m 755 $(DEB)/debian $(DEB)/root/DEBIAN && touch $(DEB)/debian/control
+	libraries=$$(cd $(DEB) && dpkg-shlibdeps -O root/usr/bin/inference-x) && printf '%s\n' 'Package: inference-x' \
+	  'Version: $(VERSION)' "Architecture: $$(dpkg --print-architecture)" 'Maintainer: The inference-x authors' \
+	  "Depends: $${libraries#*=}, ca-certificates" 'Section: science' 'Priority: optional' \
+	  'Description: open language models on ordinary CPUs' ' A chat, a server and a batch runner for GGUF files.' \
+	  >$(DEB)/root/DEBIAN/control
+	dpkg-deb --root-owner-group --build $(DEB)/root $(BUILD)
+
+# Debian has cpp-httplib only as a shared library, so that one is built from Debian's source of it.
+STATIC := $(BUILD)/static
+static:
+	@scripts/packages.sh install build package
+	@$(MAKE) $(PARALLEL) $(STATIC)/inference-x
+
+$(STATIC)/httplib.o: | have-packages
+	scripts/debian_sources.sh $(@D)/sources cpp-httplib
+	cd $(@D)/sources/cpp-httplib && python3 ./split.py
+	$(CXX) -std=c++20 -O1 -w $(PACKAGE_FLAGS) -c $(@D)/sources/cpp-httplib/out/httplib.cc -o $@
+
+$(STATIC)/inference-x: $(FRONTS) $(BACKENDS) $(STATIC)/httplib.o
+	$(CXX) -static -s -fopenmp $(LDFLAGS) $(STAMP) $^ -lcsv \
+	  $(shell pkg-config --static --libs $(filter-out cpp-httplib,$(PACKAGES)) zlib libbrotlienc libbrotlidec) -o $@
+
+.PHONY: install install-lib uninstall deb static
