@@ -75,7 +75,7 @@ $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
 
-include scripts/library.mk scripts/wasm.mk scripts/install.mk scripts/tasks.mk
+include scripts/library.mk scripts/wasm.mk scripts/install.mk scripts/tasks.mk scripts/fuzz.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)

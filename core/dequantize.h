@@ -229,7 +229,7 @@ inline void dequantize(TensorType type, const void* data, float* out, size_t cou
   const auto* bytes = static_cast<const uint8_t*>(data);
   // clang-format off
   switch (type) {
-    case F32:     std::memcpy(out, data, count * sizeof(float)); return;
+    case F32:     return void(std::copy_n(bytes, count * sizeof(float), reinterpret_cast<uint8_t*>(out)));
     case F16:     return widen_all<half_to_float>(bytes, out, count);
     case BF16:    return widen_all<bfloat_to_float>(bytes, out, count);
     case Q4_0:    return decode_all<BlockQ4_0>(info, bytes, out, count);

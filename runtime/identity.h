@@ -92,7 +92,7 @@ class Signature {
     const auto key = std::ranges::find_if(keys, [&](const SigningKey& own) { return message.starts_with(head(own)); });
     if (key == keys.end()) fail("{} was not made with a trusted key; check --trust", path_);
     const std::string last = text.substr(std::min(text.size(), message.size() + kLastLine.size()));
-    if (!last.ends_with('\n') || !key->has_signed(message, last.substr(0, last.size() - 1)))
+    if (!key->has_signed(message, last.substr(0, last.size() - 1)))
       fail("{} is damaged or forged; get it again", path_);
     size_t at = head(*key).size();
     for (const MappedFile& shard : shards_) {
@@ -121,15 +121,15 @@ class Signature {
     return fmt::format("sha256 {}\n", digest.finish());
   }
 
-  // Git and editors on Windows change line ends.
+  // Git and editors change line ends, and the blanks around them.
   [[nodiscard]] std::string read() const {
     if (!std::filesystem::exists(path_)) fail("{} is not signed: there is no {}", shards_[0].name(), path_);
     const MappedFile file(path_);
     std::string text;
-    for (const uint8_t byte : file.bytes().first(std::min(file.bytes().size(), kMostBytes))) {
-      if (byte == '\n' && text.ends_with('\r')) text.pop_back();
-      text += static_cast<char>(byte);
-    }
+    const auto end_line = [&] { text.erase(text.find_last_not_of(" \t\n") + 1) += '\n'; };
+    for (const uint8_t byte : file.bytes().first(std::min(file.bytes().size(), kMostBytes)))
+      byte == '\n' || byte == '\r' ? end_line() : text.push_back(static_cast<char>(byte));
+    end_line();
     if (!text.starts_with(kFormat)) fail("{} is no signature of `inference-x sign`; get it again", path_);
     if (!text.substr(kFormat.size()).starts_with("1\n")) fail("{} is in a later format; upgrade inference-x", path_);
     return text;

@@ -85,7 +85,7 @@ test-all: test-native test-arm test-wasm
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o) \
-  tidy/tests/bench/fusion_bench
+  tidy/tests/bench/fusion_bench tidy/tests/fuzz/files_fuzzer tidy/tests/fuzz/text_fuzzer tidy/core/version
 # The other x86 backends cover every line of the kernels.
 TIDY := $(filter-out tidy/backends/avx_vnni tidy/backends/avx512,$(TIDY))
 
@@ -129,7 +129,7 @@ lint-examples:
 $(TIDY): tidy/%: %.cpp
 	@echo clang-tidy $<
 	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
-	  -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
+	  -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
 .PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-library test-wasm wasm-for-tests
 .PHONY: test-reference test-native test-all

@@ -27,7 +27,7 @@ $(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -O2 $(WASM_FLAGS_$*) -c $< -o $@
 
 $(WASM_OBJECTS)/library-%.o: runtime/api/library.cpp | $(WASM_LIBRARIES)
-	$(WASM_COMPILE) -Oz -flto -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
+	$(WASM_COMPILE) -Oz -flto -mnontrapping-fptoint -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
 
 $(WASM_OBJECTS)/unicode.o: runtime/wasm/unicode.cpp | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -Oz -c $< -o $@
@@ -36,7 +36,7 @@ $(WASM_OBJECTS)/unicode.o: runtime/wasm/unicode.cpp | $(WASM_LIBRARIES)
 $(WASM)/engine.mjs: $(addprefix $(WASM_OBJECTS)/,library-$(WASM_ISA).o backends/$(WASM_ISA).o unicode.o) $(WASM_LIBRARIES) runtime/wasm/prelude.js
 	@mkdir -p $(@D)
 	$(WASM_COMPILE) $(STAMP) -c -o $(WASM_OBJECTS)/version-$(WASM_ISA).o
-	$(WASM_LINK) version-$(WASM_ISA).o -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate $(WASM_LDFLAGS) --no-entry \
+	$(WASM_LINK) version-$(WASM_ISA).o -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate,--converge $(WASM_LDFLAGS) --no-entry \
 	  --pre-js $(abspath runtime/wasm/prelude.js) -sPTHREAD_POOL_SIZE=Module.helpers -sALLOW_TABLE_GROWTH \
 	  -sFORCE_FILESYSTEM -sDYNAMIC_EXECUTION=0 -sEXPORTED_FUNCTIONS=$$(echo _malloc _free _strlen $(API_FUNCTIONS:%=_%) | tr ' ' ,) \
 	  -sEXPORTED_RUNTIME_METHODS=FS,PThread,wasmMemory,addFunction $(abspath $(filter %.o %.a,$^)) -o $(abspath $@)

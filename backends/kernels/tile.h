@@ -164,6 +164,7 @@ template <class Format>
 struct QuantizedKernels {
   static constexpr Arithmetic kA = arithmetic_of(Format::kCodes);
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
+  static constexpr bool kIsCommon = kA.block == 32 || requires { Format::kCodeBits; };
 
   ONE_COPY static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
@@ -212,7 +213,7 @@ struct QuantizedKernels {
       for (int p = 0; p < kStripPanels; ++p, ++out) {
         Direct<Format> w;
         w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
-        UNROLLED (int i = 0; i < kA.block / 4; i += 2) {
+        UNROLLED_IF_COMMON (int i = 0; i < kA.block / 4; i += 2) {
           if (i % 16 == 0) ahead.advance(smaller(kA.block, 64) / 2);
           const Words step = w.step(i), after = w.step(i + 1);
           out->set_steps(i, step, after);

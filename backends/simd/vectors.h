@@ -13,6 +13,11 @@
 #else
 #define UNROLLED for  // unrolled, the scalar kernels take over a minute to compile
 #endif
+#ifdef __wasm_simd128__  // a module's size counts, so there the rare formats stay rolled
+#define UNROLLED_IF_COMMON _Pragma("unroll kIsCommon ? 64 : 1") for
+#else
+#define UNROLLED_IF_COMMON UNROLLED
+#endif
 #define INLINE [[gnu::always_inline]] inline
 #if __has_cpp_attribute(gnu::noclone)
 #define ONE_COPY [[gnu::noinline, gnu::noclone]]

@@ -63,8 +63,10 @@ class CalibrationKeys {
       metadata.set(key(name + ".cliff"), tensor.cliff);
       put(key(name + ".importance"), tensor.importance);
     }
-    metadata.set(key("checksum"), checksum(metadata));
+    seal(metadata);
   }
+
+  static void seal(Metadata& metadata) { metadata.set(key("checksum"), checksum(metadata)); }
 
   // Throws with the reason alone. With no model, the tensors are those that the keys name.
   static Calibration read(const Metadata& metadata, const ModelFile* model) {

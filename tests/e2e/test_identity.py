@@ -54,7 +54,7 @@ def test_openssl_accepts_the_signature(run, signed, tmp_path):
         tmp_path / "raw",
     )
     assert run("verify", "-m", shards[2], "--trust", public).stdout == f"Signed by {name}\n"
-    signature.write_bytes(signature.read_bytes().replace(b"\n", b"\r\n"))
+    signature.write_bytes(signature.read_bytes().replace(b"\n", b" \r\n\r\n").strip())
     run("verify", shards[0], "--trust", public)
 
 
@@ -69,7 +69,7 @@ def test_one_changed_byte_anywhere_fails(run, signed):
             else [*range(24), len(good) - 1, *rng.sample(range(len(good)), 30), *rng.sample(range(1000), 20)]
         )
         changed = [good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :] for at in places]
-        for bad in [*changed, good + b"\0", good[:-1]]:
+        for bad in [*changed, good + b"\0", good[:-2]]:
             path.write_bytes(bad)
             assert run("verify", shards[0], "--trust", public, status=1).stderr.count("\n") == 1
         path.write_bytes(good)

@@ -123,6 +123,12 @@ def test_a_chat_outlives_its_model_and_tells_its_progress(random_model):
     assert ("progress", f"128/{chat.reply()['usage']['prompt_tokens']}") in chat.parts
 
 
+def test_a_reply_can_be_read_before_the_prompt_is_scored(random_model):
+    chat = Model(random_model).chat(prompt="a b c", echo=True, logprobs=1, max_tokens=1)
+    assert chat.reply()["choices"][0]["logprobs"]["token_logprobs"] == [None]
+    assert chat.run() == DONE and len(chat.reply()["choices"][0]["logprobs"]["tokens"]) > 5
+
+
 def test_options_reach_the_engine(calibrated):
     path, calibration = calibrated
     tokens = [5 + number % 200 for number in range(300)]

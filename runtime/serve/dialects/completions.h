@@ -76,7 +76,8 @@ class CompletionsDialect : public OpenAiDialect {
     Json logprobs;
     if (task.alternatives >= 0) {
       for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) logprobs[key] = Json::array();
-      for (size_t i = 0; echo && i < choice.prompt.size(); ++i)
+      // A reply so far may lack the scores of the prompt.
+      for (size_t i = 0; echo && i < choice.prompt.size() && i <= choice.prompt_scores.size(); ++i)
         add_token(logprobs, choice.prompt[i], i == 0 ? nullptr : &choice.prompt_scores[i - 1], cursor);
       for (const Score& score : scores) add_token(logprobs, score.chosen.token, &score, cursor);
       // Scorers ask for one token and drop the last entry, whatever that token was.

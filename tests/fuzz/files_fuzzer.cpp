@@ -1,0 +1,79 @@
+// The readers of models, vocabularies, sidecars and batch files.
+#include <fstream>
+
+#include "core/importance.h"
+#include "core/safetensors.h"
+#include "runtime/batch/input.h"
+#include "runtime/batch/progress.h"
+#include "runtime/hub/sentencepiece_model.h"
+#include "runtime/hub/tiktoken_model.h"
+#include "runtime/lossy/calibration.h"
+#include "runtime/model/model.h"
+#include "runtime/text/tokenizer.h"
+#include "tests/fuzz/targets.h"
+
+namespace ix::fuzz {
+namespace {
+
+// In the folder where the fuzzer runs.
+std::string saved(const std::string& name, std::string_view bytes) {
+  std::ofstream(name, std::ios::binary) << bytes;
+  return name;
+}
+
+void touch(const Tensor& tensor) {
+  static volatile int sum = 0;
+  if (!tensor.data.empty()) sum = tensor.data.front() + tensor.data.back();
+}
+
+void gguf(const std::string& input) {
+  for (const Tensor& tensor : GgufParser(bytes_of(input), "input").parse().tensors) touch(tensor);
+  const ModelFile file(saved("input.gguf", input));
+  LoadOptions options;
+  options.threads = 1, options.ram = 64 << 20;
+  require(Model(file, options).vocabulary() > 0);
+}
+
+void safetensors(const std::string& input) {
+  for (const StoredTensor& tensor : SafetensorsParser(bytes_of(input), "input").parse()) touch(tensor);
+}
+
+void tokenizer(const std::string& input) {
+  if (input.starts_with('\n')) return void(SentencePieceModel(input, "input").pieces());
+  if (!input.starts_with(kGgufMagic)) return void(TiktokenModel(input, "input").merges());
+  const Gguf file = GgufParser(bytes_of(input), "input").parse();
+  const Tokenizer tokenizer(file.metadata);
+  for (const bool special : {false, true})
+    for (const Token token :
+         tokenizer.encode("<s>ab  abc Élan 12\n東😀\xff" + input.substr(input.size() - 24), special, special))
+      require(token >= 0 && token < tokenizer.size());
+}
+
+// The first byte picks the kind of file, the encoding and whether there is a template.
+void batch(const std::string& input) {
+  constexpr const char* kNames[] = {"in.csv", "in.tsv", "in.jsonl", "in.txt"};
+  const int choice = input.empty() ? 0 : input[0];
+  const BatchInput rows(saved(kNames[choice & 3], std::string_view(input).substr(input.empty() ? 0 : 1)),
+                        (choice & 4) != 0 ? "windows-1252" : "UTF-8",
+                        (choice & 8) != 0 ? std::optional<std::string>("{a} {b}") : std::nullopt);
+  require(rows.rows() <= std::ssize(input));
+}
+
+void sidecars(const std::string& input) {
+  if (input.starts_with('{')) return saved("out.progress", input), void(Progress::load("out")->is_complete());
+  if (!input.starts_with(kGgufMagic)) return void(importance_in_dat(bytes_of(input)));
+  Gguf file = GgufParser(bytes_of(input), "input").parse();
+  if (!CalibrationKeys::are_in(file.metadata)) return void(importance_in_gguf(file));
+  CalibrationKeys::seal(file.metadata);
+  std::ignore = CalibrationKeys::read(file.metadata, nullptr).importance();
+}
+
+}  // namespace
+}  // namespace ix::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ix::fuzz;
+  static const std::map<std::string, Target> targets = {
+      {"gguf", gguf}, {"safetensors", safetensors}, {"tokenizer", tokenizer}, {"batch", batch}, {"sidecars", sidecars}};
+  return run(targets, data, size);
+}

@@ -1,0 +1,98 @@
+"""seeds.py FOLDER: writes a folder of first inputs for each fuzz target, and the model that some of them use."""
+
+import base64
+import json
+import re
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tiny_gguf import Sizes, write_encoder, write_hybrid, write_model
+
+TESTS = Path(__file__).resolve().parents[1]
+SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "minimum": 3}}, "required": ["a"]}
+
+
+def literals(name: str) -> list[str]:
+    """The strings of a file of unit tests."""
+    found = re.findall(r'R"(\w*)\((.*?)\)\1"|"((?:[^"\\\n]|\\.){8,})"', (TESTS / name).read_text(), re.DOTALL)
+    return [raw or plain.replace("\\n", "\n").replace('\\"', '"') for _, raw, plain in found]
+
+
+def models(path: Path) -> Iterator[bytes]:
+    yield write_model(path, "qwen3", SMALL, "Q4_0", tied=True).read_bytes()
+    yield write_model(path, "llama", Sizes(1, 32, 32, 1, 1, experts=2, experts_used=1), "Q4_0", tied=True).read_bytes()
+    yield from (write(path).read_bytes() for write in (write_hybrid, write_encoder))
+
+
+def vocabularies(path: Path) -> Iterator[bytes]:
+    tokens = ["<unk>", "<s>", "</s>", "a", "b", "c", "ab", "abc", "▁", "▁a", "Ġ", "<0x0A>", "[UNK]", "[CLS]", "[SEP]"]
+    own = {"tokens": tokens, "token_type": [2, 3, 3, *[1] * 8, 6, 3, 3, 3], "scores": [0.0] * 15, "eos_token_id": 2}
+    for kind in ["llama", "gpt2", "bert", "gemma4"]:
+        keys = own | {"model": kind, "merges": ["a b", "ab c"], "pre": "qwen2"}
+        metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+        whole = write_model(path, sizes=SMALL, metadata=metadata).read_bytes()
+        yield whole[:8] + bytes(8) + whole[16 : whole.index(b"token_embd")]  # with no tensors
+    yield b"".join(base64.b64encode(text) + b" %d\n" % rank for rank, text in enumerate([b"a", b"b", b"ab"]))
+    yield b"\n\x0a\n\x01a\x15\0\0\0\0\x18\x01\x12\x04\x18\x02\x20\x01\x1a\x02\x18\x01"
+
+
+def requests() -> Iterator[object]:
+    function = {"name": "f", "parameters": SCHEMA, "strict": True}
+    asked, call = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}, {"name": "f", "arguments": "{}"}
+    called = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": call}]}
+    messages = [asked, called, {"role": "tool", "tool_call_id": "1", "content": "2"}]
+    yield {"messages": messages, "tools": [{"type": "function", "function": function}], "tool_choice": "required"}
+    yield {"messages": [asked], "response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}, "n": 2}
+    yield {"prompt": [[5, 6], "a"], "logprobs": 2, "echo": True, "stop": ["a"], "logit_bias": {"5": 1}, "top_k": 3}
+    items = [
+        {"type": "function_call", "call_id": "1"} | call,
+        {"type": "function_call_output", "call_id": "1", "output": "2"},
+    ]
+    yield {
+        "input": items,
+        "instructions": "a",
+        "tools": [{"type": "function"} | function],
+        "reasoning": {"effort": "low"},
+    }
+    used = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "2"}]}
+    yield {
+        "messages": [asked, used, result],
+        "system": "a",
+        "max_tokens": 2,
+        "tools": [{"name": "f", "input_schema": SCHEMA}],
+    }
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    head = json.dumps({"__metadata__": {"a": "b"}, "w": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
+    rows = ['a,b\r\n"x ""y""\n",2\n', "a\tb\n1\t2\n", '{"a": 1, "b": [2]}\n{"prompt": "x"}\n', "one\ntwo\n"]
+    seeds: dict[str, Sequence[bytes | str]] = {
+        "gguf": list(models(folder / "model.gguf")),
+        "safetensors": [struct.pack("<Q", len(head)) + head.encode() + bytes(8)],
+        "tokenizer": list(vocabularies(folder / "model.gguf")),
+        "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)],
+        "sidecars": [
+            (TESTS / "e2e/calibration_v1.gguf").read_bytes(),
+            (TESTS / "batch/progress_v1/out.csv.progress").read_bytes(),
+            struct.pack("<ii1siif", 1, 1, b"w", 1, 1, 1),
+            struct.pack("<ii1sii", 1, 1, b"w", 1, 0),
+        ],
+        "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
+        "grammar": literals("text/grammar_test.cpp"),
+        "calls": literals("text/call_parser_test.cpp"),
+        "requests": [json.dumps(body) for body in requests()],
+    }
+    write_model(folder / "model.gguf", sizes=Sizes(1, 32, 32, 1, 1, context=2048))
+    for target, inputs in seeds.items():
+        (folder / target / "corpus").mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(inputs):
+            (folder / target / f"corpus/seed-{number}").write_bytes(seed.encode() if isinstance(seed, str) else seed)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,97 @@
+// The readers of templates, grammars, schemas, tool calls and requests.
+#include "runtime/serve/dialects/anthropic.h"
+#include "runtime/serve/dialects/completions.h"
+#include "runtime/serve/dialects/responses.h"
+#include "tests/fuzz/targets.h"
+
+namespace ix::fuzz {
+namespace {
+
+// seeds.py writes the file.
+ServedModel& model() {
+  static const ModelFile file("../model.gguf");
+  static ServedModel served(file, [] {
+    ServedOptions options;
+    options.load.threads = 1, options.load.chunk = 8, options.fixed_seed = true;
+    return options;
+  }());
+  return served;
+}
+
+const Json& tools() {
+  static const Json list = Json::parse(R"([{"type": "function", "function": {"name": "edit", "parameters": {
+    "type": "object", "properties": {"path": {"type": "string"}, "line": {"type": "integer"}, "tags": {"type": "array"}}}}}])");
+  return list;
+}
+
+void templates(const std::string& input) {
+  static const Json variables = {
+      {"messages", Json::parse(R"([{"role": "user", "content": "Größe"}, {"role": "assistant", "content": ""}])")},
+      {"tools", tools()},
+      {"text", " a 東京\n"},
+      {"words", {"pear", "Apple"}},
+      {"nothing", nullptr}};
+  std::ignore = jinja::Template(input).render(variables, [](auto...) { return false; }, {});
+}
+
+// A schema or a grammar, and then some steps within it.
+void grammar(const std::string& input) {
+  static const TokenTrie trie(model().tokenizer());
+  const std::string gbnf = input.starts_with('{') ? schema_to_gbnf(parse_json(input), input.size() % 2 == 0) : input;
+  GrammarConstraint constraint(std::make_shared<const Grammar>(gbnf, model().tokenizer()), trie);
+  for (size_t step = 0; step < 12 && !constraint.can_end(); ++step) {
+    std::vector<float> logits(model().tokenizer().size());
+    for (size_t i = 0; i < logits.size(); ++i) logits[i] = float((i + 1) * (input.size() + step) * 31 % 257);
+    constraint.mask(logits);
+    const auto best = std::ranges::max_element(logits);
+    if (std::isinf(*best)) return;
+    constraint.accept(static_cast<Token>(best - logits.begin()));
+  }
+}
+
+// However an answer is cut, the parts are the same.
+void calls(const std::string& input) {
+  const std::string text = replace_invalid_bytes(input);
+  for (const ToolSyntax& syntax : tool_syntaxes()) {
+    if (syntax.is_harmony) continue;
+    std::string shown[2];
+    for (const bool by_character : {false, true}) {
+      ToolCallParser parser(syntax, tools());
+      const auto show = [&](const std::vector<AnswerPart>& parts) {
+        for (const auto& [kind, part] : parts) {
+          require(part == replace_invalid_bytes(part));
+          shown[by_character ? 1 : 0] += kind == AnswerPart::Kind::Call ? "«" + part + "»" : part;
+        }
+      };
+      for (size_t at = 0, size = 0; at < text.size(); at += size)
+        show(parser.push(text.substr(at, size = by_character ? utf8_length(text[at]) : text.size())));
+      show(parser.flush());
+    }
+    require(shown[0] == shown[1]);
+  }
+}
+
+template <class Kind>
+void ask(const Json& body) try {
+  const Kind dialect(model(), Field(&body));
+  std::ignore = json_text(dialect.whole(*model().start(dialect.task)));
+} catch (const Error&) {
+  return;
+}
+
+void requests(const std::string& input) {
+  const Json body = parse_json(input);
+  if (!body.is_object()) return;
+  ask<ChatDialect>(body), ask<CompletionsDialect>(body), ask<LlamaDialect>(body);
+  ask<ResponsesDialect>(body), ask<AnthropicDialect>(body);
+}
+
+}  // namespace
+}  // namespace ix::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ix::fuzz;
+  static const std::map<std::string, Target> targets = {
+      {"jinja", templates}, {"grammar", grammar}, {"calls", calls}, {"requests", requests}};
+  return run(targets, data, size);
+}
