@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/kernel_table.h"
@@ -79,13 +80,17 @@ class Sampler {
   void penalize(std::span<float> logits, std::span<const Token> history) {
     if (options_.repeat_penalty == 1 && options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
     if (options_.repeat_last_n >= 0) history = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
-    recent_.assign(history.begin(), history.end());
-    std::sort(recent_.begin(), recent_.end());
-    for (auto first = recent_.begin(), end = first; first != recent_.end(); first = end) {
-      end = std::upper_bound(first, recent_.end(), *first);
-      float& logit = logits[*first];
+    // A draft model may have fewer tokens than the one whose history this is.
+    const auto has_logit = [&](Token token) { return static_cast<size_t>(token) < logits.size(); };
+    counts_.resize(std::max(counts_.size(), logits.size()));
+    for (const Token token : history)
+      if (has_logit(token)) ++counts_[token];
+    for (const Token token : history) {
+      const int count = has_logit(token) ? std::exchange(counts_[token], 0) : 0;
+      if (count == 0) continue;
+      float& logit = logits[token];
       logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
-      logit -= static_cast<float>(end - first) * options_.frequency_penalty + options_.presence_penalty;
+      logit -= static_cast<float>(count) * options_.frequency_penalty + options_.presence_penalty;
     }
   }
 
@@ -104,7 +109,7 @@ class Sampler {
   const KernelTable& kernels_;
   std::vector<Candidate> candidates_;
   std::vector<float> weights_;
-  std::vector<Token> recent_;
+  std::vector<int> counts_;  // by token; zero between calls
 };
 
 }  // namespace ix

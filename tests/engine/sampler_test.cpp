@@ -58,6 +58,19 @@ TEST(Sampler, PenalizesRecentTokens) {
   expect_shares(options, {1, 0.5, 0.5, 3}, {3, 1, 1, 2});
 }
 
+// A draft model's logits may end before the large model's tokens do.
+TEST(Sampler, PenalizesOnlyTokensThatHaveLogits) {
+  SamplingOptions options = unfiltered();
+  options.frequency_penalty = 1;
+  Sampler sampler(options, pick_kernels(""));
+  const std::vector<Token> history = {1, 3, 1, 0};
+  for (int call = 0; call < 2; ++call) {
+    std::vector<float> logits(4, 5.0f);
+    sampler.sample(std::span(logits).first(3), history);
+    EXPECT_EQ(logits, (std::vector<float>{4, 3, 5, 5}));
+  }
+}
+
 TEST(Sampler, FindsTheTopOfALargeVocabulary) {
   std::vector<float> logits(5000);
   for (size_t token = 0; token < logits.size(); ++token) logits[token] = float(token * 7919 % 5000) / 1000;
