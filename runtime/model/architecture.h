@@ -176,10 +176,10 @@ class ArchitectureKeys {
     return values.empty() ? std::nullopt : std::optional<T>(values[std::min(layer, values.size() - 1)]);
   }
 
-  // Required unless there is a fallback.
+  // Required unless there is a fallback, which other keys may have made too large.
   [[nodiscard]] int size(const std::string& key, int most, std::optional<int> fallback = {}, size_t layer = 0) const {
     const std::optional<int> found = at_layer<int>(key, layer);
-    if (!found && fallback) return *fallback;
+    if (!found && fallback && *fallback <= most) return *fallback;
     const int value = found ? *found : metadata_.require<int>(prefix_ + key);
     if (value < 1 || value > most) out_of_range(key, value);
     return value;

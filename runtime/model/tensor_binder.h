@@ -87,6 +87,7 @@ class TensorBinder {
     if (found != shape)
       fail("tensor {} has the shape [{}] where the metadata implies [{}]; convert or download the model again", name,
            fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+    if (tensor.values() == 0) fail("tensor {} is empty; convert or download the model again", name);
     if (!kernels_.supports(tensor.type))
       fail("tensor {} has the type {}, which is not supported; use a Q4_K_M, Q8_0 or F16 file of this model", name,
            type_info(tensor.type).name);

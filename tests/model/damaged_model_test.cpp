@@ -1,0 +1,40 @@
+// Files whose parts agree with each other, but that the kernels could not run.
+#include <gtest/gtest.h>
+
+#include "runtime/kernel_dispatch.h"
+#include "runtime/model/config.h"
+#include "runtime/model/tensor_binder.h"
+#include "tests/support/tiny_model.h"
+
+namespace ix::testing {
+namespace {
+
+int implied_head_width(int heads) {
+  TinyModel model{"llama"};
+  model.set({{"block_count", 1},
+             {"context_length", 64},
+             {"embedding_length", 2048},
+             {"feed_forward_length", 64},
+             {"attention.head_count", heads}});
+  return Config(model.metadata, LoadOptions()).layers[0].head.key_width;
+}
+
+TEST(DamagedModel, AnImpliedHeadWidthIsBoundedToo) {
+  EXPECT_EQ(implied_head_width(2), 1024);
+  EXPECT_THROW(implied_head_width(1), Error);
+}
+
+TEST(DamagedModel, AnEmptyMatrixIsRefused) {
+  const std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("ix-empty-{}.gguf", getpid());
+  const std::vector<Tensor> tensors = {{"empty.weight", TensorType::F32, {0, 64}, {}}};
+  AtomicFile out(path);
+  const GgufWriter header(Metadata(), tensors, [&](std::string_view bytes) { out.write(bytes); });
+  out.commit_unsynced();
+  const ModelFile file(path);
+  std::filesystem::remove(path);
+  TensorBinder bind(file, pick_kernels(""));
+  EXPECT_THROW(bind.matrix("empty", 0, 64), Error);
+}
+
+}  // namespace
+}  // namespace ix::testing
