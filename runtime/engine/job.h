@@ -151,9 +151,7 @@ class Job {
     if (std::ssize(tokens) == context) finish({.finish = Finish::ContextFull});
   }
 
-  [[nodiscard]] const char* why_no_token() const {
-    return request_.constraint ? kNoTokenFits : "the model's output is not a number; convert or download it again";
-  }
+  [[nodiscard]] const char* why_no_token() const { return request_.constraint ? kNoTokenFits : kNotANumber; }
 
   [[nodiscard]] Score score(Token chosen, std::span<const float> logits) const {
     std::vector<float> probabilities(logits.size());

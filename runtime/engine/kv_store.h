@@ -32,7 +32,7 @@ class KvStore {
   KvStore(const MemoryPlan& plan, const Keeping& kept)
       : plan_(plan), main_(plan.page, plan.page_tokens, plan.pages, kept.pages) {
     if (plan.open_pages > 0) open_.emplace(plan.open_page, kPageTokens, plan.open_pages, kept.open_pages);
-    if (plan.state > 0 || plan.window > 0) states_.emplace(plan, kept.checkpoints, kept.checkpoint_bytes);
+    if (plan.has_states()) states_.emplace(plan, kept.checkpoints, kept.checkpoint_bytes);
   }
 
   [[nodiscard]] bool has_states() const { return states_.has_value(); }

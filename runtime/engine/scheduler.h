@@ -127,7 +127,7 @@ class Scheduler {
     const MemoryPlan& plan = model_.plan();
     if (model_.config.architecture.is_encoder) return {};
     if (!options_.kept_bytes) return {plan.pages_for(plan.context)};
-    const size_t bytes = *options_.kept_bytes / (plan.state > 0 || plan.window > 0 ? 2 : 1);
+    const size_t bytes = *options_.kept_bytes / (plan.has_states() ? 2 : 1);
     const auto pages = static_cast<int>(std::min<size_t>(
         bytes / (plan.page + plan.window_page / 8), std::min(plan.pages, plan.pages_for(options_.most_kept_tokens))));
     // Open pages only spare reading a block's start again, and are as large as a block each.

@@ -27,9 +27,9 @@ class StepPlanner {
     cost_per_position_ = kAttentionCost * attention / matrices;
   }
 
-  // Cuts down the shares, which come in as what the jobs could read. An answering job keeps its token.
-  // Of the rest of the step, the oldest prompt is
-  // sure of a part, so that it cannot starve, and the shortest go first, so that a question never waits for a book.
+  // Cuts down the shares, which come in as what the jobs could read. An answering job keeps its token. Of the rest of
+  // the step, the oldest prompt is sure of a part, so that it cannot starve, and the shortest go first, so that a
+  // question never waits for a book.
   void plan(std::list<Job>& jobs, const KvStore& store) {
     std::vector<Job*> readers;
     int running = 0;

@@ -21,7 +21,8 @@ class Calibrator {
     cut(Tokenizer(file.metadata()), text);
   }
 
-  // With a plain cache and no budget, so that the same calibration serves any options.
+  // With a plain cache and no budget, so that the same calibration serves any options. The context is a passage's, so
+  // LongRoPE has its short factors here.
   [[nodiscard]] const LoadOptions& options() const { return options_; }
   [[nodiscard]] const Passages& held_out() const { return held_out_; }
 

@@ -149,7 +149,7 @@ class MaskCalibrator {
       // A high rank, not the mean, which a few huge neurons would decide.
       std::ranges::sort(usual);
       const float unit = usual[usual.size() * 9 / 10] + 1e-20f;
-      if (!std::isfinite(unit)) fail("the model's output is not a number; convert or download it again");
+      if (!std::isfinite(unit)) fail("{}", kNotANumber);
       for (size_t n = 0; n < usual.size(); ++n) {
         layer.hidden_worths[n] /= unit;
         layer.gate_worths.push_back(layer.hidden_worths[n] * std::sqrt(seen[i][n].up_squares / tokens));

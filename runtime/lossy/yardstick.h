@@ -65,7 +65,7 @@ class Yardstick {
     for (const Loss& loss : losses)
       mean.divergence += loss.divergence / double(losses.size()),
           mean.same_top += loss.same_top / double(losses.size());
-    if (!std::isfinite(mean.divergence)) fail("the model's output is not a number; convert or download it again");
+    if (!std::isfinite(mean.divergence)) fail("{}", kNotANumber);
     return mean;
   }
 

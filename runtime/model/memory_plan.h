@@ -47,6 +47,8 @@ struct MemoryPlan {
   [[nodiscard]] int pages_for(size_t tokens) const {
     return static_cast<int>((tokens + page_tokens - 1) / page_tokens);
   }
+  // Whether a sequence carries more than its pages.
+  [[nodiscard]] bool has_states() const { return state > 0 || window > 0; }
   [[nodiscard]] int most_tokens() const { return pages * page_tokens; }
   [[nodiscard]] int window_pages_for(size_t tokens) const { return std::min(window_reach, pages_for(tokens)); }
   [[nodiscard]] uint64_t kv_bytes(int tokens) const {

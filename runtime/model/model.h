@@ -14,6 +14,8 @@
 
 namespace ix {
 
+inline constexpr const char* kNotANumber = "the model's output is not a number; convert or download it again";
+
 class Model {
  public:
   // The file must outlive the model.
@@ -61,7 +63,7 @@ class Model {
   }
 
   [[nodiscard]] const Weights& weights() const { return weights_; }
-  // For experiments, between one Transformer and the next.
+  // For calibration, between one Transformer and the next.
   [[nodiscard]] Weights& changeable_weights() { return weights_; }
   [[nodiscard]] const Rope& rope() const { return rope_; }
   [[nodiscard]] const std::optional<Rope>& window_rope() const { return window_rope_; }

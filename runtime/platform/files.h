@@ -58,6 +58,11 @@ inline std::string read_file(const std::filesystem::path& path) {
   return read_all(open_for_reading(path).get(), path.string());
 }
 
+// `ok` is the outcome of a call that has just set errno.
+inline void check_writing(bool ok, const std::filesystem::path& path) {
+  if (!ok) fail("cannot write {}: {}; check the folder and its free space", path.string(), std::strerror(errno));
+}
+
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path)
@@ -130,9 +135,7 @@ class AtomicFile {
   void commit_unsynced() { check(rename(draft_.c_str(), path_.c_str()) == 0); }
 
  private:
-  void check(bool ok) const {
-    if (!ok) fail("cannot write {}: {}; check the folder and its free space", path_.string(), std::strerror(errno));
-  }
+  void check(bool ok) const { check_writing(ok, path_); }
 
   std::filesystem::path path_, draft_;
   FileDescriptor file_;

@@ -93,9 +93,7 @@ class GrowingFile {
   }
 
  private:
-  void check(bool ok) const {
-    if (!ok) fail("cannot write {}: {}; check the folder and its free space", path_.string(), std::strerror(errno));
-  }
+  void check(bool ok) const { check_writing(ok, path_); }
 
   std::filesystem::path path_;
   FileDescriptor file_;
