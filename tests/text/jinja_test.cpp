@@ -93,6 +93,18 @@ TEST(Jinja, AListInANamespaceCanChange) {
   EXPECT_EQ(error_of(start + "{{ n.l.pop(-2) }}"), "line 1: pop() finds no item at -2");
 }
 
+TEST(Jinja, ATextInANamespaceGrowsInLinearTime) {
+  const std::string start = "{% set n = namespace(s='a') %}";
+  EXPECT_EQ(render(start + "{% for i in range(50000) %}{% set n.s = n.s + '12345' + '67890' %}{% endfor %}"
+                           "{{ n.s | length }}"),
+            "500001");
+  EXPECT_EQ(render(start + "{% set old = n.s %}{% set n.s = n.s + 'b' + n.s %}{% set n.t = n.s + 'c' %}"
+                           "{{ old }} {{ n.s }} {{ n.t }}"),
+            "a aba abac");
+  EXPECT_EQ(error_of(start + "{% set n.s = n.s + 1 %}"), "line 1: expected another string to add, not integer");
+  EXPECT_EQ(jinja::Budget::bytes, 0U);
+}
+
 TEST(Jinja, ErrorsNameTheLine) {
   EXPECT_EQ(error_of("a\r\n\r\n{{ b.c }}"), "line 3: 'b' is undefined");
   EXPECT_EQ(error_of("{# \n #}{{ 1 +\n }}"), "line 2: expected an expression, not '}}'");

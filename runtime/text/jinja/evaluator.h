@@ -100,7 +100,7 @@ class Evaluator {
       case For:
         return loop(node, out);
       case Set:
-        assign(node[0], evaluate(node[1]));
+        node[0].is(Attribute) && is_sum(node[1]) ? assign_sum(node[0], node[1]) : assign(node[0], evaluate(node[1]));
         break;
       case Macro:
         define(node.text, Value::handle(Type::Macro, closures_.size()));
@@ -159,6 +159,23 @@ class Evaluator {
     if (list.items().size() != target.children.size())
       fail("expected {} values to unpack, not {}", target.children.size(), list.items().size());
     for (size_t i = 0; i < list.items().size(); ++i) assign(target[i], list.items()[i]);
+  }
+
+  static bool is_sum(const Node& node) { return node.is(Binary) && node.text == "+"; }
+
+  // Templates gather their tools with ns.text = ns.text + more, which would be quadratic if the text were copied.
+  void assign_sum(const Node& target, const Node& sum) {
+    std::vector<const Node*> terms;  // after the first, from right to left
+    const Node* first = &sum;
+    for (; is_sum(*first); first = &(*first)[0]) terms.push_back(&(*first)[1]);
+    Value start = evaluate(*first);
+    const bool is_text = start.is(Type::String);
+    Value total = is_text ? Value(Text()) : start;
+    for (size_t i = terms.size(); i-- > 0;) total = arithmetic("+", total, evaluate(*terms[i]));
+    if (!is_text) return assign(target, total);
+    assign(target, Value());  // leaves `start` as the old text's only holder
+    start.append(total.text());
+    assign(target, start);
   }
 
   Value evaluate(const Node& node) {

@@ -54,6 +54,9 @@ class Value {
     return other;
   }
 
+  // Lengthens a string. One that has other holders is copied first, so they see no change.
+  void append(const Text& more);
+
   [[nodiscard]] const Text& text() const { return body().text; }
   [[nodiscard]] std::string_view view() const { return text().view(); }
   [[nodiscard]] const Values& items() const { return body().items; }
@@ -109,7 +112,7 @@ class Value {
   static const Body kEmpty;
   [[nodiscard]] const Body& body() const { return body_ ? *body_ : kEmpty; }
 
-  std::shared_ptr<const Body> body_;
+  std::shared_ptr<Body> body_;
 };
 
 inline const Value::Body Value::kEmpty{};
@@ -120,7 +123,14 @@ inline Value::Value(Type kind, Values items, Text text) : type(kind) {
   for (const Value& item : items) depth = std::max(depth, item.body().depth + 1);
   if (depth > kMaxNesting) fail("its data nests more than {} levels deep", kMaxNesting);
   Charge charge(sizeof(Body) + items.size() * sizeof(Value) + 2 * text.size());
-  body_ = std::make_shared<const Body>(Body{std::move(charge), std::move(items), std::move(text), depth});
+  body_ = std::make_shared<Body>(Body{std::move(charge), std::move(items), std::move(text), depth});
+}
+
+inline void Value::append(const Text& more) {
+  if (body_.use_count() != 1) *this = Value(Type::String, {}, text());
+  spend(more.size() / 32);
+  body_->text.append(more);
+  body_->charge = Charge(sizeof(Body) + 2 * body_->text.size());
 }
 
 struct Arguments {
