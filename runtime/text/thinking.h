@@ -62,6 +62,7 @@ class ThinkingSplitter {
   }
 
   Reply flush() {
+    blanks_ = 0;
     std::string rest = take(held_.size());
     if (state_ == State::Thinking) return {std::string(without_trailing_blanks(rest)), ""};
     return {"", std::move(rest)};
@@ -71,10 +72,10 @@ class ThinkingSplitter {
   enum class State { Undecided, Thinking, Answering };
 
   void decide() {
-    const size_t start = std::min(held_.find_first_not_of(kBlanks), held_.size());
-    const std::string_view text = std::string_view(held_).substr(start);
+    blanks_ = std::min(held_.find_first_not_of(kBlanks, blanks_), held_.size());
+    const std::string_view text = std::string_view(held_).substr(blanks_);
     if (text.starts_with(tags_.open)) {
-      pass_tag(start + tags_.open.size(), State::Thinking);
+      pass_tag(blanks_ + tags_.open.size(), State::Thinking);
       label_ = tags_.label;
     } else if (!tags_.open.starts_with(text)) {
       state_ = State::Answering;
@@ -86,19 +87,20 @@ class ThinkingSplitter {
     if (held_.size() < label_.size() && label_.starts_with(held_)) return "";
     if (const std::string_view label = std::exchange(label_, {}); held_.starts_with(label))
       held_.erase(0, label.size());
-    const std::string_view text = held_;
+    const std::string_view text = std::string_view(held_).substr(blanks_);
     size_t end = 0;
     while (!tags_.close.starts_with(text.substr(end, tags_.close.size()))) ++end;
     const bool closed = text.substr(end).starts_with(tags_.close);
-    const size_t size = without_trailing_blanks(text.substr(0, end)).size();
+    const size_t words = without_trailing_blanks(text.substr(0, end)).size(), size = words > 0 ? blanks_ + words : 0;
     std::string thinking = take(size);
-    if (closed) pass_tag(end - size + tags_.close.size(), State::Answering);
+    blanks_ = blanks_ + end - size;
+    if (closed) pass_tag(blanks_ + tags_.close.size(), State::Answering);
     return thinking;
   }
 
   void pass_tag(size_t end, State next) {
     held_.erase(0, end);
-    state_ = next, after_tag_ = true;
+    state_ = next, after_tag_ = true, blanks_ = 0;
   }
 
   std::string take(size_t size) {
@@ -113,6 +115,7 @@ class ThinkingSplitter {
   State state_;
   bool after_tag_ = state_ == State::Thinking;
   std::string held_;
+  size_t blanks_ = 0;       // at the start of `held_`: a model may write them without end, so they are read only once
   std::string_view label_;  // that may still come
 };
 

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "core/strings.h"
+#include "runtime/text/thinking.h"
 #include "runtime/text/tools/prompt.h"
 #include "tests/support/tool_calls.h"
 
@@ -140,6 +141,20 @@ TEST(ThinkingSplitter, DropsTheNameOfGemmasChannel) {
     const Reply first = splitter.push(text.substr(0, cut)), second = splitter.push(text.substr(cut));
     EXPECT_EQ(first.thinking + second.thinking + "|" + first.answer + second.answer, "thought twice|Yes");
   }
+}
+
+TEST(ThinkingSplitter, TakesLinearTimeOverBlanks) {
+  const std::string blanks(100000, '\n');
+  ThinkingSplitter splitter({}, false);
+  Reply whole;
+  const std::clock_t began = std::clock();
+  for (const char byte : fmt::format("{0}<think>{0}a{0}<b{0}</think>{0}c", blanks)) {
+    const Reply part = splitter.push(std::string(1, byte));
+    whole.thinking += part.thinking, whole.answer += part.answer;
+  }
+  EXPECT_LT(std::clock() - began, 10 * CLOCKS_PER_SEC);
+  EXPECT_TRUE(whole.thinking == "a" + blanks + "<b");
+  EXPECT_EQ(whole.answer, "c");
 }
 
 TEST(ToolCallParser, StreamsArgumentsAndNeverSeesThinking) {
