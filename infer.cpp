@@ -1,5 +1,4 @@
 // inference-x: runs the command that the arguments name, and turns a failure into one line and an exit status.
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <new>
@@ -7,6 +6,7 @@
 
 #include "core/error.h"
 #include "runtime/cli/commands.h"
+#include "runtime/cli/controls.h"
 #include "runtime/platform/signals.h"
 
 namespace {
@@ -37,11 +37,9 @@ void run(const ix::Options& options) {
   // clang-format on
 }
 
-// Messages quote files and arguments, which may hold newlines and terminal escapes.
+// On one line, whatever the message quotes.
 Status report(Status status, std::string_view message) {
-  std::string line(message);
-  std::replace_if(line.begin(), line.end(), [](uint8_t byte) { return byte < ' ' || byte == 0x7F; }, ' ');
-  std::fprintf(stderr, "error: %s\n", line.c_str());
+  std::fprintf(stderr, "error: %s\n", ix::without_controls(std::string(message), "").c_str());
   return status;
 }
 

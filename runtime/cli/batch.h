@@ -4,6 +4,7 @@
 #include "runtime/batch/merge.h"
 #include "runtime/batch/runner.h"
 #include "runtime/cli/batch_job.h"
+#include "runtime/cli/controls.h"
 #include "runtime/cli/served_options.h"
 #include "runtime/cli/transfer_progress.h"
 #include "runtime/platform/signals.h"
@@ -14,13 +15,6 @@ inline std::string readable_time(double seconds) {
   return seconds < 100    ? fmt::format("{:.0f} s", seconds)
          : seconds < 3600 ? fmt::format("{:.0f} min", seconds / 60)
                           : fmt::format("{:.1f} hours", seconds / 3600);
-}
-
-// Rows may hold terminal escapes.
-inline std::string without_controls(std::string text) {
-  std::ranges::replace_if(
-      text, [](uint8_t byte) { return (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F; }, ' ');
-  return text;
 }
 
 inline void print_tally(const Tally& tally, const std::string& output) {
@@ -46,8 +40,8 @@ class BatchCommand {
         flags_(options.batch),
         output_(options.output.empty() ? "" : flags_.shard.file_for(options.output)),
         input_(flags_.input, flags_.encoding, flags_.prompt_template),
-        schema_(choose_grammar(options).empty() || options.json_schema.empty() ? Json()
-                                                                               : parse_json(options.json_schema)),
+        grammar_(choose_grammar(options)),
+        schema_(options.json_schema.empty() ? Json() : parse_json(options.json_schema)),
         layout_(input_, options.output, schema_, !flags_.labels.empty(), input_.has_mark() || flags_.names_encoding()),
         end_(std::min(flags_.limit.value_or(INT64_MAX), flags_.shard.share_of(input_.rows()))) {
     if (has_requests() && (options.system_prompt || !flags_.labels.empty()))
@@ -65,17 +59,16 @@ class BatchCommand {
                        Progress{describe_job(options, file, input_, layout_), flags_.shard, input_.rows(),
                                 layout_.is_table(), flags_.limit.has_value()},
                        flags_.overwrite, end_);
-    if (journal_) tally_ = journal_->progress().tally;
-    if (tally_.rows() > 0 && journal_->progress().is_complete()) {
+    if (journal_ && tally().rows() > 0 && journal_->progress().is_complete()) {
       journal_->begin();  // it may have been a trial
       fmt::print(stderr, "This run has finished before.\n");
     } else {
       ServedModel model(file, served_options(options, file));
       run_rows(model);
     }
-    print_tally(tally_, output_);
+    print_tally(tally(), output_);
     // A launcher would end the other ranks for a failure.
-    if (tally_.statuses.back() == tally_.rows() && flags_.shard.count == 1)
+    if (tally().statuses.back() == tally().rows() && flags_.shard.count == 1)
       fail("every row failed; see the lines above");
   }
 
@@ -84,9 +77,10 @@ class BatchCommand {
   static constexpr std::chrono::milliseconds kCommitPeriod{250};
 
   [[nodiscard]] bool has_requests() const { return input_.kind() == BatchInput::Kind::Requests; }
+  [[nodiscard]] const Tally& tally() const { return journal_ ? journal_->progress().tally : printed_; }
 
-  static ServedOptions served_options(const Options& options, const ModelFile& file) {
-    ServedOptions served = choose_served(options, file);
+  [[nodiscard]] ServedOptions served_options(const Options& options, const ModelFile& file) const {
+    ServedOptions served = choose_served(options, file, grammar_);
     served.fixed_seed = true, served.defaults.sampling.seed = options.sampling.seed.value_or(0);
     served.scheduler.most_waiting = std::numeric_limits<int>::max();
     // Rows come only once, and what they share is held by those that run. Nobody watches an answer grow.
@@ -97,7 +91,7 @@ class BatchCommand {
   void run_rows(ServedModel& model) {
     Asker asker(model, {options_.system_prompt, flags_.labels, schema_, flags_.usual_max_tokens}, has_requests());
     warn_of_guessed_template(model);
-    const int64_t first = tally_.rows();
+    const int64_t first = tally().rows();
     if (first > 0) fmt::print(stderr, "Resuming after {} rows\n", first);
     if (journal_) journal_->begin();
     if (first == 0) write({layout_.header(), {}});
@@ -134,15 +128,16 @@ class BatchCommand {
   }
 
   void write(const BatchRunner::Finished& row) {
-    tally_.add(row.tally);
-    journal_ ? journal_->add(row.text, row.tally) : fmt::print("{}", without_controls(row.text));
+    if (journal_) return journal_->add(row.text, row.tally);
+    printed_.add(row.tally);
+    fmt::print("{}", without_controls(row.text));
   }
 
   void commit() { journal_ ? journal_->commit() : void(std::fflush(stdout)); }
 
   [[noreturn]] void stop() {
     commit();
-    if (journal_) fmt::print(stderr, "Stopped after {} rows. The same command goes on from there.\n", tally_.rows());
+    if (journal_) fmt::print(stderr, "Stopped after {} rows. The same command goes on from there.\n", tally().rows());
     throw Interrupted();
   }
 
@@ -150,11 +145,12 @@ class BatchCommand {
   const BatchFlags& flags_;
   const std::string output_;  // empty: standard output
   BatchInput input_;
+  const std::string grammar_;
   const Json schema_;
   const RowLayout layout_;
   const int64_t end_;
   std::optional<Journal> journal_;
-  Tally tally_;
+  Tally printed_;  // of a trial that has no journal
   TransferProgress bar_;
 };
 

@@ -46,7 +46,7 @@ inline void serve(const Options& options) {
   const BrokenPipeScope broken_pipes;
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
   const ModelFile file = open_model(options.model);
-  ServedOptions served = choose_served(options, file);
+  ServedOptions served = choose_served(options, file, choose_grammar(options));
   if (flags.disk_cache > 0 && !find_architecture(file.metadata()).is_encoder)
     served.scheduler.open_store = [&](const Model& model) { return open_disk_cache(flags, model); };
   std::optional<ModelFile> embedder_file;

@@ -19,7 +19,8 @@ inline std::string served_name(const ModelSource& source) {
   return std::filesystem::absolute(source.path + "/").lexically_normal().parent_path().filename().string();
 }
 
-inline ServedOptions choose_served(const Options& options, const ModelFile& file) {
+// `grammar` is choose_grammar()'s, which a batch run asks for before it fetches the model.
+inline ServedOptions choose_served(const Options& options, const ModelFile& file, std::string grammar) {
   const ServeFlags& flags = options.serve;
   ServedOptions served;
   served.name = flags.alias.empty() ? served_name(options.model) : flags.alias;
@@ -33,7 +34,7 @@ inline ServedOptions choose_served(const Options& options, const ModelFile& file
   defaults.sampling = choose_sampling(options.sampling, file.metadata());
   defaults.ignore_eos = options.sampling.ignore_eos;
   defaults.max_tokens = options.max_tokens;
-  defaults.grammar = choose_grammar(options);
+  defaults.grammar = std::move(grammar);
   if (const Json thinking = served.format.variables.value("enable_thinking", Json()); thinking.is_boolean())
     defaults.thinking = thinking.get<bool>();
   defaults.thinking_budget = options.reasoning_budget;
