@@ -249,7 +249,7 @@ inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "L
 // Flags of llama.cpp that must not be mistaken for typing errors.
 inline bool is_unimplemented_flag(const std::string& name) {
   constexpr std::string_view kNames =
-      " --embedding-model --ssl-key-file --ssl-cert-file --api-prefix"
+      " --ssl-key-file --ssl-cert-file --api-prefix"
       " -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
       " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
   constexpr std::string_view kFamilies[] = {"--lora", "--mmproj",    "--mirostat",      "--dry-",

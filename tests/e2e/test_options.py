@@ -96,6 +96,7 @@ def test_version(run):
         ("-m m --batch -o out", "no input"),
         ("-m m --batch in.txt", "no output"),
         ("-m m --choices a,b", "needs --batch"),
+        ("-m m --embedding-model e", "--embedding-model needs --serve"),
         ("-m m --batch in.txt -o out --shard 2/2", "I from 0 to N - 1"),
         ("-m m --batch in.txt -o out --choices a,a", "different labels"),
     ],
