@@ -37,7 +37,7 @@ class Routes {
     routes_["/v1/models"] = {"GET", [this](HttpCall& call) { call.reply(queries::models(model_, embedder_)); }};
     routes_[kAnyModel] = {
         "GET", [this](HttpCall& call) {
-          call.reply(queries::model(call.path == "/v1/models/" + embedder_.name() ? embedder_ : model_));
+          call.reply(queries::model(call.path.ends_with("/models/" + embedder_.name()) ? embedder_ : model_));
         }};
     routes_["/props"] = {"GET", [this](HttpCall& call) { call.reply(queries::props(model_)); }};
     routes_["/metrics"] = {"GET", [this](HttpCall& call) {
@@ -102,7 +102,8 @@ class Routes {
 
   // People give OpenAI's clients the URL without /v1, as llama-server allows.
   [[nodiscard]] std::map<std::string, Route>::const_iterator find(const std::string& path) const {
-    const auto found = routes_.find(path.starts_with("/v1/models/") ? kAnyModel : path);
+    if (path.starts_with("/v1/models/") || path.starts_with("/models/")) return routes_.find(kAnyModel);
+    const auto found = routes_.find(path);
     return found != routes_.end() ? found : routes_.find("/v1" + path);
   }
 

@@ -77,6 +77,12 @@ def test_both_models_are_listed_and_answer_at_once(both):
     assert {each.result()["choices"][0]["message"]["content"] for each in answers} == {"Hello, world!"}
 
 
+@pytest.mark.parametrize("route", ["/v1/models", "/models"])
+def test_each_model_is_described_by_its_name(both, route):
+    for name in ["scripted.gguf", "encoder.gguf"]:
+        assert both.http.get(f"{route}/{name}").json()["id"] == name
+
+
 def test_a_decoder_embeds_only_with_a_pooling(run, random_model):
     assert (
         "no pooling"
