@@ -134,6 +134,10 @@ inline void refuse_unsupported(const Field& body) {
       field.refuse("is not supported; leave it out");
 }
 
+inline Field max_tokens_field(const Field& body) {
+  return body["max_completion_tokens"] | body["max_output_tokens"] | body["n_predict"] | body["max_tokens"];
+}
+
 // No two dialects give one name different meanings, so each takes them all.
 inline void read_common(const Field& body, int vocabulary, Task& task) {
   refuse_unsupported(body);
@@ -152,8 +156,7 @@ inline void read_common(const Field& body, int vocabulary, Task& task) {
   }
   read_biases(body["logit_bias"], vocabulary, sampling);
   read_stops(body["stop"] | body["stop_sequences"], task);
-  (body["max_completion_tokens"] | body["max_output_tokens"] | body["n_predict"] | body["max_tokens"])
-      .read(task.max_tokens, -1);
+  max_tokens_field(body).read(task.max_tokens, -1);
   task.stream = body["stream"].flag();
   task.ignore_eos = body["ignore_eos"].flag(task.ignore_eos);
 

@@ -111,6 +111,12 @@ def test_completions_plain_streamed_and_batched(gpt):
     assert chunks[-1].choices[0].finish_reason == "length"
 
 
+@pytest.mark.parametrize("field", ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"])
+def test_any_limit_replaces_the_default_of_completions(babbler, field):
+    reply = babbler.post("/v1/completions", prompt="Hi", ignore_eos=True, **{field: 20})
+    assert reply["usage"]["completion_tokens"] == 20
+
+
 def test_scores_of_a_prompt_equal_those_of_its_generation(babbler):
     prompt = list(range(5, 205))
     made = babbler.post("/completion", prompt=prompt, n_predict=40, n_probs=3, ignore_eos=True, return_tokens=True)

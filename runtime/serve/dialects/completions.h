@@ -35,7 +35,7 @@ class CompletionsDialect : public OpenAiDialect {
  public:
   CompletionsDialect(const ServedModel& model, const Field& body)
       : OpenAiDialect(model, body, "cmpl-", "text_completion") {
-    if (!(body["max_tokens"] | body["n_predict"] | body["max_completion_tokens"])) task.max_tokens = kUsualMaxTokens;
+    if (!max_tokens_field(body)) task.max_tokens = kUsualMaxTokens;
     task.echo = body["echo"].flag();
     body["logprobs"].read(task.alternatives, 0, kMostAlternatives);
     for (const Field& prompt : prompt_fields(body["prompt"])) {
