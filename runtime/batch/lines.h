@@ -71,8 +71,10 @@ class Lines {
 
   // Files that were joined have marks further down too.
   void end_line() {
-    for (; open_.text.starts_with(kByteOrderMark); has_mark_ |= open_.number == 1)
-      open_.text.erase(0, kByteOrderMark.size());
+    size_t start = 0;
+    while (std::string_view(open_.text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
+    has_mark_ |= start > 0 && open_.number == 1;
+    open_.text.erase(0, start);
     ready_.push_back(std::exchange(open_, {open_.number + 1, ""}));
   }
 

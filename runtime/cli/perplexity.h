@@ -57,6 +57,7 @@ class Perplexity {
     std::vector<uint8_t> records;
     Transformer transformer(model);
     const ScratchSequence sequence(model, header_.context);
+    double total_loss = 0;
     for (int chunk = 0; chunk < header_.chunks; ++chunk) {
       std::vector<Token> input(&tokens_[size_t(chunk) * header_.context],
                                &tokens_[size_t(chunk + 1) * header_.context - 1]);
@@ -75,7 +76,9 @@ class Perplexity {
         if (out) out->write(records.data(), records.size());
         InterruptScope::throw_if_interrupted();
       }
-      fmt::print(stderr, "[{}]{:.4f}{}", chunk + 1, std::exp(loss_.mean()), chunk + 1 == header_.chunks ? '\n' : ',');
+      total_loss = std::accumulate(loss_.values.end() - header_.scored(), loss_.values.end(), total_loss);
+      fmt::print(stderr, "[{}]{:.4f}{}", chunk + 1, std::exp(total_loss / double(loss_.values.size())),
+                 chunk + 1 == header_.chunks ? '\n' : ',');
     }
     if (out) out->commit();
     report();
@@ -83,7 +86,6 @@ class Perplexity {
 
  private:
   void take_tokens_from_text() {
-    if (!options_.prompt) fail<UsageError>("perplexity needs a text; give -f FILE");
     std::string_view text = *options_.prompt;
     if (text.ends_with('\n')) text.remove_suffix(1);
     tokens_ = tokenizer_.encode(text, true, false);
@@ -98,8 +100,6 @@ class Perplexity {
   }
 
   void take_tokens_from_base() {
-    if (options_.kl_base.empty())
-      fail<UsageError>("--kl-divergence needs a file to compare with; give --kl-divergence-base FILE");
     base_.emplace(base_mapping_.emplace(options_.kl_base).bytes(), options_.kl_base);
     header_ = base_->header, tokens_ = base_->tokens;
     keep_wanted_chunks();
