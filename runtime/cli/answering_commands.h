@@ -148,8 +148,8 @@ inline void finish_serve(Arguments& line) {
   if (!line.key_file) return;
   std::vector<std::string>& keys = line.options.serve.keys;
   const size_t before = keys.size();
-  for (std::string line : CLI::detail::split(read_text(*line.key_file), '\n'))
-    if (!CLI::detail::trim(line).empty() && !line.starts_with('#')) keys.push_back(line);
+  for (std::string key : CLI::detail::split(read_text(*line.key_file), '\n'))
+    if (!CLI::detail::trim(key).empty() && !key.starts_with('#')) keys.push_back(key);
   if (keys.size() == before) fail("{} holds no key; put one on each line", *line.key_file);
 }
 

@@ -11,13 +11,12 @@ namespace ix {
 
 class Messages {
  public:
-  // Content is a string, an array of parts, or absent.
   void add(const Field& role_field, const Field& content) {
     const std::string& role = role_field.text();
     if (role == "system" || role == "developer") return add_system(content);
     if (role != "user" && role != "assistant") role_field.refuse("cannot be '{:.40}'", role);
     begin(role);
-    content.is_list() ? content.each([&](const Field& part) { add_part(part); }) : add_part(content);
+    add_content(content);
   }
 
   void add_system(const Field& content) {
@@ -42,6 +41,11 @@ class Messages {
   // For dialects that send an assistant's turn as several items, or tool results among a user's text.
   void continue_as(const std::string& role) {
     if (!last_is(role)) begin(role);
+  }
+
+  // A string, an array of parts, or absent.
+  void add_content(const Field& content) {
+    content.is_list() ? content.each([&](const Field& part) { add_part(part); }) : add_part(content);
   }
 
   void add_part(const Field& part) {

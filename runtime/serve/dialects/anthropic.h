@@ -14,7 +14,7 @@ class AnthropicDialect : public Dialect {
     body["messages"].each([&](const Field& message) { read_message(message["role"], message["content"], messages); });
     task.messages = messages.finish(body["messages"]);
 
-    // Tools without a schema are Anthropic's own, which only it can run.
+    // Tools of other types are Anthropic's own, which only it can run.
     body["tools"].each([&](const Field& tool) {
       if (tool["type"].text_or("custom") == "custom")
         task.add_tool(tool["name"], tool["description"], tool["input_schema"], tool["strict"]);

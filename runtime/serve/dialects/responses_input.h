@@ -20,6 +20,11 @@ class ResponsesTools {
     return space.empty() || space.ends_with('_') ? space + name : space + "__" + name;
   }
 
+  // Of a call, or of a tool that tool_choice names.
+  static std::string plain_name(const Field& named) {
+    return plain_name(named["namespace"].text_or(""), named["name"].text());
+  }
+
   // Other types are hosted tools, which only OpenAI can run.
   void add(const Field& tool, const std::string& space, Task& task) {
     const std::string& type = tool["type"].text();
@@ -48,11 +53,11 @@ class ResponsesTools {
 
 inline void read_item(const Field& item, Messages& messages) {
   const std::string type = item["type"].text_or("message"), id = item["call_id"].text_or("");
-  const auto name = [&] { return ResponsesTools::plain_name(item["namespace"].text_or(""), item["name"].text()); };
   if (type == "item_reference")
     item.refuse("refers to a stored item, and nothing is stored here; send the item itself");
-  if (type == "function_call") return messages.add_call(id, name(), item["arguments"]);
-  if (type == "custom_tool_call") return messages.add_call(id, name(), json_text({{"input", item["input"].text()}}));
+  if (type == "function_call") return messages.add_call(id, ResponsesTools::plain_name(item), item["arguments"]);
+  if (type == "custom_tool_call")
+    return messages.add_call(id, ResponsesTools::plain_name(item), json_text({{"input", item["input"].text()}}));
   if (type == "function_call_output" || type == "custom_tool_call_output")
     return messages.add_result(id, item["output"]);
   if (type == "reasoning") {
@@ -65,8 +70,7 @@ inline void read_item(const Field& item, Messages& messages) {
   if (type != "message") return;
   if (!item["role"].is("assistant")) return messages.add(item["role"], item["content"]);
   messages.continue_as("assistant");
-  const Field content = item["content"];
-  content.is_list() ? content.each([&](const Field& part) { messages.add_part(part); }) : messages.add_part(content);
+  messages.add_content(item["content"]);
 }
 
 inline ResponsesTools read_responses_request(const Field& body, Task& task) {
@@ -86,18 +90,15 @@ inline ResponsesTools read_responses_request(const Field& body, Task& task) {
   ResponsesTools tools;
   body["tools"].each([&](const Field& tool) { tools.add(tool, "", task); });
   task.parallel_calls = body["parallel_tool_calls"].flag(true);
-  const auto name = [](const Field& tool) {
-    return ResponsesTools::plain_name(tool["namespace"].text_or(""), tool["name"].text());
-  };
   if (const Field choice = body["tool_choice"]; !choice.is_object()) {
     task.set_calls(choice);
   } else if (choice["type"].is("allowed_tools")) {
     task.set_calls(choice["mode"]);
     choice["tools"].each([&](const Field& tool) {
-      if (tool["name"]) task.allowed_tools.insert(name(tool));
+      if (tool["name"]) task.allowed_tools.insert(ResponsesTools::plain_name(tool));
     });
   } else {
-    task.force_call(name(choice));
+    task.force_call(ResponsesTools::plain_name(choice));
   }
 
   task.set_effort(body["reasoning"]["effort"]);
