@@ -28,6 +28,12 @@ struct Tensor {
     for (const int64_t size : shape) product *= size;
     return product;
   }
+
+  // What the type and shape call for. Not a size_t, which may have 32 bits.
+  [[nodiscard]] uint64_t stored_bytes() const {
+    const TypeInfo& info = type_info(type);
+    return values() / info.block_values * info.block_bytes;
+  }
 };
 
 struct Gguf {
@@ -132,8 +138,7 @@ class GgufParser {
       if (!names.insert(tensor.name).second) damaged(fmt::format("tensor {} appears twice", tensor.name));
       if (offsets[i] % alignment != 0 || offsets[i] > kMaxValues)
         damaged(fmt::format("tensor {} has an impossible offset", tensor.name));
-      const TypeInfo& type = type_info(tensor.type);
-      const uint64_t bytes = tensor.values() / type.block_values * type.block_bytes;  // size_t may have 32 bits
+      const uint64_t bytes = tensor.stored_bytes();
       if (start + offsets[i] + bytes > file_.size()) cut_short();
       tensor.data = file_.subspan(start + offsets[i], bytes);
       extents.emplace_back(offsets[i], offsets[i] + bytes);

@@ -37,7 +37,7 @@ class GgufWriter {
       for (const int64_t size : tensor.shape) header.append(size);
       header.append(static_cast<uint32_t>(tensor.type));
       header.append(offset);
-      const uint64_t bytes = type_info(tensor.type).bytes(tensor.values());
+      const uint64_t bytes = tensor.stored_bytes();
       if (bytes > 0) ends_.push_back(offset + bytes);
       offset += bytes + padding(bytes).size();
     }

@@ -83,7 +83,7 @@ class SafetensorsParser {
     }
     const auto start = header.as<uint64_t>(offsets[0], "each offset");
     const auto end = header.as<uint64_t>(offsets[1], "each offset");
-    if (start + type_info(tensor.type).bytes(tensor.values()) != end)
+    if (start + tensor.stored_bytes() != end)
       damaged(fmt::format("the offsets of tensor {} do not fit its shape", name));
     if (end > data.size()) cut_short();
     tensor.data = data.subspan(start, end - start);
