@@ -1,18 +1,21 @@
 // What narrows the choice of the next token: the engine asks, and the text layer answers.
 #pragma once
 
+#include <limits>
 #include <span>
 
 #include "core/token.h"
 
 namespace ix {
 
+inline constexpr float kBannedLogit = -std::numeric_limits<float>::infinity();
+
 // One for each answer. Its functions run on the step's threads, one at a time, and must not throw.
 class Constraint {
  public:
   virtual ~Constraint() = default;
 
-  // Sets the logit of every token that may not come next to minus infinity. There may be more logits than tokens.
+  // Sets the logit of every token that may not come next to kBannedLogit. There may be more logits than tokens.
   virtual void mask(std::span<float> logits) = 0;
   // The token that was chosen. End tokens are not passed on.
   virtual void accept(Token token) = 0;

@@ -1,4 +1,4 @@
-// Small helpers for ASCII names and hashes.
+// Small helpers for strings of bytes.
 #pragma once
 
 #include <string>
@@ -12,11 +12,18 @@ inline std::string uppercase(std::string text) {
   return text;
 }
 
+inline constexpr std::string_view kBlanks = " \t\r\n";
+
+inline std::string_view without_trailing_blanks(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
 inline std::string trimmed(std::string text, const char* unwanted = " \t\r\n") {
   text.erase(text.find_last_not_of(unwanted) + 1);
   return text.erase(0, text.find_first_not_of(unwanted));
 }
 
+// `from` is not empty.
 inline std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;
   for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/text/regex.h"
 
 namespace ix {
@@ -87,8 +88,7 @@ class PreTokenizer {
   }
 
   static std::string expand(std::string pattern) {
-    for (const auto& [name, text] : kPatternParts)
-      for (size_t at = 0; (at = pattern.find(name, at)) != std::string::npos;) pattern.replace(at, name.size(), text);
+    for (const auto& [name, text] : kPatternParts) pattern = replaced(pattern, name, text);
     return pattern;
   }
 

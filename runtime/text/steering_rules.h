@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
 #include <memory>
 #include <span>
 
@@ -20,8 +19,6 @@ struct SteeringRules {
   // Otherwise text is free, and `calls` holds only from where the model starts one.
   [[nodiscard]] bool must_fit() const { return answer || must_call; }
 };
-
-inline constexpr float kBannedLogit = -std::numeric_limits<float>::infinity();
 
 // A model that wants one token gets the other.
 inline void redirect(std::span<float> logits, Token from, std::optional<Token> to) {

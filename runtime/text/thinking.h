@@ -7,15 +7,10 @@
 #include <string_view>
 #include <utility>
 
+#include "core/strings.h"
 #include "runtime/text/text_span.h"
 
 namespace ix {
-
-inline constexpr std::string_view kBlanks = " \t\r\n";
-
-inline std::string_view without_trailing_blanks(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
 
 struct ThinkingTags {
   std::string_view open = "<think>", close = "</think>";

@@ -1,6 +1,9 @@
 // UTF-8 that may be broken, or arrive in pieces.
 #pragma once
 
+#include <utf8proc.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -19,6 +22,16 @@ inline std::string ascii_lowercase(std::string_view text) {
 
 // The length that a character's first byte announces.
 constexpr size_t utf8_length(uint8_t lead) { return lead < 0xC0 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
+
+inline std::string to_utf8(int32_t code) {
+  uint8_t bytes[4];
+  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
+}
+
+// Counts the bytes that do not continue a character.
+inline int count_characters(std::string_view text) {
+  return int(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+}
 
 struct Utf8Character {
   enum class Kind { Whole, Invalid, CutShort };

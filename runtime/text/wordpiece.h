@@ -27,8 +27,7 @@ class WordPiece {
     const auto add = [&](int32_t code) {
       const bool stands_alone = is_punctuation(code) || is_chinese(code);
       if (stands_alone) cut(word, vocabulary, out);
-      uint8_t bytes[4];
-      word.text.append(bytes, bytes + utf8proc_encode_char(lowercases_ ? utf8proc_tolower(code) : code, bytes));
+      word.text += to_utf8(lowercases_ ? utf8proc_tolower(code) : code);
       word.ends.push_back(word.text.size());
       if (stands_alone) cut(word, vocabulary, out);
     };

@@ -85,13 +85,4 @@ inline int take_code(std::string_view& text) {
   return code;
 }
 
-inline std::string to_utf8(int code) {
-  uint8_t bytes[4];
-  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
-}
-
-inline int count_codes(std::string_view text) {
-  return int(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
-}
-
 }  // namespace ix::gbnf

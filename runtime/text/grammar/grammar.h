@@ -1,7 +1,6 @@
 // Keeps an answer inside a GBNF grammar.
 #pragma once
 
-#include <limits>
 #include <memory>
 
 #include "core/constraint.h"
@@ -37,7 +36,7 @@ class GrammarConstraint : public Constraint {
     size_t at = 0;
     for (; at + 64 <= known; at += 64) mask_word((*allowed)[at / 64], &logits[at]);
     for (; at < logits.size(); ++at)
-      if (at >= known || !gbnf::has_bit(*allowed, at)) logits[at] = kBanned;
+      if (at >= known || !gbnf::has_bit(*allowed, at)) logits[at] = kBannedLogit;
   }
 
   void accept(Token token) override {
@@ -56,7 +55,6 @@ class GrammarConstraint : public Constraint {
   [[nodiscard]] bool can_end() const { return automaton_.can_end(state_); }
 
  private:
-  static constexpr float kBanned = -std::numeric_limits<float>::infinity();
   static constexpr size_t kMaxMasks = 256;
 
   // Makes room, which renumbers `state_` and `also_kept`, then does the work within the limits.
@@ -104,15 +102,15 @@ class GrammarConstraint : public Constraint {
 
   // Touches the fewer of the allowed and the banned one by one.
   static void mask_word(uint64_t allowed, float* logits) {
-    if (allowed == 0) return void(std::fill_n(logits, 64, kBanned));
+    if (allowed == 0) return void(std::fill_n(logits, 64, kBannedLogit));
     if (~allowed == 0 || std::popcount(allowed) > 24) {
-      for (uint64_t bits = ~allowed; bits; bits &= bits - 1) logits[std::countr_zero(bits)] = kBanned;
+      for (uint64_t bits = ~allowed; bits; bits &= bits - 1) logits[std::countr_zero(bits)] = kBannedLogit;
       return;
     }
     float saved[64];
     for (uint64_t bits = allowed; bits; bits &= bits - 1)
       saved[std::countr_zero(bits)] = logits[std::countr_zero(bits)];
-    std::fill_n(logits, 64, kBanned);
+    std::fill_n(logits, 64, kBannedLogit);
     for (uint64_t bits = allowed; bits; bits &= bits - 1)
       logits[std::countr_zero(bits)] = saved[std::countr_zero(bits)];
   }

@@ -42,7 +42,8 @@ class ScalarRules {
   }
 
   bool fits(const Text& text, std::string_view value) {
-    return count_codes(value) >= text.min && count_codes(value) <= text.max && terms_.matches(text.content, value);
+    const int length = count_characters(value);
+    return length >= text.min && length <= text.max && terms_.matches(text.content, value);
   }
 
   // Throws Unsupported.
@@ -64,7 +65,7 @@ class ScalarRules {
         terms_.either({terms_.sequence({content, terms_.literal(terminator)}), terms_.sequence({unbroken, tag})});
     const Term overrun = terms_.sequence({Terms::kAnything, tag, Terms::kAnyCharacter, Terms::kAnything});
     const Term whole = terms_.both({ended, terminator.empty() ? Terms::kAnything : terms_.other_than(overrun)});
-    return writer_.write(whole, Spelling::Raw, std::min(text.max + count_codes(terminator), kUnbounded));
+    return writer_.write(whole, Spelling::Raw, std::min(text.max + count_characters(terminator), kUnbounded));
   }
 
   // With a terminator: the raw text, up to and including the first place where the terminator stands.

@@ -30,7 +30,7 @@ class TokenTrie {
       pieces_.add(piece);
       longest_ = std::max(longest_, piece.size());
       if (piece.empty() || std::ranges::binary_search(end_tokens_, token)) continue;
-      unsigned fitting = gbnf::count_codes(piece) <= kSliceLength && replace_invalid_bytes(piece) == piece ? ~0U : 0;
+      unsigned fitting = count_characters(piece) <= kSliceLength && replace_invalid_bytes(piece) == piece ? ~0U : 0;
       for (const char byte : piece) fitting &= slices_with[uint8_t(byte)];
       entries[fitting ? std::countr_zero(fitting) : slices_.size() - 1].emplace_back(piece, token);
     }
@@ -105,7 +105,7 @@ class TokenTrie {
     climb_to(0);
     if (slice.ascii.empty()) return;
     slice.up_to_length.assign(kSliceLength + 1, no_tokens());
-    for (const auto& [piece, token] : entries) gbnf::set_bit(slice.up_to_length[gbnf::count_codes(piece)], token);
+    for (const auto& [piece, token] : entries) gbnf::set_bit(slice.up_to_length[count_characters(piece)], token);
     for (int length = 1; length <= kSliceLength; ++length)
       unite(slice.up_to_length[length], slice.up_to_length[length - 1]);
   }

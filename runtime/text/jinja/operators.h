@@ -76,7 +76,7 @@ inline size_t length(const Value& value) {
   if (!value.is_sized()) value.unexpected("something with a length");
   if (!value.is(Type::String)) return value.items().size() / (value.is(Type::Dict) ? 2 : 1);
   spend(value.text().size() / 32);
-  return std::ranges::count_if(value.view(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  return count_characters(value.view());
 }
 
 inline bool contains(const Value& whole, const Value& part) {

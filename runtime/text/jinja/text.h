@@ -11,6 +11,7 @@
 
 #include "runtime/text/jinja/limits.h"
 #include "runtime/text/text_span.h"
+#include "runtime/text/utf8.h"
 
 namespace ix::jinja {
 
@@ -26,11 +27,6 @@ inline Character character_at(std::string_view text, size_t at) {
   const auto* start = reinterpret_cast<const uint8_t*>(text.data() + at);
   const auto size = utf8proc_iterate(start, static_cast<utf8proc_ssize_t>(text.size() - at), &code);
   return size > 0 ? Character{code, static_cast<size_t>(size)} : Character{0xFFFD, 1};
-}
-
-inline std::string to_utf8(int32_t code) {
-  uint8_t bytes[4];
-  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
 }
 
 // Python's str.isspace.

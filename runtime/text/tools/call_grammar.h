@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/strings.h"
 #include "runtime/text/grammar/schema.h"
-#include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/text/tools/definitions.h"
 #include "runtime/text/tools/stream_pattern.h"

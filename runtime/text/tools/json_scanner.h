@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
+#include "core/strings.h"
 #include "runtime/text/json.h"
 #include "runtime/text/notation.h"
-#include "runtime/text/thinking.h"
 
 namespace ix {
 

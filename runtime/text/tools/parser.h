@@ -202,7 +202,8 @@ class ToolCallParser {
     if (scanner_.status() == JsonScanner::Status::Reading) return false;
 
     if (broken) {
-      is_arguments&& call_.named&& call_.has_arguments ? void(state_ = State::Broken) : end_call();
+      const bool has_streamed = is_arguments && call_.named && call_.has_arguments;
+      has_streamed ? void(state_ = State::Broken) : end_call();
     } else if (member_ == Member::Name) {
       std::string name = value_.starts_with('"') ? parse_json(value_).get<std::string>() : "";
       // Without tags, only the name tells a call from an answer in JSON.

@@ -43,7 +43,7 @@ inline std::vector<TextSpan> trust_own_tags(const std::vector<TextSpan>& spans, 
 inline std::string spaced_json(const Json& value) {
   std::string text;
   bool quoted = false, escaped = false;
-  for (const char byte : value.dump(-1, ' ', false, Json::error_handler_t::replace)) {
+  for (const char byte : json_text(value)) {
     text += byte;
     if (!quoted && (byte == ',' || byte == ':')) text += ' ';
     quoted ^= byte == '"' && !escaped;

@@ -29,7 +29,7 @@ struct ToolSyntax {
   std::string_view call;
   Texts other_calls = {};  // that the model may write instead
   std::string_view between = {}, end = {}, id = {};
-  std::string_view parameter = {};  // empty if the arguments are JSON
+  std::string_view parameter = {};  // empty if the arguments are one value, in `notation`
 
   // What is read, which is more, as StreamPatterns. `head` captures the name, unless a JSON object with the name
   // follows. `next` is a head that counts only right after a call.
