@@ -22,6 +22,7 @@ inline std::string random_id(std::string_view prefix) {
 struct Part {
   Fragment::Kind kind;
   std::string text = {}, name = {}, id = {};
+  size_t first_score = 0, end_score = 0;  // of the choice's: those that came while this grew
 
   [[nodiscard]] bool is_call() const { return kind == Fragment::Kind::Call; }
 };
@@ -144,12 +145,13 @@ class Answers {
       if (is_call ||
           (kind != Fragment::Kind::Arguments && (choice.parts.empty() || choice.parts.back().kind != kind))) {
         if (!choice.parts.empty()) listener.closed(choice, choice.parts.back());
-        choice.parts.push_back({kind, "", is_call ? text : "", random_id("")});
+        const size_t scored = choice.parts.empty() ? 0 : choice.parts.back().end_score;
+        choice.parts.push_back({kind, "", is_call ? text : "", random_id(""), scored, scored});
         choice.calls += is_call ? 1 : 0;
         listener.opened(choice, choice.parts.back());
       }
       if (is_call) continue;
-      choice.parts.back().text += text;
+      choice.parts.back().text += text, choice.parts.back().end_score = choice.scores.size();
       listener.grew(choice, choice.parts.back(), text);
     }
   }

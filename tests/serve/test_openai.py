@@ -171,6 +171,15 @@ def test_responses_custom_and_namespaced_tools(gpt):
     assert (listing.type, listing.namespace, listing.name) == ("function_call", "files", "list")
 
 
+def test_a_response_text_has_the_logprobs_of_its_own_tokens(gpt):
+    asked = {"model": "m", "input": "cue:think;", "include": ["message.output_text.logprobs"]}
+    text = gpt.responses.create(**asked).output[1].content[0]
+    whole = "".join(entry.token for entry in text.logprobs)
+    assert whole.endswith(text.text) and "could" not in whole
+    deltas = [event for event in gpt.responses.create(**asked, stream=True) if event.type.endswith("output_text.delta")]
+    assert "".join(entry.token for event in deltas for entry in event.logprobs) == whole
+
+
 def test_responses_thinking_limits_and_overflow(gpt):
     reasoning, message = gpt.responses.create(model="m", input="cue:think;").output
     assert (reasoning.content[0].text, message.content[0].text) == (

@@ -74,9 +74,10 @@ class ResponsesDialect : public Dialect {
 
   // A custom tool's input is inside the arguments, and comes at their end.
   void grew(const Choice& choice, const Part& part, const std::string& text) override {
+    const std::span<const Score> scores = new_scores(choice);
     if (part.kind == Fragment::Kind::Thinking) return emit_about(choice, "reasoning_text.delta", {{"delta", text}});
     if (part.kind == Fragment::Kind::Text)
-      return emit_about(choice, "output_text.delta", {{"delta", text}, {"logprobs", logprobs_of(new_scores(choice))}});
+      return emit_about(choice, "output_text.delta", {{"delta", text}, {"logprobs", logprobs_of(scores)}});
     if (!tools_.find(part.name).custom) emit_about(choice, "function_call_arguments.delta", {{"delta", text}});
   }
 
@@ -132,7 +133,8 @@ class ResponsesDialect : public Dialect {
     }
     item.update(part.kind == Fragment::Kind::Text ? Json{{"type", "message"}, {"role", "assistant"}}
                                                   : Json{{"type", "reasoning"}, {"summary", Json::array()}});
-    item["content"] = done ? Json::array({content_of(part, choice.scores)}) : Json::array();
+    const auto scores = std::span(choice.scores).first(part.end_score).subspan(part.first_score);
+    item["content"] = done ? Json::array({content_of(part, scores)}) : Json::array();
     return item;
   }
 
