@@ -63,7 +63,7 @@ inline void serve(const Options& options) {
                 std::chrono::seconds(flags.heartbeat));
 
   warn_of_guessed_template(*model);
-  if (!is_loopback(flags.host) && flags.keys.empty())
+  if (!is_loopback(ascii_lowercase(flags.host)) && flags.keys.empty())
     log_line("warning: anyone who can reach this address can use the model; see --api-key");
   const TerminationScope terminations;
   std::optional<InterruptScope> interrupts(std::in_place);

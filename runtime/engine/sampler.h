@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "core/constraint.h"
 #include "core/kernel_table.h"
 #include "runtime/engine/request.h"
 
@@ -23,8 +23,6 @@ inline double random_fraction(uint64_t seed, uint64_t position) {
   return static_cast<double>(mix(mix(seed) + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
 }
 
-inline constexpr float kImpossible = -std::numeric_limits<float>::infinity();
-
 struct Candidate {
   float logit;
   Token token;
@@ -39,7 +37,7 @@ struct Candidate {
 inline void select_likeliest(const KernelTable& kernels, std::span<const float> logits, size_t count,
                              std::vector<Candidate>& candidates) {
   candidates.clear();
-  float bar = kImpossible;
+  float bar = kBannedLogit;
   for (size_t token = 0; token < logits.size(); ++token) {
     token += kernels.first_above(&logits[token], static_cast<int>(logits.size() - token), bar);
     if (token == logits.size()) break;
@@ -60,7 +58,7 @@ class Sampler {
   // Changes the logits. Nothing, if no token has a finite one.
   std::optional<Token> sample(std::span<float> logits, std::span<const Token> history) {
     for (const Token token : options_.banned)
-      if (static_cast<size_t>(token) < logits.size()) logits[token] = kImpossible;
+      if (static_cast<size_t>(token) < logits.size()) logits[token] = kBannedLogit;
     for (const auto& [token, bias] : options_.biases)
       if (static_cast<size_t>(token) < logits.size()) logits[token] += bias;
     penalize(logits, history);

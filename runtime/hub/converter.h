@@ -57,7 +57,7 @@ class Converter {
     metadata.set("general.quantization_version", uint32_t{2});
     metadata.set("inference_x.converter_version", kConverterVersion);
     uint64_t done = 0, total = 0;
-    for (const Tensor& target : targets) total += type_info(target.type).bytes(target.values());
+    for (const Tensor& target : targets) total += target.stored_bytes();
 
     const InterruptScope interrupts;  // so that Ctrl-C removes the draft
     AtomicFile file(output);

@@ -54,8 +54,7 @@ class Embeddings {
     values.resize(dimensions_);
     double squares = 0;
     for (const float value : values) squares += double(value) * value;
-    if (!std::isfinite(squares))
-      throw ApiError(500, "the model's output is not a number; convert or download it again");
+    if (!std::isfinite(squares)) throw ApiError(500, kNotANumber);
     for (float& value : values) value = static_cast<float>(value / std::sqrt(squares + 1e-30));
     return values;
   }

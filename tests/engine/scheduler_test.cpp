@@ -91,7 +91,7 @@ class Cycle : public Constraint {
  public:
   void mask(std::span<float> logits) override {
     for (int token = 0; count_ % 11 != 10 && token < std::ssize(logits); ++token)
-      if (token != count_ % 11) logits[token] = kImpossible;
+      if (token != count_ % 11) logits[token] = kBannedLogit;
   }
   void accept(Token /*token*/) override { ++count_; }
 

@@ -99,8 +99,7 @@ class CompletionsDialect : public OpenAiDialect {
     logprobs["token_logprobs"].push_back(score != nullptr ? Json(score->chosen.logprob) : Json());
     logprobs["top_logprobs"].push_back(std::move(likeliest));
     logprobs["text_offset"].push_back(cursor.characters);
-    cursor.characters +=
-        std::ranges::count_if(model_.tokenizer().piece(token), [](char byte) { return (byte & 0xC0) != 0x80; });
+    cursor.characters += count_characters(model_.tokenizer().piece(token));
   }
 
   // Part of a character is spelled as OpenAI does, so that two such tokens differ.
