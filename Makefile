@@ -22,12 +22,21 @@ ISA_FLAGS_avx_vnni := $(ISA_FLAGS_avx2) -mavxvnni
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_FLAGS_avx512_vnni := $(ISA_FLAGS_avx512) -mavx512vnni
 
+# Clang warns of what GCC 12's library does inside std::stable_sort.
+CLANG_FLAGS := -Wno-deprecated-declarations
+ifneq ($(findstring clang,$(shell $(CXX) --version)),)
+COMMON_FLAGS += $(CLANG_FLAGS)
+else
 # GCC's scheduler bunches the tiles' prefetches together, and takes long to do it.
-KERNEL_FLAGS := $(if $(findstring clang,$(shell $(CXX) --version)),,-fno-schedule-insns -fno-schedule-insns2)
+KERNEL_FLAGS := -fno-schedule-insns -fno-schedule-insns2
+endif
 
 BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
-FRONTS := $(patsubst %.cpp,$(BUILD)/%.o,infer.cpp $(wildcard runtime/cli/fronts/*.cpp))
-UNIT_TESTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tests/*/*_test.cpp))
+FRONT_SOURCES := $(sort $(wildcard runtime/cli/fronts/*.cpp)) infer.cpp
+FRONTS := $(FRONT_SOURCES:%.cpp=$(BUILD)/%.o)
+
+# Some sources as one translation unit, so that the headers that they share are compiled once.
+together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $(1))
 
 # For a link's recipe: it names the commit, and sums the objects.
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null),unknown)
@@ -40,42 +49,22 @@ $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
-$(BUILD)/tests/%.o: OPTIMIZE := -O0
+$(BUILD)/runtime/cli/fronts/options.o $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $< -o $@
 
 # The chat page's files, as C++ strings.
-$(BUILD)/runtime/cli/fronts/answers.o tidy/runtime/cli/fronts/answers: $(BUILD)/page_files.inc
+$(BUILD)/runtime/cli/fronts/answers.o tidy/program: $(BUILD)/page_files.inc
 $(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
 	@mkdir -p $(@D)
 	for file in $</*; do printf '{"%s", R"page(' "$${file##*/}"; cat "$$file"; echo ')page"},'; done >$@
-
-$(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
-
-# One file's tests alone: make build/tests/core/gguf_test
-$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
-
-$(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
-$(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
-
-# The tests that need no library but GoogleTest, which is built from source so that they can be cross-compiled.
-GTEST_SOURCE ?= /usr/src/googletest/googletest
-ENGINE_TESTS := $(filter $(addprefix $(BUILD)/tests/,backends/% model/% platform/%),$(UNIT_TESTS))
-$(BUILD)/engine_tests: $(ENGINE_TESTS) $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
-	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
-
-$(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
-	$(CXX) -std=c++20 -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
 
 # A global function there would be built for a newer CPU, and the linker might keep that copy for all of them.
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
 
-include scripts/library.mk scripts/wasm.mk scripts/install.mk scripts/tasks.mk scripts/fuzz.mk
+include scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk scripts/tasks.mk scripts/fuzz.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)
@@ -85,4 +74,4 @@ clean:
 
 .PHONY: check-backends clean
 .SECONDARY:
--include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o)
+-include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS))

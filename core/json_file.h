@@ -46,7 +46,7 @@ class JsonFile {
     if constexpr (std::is_same_v<T, bool>) {
       if (!node.is_boolean()) invalid(what, "true or false");
     } else if constexpr (std::is_integral_v<T>) {
-      const double limit = std::min<double>(std::numeric_limits<T>::max(), 0x1p53);
+      const double limit = std::min(static_cast<double>(std::numeric_limits<T>::max()), 0x1p53);
       const double number = node.is_number() ? node.get<double>() : -1;
       if (number < 0 || number > limit || number != std::floor(number))
         invalid(what, fmt::format("a whole number from 0 to {:.0f}", limit));

@@ -1,15 +1,14 @@
 # `make fuzz`, or `make fuzz/jinja`: libFuzzer on our parsers, under ASan and UBSan. Findings stay in $(FUZZ)/TARGET.
 FUZZ := $(BUILD)/fuzz
 FUZZ_SECONDS ?= 600
-FILE_TARGETS := $(addprefix fuzz/,gguf safetensors tokenizer batch sidecars)
-TEXT_TARGETS := $(addprefix fuzz/,jinja grammar calls requests)
+FUZZ_TARGETS := $(addprefix fuzz/,gguf safetensors tokenizer folder batch sidecars jinja grammar calls requests)
 
 fuzz:
 	@scripts/packages.sh install build python sanitizer
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) --keep-going $(FILE_TARGETS) $(TEXT_TARGETS)
+	@$(MAKE) $(PARALLEL) --keep-going $(FUZZ_TARGETS)
 
-$(FUZZ)/%_fuzzer: tests/fuzz/%_fuzzer.cpp $(BACKENDS)
+$(FUZZ)/fuzzer: tests/fuzz/fuzzer.cpp $(BACKENDS)
 	@mkdir -p $(@D)
 	clang++-19 $(COMMON_FLAGS) $(PACKAGE_FLAGS) -w -O1 -g1 -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer,address,undefined \
 	  -fno-sanitize-recover=all -DIX_COMMIT='""' -DIX_BUILD='""' core/version.cpp $< $(BACKENDS) $(PACKAGE_LIBS) -o $@
@@ -17,11 +16,9 @@ $(FUZZ)/%_fuzzer: tests/fuzz/%_fuzzer.cpp $(BACKENDS)
 $(FUZZ)/model.gguf: tests/fuzz/seeds.py
 	PYTHONPATH=tests/e2e $(VENV)/bin/python $< $(@D)
 
-$(FILE_TARGETS): $(FUZZ)/files_fuzzer
-$(TEXT_TARGETS): $(FUZZ)/text_fuzzer
-$(FILE_TARGETS) $(TEXT_TARGETS): fuzz/%: $(FUZZ)/model.gguf
-	cd $(FUZZ)/$* && FUZZ_TARGET=$* ../$(notdir $(filter %_fuzzer,$^)) -max_total_time=$(FUZZ_SECONDS) -timeout=60 corpus \
+$(FUZZ_TARGETS): fuzz/%: $(FUZZ)/fuzzer $(FUZZ)/model.gguf
+	cd $(FUZZ)/$* && FUZZ_TARGET=$* ../fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=60 corpus \
 	  >log 2>&1 || { tail -n 40 log; exit 1; }
 
-.PHONY: fuzz $(FILE_TARGETS) $(TEXT_TARGETS)
+.PHONY: fuzz $(FUZZ_TARGETS)
 -include $(wildcard $(FUZZ)/*.d)

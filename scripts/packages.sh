@@ -31,7 +31,7 @@ emulator  qemu-user           command -v qemu-x86_64
 cross     g++-aarch64-linux-gnu  command -v aarch64-linux-gnu-g++
 benchmark libbenchmark-dev    pkg-config --exists benchmark
 lint      clang-format-19     command -v clang-format-19
-lint      clang-tidy-19       command -v clang-tidy-19
+lint      clang-tidy-22       command -v clang-tidy-22
 library   rustc               command -v rustc
 sources   patch               command -v patch
 sources   xz-utils            command -v xz

@@ -27,10 +27,10 @@ test:
 
 # The emulator's best CPU runs the kernel tests on all three NEON tables, and the slow model tests on the best.
 # The older two must not pick what they lack.
-ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/engine_tests --gtest_brief=1
+ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/kernel_tests --gtest_brief=1
 test-arm:
 	@scripts/packages.sh install build test emulator cross
-	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/engine_tests
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/kernel_tests
 	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:*SameLogits*/neon:*SameLogits*/neon_dot'
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
@@ -41,13 +41,17 @@ test-page:
 	@$(MAKE) $(PARALLEL) $(BIN)
 	$(call PYTEST,$(VENV)) tests/browser
 
-# With Clang, whose Archer tells ThreadSanitizer where OpenMP's regions begin and end.
-test-threads: $(BACKENDS)
+# Clang's Archer tells ThreadSanitizer where OpenMP's regions begin and end.
+test-threads:
 	@scripts/packages.sh install build test sanitizer
-	clang++-19 $(filter-out -M%,$(COMMON_FLAGS)) -w -O1 -g1 -fsanitize=thread tests/engine/scheduler_test.cpp $(BACKENDS) \
-	  -lgtest_main -lgtest -o $(BUILD)/thread_tests
+	@$(MAKE) $(PARALLEL) $(BUILD)/thread_tests
 	OMP_TOOL_LIBRARIES=/usr/lib/llvm-19/lib/libarcher.so TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
 	  $(BUILD)/thread_tests --gtest_brief=1
+
+test-memory:
+	@scripts/packages.sh install build test sanitizer
+	@$(MAKE) $(PARALLEL) $(BUILD)/memory_tests
+	LSAN_OPTIONS=suppressions=tests/support/leaks.txt $(BUILD)/memory_tests --gtest_brief=1 --gtest_filter='-*/scalar'
 
 test-cluster:
 	@scripts/packages.sh install build python cluster
@@ -80,14 +84,12 @@ test-reference:
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	$(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
-test-native: test test-cluster test-page test-threads test-library test-reference
-test-all: test-native test-arm test-wasm
+test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-TIDY := $(patsubst $(BUILD)/%.o,tidy/%,$(FRONTS) $(BACKENDS) $(LIBRARY_OBJECT) $(UNIT_TESTS) $(BUILD)/tests/bench/kernel_bench.o) \
-  tidy/tests/bench/fusion_bench tidy/tests/fuzz/files_fuzzer tidy/tests/fuzz/text_fuzzer tidy/core/version
-# The other x86 backends cover every line of the kernels.
-TIDY := $(filter-out tidy/backends/avx_vnni tidy/backends/avx512,$(TIDY))
+# Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
+TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
+TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
@@ -118,19 +120,26 @@ lint-page:
 	else echo "SKIPPED: the checks of JavaScript need tsc and biome on PATH"; fi
 
 lint-examples:
-	clang-tidy-19 --quiet examples/library/chat.c -- -Iruntime/api
+	clang-tidy-22 --quiet examples/library/chat.c -- -Iruntime/api
 	@if rustfmt --version >/dev/null 2>&1 && clippy-driver --version >/dev/null 2>&1; then \
 	  rustfmt --check examples/library/chat.rs && \
 	  MAKEFLAGS= clippy-driver --edition 2021 -D warnings --emit metadata --out-dir $(BUILD) examples/library/chat.rs; \
 	else echo "SKIPPED: the checks of Rust need rustfmt and clippy"; fi
 
-# One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
-$(TIDY): tidy/%: %.cpp
-	@echo clang-tidy $<
-	@clang-tidy-19 --quiet $< -- $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) $(ISA_FLAGS_$(notdir $*)) \
-	  -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
+tidy_together = clang-tidy-22 --quiet $(firstword $(1)) -- $(filter-out $(firstword $(1)),$(call together,$(1))) \
+  $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics \
+  -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
-.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-library test-wasm wasm-for-tests
-.PHONY: test-reference test-native test-all
-.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy $(TIDY)
+tidy/program:
+	@echo clang-tidy $@
+	@$(call tidy_together,$(FRONT_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
+
+# One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
+tidy/%: %.cpp
+	@echo clang-tidy $<
+	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))
+
+.PHONY: have-packages chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
+.PHONY: test-reference test-all
+.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program

@@ -14,5 +14,7 @@ for file; do
   shift
   set -- "$@" --requirement "$file"
 done
-"$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"
+# pip itself takes minutes to unpack Torch.
+"$folder/bin/python" -m pip install --quiet --disable-pip-version-check uv==0.13.15
+"$folder/bin/uv" pip install --quiet --no-cache --system-certs --python "$folder/bin/python" "$@"
 echo "$wanted" >"$folder/installed.txt"

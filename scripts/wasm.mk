@@ -53,10 +53,9 @@ $(WASM)/LICENSE: LICENSE $(WASM_LIBRARIES)
 	cat $< $(WASM_OBJECTS)/licences.txt >$@
 
 # The tests of the kernels, for Node.
-WASM_TESTS := $(patsubst %.cpp,$(WASM_OBJECTS)/%.o,$(wildcard tests/backends/*_test.cpp))
-$(WASM_TESTS): $(WASM_OBJECTS)/%.o: %.cpp | $(WASM_LIBRARIES)
-	@mkdir -p $(@D)
-	$(WASM_COMPILE) -O0 $(WASM_FLAGS_simd128) -isystem $(GTEST_SOURCE)/include -c $< -o $@
+WASM_TESTS := $(WASM_OBJECTS)/kernel_tests.o
+$(WASM_TESTS): $(wildcard tests/backends/*_test.cpp) | $(WASM_LIBRARIES)
+	$(WASM_COMPILE) -O0 $(WASM_FLAGS_simd128) -isystem $(GTEST_SOURCE)/include -c $(call together,$(filter %_test.cpp,$^)) -o $@
 
 $(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.o
 	$(WASM_LINK) -std=c++20 -sASSERTIONS=0 -sEXIT_RUNTIME -sNODERAWFS -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include \
@@ -67,4 +66,4 @@ $(WASM_OBJECTS)/fusion_bench.js: tests/bench/fusion_bench.cpp $(WASM_OBJECTS)/ba
 	$(WASM_LINK) -sASSERTIONS=0 -sEXIT_RUNTIME $(abspath $(@:.js=.o) $(filter %.o,$^)) -o $(abspath $@)
 
 .PHONY: wasm
--include $(wildcard $(WASM_OBJECTS)/*.d $(WASM_OBJECTS)/backends/*.d $(WASM_TESTS:.o=.d))
+-include $(wildcard $(WASM_OBJECTS)/*.d $(WASM_OBJECTS)/backends/*.d)

@@ -52,7 +52,7 @@ class Connection : public httplib::Stream {
 
   ssize_t write(const char* data, size_t size) {
     for (const Clock::time_point end = Clock::now() + patience_;;) {
-      const ssize_t sent = send(socket(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+      const ssize_t sent = ::send(socket(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT);
       if (sent >= 0 || errno != EAGAIN || !await(POLLOUT, end)) return sent;
     }
   }

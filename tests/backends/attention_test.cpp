@@ -1,8 +1,7 @@
 #include "tests/support/attend.h"
 #include "tests/support/each_isa.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::attention_test {
 
 // One KV head with random keys, values and queries for every position.
 struct Head {
@@ -121,5 +120,4 @@ TEST_P(Attention, WhatLiesPastAQueryInItsPageDoesNotMatter) {
 
 TEST_ON_EACH_ISA(Attention);
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::attention_test

@@ -3,8 +3,7 @@
 #include "tests/support/each_isa.h"
 #include "tests/support/random_weights.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::elementwise_test {
 
 using Elementwise = EachIsa;
 
@@ -98,5 +97,4 @@ TEST_P(Elementwise, DeltaRuleInAnyRunsOfTokens) {
 
 TEST_ON_EACH_ISA(Elementwise);
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::elementwise_test

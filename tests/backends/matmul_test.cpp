@@ -4,8 +4,7 @@
 #include "tests/support/each_isa.h"
 #include "tests/support/random_weights.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::matmul_test {
 
 class Matmul : public EachIsa {
  protected:
@@ -274,5 +273,4 @@ TEST_P(ByNeuron, GatesBelowTheirBarsBecomeZero) {
 TEST_ON_EACH_ISA(Matmul);
 TEST_ON_EACH_ISA(ByNeuron);
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::matmul_test

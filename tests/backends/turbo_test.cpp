@@ -7,8 +7,7 @@
 #include "tests/support/attend.h"
 #include "tests/support/each_isa.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::turbo_test {
 
 using Row = std::vector<float>;
 
@@ -174,5 +173,4 @@ TEST_P(Turbo, TakesAtMostThreeAndAHalfBitsAValue) {
 
 TEST_ON_EACH_ISA(Turbo);
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::turbo_test

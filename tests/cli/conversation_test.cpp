@@ -8,8 +8,7 @@
 
 #include "runtime/cli/screen.h"
 
-namespace ix {
-namespace {
+namespace ix::conversation_test {
 
 // SentencePiece with a token for each byte, "ab" as the only merge, and these control tokens.
 Metadata vocabulary(const std::vector<std::string>& controls, const std::string& own_template = "") {
@@ -253,5 +252,4 @@ TEST(Screen, ControlCharactersBecomeVisible) {
             "a␛[2J\n\t␇␡\uFFFD\uFFFDé°");
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::conversation_test

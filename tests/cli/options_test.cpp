@@ -3,8 +3,7 @@
 
 #include "runtime/cli/parse_options.h"
 
-namespace ix {
-namespace {
+namespace ix::options_test {
 
 Options parse(const std::string& line) {
   const std::vector<std::string> arguments = CLI::detail::split(line, ' ');
@@ -88,5 +87,4 @@ TEST(Options, BenchTakesLists) {
   EXPECT_EQ(std::tie(bench.repetitions, bench.json, bench.profile), std::tuple(2, true, true));
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::options_test

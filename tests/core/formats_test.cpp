@@ -8,18 +8,17 @@
 #include "core/safetensors.h"
 #include "runtime/model/model_file.h"
 
-namespace ix {
-namespace {
+namespace ix::formats_test {
 
 template <class Action>
-testing::AssertionResult fails_with(std::string_view expected, Action action) {
+::testing::AssertionResult fails_with(std::string_view expected, Action action) {
   try {
     action();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(expected) != std::string_view::npos) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << "the message was: " << error.what();
+    if (std::string_view(error.what()).find(expected) != std::string_view::npos) return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << "the message was: " << error.what();
   }
-  return testing::AssertionFailure() << "nothing failed";
+  return ::testing::AssertionFailure() << "nothing failed";
 }
 
 std::span<const uint8_t> bytes_of(std::string_view text) {
@@ -59,7 +58,7 @@ struct RawGguf {
 
 Gguf parse(std::string_view file) { return GgufParser(bytes_of(file), "file").parse(); }
 
-testing::AssertionResult refused(std::string_view file, std::string_view message) {
+::testing::AssertionResult refused(std::string_view file, std::string_view message) {
   return fails_with(message, [&] { parse(file); });
 }
 
@@ -170,7 +169,7 @@ TEST(Metadata, ConvertsOnlyWhatFits) {
   EXPECT_TRUE(fails_with("real", [&] { return metadata.require<std::string_view>("real"); }));
 }
 
-class Shards : public testing::Test {
+class Shards : public ::testing::Test {
  protected:
   void SetUp() override {
     ASSERT_NE(mkdtemp(folder_.data()), nullptr);
@@ -189,11 +188,11 @@ class Shards : public testing::Test {
     std::ofstream(path(shard)) << file.bytes();
   }
 
-  static testing::AssertionResult opening_fails(const std::string& file, std::string_view message) {
+  static ::testing::AssertionResult opening_fails(const std::string& file, std::string_view message) {
     return fails_with(message, [&] { return ModelFile(file).bytes(); });
   }
 
-  std::string folder_ = testing::TempDir() + "shards-XXXXXX";
+  std::string folder_ = ::testing::TempDir() + "shards-XXXXXX";
 };
 
 TEST_F(Shards, AnyOneOpensAll) {
@@ -237,7 +236,7 @@ std::string described(const std::string& shape, const std::string& offsets) {
   return safetensors(R"({"dtype": "F32", "shape": )" + shape + R"(, "data_offsets": )" + offsets + "}");
 }
 
-testing::AssertionResult safetensors_refused(std::string_view file, std::string_view message) {
+::testing::AssertionResult safetensors_refused(std::string_view file, std::string_view message) {
   return fails_with(message, [&] { return SafetensorsParser(bytes_of(file), "file").parse(); });
 }
 
@@ -268,5 +267,4 @@ TEST(Safetensors, RefusesBadHeaders) {
   EXPECT_TRUE(safetensors_refused(described("[1]", "[16, 20]"), "cut short"));
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::formats_test

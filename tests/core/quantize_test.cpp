@@ -7,8 +7,7 @@
 
 #include "core/dequantize.h"
 
-namespace ix {
-namespace {
+namespace ix::quantize_test {
 
 using enum TensorType;
 
@@ -127,5 +126,4 @@ TEST(Quantize, RefusesWhatATypeCannotHold) {
   EXPECT_THROW(round_trip(Q4_0, std::vector(32, 1e9f)), Error);
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::quantize_test

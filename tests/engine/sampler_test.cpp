@@ -6,8 +6,7 @@
 
 #include "runtime/kernel_dispatch.h"
 
-namespace ix {
-namespace {
+namespace ix::sampler_test {
 
 SamplingOptions unfiltered() {
   SamplingOptions options;
@@ -87,5 +86,4 @@ TEST(Sampler, RefusesLogitsThatAreNotNumbers) {
   EXPECT_FALSE(Sampler({}, pick_kernels("")).sample(logits, {}));
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::sampler_test

@@ -5,8 +5,7 @@
 #include "runtime/platform/threads.h"
 #include "tests/support/tiny_model.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::scheduler_test {
 
 struct Answer {
   std::vector<Token> tokens;
@@ -495,5 +494,4 @@ TEST(KvCache, KeepsEverySequenceWholeUnderRandomUse) {
   EXPECT_EQ(cache.pages_in_use(), 0);
 }
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::scheduler_test

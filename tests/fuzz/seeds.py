@@ -8,11 +8,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tiny_folder import CONFIG
 from tiny_gguf import Sizes, write_encoder, write_hybrid, write_model
 
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "minimum": 3}}, "required": ["a"]}
+HARMONY = "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.edit<|constrain|>json<|message|>{}"
 
 
 def literals(name: str) -> list[str]:
@@ -37,6 +39,26 @@ def vocabularies(path: Path) -> Iterator[bytes]:
         yield whole[:8] + bytes(8) + whole[16 : whole.index(b"token_embd")]  # with no tensors
     yield b"".join(base64.b64encode(text) + b" %d\n" % rank for rank, text in enumerate([b"a", b"b", b"ab"]))
     yield b"\n\x0a\n\x01a\x15\0\0\0\0\x18\x01\x12\x04\x18\x02\x20\x01\x1a\x02\x18\x01"
+
+
+def folders() -> Iterator[str]:
+    types = re.findall(r'model_type = "(\w+)"', (TESTS.parent / "runtime/hub/families.h").read_text())
+    experts = {"num_local_experts": 4, "num_experts": 4, "n_routed_experts": 4, "num_experts_per_tok": 2}
+    scaling = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 128}
+    pairs = {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]}
+    pieces = {"vocab": {"a": 0, "##b": 1}, "max_input_chars_per_word": 9, "continuing_subword_prefix": "##"}
+    kinds = [pairs, pairs | {"byte_fallback": True}, pieces]
+    rest = {
+        "added_tokens": [{"id": 3, "content": "<s>", "special": True}],
+        "normalizer": {"type": "BertNormalizer"},
+        "pre_tokenizer": {"type": "ByteLevel", "use_regex": True},
+        "post_processor": {"single": [{"SpecialToken": {"id": "<s>"}}]},
+    }
+    settings = {"eos_token": "<s>", "chat_template": [{"name": "default", "template": "a"}]}
+    for number, name in enumerate(types):
+        config = CONFIG | experts | {"model_type": name, "rope_scaling": scaling if number % 2 else None}
+        tokenizer = rest | {"model": kinds[number % 3]}
+        yield "\n".join(json.dumps(file) for file in (config, tokenizer, settings))
 
 
 def requests() -> Iterator[object]:
@@ -75,6 +97,7 @@ def main(folder: Path) -> None:
         "gguf": list(models(folder / "model.gguf")),
         "safetensors": [struct.pack("<Q", len(head)) + head.encode() + bytes(8)],
         "tokenizer": list(vocabularies(folder / "model.gguf")),
+        "folder": list(folders()),
         "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)],
         "sidecars": [
             (TESTS / "e2e/calibration_v1.gguf").read_bytes(),
@@ -84,7 +107,7 @@ def main(folder: Path) -> None:
         ],
         "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
         "grammar": literals("text/grammar_test.cpp"),
-        "calls": literals("text/call_parser_test.cpp"),
+        "calls": [*literals("text/call_parser_test.cpp"), HARMONY],
         "requests": [json.dumps(body) for body in requests()],
     }
     write_model(folder / "model.gguf", sizes=Sizes(1, 32, 32, 1, 1, context=2048))

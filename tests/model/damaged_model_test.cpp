@@ -6,8 +6,7 @@
 #include "runtime/model/tensor_binder.h"
 #include "tests/support/tiny_model.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::damaged_model_test {
 
 int implied_head_width(int heads) {
   TinyModel model{"llama"};
@@ -36,5 +35,4 @@ TEST(DamagedModel, AnEmptyMatrixIsRefused) {
   EXPECT_THROW(bind.matrix("empty", 0, 64), Error);
 }
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::damaged_model_test

@@ -3,8 +3,7 @@
 #include "tests/support/each_isa.h"
 #include "tests/support/tiny_model.h"
 
-namespace ix::testing {
-namespace {
+namespace ix::testing::transformer_test {
 
 using Logits = std::vector<std::vector<float>>;
 
@@ -185,5 +184,4 @@ TEST(Team, OthersTakeOverTheItemsOfAStalledWorker) {
   EXPECT_EQ(done, 50);
 }
 
-}  // namespace
-}  // namespace ix::testing
+}  // namespace ix::testing::transformer_test

@@ -2,8 +2,7 @@
 
 #include "runtime/platform.h"
 
-namespace ix {
-namespace {
+namespace ix::limits_test {
 
 // A made-up /proc and /sys.
 class Limits : public ::testing::Test {
@@ -62,5 +61,4 @@ TEST_F(Limits, ThePageCacheCountsAsAvailable) {
   EXPECT_EQ(available_memory(root), 900000);
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::limits_test

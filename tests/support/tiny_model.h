@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "core/gguf_writer.h"
+#include "core/token.h"
 #include "runtime/model/model_file.h"
 #include "tests/support/random_weights.h"
 

@@ -8,8 +8,7 @@
 #include "runtime/text/tools/prompt.h"
 #include "tests/support/tool_calls.h"
 
-namespace ix::tool_calls {
-namespace {
+namespace ix::tool_calls::call_parser_test {
 
 // A null result means that all of it stays text.
 void expect_parsed(std::string_view name, Cases cases) {
@@ -202,5 +201,4 @@ TEST(ToolCallParser, TakesLinearTime) {
   }
 }
 
-}  // namespace
-}  // namespace ix::tool_calls
+}  // namespace ix::tool_calls::call_parser_test

@@ -10,8 +10,7 @@
 #include "runtime/text/tools/prompt.h"
 #include "tests/support/marker_vocabulary.h"
 
-namespace ix {
-namespace {
+namespace ix::grammar_test {
 
 using Texts = std::vector<std::string>;
 
@@ -408,11 +407,9 @@ TEST(Schema, BareStringsEndAtTheFirstTerminator) {
                   {"1\n</p>", "\n</p>\n</p>", "null"});
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::grammar_test
 
-namespace ix::tool_calls {
-namespace {
+namespace ix::tool_calls::grammar_test {
 
 bool allows(const ToolSyntax& syntax, const std::string& text, bool parallel = true, const Json& tools = kTools) {
   static const TokenTrie trie(tokenizer());
@@ -482,5 +479,4 @@ TEST(CallGrammar, RefusesWhatItCannotEnforceOnlyOfAStrictTool) {
   EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), {{{"function", {{"name", "a\"b"}}}}}, false), Error);
 }
 
-}  // namespace
-}  // namespace ix::tool_calls
+}  // namespace ix::tool_calls::grammar_test

@@ -6,8 +6,7 @@
 
 #include "runtime/text/jinja/template.h"
 
-namespace ix {
-namespace {
+namespace ix::jinja_test {
 
 // Variables are untrusted. With `marked`, such text is shown «so».
 std::string render(const std::string& source, const Json& variables = Json::object(), bool marked = false) {
@@ -164,5 +163,4 @@ TEST(Json, HalfOfAnEscapedEmojiBecomesAReplacementCharacter) {
   EXPECT_EQ(parse_json('"' + repeated("[", 100) + '"'), repeated("[", 100));
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::jinja_test

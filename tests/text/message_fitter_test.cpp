@@ -7,8 +7,7 @@
 #include "runtime/text/chat_template.h"
 #include "tests/support/marker_vocabulary.h"
 
-namespace ix::tool_calls {
-namespace {
+namespace ix::tool_calls::message_fitter_test {
 
 ChatTemplate chat_template(const std::string& choice) { return {vocabulary(), tokenizer(), {choice}}; }
 
@@ -99,7 +98,7 @@ TEST(ChatTemplate, TakesVariablesFromARequestButKeepsItsOwn) {
 }
 
 // The built-in templates, and the published ones if they are there.
-class EveryTemplate : public testing::Test {
+class EveryTemplate : public ::testing::Test {
  protected:
   struct Entry {
     std::string name;
@@ -291,5 +290,4 @@ TEST_F(EveryTemplate, KeepsThePromptsStartAsAnAgentWorks) {
   }
 }
 
-}  // namespace
-}  // namespace ix::tool_calls
+}  // namespace ix::tool_calls::message_fitter_test

@@ -7,8 +7,7 @@
 
 #include "runtime/model/model_file.h"
 
-namespace ix {
-namespace {
+namespace ix::tokenizer_test {
 
 using Tokens = std::vector<Token>;
 using Texts = std::vector<std::string>;
@@ -25,7 +24,7 @@ Texts spell(const Tokenizer& tokenizer, const Tokens& tokens) {
   return texts;
 }
 
-class RealVocabulary : public testing::TestWithParam<std::string> {
+class RealVocabulary : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (!std::filesystem::exists(path_)) GTEST_SKIP() << path_ << " is absent";
@@ -52,8 +51,8 @@ TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Shared, RealVocabulary,
-                         testing::Values("llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "deepseek-llm",
-                                         "bert-bge"));
+                         ::testing::Values("llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "deepseek-llm",
+                                           "bert-bge"));
 
 // The 256 bytes, then `words` as normal tokens, then the special ones.
 Metadata make_vocabulary(const std::string& model, const Texts& words, const Texts& merges = {}) {
@@ -213,5 +212,4 @@ TEST(Utf8Stream, HoldsBackOnlyAPartialCharacter) {
   EXPECT_EQ(stream.flush(), "");
 }
 
-}  // namespace
-}  // namespace ix
+}  // namespace ix::tokenizer_test

@@ -1,32 +1,34 @@
 // The readers of models, vocabularies, sidecars and batch files.
+#pragma once
+
 #include <fstream>
+#include <sstream>
 
 #include "core/importance.h"
 #include "core/safetensors.h"
 #include "runtime/batch/input.h"
 #include "runtime/batch/progress.h"
-#include "runtime/hub/sentencepiece_model.h"
-#include "runtime/hub/tiktoken_model.h"
+#include "runtime/hub/model_config.h"
+#include "runtime/hub/vocabulary_converter.h"
 #include "runtime/lossy/calibration.h"
 #include "runtime/model/model.h"
 #include "runtime/text/tokenizer.h"
-#include "tests/fuzz/targets.h"
+#include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
-namespace {
 
 // In the folder where the fuzzer runs.
-std::string saved(const std::string& name, std::string_view bytes) {
+inline std::string saved(const std::string& name, std::string_view bytes) {
   std::ofstream(name, std::ios::binary) << bytes;
   return name;
 }
 
-void touch(const Tensor& tensor) {
+inline void touch(const Tensor& tensor) {
   static volatile int sum = 0;
   if (!tensor.data.empty()) sum = tensor.data.front() + tensor.data.back();
 }
 
-void gguf(const std::string& input) {
+inline void gguf(const std::string& input) {
   for (const Tensor& tensor : GgufParser(bytes_of(input), "input").parse().tensors) touch(tensor);
   const ModelFile file(saved("input.gguf", input));
   LoadOptions options;
@@ -34,11 +36,11 @@ void gguf(const std::string& input) {
   require(Model(file, options).vocabulary() > 0);
 }
 
-void safetensors(const std::string& input) {
+inline void safetensors(const std::string& input) {
   for (const StoredTensor& tensor : SafetensorsParser(bytes_of(input), "input").parse()) touch(tensor);
 }
 
-void tokenizer(const std::string& input) {
+inline void tokenizer(const std::string& input) {
   if (input.starts_with('\n')) return void(SentencePieceModel(input, "input").pieces());
   if (!input.starts_with(kGgufMagic)) return void(TiktokenModel(input, "input").merges());
   const Gguf file = GgufParser(bytes_of(input), "input").parse();
@@ -49,8 +51,23 @@ void tokenizer(const std::string& input) {
       require(token >= 0 && token < tokenizer.size());
 }
 
+// A folder's three JSON files, a line each.
+inline void folder(const std::string& input) {
+  std::istringstream lines(input);
+  for (const char* name : {"config.json", "tokenizer.json", "tokenizer_config.json"}) {
+    std::string line;
+    saved(name, std::getline(lines, line) ? line : "{}");
+  }
+  const ModelFolder files(".");
+  const ModelConfig config(files.config());
+  std::ignore = config.parts(config.layers() - 1);
+  Metadata keys;
+  VocabularyConverter(files, config.json(), 32, keys).convert();
+  std::ignore = Tokenizer(keys).encode("ab abc", true, true);
+}
+
 // The first byte picks the kind of file, the encoding and whether there is a template.
-void batch(const std::string& input) {
+inline void batch(const std::string& input) {
   constexpr const char* kNames[] = {"in.csv", "in.tsv", "in.jsonl", "in.txt"};
   const int choice = input.empty() ? 0 : input[0];
   const BatchInput rows(saved(kNames[choice & 3], std::string_view(input).substr(input.empty() ? 0 : 1)),
@@ -59,7 +76,7 @@ void batch(const std::string& input) {
   require(rows.rows() <= std::ssize(input));
 }
 
-void sidecars(const std::string& input) {
+inline void sidecars(const std::string& input) {
   if (input.starts_with('{')) return saved("out.progress", input), void(Progress::load("out")->is_complete());
   if (!input.starts_with(kGgufMagic)) return void(importance_in_dat(bytes_of(input)));
   Gguf file = GgufParser(bytes_of(input), "input").parse();
@@ -68,12 +85,4 @@ void sidecars(const std::string& input) {
   std::ignore = CalibrationKeys::read(file.metadata, nullptr).importance();
 }
 
-}  // namespace
 }  // namespace ix::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace ix::fuzz;
-  static const std::map<std::string, Target> targets = {
-      {"gguf", gguf}, {"safetensors", safetensors}, {"tokenizer", tokenizer}, {"batch", batch}, {"sidecars", sidecars}};
-  return run(targets, data, size);
-}

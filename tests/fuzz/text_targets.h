@@ -1,14 +1,15 @@
 // The readers of templates, grammars, schemas, tool calls and requests.
+#pragma once
+
 #include "runtime/serve/dialects/anthropic.h"
 #include "runtime/serve/dialects/completions.h"
 #include "runtime/serve/dialects/responses.h"
-#include "tests/fuzz/targets.h"
+#include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
-namespace {
 
 // seeds.py writes the file.
-ServedModel& model() {
+inline ServedModel& model() {
   static const ModelFile file("../model.gguf");
   static ServedModel served(file, [] {
     ServedOptions options;
@@ -18,13 +19,13 @@ ServedModel& model() {
   return served;
 }
 
-const Json& tools() {
+inline const Json& tools() {
   static const Json list = Json::parse(R"([{"type": "function", "function": {"name": "edit", "parameters": {
     "type": "object", "properties": {"path": {"type": "string"}, "line": {"type": "integer"}, "tags": {"type": "array"}}}}}])");
   return list;
 }
 
-void templates(const std::string& input) {
+inline void templates(const std::string& input) {
   static const Json variables = {
       {"messages", Json::parse(R"([{"role": "user", "content": "Größe"}, {"role": "assistant", "content": ""}])")},
       {"tools", tools()},
@@ -35,7 +36,7 @@ void templates(const std::string& input) {
 }
 
 // A schema or a grammar, and then some steps within it.
-void grammar(const std::string& input) {
+inline void grammar(const std::string& input) {
   static const TokenTrie trie(model().tokenizer());
   const std::string gbnf = input.starts_with('{') ? schema_to_gbnf(parse_json(input), input.size() % 2 == 0) : input;
   GrammarConstraint constraint(std::make_shared<const Grammar>(gbnf, model().tokenizer()), trie);
@@ -49,11 +50,23 @@ void grammar(const std::string& input) {
   }
 }
 
+// Harmony's messages, as the text that the parser of calls is given.
+inline std::string from_harmony(std::string_view text, const ToolSyntax& syntax) {
+  harmony::Reader reader(harmony::Start::InHeader, &syntax);
+  std::string answer;
+  for (size_t size = 0; !text.empty(); text.remove_prefix(size)) {
+    const std::string_view tag = text.substr(0, text.find('>') + 1);
+    size = harmony::Reader::is_tag(tag) ? tag.size() : utf8_length(text[0]);
+    answer += (harmony::Reader::is_tag(tag) ? reader.push_tag(tag) : reader.push(text.substr(0, size))).answer;
+  }
+  return answer;
+}
+
 // However an answer is cut, the parts are the same.
-void calls(const std::string& input) {
-  const std::string text = replace_invalid_bytes(input);
+inline void calls(const std::string& input) {
+  const std::string valid = replace_invalid_bytes(input);
   for (const ToolSyntax& syntax : tool_syntaxes()) {
-    if (syntax.is_harmony) continue;
+    const std::string text = syntax.is_harmony ? from_harmony(valid, syntax) : valid;
     std::string shown[2];
     for (const bool by_character : {false, true}) {
       ToolCallParser parser(syntax, tools());
@@ -79,19 +92,11 @@ void ask(const Json& body) try {
   return;
 }
 
-void requests(const std::string& input) {
+inline void requests(const std::string& input) {
   const Json body = parse_json(input);
   if (!body.is_object()) return;
   ask<ChatDialect>(body), ask<CompletionsDialect>(body), ask<LlamaDialect>(body);
   ask<ResponsesDialect>(body), ask<AnthropicDialect>(body);
 }
 
-}  // namespace
 }  // namespace ix::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace ix::fuzz;
-  static const std::map<std::string, Target> targets = {
-      {"jinja", templates}, {"grammar", grammar}, {"calls", calls}, {"requests", requests}};
-  return run(targets, data, size);
-}

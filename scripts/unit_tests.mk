@@ -1,0 +1,46 @@
+# The unit tests and the kernel benchmark. Each file of tests has a namespace of its own, so that they compile together.
+TEST_SOURCES := $(wildcard tests/*/*_test.cpp)
+# These need no library but GoogleTest, so they can be cross-compiled.
+KERNEL_TEST_SOURCES := $(filter tests/backends/% tests/model/% tests/platform/%,$(TEST_SOURCES))
+UNIT_TESTS := $(BUILD)/tests/kernels.o $(BUILD)/tests/others.o
+LINK_TESTS = -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
+
+# Unoptimized, their oracles take longer to run than this takes to compile.
+$(BUILD)/tests/kernels.o: OPTIMIZE := -O1
+$(BUILD)/tests/kernels.o: $(KERNEL_TEST_SOURCES)
+$(BUILD)/tests/others.o: $(filter-out $(KERNEL_TEST_SOURCES),$(TEST_SOURCES))
+$(UNIT_TESTS):
+	@mkdir -p $(@D)
+	$(CXX) $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
+
+$(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
+	$(CXX) $(LINK_TESTS)
+
+# One file's tests alone: make build/tests/core/formats_test
+$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
+	$(CXX) $(LINK_TESTS)
+
+# With Clang's sanitizers. The kernels stay as they are, since they would take many minutes to instrument.
+$(BUILD)/thread_tests $(BUILD)/tests/thread.o: SANITIZE := -O1 -fsanitize=thread
+$(BUILD)/memory_tests $(BUILD)/tests/memory.o: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+$(BUILD)/tests/thread.o: tests/engine/scheduler_test.cpp
+$(BUILD)/tests/memory.o: $(TEST_SOURCES)
+$(BUILD)/tests/thread.o $(BUILD)/tests/memory.o:
+	@mkdir -p $(@D)
+	clang++-19 $(COMMON_FLAGS) $(PACKAGE_FLAGS) $(CLANG_FLAGS) -g1 $(SANITIZE) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
+
+$(BUILD)/thread_tests $(BUILD)/memory_tests: $(BUILD)/%_tests: $(BUILD)/tests/%.o $(BACKENDS)
+	clang++-19 $(SANITIZE) $(LINK_TESTS)
+
+GTEST_SOURCE ?= /usr/src/googletest/googletest
+$(BUILD)/kernel_tests: $(BUILD)/tests/kernels.o $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
+	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
+
+$(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
+	$(CXX) -std=c++20 -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
+
+$(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
+$(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
+	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
+
+-include $(wildcard $(BUILD)/tests/*.d $(BUILD)/tests/*/*.d)
