@@ -26,6 +26,7 @@ cluster   openmpi-bin         command -v mpirun
 browser   chromium            command -v chromium
 sanitizer clang-19            command -v clang++-19
 sanitizer libclang-rt-19-dev  ls /usr/lib/llvm-19/lib/clang/19/lib/linux/libclang_rt.tsan*
+sanitizer llvm-19             test -e /usr/lib/llvm-19/bin/llvm-symbolizer
 sanitizer libomp-19-dev       test -e /usr/lib/llvm-19/lib/libomp.so
 emulator  qemu-user           command -v qemu-x86_64
 cross     g++-aarch64-linux-gnu  command -v aarch64-linux-gnu-g++

@@ -3,15 +3,16 @@ TEST_SOURCES := $(wildcard tests/*/*_test.cpp)
 # These need no library but GoogleTest, so they can be cross-compiled.
 KERNEL_TEST_SOURCES := $(filter tests/backends/% tests/model/% tests/platform/%,$(TEST_SOURCES))
 UNIT_TESTS := $(BUILD)/tests/kernels.o $(BUILD)/tests/others.o
+COMPILE_TESTS = $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
 LINK_TESTS = -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
 
-# Unoptimized, their oracles take longer to run than this takes to compile.
-$(BUILD)/tests/kernels.o: OPTIMIZE := -O1
-$(BUILD)/tests/kernels.o: $(KERNEL_TEST_SOURCES)
-$(BUILD)/tests/others.o: $(filter-out $(KERNEL_TEST_SOURCES),$(TEST_SOURCES))
+# Unoptimized, the kernels' oracles take longer to run than they take to compile.
+$(BUILD)/tests/kernels.o $(BUILD)/tests/memory/kernels.o: OPTIMIZE := -O1
+$(BUILD)/tests/kernels.o $(BUILD)/tests/memory/kernels.o: $(KERNEL_TEST_SOURCES)
+$(BUILD)/tests/others.o $(BUILD)/tests/memory/others.o: $(filter-out $(KERNEL_TEST_SOURCES),$(TEST_SOURCES))
 $(UNIT_TESTS):
 	@mkdir -p $(@D)
-	$(CXX) $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
+	$(CXX) $(COMPILE_TESTS)
 
 $(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
 	$(CXX) $(LINK_TESTS)
@@ -21,15 +22,20 @@ $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
 	$(CXX) $(LINK_TESTS)
 
 # With Clang's sanitizers. The kernels stay as they are, since they would take many minutes to instrument.
-$(BUILD)/thread_tests $(BUILD)/tests/thread.o: SANITIZE := -O1 -fsanitize=thread
-$(BUILD)/memory_tests $(BUILD)/tests/memory.o: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
-$(BUILD)/tests/thread.o: tests/engine/scheduler_test.cpp
-$(BUILD)/tests/memory.o: $(TEST_SOURCES)
-$(BUILD)/tests/thread.o $(BUILD)/tests/memory.o:
+THREAD_TESTS := $(BUILD)/tests/threads.o
+MEMORY_TESTS := $(BUILD)/tests/memory/kernels.o $(BUILD)/tests/memory/others.o
+$(BUILD)/thread_tests $(THREAD_TESTS): SANITIZE := -fsanitize=thread
+$(BUILD)/memory_tests $(MEMORY_TESTS): SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+$(THREAD_TESTS): OPTIMIZE := -O1
+$(THREAD_TESTS): tests/engine/scheduler_test.cpp
+$(THREAD_TESTS) $(MEMORY_TESTS):
 	@mkdir -p $(@D)
-	clang++-19 $(COMMON_FLAGS) $(PACKAGE_FLAGS) $(CLANG_FLAGS) -g1 $(SANITIZE) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
+	clang++-19 $(CLANG_FLAGS) -g1 $(SANITIZE) $(COMPILE_TESTS)
 
-$(BUILD)/thread_tests $(BUILD)/memory_tests: $(BUILD)/%_tests: $(BUILD)/tests/%.o $(BACKENDS)
+sanitized-objects: $(THREAD_TESTS) $(MEMORY_TESTS)
+$(BUILD)/thread_tests: $(THREAD_TESTS) $(BACKENDS)
+$(BUILD)/memory_tests: $(MEMORY_TESTS) $(BACKENDS)
+$(BUILD)/thread_tests $(BUILD)/memory_tests:
 	clang++-19 $(SANITIZE) $(LINK_TESTS)
 
 GTEST_SOURCE ?= /usr/src/googletest/googletest
@@ -43,4 +49,5 @@ $(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
 $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
 
+.PHONY: sanitized-objects
 -include $(wildcard $(BUILD)/tests/*.d $(BUILD)/tests/*/*.d)
