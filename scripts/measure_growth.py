@@ -7,6 +7,7 @@ The model is tiny and attends to a window, so that what is timed is all that sur
 
 import argparse
 import asyncio
+import functools
 import itertools
 import random
 import statistics
@@ -60,7 +61,9 @@ REQUESTS: dict[str, tuple[int, Callable[[int], Body]]] = {
 }
 
 
-def model(path: Path, vocabulary: int) -> Path:
+@functools.cache
+def model(folder: Path, vocabulary: int) -> Path:
+    path = folder / f"{vocabulary}.gguf"
     sizes = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1, vocabulary=vocabulary, context=1 << 17)
     return write_model(path, sizes=sizes, tensor_type="Q8_0", metadata={"llama.attention.sliding_window": 64})
 
@@ -84,7 +87,7 @@ def time_requests(server: Server, name: str) -> None:
 
 
 def time_start(args: argparse.Namespace, vocabulary: int) -> float:
-    args.model = model(args.model, vocabulary)
+    args.model = model(args.model.parent, vocabulary)
     start = time.monotonic()
     with serving(args) as server:
         asyncio.run(seconds(server, constrained(4)))
@@ -98,7 +101,7 @@ def main() -> None:
     args = parser.parse_args()
     print("| What grows | Usual | ms | ms at ten times | Ratio |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        args.model = model(Path(folder, "model.gguf"), 288)
+        args.model = model(Path(folder), 288)
         with serving(
             args, "-c", "131072", *(["--chat-template-file", args.template] if args.template else [])
         ) as server:

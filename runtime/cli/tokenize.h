@@ -26,10 +26,7 @@ inline void print_tokens(const Options& options) {
   const Tokenizer tokenizer(open_model(options.model).metadata());
   const std::vector<Token> tokens = tokenizer.encode(*options.prompt, options.add_bos, options.parse_special);
   if (options.ids) return fmt::print("[{}]\n", fmt::join(tokens, ", "));
-  for (const Token token : tokens) {
-    const std::string_view piece = tokenizer.piece(token);
-    fmt::print("{:6} -> '{}'\n", token, printable_piece(piece.empty() ? tokenizer.text(token) : piece));
-  }
+  for (const Token token : tokens) fmt::print("{:6} -> '{}'\n", token, printable_piece(tokenizer.piece_or_name(token)));
 }
 
 }  // namespace ix

@@ -47,10 +47,7 @@ class ServedModel {
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   [[nodiscard]] std::time_t started() const { return started_; }
 
-  // A control token has no piece, and goes by its name.
-  [[nodiscard]] std::string bytes_of(Token token) const {
-    return std::string(tokenizer_.piece(token).empty() ? tokenizer_.text(token) : tokenizer_.piece(token));
-  }
+  [[nodiscard]] std::string bytes_of(Token token) const { return std::string(tokenizer_.piece_or_name(token)); }
 
   [[nodiscard]] Task new_task() const {
     Task task = options_.defaults;

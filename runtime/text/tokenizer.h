@@ -63,6 +63,11 @@ class Tokenizer {
   // As the vocabulary spells it.
   [[nodiscard]] std::string_view text(Token token) const { return contains(token) ? vocabulary_.text(token) : ""; }
 
+  // For showing a token: a control token has no piece, and goes by its name.
+  [[nodiscard]] std::string_view piece_or_name(Token token) const {
+    return piece(token).empty() ? text(token) : piece(token);
+  }
+
   [[nodiscard]] std::optional<Token> find(std::string_view text) const {
     const Token token = vocabulary_.find(text);
     return token == kNoToken ? std::nullopt : std::optional(token);
