@@ -10,6 +10,7 @@
 #include "core/strings.h"
 #include "runtime/hub/model_folder.h"
 #include "runtime/hub/quant_mix.h"
+#include "runtime/model/model_file.h"
 
 namespace ix {
 
@@ -106,7 +107,7 @@ class FileChooser {
   static std::string shard_name(const std::string& file, int shard) {
     const int count = shard_count(file);
     if (count == 0) return file;
-    return fmt::format("{}-{:05}-of-{:05}.gguf", file.substr(0, file.size() - kShardSuffix.size()), shard, count);
+    return file.substr(0, file.size() - kShardSuffix.size()) + ModelFile::shard_suffix(shard - 1, count);
   }
 
   static std::vector<std::string> shards_of(const std::string& file) {

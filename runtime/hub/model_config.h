@@ -7,6 +7,7 @@
 #include "runtime/hub/expert_settings.h"
 #include "runtime/hub/layer_settings.h"
 #include "runtime/hub/rope_settings.h"
+#include "runtime/model/config.h"
 
 namespace ix {
 
@@ -117,8 +118,6 @@ class ModelConfig {
   }
 
  private:
-  static constexpr uint32_t kMaxHeadWidth = 1024;
-
   static constexpr const char* kLayerInput = "hidden_size_per_layer_input";
 
   [[nodiscard]] LayerParts attention_parts(uint32_t layer) const {
@@ -155,7 +154,8 @@ class ModelConfig {
 
   [[nodiscard]] uint32_t head_width(const std::string& key, uint32_t fallback = 0) const {
     const uint32_t width = settings_.positive(key, fallback);
-    if (width % 2 != 0 || width > kMaxHeadWidth) json().invalid(key, fmt::format("even and at most {}", kMaxHeadWidth));
+    if (width % 2 != 0 || width > Config::kWidestHead)
+      json().invalid(key, fmt::format("even and at most {}", Config::kWidestHead));
     return width;
   }
 
@@ -165,7 +165,7 @@ class ModelConfig {
     key_width_ = value_width_ = head_width("head_dim", settings_.positive("hidden_size") / heads_);
     full_ = layers_.full_heads({kv_heads_, key_width_});
     if (full_.kv_heads == 0 || heads_ % full_.kv_heads != 0 || full_.width == 0 || full_.width % 2 != 0 ||
-        full_.width > kMaxHeadWidth)
+        full_.width > Config::kWidestHead)
       json().invalid("the heads of full attention", "of an even width, and a divisor of num_attention_heads in number");
     set("attention.head_count_kv", kv_heads_);
     set("attention.key_length", key_width_);

@@ -68,11 +68,11 @@ class ModelFile {
     return total;
   }
 
- private:
   static std::string shard_suffix(int shard, int count) {
     return fmt::format("-{:05}-of-{:05}.gguf", shard + 1, count);
   }
 
+ private:
   Gguf open_shard(const std::filesystem::path& path) {
     return GgufParser(mappings_.emplace_back(path).bytes(), path.string()).parse();
   }
