@@ -21,8 +21,8 @@ inline void print_tally(const Tally& tally, const std::string& output) {
   std::vector<std::string> counts;
   for (size_t i = 0; i < tally.statuses.size(); ++i)
     if (tally.statuses[i] > 0) counts.push_back(fmt::format("{} {}", tally.statuses[i], Outcome::kNames[i]));
-  std::string text =
-      fmt::format("{} rows{}: {}\n", tally.rows(), output.empty() ? "" : " in " + output, fmt::join(counts, ", "));
+  std::string text = fmt::format("{} row{}{}: {}\n", tally.rows(), tally.rows() == 1 ? "" : "s",
+                                 output.empty() ? "" : " in " + output, fmt::join(counts, ", "));
   for (const auto& [label, count] : tally.labels) text += fmt::format("  {}: {}\n", label, count);
   for (const auto& [line, why] : tally.failures) text += fmt::format("  line {}: {}\n", line, why);
   if (const int64_t more = tally.statuses.back() - std::ssize(tally.failures); more > 0)
