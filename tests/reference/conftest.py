@@ -14,14 +14,24 @@ from expert_models import EXPERT_MODELS, save_expert_model
 
 
 @pytest.fixture(scope="session")
-def llama_cpp():
-    """llama_cpp(program, *arguments) runs one of llama.cpp's programs, from LLAMA_CPP_BIN or else PATH."""
+def llama_cpp_command():
+    """llama_cpp_command(program, *arguments) finds one of llama.cpp's programs, in LLAMA_CPP_BIN or else PATH."""
 
-    def run_program(program, *arguments):
+    def command(program, *arguments):
         path = shutil.which(program, path=os.environ.get("LLAMA_CPP_BIN"))
         if path is None:
             pytest.skip(f"{program} is absent: put its folder in LLAMA_CPP_BIN or PATH")
-        command = [path, *map(str, arguments)]
+        return [path, *map(str, arguments)]
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def llama_cpp(llama_cpp_command):
+    """llama_cpp(program, *arguments) runs it. What it prints through its logger may be cut short when it exits."""
+
+    def run_program(program, *arguments):
+        command = llama_cpp_command(program, *arguments)
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         assert result.returncode == 0, result.stderr
         return result

@@ -3,7 +3,9 @@
 import json
 import random
 import string
+import subprocess
 
+import httpx
 import numpy as np
 import pytest
 import sentence_transformers
@@ -11,7 +13,7 @@ import tokenizers
 import transformers
 
 from saved_models import save_model
-from served import Server
+from served import Server, wait_until
 from test_their_files import their_converter  # noqa: F401
 from test_tokenizers import TEXT
 from tiny_folder import tokenizer_json, write_files
@@ -109,11 +111,20 @@ def test_their_conversion(run, their_converter, tmp_path, name):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", ["bert-cls", "nomic"])
-def test_llama_cpp_runs_our_conversion(run, llama_cpp, tmp_path, name):
+def test_llama_cpp_runs_our_conversion(run, llama_cpp_command, tmp_path, name):
     folder = save_embedder(tmp_path / name, name)
     run("convert", folder, tmp_path / "ours.gguf", "--type", "F32")
-    flags = ["-p", TEXTS[2], "--embd-output-format", "array", "-fa", "off", "-t", 1]
-    found = json.loads(llama_cpp("llama-embedding", "-m", tmp_path / "ours.gguf", *flags).stdout)
+    socket = tmp_path / "s.sock"
+    flags = ["--embeddings", "--host", socket, "-fa", "off", "-t", 1]
+    client = httpx.Client(
+        base_url="http://localhost", timeout=60, transport=httpx.HTTPTransport(uds=str(socket), retries=8)
+    )
+    with client, subprocess.Popen(llama_cpp_command("llama-server", "-m", tmp_path / "ours.gguf", *flags)) as server:
+        try:
+            wait_until(lambda: client.get("/health").is_success)
+            found = client.post("/v1/embeddings", json={"input": TEXTS[2]}).json()["data"][0]["embedding"]
+        finally:
+            server.kill()
     assert np.abs(found - expected_vectors(folder, TEXTS[2:3])).max() < 2e-3
 
 
