@@ -37,7 +37,8 @@ class LibraryOptions {
     served.format.choice = own["chat_template"].text_or("");
     served.defaults.sampling = SamplingOptions::of_model(file.metadata());
     SchedulerOptions& engine = served.scheduler;
-    engine.most_running = 64, engine.speculation.most_guesses = own["speculate"].flag(true) ? 15 : 0;
+    engine.most_running = kUsualMostRunning;
+    engine.speculation.most_guesses = own["speculate"].flag(true) ? kUsualMostGuesses : 0;
     own["parallel"].read(engine.most_running, 1);
     if (own["cache_ram"]) engine.kept_bytes = bytes(own["cache_ram"]);
 #ifdef __EMSCRIPTEN__

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/batch/shard.h"
+#include "runtime/engine/request.h"
 #include "runtime/lossy/goal.h"
 #include "runtime/model/load_options.h"
 
@@ -60,7 +61,7 @@ struct ServeFlags {
   std::string host = "127.0.0.1", alias;
   int port = 8080;
   std::vector<std::string> keys, origins, hosts;
-  int parallel = 64, queue = 256;
+  int parallel = kUsualMostRunning, queue = 256;
   int timeout = 30, drain = 25, heartbeat = 15;  // seconds
   size_t cache_ram = size_t{8} << 30, disk_cache = size_t{8} << 30;
   std::string disk_cache_folder;  // empty: in the user's cache
@@ -98,7 +99,7 @@ struct Options {
   bool keep_thinking = false;  // --reasoning-format none
   std::string grammar, json_schema;
   bool speculate = true;
-  int most_guesses = 15;
+  int most_guesses = kUsualMostGuesses;
   ModelSource draft;  // neither a path nor a repository: none
 
   ModelSource embedder;  // --embedding-model; no path: none

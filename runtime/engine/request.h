@@ -21,6 +21,9 @@
 
 namespace ix {
 
+// What the command line and the library give the scheduler, unless they are told otherwise.
+inline constexpr int kUsualMostRunning = 64, kUsualMostGuesses = 15;
+
 // The defaults are llama.cpp's.
 struct SamplingOptions {
   float temperature = 0.8f;  // 0 or less: the likeliest token

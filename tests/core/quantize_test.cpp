@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/dequantize.h"
+#include "core/importance.h"
 
 namespace ix::quantize_test {
 
@@ -92,6 +93,11 @@ TEST(Quantize, ImportantColumnsGetLessOfTheError) {
     EXPECT_LT(error(importance), 0.6 * error({})) << type_info(type).name;
     EXPECT_EQ(error(std::vector<float>(values.size())), error({})) << "an unused tensor counts as unweighted";
   }
+}
+
+TEST(Quantize, AnImportanceMatrixMayHaveAnEmptyTensor) {
+  const uint8_t file[] = {1, 0, 0, 0, 1, 0, 0, 0, 'w', 1, 0, 0, 0, 0, 0, 0, 0};
+  EXPECT_EQ(importance_in_dat(file), (Importance{{"w", {}}}));
 }
 
 TEST(Quantize, FlatAndSpikyBlocks) {

@@ -1,7 +1,6 @@
 // The readers of models, vocabularies, sidecars and batch files.
 #pragma once
 
-#include <fstream>
 #include <sstream>
 
 #include "core/importance.h"
@@ -16,12 +15,6 @@
 #include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
-
-// In the folder where the fuzzer runs.
-inline std::string saved(const std::string& name, std::string_view bytes) {
-  std::ofstream(name, std::ios::binary) << bytes;
-  return name;
-}
 
 inline void touch(const Tensor& tensor) {
   static volatile int sum = 0;

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "tests/fuzz/file_targets.h"
+#include "tests/fuzz/stored_targets.h"
 #include "tests/fuzz/text_targets.h"
 
 namespace ix::fuzz {
@@ -12,7 +13,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   static const std::map<std::string, Target> targets = {
       {"gguf", gguf},   {"safetensors", safetensors}, {"tokenizer", tokenizer}, {"folder", folder},
       {"batch", batch}, {"sidecars", sidecars},       {"jinja", templates},     {"grammar", grammar},
-      {"calls", calls}, {"requests", requests}};
+      {"calls", calls}, {"requests", requests},       {"stored", stored}};
   static const Target target = targets.at(std::getenv("FUZZ_TARGET"));
   target(std::string(data, data + size));
   return 0;

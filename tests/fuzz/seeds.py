@@ -1,15 +1,17 @@
 """seeds.py FOLDER: writes a folder of first inputs for each fuzz target, and the model that some of them use."""
 
 import base64
+import hashlib
 import json
 import re
+import shutil
 import struct
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tiny_folder import CONFIG
-from tiny_gguf import Sizes, write_encoder, write_hybrid, write_model
+from tiny_gguf import Sizes, write_encoder, write_fixed_model, write_hybrid, write_model
 
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
@@ -89,6 +91,16 @@ def requests() -> Iterator[object]:
     }
 
 
+def stored(folder: Path) -> Iterator[bytes]:
+    """It also leaves the genuine files that the target compares with."""
+    page = b"Page" * 8
+    (folder / "page").write_bytes(page + hashlib.sha256(b"page" + page).hexdigest().encode())
+    write_fixed_model(folder / "signed.gguf")
+    shutil.copy(TESTS / "e2e/signature_v1.sig", folder / "signature")
+    shutil.copy(TESTS / "e2e/signature_v1.pub", folder / "signer.pub")
+    yield from (path.read_bytes() for path in (folder / "page", folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     head = json.dumps({"__metadata__": {"a": "b"}, "w": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
@@ -105,6 +117,7 @@ def main(folder: Path) -> None:
             struct.pack("<ii1siif", 1, 1, b"w", 1, 1, 1),
             struct.pack("<ii1sii", 1, 1, b"w", 1, 0),
         ],
+        "stored": list(stored(folder)),
         "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
         "grammar": literals("text/grammar_test.cpp"),
         "calls": [*literals("text/call_parser_test.cpp"), HARMONY],

@@ -1,0 +1,45 @@
+// The readers of what the program stores for itself: prefix pages, signatures and saved chats.
+#pragma once
+
+#include "runtime/cli/saved_chat.h"
+#include "runtime/engine/prefix_files.h"
+#include "runtime/identity.h"
+#include "tests/fuzz/checks.h"
+
+namespace ix::fuzz {
+
+// Only the page that seeds.py saved may load, and any other file leaves zeros.
+inline void prefix_page(const std::string& input) {
+  static PrefixFiles store(".", 1 << 20, "", nullptr);
+  static const std::string genuine = read_file("../page");
+  std::array<uint8_t, 32> page = {1};
+  saved("prefixes-1/page", input);
+  const bool is_loaded = store.load({"page", {std::span(page).first(8), std::span(page).subspan(8)}});
+  require(is_loaded == input.starts_with(genuine));
+  require(is_loaded ? std::ranges::equal(page, bytes_of(input).first(page.size())) : page == decltype(page){});
+}
+
+// Only the genuine one may verify, whatever its blanks.
+inline void signature(const std::string& input) {
+  const auto without_blanks = [](std::string text) {
+    std::erase_if(text, [](char byte) { return std::string_view(" \t\r\n").find(byte) != std::string_view::npos; });
+    return text;
+  };
+  static const MappedFile model("../signed.gguf");
+  saved("../signed.gguf.sig", input);
+  Signature({&model, 1}).verify({"../signer.pub"});
+  require(without_blanks(input) == without_blanks(read_file("../signature")));
+}
+
+// What loads is the same after saving.
+inline void saved_chat(const std::string& input) {
+  const Transcript transcript = load_chat(saved("chat.json", input));
+  save_chat(transcript, "chat.json");
+  require(load_chat("chat.json").to_json() == transcript.to_json());
+}
+
+inline void stored(const std::string& input) {
+  input.starts_with('P') ? prefix_page(input) : input.starts_with('i') ? signature(input) : saved_chat(input);
+}
+
+}  // namespace ix::fuzz
