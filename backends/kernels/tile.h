@@ -16,7 +16,9 @@ namespace {
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
 // Measured best: four tokens on AVX2, and six on AVX-512, against 2 x 8, 4 x 4 and 4 x 6.
 constexpr int kTilePanels = 2, kTileTokens = kRegisters < 32 ? 4 : 6;
-constexpr int kPrefetchBytes = 1536;
+// Measured best on AVX-512 and on AVX2, where the longer distance costs decoding 4%.
+constexpr bool kFetchesFar = kLanes == 16;
+constexpr int kPrefetchBytes = kFetchesFar ? 1536 : 1024;
 
 // Some blocks of a strip's packed panels.
 struct Chunk {
@@ -170,7 +172,8 @@ struct QuantizedKernels {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     // Panels that take turns are read faster than their streams are fetched, so the fetches need a start on them.
-    constexpr int kDistance = kPrefetchBytes + kPanelBytes * (kStripPanels - kPanels) / kStripPanels;
+    constexpr int kDistance =
+        kPrefetchBytes + (kFetchesFar ? kPanelBytes * (kStripPanels - kPanels) / kStripPanels : 0);
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
     for (int b = 0; b < chunk.blocks; ++b) {
       _Pragma("GCC unroll 1") for (int first = 0; first < (kPanels == 1 ? chunk.panels : kStripPanels);
@@ -229,24 +232,27 @@ void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, 
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
   PacedLookahead ahead = next;
-  _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
-    // With small blocks and 32 registers, the totals can stay in them.
-    constexpr bool kHeld = A.groups == 1 && kTileTokens > 4;
-    Floats held[Tokens * kTilePanels];
-    UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
-      held[i] = totals[i / kTilePanels * kStripPanels + first + i % kTilePanels];
-    for (int b = 0; b < blocks; ++b) {
-      Tile<A, kTilePanels, Tokens, const Unpacked<A>, kHeld ? kTilePanels : kStripPanels> tile{
-          w + b * kStripPanels + first, x + b * Tokens, kHeld ? held : totals + first};
-      if (!kHeld) forget_memory();
-      _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
-        ahead.advance(A.group * kTilePanels);
-        tile.add_group(g);
+  // With 32 registers a tile runs through all the blocks, and holds the totals of small ones in them.
+  constexpr bool kRuns = kTileTokens > 4, kHeld = kRuns && A.groups == 1;
+  const int run = kRuns ? blocks : 1;
+  for (int left = kRuns ? 1 : blocks; left > 0; --left, w += kStripPanels, x += Tokens) {
+    _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
+      Floats held[Tokens * kTilePanels];
+      UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+        held[i] = totals[i / kTilePanels * kStripPanels + first + i % kTilePanels];
+      for (int b = 0; b < run; ++b) {
+        Tile<A, kTilePanels, Tokens, const Unpacked<A>, kHeld ? kTilePanels : kStripPanels> tile{
+            w + b * kStripPanels + first, x + b * Tokens, kHeld ? held : totals + first};
+        if (!kHeld) forget_memory();
+        _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
+          ahead.advance(A.group * kTilePanels);
+          tile.add_group(g);
+        }
+        tile.finish();
       }
-      tile.finish();
+      UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+        totals[i / kTilePanels * kStripPanels + first + i % kTilePanels] = held[i];
     }
-    UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
-      totals[i / kTilePanels * kStripPanels + first + i % kTilePanels] = held[i];
   }
   next = ahead;
 }
