@@ -72,11 +72,14 @@ struct Progress {
       const Json json = parse_json(read_file(path));
       if (json.at("format") != kFormat) fail("");
       if (json.at("version") > kVersion) fail<UsageError>("{} is from a later version of inference-x; use that", path);
+      if (!has_only_counts(json) || json.at("shards").get<int64_t>() > Shard::kMost ||
+          json.at("shard").get<int64_t>() >= json.at("shards").get<int64_t>())
+        fail("");
       Progress progress{json.at("job"),        {json.at("shard"), json.at("shards")},
                         json.at("input_rows"), json.at("is_table"),
                         json.at("is_trial"),   json.at("bytes"),
                         json.at("sha256"),     {json.at("statuses"), json.at("labels"), json.at("failures")}};
-      if (!progress.is_possible()) fail("");
+      if (progress.tally.rows() > progress.shard.share_of(progress.input_rows)) fail("");
       return progress;
     } catch (const UsageError&) {
       throw;
@@ -105,10 +108,10 @@ struct Progress {
   }
 
  private:
-  [[nodiscard]] bool is_possible() const {
-    const auto is_a_count = [](int64_t rows) { return rows >= 0 && rows < int64_t{1} << 48; };
-    return shard.index >= 0 && shard.index < shard.count && shard.count <= Shard::kMost && is_a_count(input_rows) &&
-           std::ranges::all_of(tally.statuses, is_a_count) && tally.rows() <= shard.share_of(input_rows);
+  // The library converts any number to any type, whether or not it fits.
+  static bool has_only_counts(const Json& json) {
+    if (json.is_number()) return json.is_number_unsigned() && json.get<uint64_t>() < uint64_t{1} << 48;
+    return !json.is_structured() || std::all_of(json.begin(), json.end(), has_only_counts);
   }
 };
 

@@ -1,6 +1,7 @@
 """Nothing is lost, done twice or overwritten."""
 
 import fcntl
+import json
 import random
 import resource
 import shutil
@@ -152,3 +153,15 @@ def test_progress_of_version_1_still_resumes(batch, tmp_path):
     whole = batch("in.csv", None, "out.csv", *flags)
     assert "Resuming after 2" in batch.log and "line 3: 'text' is empty" in batch.log
     assert whole.startswith(begun) and [row["id"] for row in table_of(whole)] == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"shard": 5e85}, {"shard": 2**32}, {"shards": 2**32 + 1}, {"bytes": -1}, {"labels": {"no": 1e99}}],
+    ids=str,
+)
+def test_a_number_out_of_range_makes_progress_damaged(batch, tmp_path, change):
+    whole, progress = batch("in.txt", PROMPTS, "out.csv"), tmp_path / "out.csv.progress"
+    progress.write_text(json.dumps(json.loads(progress.read_text()) | change))
+    assert "is damaged" in batch("in.txt", None, "out.csv", status=1)
+    assert (tmp_path / "out.csv").read_bytes().decode() == whole

@@ -94,11 +94,11 @@ def requests() -> Iterator[object]:
 def stored(folder: Path) -> Iterator[bytes]:
     """It also leaves the genuine files that the target compares with."""
     page = b"Page" * 8
-    (folder / "page").write_bytes(page + hashlib.sha256(b"page" + page).hexdigest().encode())
+    yield (page + hashlib.sha256(b"page" + page).hexdigest().encode())
     write_fixed_model(folder / "signed.gguf")
     shutil.copy(TESTS / "e2e/signature_v1.sig", folder / "signature")
     shutil.copy(TESTS / "e2e/signature_v1.pub", folder / "signer.pub")
-    yield from (path.read_bytes() for path in (folder / "page", folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
+    yield from (path.read_bytes() for path in (folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
 
 
 def main(folder: Path) -> None:

@@ -8,14 +8,14 @@
 
 namespace ix::fuzz {
 
-// Only the page that seeds.py saved may load, and any other file leaves zeros.
+// Only a page with its checksum may load, and any other file leaves zeros.
 inline void prefix_page(const std::string& input) {
   static PrefixFiles store(".", 1 << 20, "", nullptr);
-  static const std::string genuine = read_file("../page");
   std::array<uint8_t, 32> page = {1};
   saved("prefixes-1/page", input);
   const bool is_loaded = store.load({"page", {std::span(page).first(8), std::span(page).subspan(8)}});
-  require(is_loaded == input.starts_with(genuine));
+  const std::string start = input.substr(0, page.size());
+  require(is_loaded == input.starts_with(start + Digest().add("page" + start).finish()));
   require(is_loaded ? std::ranges::equal(page, bytes_of(input).first(page.size())) : page == decltype(page){});
 }
 
