@@ -137,12 +137,13 @@ inline void multiply_panels(const Matrix& matrix, const uint8_t* input, int stri
   // The unit of work is a panel's column swept by a tile; unpacking it is half of one.
   // Each chunk fetches as much as it reads.
   const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
+  constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
   const int pace = int(layout.panel_bytes << 16 >> 6) / work;
   for (int first = 0; first < layout.blocks; first += stride) {
     const Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes,
                       smaller(stride, layout.blocks - first)};
     multiply_chunk(format, chunk, tiles, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
-                   {chunk.bytes + chunk.blocks * layout.panel_bytes + kPrefetchBytes, chunk.panel_stride, pace});
+                   {chunk.bytes + chunk.blocks * layout.panel_bytes + kLead, chunk.panel_stride, pace});
   }
 }
 

@@ -16,7 +16,7 @@ namespace {
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
 // Measured best: four tokens on AVX2, and six on AVX-512, against 2 x 8, 4 x 4 and 4 x 6.
 constexpr int kTilePanels = 2, kTileTokens = kRegisters < 32 ? 4 : 6;
-// Measured best on AVX-512 and on AVX2, where the longer distance costs decoding 4%.
+// Measured best on AVX-512 and on AVX2, where the longer distances cost 2 to 4%.
 constexpr bool kFetchesFar = kLanes == 16;
 constexpr int kPrefetchBytes = kFetchesFar ? 1536 : 1024;
 
