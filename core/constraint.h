@@ -15,6 +15,9 @@ class Constraint {
  public:
   virtual ~Constraint() = default;
 
+  // Asked on the engine thread before each step. False if mask() would take long: the mask is then being made on
+  // another thread, and the answer sits steps out until it is there.
+  virtual bool is_ready() { return true; }
   // Sets the logit of every token that may not come next to kBannedLogit. There may be more logits than tokens.
   virtual void mask(std::span<float> logits) = 0;
   // The token that was chosen. End tokens are not passed on.

@@ -31,6 +31,8 @@ struct SamplingOptions {
   float top_p = 0.95f, min_p = 0.05f;
   float repeat_penalty = 1, presence_penalty = 0, frequency_penalty = 0;
   int repeat_last_n = 64;  // -1: the whole sequence
+  // OpenAI's meaning of the presence and frequency penalties: they count all the generated tokens, and only those.
+  bool penalizes_answer_only = false;
   uint64_t seed = 0;
   std::vector<Token> banned;
   std::vector<std::pair<Token, float>> biases;

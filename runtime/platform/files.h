@@ -70,7 +70,7 @@ class MappedFile {
     struct stat status = {};
     if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode))
       fail("{} is not a regular file; check the path", path.string());
-    stamp_ = fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    stamp_ = stamp_of(status);
     if (status.st_size == 0) return;
     void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file_.get(), 0);
     if (start == MAP_FAILED) fail("cannot map {}: {}; check the memory limits", path.string(), std::strerror(errno));
@@ -89,10 +89,20 @@ class MappedFile {
   // Changes when the file is written or replaced.
   [[nodiscard]] const std::string& stamp() const { return stamp_; }
 
+  // Whether it was written in place since it was mapped. Replacing or deleting it leaves the mapping as it was.
+  [[nodiscard]] bool has_changed() const {
+    struct stat status = {};
+    return fstat(file_.get(), &status) != 0 || stamp_of(status) != stamp_;
+  }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] int descriptor() const { return file_.get(); }
 
  private:
+  static std::string stamp_of(const struct stat& status) {
+    return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  }
+
   std::string name_;
   FileDescriptor file_;
   std::span<const uint8_t> bytes_;

@@ -32,6 +32,10 @@ struct Task {
   std::optional<bool> thinking;
   int thinking_budget = -1;
   std::string grammar;  // GBNF
+  Json schema;          // that the grammar was made from, if any: a finished answer is checked against it
+
+  std::string cache_salt;  // tasks with different salts share no cached prefix
+  bool truncates = false;  // the oldest turns are dropped until the prompt fits
 
   SamplingOptions sampling;
   int max_tokens = -1, choices = 1;  // choices for each prompt
@@ -61,6 +65,7 @@ struct Task {
 
   void set_schema(const Field& schema, bool strict) try {
     grammar = schema_to_gbnf(schema.json(), strict);
+    this->schema = schema.json();
   } catch (const ApiError&) {
     throw;
   } catch (const Error& error) {
