@@ -34,8 +34,9 @@ struct Task {
   std::string grammar;  // GBNF
   Json schema;          // that the grammar was made from, if any: a finished answer is checked against it
 
-  std::string cache_salt;  // tasks with different salts share no cached prefix
-  bool truncates = false;  // the oldest turns are dropped until the prompt fits
+  std::string cache_salt;     // tasks with different salts share no cached prefix
+  bool caches_prompt = true;  // if not, no cached prefix is used, and none is left behind
+  bool truncates = false;     // the oldest turns are dropped until the prompt fits
 
   SamplingOptions sampling;
   int max_tokens = -1, choices = 1;  // choices for each prompt
@@ -164,6 +165,8 @@ inline void read_common(const Field& body, int vocabulary, Task& task) {
   read_stops(body["stop"] | body["stop_sequences"], task);
   max_tokens_field(body).read(task.max_tokens, -1);
   task.stream = body["stream"].flag();
+  task.cache_salt = body["cache_salt"].text_or(task.cache_salt);
+  task.caches_prompt = body["cache_prompt"].flag(task.caches_prompt);
   task.ignore_eos = body["ignore_eos"].flag(task.ignore_eos);
 
   const Field variables = body["chat_template_kwargs"];
