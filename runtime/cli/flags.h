@@ -221,9 +221,18 @@ inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
                 const int mebibytes = parse_number(text, -1, INT32_MAX);
                 serve.cache_ram = mebibytes < 0 ? SIZE_MAX : size_t(mebibytes) << 20;
               });
-  flags.value({"--disk-cache SIZE", "Disk for long prompts; 0 turns it off (default: 8G)"},
-              [&](const std::string& text) { serve.disk_cache = text == "0" ? 0 : parse_size(text); });
-  flags.text({"--disk-cache-dir PATH", "Where (default: ~/.cache/inference-x)"}, serve.disk_cache_folder);
+  constexpr size_t kUsualDiskCache = size_t{8} << 30;
+  // Values are applied in this order, so a size, even 0, wins over the one that a folder implies.
+  flags.value({"--disk-cache-dir PATH", "Keep long prompts on disk there (default: ~/.cache/inference-x)"},
+              [&](const std::string& text) {
+                serve.disk_cache_folder = text;
+                serve.disk_cache = kUsualDiskCache;
+              });
+  flags.optional_value({"--disk-cache [SIZE]", "Keep long prompts on disk, up to SIZE or 8G (default: off)"},
+                       [&](const std::string& text) {
+                         serve.disk_cache = kUsualDiskCache;
+                         if (text != FlagParser::kNoValue) serve.disk_cache = text == "0" ? 0 : parse_size(text);
+                       });
 }
 
 // These only place or tune work in llama.cpp and ik_llama.cpp, or ask for what happens here anyway.

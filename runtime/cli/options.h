@@ -67,8 +67,12 @@ struct ServeFlags {
   std::vector<std::string> keys, origins, hosts;
   int parallel = kUsualMostRunning, queue = 256;
   int timeout = 30, drain = 25, heartbeat = 15;  // seconds
-  size_t cache_ram = size_t{8} << 30, disk_cache = size_t{8} << 30;
+  size_t cache_ram = size_t{8} << 30;
+  size_t disk_cache = 0;          // bytes. Off unless asked for: a prompt can be worked out from its KV pages
   std::string disk_cache_folder;  // empty: in the user's cache
+  bool serves_page = true;        // --no-webui clears it
+  bool caches_prompts = true;     // the default of a request's cache_prompt
+  bool continues_answers = true;  // a last message that is the assistant's; --no-prefill-assistant clears it
 };
 
 struct BatchFlags {

@@ -78,6 +78,16 @@ TEST(Options, LlamaCppsWordsForUnsetLeaveThingsUnset) {
   EXPECT_FALSE(rope.freq_base || rope.yarn_original_context || rope.yarn_ext_factor);
 }
 
+TEST(Options, TheDiskCacheIsOffUnlessAskedFor) {
+  const auto bytes = [](const std::string& flags) { return parse("-m model --serve" + flags).serve.disk_cache; };
+  EXPECT_EQ(bytes(""), 0);
+  EXPECT_EQ(bytes(" --disk-cache"), size_t{8} << 30);
+  EXPECT_EQ(bytes(" --disk-cache --port 1"), size_t{8} << 30);
+  EXPECT_EQ(bytes(" --disk-cache-dir folder"), size_t{8} << 30);
+  EXPECT_EQ(bytes(" --disk-cache 2M --disk-cache-dir folder"), size_t{2} << 20);
+  EXPECT_EQ(bytes(" --disk-cache 0 --disk-cache-dir folder"), 0);
+}
+
 TEST(Options, BenchTakesLists) {
   const BenchFlags bench = parse("bench -m model -p 16,32 -p 64 -n 0 -np 1,4 -r 2 -o json -fa 1 --profile").bench;
   EXPECT_EQ(bench.prompts, (std::vector{16, 32, 64}));
