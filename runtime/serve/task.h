@@ -23,6 +23,7 @@ struct Task {
   std::vector<std::vector<Token>> prompts;  // or texts to complete
   Json variables = Json::object();          // for the template
   bool may_continue = true;                 // a last message that is the assistant's
+  bool adds_generation_prompt = true;
 
   Json tools = Json::array();  // as chat completions have them
   Calls calls = Calls::Auto;
@@ -30,6 +31,7 @@ struct Task {
   bool parallel_calls = true;
 
   std::optional<bool> thinking;
+  std::optional<bool> splits_thinking;  // from the answer's text; if unset, as the server does
   int thinking_budget = -1;
   std::string grammar;  // GBNF
   Json schema;          // that the grammar was made from, if any: a finished answer is checked against it
@@ -43,6 +45,8 @@ struct Task {
   std::vector<std::string> stops;
   int alternatives = -1;
   bool echo = false, ignore_eos = false, stream = false;
+
+  std::string ignored;  // the request's unknown fields and hosted tools, as a list that is safe in a header
 
   void add_tool(const Field& name, const Field& description, const Field& parameters, const Field& strict) {
     add_tool(name.name(), description.text_or(""), parameters ? parameters.object() : Json(), strict.flag());
