@@ -37,6 +37,7 @@ endif
 BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 FRONT_SOURCES := $(sort $(wildcard runtime/cli/fronts/*.cpp)) infer.cpp
 FRONTS := $(FRONT_SOURCES:%.cpp=$(BUILD)/%.o)
+VALIDATOR := $(BUILD)/runtime/text/schema_validator.o
 
 # Some sources as one translation unit, so that the headers that they share are compiled once.
 together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $(1))
@@ -45,7 +46,7 @@ together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null),unknown)
 STAMP = -std=c++20 -I. -DIX_COMMIT='"$(COMMIT)"' -DIX_BUILD="\"$$(cat $^ | cksum)\"" core/version.cpp
 
-$(BIN): $(FRONTS) $(BACKENDS)
+$(BIN): $(FRONTS) $(BACKENDS) $(VALIDATOR)
 	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/backends/%.o: backends/%.cpp
@@ -67,7 +68,7 @@ $(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
 
-include scripts/httplib.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
+include scripts/httplib.mk scripts/jsoncons.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
 include scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk
 
 clean:
@@ -78,4 +79,4 @@ clean:
 
 .PHONY: check-backends clean
 .SECONDARY:
--include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS))
+-include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS) $(VALIDATOR))

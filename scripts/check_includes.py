@@ -26,6 +26,7 @@ BELOW = {
 # The only folders that may include a header.
 PLACES = {
     r"httplib\.h": ("runtime/serve/",),
+    r"jsoncons.*": ("runtime/text/schema_validator.cpp",),
     r"curl/.*": ("runtime/hub/",),
     r"immintrin\.h|arm_neon\.h|wasm_simd128\.h": ("backends/simd/",),
     r"CLI/.*|histedit\.h|editline/.*": ("runtime/cli/",),

@@ -14,7 +14,7 @@ HTTPLIB_FLAGS := -I$(HTTPLIB_COPY)
 ifeq ($(HTTPLIB),pinned)
 HTTPLIB_CHOICE := $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/httplib-source.txt)
 HTTPLIB_FOLDER := $(DEV_CACHE)/cpp-httplib-$(HTTPLIB_CHOICE)
-HTTPLIB_FETCH := scripts/httplib_source.sh '$(HTTPLIB_FOLDER)'
+HTTPLIB_FETCH := scripts/pinned_source.sh httplib vendor/llama.cpp/vendor/cpp-httplib '$(HTTPLIB_FOLDER)'
 HTTPLIB_OBJECT := $(HTTPLIB_COPY)/httplib.o
 else
 HTTPLIB_CHOICE = $(shell cat '$(HTTPLIB)'/httplib.h 2>/dev/null | cksum)

@@ -8,7 +8,7 @@ lib: $(SDK)/lib/libinference-x.so $(SDK)/include/inference-x.h $(SDK)/lib/pkgcon
 $(LIBRARY_OBJECT): COMMON_FLAGS += -fPIC -fvisibility-inlines-hidden -fno-semantic-interposition
 $(LIBRARY_OBJECT): | have-packages
 
-$(SDK)/lib/libinference-x.so: $(LIBRARY_OBJECT) $(BACKENDS) runtime/api/exports.map
+$(SDK)/lib/libinference-x.so: $(LIBRARY_OBJECT) $(BACKENDS) $(VALIDATOR) runtime/api/exports.map
 	@mkdir -p $(@D)
 	$(CXX) -shared -fPIC -fopenmp $(LDFLAGS) $(STAMP) -Wl,-soname,$(@F).0,--version-script,runtime/api/exports.map,-z,defs,-z,nodelete \
 	  $(filter %.o,$^) $(shell pkg-config --libs libpcre2-8 libutf8proc libcrypto) -o $@.0

@@ -15,11 +15,13 @@ build     libcsv-dev             libcsv-devel           -               has_head
 build     libcurl4-openssl-dev   libcurl-devel          curl            pkg-config --exists libcurl
 build     libedit-dev            libedit-devel          libedit         pkg-config --exists libedit
 build     libfmt-dev             fmt-devel              fmt             has_header fmt/format.h
+build     libjsoncons-dev        -                      -               [ "$(jsoncons_source)" != package ]
 build     libpcre2-dev           pcre2-devel            pcre2           pkg-config --exists libpcre2-8
 build     libssl-dev             openssl-devel          openssl         pkg-config --exists libcrypto
 build     libutf8proc-dev        utf8proc-devel         libutf8proc     pkg-config --exists libutf8proc
 build     nlohmann-json3-dev     json-devel             nlohmann-json   has_header nlohmann/json.hpp
 build     python3-venv           python3                python          [ "$(httplib_source)" != pinned ] || has_pip
+build     python3-venv           python3                python          [ "$(jsoncons_source)" != pinned ] || has_pip
 download  ca-certificates        ca-certificates        ca-certificates has_certificates
 python    python3-venv           python3                python          has_pip
 test      openssl                openssl                openssl         command -v openssl
@@ -70,6 +72,20 @@ httplib_source() {
   esac
 }
 
+# The same for jsoncons, of which only apt's package is known. See jsoncons.mk.
+jsoncons_source() {
+  case ${JSONCONS:-} in
+    pinned) echo pinned ;;
+    '') if "$scripts/system_jsoncons.sh"; then echo present; elif offers_jsoncons; then echo package; else echo pinned; fi ;;
+    *) echo present ;;
+  esac
+}
+
+offers_jsoncons() {
+  [ "$installer" = 'apt-get install' ] &&
+    "$scripts/system_jsoncons.sh" "$(LC_ALL=C apt-cache policy libjsoncons-dev | sed -n 's/^ *Candidate: //p')"
+}
+
 # Sets `missing` to the packages to install, and `unknown` to Debian's names of those that this system has no package for.
 find_missing() {
   missing=
@@ -102,7 +118,7 @@ install_missing() {
   if [ "$installer" = 'apt-get install' ]; then
     # One unreachable repository fails the update, and the others may still have all that we need.
     as_root apt-get update -qq || true
-    find_missing # only now is the version of cpp-httplib known
+    find_missing # only now are the versions of cpp-httplib and jsoncons known
   fi
   echo "Installing$missing" >&2
   case $installer in

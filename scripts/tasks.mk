@@ -94,6 +94,7 @@ test-all: test test-cluster test-page test-threads test-memory test-library test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
+TIDY_ALONE += runtime/text/schema_validator
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text

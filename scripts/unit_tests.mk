@@ -14,11 +14,11 @@ $(UNIT_TESTS):
 	@mkdir -p $(@D)
 	$(CXX) $(HOST_FLAGS) $(COMPILE_TESTS)
 
-$(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS)
+$(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS) $(VALIDATOR)
 	$(CXX) $(LINK_TESTS)
 
 # One file's tests alone: make build/tests/core/formats_test
-$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS)
+$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS) $(VALIDATOR)
 	$(CXX) $(LINK_TESTS)
 
 # With Clang's sanitizers. The kernels stay as they are, since they would take many minutes to instrument.
@@ -34,7 +34,7 @@ $(THREAD_TESTS) $(MEMORY_TESTS):
 
 sanitized-objects: $(THREAD_TESTS) $(MEMORY_TESTS)
 $(BUILD)/thread_tests: $(THREAD_TESTS) $(BACKENDS)
-$(BUILD)/memory_tests: $(MEMORY_TESTS) $(BACKENDS)
+$(BUILD)/memory_tests: $(MEMORY_TESTS) $(BACKENDS) $(VALIDATOR)
 $(BUILD)/thread_tests $(BUILD)/memory_tests:
 	clang++-19 $(SANITIZE) $(LINK_TESTS)
 

@@ -1,4 +1,4 @@
-"""What the build asks of each distribution, and which cpp-httplib it takes. The package tools here are stand-ins."""
+"""What the build asks of each distribution, and which libraries it takes. The package tools here are stand-ins."""
 
 import os
 import subprocess
@@ -12,13 +12,13 @@ ROOT = Path(__file__).resolve().parents[2]
 class System:
     """A distribution in which pkg-config knows no library, and whose package tools only record their arguments."""
 
-    def __init__(self, folder, release, offered_httplib="(none)"):
+    def __init__(self, folder, release, offered_version="(none)"):
         self.folder = folder
         (folder / "os-release").write_text(release + "\n")
         (folder / "calls").touch()
         for tool in ["apt-get", "dnf", "pacman"]:
             self.add_program(tool, f'echo {tool} "$@" >>"{folder}/calls"')
-        self.add_program("apt-cache", f"echo '  Candidate: {offered_httplib}'")
+        self.add_program("apt-cache", f"echo '  Candidate: {offered_version}'")
         self.add_program("sudo", 'exec "$@"')
         self.variables = {
             "PATH": f"{folder}:{os.environ['PATH']}",
@@ -98,3 +98,19 @@ def test_make_takes_the_systems_httplib_only_if_it_can_serve(tmp_path, file, tex
     system = System(tmp_path, "ID=fedora")
     (tmp_path / file).write_text(text + "\n")
     assert system.run("make", "--eval", "choice: ; @echo $(HTTPLIB)", "choice").stdout.strip() == choice
+
+
+@pytest.mark.parametrize(
+    ("version", "usable"), [("0.168.7", False), ("1.3.2", True), ("1.6.0", True), ("1.7.0", False)]
+)
+def test_the_systems_jsoncons_is_installed_and_taken_only_if_it_can_serve(tmp_path, version, usable):
+    system = System(tmp_path, "ID=debian", f"{version}-1")
+    system.run("scripts/packages.sh", "install", "build")
+    assert ("libjsoncons-dev" in system.calls()[-1]) == usable
+
+    parts = zip(["MAJOR", "MINOR", "PATCH"], version.split("."), strict=True)
+    header = tmp_path / "jsoncons/config/version.hpp"
+    header.parent.mkdir(parents=True)
+    header.write_text("".join(f"#define JSONCONS_VERSION_{part} {number}\n" for part, number in parts))
+    choice = system.run("make", "--eval", "choice: ; @echo $(JSONCONS)", "choice").stdout.strip()
+    assert choice == ("system" if usable else "pinned")

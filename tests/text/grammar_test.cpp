@@ -380,10 +380,8 @@ TEST(Schema, StrictNamesWhatItCannotEnforce) {
            {"oneOf", R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})"},
            {"not", R"({"not": {"const": 1}})"},
            {"enum", R"({"enum": [[1]], "maxItems": 0})"},
-           {"format", R"({"format": "colour"})"},
            {"pattern", R"({"pattern": "(a)\\1"})"},
            {"pattern", R"({"pattern": "a.{30}$", "maxLength": 99})"},
-           {"multipleOf", R"({"multipleOf": 0.1})"},
            {"minLength", R"({"minLength": "1"})"},
            {"type", R"({"type": "str"})"},
            {"$ref", R"({"$ref": "#/$defs/absent"})"}}) {

@@ -30,6 +30,23 @@ struct Decimal {
     whole = digits.substr(0, point);
     fraction = digits.substr(point);
   }
+
+  // In decimal, as JSON Schema means it: 0.07 is a multiple of 0.01, although the doubles are not. `step` is positive.
+  [[nodiscard]] bool is_multiple_of(const Decimal& step) const {
+    const size_t places = std::max(fraction.size(), step.fraction.size());
+    std::string digits = whole + fraction + std::string(places - fraction.size(), '0');
+    std::string step_digits = step.whole + step.fraction + std::string(places - step.fraction.size(), '0');
+    if (digits.find_first_not_of('0') == std::string::npos) return true;
+    for (; step_digits.ends_with('0'); step_digits.pop_back()) {
+      if (!digits.ends_with('0')) return false;
+      digits.pop_back();
+    }
+    uint64_t divisor = 1;
+    std::from_chars(step_digits.data(), step_digits.data() + step_digits.size(), divisor);
+    __uint128_t remainder = 0;
+    for (const char digit : digits) remainder = (remainder * 10 + digit - '0') % divisor;
+    return remainder == 0;
+  }
 };
 
 class Numerals {

@@ -179,7 +179,8 @@ class PatternParser : Scanner {
 
   CodeSet named_class(char name, bool wide) {
     if (name == 'd') return wide ? unicode_category("Nd") : CodeSet('0', '9');
-    if (name == 'w' && wide) return unicode_category("L") | unicode_category("N") | CodeSet('_', '_');
+    if (name == 'w' && wide)
+      return unicode_category("L") | unicode_category("N") | unicode_category("Mn") | unicode_category("Pc");
     if (name == 'w') return CodeSet({{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}});
     if (name == 's') {
       const CodeSet agreed({{'\t', '\r'},
@@ -191,7 +192,7 @@ class PatternParser : Scanner {
                             {0x202F, 0x202F},
                             {0x205F, 0x205F},
                             {0x3000, 0x3000}});
-      return wide ? agreed | CodeSet({{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}}) : agreed;
+      return wide ? agreed | CodeSet({{0x1C, 0x1F}, {0x85, 0x85}, {0x180E, 0x180E}, {0xFEFF, 0xFEFF}}) : agreed;
     }
     const std::string_view category = take("{") ? take_while([](char c) { return c != '}'; }) : "";
     CodeSet set = unicode_category(category);

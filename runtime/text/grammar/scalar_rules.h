@@ -29,14 +29,11 @@ class ScalarRules {
       attempt("pattern", [&] { add(text_of(*pattern)); });
     for (const Json* name : reader_.all(schemas, "format", kString)) {
       const auto format = formats().find(text_of(*name));
-      if (format == formats().end()) {
-        reader_.unenforced("format", fmt::format("'{:.80}' is not supported", text_of(*name)));
-      } else if (format->first == "time" && !reader_.strict() && text.content != Terms::kAnything) {
-        continue;  // Zod sends it beside a pattern that forbids the time zone that it demands
-      } else if (!format->second.pattern.empty()) {
-        add("^(" + format->second.pattern + ")$");
-        text.max = std::min(text.max, format->second.max_length);
-      }
+      if (format == formats().end()) continue;
+      // Zod sends `time` beside a pattern that forbids the time zone that the format demands.
+      if (format->first == "time" && text.content != Terms::kAnything) continue;
+      add("^(" + format->second.pattern + ")$");
+      text.max = std::min(text.max, format->second.max_length);
     }
     return text;
   }
@@ -108,9 +105,8 @@ class ScalarRules {
       const auto bound = limit.value->get<long double>();
       if (value == bound ? !limit.or_equal : (value > bound) != limit.is_lower) return false;
     }
-    return !reader_.strict() || std::ranges::all_of(steps(schemas), [&](const Json* step) {
-      return std::fmod(value, step->get<long double>()) == 0;
-    });
+    return std::ranges::all_of(steps(schemas),
+                               [&](const Json* step) { return Decimal(number).is_multiple_of(Decimal(*step)); });
   }
 
  private:
@@ -158,8 +154,6 @@ class ScalarRules {
       const auto size = step->get<double>();
       if (size <= 0) reader_.unenforced("multipleOf", "it is not positive");
       if (size > 0) found.push_back(step);
-      if (std::fmod(size, 0x1p-10) != 0)
-        reader_.unenforced("multipleOf", fmt::format("validators divide in binary, where {} is not exact", size));
     }
     return found;
   }

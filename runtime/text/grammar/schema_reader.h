@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "runtime/text/grammar/numerals.h"
-#include "runtime/text/grammar/scanner.h"
+#include "runtime/text/grammar/references.h"
 
 namespace ix::gbnf {
 
@@ -26,13 +26,11 @@ inline unsigned type_of(const Json& value) {
                               : kObject;
 }
 
-inline const std::string& text_of(const Json& string) { return string.get_ref<const std::string&>(); }
-
 // Lives for as long as one schema is compiled: it knows subschemas by their addresses.
 class SchemaReader {
  public:
   SchemaReader(const Json& document, bool strict, Effort& effort)
-      : document_(document), strict_(strict), effort_(effort) {}
+      : references_(document), strict_(strict), effort_(effort) {}
 
   [[nodiscard]] bool strict() const { return strict_; }
 
@@ -255,8 +253,7 @@ class SchemaReader {
       const auto add = [&](unsigned types, std::initializer_list<std::string_view> names) {
         for (const std::string_view name : names) table[name] = types;
       };
-      add(kGeneral,
-          {"enum", "const", "anyOf", "oneOf", "not", "if", "$dynamicRef", "$recursiveRef", "extends", "disallow"});
+      add(kGeneral, {"enum", "const", "anyOf", "oneOf", "not", "if", "extends", "disallow"});
       add(kNumber, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "divisibleBy"});
       add(kString, {"minLength", "maxLength", "pattern", "format"});
       add(kArray, {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"});
@@ -279,8 +276,15 @@ class SchemaReader {
 
   Schemas included(const Json& schema) {
     Schemas parts;
-    for (const Json* reference : all({&schema}, "$ref", kString))
-      if (const Json* target = resolve(text_of(*reference))) parts.push_back(target);
+    for (const char* keyword : References::kKeywords)
+      for (const Json* reference : all({&schema}, keyword, kString)) {
+        effort_.spend(32 + text_of(*reference).size());
+        if (const Json* target = references_.resolve(schema, keyword, text_of(*reference))) {
+          parts.push_back(target);
+        } else {
+          unenforced(keyword, fmt::format("'{:.80}' is not one place in this schema", text_of(*reference)));
+        }
+      }
     for (const Json* list : all({&schema}, "allOf", kArray))
       for (const Json& part : *list) parts.push_back(&part);
     return parts;
@@ -308,50 +312,6 @@ class SchemaReader {
     return heights_[&schema] = tallest;
   }
 
-  const Json* resolve(const std::string& reference) {
-    effort_.spend(reference.size() / 4);
-    if (strict_ && !std::exchange(checked_ids_, true)) refuse_inner_ids();
-    Scanner path{reference};
-    const Json* target = path.take("#") ? &document_ : nullptr;
-    while (target && path.take("/")) {
-      Scanner step{path.take_while([](char c) { return c != '/'; })};
-      if (target->is_array()) {
-        const size_t index = step.take_count().value_or(kUnbounded);
-        target = index < target->size() && step.rest.empty() ? &(*target)[index] : nullptr;
-      } else {
-        target = member(*target, unescape(step));
-      }
-    }
-    if (target && path.rest.empty()) return target;
-    unenforced("$ref", fmt::format("'{:.80}' is not a path into this schema", reference));
-    return nullptr;
-  }
-
-  static std::string unescape(Scanner step) {
-    std::string name;
-    while (!step.rest.empty()) {
-      if (step.take("%")) {
-        name += char(step.take_hex(2).value_or('%'));
-      } else {
-        name += step.take("~0") ? "~" : step.take("~1") ? "/" : to_utf8(take_code(step.rest));
-      }
-    }
-    return name;
-  }
-
-  // An inner `$id` changes what the references below it mean.
-  void refuse_inner_ids() {
-    for (Schemas open{&document_}; !open.empty();) {
-      const Json& value = *open.back();
-      open.pop_back();
-      const Json* id = member(value, "$id");
-      if (id && id->is_string() && &value != &document_ && !text_of(*id).starts_with('#'))
-        unenforced("$id", "only the root may have one if '$ref' is used");
-      if (value.is_structured())
-        for (const Json& inner : value) open.push_back(&inner);
-    }
-  }
-
   std::string canonical(const Json& value) {
     std::string text;
     if (value.is_number()) {
@@ -369,8 +329,8 @@ class SchemaReader {
     return text;
   }
 
-  const Json& document_;
-  bool strict_, checked_ids_ = false;
+  References references_;
+  bool strict_;
   Effort& effort_;
   std::unordered_map<const Json*, int> heights_;
   std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> indexes_;

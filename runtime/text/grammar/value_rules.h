@@ -56,7 +56,7 @@ class ValueRules {
     if (types == 0) return kNoText;
     for (const Json* list : reader_.choices(schemas))
       if (!value.chosen.contains(list)) return choice(value, *list);
-    reader_.refuse(schemas, {"if", "$dynamicRef", "$recursiveRef", "extends", "disallow"});
+    reader_.refuse(schemas, {"if", "extends", "disallow"});
     const std::optional<SchemaReader::Values> listed = reader_.values(schemas);
     if (const unsigned implied = reader_.implied_types(schemas); implied && types == kAnyType && !listed)
       types = implied;
@@ -204,7 +204,7 @@ class ValueRules {
   // What `propertyNames` allows.
   ScalarRules::Text key_rule(const Schemas& schemas) {
     const Schemas keys = reader_.expand(reader_.all(schemas, "propertyNames"));
-    for (const char* keyword : {"anyOf", "oneOf", "not", "if", "$dynamicRef", "$recursiveRef"})
+    for (const char* keyword : {"anyOf", "oneOf", "not", "if"})
       if (!reader_.all(keys, keyword).empty())
         reader_.unenforced("propertyNames", fmt::format("it uses '{}'", keyword));
     ScalarRules::Text rule = scalars_.text(keys);
