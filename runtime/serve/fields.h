@@ -1,10 +1,12 @@
 // A request's JSON, read so that each mistake is a 400 that names the field.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/serve/api_error.h"
@@ -19,9 +21,16 @@ class Field {
 
   explicit operator bool() const { return value_ != nullptr; }
   [[nodiscard]] bool is_text() const { return value_ != nullptr && value_->is_string(); }
+  [[nodiscard]] bool is_flag() const { return value_ != nullptr && value_->is_boolean(); }
   [[nodiscard]] bool is_list() const { return value_ != nullptr && value_->is_array(); }
   [[nodiscard]] bool is_object() const { return value_ != nullptr && value_->is_object(); }
   [[nodiscard]] bool is(const Json& other) const { return value_ != nullptr && *value_ == other; }
+
+  // Absent, false, 0, "", [] or {}: what clients send for a feature that they do not use.
+  [[nodiscard]] bool is_empty() const {
+    if (is_text()) return text().empty();
+    return value_ == nullptr || value_->empty() || is(false) || is(0);
+  }
 
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> why, Args&&... args) const {
@@ -92,5 +101,29 @@ class Field {
   const Json* value_;
   std::string path_;
 };
+
+// The tables of fields and types list their names in one string, with spaces between them.
+inline std::string_view take_name(std::string_view& names) {
+  const std::string_view name = names.substr(0, names.find(' '));
+  names.remove_prefix(std::min(name.size() + 1, names.size()));
+  return name;
+}
+
+inline bool is_listed(std::string_view name, std::string_view names) {
+  while (!names.empty())
+    if (take_name(names) == name) return true;
+  return false;
+}
+
+// The row whose `types` has the type of a content part, a history item or a tool. Without a row it is refused, since
+// skipping it would hide from the model something that the client meant it to see.
+template <class Row, size_t Count>
+const Row& row_for_type(const Field& object, const Row (&rows)[Count], const char* default_type = nullptr) {
+  const Field field = object["type"];
+  const std::string type = default_type == nullptr ? field.text() : field.text_or(default_type);
+  for (const Row& row : rows)
+    if (is_listed(type, row.types)) return row;
+  field.refuse("is '{:.40}', which is an unknown type; leave out what has that type", type);
+}
 
 }  // namespace ix

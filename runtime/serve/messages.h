@@ -4,59 +4,83 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
-#include "runtime/serve/fields.h"
+#include "runtime/serve/content_parts.h"
 
 namespace ix {
 
 class Messages {
  public:
-  void add(const Field& role_field, const Field& content) {
+  // `name` is the speaker's, where several share a role.
+  void add(const Field& role_field, const Field& content, const Field& name) {
     const std::string& role = role_field.text();
-    if (role == "system" || role == "developer") return add_system(content);
+    if (role == "system" || role == "developer") return add_system(content, name.text_or(""));
     if (role != "user" && role != "assistant") role_field.refuse("cannot be '{:.40}'", role);
-    begin(role);
+    begin(role, name.text_or(""));
     add_content(content);
   }
 
-  void add_system(const Field& content) {
-    std::string text = text_of(content);
+  void add_system(const Field& content, const std::string& name = {}) {
+    ContentText read;
+    read.add(content);
+    if (read.unseen) refuse_unseen(*read.unseen);
+    add_system_text(std::move(read.text), name);
+  }
+
+  void add_system_text(std::string text, const std::string& name = {}) {
     // Claude Code's changes with every request, and would make the whole prompt new.
     constexpr std::string_view kBilling = "\nx-anthropic-billing-header:";
-    if (const size_t at = ("\n" + text).find(kBilling); at != std::string::npos)
-      text.erase(at, std::min(text.find('\n', at), text.size()) + 1 - at);
+    if (text.starts_with(kBilling.substr(1))) {
+      text.erase(0, std::min(text.find('\n'), text.size()) + 1);
+    } else if (const size_t at = text.find(kBilling); at != std::string::npos) {
+      text.erase(at + 1, std::min(text.find('\n', at + 1), text.size()) - at);
+    }
     if (text.empty()) return;
-    if (!last_is("system")) list_.push_back({{"role", "system"}, {"content", ""}});
-    append("content", text, "\n\n");
+    if (!last_is("system") || last_name_ != name) begin("system", name);
+    append("content", std::move(text), "\n\n");
   }
 
-  void begin(const std::string& role) {
+  void begin(const std::string& role, const std::string& name = {}) {
+    // A user message that has had its answer no longer stands in the way.
+    if (last_is("assistant")) unseen_.reset();
     list_.push_back({{"role", role}, {"content", ""}});
-    unseen_.reset();
+    if (!name.empty()) list_.back()["name"] = name;
+    last_name_ = name;
   }
-
-  // A message begins that may be joined to the one before.
-  void pass_over_unseen() { unseen_.reset(); }
 
   // For dialects that send an assistant's turn as several items, or tool results among a user's text.
   void continue_as(const std::string& role) {
     if (!last_is(role)) begin(role);
   }
 
-  // A string, an array of parts, or absent.
+  // Keeps continue_as from joining the words of two speakers.
+  void set_speaker(const std::string& role, const std::string& name) {
+    if (name != (last_is(role) ? last_name_ : "")) begin(role, name);
+  }
+
+  // A string, a part, an array of them, or absent.
   void add_content(const Field& content) {
-    content.is_list() ? content.each([&](const Field& part) { add_part(part); }) : add_part(content);
+    ContentText read;
+    read.is_answer = last_is("assistant");
+    read.add(content);
+    add_read(std::move(read));
   }
 
-  void add_part(const Field& part) {
-    const std::optional<std::string> text = text_of_part(part);
-    if (!text && last_is("user")) unseen_.emplace(part);
-    append("content", text ? *text : note_for(part), "\n");
+  // For what a message holds outside its content, and the model cannot see.
+  void add_unseen(const Field& field, const char* what) {
+    ContentText read;
+    read.add_note(field, what);
+    add_read(std::move(read));
   }
 
-  void add_thinking(const std::string& text) {
-    if (!text.empty()) append("reasoning_content", text, "\n");
+  void add_text(std::string text) { append("content", std::move(text), "\n"); }
+
+  void add_thinking(std::string text) {
+    if (!text.empty()) append("reasoning_content", std::move(text), "\n");
   }
+
+  [[nodiscard]] bool has_thinking() const { return list_.back().contains("reasoning_content"); }
 
   void add_call(const std::string& id, const std::string& name, const Field& arguments) {
     add_call(id, name, arguments.is_text() ? arguments.text() : arguments ? json_text(arguments.json()) : "{}");
@@ -69,54 +93,57 @@ class Messages {
     called_[id] = name.substr(0, 256);  // each of any number of results gets a copy
   }
 
-  void add_result(const std::string& id, const Field& content) {
-    list_.push_back({{"role", "tool"}, {"content", text_of(content)}, {"tool_call_id", id}, {"name", called_[id]}});
+  // An image in it becomes a note: the model asked for it, and can go on without. `name` serves if no call has the id.
+  void add_result(const std::string& id, const Field& content, bool is_error = false, const std::string& name = {}) {
+    ContentText read;
+    read.add(content);
+    add_result_text(id, std::move(read.text), is_error, name);
   }
 
-  // What the model cannot see became a note, but the newest question would make no sense without it.
-  Json finish(const Field& source) {
-    if (unseen_) unseen_->refuse("is not text, and this model reads only text; send the message without it");
+  void add_result_text(const std::string& id, std::string text, bool is_error = false, const std::string& name = {}) {
+    begin("tool");
+    add_text(std::move(text));
+    const auto call = called_.find(id);
+    list_.back()["tool_call_id"] = id;
+    list_.back()["name"] = call == called_.end() ? name : call->second;
+    if (is_error) list_.back()["is_error"] = true;
+  }
+
+  // What the model cannot see became a note, but a question that is yet to be answered would make no sense without it.
+  // With `may_continue`, a last message that is the assistant's is only the start of an answer.
+  Json finish(const Field& source, bool may_continue) {
     if (list_.empty()) source.refuse("must hold at least one message");
+    const bool is_answered = last_is("assistant") && (!may_continue || list_.back().contains("tool_calls"));
+    if (unseen_ && !is_answered) refuse_unseen(*unseen_);
     return std::move(list_);
   }
 
  private:
+  [[noreturn]] static void refuse_unseen(const Field& part) {
+    part.refuse("is not text, and this model reads only text; send the message without it");
+  }
+
   [[nodiscard]] bool last_is(const std::string& role) const { return !list_.empty() && list_.back()["role"] == role; }
 
-  void append(const char* key, const std::string& text, const char* separator) {
+  void add_read(ContentText read) {
+    if (read.unseen && !unseen_ && last_is("user")) unseen_ = std::move(read.unseen);
+    add_text(std::move(read.text));
+    add_thinking(std::move(read.thinking));
+  }
+
+  void append(const char* key, std::string text, const char* separator) {
     Json& value = list_.back()[key];
-    if (value.is_null()) value = "";
-    auto& all = value.get_ref<std::string&>();
-    all.append(all.empty() || text.empty() ? "" : separator).append(text);
-  }
-
-  static std::optional<std::string> text_of_part(const Field& part) {
-    if (!part.is_object()) return part.text_or("");
-    const std::string type = part["type"].text_or("text");
-    if (type.ends_with("text")) return part["text"].text();
-    if (type == "refusal") return part["refusal"].text_or("");
-    if (type == "document" && part["source"]["type"].is("text")) return part["source"]["data"].text();
-    return std::nullopt;
-  }
-
-  static std::string note_for(const Field& part) {
-    const bool is_image = part["type"].text().find("image") != std::string::npos;
-    return fmt::format("[{} that this model cannot see]", is_image ? "an image" : "an attachment");
-  }
-
-  static std::string text_of(const Field& content) {
-    if (!content.is_list()) return content.text_or("");
-    std::string all;
-    content.each([&](const Field& part) {
-      const std::optional<std::string> text = text_of_part(part);
-      all.append(all.empty() ? "" : "\n").append(text ? *text : note_for(part));
-    });
-    return all;
+    if (value.is_null() || value.get_ref<std::string&>().empty()) {
+      value = std::move(text);
+    } else {
+      append_line(value.get_ref<std::string&>(), text, separator);
+    }
   }
 
   Json list_ = Json::array();
+  std::string last_name_;
   std::map<std::string, std::string> called_;  // the tool of each call's id
-  std::optional<Field> unseen_;                // in the newest user message
+  std::optional<Field> unseen_;                // in a user message since the last answer
 };
 
 }  // namespace ix

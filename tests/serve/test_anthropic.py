@@ -86,8 +86,11 @@ def test_errors_are_the_clients_own(claude):
     assert (raised.value.body["type"], raised.value.body["error"]["type"]) == ("error", "invalid_request_error")
     with pytest.raises(anthropic.BadRequestError, match="only text"):
         claude.messages.create(**ask([IMAGE]))
-    kept = {"messages": ask([IMAGE])["messages"] + ask([{"type": "text", "text": "Never mind"}])["messages"]}
-    assert claude.messages.create(**ask("") | kept).stop_reason == "end_turn"
+    image, more = ask([IMAGE])["messages"], ask([{"type": "text", "text": "What is it?"}])["messages"]
+    with pytest.raises(anthropic.BadRequestError, match=r"messages\[0\].content\[0\] is not text"):
+        claude.messages.create(**ask("") | {"messages": image + more})
+    answered = [*image, {"role": "assistant", "content": "A cat."}, *more]
+    assert claude.messages.create(**ask("") | {"messages": answered}).stop_reason == "end_turn"
 
 
 def test_broken_arguments_are_no_empty_call(claude):

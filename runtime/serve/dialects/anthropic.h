@@ -1,33 +1,15 @@
-// Anthropic's /v1/messages.
+// The reply of Anthropic's /v1/messages.
 #pragma once
 
+#include "runtime/serve/dialects/anthropic_input.h"
 #include "runtime/serve/dialects/dialect.h"
-#include "runtime/serve/messages.h"
 
 namespace ix {
 
 class AnthropicDialect : public Dialect {
  public:
-  AnthropicDialect(const ServedModel& model, const Field& body) : Dialect(model, body) {
-    Messages messages;
-    messages.add_system(body["system"]);
-    body["messages"].each([&](const Field& message) { read_message(message["role"], message["content"], messages); });
-    task.messages = messages.finish(body["messages"]);
-
-    // Tools of other types are Anthropic's own, which only it can run.
-    body["tools"].each([&](const Field& tool) {
-      if (tool["type"].text_or("custom") == "custom")
-        task.add_tool(tool["name"], tool["description"], tool["input_schema"], tool["strict"]);
-    });
-    const Field choice = body["tool_choice"], thinking = body["thinking"];
-    task.parallel_calls = !choice["disable_parallel_tool_use"].flag();
-    choice["type"].is("tool") ? task.force_call(choice["name"].text()) : task.set_calls(choice["type"]);
-
-    // In this API a model thinks only when asked to, and clients take the first block for the text.
-    task.thinking = thinking ? thinking["type"].text() != "disabled" : task.thinking.value_or(false);
-    thinking["budget_tokens"].read(task.thinking_budget, 0);
-    task.set_effort(body["output_config"]["effort"]);
-    if (const Field format = body["output_config"]["format"] | body["output_format"]) task.set_format(format, format);
+  AnthropicDialect(const ServedModel& model, const Field& body) : Dialect(model, body, kMessagesApi) {
+    AnthropicRequest(task).read(body);
   }
 
   [[nodiscard]] Json whole(const Answers& answers) const override {
@@ -65,19 +47,6 @@ class AnthropicDialect : public Dialect {
   }
 
  private:
-  static void read_message(const Field& role, const Field& content, Messages& messages) {
-    if (!content.is_list() || (!role.is("user") && !role.is("assistant"))) return messages.add(role, content);
-    messages.pass_over_unseen();
-    content.each([&](const Field& block) {
-      const std::string& type = block["type"].text();
-      if (type == "tool_result") return messages.add_result(block["tool_use_id"].text_or(""), block["content"]);
-      if (type == "tool_use") return messages.add_call(block["id"].text_or(""), block["name"].text(), block["input"]);
-      messages.continue_as(role.text());
-      if (type == "thinking") return messages.add_thinking(block["thinking"].text());
-      if (type != "redacted_thinking") messages.add_part(block);
-    });
-  }
-
   // Arguments that are cut short or broken must not pass for a call that takes none.
   static Json input_of(const std::string& arguments) try {
     Json input = arguments.empty() ? Json::object() : parse_json(arguments);

@@ -1,19 +1,20 @@
 // OpenAI's /v1/chat/completions, and what it shares with /v1/completions.
 #pragma once
 
+#include "runtime/serve/dialects/chat_input.h"
 #include "runtime/serve/dialects/dialect.h"
-#include "runtime/serve/messages.h"
 
 namespace ix {
 
 class OpenAiDialect : public Dialect {
  public:
-  OpenAiDialect(const ServedModel& model, const Field& body, std::string_view id_prefix, std::string chunk_object)
-      : Dialect(model, body),
+  OpenAiDialect(const ServedModel& model, const Field& body, Api api, std::string_view id_prefix,
+                std::string chunk_object)
+      : Dialect(model, body, api),
         id_(random_id(id_prefix)),
         chunk_object_(std::move(chunk_object)),
         wants_usage_(body["stream_options"]["include_usage"].flag()) {
-    body["n"].read(task.choices, 1, kMostChoices);
+    (body["n"] | body["n_cmpl"]).read(task.choices, 1, kMostChoices);
   }
 
   void end(const Answers& answers) override {
@@ -66,15 +67,15 @@ class OpenAiDialect : public Dialect {
 class ChatDialect : public OpenAiDialect {
  public:
   ChatDialect(const ServedModel& model, const Field& body)
-      : OpenAiDialect(model, body, "chatcmpl-", "chat.completion.chunk"),
+      : OpenAiDialect(model, body, kChatApi, "chatcmpl-", "chat.completion.chunk"),
         wants_progress_(body["return_progress"].flag()) {
-    read_messages(body["messages"]);
-    task.parallel_calls = body["parallel_tool_calls"].flag(true);
-    read_tools(body["tools"], body["tool_choice"]);
-    task.set_effort(body["reasoning_effort"]);
-    task.may_continue = body["continue_final_message"].flag(true);
-    if (body["logprobs"].flag())
-      task.alternatives = body["top_logprobs"] ? body["top_logprobs"].number(0, kMostAlternatives) : 0;
+    read_continuation(body, task);
+    read_chat_messages(body["messages"], task);
+    custom_tools_ = read_chat_tools(body["tools"], task);
+    read_chat_tool_choice(body["tool_choice"], task);
+    const Field alternatives = body["top_logprobs"] | body["n_probs"];
+    if (body["logprobs"].flag(!alternatives.is_empty()))
+      task.alternatives = alternatives ? alternatives.number(0, kMostAlternatives) : 0;
   }
 
   [[nodiscard]] Json whole(const Answers& answers) const override {
@@ -114,8 +115,14 @@ class ChatDialect : public OpenAiDialect {
   }
 
   void grew(const Choice& choice, const Part& part, const std::string& text) override {
+    if (is_custom(part)) return;
     if (part.is_call()) return send_call(choice, {{"function", {{"arguments", text}}}});
     send_delta(choice, {{part.kind == Fragment::Kind::Text ? "content" : "reasoning_content", text}});
+  }
+
+  // A custom tool's input is inside the arguments, and comes at their end.
+  void closed(const Choice& choice, const Part& part) override {
+    if (is_custom(part)) send_call(choice, {{"custom", {{"input", custom_input(part.text)}}}});
   }
 
   void ended(const Choice& choice) override {
@@ -123,39 +130,19 @@ class ChatDialect : public OpenAiDialect {
   }
 
  private:
-  void read_messages(const Field& list) {
-    Messages messages;
-    list.each([&](const Field& message) {
-      if (message["role"].is("tool"))
-        return messages.add_result(message["tool_call_id"].text_or(""), message["content"]);
-      messages.add(message["role"], message["content"]);
-      if (!message["role"].is("assistant")) return;
-      if (const Field thinking = message["reasoning_content"] | message["reasoning"]; thinking.is_text())
-        messages.add_thinking(thinking.text());
-      message["tool_calls"].each([&](const Field& call) {
-        messages.add_call(call["id"].text_or(""), call["function"]["name"].text(), call["function"]["arguments"]);
-      });
-    });
-    task.messages = messages.finish(list);
+  [[nodiscard]] Json call_of(const Part& part) const {
+    Json call = {{"id", "call_" + part.id}};
+    if (is_custom(part)) {
+      call["type"] = "custom";
+      call["custom"] = {{"name", part.name}, {"input", custom_input(part.text)}};
+    } else {
+      call["type"] = "function";
+      call["function"] = {{"name", part.name}, {"arguments", part.text}};
+    }
+    return call;
   }
 
-  void read_tools(const Field& tools, const Field& choice) {
-    tools.each([&](const Field& tool) {
-      if (tool["type"].text_or("function") != "function") tool["type"].refuse("must be function");
-      const Field function = tool["function"];
-      task.add_tool(function["name"], function["description"], function["parameters"], function["strict"]);
-    });
-    if (!choice.is_object()) return task.set_calls(choice);
-    const Field allowed = choice["allowed_tools"];
-    if (!allowed) return task.force_call(choice["function"]["name"].text());
-    task.set_calls(allowed["mode"]);
-    allowed["tools"].each([&](const Field& tool) { task.allowed_tools.insert(tool["function"]["name"].text()); });
-  }
-
-  static Json call_of(const Part& part) {
-    return {
-        {"id", "call_" + part.id}, {"type", "function"}, {"function", {{"name", part.name}, {"arguments", part.text}}}};
-  }
+  [[nodiscard]] bool is_custom(const Part& part) const { return part.is_call() && custom_tools_.contains(part.name); }
 
   [[nodiscard]] Json logprobs(std::span<const Score> scores) const {
     return task.alternatives < 0 ? Json() : Json{{"content", logprobs_of(scores)}, {"refusal", nullptr}};
@@ -175,6 +162,7 @@ class ChatDialect : public OpenAiDialect {
   }
 
   const bool wants_progress_;
+  std::set<std::string> custom_tools_;
 };
 
 }  // namespace ix

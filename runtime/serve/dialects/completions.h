@@ -34,10 +34,11 @@ inline std::string pieces_of(std::span<const Token> tokens, const Tokenizer& tok
 class CompletionsDialect : public OpenAiDialect {
  public:
   CompletionsDialect(const ServedModel& model, const Field& body)
-      : OpenAiDialect(model, body, "cmpl-", "text_completion") {
-    if (!max_tokens_field(body)) task.max_tokens = kUsualMaxTokens;
+      : OpenAiDialect(model, body, kCompletionsApi, "cmpl-", "text_completion") {
+    if (!max_tokens_field(body) && !max_tokens_field(body["extra_params"])) task.max_tokens = kUsualMaxTokens;
     task.echo = body["echo"].flag();
-    body["logprobs"].read(task.alternatives, 0, kMostAlternatives);
+    if (!body["n_probs"].is_empty()) body["n_probs"].read(task.alternatives, 0, kMostAlternatives);
+    if (!body["logprobs"].is(false)) body["logprobs"].read(task.alternatives, 0, kMostAlternatives);
     for (const Field& prompt : prompt_fields(body["prompt"])) {
       const std::vector<Token>& tokens = task.prompts.emplace_back(read_prompt(prompt, model));
       echoes_.push_back(!task.echo ? "" : prompt.is_text() ? prompt.text() : pieces_of(tokens, model.tokenizer()));
@@ -116,10 +117,12 @@ class CompletionsDialect : public OpenAiDialect {
 class LlamaDialect : public Dialect {
  public:
   LlamaDialect(const ServedModel& model, const Field& body)
-      : Dialect(model, body), wants_tokens_(body["return_tokens"].flag()) {
+      : Dialect(model, body, kLlamaApi), wants_tokens_(body["return_tokens"].flag()) {
     for (const Field& prompt : prompt_fields(body["prompt"])) task.prompts.push_back(read_prompt(prompt, model));
     (body["n_cmpl"] | body["n"]).read(task.choices, 1, kMostChoices);
-    if (!body["n_probs"].is(0)) body["n_probs"].read(task.alternatives, 0, kMostAlternatives);
+    if (const Field count = body["n_probs"] | body["logprobs"]; !count.is_empty())
+      count.read(task.alternatives, 0, kMostAlternatives);
+    body["response_fields"].each([&](const Field& name) { wanted_fields_.insert(name.text()); });
   }
 
   [[nodiscard]] Json whole(const Answers& answers) const override {
@@ -153,10 +156,24 @@ class LlamaDialect : public Dialect {
                    {"truncated", std::ssize(choice.prompt) + std::ssize(choice.tokens) == model_.scheduler().context()},
                    {"tokens_cached", choice.usage.cached_tokens},
                    {"timings", timings_of(choice)}});
-    return result;
+    return wanted_fields_.empty() ? result : wanted_fields_of(result);
+  }
+
+  // A name may be a path such as "timings/prompt_n". As in llama-server, one that leads nowhere is left out.
+  [[nodiscard]] Json wanted_fields_of(const Json& result) const {
+    Json wanted = Json::object();
+    for (const auto& outer : result.items()) {
+      if (wanted_fields_.contains(outer.key())) wanted[outer.key()] = outer.value();
+      if (!outer.value().is_object()) continue;
+      for (const auto& inner : outer.value().items())
+        if (const std::string path = outer.key() + "/" + inner.key(); wanted_fields_.contains(path))
+          wanted[path] = inner.value();
+    }
+    return wanted;
   }
 
   const bool wants_tokens_;
+  std::set<std::string> wanted_fields_;  // empty: all
 };
 
 }  // namespace ix

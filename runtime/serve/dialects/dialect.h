@@ -6,14 +6,15 @@
 #include <string>
 #include <utility>
 
+#include "runtime/serve/dialects/common_fields.h"
 #include "runtime/serve/served_model.h"
 
 namespace ix {
 
 class Dialect : public Listener {
  public:
-  Dialect(const ServedModel& model, const Field& body) : task(model.new_task()), model_(model) {
-    read_common(body, model.tokenizer().size(), task);
+  Dialect(const ServedModel& model, const Field& body, Api api) : task(model.new_task()), model_(model) {
+    read_common(body, api, model.tokenizer().size(), task);
   }
 
   Task task;

@@ -3,6 +3,7 @@
 
 #include <openssl/evp.h>
 
+#include "runtime/serve/dialects/field_fates.h"
 #include "runtime/serve/embeddings.h"
 
 namespace ix {
@@ -10,7 +11,7 @@ namespace ix {
 class EmbeddingsRequest : public Embeddings {
  public:
   EmbeddingsRequest(ServedModel& model, const Field& body)
-      : Embeddings(model, texts_of(body["input"]), dimensions_of(model, body["dimensions"])),
+      : Embeddings(model, texts_of(body), dimensions_of(model, body["dimensions"])),
         name_(model.name()),
         as_base64_(body["encoding_format"].is("base64")) {
     if (!as_base64_ && body["encoding_format"].text_or("float") != "float")
@@ -33,7 +34,9 @@ class EmbeddingsRequest : public Embeddings {
     return asked ? asked.number(1, width) : width;
   }
 
-  static std::vector<std::string_view> texts_of(const Field& input) {
+  static std::vector<std::string_view> texts_of(const Field& body) {
+    check_fields(body, kEmbeddingsApi);
+    const Field input = body["input"];
     if (input.is_list() && (input.json().empty() || input.json().size() > kMostInputs))
       input.refuse("must have 1 to {} texts", kMostInputs);
     std::vector<std::string_view> texts;

@@ -9,7 +9,7 @@ namespace ix {
 class ResponsesDialect : public Dialect {
  public:
   ResponsesDialect(const ServedModel& model, const Field& body)
-      : Dialect(model, body), tools_(read_responses_request(body, task)) {
+      : Dialect(model, body, kResponsesApi), tools_(ResponsesRequest(task).read(body)) {
     response_ = {{"id", random_id("resp_")},      {"object", "response"},    {"created_at", created_},
                  {"model", model.name()},         {"status", "in_progress"}, {"error", nullptr},
                  {"incomplete_details", nullptr}, {"output", Json::array()}, {"store", false}};
@@ -17,11 +17,15 @@ class ResponsesDialect : public Dialect {
                          {"metadata", Json::object()}, {"parallel_tool_calls", true},
                          {"reasoning", nullptr},       {"temperature", nullptr},
                          {"top_p", nullptr},           {"text", {{"format", {{"type", "text"}}}}},
-                         {"tool_choice", "auto"},      {"tools", Json::array()}};
+                         {"tool_choice", "auto"},      {"tools", Json::array()},
+                         {"truncation", "disabled"}};
     for (const auto& item : echoed.items())
       response_[item.key()] = body[item.key()] ? body[item.key()].json() : item.value();
     for (Json& tool : response_["tools"])
-      if (tool["type"] == "function") tool.emplace("parameters", nullptr), tool.emplace("strict", false);
+      if (tool["type"] == "function") {
+        tool.emplace("parameters", nullptr);
+        tool.emplace("strict", false);
+      }
   }
 
   [[nodiscard]] Json whole(const Answers& answers) const override {
@@ -60,14 +64,13 @@ class ResponsesDialect : public Dialect {
   void failed(const ApiError& error) override {
     if (sequence_ == 0) emit("created", {{"response", response_}});
     response_["status"] = "failed";
-    response_["error"] = {{"code", !error.code.empty()  ? error.code
-                                   : error.status < 500 ? "invalid_prompt"
-                                                        : "server_error"},
-                          {"message", error.what()}};
+    response_["error"] = {{"code", code_of(error)}, {"message", error.what()}};
     emit("failed", {{"response", response_}});
   }
 
+  // A built-in tool's call is an item that cannot be made from half of its arguments, so it is added when it closes.
   void opened(const Choice& choice, const Part& part) override {
+    if (part.is_call() && tools_.is_built_in(part.name)) return;
     emit("output_item.added", {{"output_index", choice.parts.size() - 1}, {"item", item_of(choice, part, false)}});
     if (!part.is_call()) emit_about(choice, "content_part.added", {{"part", content_of(part, {})}});
   }
@@ -78,7 +81,7 @@ class ResponsesDialect : public Dialect {
     if (part.kind == Fragment::Kind::Thinking) return emit_about(choice, "reasoning_text.delta", {{"delta", text}});
     if (part.kind == Fragment::Kind::Text)
       return emit_about(choice, "output_text.delta", {{"delta", text}, {"logprobs", logprobs_of(scores)}});
-    if (!tools_.find(part.name).custom) emit_about(choice, "function_call_arguments.delta", {{"delta", text}});
+    if (tools_.is_function(part.name)) emit_about(choice, "function_call_arguments.delta", {{"delta", text}});
   }
 
   void closed(const Choice& choice, const Part& part) override {
@@ -86,9 +89,12 @@ class ResponsesDialect : public Dialect {
     if (!part.is_call()) {
       const Json& content = item["content"][0];
       Json text = content;
-      text.erase("type"), text.erase("annotations");
+      text.erase("type");
+      text.erase("annotations");
       emit_about(choice, content["type"].get<std::string>() + ".done", text);
       emit_about(choice, "content_part.done", {{"part", content}});
+    } else if (tools_.is_built_in(part.name)) {
+      emit("output_item.added", {{"output_index", choice.parts.size() - 1}, {"item", item_of(choice, part, false)}});
     } else if (item.contains("input")) {
       emit_about(choice, "custom_tool_call_input.delta", {{"delta", item["input"]}});
       emit_about(choice, "custom_tool_call_input.done", {{"input", item["input"]}});
@@ -99,16 +105,14 @@ class ResponsesDialect : public Dialect {
   }
 
  private:
-  static std::string id_of(const Part& part) {
-    return (part.is_call() ? "fc_" : part.kind == Fragment::Kind::Text ? "msg_" : "rs_") + part.id;
+  // The schema has a closed list of codes. Codex knows one more, by which it learns to compact its history.
+  static std::string code_of(const ApiError& error) {
+    if (is_listed(error.code, "context_length_exceeded rate_limit_exceeded")) return error.code;
+    return error.status == 400 ? "invalid_prompt" : "server_error";
   }
 
-  // If the model did not wrap it as it was told to, it is passed on as it came.
-  static std::string custom_input(const std::string& arguments) try {
-    const Json wrapped = parse_json(arguments);
-    return Field(&wrapped)["input"].text();
-  } catch (const Error&) {
-    return arguments;
+  static std::string id_of(const Part& part) {
+    return (part.is_call() ? "fc_" : part.kind == Fragment::Kind::Text ? "msg_" : "rs_") + part.id;
   }
 
   [[nodiscard]] Json content_of(const Part& part, std::span<const Score> scores) const {
@@ -123,12 +127,10 @@ class ResponsesDialect : public Dialect {
     const bool cut = choice.ending == Choice::Ending::Length && &part == &choice.parts.back();
     Json item = {{"id", id_of(part)}, {"status", !done ? "in_progress" : cut ? "incomplete" : "completed"}};
     if (part.is_call()) {
-      const ResponsesTools::Tool tool = tools_.find(part.name);
-      item.update({{"type", tool.custom ? "custom_tool_call" : "function_call"},
-                   {"call_id", "call_" + part.id},
-                   {"name", tool.name}});
-      if (!tool.space.empty()) item["namespace"] = tool.space;
-      item[tool.custom ? "input" : "arguments"] = tool.custom ? custom_input(part.text) : part.text;
+      item["call_id"] = "call_" + part.id;
+      item.update(tools_.call_item(part.name, part.text));
+      // A patch has no such status, and needs none: cut short, it would have come as a function call.
+      if (cut && item["type"] == "apply_patch_call") item["status"] = "completed";
       return item;
     }
     item.update(part.kind == Fragment::Kind::Text ? Json{{"type", "message"}, {"role", "assistant"}}

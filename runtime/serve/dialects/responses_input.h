@@ -1,113 +1,243 @@
-// The request of OpenAI's /v1/responses: its items and its kinds of tools. Nothing is stored, so history comes whole.
+// The request of OpenAI's /v1/responses. Nothing is stored, so history comes whole.
 #pragma once
 
-#include <map>
+#include <set>
+#include <string>
 
+#include "runtime/serve/dialects/responses_tools.h"
 #include "runtime/serve/messages.h"
-#include "runtime/serve/task.h"
 
 namespace ix {
 
-// A model knows only functions with plain names. A custom tool becomes one whose single argument is its input.
-class ResponsesTools {
- public:
-  struct Tool {
-    std::string space, name;
-    bool custom = false;
+struct ResponsesItemType {
+  enum Kind {
+    Message,
+    AgentMessage,
+    Reasoning,
+    Call,
+    CustomCall,
+    BuiltInCall,
+    HostedCall,
+    Output,
+    ShellOutput,
+    Tools,
+    Update,
+    Time,
+    Harmless,
+    Refused
   };
 
-  static std::string plain_name(const std::string& space, const std::string& name) {
-    return space.empty() || space.ends_with('_') ? space + name : space + "__" + name;
-  }
+  Kind kind;
+  std::string_view types;
+  const char* why_refused = "";
+};
 
-  // Of a call, or of a tool that tool_choice names.
-  static std::string plain_name(const Field& named) {
-    return plain_name(named["namespace"].text_or(""), named["name"].text());
-  }
+inline constexpr ResponsesItemType kResponsesItemTypes[] = {
+    {ResponsesItemType::Message, "message"},
+    {ResponsesItemType::AgentMessage, "agent_message"},
+    {ResponsesItemType::Reasoning, "reasoning"},
+    {ResponsesItemType::Call, "function_call"},
+    {ResponsesItemType::CustomCall, "custom_tool_call"},
+    {ResponsesItemType::BuiltInCall, "shell_call local_shell_call apply_patch_call tool_search_call clock_call"},
+    {ResponsesItemType::HostedCall,
+     "web_search_call file_search_call code_interpreter_call image_generation_call mcp_call"},
+    {ResponsesItemType::Output,
+     "function_call_output custom_tool_call_output local_shell_call_output apply_patch_call_output clock_call_output"},
+    {ResponsesItemType::ShellOutput, "shell_call_output"},
+    {ResponsesItemType::Tools, "additional_tools tool_search_output"},
+    {ResponsesItemType::Update, "configuration_update"},
+    {ResponsesItemType::Time, "current_time_reminder"},
+    // They belong to a hosted tool, which is left out, and to persistent reasoning, which is refused.
+    {ResponsesItemType::Harmless, "mcp_list_tools reasoning_deadline"},
+    {ResponsesItemType::Refused, "item_reference", "nothing is stored here; send the item itself"},
+    {ResponsesItemType::Refused, "compaction compaction_trigger",
+     "only OpenAI can write or read a compaction; send the history, or a summary as a message"},
+    {ResponsesItemType::Refused,
+     "mcp_approval_request mcp_approval_response program program_output multi_agent_call multi_agent_call_output",
+     "it belongs to a tool that only OpenAI can run; leave it out"},
+    {ResponsesItemType::Refused,
+     "computer_call computer_call_output video_metadata_call video_metadata_call_output video_read_call "
+     "video_read_call_output",
+     "it belongs to a tool that needs a model that sees; leave it out"},
+};
 
-  // Other types are hosted tools, which only OpenAI can run.
-  void add(const Field& tool, const std::string& space, Task& task) {
-    const std::string& type = tool["type"].text();
-    if (type == "namespace" && space.empty())
-      tool["tools"].each([&](const Field& inner) { add(inner, tool["name"].name(), task); });
-    if (type != "function" && type != "custom") return;
-    const std::string name = plain_name(space, tool["name"].name());
-    std::string description = tool["description"].text_or("");
-    Json parameters = tool["parameters"] ? tool["parameters"].object() : Json();
-    if (type == "custom") {
-      parameters = {{"type", "object"}, {"properties", {{"input", {{"type", "string"}}}}}, {"required", {"input"}}};
-      if (const Field grammar = tool["format"]["definition"])
-        description += fmt::format("\nThe input follows this grammar:\n{}", grammar.text());
+class ResponsesRequest {
+ public:
+  explicit ResponsesRequest(Task& task) : task_(task) {}
+
+  ResponsesTools read(const Field& body) {
+    task_.may_continue = false;
+    body["tools"].each([&](const Field& tool) { tools_.add(tool, task_); });
+    messages_.add_system(body["instructions"]);
+    const Field input = body["input"];
+    if (input.json().is_string()) {
+      messages_.begin("user");
+      messages_.add_content(input);
+    } else {
+      input.each([&](const Field& item) { read_item(item); });
     }
-    task.add_tool(name, description, parameters, tool["strict"].flag());
-    tools_[name] = {space, tool["name"].text(), type == "custom"};
-  }
+    task_.messages = messages_.finish(input, task_.may_continue);
+    read_tool_choice(body["tool_choice"]);
 
-  [[nodiscard]] Tool find(const std::string& name) const {
-    return tools_.contains(name) ? tools_.at(name) : Tool{"", name};
+    const Field truncation = body["truncation"];
+    if (!is_listed(truncation.text_or("disabled"), "auto disabled")) truncation.refuse("must be auto or disabled");
+    task_.truncates = truncation.is("auto");
+    // All else that can be included is about hosted tools, images or encrypted reasoning, which no reply has.
+    body["include"].each([&](const Field& extra) {
+      if (extra.text() == "message.output_text.logprobs") task_.alternatives = 0;
+    });
+    if (!body["top_logprobs"].is(0)) body["top_logprobs"].read(task_.alternatives, 0, kMostAlternatives);
+    return std::move(tools_);
   }
 
  private:
-  std::map<std::string, Tool> tools_;
+  using Type = ResponsesItemType;
+
+  void read_item(const Field& item) {
+    const bool is_reference = item["id"] && !item["role"];
+    const Type& type = row_for_type(item, kResponsesItemTypes, is_reference ? "item_reference" : "message");
+    // The output of a local shell has its call's call_id as its id.
+    const std::string id = (item["call_id"] | item["id"]).text_or("");
+    switch (type.kind) {
+      case Type::Message:
+        return read_message(item);
+      case Type::AgentMessage:
+        return read_agent_message(item);
+      case Type::Reasoning:
+        return read_reasoning(item);
+      case Type::Call:
+        return messages_.add_call(id, ResponsesTools::plain_name(item), item["arguments"]);
+      case Type::CustomCall:
+        return messages_.add_call(id, ResponsesTools::plain_name(item), custom_arguments(item["input"]));
+      case Type::BuiltInCall:
+        return read_built_in_call(id, item);
+      case Type::HostedCall:
+        return read_hosted_call(id, item);
+      case Type::Output:
+        return read_output(id, item);
+      case Type::ShellOutput:
+        return read_shell_output(id, item["output"]);
+      case Type::Tools:
+        return read_more_tools(id, item);
+      case Type::Update:
+        return read_update(item);
+      case Type::Time:
+        return messages_.add_system_text("The time is " + item["current_time"].text());
+      case Type::Harmless:
+        return;
+      case Type::Refused:
+        item.refuse("has the type {}, and {}", item["type"].text_or("item_reference"), type.why_refused);
+    }
+  }
+
+  void read_message(const Field& item) {
+    if (!item["role"].is("assistant") || item["name"])
+      return messages_.add(item["role"], item["content"], item["name"]);
+    messages_.continue_as("assistant");
+    messages_.add_content(item["content"]);
+  }
+
+  void read_agent_message(const Field& item) {
+    messages_.begin("user");
+    messages_.add_text(fmt::format("Message from the agent {} to {}:", item["author"].text_or("(unnamed)"),
+                                   item["recipient"].text_or("you")));
+    messages_.add_content(item["content"]);
+  }
+
+  void read_reasoning(const Field& item) {
+    messages_.continue_as("assistant");
+    const Field parts = item["content"].is_empty() ? item["summary"] : item["content"];
+    parts.each([&](const Field& part) { messages_.add_thinking(part["text"].text_or("")); });
+  }
+
+  static std::string tool_of(const Field& call) {
+    const std::string& type = call["type"].text();
+    return type.substr(0, type.rfind("_call"));
+  }
+
+  // As the model wrote it, without what ResponsesTools filled in.
+  void read_built_in_call(const std::string& id, const Field& item) {
+    const Field given = item["action"] | item["operation"] | item["arguments"];
+    if (!given.is_object()) return messages_.add_call(id, tool_of(item), given);
+    Json arguments = readable_part(given.json());
+    if (item["type"].is("local_shell_call")) {
+      arguments.erase("type");
+      if (given["env"].is_empty()) arguments.erase("env");
+    }
+    messages_.add_call(id, tool_of(item), json_text(arguments));
+  }
+
+  // One item holds both the call and its result.
+  void read_hosted_call(const std::string& id, const Field& item) {
+    if (item["type"].is("mcp_call")) {
+      messages_.add_call(id, item["name"].text(), item["arguments"]);
+    } else {
+      Json arguments = Json::object();
+      for (const char* key : {"action", "queries", "code", "revised_prompt"})
+        if (item[key]) arguments[key] = readable_part(item[key].json());
+      messages_.add_call(id, tool_of(item), json_text(arguments));
+    }
+    const Field result = item["results"] | item["outputs"] | item["output"] | item["error"] | item["status"];
+    std::string text = item["result"] ? "[an image that this model cannot see]" : record_text(result);
+    messages_.add_result_text(id, std::move(text), item["error"] || item["status"].is("failed"));
+  }
+
+  // A patch may have nothing but a status to show.
+  void read_output(const std::string& id, const Field& item) {
+    const Field output = item["output"] | item["status"];
+    messages_.add_result(id, output, item["status"].is("failed"), item["name"] ? ResponsesTools::plain_name(item) : "");
+  }
+
+  void read_shell_output(const std::string& id, const Field& outputs) {
+    std::string text;
+    outputs.each([&](const Field& output) {
+      append_line(text, output["stdout"].text_or(""));
+      if (!output["stderr"].is_empty()) append_line(text, "Standard error: " + output["stderr"].text());
+      const Field outcome = output["outcome"];
+      if (outcome["type"].is("timeout")) append_line(text, "The command timed out.");
+      if (outcome["exit_code"]) append_line(text, "Exit code: " + json_text(outcome["exit_code"].json()));
+    });
+    messages_.add_result_text(id, std::move(text));
+  }
+
+  // A template lists tools once, so these join the request's own.
+  void read_more_tools(const std::string& id, const Field& item) {
+    std::string text;
+    item["tools"].each([&](const Field& tool) {
+      tools_.add(tool, task_);
+      append_line(text, "Available tool: " + (tool["name"] | tool["type"]).text());
+    });
+    if (item["type"].is("tool_search_output"))
+      messages_.add_result_text(id, text.empty() ? "No tool was found." : text);
+  }
+
+  void read_update(const Field& item) {
+    for (const Field& unsupported : {item["tools"], item["reasoning"]["experimental"]})
+      if (!unsupported.is_empty()) unsupported.refuse("is not supported; leave it out");
+    task_.set_effort(item["reasoning"]["effort"]);
+    const Field format = item["text"]["format"];
+    if (format) task_.set_grammar("");
+    task_.set_format(format, format);
+  }
+
+  void read_tool_choice(const Field& choice) {
+    if (!choice.is_object()) return task_.set_calls(choice);
+    std::set<std::string> names;
+    if (choice["type"].is("allowed_tools")) {
+      task_.set_calls(choice["mode"]);
+      choice["tools"].each([&](const Field& entry) { names.merge(tools_.chosen_by(entry)); });
+      return task_.allow_only(std::move(names), choice["tools"]);
+    }
+    names = tools_.chosen_by(choice);
+    if (names.empty()) choice["type"].refuse("is {}, which only OpenAI can run", choice["type"].text());
+    task_.calls = Task::Calls::Required;
+    task_.parallel_calls = false;
+    task_.allow_only(std::move(names), choice);
+  }
+
+  Task& task_;
+  Messages messages_;
+  ResponsesTools tools_;
 };
-
-inline void read_item(const Field& item, Messages& messages) {
-  const std::string type = item["type"].text_or("message"), id = item["call_id"].text_or("");
-  if (type == "item_reference")
-    item.refuse("refers to a stored item, and nothing is stored here; send the item itself");
-  if (type == "function_call") return messages.add_call(id, ResponsesTools::plain_name(item), item["arguments"]);
-  if (type == "custom_tool_call")
-    return messages.add_call(id, ResponsesTools::plain_name(item), json_text({{"input", item["input"].text()}}));
-  if (type == "function_call_output" || type == "custom_tool_call_output")
-    return messages.add_result(id, item["output"]);
-  if (type == "reasoning") {
-    messages.continue_as("assistant");
-    const Field content = item["content"];
-    (content && !content.json().empty() ? content : item["summary"]).each([&](const Field& part) {
-      messages.add_thinking(part["text"].text_or(""));
-    });
-  }
-  if (type != "message") return;
-  if (!item["role"].is("assistant")) return messages.add(item["role"], item["content"]);
-  messages.continue_as("assistant");
-  messages.add_content(item["content"]);
-}
-
-inline ResponsesTools read_responses_request(const Field& body, Task& task) {
-  if (body["prompt"]) body["prompt"].refuse("is not supported; give instructions and input");
-  Messages messages;
-  messages.add_system(body["instructions"]);
-  const Field input = body["input"];
-  if (input.json().is_string()) {
-    messages.begin("user");
-    messages.add_part(input);
-  } else {
-    input.each([&](const Field& item) { read_item(item, messages); });
-  }
-  task.messages = messages.finish(input);
-  task.may_continue = false;
-
-  ResponsesTools tools;
-  body["tools"].each([&](const Field& tool) { tools.add(tool, "", task); });
-  task.parallel_calls = body["parallel_tool_calls"].flag(true);
-  if (const Field choice = body["tool_choice"]; !choice.is_object()) {
-    task.set_calls(choice);
-  } else if (choice["type"].is("allowed_tools")) {
-    task.set_calls(choice["mode"]);
-    choice["tools"].each([&](const Field& tool) {
-      if (tool["name"]) task.allowed_tools.insert(ResponsesTools::plain_name(tool));
-    });
-  } else {
-    task.force_call(ResponsesTools::plain_name(choice));
-  }
-
-  task.set_effort(body["reasoning"]["effort"]);
-  task.set_format(body["text"]["format"], body["text"]["format"]);
-  body["include"].each([&](const Field& extra) {
-    if (extra.is("message.output_text.logprobs")) task.alternatives = 0;
-  });
-  if (!body["top_logprobs"].is(0)) body["top_logprobs"].read(task.alternatives, 0, kMostAlternatives);
-  return tools;
-}
 
 }  // namespace ix
