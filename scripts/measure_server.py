@@ -92,7 +92,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving(args: argparse.Namespace, *flags: str) -> Iterator[Server]:
-    command = [args.ours.resolve(), "-m", args.model, "--serve", "--port", "0", "--disk-cache", "0", *flags]
+    command = [args.ours.resolve(), "-m", args.model, "--serve", "--port", "0", *flags]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while not (found := re.search(r"listening on .*:(\d+)\n", Path(log.name).read_text())):

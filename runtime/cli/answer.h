@@ -22,6 +22,10 @@ inline void answer_once(const Options& options) {
   const Response response = responder.respond(prompt);
   if (response.finish == Finish::Cancelled) throw Interrupted();
   screen.note(responder.describe_work(response.usage));
+  if (!response.violation.empty()) throw Error(response.violation);
+  if (!options.json_schema.empty() && response.finish != Finish::EndToken)
+    fail("the answer was cut short before its JSON was whole; raise {}",
+         response.finish == Finish::MaxTokens ? "-n" : "-c");
 }
 
 }  // namespace ix

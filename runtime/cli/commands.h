@@ -17,6 +17,9 @@ std::filesystem::path locate_model(const ModelSource& source);
 class ModelFile;
 ModelFile open_model(const ModelSource& source);
 
+// Whether `list` has the name for something other than `file`, which was loaded for `source`.
+bool names_another_model(const std::string& name, const ModelSource& source, const std::filesystem::path& file);
+
 // The options with the defaults of the Ollama model that they name, if they name one.
 Options apply_modelfile(const Options& options);
 

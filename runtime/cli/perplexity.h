@@ -77,6 +77,7 @@ class Perplexity {
         InterruptScope::throw_if_interrupted();
       }
       total_loss = std::accumulate(loss_.values.end() - header_.scored(), loss_.values.end(), total_loss);
+      if (!std::isfinite(total_loss)) throw Error(kNotANumber);
       fmt::print(stderr, "[{}]{:.4f}{}", chunk + 1, std::exp(total_loss / double(loss_.values.size())),
                  chunk + 1 == header_.chunks ? '\n' : ',');
     }
@@ -115,6 +116,10 @@ class Perplexity {
     const int index = position - header_.first_scored();
     const size_t sample = size_t(chunk) * header_.scored() + index;
     const Token next = tokens_[size_t(chunk) * header_.context + position + 1];
+    if (!are_finite(logits)) {
+      loss_.values[sample] = NAN;  // a step's threads must not throw
+      return;
+    }
     std::vector<float> probabilities(logits.size());
     const float log_sum = kernels.softmax(logits.data(), 1, header_.vocabulary, probabilities.data());
     for (float& logit : logits) logit -= log_sum;

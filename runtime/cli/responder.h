@@ -12,6 +12,7 @@
 #include "runtime/cli/screen.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/platform/signals.h"
+#include "runtime/text/schema_validator.h"
 #include "runtime/text/steering.h"
 
 namespace ix {
@@ -21,7 +22,14 @@ struct Response {
   std::vector<Token> tokens;
   Finish finish = Finish::EndToken;
   Usage usage;
+  std::string violation;  // of the schema, by an answer that the model ended
 };
+
+inline SchemaValidator choose_validator(const Options& options) try {
+  return SchemaValidator(parse_json(options.json_schema));
+} catch (const Error& error) {
+  fail<UsageError>("the JSON schema cannot be used: {}", error.what());
+}
 
 inline std::string describe(const Usage& usage) {
   const auto rate = [](int tokens, double seconds) {
@@ -58,12 +66,14 @@ class Responder {
       trie_ = std::make_unique<TokenTrie>(tokenizer_);
       request_.sampling.banned.clear();  // a grammar that is complete leaves nothing but an end token
     }
+    if (!options.json_schema.empty()) validator_ = choose_validator(options);
     SchedulerOptions engine;
     engine.speculation = choose_speculation(options);
     scheduler_.emplace(file_, options.load, std::move(engine));
     if (format_ && format_->is_a_guess())
       screen_.note("warning: the model has no chat template, so ChatML is a guess; see --chat-template and -no-cnv");
     if (format_ && !format_->note().empty()) screen_.note("note: " + format_->note());
+    if (!scheduler_->context_note().empty()) screen_.note("note: " + scheduler_->context_note());
     if (options.verbose) screen_.note(describe_settings());
   }
 
@@ -120,6 +130,9 @@ class Responder {
     if (done.finish == Finish::Failed) throw Error(done.error);
     response.finish = reader.has_ended() ? Finish::EndToken : done.finish;
     response.usage = done.usage;
+    if (validator_ && response.finish == Finish::EndToken)
+      if (const std::optional<std::string> violation = validator_->find_violation(response.reply.answer))
+        response.violation = "the answer breaks its schema: " + *violation;
     if (response.finish == Finish::ContextFull)
       screen_.note(fmt::format("[the answer reached the end of the context, {} tokens; -c sets it]", context()));
     return response;
@@ -160,6 +173,7 @@ class Responder {
   Tokenizer tokenizer_;
   std::unique_ptr<TokenTrie> trie_;  // only with a grammar
   SteeringRules rules_;
+  std::optional<SchemaValidator> validator_;
   Request request_;
   std::optional<ChatTemplate> format_;  // none for raw completion
   std::optional<Scheduler> scheduler_;

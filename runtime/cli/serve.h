@@ -44,6 +44,7 @@ inline void serve(const Options& options) {
   using namespace std::chrono_literals;
   const ServeFlags& flags = options.serve;
   const BrokenPipeScope broken_pipes;
+  return_large_blocks_to_the_system();
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
   const ModelFile file = open_model(options.model);
   ServedOptions served = choose_served(options, file, choose_grammar(options));
@@ -54,13 +55,23 @@ inline void serve(const Options& options) {
   if (!options.embedder.path.empty()) {
     embedder_file.emplace(open_model(options.embedder));
     embedder.emplace(*embedder_file, choose_embedder(options, *embedder_file));
-    served.load.taken_ram = embedder->scheduler().model().plan().budget, served.load.pooling = Pooling::None;
+    served.load.taken_ram = ram_taken_by_loaded(embedder->scheduler().model().plan(), options.load.ram);
+    served.load.pooling = Pooling::None;
   } else if (Config(file.metadata(), served.load).pooling != Pooling::None) {
     served.scheduler.most_waiting += kMostWaitingTexts;
   }
+  // --ram is the model's alone. What is available must also hold the requests.
+  const size_t ram = options.load.ram != 0 ? options.load.ram : available_memory();
+  RequestBudget budget(RequestBudget::beside(ram));
+  if (options.load.ram == 0) served.load.taken_ram += std::min(RequestBudget::beside(ram), ram / 16);
   auto model = std::make_unique<ServedModel>(file, std::move(served));
-  Routes routes(*model, embedder ? *embedder : *model, Guard(flags.host, flags.keys, flags.origins, flags.hosts),
-                std::chrono::seconds(flags.heartbeat));
+  const auto is_other_model = [&](const std::string& name) {
+    if (!embedder) return names_another_model(name, options.model, file.shards()[0].name());
+    return name == model->name() || names_another_model(name, options.embedder, embedder_file->shards()[0].name());
+  };
+  Routes routes(
+      *model, embedder ? *embedder : *model, Guard(flags.host, flags.keys, flags.origins, flags.hosts), budget,
+      {std::chrono::seconds(flags.heartbeat), std::chrono::seconds(flags.timeout), flags.serves_page, is_other_model});
 
   warn_of_template(*model);
   if (!is_loopback(ascii_lowercase(flags.host)) && flags.keys.empty())
@@ -72,7 +83,8 @@ inline void serve(const Options& options) {
   log_line(fmt::format("listening on http://{}:{}",
                        flags.host.find(':') == std::string::npos ? flags.host : "[" + flags.host + "]", server.port()));
   std::future<void> running = std::async(std::launch::async, [&] {
-    server.run([&](HttpCall& call) { routes.handle(call); }, [&](HttpCall& call) { log_line(routes.finish(call)); });
+    server.run(
+        budget, [&](HttpCall& call) { routes.handle(call); }, [&](HttpCall& call) { log_line(routes.finish(call)); });
   });
 
   bool interrupted = false;

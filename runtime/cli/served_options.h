@@ -13,6 +13,7 @@ inline void warn_of_template(const ServedModel& model) {
   if (model.format().is_a_guess() && !model.embeds())
     log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
   if (!model.format().note().empty()) log_line("note: " + model.format().note());
+  if (!model.scheduler().context_note().empty()) log_line("note: " + model.scheduler().context_note());
 }
 
 inline std::string served_name(const ModelSource& source) {
@@ -38,6 +39,9 @@ inline ServedOptions choose_served(const Options& options, const ModelFile& file
   defaults.stops = options.modelfile.stops;
   served.usual_max_tokens = options.modelfile.max_tokens;
   served.modelfile_digest = options.modelfile.digest;
+  defaults.caches_prompt = flags.caches_prompts;
+  defaults.may_continue = flags.continues_answers;
+  if (!options.json_schema.empty()) defaults.schema = parse_json(options.json_schema);
   defaults.grammar = std::move(grammar);
   if (const Json thinking = served.format.variables.value("enable_thinking", Json()); thinking.is_boolean())
     defaults.thinking = thinking.get<bool>();

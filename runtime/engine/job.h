@@ -1,6 +1,8 @@
 // One request inside the engine: its tokens, its pages, and what it does with logits.
 #pragma once
 
+#include <atomic>
+#include <exception>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,14 +17,16 @@ class Job {
  public:
   Job(Request request, std::shared_ptr<Generation> generation, int index, const Model& model)
       : tokens(std::move(request.prompt)),
-        sampler_(std::move(request.sampling), model.kernels),
+        sampler_(std::move(request.sampling), model.kernels, tokens.size()),
         request_(std::move(request)),
         generation_(std::move(generation)),
         index_(index),
         kernels_(model.kernels),
         config_(model.config),
+        most_short_tokens_(model.rope().most_short_tokens()),
         prompt_scores_(request_.score_prompt ? tokens.size() - 1 : 0) {
     usage_.prompt_tokens = static_cast<int>(tokens.size());
+    enter_scope();
   }
 
   std::vector<Token> tokens;  // the prompt, then what was generated, and during a step the guesses
@@ -30,8 +34,9 @@ class Job {
   PromptLookup lookup;
   std::vector<std::string> page_names;  // in the prefix store, as far as they were needed
   int saved_pages = 0;
-  bool running = false;  // it has its share of the pages
-  int share = 0;         // tokens in the step that is being planned
+  bool running = false;   // it has its share of the pages
+  bool deferred = false;  // it was refused that, and nothing has changed since
+  int share = 0;          // tokens in the step that is being planned
 
   [[nodiscard]] int unread() const { return static_cast<int>(tokens.size()) - sequence.size(); }
   [[nodiscard]] bool cancelled() const { return generation_->cancelled(index_); }
@@ -40,6 +45,28 @@ class Job {
   [[nodiscard]] bool is_answering() const { return has_read_prompt() && unread() == 1; }
 
   [[nodiscard]] bool embeds() const { return request_.embeds; }
+  [[nodiscard]] bool may_be_saved() const { return request_.may_be_saved; }
+
+  // It changes when the tokens outgrow LongRoPE's short factors. All of them are then read again.
+  [[nodiscard]] CacheScope wanted_scope() const {
+    return CacheScope::of(request_.cache_salt, std::ssize(tokens) > most_short_tokens_);
+  }
+
+  // Its sequences must be empty.
+  void enter_scope() {
+    sequence = KvStore::Sequence::in(wanted_scope());
+    draft_sequence = KvStore::Sequence::in(wanted_scope());
+    page_names.clear();
+    saved_pages = 0;
+  }
+
+  // Guesses must not take it into another scope.
+  [[nodiscard]] int guesses_within_scope() const {
+    return sequence.scope().has_long_rope() ? INT32_MAX : most_short_tokens_ - static_cast<int>(tokens.size());
+  }
+
+  // The last token's logits need the constraint's mask, which may still be in the making.
+  [[nodiscard]] int readable() const { return is_mask_ready() ? unread() : unread() - 1; }
 
   // The same prompt again needs its last token's logits.
   [[nodiscard]] int fork() const {
@@ -63,31 +90,34 @@ class Job {
   void add_guess(Token token) { tokens.push_back(token), ++guesses_, ++share; }
 
   // From a draft model's logits, with the random number that the real ones will get. False if there is none.
-  bool guess_from(std::span<float> logits) {
+  bool guess_from(std::span<float> logits) noexcept try {
     const std::optional<Token> token = sampler_.sample(logits, tokens);
     if (token && !is_end(*token)) add_guess(*token);
     return token && !is_end(*token);
+  } catch (const std::bad_alloc&) {
+    return false;
   }
 
   // Runs on the step's threads: for several positions of a prompt at once, and for guesses in their order.
-  void use_logits(int position, std::span<float> logits) {
-    if (embeds()) return pool(position, logits);
+  // A failure is kept for advance(), so that it ends this job alone.
+  void use_logits(int position, std::span<float> logits) noexcept try {
     const int guess = position + 1 - (static_cast<int>(tokens.size()) - guesses_);
-    if (guess < 0) return void(prompt_scores_[position] = score(tokens[position + 1], logits));
     if (guess > right_guesses_) return;
-    Choice& choice = choices_.emplace_back();
-    if (request_.alternatives < 0) {
-      choice.token = choose(position, logits);
+    if (!are_finite(logits)) throw Error(kNotANumber);
+    if (embeds()) {
+      pool(position, logits);
+    } else if (guess < 0) {
+      prompt_scores_[position] = score(tokens[position + 1], logits);
     } else {
-      std::vector<float> changed(logits.begin(), logits.end());
-      choice.token = choose(position, changed);
-      choice.scores = {score(choice.token.value_or(0), logits)};
+      sample(position, guess, logits);
     }
-    if (guess < guesses_ && choice.token == tokens[position + 1] && !is_end(*choice.token)) ++right_guesses_;
+  } catch (...) {
+    if (!has_failed_.exchange(true)) failure_ = std::current_exception();
   }
 
   // After a step that read `share` tokens. The sequence now holds them, but for the wrong guesses.
-  void advance(double seconds, int context) {
+  void advance(double seconds, int context) try {
+    if (failure_) std::rethrow_exception(failure_);
     const bool was_reading = !has_read_prompt(), was_scoring = is_scoring();
     (was_reading ? usage_.prompt_seconds : usage_.generation_seconds) += seconds;
     if (was_reading) {
@@ -102,6 +132,13 @@ class Job {
     if (was_scoring) publish({.kind = Event::Kind::Progress, .scores = std::move(prompt_scores_)});
     if (request_.max_tokens == 0) return finish({.finish = Finish::MaxTokens});
     for (Choice& choice : std::exchange(choices_, {})) emit(std::move(choice), context);
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+
+  void fail_with(const std::exception& error) {
+    const bool is_out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+    finish({.finish = Finish::Failed, .error = is_out_of_memory ? kOutOfMemory : error.what()});
   }
 
   void finish(Event event) {
@@ -122,6 +159,23 @@ class Job {
   }
   [[nodiscard]] bool is_end(Token token) const { return std::ranges::count(request_.end_tokens, token) > 0; }
 
+  [[nodiscard]] bool is_mask_ready() const { return !request_.constraint || request_.constraint->is_ready(); }
+
+  // `guess` is how many of the step's guesses come before the token that is sampled.
+  void sample(int position, int guess, std::span<float> logits) {
+    Choice& choice = choices_.emplace_back();
+    if (request_.alternatives < 0) {
+      choice.token = choose(position, logits);
+    } else {
+      std::vector<float> changed(logits.begin(), logits.end());
+      choice.token = choose(position, changed);
+      choice.scores = {score(choice.token.value_or(0), logits)};
+    }
+    const bool is_right = guess < guesses_ && choice.token == tokens[position + 1] && !is_end(*choice.token);
+    // Taking a right guess as wrong only computes its position again, where waiting would hold up the whole step.
+    if (is_right && is_mask_ready()) ++right_guesses_;
+  }
+
   // After a preemption, some positions come again.
   void pool(int position, std::span<const float> hidden) {
     const int count = usage_.prompt_tokens;
@@ -141,7 +195,7 @@ class Job {
   }
 
   void emit(Choice choice, int context) {
-    if (!choice.token) return finish({.finish = Finish::Failed, .error = why_no_token()});
+    if (!choice.token) return finish({.finish = Finish::Failed, .error = kNoTokenFits});
     Event event{.kind = Event::Kind::Token, .token = *choice.token, .scores = std::move(choice.scores)};
     if (is_end(event.token)) return finish(std::move(event));
     tokens.push_back(event.token);
@@ -150,8 +204,6 @@ class Job {
     if (usage_.generated_tokens == request_.max_tokens) return finish({.finish = Finish::MaxTokens});
     if (std::ssize(tokens) == context) finish({.finish = Finish::ContextFull});
   }
-
-  [[nodiscard]] const char* why_no_token() const { return request_.constraint ? kNoTokenFits : kNotANumber; }
 
   [[nodiscard]] Score score(Token chosen, std::span<const float> logits) const {
     std::vector<float> probabilities(logits.size());
@@ -174,6 +226,9 @@ class Job {
   int index_;
   const KernelTable& kernels_;
   const Config& config_;
+  int most_short_tokens_;
+  std::atomic<bool> has_failed_ = false;  // several threads may score a prompt
+  std::exception_ptr failure_;
   std::vector<float> pooled_;
   std::vector<Score> prompt_scores_;
   std::vector<Choice> choices_;  // of this step

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/token.h"
+#include "runtime/engine/cache_scope.h"
 #include "runtime/engine/page_pool.h"
 
 namespace ix {
@@ -25,16 +26,24 @@ class KvCache {
   // The pages of one sequence, and the tokens whose keys and values they hold.
   class Sequence {
    public:
+    Sequence() = default;
+    explicit Sequence(CacheScope scope) : scope_(scope), root_(scope.id | kScopeBit) {}
+
+    [[nodiscard]] CacheScope scope() const { return scope_; }
     [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
     [[nodiscard]] std::span<uint8_t* const> table() const { return table_; }
     [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
 
-    // This empty sequence goes on from the full pages of one in another cache, whose numbers the top bit sets apart.
-    void follow(const Sequence& other) { root_ = other.pages_.back()->serial | uint64_t{1} << 63; }
+    // This empty sequence goes on from the full pages of one in another cache.
+    void follow(const Sequence& other) { root_ = other.pages_.back()->serial | kOtherCacheBit; }
 
    private:
     friend KvCache;
-    uint64_t root_ = 0;
+    // They set what a first page follows apart from this cache's serial numbers.
+    static constexpr uint64_t kScopeBit = uint64_t{1} << 63, kOtherCacheBit = uint64_t{1} << 62;
+
+    CacheScope scope_;
+    uint64_t root_ = kScopeBit;
     std::vector<Token> tokens_;
     std::vector<Page*> pages_;
     std::vector<uint8_t*> table_;
@@ -99,7 +108,7 @@ class KvCache {
 
   // Another hold on a sequence's full pages, which never change.
   Sequence share(const Sequence& sequence) {
-    Sequence copy;
+    Sequence copy(sequence.scope_);
     while (take_page(copy, sequence.tokens_)) {
     }
     return copy;
@@ -126,7 +135,7 @@ class KvCache {
     if (sequence.size() % page_tokens_ != 0) publish(sequence, sequence.size() / page_tokens_);
     // Last first: a prefix then outlives what follows it.
     std::for_each(sequence.pages_.rbegin(), sequence.pages_.rend(), [&](Page* page) { drop(page); });
-    sequence = {};
+    sequence = Sequence(sequence.scope_);
   }
 
   [[nodiscard]] int pages_in_use() const { return static_cast<int>(pages_.size() - unused_.size() - free_.size()); }
@@ -214,8 +223,8 @@ class KvCache {
   }
 
   Page* allocate() {
-    if (free_.empty() && pages_.size() < capacity_ && unused_.size() <= most_unused_) {
-      uint8_t* memory = memory_.add();
+    const bool may_grow = free_.empty() && pages_.size() < capacity_ && unused_.size() <= most_unused_;
+    if (uint8_t* memory = may_grow ? memory_.add() : nullptr) {
       free_.push_back(&pages_.emplace_back());
       pages_.back().memory = memory;
     }

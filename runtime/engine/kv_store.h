@@ -26,6 +26,9 @@ class KvStore {
     KvCache::Sequence main, open;
     StateCache::Live carried = {};
 
+    static Sequence in(CacheScope scope) { return {KvCache::Sequence(scope), KvCache::Sequence(scope)}; }
+
+    [[nodiscard]] CacheScope scope() const { return main.scope(); }
     [[nodiscard]] int size() const { return main.size() + open.size(); }
   };
 
@@ -70,7 +73,8 @@ class KvStore {
             .windows = sequence.carried.table,
             .state = state.recurrent.get(),
             .pending = state.pending + ahead,
-            .tentative = guesses + ahead};
+            .tentative = guesses + ahead,
+            .long_rope = sequence.scope().has_long_rope()};
   }
 
   // Takes over what is known of a start of `tokens`. take(sequence, some tokens) does so for the pages alone. `fork` is
@@ -78,10 +82,10 @@ class KvStore {
   template <class Take>
   void catch_up(Sequence& sequence, std::span<const Token> tokens, int fork, const Take& take) {
     if (!states_) return take(sequence, tokens);
-    StateCache::Match match = states_->match(tokens);
+    StateCache::Match match = states_->match(sequence.scope(), tokens);
     const int common = match.common;
     while (match.position > sequence.size()) {
-      Sequence further;
+      Sequence further = Sequence::in(sequence.scope());
       take(further, tokens.first(match.position));
       const int reached = further.size();
       if (reached == match.position) {
@@ -92,7 +96,7 @@ class KvStore {
         break;
       }
       discard(further);
-      match = states_->match(tokens.first(reached));
+      match = states_->match(sequence.scope(), tokens.first(reached));
     }
     states_->plan(sequence.carried, sequence.size(), fork, common);
   }
@@ -138,11 +142,13 @@ class KvStore {
   void extend(Sequence& sequence, std::span<const Token> tokens, int guesses = 0) {
     open_ ? open_->extend(sequence.open, tokens) : main_.extend(sequence.main, tokens);
     if (sequence.open.size() == kBlockTokens) main_.extend(sequence.main, sequence.open.tokens()), reopen(sequence);
-    if (states_) states_->advance(sequence.carried, sequence.size(), guesses, [&] { return tokens_of(sequence); });
+    if (states_)
+      states_->advance(sequence.carried, sequence.scope(), sequence.size(), guesses,
+                       [&] { return tokens_of(sequence); });
   }
 
   void release(Sequence& sequence) {
-    if (states_) states_->retire(sequence.carried, tokens_of(sequence));
+    if (states_) states_->retire(sequence.carried, sequence.scope(), tokens_of(sequence));
     discard(sequence);
   }
 

@@ -14,10 +14,16 @@ class PageMemory {
 
   [[nodiscard]] size_t pages() const { return pages_; }
 
+  // Null if the system has no more, or so little that the rest of the program needs it.
   uint8_t* add() {
-    constexpr size_t kSlabBytes = size_t{64} << 20;
+    constexpr size_t kSlabBytes = size_t{16} << 20;
+    constexpr size_t kLeftForRequests = size_t{32} << 20;  // a slab is never given back
     const size_t slab_pages = std::max<size_t>(1, kSlabBytes / page_bytes_), slot = pages_ % slab_pages;
-    if (slot == 0) slabs_.emplace_back(slab_pages * page_bytes_);
+    if (slot == 0) {
+      if (!can_allocate(slab_pages * page_bytes_ + (slabs_.empty() ? kSlabBytes / 4 : kLeftForRequests)))
+        return nullptr;
+      slabs_.emplace_back(slab_pages * page_bytes_);
+    }
     ++pages_;
     return slabs_.back().data() + slot * page_bytes_;
   }
@@ -40,7 +46,8 @@ class PagePool {
   // Null if all are held.
   SharedPage take() {
     std::vector<uint8_t*>& free = store_->free;
-    if (free.empty() && store_->memory.pages() < capacity_) free.push_back(store_->memory.add());
+    const bool may_grow = free.empty() && store_->memory.pages() < capacity_;
+    if (uint8_t* added = may_grow ? store_->memory.add() : nullptr) free.push_back(added);
     if (free.empty()) return nullptr;
     uint8_t* page = free.back();
     free.pop_back();

@@ -38,7 +38,7 @@ class PrefixFiles : public PrefixStore {
   }
 
   [[nodiscard]] std::string name(const std::string& previous, std::span<const Token> tokens) const override {
-    return Digest().add(previous.empty() ? origin_ : previous).add(tokens.data(), tokens.size_bytes()).finish();
+    return Digest().add(origin_).add(previous).add(tokens.data(), tokens.size_bytes()).finish();
   }
 
   [[nodiscard]] bool has(const std::string& name) const override {

@@ -22,7 +22,7 @@ class PrefixStore {
 
   virtual ~PrefixStore() = default;
 
-  // `previous` is empty for the first page.
+  // For the first page, `previous` names the sequence's scope.
   [[nodiscard]] virtual std::string name(const std::string& previous, std::span<const Token> tokens) const = 0;
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
   // What fails is left as zeros: attention needs finite numbers even where it does not look.
@@ -57,11 +57,11 @@ class PrefixKeeper {
 
   void save(Job& job) {
     const int pages = job.sequence.size() / cache_.page_tokens();
-    if (!store_ || job.sequence.size() < kLeastTokens || pages <= job.saved_pages || savings_.size() >= kMostSavings)
-      return;
+    if (!store_ || !job.may_be_saved()) return;
+    if (job.sequence.size() < kLeastTokens || pages <= job.saved_pages || savings_.size() >= kMostSavings) return;
     job.saved_pages = pages;
     Saving saving{cache_.share(job.sequence), {}, {}};
-    if (cache_.has_states()) saving.rungs = cache_.states().rungs_of(saving.held.main.tokens());
+    if (cache_.has_states()) saving.rungs = cache_.states().rungs_of(job.sequence.scope(), saving.held.main.tokens());
     std::vector<PrefixStore::Entry> entries;
     for (int page = 0; uint8_t* memory : saving.held.main.table()) {
       entries.push_back({name(job, page), {{memory, page_bytes_}}});
@@ -112,12 +112,13 @@ class PrefixKeeper {
   // The furthest, if the memory has no better checkpoint.
   void load_rung(Job& job, std::span<const Token> tokens) {
     constexpr int kStep = StateCache::kRungTokens;
-    const int in_memory = cache_.states().match(tokens).position;
+    const int in_memory = cache_.states().match(job.sequence.scope(), tokens).position;
     for (int rung = static_cast<int>(tokens.size()) / kStep * kStep; rung > in_memory; rung -= kStep)
       if (store_->has(rung_name(job, rung)))
-        return cache_.states().fill_rung(tokens.first(rung), [&](std::vector<std::span<uint8_t>> pieces) {
-          return store_->load({rung_name(job, rung), std::move(pieces)});
-        });
+        return cache_.states().fill_rung(job.sequence.scope(), tokens.first(rung),
+                                         [&](std::vector<std::span<uint8_t>> pieces) {
+                                           return store_->load({rung_name(job, rung), std::move(pieces)});
+                                         });
   }
 
   [[nodiscard]] std::string rung_name(Job& job, int position) const {
@@ -128,7 +129,7 @@ class PrefixKeeper {
     std::vector<std::string>& names = job.page_names;
     while (names.size() <= page)
       names.push_back(
-          store_->name(names.empty() ? "" : names.back(),
+          store_->name(names.empty() ? fmt::to_string(job.sequence.scope().id) : names.back(),
                        std::span(job.tokens).subspan(names.size() * cache_.page_tokens(), cache_.page_tokens())));
     return names[page];
   }

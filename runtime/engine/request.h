@@ -62,6 +62,8 @@ struct Request {
   bool score_prompt = false;  // the prompt's too, so none of it can come from the cache
   bool embeds = false;        // nothing is generated, and the last event has the prompt's pooled hidden states
   int fork = -1;              // how many of its tokens the next prompt is likely to share; -1: all
+  uint64_t cache_salt = 0;    // requests with different salts share no cached prefix
+  bool may_be_saved = true;   // in the disk cache
 };
 
 struct Odds {
@@ -74,7 +76,8 @@ struct Score {
   std::vector<Odds> likeliest;
 };
 
-inline constexpr const char* kNoTokenFits = "no token fits the grammar or schema here; simplify it";
+inline constexpr const char* kNoTokenFits = "no token fits here; ban fewer tokens, or simplify the grammar or schema";
+inline constexpr const char* kOutOfMemory = "out of memory; ask for less at a time, or allow the program more";
 
 enum class Finish { EndToken, MaxTokens, ContextFull, Cancelled, Failed };
 
@@ -116,6 +119,11 @@ class Generation {
     return event;
   }
 
+  [[nodiscard]] size_t unread_events() const {
+    const std::lock_guard lock(mutex_);
+    return events_.size();
+  }
+
   // The work stops within one step, and a Done event follows.
   void cancel(size_t request) { cancelled_[request] = true; }
   void cancel() { std::fill(cancelled_.begin(), cancelled_.end(), true); }
@@ -128,7 +136,7 @@ class Generation {
   }
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Event> events_;
   std::vector<std::atomic<bool>> cancelled_;

@@ -53,7 +53,9 @@ inline void select_likeliest(const KernelTable& kernels, std::span<const float> 
 
 class Sampler {
  public:
-  Sampler(SamplingOptions options, const KernelTable& kernels) : options_(std::move(options)), kernels_(kernels) {}
+  // Each history will start with a prompt of `prompt_tokens`.
+  Sampler(SamplingOptions options, const KernelTable& kernels, size_t prompt_tokens = 0)
+      : options_(std::move(options)), kernels_(kernels), prompt_tokens_(prompt_tokens) {}
 
   // Changes the logits. Nothing, if no token has a finite one.
   std::optional<Token> sample(std::span<float> logits, std::span<const Token> history) {
@@ -76,8 +78,22 @@ class Sampler {
 
  private:
   void penalize(std::span<float> logits, std::span<const Token> history) {
-    if (options_.repeat_penalty == 1 && options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
-    if (options_.repeat_last_n >= 0) history = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
+    std::span<const Token> recent = history;
+    if (options_.repeat_last_n >= 0) recent = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
+    if (options_.repeat_penalty != 1)
+      for_each_distinct(logits, recent, [&](float& logit, int /*count*/) {
+        logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
+      });
+    if (options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
+    const std::span<const Token> counted = options_.penalizes_answer_only ? history.subspan(prompt_tokens_) : recent;
+    for_each_distinct(logits, counted, [&](float& logit, int count) {
+      logit -= static_cast<float>(count) * options_.frequency_penalty + options_.presence_penalty;
+    });
+  }
+
+  // Calls change(its logit, how often it occurs) once for each token of `history`.
+  template <class Change>
+  void for_each_distinct(std::span<float> logits, std::span<const Token> history, const Change& change) {
     // A draft model may have fewer tokens than the one whose history this is.
     const auto has_logit = [&](Token token) { return static_cast<size_t>(token) < logits.size(); };
     counts_.resize(std::max(counts_.size(), logits.size()));
@@ -85,10 +101,7 @@ class Sampler {
       if (has_logit(token)) ++counts_[token];
     for (const Token token : history) {
       const int count = has_logit(token) ? std::exchange(counts_[token], 0) : 0;
-      if (count == 0) continue;
-      float& logit = logits[token];
-      logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
-      logit -= static_cast<float>(count) * options_.frequency_penalty + options_.presence_penalty;
+      if (count > 0) change(logits[token], count);
     }
   }
 
@@ -105,6 +118,7 @@ class Sampler {
 
   SamplingOptions options_;
   const KernelTable& kernels_;
+  size_t prompt_tokens_;
   std::vector<Candidate> candidates_;
   std::vector<float> weights_;
   std::vector<int> counts_;  // by token; zero between calls

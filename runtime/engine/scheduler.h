@@ -9,10 +9,13 @@
 #include <memory>
 #include <thread>
 
+#include "runtime/engine/admission.h"
 #include "runtime/engine/prefix_keeper.h"
 #include "runtime/engine/speculator.h"
 #include "runtime/engine/step_planner.h"
+#include "runtime/model/context_limit.h"
 #include "runtime/model/key_probe.h"
+#include "runtime/platform/memory_reserve.h"
 
 namespace ix {
 
@@ -31,6 +34,7 @@ struct EngineStatus {
   int running = 0, waiting = 0, pages_in_use = 0, pages_kept = 0;
   int64_t computed_tokens = 0, preemptions = 0, guesses = 0, right_guesses = 0;
   ExpertTraffic experts = {};
+  int64_t admission_attempts = 0;
 };
 
 // The queue is full. The same request may succeed later.
@@ -43,13 +47,16 @@ class Scheduler {
   // Returns once the weights are loaded. The file must outlive the scheduler.
   Scheduler(const ModelFile& file, const LoadOptions& load_options, SchedulerOptions options = {})
       : options_(std::move(options)),
+        asked_context_(load_options.context),
+        load_options_(with_capped_context(file.metadata(), load_options)),
         suppressed_(file.metadata().list<Token>("tokenizer.ggml.suppress_tokens")),
         draft_(options_.speculation.draft
-                   ? std::make_unique<DraftModel>(*options_.speculation.draft, file, load_options)
+                   ? std::make_unique<DraftModel>(*options_.speculation.draft, file, load_options_)
                    : nullptr),
-        model_(file, with_key_tunings(file, beside_the_draft(load_options))),
+        model_(file, with_key_tunings(file, beside_the_draft(load_options_))),
         transformer_(model_),
         cache_(model_.plan(), keeping()),
+        admission_(model_.plan(), cache_, options_.most_running),
         keeper_(cache_, model_.plan().page, options_.open_store ? options_.open_store(model_) : nullptr),
         planner_(model_, model_.options.chunk, options_.shared_step_seconds),
         speculator_(model_, draft_.get(), options_.speculation) {
@@ -65,6 +72,7 @@ class Scheduler {
     std::packaged_task<void()> load(load_weights);
     std::future<void> loaded = load.get_future();
     thread_ = std::thread([this, load = std::move(load)]() mutable {
+      MemoryReserve::entitle_this_thread();
       load();
       while (await_work()) step();
       keeper_.collect(true);
@@ -81,6 +89,14 @@ class Scheduler {
 
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] int context() const { return model_.plan().context; }
+
+  // Empty unless the context is shorter than was asked for.
+  [[nodiscard]] std::string context_note() const {
+    if (asked_context_ <= context()) return "";
+    return fmt::format(
+        "the context is {} tokens, not {}: the model is made for no more, unless --rope-scaling says how", context(),
+        asked_context_);
+  }
 
   [[nodiscard]] EngineStatus status() const {
     const std::lock_guard lock(mutex_);
@@ -113,6 +129,7 @@ class Scheduler {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kLoadingTime{200}, kSavingPoll{20};
+  static constexpr std::chrono::microseconds kPause{200};
 
   [[nodiscard]] LoadOptions beside_the_draft(LoadOptions load) const {
     if (draft_) load.taken_ram += draft_->model().plan().budget;
@@ -134,10 +151,6 @@ class Scheduler {
         bytes / (plan.page + plan.window_page / 8), std::min(plan.pages, plan.pages_for(options_.most_kept_tokens))));
     // Open pages only spare reading a block's start again, and are as large as a block each.
     return {pages, pages / 8, std::min(kMostCheckpoints, options_.most_kept_tokens / kTokensForOne), bytes};
-  }
-
-  [[nodiscard]] int missing_pages(const Job& job) const {
-    return cache_.missing_pages(job.sequence, job.tokens.size());
   }
 
   void check(const Request& request) const {
@@ -180,22 +193,20 @@ class Scheduler {
                  preemptions_,
                  guesses_,
                  right_guesses_,
-                 transformer_.expert_traffic()};
+                 transformer_.expert_traffic(),
+                 admission_.attempts()};
       if (stopping_ || !jobs_.empty() || !options_.has_thread) return !stopping_ && !jobs_.empty();
       keeper_.is_saving() ? void(wake_.wait_for(lock, kSavingPoll)) : wake_.wait(lock);
     }
   }
 
   void step() try {
-    admit();
+    admission_.admit(jobs_);
     const Clock::time_point deadline = Clock::now() + kLoadingTime;
-    for (Job& job : jobs_)
-      job.share = job.running && keeper_.catch_up(job, deadline)
-                      ? std::min(job.unread(), cache_.most_in_step(job.sequence))
-                      : 0;
+    for (Job& job : jobs_) job.share = job.running ? prepare(job, deadline) : 0;
     planner_.plan(jobs_, cache_);
     gather();
-    if (spans_.empty()) return;
+    if (spans_.empty()) return pause();
 
     const Clock::time_point start = Clock::now();
     transformer_.forward(spans_, [&](int span, int token, std::span<float> logits) {
@@ -211,33 +222,38 @@ class Scheduler {
       computed_tokens_ += kept, guesses_ += job.guesses(), right_guesses_ += job.right_guesses();
       cache_.extend(job.sequence, spans_[i].tokens.first(kept), job.right_guesses());
       job.advance(seconds, context());
-      if (was_reading && job.has_read_prompt()) keeper_.save(job);
+      if (was_reading && job.has_read_prompt()) {
+        keeper_.save(job);
+        admission_.note_new_prefix();
+      }
+      if (!job.done() && job.sequence.scope() != job.wanted_scope()) restart(job);
     }
   } catch (const std::exception& error) {
     for (Job& job : jobs_) {
-      job.finish({.finish = Finish::Failed, .error = error.what()});
+      job.fail_with(error);
       cache_.discard(job.sequence);  // its state may be partly moved on
       if (draft_) draft_->cache().discard(job.draft_sequence);
     }
   }
 
-  // A job starts when the pages for all of its tokens are to be had. The oldest always starts.
-  void admit() {
-    const MemoryPlan& plan = model_.plan();
-    int running = 0, promised = 0, windows = 0;
-    const auto count_in = [&](const Job& job) {
-      ++running, promised += missing_pages(job), windows += plan.window_pages_for(job.tokens.size());
-    };
-    for (const Job& job : jobs_)
-      if (job.running) count_in(job);
-    for (Job& job : jobs_) {
-      if (job.running || running == std::min(options_.most_running, cache_.most_sequences())) continue;
-      while (!cache_.has_states() && cache_.take_page(job.sequence, job.reusable())) {
-      }
-      job.running = &job == &jobs_.front() || (cache_.pages_in_use() + promised + missing_pages(job) <= plan.pages &&
-                                               windows + plan.window_pages_for(job.tokens.size()) <= plan.window_pages);
-      job.running ? count_in(job) : cache_.discard(job.sequence);
-    }
+  // How many tokens the job could read in this step.
+  int prepare(Job& job, Clock::time_point deadline) try {
+    return keeper_.catch_up(job, deadline) ? std::min(job.readable(), cache_.most_in_step(job.sequence)) : 0;
+  } catch (const std::exception& error) {
+    job.fail_with(error);
+    return 0;
+  }
+
+  // The jobs that run are all waiting, as for their masks, and the threads that make those need the cores.
+  void pause() const {
+    if (options_.has_thread) std::this_thread::sleep_for(kPause);
+  }
+
+  // It waits for its pages again, and then reads all of its tokens in their new scope.
+  void restart(Job& job) {
+    release(job);
+    job.enter_scope();
+    job.running = false;
   }
 
   void gather() {
@@ -255,7 +271,11 @@ class Scheduler {
   // Takes pages from the youngest jobs if need be, and at last from this one. They resume later.
   bool make_room(Job& job) {
     for (auto youngest = jobs_.rbegin(); job.running && !cache_.reserve(job.sequence, job.share); ++youngest) {
-      if (&*youngest == &jobs_.front()) keeper_.collect(true);  // nothing else is in the oldest job's way
+      if (&*youngest == &jobs_.front()) {
+        // Nothing is left in the oldest job's way but pages that are being saved, and the system's own limits.
+        if (!keeper_.is_saving()) job.fail_with(std::bad_alloc());
+        keeper_.collect(true);
+      }
       if (!youngest->running) continue;
       release(*youngest);
       youngest->running = false, youngest->share = 0, ++preemptions_;
@@ -264,11 +284,14 @@ class Scheduler {
   }
 
   const SchedulerOptions options_;
+  const int asked_context_;
+  const LoadOptions load_options_;
   const std::vector<Token> suppressed_;  // banned in every request, whichever front it comes from
   std::unique_ptr<DraftModel> draft_;
   Model model_;
   Transformer transformer_;
   KvStore cache_;
+  Admission admission_;
   PrefixKeeper keeper_;
   StepPlanner planner_;
   Speculator speculator_;

@@ -78,7 +78,7 @@ class Speculator {
     if (most_guesses_ == 0 || !only_answers_ || cost_.needs_plain_step(answers)) return;
     for (Job* job : jobs) {
       const int most = std::min({most_guesses_, most_tokens_ / answers - 1, job->tokens_to_come(context_) - 1,
-                                 cache.most_in_step(job->sequence) - 1});
+                                 cache.most_in_step(job->sequence) - 1, job->guesses_within_scope()});
       job->lookup.follow(job->tokens);
       const Bet copied = best_bet(most, 0, [&](int i) { return job->lookup.odds(i); });
       const Bet drafted = best_bet(draft_ ? most : 0, round_cost_.value, [&](int) { return draft_odds_.value; });

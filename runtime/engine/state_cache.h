@@ -9,6 +9,7 @@
 #include <map>
 
 #include "core/token.h"
+#include "runtime/engine/cache_scope.h"
 #include "runtime/engine/page_pool.h"
 #include "runtime/model/memory_plan.h"
 
@@ -39,6 +40,7 @@ class StateCache {
   };
 
   struct Checkpoint {
+    CacheScope scope;
     std::vector<Token> tokens;
     State state;
     int rung = 0;  // the position of one that it serves
@@ -59,9 +61,10 @@ class StateCache {
         most_kept_bytes_(most_kept_bytes) {}
 
   // A recurrent state serves only its own position. Windows serve earlier ones as far as they reach.
-  Match match(std::span<const Token> tokens) {
+  Match match(CacheScope scope, std::span<const Token> tokens) {
     Match best;
     for (auto each = kept_.begin(); each != kept_.end(); ++each) {
+      if (each->scope != scope) continue;
       const auto common = static_cast<int>(std::ranges::mismatch(tokens, each->tokens).in1 - tokens.begin());
       best.common = std::max(best.common, common);
       if (common > 0 && common >= best.position && serves(*each, common))
@@ -114,10 +117,10 @@ class StateCache {
 
   // After a step that brought the sequence to `size`. tokens() gives all of them.
   template <class Tokens>
-  void advance(Live& live, int size, int pending, const Tokens& tokens) {
+  void advance(Live& live, CacheScope scope, int size, int pending, const Tokens& tokens) {
     live.state.pending = pending;
     if (const auto end = live.marks.upper_bound(size); end != live.marks.begin()) {
-      Checkpoint made{tokens(), cut(live.state, size)};
+      Checkpoint made{scope, tokens(), cut(live.state, size)};
       for (auto mark = live.marks.begin(); mark != end; mark = live.marks.erase(mark))
         made.rung = mark->second.is_rung ? mark->first : made.rung, made.is_proven |= mark->second.is_shared;
       keep(std::move(made));
@@ -126,17 +129,17 @@ class StateCache {
   }
 
   // The sequence is done, and its state lives on.
-  void retire(Live& live, std::vector<Token> tokens) {
-    Checkpoint made{std::move(tokens), {}};
+  void retire(Live& live, CacheScope scope, std::vector<Token> tokens) {
+    Checkpoint made{scope, std::move(tokens), {}};
     made.state = cut(std::exchange(live, {}).state, static_cast<int>(made.tokens.size()));
     if (!made.tokens.empty()) keep(std::move(made));
   }
 
   // The rungs within these tokens, by position.
-  [[nodiscard]] std::map<int, State> rungs_of(std::span<const Token> tokens) const {
+  [[nodiscard]] std::map<int, State> rungs_of(CacheScope scope, std::span<const Token> tokens) const {
     std::map<int, State> found;
     for (const Checkpoint& each : kept_)
-      if (each.rung > 0 && each.rung <= std::ssize(tokens) && serves(each, each.rung) &&
+      if (each.scope == scope && each.rung > 0 && each.rung <= std::ssize(tokens) && serves(each, each.rung) &&
           std::equal(tokens.begin(), tokens.begin() + each.rung, each.tokens.begin()))
         found[each.rung] = cut(each.state, each.rung);
     return found;
@@ -153,12 +156,12 @@ class StateCache {
 
   // Adds the rung at the end of these tokens, unless fill(pieces) returns false.
   template <class Fill>
-  void fill_rung(std::span<const Token> tokens, const Fill& fill) {
+  void fill_rung(CacheScope scope, std::span<const Token> tokens, const Fill& fill) {
     const auto position = static_cast<int>(tokens.size());
     Live live;
     if (plan_.window > 0) live.table.resize(first_seen(position)), live.state.windows.resize(first_seen(position));
     if (reserve(live, position / plan_.page_tokens) && fill(pieces_of(live.state, position)))
-      keep({{tokens.begin(), tokens.end()}, std::move(live.state), position, true});
+      keep({scope, {tokens.begin(), tokens.end()}, std::move(live.state), position, true});
   }
 
  private:
@@ -188,7 +191,8 @@ class StateCache {
 
   // The last page of a window may stay shared with a sequence, which only adds to it.
   void keep(Checkpoint made) {
-    if (const auto same = std::ranges::find(kept_, made.tokens, &Checkpoint::tokens); same != kept_.end()) {
+    const auto is_same = [&](const Checkpoint& each) { return each.scope == made.scope && each.tokens == made.tokens; };
+    if (const auto same = std::ranges::find_if(kept_, is_same); same != kept_.end()) {
       same->is_proven |= made.is_proven, same->rung = std::max(same->rung, made.rung);
       return kept_.splice(kept_.end(), kept_, same);
     }

@@ -93,6 +93,7 @@ class StepPlanner {
     for (size_t i = 1; i < readers.size(); ++i) {
       const std::span<const Token> own = readers[i]->reusable();
       for (Job* leader : readers.first(i)) {
+        if (leader->sequence.scope() != readers[i]->sequence.scope()) continue;
         const size_t end =
             (std::max(readers[i]->sequence.size(), leader->sequence.size()) / kPageTokens + 1) * size_t{kPageTokens};
         // Most pairs differ in this page, which spares comparing a long prefix.

@@ -22,7 +22,7 @@ inline void require_supported(Gguf header) {
   const ModelHeader respelled = respell(header);
   const Config config(respelled.metadata, {});
   const Weights weights(respelled, config, pick_kernels(""));
-  const Rope rope(respelled.metadata, config, config.rope_width, {}, weights.rope_divisors, 0);
+  const Rope rope(respelled.metadata, config, config.rope_width, {}, weights.rope_divisors);
   const Tokenizer tokenizer(respelled.metadata);
 }
 

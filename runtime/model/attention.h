@@ -48,8 +48,8 @@ class AttentionLayers {
   // Once a step for each token.
   void find_turns(const TokenPlace& place) const {
     float* turns = turns_.rows()[place.row];
-    model_.rope().turns(place.position(), turns);
-    if (model_.window_rope()) model_.window_rope()->turns(place.position(), turns + config_.rope_width);
+    model_.rope().turns(place.position(), place.span->long_rope, turns);
+    if (model_.window_rope()) model_.window_rope()->turns(place.position(), false, turns + config_.rope_width);
   }
 
   void project_and_store(Worker& worker, int layer, Rows residual, Places places, Profile* profile) {

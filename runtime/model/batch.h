@@ -25,8 +25,9 @@ struct Span {
   // the step, it keeps those of the last `tentative`, which the next span may count as pending or leave out.
   uint8_t* state = nullptr;
   int pending = 0, tentative = 0;
-  bool in_order = false;  // its logits are handed over one after another, not by several threads at once
-  bool hidden = false;    // it wants the last hidden states instead of the logits
+  bool in_order = false;   // its logits are handed over one after another, not by several threads at once
+  bool hidden = false;     // it wants the last hidden states instead of the logits
+  bool long_rope = false;  // its sequence has LongRoPE's long factors
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
 };

@@ -20,4 +20,10 @@ inline LoadOptions companion_options(const ModelFile& file, const LoadOptions& m
   return load;
 }
 
+// What a companion that is loaded takes from a budget of `ram`. With no budget the main model goes by the memory that
+// is available, which already lacks the companion's weights.
+inline size_t ram_taken_by_loaded(const MemoryPlan& companion, size_t ram) {
+  return ram != 0 ? companion.budget : companion.budget - companion.weights;
+}
+
 }  // namespace ix

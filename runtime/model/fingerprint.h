@@ -12,30 +12,32 @@ namespace ix {
 inline std::string computation_digest(const Model& model) {
   Digest digest;
   const auto add = [&](const std::vector<float>& floats) { digest.add(floats.data(), floats.size() * sizeof(float)); };
-  for (const KeyTuning& tuning : model.options.key_tunings) add(tuning.centre), add(tuning.key_scales);
+  for (const KeyTuning& tuning : model.options.key_tunings) {
+    digest.add(fmt::to_string(int(tuning.type)));
+    add(tuning.centre);
+    add(tuning.key_scales);
+  }
   for (size_t layer = 0; model.options.masks && layer < model.config.layers.size(); ++layer) {
     const NeuronMask& mask = (*model.options.masks)[layer];
     digest.add(fmt::format("{} {}", layer, fmt::join(mask.neurons, " ")));
     add(mask.gate_bars), add(mask.hidden_bars);
   }
-  std::vector<float> turns(model.config.rope_width);
-  model.rope().turns(1, turns.data());
-  add(turns);
   return digest
       .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.window, cpu_name(), model.kernels.name,
-                       int(model.options.key_type), int(model.options.value_type), model.rope().score_scale()))
+                       int(model.options.key_type), int(model.options.value_type), model.rope().describe()))
       .finish();
 }
 
-// Of every key and weight, by a hash that keeps up with memory and resists no forger. A model that is larger than the
-// memory would take minutes to read, so there the files' stamps stand in.
-inline std::string content_digest(const Model& model) {
-  constexpr size_t kPieceBytes = 8 << 20;
+// Of every key and weight, by a hash that keeps up with memory and resists no forger. A large model that is run from
+// the disk could take minutes to read, so there the files' stamps stand in.
+inline std::string content_digest(const Model& model, int threads) {
+  constexpr size_t kPieceBytes = 8 << 20, kQuickBytes = 1 << 30;
   Digest digest;
-  if (model.plan().experts.on_disk()) {
+  if (model.plan().experts.on_disk() || (!model.options.repack && model.file.bytes() > kQuickBytes)) {
     for (const MappedFile& shard : model.file.shards()) digest.add(shard.stamp());
     return digest.finish();
   }
+  model.file.check_unchanged();
   for (const auto& [key, value] : model.file.metadata().entries()) digest.add(key).add(value.bytes);
   std::vector<std::span<const uint8_t>> pieces;
   for (const Tensor& tensor : model.file.tensors()) {
@@ -44,13 +46,14 @@ inline std::string content_digest(const Model& model) {
       pieces.push_back(tensor.data.subspan(at, std::min(kPieceBytes, tensor.data.size() - at)));
   }
   std::vector<size_t> hashes(pieces.size());
-  run_in_parallel(model.most_threads(), [&](int index, int count) {
+  run_in_parallel(threads, [&](int index, int count) {
     for (size_t i = index; i < pieces.size(); i += count) {
       load_file_pages(pieces[i]);
       hashes[i] = std::hash<std::string_view>()({reinterpret_cast<const char*>(pieces[i].data()), pieces[i].size()});
       release_file_pages(pieces[i]);
     }
   });
+  model.file.check_unchanged();
   return digest.add(hashes.data(), hashes.size() * sizeof(size_t)).finish();
 }
 

@@ -94,7 +94,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   if (const Model asked(file, options); !asked.kv.has_blocks || !asked.shortage().empty()) return options;
   LoadOptions plain = options;
   plain.key_type = plain.value_type = CacheType::F16, plain.repack = plain.lock_memory = false;
-  // The context stays, since RoPE may depend on it, and only these tokens' pages are made.
+  // Only these tokens' pages are made, whatever the context.
   plain.chunk = kTokens, plain.ram = SIZE_MAX, plain.taken_ram = 0, plain.masks = nullptr;
   Model model(file, plain);
   model.load();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,18 @@ namespace ix {
 
 inline constexpr const char* kNotANumber = "the model's output is not a number; convert or download it again";
 
+// It reads the bits, so that the compiler vectorizes it: comparisons of floats would have to stay in order.
+inline bool are_finite(std::span<const float> values) {
+  constexpr uint32_t kExponent = 0x7f800000, kLowestExponentBit = 0x00800000;
+  constexpr size_t kRun = 64;
+  uint32_t carries = 0;  // an exponent of all ones carries into the sign
+  const auto add = [&](float value) { carries |= (std::bit_cast<uint32_t>(value) & kExponent) + kLowestExponentBit; };
+  for (; values.size() >= kRun; values = values.subspan(kRun))
+    for (size_t i = 0; i < kRun; ++i) add(values[i]);
+  for (const float value : values) add(value);
+  return carries >> 31 == 0;
+}
+
 class Model {
  public:
   // The file must outlive the model.
@@ -27,7 +40,7 @@ class Model {
         config(file.metadata(), options),
         kv(config, options, kernels),
         weights_(file.header(), config, kernels),
-        rope_(file.metadata(), config, config.rope_width, options.rope, weights_.rope_divisors, options.context),
+        rope_(file.metadata(), config, config.rope_width, options.rope, weights_.rope_divisors),
         window_rope_(Rope::windowed(file.metadata(), config)) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].ffn.prepare_for((*options.masks)[layer]);
@@ -54,6 +67,7 @@ class Model {
       if (shard != nullptr) on_disk ? evict_file_pages(*shard, bytes) : release_file_pages(bytes);
     };
     packed_ = pack_weights(resident, options.repack, kernels, most_threads(), drop_pages);
+    file.check_unchanged();
     for (const MappedFile& shard : file.shards())
       if (on_disk) evict_file_pages(shard, shard.bytes());
     for (const Matrix* table : weights_.tables())

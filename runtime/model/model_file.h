@@ -45,6 +45,15 @@ class ModelFile {
 
   [[nodiscard]] const std::vector<MappedFile>& shards() const { return mappings_; }
 
+  // Some weights are read from the mapping at each step, and those of a file that was written in place are another
+  // model's.
+  void check_unchanged() const {
+    for (const MappedFile& shard : mappings_)
+      if (shard.has_changed())
+        fail("{} changed while it was in use; start again, and replace a running model with mv, not cp",
+             std::filesystem::path(shard.name()).filename().string());
+  }
+
   // Null if the byte is in none of them.
   [[nodiscard]] const MappedFile* shard_with(const uint8_t* byte) const {
     for (const MappedFile& shard : mappings_)

@@ -1,6 +1,8 @@
 // The angles of rotary position embeddings, with linear, Llama 3, YaRN and LongRoPE scaling.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -15,11 +17,6 @@ namespace ix {
 struct RopeDivisors {
   std::vector<float> always;                       // Llama 3's scaling
   std::vector<float> short_context, long_context;  // LongRoPE's
-
-  // By the context, not by how long a text has become, which would outdate its cached keys.
-  [[nodiscard]] std::span<const float> choose(bool is_long) const {
-    return !always.empty() ? always : is_long ? long_context : short_context;
-  }
 };
 
 class Rope {
@@ -30,12 +27,11 @@ class Rope {
     RopeOverrides own;
     own.scaling = RopeScaling::None;
     own.freq_base = ArchitectureKeys(metadata).positive("rope.freq_base_swa", config.architecture.window_base);
-    return Rope(metadata, config, config.window_rope_width, own, {}, 0);
+    return Rope(metadata, config, config.window_rope_width, own, {});
   }
 
-  // A context of 0 is the model's own.
   Rope(const Metadata& metadata, const Config& config, int turned_width, const RopeOverrides& user,
-       const RopeDivisors& all_divisors, int context) {
+       const RopeDivisors& divisors) {
     const ArchitectureKeys keys(metadata);
     const double width = turned_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
     const RopeScaling scaling = user.scaling ? *user.scaling : scaling_of(keys);
@@ -55,12 +51,18 @@ class Rope {
     const double low = std::max(0.0, exact ? pair_that_turns(fast) : std::floor(pair_that_turns(fast)));
     const double high = std::min(width - 1, exact ? pair_that_turns(slow) : std::ceil(pair_that_turns(slow)));
 
-    const std::span divisors = all_divisors.choose((context > 0 ? context : config.trained_context) > original);
-    for (int pair = 0; pair < turned_width / 2; ++pair) {
-      const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
-      const double frequency = std::pow(base, -2 * pair / width) / (divisors.empty() ? 1 : divisors[pair]);
-      frequencies_.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
-    }
+    const auto frequencies_with = [&](std::span<const float> factors) {
+      std::vector<float> frequencies;
+      for (int pair = 0; pair < turned_width / 2; ++pair) {
+        const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
+        const double frequency = std::pow(base, -2 * pair / width) / (factors.empty() ? 1 : factors[pair]);
+        frequencies.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
+      }
+      return frequencies;
+    };
+    frequencies_ = frequencies_with(divisors.always.empty() ? divisors.short_context : divisors.always);
+    if (divisors.always.empty() && !divisors.long_context.empty())
+      long_frequencies_ = frequencies_with(divisors.long_context);
     // DeepSeek sharpens whole scores instead, since only a part of its heads turns.
     const double stretch_log = mix != 0 && scale < 1 ? -std::log(scale) : 0;
     const double log_multiplier = keys.positive("rope.scaling.yarn_log_multiplier", 0);
@@ -76,6 +78,16 @@ class Rope {
 
   [[nodiscard]] float score_scale() const { return score_scale_; }
 
+  // As in Transformers, LongRoPE gives all the positions of a sequence its long factors once it has more tokens than
+  // this. No other scaling depends on the length.
+  [[nodiscard]] int most_short_tokens() const { return long_frequencies_.empty() ? INT32_MAX : original_context_; }
+
+  // Every number that decides a rotation or a score, for the keys of caches.
+  [[nodiscard]] std::string describe() const {
+    return fmt::format("{}; {}; {} {} {} {}", fmt::join(frequencies_, " "), fmt::join(long_frequencies_, " "),
+                       magnitude_, score_scale_, query_growth_, original_context_);
+  }
+
   // Mistral 3 sharpens its attention with each length of the original context.
   [[nodiscard]] float query_scale(int position) const {
     if (query_growth_ == 0) return 1;
@@ -84,11 +96,12 @@ class Rope {
   }
 
   // Cosines, then sines, as KernelTable::rope takes them.
-  void turns(int position, float* out) const {
-    for (size_t pair = 0; pair < frequencies_.size(); ++pair) {
-      const float angle = static_cast<float>(position) * frequencies_[pair];
+  void turns(int position, bool long_rope, float* out) const {
+    const std::vector<float>& frequencies = long_rope && !long_frequencies_.empty() ? long_frequencies_ : frequencies_;
+    for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+      const float angle = static_cast<float>(position) * frequencies[pair];
       out[pair] = std::cos(angle) * magnitude_;
-      out[frequencies_.size() + pair] = std::sin(angle) * magnitude_;
+      out[frequencies.size() + pair] = std::sin(angle) * magnitude_;
     }
   }
 
@@ -102,6 +115,7 @@ class Rope {
   }
 
   std::vector<float> frequencies_;
+  std::vector<float> long_frequencies_;  // only with LongRoPE
   float magnitude_ = 1, score_scale_ = 1, query_growth_ = 0;
   int original_context_ = 1;
 };

@@ -11,7 +11,10 @@ namespace ix {
 class ScratchSequence {
  public:
   ScratchSequence(const Model& model, int tokens)
-      : plan_(model.plan()), chunk_(model.options.chunk), memory_(plan_.kv_bytes(tokens)) {
+      : plan_(model.plan()),
+        chunk_(model.options.chunk),
+        long_rope_(tokens > model.rope().most_short_tokens()),
+        memory_(plan_.kv_bytes(tokens)) {
     uint8_t* at = memory_.data();
     const auto take = [&](size_t bytes) { return std::exchange(at, at + bytes); };
     for (int i = 0; i < plan_.pages_for(tokens); ++i) {
@@ -25,8 +28,14 @@ class ScratchSequence {
 
   // With a turbo cache, the tokens lie in one block.
   [[nodiscard]] Span span(std::span<const Token> tokens, int position, int logits) const {
-    if (open_.empty()) return {tokens, position, main_, logits, {}, windows_, state_};
-    return {tokens, position, open_, logits, main_, windows_, state_};
+    return {.tokens = tokens,
+            .position = position,
+            .pages = open_.empty() ? main_ : open_,
+            .logits = logits,
+            .blocks = open_.empty() ? std::span<uint8_t* const>() : main_,
+            .windows = windows_,
+            .state = state_,
+            .long_rope = long_rope_};
   }
 
   void repeat_first_page(int pages) const {
@@ -53,6 +62,7 @@ class ScratchSequence {
  private:
   const MemoryPlan& plan_;
   int chunk_;
+  bool long_rope_;
   Memory memory_;
   std::vector<uint8_t*> main_, open_, windows_;  // the last is a ring
   uint8_t* state_;

@@ -44,6 +44,7 @@ class Transformer {
 
   // Adds the batch's tokens to their sequences, and gives `sink` the logits that were asked for.
   void forward(Batch batch, const LogitsSink& sink) {
+    model_.file.check_unchanged();  // a file that has shrunk cannot be read at all
     lay_out(batch);
     if (profile != nullptr) profile->since = Profile::Clock::now();
     const int threads = tokens_.size() > batch.size() ? model_.options.batch_threads : model_.options.threads;
@@ -59,6 +60,7 @@ class Transformer {
       if (!mixture_.has_failed()) emit(worker, batch, sink);
     });
     mixture_.end_step();
+    model_.file.check_unchanged();
   }
 
  private:

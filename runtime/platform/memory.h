@@ -1,6 +1,7 @@
 // Large allocations, the pages of mapped files, and how much memory there is.
 #pragma once
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -48,6 +49,25 @@ class Memory {
   size_t size_ = 0;
 };
 
+// Whether the process's limits (`ulimit -d` and `-v`, strict overcommit) allow so much more.
+inline bool can_allocate([[maybe_unused]] size_t bytes) {
+#ifndef __EMSCRIPTEN__  // there, a mapping is really allocated
+  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (probe == MAP_FAILED) return false;
+  munmap(probe, bytes);
+#endif
+  return true;
+}
+
+// glibc would otherwise come to keep freed blocks of up to 32 MiB, in each of many arenas.
+inline void return_large_blocks_to_the_system() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  mallopt(M_ARENA_MAX, 2);
+#endif
+}
+
 inline void advise_pages(std::span<const uint8_t> bytes, int advice) {
   const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), advice);
@@ -73,7 +93,8 @@ inline size_t available_memory(const std::filesystem::path& root = "/") {
   const double physical = double(sysconf(_SC_PHYS_PAGES)) * double(sysconf(_SC_PAGESIZE));
   double bytes = read_number(root / "proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
   for (const std::filesystem::path& folder : control_groups("memory", root))
-    for (const auto& [limit_file, used_key] : {std::pair{"memory.max", "anon"}, {"memory.limit_in_bytes", "total_rss"}})
+    for (const auto& [limit_file, used_key] :
+         {std::pair{"memory.max", "anon"}, {"memory.high", "anon"}, {"memory.limit_in_bytes", "total_rss"}})
       if (const std::optional<double> limit = read_number(folder / limit_file))
         bytes = std::min(bytes, *limit - read_number(folder / "memory.stat", used_key).value_or(0));
   return static_cast<size_t>(std::max(bytes, 0.0));

@@ -18,14 +18,14 @@ inline bool run_detached(std::function<void()> work) {
   using Work = std::function<void()>;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, size_t{16} << 20);
+  pthread_attr_setstacksize(&attributes, size_t{8} << 20);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   const auto start = [](void* owned) -> void* {
     return (*std::unique_ptr<Work>(static_cast<Work*>(owned)))(), nullptr;
   };
-  auto* owned = new Work(std::move(work));
+  auto* owned = new (std::nothrow) Work(std::move(work));
   pthread_t thread;
-  const bool started = pthread_create(&thread, &attributes, start, owned) == 0;
+  const bool started = owned != nullptr && pthread_create(&thread, &attributes, start, owned) == 0;
   if (!started) delete owned;
   pthread_attr_destroy(&attributes);
   return started;

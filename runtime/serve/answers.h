@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <random>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "runtime/engine/request.h"
 #include "runtime/serve/api_error.h"
+#include "runtime/serve/shown_scores.h"
 #include "runtime/text/answer_reader.h"
 
 namespace ix {
@@ -63,20 +65,37 @@ struct Totals {
   int prompt = 0, cached = 0, generated = 0, thinking = 0;
 };
 
+// Of a request that the engine could not finish.
+inline ApiError engine_failure(const Event& done) {
+  if (done.finish == Finish::Cancelled) return {500, "the engine has stopped"};
+  return {done.error == kNoTokenFits ? 400 : done.error == kOutOfMemory ? 503 : 500, done.error};
+}
+
 class Answers {
  public:
+  // Throws if a choice that has ended must not be passed as good.
+  using Check = std::function<void(const Choice&)>;
+
   // `per_prompt` neighbouring choices have the same prompt.
-  Answers(std::shared_ptr<Generation> generation, std::vector<Choice> choices, std::vector<AnswerReader> readers,
-          int per_prompt)
-      : generation_(std::move(generation)),
+  Answers(const Tokenizer& tokenizer, std::vector<Choice> choices, std::vector<AnswerReader> readers, int per_prompt,
+          const std::vector<std::string>& stops, Check check)
+      : tokenizer_(tokenizer),
         choices_(std::move(choices)),
         readers_(std::move(readers)),
+        scores_(choices_.size(), ShownScores(stops)),
+        check_(std::move(check)),
         per_prompt_(per_prompt),
         open_(choices_.size()) {}
   Answers(const Answers&) = delete;
   ~Answers() { cancel(); }
 
-  void cancel() { generation_->cancel(); }
+  // The last step of making one, so that no failure leaves the engine at work for nobody.
+  void follow(std::shared_ptr<Generation> generation) { generation_ = std::move(generation); }
+
+  void cancel() {
+    if (generation_) generation_->cancel();
+  }
+  [[nodiscard]] size_t unread_events() const { return generation_->unread_events(); }
   [[nodiscard]] std::optional<double> seconds_to_first_token() const { return first_token_; }
 
   [[nodiscard]] const std::vector<Choice>& choices() const { return choices_; }
@@ -117,23 +136,27 @@ class Answers {
       first_token_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
     if (event.kind == Event::Kind::Token) {
       choice.tokens.push_back(event.token);
-      choice.scores.insert(choice.scores.end(), event.scores.begin(), event.scores.end());
-      add(choice, reader.push(event.token), listener);
+      const std::vector<Fragment> fragments = reader.push(event.token);
+      for (Score& score : event.scores)
+        scores_[event.request].push(std::move(score), tokenizer_.piece_or_name(event.token),
+                                    reader.stop_string().has_value(), choice.scores);
+      add(choice, fragments, listener);
       choice.thinking_tokens = reader.thinking_tokens();
       if (!reader.has_ended()) return;
       generation_->cancel(event.request);
     } else if (event.finish == Finish::Failed || event.finish == Finish::Cancelled) {
-      const bool is_grammar = event.error == kNoTokenFits;
-      throw ApiError(is_grammar ? 400 : 500, event.finish == Finish::Failed ? event.error : "the engine has stopped");
+      throw engine_failure(event);
     } else if (!event.scores.empty()) {
       choice.end_score = std::move(event.scores[0]);
     }
 
+    scores_[event.request].flush(choice.scores);
     add(choice, reader.flush(), listener);
     using enum Choice::Ending;
     const bool cut = !reader.has_ended() && event.finish != Finish::EndToken;
     choice.ending = cut ? Length : choice.calls > 0 ? Calls : reader.stop_string() ? StopString : Natural;
     choice.stop_string = reader.stop_string().value_or("");
+    check_(choice);
     if (!choice.parts.empty()) listener.closed(choice, choice.parts.back());
     listener.ended(choice);
     --open_;
@@ -156,9 +179,12 @@ class Answers {
     }
   }
 
+  const Tokenizer& tokenizer_;
   std::shared_ptr<Generation> generation_;
   std::vector<Choice> choices_;
   std::vector<AnswerReader> readers_;
+  std::vector<ShownScores> scores_;
+  Check check_;
   size_t per_prompt_, open_;
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::optional<double> first_token_;

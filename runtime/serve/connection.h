@@ -35,16 +35,22 @@ class Connection : public httplib::Stream {
     }
   }
 
+  // The library refuses a header of over 8 KiB, such as a long cookie, and a system's compiled copy cannot be told
+  // otherwise. So from here to the head's end, long headers are kept from it, to be added to the request afterwards.
+  void start_head() {
+    head_ = Head::RequestLine;
+    line_.clear();
+    long_headers.clear();
+  }
+
+  httplib::Headers long_headers;
+
   ssize_t read(char* out, size_t size) override {
-    if (!is_readable()) {
-      const ssize_t got =
-          budget_ > 0 && !is_late() && await(POLLIN, deadline_) ? recv(socket(), buffer_, sizeof buffer_, 0) : -1;
-      if (got <= 0) return got;
-      unread_ = {buffer_, static_cast<size_t>(got)};
-    }
-    if (budget_ == 0) return -1;
-    size = unread_.copy(out, std::min(size, budget_));
-    unread_.remove_prefix(size), budget_ -= size;
+    while (line_.empty() && head_ != Head::Ended) read_head_line();
+    if (line_.empty()) return receive(out, size);
+    size = line_.copy(out, size, line_read_);
+    line_read_ += size;
+    if (line_read_ == line_.size()) line_.clear();
     return static_cast<ssize_t>(size);
   }
 
@@ -77,6 +83,36 @@ class Connection : public httplib::Stream {
   // NOLINTEND(modernize-use-override)
 
  private:
+  enum class Head { RequestLine, Headers, Ended };
+
+  void read_head_line() {
+    constexpr size_t kLongLine = 4096;
+    constexpr const char* kBlanks = " \t\r\n";
+    line_read_ = 0;
+    for (char byte = 0; byte != '\n' && receive(&byte, 1) == 1;) line_ += byte;
+    const bool is_whole = line_.ends_with("\r\n");
+    const size_t colon = line_.find(':'), start = line_.find_first_not_of(kBlanks, colon + 1);
+    const bool is_header = head_ == Head::Headers && colon < line_.find_first_of(kBlanks) && start < line_.size();
+    head_ = is_whole && line_.size() > 2 ? Head::Headers : Head::Ended;
+    if (!is_whole || !is_header || line_.size() < kLongLine) return;
+    long_headers.emplace(line_.substr(0, colon), line_.substr(start, line_.find_last_not_of(kBlanks) + 1 - start));
+    line_.clear();
+  }
+
+  ssize_t receive(char* out, size_t size) {
+    if (unread_.empty()) {
+      const ssize_t got =
+          budget_ > 0 && !is_late() && await(POLLIN, deadline_) ? recv(socket(), buffer_, sizeof buffer_, 0) : -1;
+      if (got <= 0) return got;
+      unread_ = {buffer_, static_cast<size_t>(got)};
+    }
+    if (budget_ == 0) return -1;
+    size = unread_.copy(out, std::min(size, budget_));
+    unread_.remove_prefix(size);
+    budget_ -= size;
+    return static_cast<ssize_t>(size);
+  }
+
   [[nodiscard]] bool await(short events, Clock::time_point end) const {
     for (pollfd watched = {socket(), events, 0};;) {
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now()).count();
@@ -91,6 +127,9 @@ class Connection : public httplib::Stream {
   size_t budget_ = 0;
   char buffer_[1 << 14];
   std::string_view unread_;
+  Head head_ = Head::Ended;
+  std::string line_;  // of the head, until the library has read it all
+  size_t line_read_ = 0;
 };
 
 }  // namespace ix

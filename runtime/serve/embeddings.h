@@ -20,11 +20,17 @@ class Embeddings {
   }
 
   // Vectors are cut to `dimensions`, and then normalized.
-  Embeddings(ServedModel& model, std::span<const std::string_view> texts, int dimensions)
+  Embeddings(ServedModel& model, std::span<const std::string_view> texts, int dimensions,
+             const std::string& cache_salt = "", bool caches_prompts = true)
       : vectors(texts.size()), dimensions_(dimensions), missing_(texts.size()) {
     std::vector<Request> requests(texts.size());
     for (size_t i = 0; i < texts.size(); ++i) {
-      requests[i].prompt = model.tokenizer().encode(texts[i], true, false), requests[i].embeds = true;
+      const auto encode_start = [&](size_t bytes) {
+        return model.tokenizer().encode(texts[i].substr(0, bytes), true, false);
+      };
+      requests[i].prompt = encode_unless_huge(texts[i].size(), model.scheduler().context(), encode_start);
+      requests[i].embeds = true;
+      set_caching(requests[i], cache_salt, caches_prompts);
       model.check_length(requests[i].prompt.size(), 0);
       tokens += static_cast<int>(requests[i].prompt.size());
     }
@@ -42,8 +48,7 @@ class Embeddings {
       std::optional<Event> event = generation_->next(std::exchange(patience, {}));
       if (!event) break;
       if (event->kind != Event::Kind::Done) continue;
-      if (event->finish == Finish::Failed) throw ApiError(500, event->error);
-      if (event->finish == Finish::Cancelled) throw ApiError(503, "the engine has stopped");
+      if (event->finish == Finish::Failed || event->finish == Finish::Cancelled) throw engine_failure(*event);
       vectors[event->request] = normalized(std::move(event->embedding)), --missing_;
     }
     return missing_ == 0;

@@ -47,20 +47,22 @@ class Guard {
     call.set_header("Vary", "Origin");
   }
 
-  // Digests are compared, so the time tells nothing of a key's length either.
-  void check_key(const HttpCall& call) const {
+  // Returns the digest of the client's key, or nothing if the server has no keys. Digests are compared, so the time
+  // tells nothing of a key's length either.
+  [[nodiscard]] std::string check_key(const HttpCall& call) const {
     const std::string authorization = call.header("Authorization");
-    bool known = digests_.empty();
+    std::string known;
     for (const std::string& key :
          {call.header("X-Api-Key"),
           ascii_lowercase(authorization).starts_with("bearer ") ? authorization.substr(7) : ""}) {
       const std::string given = Digest().add(key).finish();
       for (const std::string& digest : digests_)
-        known |= CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0;
+        if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) known = digest;
     }
-    if (!known)
+    if (known.empty() && !digests_.empty())
       throw ApiError(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
                      "invalid_api_key");
+    return known;
   }
 
  private:

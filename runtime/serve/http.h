@@ -6,9 +6,11 @@
 #include <string>
 #include <thread>
 
+#include "runtime/platform/memory_reserve.h"
 #include "runtime/platform/threads.h"
 #include "runtime/serve/api_error.h"
 #include "runtime/serve/connection.h"
+#include "runtime/serve/request_budget.h"
 
 namespace ix {
 
@@ -22,36 +24,50 @@ class HttpCall {
   int status = 0;
   const Connection::Clock::time_point started = Connection::Clock::now();
 
-  explicit HttpCall(Connection& connection) : connection_(connection) {}
+  std::string key_digest;       // of the client's API key, if the server has any
+  RequestBudget::Lease memory;  // held until the reply is sent
+
+  HttpCall(Connection& connection, RequestBudget& budget) : memory(budget), connection_(connection) {}
 
   [[nodiscard]] std::string header(const std::string& name) const { return request_->get_header_value(name); }
   [[nodiscard]] bool client_has_left() const { return connection_.has_left(); }
   void set_header(const std::string& name, const std::string& value) { response_->set_header(name, value); }
 
-  std::string read_body() {
+  // 0 for a body that comes in chunks.
+  [[nodiscard]] size_t announced_body_bytes() const {
+    const uint64_t bytes = std::strtoull(header("Content-Length").c_str(), nullptr, 10);
+    check_body_size(bytes);
+    return bytes;
+  }
+
+  // It is an error for the body to outgrow the request's memory, of which each byte takes `cost`.
+  std::string read_body(size_t cost) {
     if (const std::string coding = header("Content-Encoding"); !coding.empty() && coding != "identity")
       throw ApiError(415, "the body is compressed; send it as it is");
     std::string body;
-    bool too_large = std::strtoull(header("Content-Length").c_str(), nullptr, 10) > kMostBodyBytes;
+    body.reserve(announced_body_bytes());
     connection_.allow(2 * kMostBodyBytes);  // chunks have overhead
-    if (body_unread_ && !too_large)
-      body_unread_ = !(*reader_)([&](const char* data, size_t size) {
-        return !(too_large = body.append(data, size).size() > kMostBodyBytes);
-      });
-    if (too_large) throw ApiError(413, fmt::format("the body is larger than {} MiB; send less", kMostBodyBytes >> 20));
+    const auto append = [&](const char* data, size_t size) {
+      const size_t total = body.size() + size;
+      check_body_size(total);
+      if (total * cost > memory.bytes()) memory.admit(total * cost);
+      body.append(data, size);
+      return true;
+    };
+    if (body_unread_) body_unread_ = !(*reader_)(append);
     if (body_unread_)
       throw ApiError(connection_.is_late() ? 408 : 400, "the body did not arrive whole and in time; send it again");
     return body;
   }
 
-  void reply(int code, const std::string& type, const std::string& body) {
+  void reply(int code, const std::string& type, std::string body) {
     response_->status = status = code;
-    response_->set_content(body, type);
+    response_->set_content(std::move(body), type);
   }
   void reply(const Json& body) { reply(200, "application/json", json_text(body)); }
   void reply(const ApiError& error) { reply(error.status, "application/json", json_text(error.body())); }
 
-  // `produce` runs once the head is sent, and must not throw.
+  // `produce` runs once the head is sent. If it throws, the connection closes.
   void reply_with_events(std::function<void(const Send&)> produce) {
     response_->status = status = 200;
     set_header("Cache-Control", "no-cache");
@@ -67,6 +83,11 @@ class HttpCall {
 
  private:
   friend class HttpServer;
+
+  static void check_body_size(uint64_t bytes) {
+    if (bytes > kMostBodyBytes)
+      throw ApiError(413, fmt::format("the body is larger than {} MiB; send less", kMostBodyBytes >> 20));
+  }
 
   Connection& connection_;
   const httplib::Request* request_ = nullptr;
@@ -101,7 +122,9 @@ class HttpServer : private httplib::Server {
   [[nodiscard]] int active_calls() const { return active_calls_; }
 
   // Returns after stop(). `finished` hears of every request, even of one that was too malformed for `handle`.
-  void run(Handle handle, Handle finished) {
+  void run(RequestBudget& budget, Handle handle, Handle finished) {
+    MemoryReserve::entitle_this_thread();
+    budget_ = &budget;
     handle_ = std::move(handle), finished_ = std::move(finished);
     new_task_queue = [this] { return new ThreadEach(connections_); };
     // Only a route can read a body, so all posts go to one. Its pattern never meets a client's path.
@@ -143,16 +166,20 @@ class HttpServer : private httplib::Server {
 
     explicit ThreadEach(std::atomic<int>& connections) : count(connections) {}
 
-    bool enqueue(std::function<void()> serve) override {
-      const auto serve_and_leave = [serve, &threads = count] {
+    // After false, the library closes the socket.
+    bool enqueue(std::function<void()> serve) override try {
+      const std::function<void()> serve_and_leave = [serve, &threads = count] {
         serve();
         --threads;
       };
-      if (++count > kMostConnections || !run_detached(serve_and_leave)) {
+      std::function<void()> copy = serve_and_leave;
+      if (++count > kMostConnections || !run_detached(std::move(copy))) {
         refusing_ = true;
         serve_and_leave();
       }
       return true;
+    } catch (const std::bad_alloc&) {
+      return false;
     }
 
     void shutdown() override {
@@ -160,29 +187,61 @@ class HttpServer : private httplib::Server {
     }
   };
 
-  bool process_and_close_socket(socket_t socket) override {
+  // Makes a call the thread's own, and counts it, however it ends.
+  struct ActiveCall {
+    std::atomic<int>& count;
+
+    ActiveCall(HttpCall& call, std::atomic<int>& calls) : count(calls) {
+      call_ = &call;
+      ++count;
+    }
+    ActiveCall(const ActiveCall&) = delete;
+    ~ActiveCall() {
+      call_ = nullptr;
+      --count;
+    }
+  };
+
+  // A failure that no reply can report, such as a lack of memory for one, ends only this connection.
+  bool process_and_close_socket(socket_t socket) override try {
     Connection connection(socket, patience_);
-    if (refusing_) {  // on the thread that accepts, which cannot wait long
-      const std::string body = json_text(ApiError(429, "the server has too many connections; try again later").body());
-      const std::string reply = fmt::format(
-          "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json\r\n"
-          "Content-Length: {}\r\n\r\n{}",
-          body.size(), body);
-      connection.write(reply.data(), reply.size());
-      connection.linger(std::chrono::milliseconds(20));
+    if (refusing_) {
+      refuse(connection);
       return true;
     }
-    for (bool open = true; open && await_request(connection);) {
-      HttpCall call(connection);
-      call_ = &call, ++active_calls_;
-      connection.allow(HttpCall::kMostHeadBytes);
-      bool closed = false;
-      open = process(connection, closed) && !closed && !call.body_unread_;
-      if (call.status != 0) finished_(call);
-      call_ = nullptr, --active_calls_;
-      if (call.status != 0 && call.body_unread_) connection.linger(std::chrono::seconds(2));
+    while (await_request(connection) && serve_request(connection)) {
     }
     return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  // On the thread that accepts, which cannot wait long.
+  static void refuse(Connection& connection) {
+    const std::string body = json_text(ApiError(429, "the server has too many connections; try again later").body());
+    const std::string reply = fmt::format(
+        "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json\r\n"
+        "Content-Length: {}\r\n\r\n{}",
+        body.size(), body);
+    connection.write(reply.data(), reply.size());
+    connection.linger(std::chrono::milliseconds(20));
+  }
+
+  // False if the connection is to close.
+  bool serve_request(Connection& connection) {
+    MemoryReserve::fill();
+    HttpCall call(connection, *budget_);
+    bool is_open = false, was_closed = false;
+    {
+      const ActiveCall active(call, active_calls_);
+      connection.allow(HttpCall::kMostHeadBytes);
+      connection.start_head();
+      is_open = process(connection, was_closed);
+      if (call.status != 0) finished_(call);
+    }
+    call.memory.resize(0);
+    if (call.status != 0 && call.body_unread_) connection.linger(std::chrono::seconds(2));
+    return is_open && !was_closed && !call.body_unread_;
   }
 
   bool await_request(Connection& connection) const {
@@ -199,6 +258,7 @@ class HttpServer : private httplib::Server {
 
   // Compression would hold a stream back, ranges multiply a reply, and a form's body is read another way.
   static void take_over(httplib::Request& request) {
+    for (const auto& [name, value] : call_->connection_.long_headers) request.headers.emplace(name, value);
     call_->method = request.method, call_->path = std::exchange(request.path, "/");
     const std::string length = request.get_header_value("Content-Length");
     call_->body_unread_ = request.has_header("Transfer-Encoding") || (!length.empty() && length != "0");
@@ -215,6 +275,7 @@ class HttpServer : private httplib::Server {
   static inline thread_local bool refusing_ = false;
   const std::chrono::seconds patience_;
   int port_;
+  RequestBudget* budget_ = nullptr;
   Handle handle_, finished_;
   std::atomic<int> connections_ = 0, active_calls_ = 0;
   std::atomic<bool> stopping_ = false;

@@ -29,7 +29,7 @@ class Metrics {
     }
   }
 
-  [[nodiscard]] std::string text(const Scheduler& scheduler) const {
+  [[nodiscard]] std::string text(const Scheduler& scheduler, size_t request_bytes) const {
     const EngineStatus engine = scheduler.status();
     std::string out;
     const auto describe = [&](std::string_view name, std::string_view help, std::string_view type) {
@@ -53,6 +53,8 @@ class Metrics {
     add("preemptions_total", "Times that an answer gave up its memory.", engine.preemptions);
     add("answers_running", "Answers that are being read or written.", engine.running);
     add("answers_waiting", "Answers that wait for memory or for their turn.", engine.waiting);
+    add("request_memory_bytes", "Memory that is set aside for the requests and replies in flight.",
+        static_cast<int64_t>(request_bytes));
     add("kv_pages_in_use", "KV pages that answers or the disk cache hold.", engine.pages_in_use);
     add("kv_pages_cached", "KV pages that are only kept for later prompts.", engine.pages_kept);
     add("kv_pages_limit", "KV pages that the memory holds.", scheduler.model().plan().pages);

@@ -5,6 +5,8 @@
 
 #include "runtime/serve/dialects/anthropic.h"
 #include "runtime/serve/dialects/completions.h"
+#include "runtime/serve/request_budget.h"
+#include "runtime/serve/request_cost.h"
 
 namespace ix::queries {
 
@@ -54,11 +56,13 @@ inline Json props(const ServedModel& served) {
           {"modalities", {{"vision", false}, {"audio", false}}}};
 }
 
-inline Json tokenize(const ServedModel& served, const Field& body) {
+inline Json tokenize(const ServedModel& served, const Field& body, RequestBudget::Lease& memory) {
   const bool with_pieces = body["with_pieces"].flag();
+  const std::vector<Token> ids =
+      served.tokenizer().encode(body["content"].text(), body["add_special"].flag(), body["parse_special"].flag(true));
+  memory.add(ids.size() * (with_pieces ? request_cost::kPerDescribedToken / 2 : request_cost::kPerToken));
   Json tokens = Json::array();
-  for (const Token token : served.tokenizer().encode(body["content"].text(), body["add_special"].flag(),
-                                                     body["parse_special"].flag(true))) {
+  for (const Token token : ids) {
     const std::string bytes = with_pieces ? served.bytes_of(token) : "";
     const Json piece =
         replace_invalid_bytes(bytes) == bytes ? Json(bytes) : Json(std::vector<uint8_t>(bytes.begin(), bytes.end()));
@@ -67,19 +71,23 @@ inline Json tokenize(const ServedModel& served, const Field& body) {
   return {{"tokens", std::move(tokens)}};
 }
 
-inline Json detokenize(const ServedModel& served, const Field& body) {
+inline Json detokenize(const ServedModel& served, const Field& body, RequestBudget::Lease& memory) {
+  const std::vector<Token> tokens = read_tokens(body["tokens"], served.tokenizer());
+  size_t bytes = 0;
+  for (const Token token : tokens) bytes += served.tokenizer().piece_or_name(token).size();
+  memory.add(bytes * request_cost::kPerByte);
   std::string content;
-  for (const Token token : read_tokens(body["tokens"], served.tokenizer())) content += served.bytes_of(token);
+  for (const Token token : tokens) content += served.bytes_of(token);
   return {{"content", std::move(content)}};
 }
 
-inline Json apply_template(const ServedModel& served, const Field& body) {
+inline Json apply_template(const ServedModel& served, const Field& body, RequestBudget::Lease& /*memory*/) {
   std::string prompt;
   for (const TextSpan& span : served.render(ChatDialect(served, body).task)) prompt += span.text;
   return {{"prompt", std::move(prompt)}};
 }
 
-inline Json count_tokens(const ServedModel& served, const Field& body) {
+inline Json count_tokens(const ServedModel& served, const Field& body, RequestBudget::Lease& /*memory*/) {
   return {{"input_tokens", served.encode(served.render(AnthropicDialect(served, body).task)).size()}};
 }
 

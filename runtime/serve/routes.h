@@ -15,6 +15,14 @@
 
 namespace ix {
 
+struct RouteOptions {
+  std::chrono::seconds heartbeat;  // the longest that a stream is silent
+  std::chrono::seconds patience;   // the longest that a request waits for memory
+  bool serves_page = true;
+  std::function<bool(const std::string&)>
+      is_other_model;  // whether a name is that of a model which is not the embedder
+};
+
 class Routes {
  public:
   // Draining refuses new requests, and aborting also ends those that run.
@@ -22,8 +30,8 @@ class Routes {
   std::atomic<State> state = State::Open;
 
   // The two models may be the same.
-  Routes(ServedModel& model, ServedModel& embedder, Guard guard, std::chrono::seconds heartbeat)
-      : model_(model), embedder_(embedder), guard_(std::move(guard)), heartbeat_(heartbeat) {
+  Routes(ServedModel& model, ServedModel& embedder, Guard guard, const RequestBudget& budget, RouteOptions options)
+      : model_(model), embedder_(embedder), guard_(std::move(guard)), budget_(budget), options_(std::move(options)) {
     add_generator<ChatDialect>("/v1/chat/completions");
     add_generator<CompletionsDialect>("/v1/completions");
     add_generator<ResponsesDialect>("/v1/responses");
@@ -41,9 +49,11 @@ class Routes {
         }};
     routes_["/props"] = {"GET", [this](HttpCall& call) { call.reply(queries::props(model_)); }};
     routes_["/metrics"] = {"GET", [this](HttpCall& call) {
-                             call.reply(200, "text/plain; version=0.0.4", metrics_.text(model_.scheduler()));
+                             call.reply(200, "text/plain; version=0.0.4",
+                                        metrics_.text(model_.scheduler(), budget_.held()));
                            }};
-    routes_["/health"] = {"GET", [](HttpCall& call) { call.reply(Json{{"status", "ok"}}); }, false};
+    routes_["/health"] = {"GET", [this](HttpCall& call) { report_health(call); }, false};
+    if (!options_.serves_page) return;
     for (const PageFile& file : kPageFiles)
       routes_[file.name == "index.html" ? "/" : fmt::format("/page/{}", file.name)] = {
           "GET", [&file](HttpCall& call) { send_page_file(call, file); }, false};
@@ -91,6 +101,8 @@ class Routes {
     return ApiError(429, error.what(), "rate_limit_exceeded");
   } catch (const Error& error) {
     return ApiError(400, error.what());
+  } catch (const std::bad_alloc&) {
+    return ApiError(503, kOutOfMemory);
   } catch (const std::exception& error) {
     return ApiError(500, error.what());
   }
@@ -125,12 +137,35 @@ class Routes {
       call.set_header("Allow", route.method);
       throw ApiError(405, fmt::format("{} takes {}", found->first, route.method));
     }
-    if (route.needs_key) guard_.check_key(call);
+    if (route.needs_key) call.key_digest = guard_.check_key(call);
     route.answer(call);
   }
 
-  static Json read_json(HttpCall& call) {
-    std::string text = call.read_body();
+  // A server whose model has changed can answer nothing, and a proxy or a supervisor should know.
+  void report_health(HttpCall& call) const try {
+    for (const ServedModel* served : {&model_, &embedder_}) served->scheduler().model().file.check_unchanged();
+    call.reply(Json{{"status", "ok"}});
+  } catch (const Error&) {
+    throw ApiError(503, "the model's file has changed; restart the server");
+  }
+
+  // The body stays in the socket until there is memory for it.
+  void await_memory(HttpCall& call, size_t most_tokenized) const {
+    const size_t bytes = call.announced_body_bytes();
+    const size_t least = request_cost::of_text(bytes, 0);
+    const size_t most = request_cost::of_text(bytes, std::min(bytes, most_tokenized));
+    // Few bodies need the most, so that is no reason to refuse one before it is seen.
+    const size_t wanted = std::max(least, std::min({most, least * 5 / 4, budget_.largest_request()}));
+    while (!call.memory.try_admit(wanted, kPoll)) {
+      check_wanted(call);
+      if (Clock::now() - call.started > options_.patience) throw RequestBudget::Lease::busy();
+    }
+  }
+
+  Json read_json(HttpCall& call, size_t most_tokenized) const {
+    await_memory(call, most_tokenized);
+    std::string text = call.read_body(request_cost::kPerByte);
+    call.memory.admit(request_cost::of_body(text, most_tokenized));
     try {
       Json body = parse_json(std::move(text));
       if (!body.is_object()) fail("it is not a JSON object");
@@ -140,22 +175,25 @@ class Routes {
     }
   }
 
-  void add_query(const std::string& path, Json (*query)(const ServedModel&, const Field&)) {
+  void add_query(const std::string& path, Json (*query)(const ServedModel&, const Field&, RequestBudget::Lease&)) {
     routes_[path] = {"POST", [this, query](HttpCall& call) {
-                       const Json body = read_json(call);
-                       call.reply(query(model_, Field(&body)));
+                       const Json body = read_json(call, SIZE_MAX);
+                       call.reply(query(model_, Field(&body), call.memory));
                      }};
   }
 
   template <class Kind>
   void add_generator(const std::string& path) {
     routes_[path] = {"POST", [this](HttpCall& call) {
-                       const Json body = read_json(call);
+                       const Json body = read_json(call, request_cost::most_tokenized(model_.scheduler().context()));
                        generate(call, std::make_shared<Kind>(model_, Field(&body)));
                      }};
   }
 
   void generate(HttpCall& call, const std::shared_ptr<Dialect>& dialect) {
+    if (!dialect->task.ignored.empty()) call.set_header("X-Ignored", dialect->task.ignored);
+    // A digest has one length, so no salt can make one key's pair look like another's.
+    dialect->task.cache_salt.insert(0, call.key_digest);
     std::shared_ptr<Answers> answers;
     if (const std::optional<ApiError> refusal = failure_of([&] { answers = model_.start(dialect->task); })) {
       if (!dialect->task.stream || !dialect->streams_refusal(*refusal)) throw ApiError(*refusal);
@@ -167,13 +205,22 @@ class Routes {
       return call.reply_with_events(
           [this, &call, dialect, answers](const HttpCall::Send& send) { stream(call, *dialect, *answers, send); });
     Listener nobody;
-    const std::optional<ApiError> error = follow(call, *answers, nobody, [] { return true; });
+    const std::optional<ApiError> error = follow(call, *dialect, *answers, nobody, [] { return true; });
     error ? throw ApiError(*error) : call.reply(dialect->whole(*answers));
   }
 
   void embed(HttpCall& call) {
-    const Json body = read_json(call);
-    EmbeddingsRequest embeddings(embedder_, Field(&body));
+    const Json body = read_json(call, request_cost::most_tokenized(embedder_.scheduler().context()));
+    const Field fields(&body), input = fields["input"];
+    // Vectors of two models cannot be compared. Other names are clients' defaults, such as OpenAI's models.
+    if (const std::string name = fields["model"].text_or(""); name != embedder_.name() && options_.is_other_model(name))
+      throw ApiError(404, fmt::format("this server's embeddings are from {}, not from {:.200}", embedder_.name(), name),
+                     "model_not_found", "model");
+    const size_t texts = std::min(input.is_list() ? input.json().size() : 1, Embeddings::kMostInputs);
+    const size_t numbers = texts * Embeddings::width_of(embedder_);
+    call.memory.admit(call.memory.bytes() +
+                      request_cost::of_embeddings(numbers, fields["encoding_format"].is("base64")));
+    EmbeddingsRequest embeddings(embedder_, fields, call.key_digest);
     call.note = fmt::format(", prompt {} tokens", embeddings.tokens);
     while (!embeddings.pump(kPoll)) check_wanted(call);
     call.reply(embeddings.reply());
@@ -187,8 +234,8 @@ class Routes {
   void stream(HttpCall& call, Dialect& dialect, Answers& answers, const HttpCall::Send& send) {
     Clock::time_point last_sent = Clock::now();
     dialect.begin(answers);
-    const std::optional<ApiError> error = follow(call, answers, dialect, [&] {
-      if (Clock::now() - last_sent >= heartbeat_) dialect.heartbeat();
+    const std::optional<ApiError> error = follow(call, dialect, answers, dialect, [&] {
+      if (Clock::now() - last_sent >= options_.heartbeat) dialect.heartbeat();
       const std::string events = dialect.take_events();
       if (!events.empty()) last_sent = Clock::now();
       return send(events);
@@ -199,10 +246,17 @@ class Routes {
   }
 
   // `flush` says whether the client is still there.
-  std::optional<ApiError> follow(HttpCall& call, Answers& answers, Listener& listener,
+  std::optional<ApiError> follow(HttpCall& call, const Dialect& dialect, Answers& answers, Listener& listener,
                                  const std::function<bool()>& flush) {
+    // A stream of Responses ends with the whole reply.
+    const bool is_kept_whole = !dialect.task.stream || dynamic_cast<const ResponsesDialect*>(&dialect) != nullptr;
+    const size_t request_bytes = call.memory.bytes() / 2;  // the copies that rendering made are gone
     std::optional<ApiError> error = failure_of([&] {
-      for (; !answers.done(); answers.pump(listener, kPoll)) check_wanted(call, flush());
+      while (!answers.done()) {
+        check_wanted(call, flush());
+        answers.pump(listener, kPoll);
+        call.memory.resize(request_bytes + request_cost::of_answers(answers, dialect.task.alternatives, is_kept_whole));
+      }
     });
     answers.cancel();
     const Totals totals = answers.totals();
@@ -213,7 +267,8 @@ class Routes {
 
   ServedModel &model_, &embedder_;
   const Guard guard_;
-  const std::chrono::seconds heartbeat_;
+  const RequestBudget& budget_;
+  const RouteOptions options_;
   std::map<std::string, Route> routes_;
   Metrics metrics_;
 };

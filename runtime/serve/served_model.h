@@ -8,8 +8,10 @@
 
 #include "runtime/engine/scheduler.h"
 #include "runtime/model/fingerprint.h"
-#include "runtime/serve/answers.h"
+#include "runtime/serve/answer_check.h"
+#include "runtime/serve/prompt_length.h"
 #include "runtime/serve/task.h"
+#include "runtime/serve/truncation.h"
 #include "runtime/text/chat_template.h"
 #include "runtime/text/steering.h"
 #include "runtime/text/tools/call_grammar.h"
@@ -28,6 +30,14 @@ struct ServedOptions {
   std::string modelfile_digest;
 };
 
+// The hash is one that no client can steer to another's. A salt that nobody else has makes a request read all of its
+// prompt.
+inline void set_caching(Request& request, const std::string& salt, bool caches_prompt) {
+  const std::string digest = Digest().add(caches_prompt ? salt : random_id("")).finish();
+  std::from_chars(digest.data(), digest.data() + 16, request.cache_salt, 16);
+  request.may_be_saved = caches_prompt;
+}
+
 class ServedModel {
  public:
   // The members' order puts what can be refused quickly before the weights.
@@ -37,8 +47,11 @@ class ServedModel {
         format_(file.metadata(), tokenizer_, options_.format),
         trie_(tokenizer_),
         default_grammar_(options_.defaults.grammar.empty() ? nullptr : compile(options_.defaults.grammar)),
-        scheduler_(file, options_.load, options_.scheduler),
-        fingerprint_(embeds() ? "" : make_fingerprint()) {}
+        default_validator_(validator_of(options_.defaults.schema)),
+        scheduler_(file, options_.load, options_.scheduler) {
+    // Without repacking, starting reads no weights, so the fingerprint waits until it is asked for.
+    if (options_.load.repack && !embeds()) fingerprint_ = make_fingerprint(scheduler_.model().most_threads());
+  }
 
   [[nodiscard]] const std::string& name() const { return options_.name; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -46,8 +59,13 @@ class ServedModel {
   [[nodiscard]] const Scheduler& scheduler() const { return scheduler_; }
   [[nodiscard]] int most_running() const { return options_.scheduler.most_running; }
   [[nodiscard]] bool embeds() const { return scheduler_.model().config.pooling != Pooling::None; }
-  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   [[nodiscard]] std::time_t started() const { return started_; }
+
+  [[nodiscard]] const std::string& fingerprint() const {
+    const std::lock_guard lock(fingerprint_mutex_);
+    if (fingerprint_.empty()) fingerprint_ = make_fingerprint(1);
+    return fingerprint_;
+  }
 
   [[nodiscard]] std::string bytes_of(Token token) const { return std::string(tokenizer_.piece_or_name(token)); }
 
@@ -63,7 +81,7 @@ class ServedModel {
     if (!task.tools.empty()) input.tools = task.tools;
     if (task.thinking) input.variables["enable_thinking"] = input.variables["thinking"] = *task.thinking;
     input.continue_last = continues(task);
-    input.add_generation_prompt = !input.continue_last;
+    input.add_generation_prompt = !input.continue_last && task.adds_generation_prompt;
     return format_.render(std::move(input));
   }
 
@@ -72,26 +90,33 @@ class ServedModel {
     return tokenizer_.encode(spans, true);
   }
 
+  // As encode(), but it refuses a prompt that is far too long as soon as that shows.
+  [[nodiscard]] std::vector<Token> encode_prompt(std::span<const TextSpan> spans) const {
+    return encode_unless_huge(total_bytes(spans), scheduler_.context(),
+                              [&](size_t bytes) { return encode(first_bytes(spans, bytes)); });
+  }
+
+  // A raw prompt, in which special tokens count.
+  [[nodiscard]] std::vector<Token> encode_prompt(const std::string& text) const {
+    return encode_prompt(std::vector<TextSpan>{{text, true}});
+  }
+
   std::shared_ptr<Generation> submit(Request request) { return scheduler_.submit(std::move(request)); }
   std::shared_ptr<Generation> submit(std::vector<Request> requests) { return scheduler_.submit(std::move(requests)); }
 
-  // `room` is the least that an answer takes. Clients look for both sentences.
+  // `room` is the least that an answer takes.
   void check_length(size_t tokens, size_t room) const {
     const size_t context = scheduler_.context();
-    if (tokens + room <= context) return;
-    throw ApiError(
-        400,
-        fmt::format("prompt is too long: {} tokens > {} maximum. This model's maximum context length is {} tokens.",
-                    tokens, std::min(context, tokens - 1), context),
-        "context_length_exceeded");
+    if (tokens + room > context) throw PromptTooLong(tokens, context, false);
   }
 
   std::unique_ptr<Answers> start(Task task) {
     require_decoder(scheduler_.model().file.metadata());
     AnswerFormat format;
     if (!task.messages.is_null()) {
+      if (task.truncates) truncate(task);
       const std::vector<TextSpan> spans = render(task);
-      task.prompts = {encode(spans)};
+      task.prompts = {encode_prompt(spans)};
       format = format_of(task, spans);
     }
     if (task.prompts.size() * task.choices > kMostChoices)
@@ -101,7 +126,9 @@ class ServedModel {
     const SteeringRules rules = rules_of(task);
     const Request common = request_of(task, rules);
     AnswerFormat shown = format;
-    if (!options_.split_thinking) shown.keeps_thinking = true;
+    if (!task.splits_thinking.value_or(options_.split_thinking)) shown.keeps_thinking = true;
+    const bool has_default_schema = task.schema == options_.defaults.schema;
+    AnswerCheck check(has_default_schema ? default_validator_ : validator_of(task.schema), task.tools, shown);
 
     std::vector<Request> requests;
     std::vector<Choice> choices;
@@ -114,13 +141,34 @@ class ServedModel {
         choices.push_back({.index = static_cast<int>(choices.size()), .prompt = prompt});
         readers.emplace_back(tokenizer_, shown, task.tools, task.parallel_calls, task.stops);
       }
-    return std::make_unique<Answers>(scheduler_.submit(std::move(requests)), std::move(choices), std::move(readers),
-                                     task.choices);
+    auto answers = std::make_unique<Answers>(tokenizer_, std::move(choices), std::move(readers), task.choices,
+                                             task.stops, std::move(check));
+    answers->follow(scheduler_.submit(std::move(requests)));
+    return answers;
   }
 
  private:
+  // Once turns have to go, enough of them go to leave the answer some room.
+  void truncate(Task& task) const {
+    const auto leaves = [&](int room) {
+      try {
+        return std::ssize(encode_prompt(render(task))) + room <= scheduler_.context();
+      } catch (const PromptTooLong&) {
+        return false;
+      }
+    };
+    if (leaves(1)) return;
+    const int quarter = scheduler_.context() / 4;
+    const int room = task.max_tokens > 0 ? std::min(task.max_tokens, quarter) : quarter;
+    const Json all = std::move(task.messages);
+    task.messages = without_oldest_turns(all, [&](Json fewer) {
+      task.messages = std::move(fewer);
+      return leaves(room);
+    });
+  }
+
   // All that a request does not say and that can change its answer.
-  [[nodiscard]] std::string make_fingerprint() const {
+  [[nodiscard]] std::string make_fingerprint(int threads) const {
     const Task& task = options_.defaults;
     const SamplingOptions& sampling = task.sampling;
     const std::string settings =
@@ -130,13 +178,18 @@ class ServedModel {
                     task.thinking ? int(*task.thinking) : -1, task.thinking_budget, options_.split_thinking,
                     scheduler_.context(), task.grammar.size(), json_text(options_.format.variables));
     Digest digest;
-    digest.add(content_digest(scheduler_.model())).add(computation_digest(scheduler_.model()));
+    digest.add(content_digest(scheduler_.model(), threads)).add(computation_digest(scheduler_.model()));
     if (!options_.modelfile_digest.empty()) digest.add(options_.modelfile_digest);
     return "fp_" + digest.add(settings).add(task.grammar).add(options_.format.choice).finish().substr(0, 16);
   }
 
   [[nodiscard]] std::shared_ptr<const Grammar> compile(const std::string& gbnf) const {
     return std::make_shared<const Grammar>(gbnf, tokenizer_);
+  }
+
+  static std::optional<SchemaValidator> validator_of(const Json& schema) {
+    if (schema.is_null()) return std::nullopt;
+    return AnswerCheck::validator_of(schema, "the JSON schema");
   }
 
   static bool continues(const Task& task) {
@@ -184,6 +237,7 @@ class ServedModel {
         .prompt = {}, .max_tokens = task.max_tokens, .end_tokens = tokenizer_.end_tokens(), .sampling = task.sampling};
     if (const int most = options_.defaults.max_tokens; most >= 0 && (task.max_tokens < 0 || task.max_tokens > most))
       request.max_tokens = most;
+    set_caching(request, task.cache_salt, task.caches_prompt);
     request.alternatives = task.alternatives;
     request.score_prompt = task.echo && task.alternatives >= 0;
     std::vector<Token>& banned = request.sampling.banned;
@@ -204,8 +258,10 @@ class ServedModel {
   const ChatTemplate format_;
   const TokenTrie trie_;
   const std::shared_ptr<const Grammar> default_grammar_;
+  const std::optional<SchemaValidator> default_validator_;
   Scheduler scheduler_;
-  const std::string fingerprint_;
+  mutable std::mutex fingerprint_mutex_;
+  mutable std::string fingerprint_;
 };
 
 }  // namespace ix

@@ -57,6 +57,17 @@ TEST(Sampler, PenalizesRecentTokens) {
   expect_shares(options, {1, 0.5, 0.5, 3}, {3, 1, 1, 2});
 }
 
+TEST(Sampler, CanPenalizeAllOfTheAnswerAndNoneOfThePrompt) {
+  SamplingOptions options = unfiltered();
+  options.repeat_last_n = 1;
+  options.presence_penalty = 1;
+  options.frequency_penalty = 10;
+  options.penalizes_answer_only = true;
+  std::vector<float> logits(4);
+  Sampler(options, pick_kernels(""), 2).sample(logits, std::vector{0, 1, 2, 2, 1});
+  EXPECT_EQ(logits, (std::vector<float>{0, -11, -21, 0}));
+}
+
 // A draft model's logits may end before the large model's tokens do.
 TEST(Sampler, PenalizesOnlyTokensThatHaveLogits) {
   SamplingOptions options = unfiltered();

@@ -3,35 +3,9 @@
 #include <gtest/gtest.h>
 
 #include "runtime/platform/threads.h"
-#include "tests/support/tiny_model.h"
+#include "tests/support/engine.h"
 
 namespace ix::testing::scheduler_test {
-
-struct Answer {
-  std::vector<Token> tokens;
-  Event done;
-};
-
-Answer collect(const std::shared_ptr<Generation>& generation) {
-  for (Answer answer;;) {
-    const std::optional<Event> event = generation->next(std::chrono::minutes(2));
-    if (!event) throw Error("the engine did not answer");
-    if (event->kind == Event::Kind::Token) answer.tokens.push_back(event->token);
-    if (event->kind == Event::Kind::Done) return answer.done = *event, answer;
-  }
-}
-
-Request request(std::vector<Token> prompt, int max_tokens) {
-  Request made{.prompt = std::move(prompt), .max_tokens = max_tokens, .end_tokens = {}, .sampling = {}};
-  made.sampling.temperature = 3, made.sampling.seed = 5;
-  return made;
-}
-
-LoadOptions with_context(int context) {
-  LoadOptions options;
-  options.context = context, options.threads = 2;
-  return options;
-}
 
 Answer alone(const Request& asked) {
   Scheduler scheduler(tiny_model(), with_context(512));

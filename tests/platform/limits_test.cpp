@@ -60,6 +60,8 @@ TEST_F(Limits, ThePageCacheCountsAsAvailable) {
   write("sys/fs/cgroup/memory.max", "1000000\n");
   write("sys/fs/cgroup/memory.stat", "anon 100000\nfile 850000\n");
   EXPECT_EQ(available_memory(root), 900000);
+  write("sys/fs/cgroup/memory.high", "600000\n");
+  EXPECT_EQ(available_memory(root), 500000);
 }
 
 using Certificates = Limits;

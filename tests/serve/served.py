@@ -32,11 +32,11 @@ def events_of(response: httpx.Response) -> Iterator[Any]:
 
 
 class Server:
-    """It has one thread and no disk cache, unless the flags say otherwise."""
+    """It has one thread, unless the flags say otherwise."""
 
     def __init__(self, model: Path, *flags: object, env: dict[str, str] | None = None) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
-        command = [BINARY, "-m", model, "--serve", "--port", 0, "--disk-cache", 0, "-t", 1, *flags]
+        command = [BINARY, "-m", model, "--serve", "--port", 0, "-t", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,

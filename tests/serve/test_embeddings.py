@@ -1,5 +1,6 @@
 """/v1/embeddings, through OpenAI's client."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,3 +100,15 @@ def test_a_decoder_embeds_only_with_a_pooling(run, random_model):
 @pytest.mark.parametrize("command", [["-p", "Hi"], ["bench"], ["perplexity", "-f", __file__]])
 def test_an_encoder_writes_no_text(run, encoder, command):
     assert "--embedding-model" in run(*command, "-m", encoder, status=1).stderr
+
+
+def test_the_name_of_another_model_gets_no_vector(scripted_model, encoder, tmp_path):
+    folder = tmp_path / ".lmstudio" / "models" / "maker" / "repo"
+    folder.mkdir(parents=True)
+    for name in ("own.gguf", "other.gguf"):
+        shutil.copy(encoder, folder / name)
+    with Server(scripted_model, "--embedding-model", folder / "own.gguf", env={"HOME": str(tmp_path)}) as server:
+        for name in ("own.gguf", "maker/repo/own.gguf", "text-embedding-3-small"):
+            server.post("/v1/embeddings", input="a", model=name)
+        for name in ("maker/repo/other.gguf", "scripted.gguf"):
+            assert server.post("/v1/embeddings", 404, input="a", model=name)["error"]["code"] == "model_not_found"

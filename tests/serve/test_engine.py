@@ -181,9 +181,9 @@ def test_the_disk_cache_is_private_bounded_and_checked(random_model, tmp_path):
     assert [cached_after_restart(seed)[1] for seed in (5, 4, 1)] == [1280, 1280, 0]
 
 
-def test_the_disk_cache_takes_only_long_prompts_and_can_be_turned_off(random_model, tmp_path):
+def test_the_disk_cache_takes_only_long_prompts(random_model, tmp_path):
     env = {"XDG_CACHE_HOME": str(tmp_path)}
-    for size, length, pages in [(0, 1300, 0), ("1G", 900, 0), ("1G", 1300, 20)]:
+    for size, length, pages in [("1G", 900, 0), ("1G", 1300, 20)]:
         with Server(random_model, "--disk-cache", size, env=env) as server:
             complete(server, tokens(length, 1), 1)
         assert len(list(tmp_path.glob("inference-x/prefixes-1/*"))) == pages

@@ -169,13 +169,6 @@ def test_answers_under_random_schemas_validate(babbler):
         jsonschema.validate(json.loads(choice["message"]["content"]), schema)
 
 
-def test_strict_refuses_what_is_not_enforced(scripted):
-    wanted = {"name": "n", "schema": {"type": "array", "uniqueItems": True}}
-    scripted.chat("Hi", response_format={"type": "json_schema", "json_schema": wanted}, max_tokens=1)
-    error = scripted.chat("Hi", 400, response_format={"type": "json_schema", "json_schema": wanted | {"strict": True}})
-    assert "uniqueItems" in error["error"]["message"]
-
-
 def test_a_grammar_from_the_request_or_the_flags(random_model):
     with Server(random_model, "--grammar", 'root ::= "yes" | "no"') as server:
         assert answer(server, "Hi", seed=1)["content"] in ("yes", "no")

@@ -1,6 +1,7 @@
 #include "runtime/cli/commands.h"
 #include "runtime/cli/convert.h"
 #include "runtime/cli/locate.h"
+#include "runtime/cli/model_names.h"
 #include "runtime/cli/modelfile_options.h"
 #include "runtime/cli/trust.h"
 
@@ -13,6 +14,10 @@ void ix::run_remove(const Options& options) { remove_model(options); }
 void ix::run_convert(const Options& options) { convert_model(options); }
 void ix::run_sign(const Options& options) { sign_model(options); }
 void ix::run_verify(const Options& options) { verify_model(options); }
+
+bool ix::names_another_model(const std::string& name, const ModelSource& source, const std::filesystem::path& file) {
+  return lists_as_another(name, source, file);
+}
 
 void ix::requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads) {
   TransferProgress progress;

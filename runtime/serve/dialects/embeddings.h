@@ -10,8 +10,9 @@ namespace ix {
 
 class EmbeddingsRequest : public Embeddings {
  public:
-  EmbeddingsRequest(ServedModel& model, const Field& body)
-      : Embeddings(model, texts_of(body), dimensions_of(model, body["dimensions"])),
+  EmbeddingsRequest(ServedModel& model, const Field& body, const std::string& key_digest = "")
+      : Embeddings(model, texts_of(body), dimensions_of(model, body["dimensions"]),
+                   key_digest + body["cache_salt"].text_or(""), body["cache_prompt"].flag(true)),
         name_(model.name()),
         as_base64_(body["encoding_format"].is("base64")) {
     if (!as_base64_ && body["encoding_format"].text_or("float") != "float")

@@ -1,0 +1,28 @@
+// The longest context that a model is made for. Past it, RoPE reaches angles that training never showed.
+#pragma once
+
+#include <algorithm>
+
+#include "runtime/model/config.h"
+
+namespace ix {
+
+// A file may have a RoPE scaling that its context length leaves out.
+inline int longest_context(const Metadata& metadata) {
+  const ArchitectureKeys keys(metadata);
+  const int trained = keys.size("context_length", Config::kLongestContext);
+  if (keys.find<std::string_view>("rope.scaling.type") != "yarn") return trained;
+  const double original = keys.size("rope.scaling.original_context_length", Config::kLongestContext, trained);
+  const double scaled = original * keys.positive("rope.scaling.factor", 1);
+  return static_cast<int>(std::clamp<double>(scaled, trained, Config::kLongestContext));
+}
+
+// Whoever scales RoPE by a flag means to go past the model's own context.
+inline LoadOptions with_capped_context(const Metadata& metadata, LoadOptions options) {
+  const RopeOverrides& rope = options.rope;
+  const bool is_scaled = rope.freq_base || (rope.scaling != RopeScaling::None && (rope.scaling || rope.freq_scale));
+  if (!is_scaled) options.context = std::min(options.context, longest_context(metadata));
+  return options;
+}
+
+}  // namespace ix

@@ -1,0 +1,37 @@
+// Memory that is held back for the moment when an allocation fails, so that only the work at fault ends.
+#pragma once
+
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <new>
+
+namespace ix {
+
+// Cleaning up after std::bad_alloc allocates too, as JSON's destructor does, and a second failure would end the
+// process. So would one on a thread that serves everybody.
+class MemoryReserve {
+ public:
+  // For the whole process, so a library leaves it alone. Call it again to replace a reserve that was used.
+  static void fill() {
+    std::set_new_handler(draw);
+    if (block_ == nullptr) std::free(block_.exchange(std::malloc(kBytes)));
+  }
+
+  static void entitle_this_thread() { is_entitled_ = true; }
+
+ private:
+  static constexpr size_t kBytes = size_t{4} << 20;
+
+  static void draw() {
+    const bool may_draw = is_entitled_ || std::uncaught_exceptions() > 0;
+    void* block = may_draw ? block_.exchange(nullptr) : nullptr;
+    if (block == nullptr) throw std::bad_alloc();
+    std::free(block);
+  }
+
+  static inline std::atomic<void*> block_ = nullptr;
+  static inline thread_local bool is_entitled_ = false;
+};
+
+}  // namespace ix

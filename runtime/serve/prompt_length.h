@@ -1,0 +1,54 @@
+// Refuses a prompt that is too long for the context, without tokenizing all of a huge one.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "core/token.h"
+#include "runtime/serve/api_error.h"
+#include "runtime/text/text_span.h"
+
+namespace ix {
+
+struct PromptTooLong : ApiError {
+  // Clients look for the first two sentences, and cut their history by the numbers.
+  PromptTooLong(size_t tokens, size_t context, bool is_estimate)
+      : ApiError(400,
+                 fmt::format("prompt is too long: {} tokens > {} maximum. This model's maximum context length is {} "
+                             "tokens.{}",
+                             tokens, std::min(context, tokens - 1), context,
+                             is_estimate ? " The prompt's count is estimated from its start." : ""),
+                 "context_length_exceeded") {}
+};
+
+// The tokens of a text of `bytes`, where encode_start(count) gives those of its first `count` bytes. Ever longer starts
+// are tried first. One that is short enough may still be too long, which is for the caller to check.
+template <class EncodeStart>
+std::vector<Token> encode_unless_huge(size_t bytes, size_t context, const EncodeStart& encode_start) {
+  constexpr size_t kUsualTokenBytes = 5;
+  constexpr size_t kSlack = 256;  // a word or a tag that is cut may take more tokens than it does whole
+  for (size_t start = kUsualTokenBytes * (context + kSlack); start <= bytes / 2; start *= 2) {
+    const uint64_t tokens = encode_start(start).size();
+    if (tokens > context + kSlack) throw PromptTooLong(tokens * bytes / start, context, true);
+  }
+  return encode_start(bytes);
+}
+
+inline size_t total_bytes(std::span<const TextSpan> spans) {
+  size_t bytes = 0;
+  for (const TextSpan& span : spans) bytes += span.text.size();
+  return bytes;
+}
+
+inline std::vector<TextSpan> first_bytes(std::span<const TextSpan> spans, size_t bytes) {
+  std::vector<TextSpan> start;
+  for (const TextSpan& span : spans) {
+    if (bytes == 0) break;
+    start.push_back({span.text.substr(0, bytes), span.trusted});
+    bytes -= start.back().text.size();
+  }
+  return start;
+}
+
+}  // namespace ix
