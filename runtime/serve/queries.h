@@ -57,6 +57,7 @@ inline Json props(const ServedModel& served) {
 }
 
 inline Json tokenize(const ServedModel& served, const Field& body, RequestBudget::Lease& memory) {
+  check_fields(body, kTokenizeApi);
   const bool with_pieces = body["with_pieces"].flag();
   const std::vector<Token> ids =
       served.tokenizer().encode(body["content"].text(), body["add_special"].flag(), body["parse_special"].flag(true));
@@ -72,6 +73,8 @@ inline Json tokenize(const ServedModel& served, const Field& body, RequestBudget
 }
 
 inline Json detokenize(const ServedModel& served, const Field& body, RequestBudget::Lease& memory) {
+  check_fields(body, kDetokenizeApi);
+  if (!body["tokens"]) body["tokens"].refuse("is required");
   const std::vector<Token> tokens = read_tokens(body["tokens"], served.tokenizer());
   size_t bytes = 0;
   for (const Token token : tokens) bytes += served.tokenizer().piece_or_name(token).size();

@@ -89,8 +89,9 @@ struct Task {
     schema = nullptr;
   }
 
-  void set_schema(const Field& schema, bool strict) try {
-    grammar = schema_to_gbnf(schema.json(), strict);
+  // Every schema is as good as strict: what the grammar cannot enforce is checked in the finished answer.
+  void set_schema(const Field& schema) try {
+    grammar = schema_to_gbnf(schema.json(), false);
     this->schema = schema.json();
   } catch (const ApiError&) {
     throw;
@@ -105,9 +106,9 @@ struct Task {
     if (type != "json_object" && type != "json_schema")
       format["type"].refuse("must be text, json_object or json_schema");
     if (const Field schema = details["schema"] | format["schema"]; schema || type == "json_schema")
-      return set_schema(schema, details["strict"].flag());
+      return set_schema(schema);
     const Json any_object = {{"type", "object"}};
-    set_schema(Field(&any_object), false);
+    set_schema(Field(&any_object));
   }
 
   void set_effort(const Field& effort) {

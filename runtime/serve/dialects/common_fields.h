@@ -169,7 +169,7 @@ inline void read_constraint(const Field& body, const Field& format, Task& task) 
   // Forms such as SillyTavern's send both fields, and {} for a schema that was left blank.
   if (const Field schema = body["json_schema"]; schema && !(grammar && schema.is(Json::object()))) {
     take(schema);
-    task.set_schema(schema, false);
+    task.set_schema(schema);
   }
   for (const Field& each : {body["response_format"], format}) {
     if (each && !each["type"].is("text")) take(each);

@@ -22,7 +22,7 @@ inline std::vector<Token> read_tokens(const Field& list, const Tokenizer& tokeni
 
 inline std::vector<Token> read_prompt(const Field& prompt, const ServedModel& model) {
   if (prompt.is_list()) return read_tokens(prompt, model.tokenizer());
-  return model.encode(std::vector<TextSpan>{{prompt.text(), true}});
+  return model.encode_prompt(prompt.text());
 }
 
 inline std::string pieces_of(std::span<const Token> tokens, const Tokenizer& tokenizer) {

@@ -159,6 +159,7 @@ inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Refused, "reasoning.mode resumption.type", off::usual_word},
     {kEmbeddingsApi, FieldFate::Refused, "embd_normalize", off::two, "vectors always have a length of 1"},
     {kEmbeddingsApi, FieldFate::Refused, "normalize add_special_tokens", off::yes},
+    {kTokenizeApi, FieldFate::Refused, "add_special_tokens", off::empty, "use add_special"},
 };
 
 // Clients send fields of their own and of other servers, so a field that is in no row cannot be an error. One that

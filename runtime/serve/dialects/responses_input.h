@@ -225,7 +225,11 @@ class ResponsesRequest {
     std::set<std::string> names;
     if (choice["type"].is("allowed_tools")) {
       task_.set_calls(choice["mode"]);
-      choice["tools"].each([&](const Field& entry) { names.merge(tools_.chosen_by(entry)); });
+      std::set<std::string> namespaces;  // a large one, named many times, would take quadratic time
+      choice["tools"].each([&](const Field& entry) {
+        if (entry["type"].is("namespace") && !namespaces.insert(entry["name"].text()).second) return;
+        names.merge(tools_.chosen_by(entry));
+      });
       return task_.allow_only(std::move(names), choice["tools"]);
     }
     names = tools_.chosen_by(choice);
