@@ -1,5 +1,4 @@
 // inference-x: runs the command that the arguments name, and turns a failure into one line and an exit status.
-#include <cerrno>
 #include <cstdio>
 #include <new>
 #include <system_error>
@@ -7,6 +6,8 @@
 #include "core/error.h"
 #include "runtime/cli/commands.h"
 #include "runtime/cli/controls.h"
+#include "runtime/cli/log.h"
+#include "runtime/platform/file_guard.h"
 #include "runtime/platform/signals.h"
 
 namespace {
@@ -39,7 +40,7 @@ void run(const ix::Options& options) {
 
 // On one line, whatever the message quotes.
 Status report(Status status, std::string_view message) {
-  std::fprintf(stderr, "error: %s\n", ix::without_controls(std::string(message), "").c_str());
+  ix::print_message("error: {}\n", ix::without_controls(std::string(message), ""));
   return status;
 }
 
@@ -52,13 +53,17 @@ Status report_lost_output(std::error_code why) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  ix::reserve_closed_streams();
   ix::exit_on_interrupt<kInterrupted>();
   ix::exit_on_lost_page<kFailed>();
   if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) return report_lost_output({errno, std::generic_category()});
+  ix::flush_standard_output();
   return kDone;
 } catch (const ix::Interrupted&) {
   return kInterrupted;
+} catch (const ix::OutputIsInput& error) {
+  ix::Log::close_file();  // it may be that very file
+  return report(kWrongUsage, error.what());
 } catch (const ix::UsageError& error) {
   return report(kWrongUsage, error.what());
 } catch (const std::bad_alloc&) {

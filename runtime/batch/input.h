@@ -26,6 +26,7 @@ inline bool names_a_table(const std::string& path) {
 inline bool names_json(const std::string& path) {
   return std::set<std::string>{".jsonl", ".ndjson", ".json"}.contains(extension_of(path));
 }
+inline bool names_json_array(const std::string& path) { return extension_of(path) == ".json"; }
 inline void refuse_workbook(const std::string& path) {
   if (std::set<std::string>{".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"}.contains(
           extension_of(path)))

@@ -30,19 +30,32 @@ class Journal {
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] size_t pending_bytes() const { return pending_.size(); }
 
-  void add(const std::string& text, const Tally& tally) { pending_ += text, progress_.tally.add(tally); }
+  // `text` is one row with its newline, or a table's header, or empty.
+  void add(std::string_view text, const Tally& tally) {
+    if (progress_.is_array && !text.empty()) {
+      pending_ += progress_.bytes == 0 && pending_.empty() ? "[\n" : ",\n";
+      text.remove_suffix(1);
+    }
+    pending_ += text;
+    progress_.tally.add(tally);
+  }
 
   // Before anything is added. From here on, the file is known to be this job's.
   void begin() {
     has_begun_ = true;
     file_.truncate(progress_.bytes);
     progress_.save(path_);
+    file_.append(progress_.closing());
   }
 
   void commit() {
     if (pending_.empty()) return;
-    file_.append(pending_), file_.sync();
-    progress_.bytes += pending_.size(), progress_.hash = digest_.add(pending_).so_far();
+    if (progress_.is_array) file_.truncate(progress_.bytes);
+    progress_.bytes += pending_.size();
+    progress_.hash = digest_.add(pending_).so_far();
+    pending_ += progress_.closing();
+    file_.append(pending_);
+    file_.sync();
     pending_.clear();
     progress_.save(path_);
   }
@@ -65,6 +78,7 @@ class Journal {
       difference = "--shard";
     if (is_ours && difference.empty() && (old->is_trial ? old->tally.rows() < limit : !progress_.is_trial)) {
       progress_.bytes = old->bytes, progress_.hash = old->hash, progress_.tally = old->tally;
+      progress_.is_array = old->is_array;  // version 1 wrote JSON Lines under any name
       digest_ = std::move(digest);
       return;
     }

@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "runtime/batch/input.h"
 #include "runtime/batch/journal.h"
 
 namespace ix {
@@ -21,7 +22,10 @@ class ShardMerger {
 
   Tally write(bool may_overwrite) {
     const Progress& any = parts_.begin()->second.progress;
-    Journal journal(output_, {any.job, {}, any.input_rows, any.is_table}, may_overwrite);
+    if (any.is_table && names_json(output_))
+      fail<UsageError>("the parts are tables, so {} would not be JSON; name it as they are named", output_);
+    Journal journal(output_, {any.job, {}, any.input_rows, any.is_table, false, names_json_array(output_)},
+                    may_overwrite);
     const int64_t done = journal.progress().tally.rows();
     if (done == any.input_rows) return journal.progress().tally;
     if (done > 0) fail("{} is from a run that has not finished; name another output, or remove it", output_);
@@ -32,6 +36,7 @@ class ShardMerger {
       if (part.progress.tally.rows() == 0) continue;
       tally.add(part.progress.tally);
       if (const std::string header = any.is_table ? next_row(part) : ""; index == 0) journal.add(header, {});
+      if (part.progress.is_array) next_row(part);  // the opening bracket
     }
     for (int64_t row = 0; row < any.input_rows; ++row) {
       if (journal.pending_bytes() > kPiece) journal.commit();
@@ -119,6 +124,7 @@ class ShardMerger {
       row += part.read[part.used++];
       is_quoted ^= part.progress.is_table && row.back() == '"';
     }
+    if (part.progress.is_array && row.ends_with(",\n")) row.erase(row.size() - 2, 1);
     return row;
   }
 

@@ -30,7 +30,7 @@ struct Tally {
 };
 
 struct Progress {
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
   static constexpr const char* kFormat = "inference-x batch progress";
 
   // All that decides the output, by a name that a user knows. What is at its default is left out, so that a later
@@ -39,17 +39,28 @@ struct Progress {
   Shard shard;
   int64_t input_rows = 0;
   bool is_table = false, is_trial = false;
+  bool is_array = false;  // a JSON array with a row on each line, whose closing() follows the counted bytes
   uint64_t bytes = 0;
   std::string hash = {};  // of those bytes
   Tally tally = {};
+  int version = kVersion;  // of the file that it was loaded from
+
+  // It is written after the last row so far, so that even a stopped run leaves valid JSON.
+  [[nodiscard]] std::string_view closing() const {
+    if (!is_array) return "";
+    return bytes == 0 ? "[]\n" : "\n]\n";
+  }
 
   [[nodiscard]] bool is_complete() const { return tally.rows() == shard.share_of(input_rows); }
 
   // Empty if it is the same job.
   [[nodiscard]] std::string difference_from(const Progress& other) const {
+    const bool has_version_1 = version == 1 || other.version == 1;
     for (const auto* side : {&job, &other.job})
-      for (const auto& [name, value] : *side)
+      for (const auto& [name, value] : *side) {
+        if (has_version_1 && (name == "--calibration" || name == "--isa")) continue;  // it did not record them
         if (!job.contains(name) || !other.job.contains(name) || job.at(name) != other.job.at(name)) return name;
+      }
     return "";
   }
 
@@ -60,7 +71,10 @@ struct Progress {
     for (uint64_t left = bytes; left > 0 && file; left -= file.gcount())
       file.read(piece.data(), std::streamsize(std::min<uint64_t>(left, piece.size()))),
           digest.add(piece.data(), file.gcount());
-    return file && digest.so_far() == hash && (!is_complete() || bytes == 0 || file.peek() == EOF);
+    if (!file || digest.so_far() != hash) return false;
+    if (!is_complete() || bytes == 0) return true;
+    file.read(piece.data(), std::ssize(piece));
+    return closing().starts_with(std::string_view(piece.data(), file.gcount()));
   }
 
   static std::string file_for(const std::string& output) { return output + ".progress"; }
@@ -75,10 +89,16 @@ struct Progress {
       if (!has_only_counts(json) || json.at("shards").get<int64_t>() > Shard::kMost ||
           json.at("shard").get<int64_t>() >= json.at("shards").get<int64_t>())
         fail("");
-      Progress progress{json.at("job"),        {json.at("shard"), json.at("shards")},
-                        json.at("input_rows"), json.at("is_table"),
-                        json.at("is_trial"),   json.at("bytes"),
-                        json.at("sha256"),     {json.at("statuses"), json.at("labels"), json.at("failures")}};
+      Progress progress{json.at("job"),
+                        {json.at("shard"), json.at("shards")},
+                        json.at("input_rows"),
+                        json.at("is_table"),
+                        json.at("is_trial"),
+                        json.value("is_array", false),
+                        json.at("bytes"),
+                        json.at("sha256"),
+                        {json.at("statuses"), json.at("labels"), json.at("failures")},
+                        json.at("version")};
       if (progress.tally.rows() > progress.shard.share_of(progress.input_rows)) fail("");
       return progress;
     } catch (const UsageError&) {
@@ -97,6 +117,7 @@ struct Progress {
                        {"input_rows", input_rows},
                        {"is_table", is_table},
                        {"is_trial", is_trial},
+                       {"is_array", is_array},
                        {"bytes", bytes},
                        {"sha256", hash},
                        {"statuses", tally.statuses},

@@ -11,9 +11,11 @@ struct Arguments {
   Options options = {};
   std::vector<std::string> operands = {};
   // What is needed only to work the options out.
-  std::optional<std::string> file = {}, system_file = {}, key_file = {};
+  std::vector<std::string> prompts = {}, files = {}, key_files = {};
+  std::optional<std::string> file = {}, system_file = {};
   std::string template_file = {}, grammar_file = {}, schema_file = {};
   bool interactive = false, single_turn = false, from_input = false, escape = true, conversation = true;
+  bool preserve_reasoning = false;
 
   [[noreturn]] void wrong(const std::string& why) const { fail<UsageError>("{}; {}", why, flags.see_help()); }
 
@@ -36,10 +38,9 @@ struct Arguments {
       wrong("--fractal would run a copy that nobody signed; make one with `convert --type fractal`, and sign it");
   }
 
-  void declare_text(const std::string& prompt_help, const std::string& file_help) {
-    flags.text({"-p --prompt TEXT", prompt_help}, options.prompt);
-    flags.text({"-f --file FILE", file_help + "; - is standard input"}, file);
-    declare_escapes();
+  void declare_encoding(const std::string& of_what) {
+    flags.value({"--encoding NAME", fmt::format("Of {}, such as windows-1252 (default: UTF-8)", of_what)},
+                [&](const std::string& text) { options.encoding = text; });
   }
 
   void declare_escapes() {
@@ -48,6 +49,25 @@ struct Arguments {
 
   void expand(std::optional<std::string>& argument) const {
     if (argument && escape) argument = expand_escapes(*argument);
+  }
+
+  // An argument for a model to read, which `-p "$(cat file)"` may have filled with anything.
+  [[nodiscard]] std::string text_of(const std::string& argument, const std::string& flag) const {
+    if (replace_invalid_bytes(argument) != argument)
+      fail("the text of {} is not UTF-8; convert it with iconv, or give it in a file with --encoding", flag);
+    return escape ? expand_escapes(argument) : argument;
+  }
+
+  // How many of the flags' files are standard input, as "-" or by another name.
+  [[nodiscard]] int readers_of_standard_input() const {
+    std::vector<std::string> paths = {file.value_or(""), system_file.value_or(""), template_file, grammar_file,
+                                      schema_file};
+    paths.insert(paths.end(), files.begin(), files.end());
+    paths.insert(paths.end(), key_files.begin(), key_files.end());
+    const auto reads_it = [](const std::string& path) {
+      return path == "-" || (path != "/dev/null" && is_standard_input(path));
+    };
+    return static_cast<int>(std::ranges::count_if(paths, reads_it));
   }
 };
 

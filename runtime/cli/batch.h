@@ -29,7 +29,7 @@ inline void print_tally(const Tally& tally, const std::string& output) {
     text += fmt::format("  and {} more errors\n", more);
   if (tally.statuses[static_cast<size_t>(Outcome::Status::CutShort)] > 0)
     text += "  answers are cut short by -n, a row's own limit or the end of the context\n";
-  fmt::print(stderr, "{}", without_controls(text));
+  print_message("{}", without_controls(text));
 }
 
 class BatchCommand {
@@ -39,16 +39,14 @@ class BatchCommand {
       : options_(options),
         flags_(options.batch),
         output_(options.output.empty() ? "" : flags_.shard.file_for(options.output)),
-        input_(flags_.input, flags_.encoding, flags_.prompt_template),
+        input_(flags_.input, options.encoding, flags_.prompt_template),
         grammar_(choose_grammar(options)),
         schema_(options.json_schema.empty() ? Json() : parse_json(options.json_schema)),
-        layout_(input_, options.output, schema_, !flags_.labels.empty(), input_.has_mark() || flags_.names_encoding()),
+        layout_(input_, options.output, schema_, !flags_.labels.empty(),
+                input_.has_mark() || ascii_lowercase(options.encoding) != "utf-8"),
         end_(std::min(flags_.limit.value_or(INT64_MAX), flags_.shard.share_of(input_.rows()))) {
     if (has_requests() && (options.system_prompt || !flags_.labels.empty()))
       fail<UsageError>("OpenAI batch lines hold their whole request; leave out -sys and --choices");
-    for (const std::string& written : {options.output, output_})
-      if (std::error_code absent; std::filesystem::equivalent(flags_.input, written, absent))
-        fail<UsageError>("{} is the input; write to another file", written);
   }
 
   void run() {
@@ -57,16 +55,18 @@ class BatchCommand {
     if (!output_.empty())
       journal_.emplace(output_,
                        Progress{describe_job(options, file, input_, layout_), flags_.shard, input_.rows(),
-                                layout_.is_table(), flags_.limit.has_value()},
+                                layout_.is_table(), flags_.limit.has_value(), names_json_array(output_)},
                        flags_.overwrite, end_);
     if (journal_ && tally().rows() > 0 && journal_->progress().is_complete()) {
       journal_->begin();  // it may have been a trial
-      fmt::print(stderr, "This run has finished before.\n");
+      print_message("This run has finished before.\n");
     } else {
       ServedModel model(file, served_options(options, file));
       run_rows(model);
     }
     print_tally(tally(), output_);
+    if (journal_ && names_json_array(output_) && !journal_->progress().is_array)
+      print_message("{} was begun as JSON Lines, and stays so; `jq -s .` makes an array of it\n", output_);
     // A launcher would end the other ranks for a failure.
     if (tally().statuses.back() == tally().rows() && flags_.shard.count == 1)
       fail("every row failed; see the lines above");
@@ -92,7 +92,7 @@ class BatchCommand {
     Asker asker(model, {options_.system_prompt, flags_.labels, schema_, flags_.usual_max_tokens}, has_requests());
     warn_of_template(model);
     const int64_t first = tally().rows();
-    if (first > 0) fmt::print(stderr, "Resuming after {} rows\n", first);
+    if (first > 0) print_message("Resuming after {} rows\n", first);
     if (journal_) journal_->begin();
     if (first == 0) write({layout_.header(), {}});
     commit();
@@ -122,9 +122,9 @@ class BatchCommand {
     }
     commit();
     if (flags_.limit)
-      fmt::print(stderr, "The first prompt, as the model sees it:\n\n{}\n\nAll {} rows would take about {} here.\n",
-                 without_controls(replace_invalid_bytes(runner.first_prompt())), input_.rows(),
-                 readable_time(seconds_for(input_.rows())));
+      print_message("The first prompt, as the model sees it:\n\n{}\n\nAll {} rows would take about {} here.\n",
+                    without_controls(replace_invalid_bytes(runner.first_prompt())), input_.rows(),
+                    readable_time(seconds_for(input_.rows())));
   }
 
   void write(const BatchRunner::Finished& row) {
@@ -133,11 +133,14 @@ class BatchCommand {
     fmt::print("{}", without_controls(row.text));
   }
 
-  void commit() { journal_ ? journal_->commit() : void(std::fflush(stdout)); }
+  void commit() {
+    if (journal_) return journal_->commit();
+    flush_standard_output();
+  }
 
   [[noreturn]] void stop() {
     commit();
-    if (journal_) fmt::print(stderr, "Stopped after {} rows. The same command goes on from there.\n", tally().rows());
+    if (journal_) print_message("Stopped after {} rows. The same command goes on from there.\n", tally().rows());
     throw Interrupted();
   }
 

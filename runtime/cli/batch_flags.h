@@ -46,14 +46,15 @@ inline void add_batch_flags(FlagParser& flags, Options& options) {
   BatchFlags& batch = options.batch;
   flags.optional_value({"--batch FILE", "CSV, TSV, JSON Lines, or a prompt on each line"},
                        [&](const std::string& text) { batch.input = text; });  // so that `--batch --help` works
-  flags.text({"-o --output FILE", "Where the answers go; the same command resumes it"}, options.output);
+  flags.allow_once("--batch");
+  flags.text({"-o --output --output-file FILE", "Where the answers go; the same command resumes it"}, options.output);
   flags.text({"--prompt-template TEXT", R"(The prompt, with columns in braces: "Classify: {review}")"},
              batch.prompt_template);
   flags.value({"--choices LIST", "Give the likeliest of these labels, and its probability"},
               [&](const std::string& text) { batch.labels = parse_labels(text); });
+  flags.allow_once("--choices");
   flags.number({"--limit N", "Try the first N rows, and tell how long all would take"}, batch.limit, int64_t{1},
                INT64_MAX);
-  flags.text({"--encoding NAME", "Of the input, such as windows-1252 (default: UTF-8)"}, batch.encoding);
   flags.value({"--shard I/N", "Do every Nth row, from I = 0 (default: the rank under mpirun or srun)"},
               [&](const std::string& text) { batch.shard = parse_shard(text); });
   add_overwrite_flag(flags, batch);

@@ -23,6 +23,17 @@ inline std::string hash_with_settings(const ModelFile& file) {
   return digest.add(model_hash(file)).finish();
 }
 
+// Of what --sparsity took from its calibration, wherever that was found. That of --fractal is in the model's hash.
+inline std::string hash_of_masks(const std::vector<NeuronMask>& masks) {
+  Digest digest;
+  for (const NeuronMask& mask : masks) {
+    digest.add(fmt::format("{}\n", fmt::join(mask.neurons, " ")));
+    for (const std::vector<float>* bars : {&mask.gate_bars, &mask.hidden_bars})
+      digest.add(bars->data(), bars->size() * sizeof(float));
+  }
+  return digest.finish();
+}
+
 // The names and spellings are stored in users' progress files.
 inline std::map<std::string, std::string> describe_job(const Options& options, const ModelFile& file,
                                                        const BatchInput& input, const RowLayout& layout) {
@@ -57,6 +68,10 @@ inline std::map<std::string, std::string> describe_job(const Options& options, c
   add_set("--yarn-orig-ctx", rope.yarn_original_context), add_set("--yarn-ext-factor", rope.yarn_ext_factor);
   add_set("--yarn-attn-factor", rope.yarn_attn_factor);
   add_set("--yarn-beta-fast", rope.yarn_beta_fast), add_set("--yarn-beta-slow", rope.yarn_beta_slow);
+  add("--reasoning-effort", options.reasoning_effort);
+  add_set("--reasoning-preserve", options.preserves_reasoning);
+  add("--isa", options.load.isa);
+  if (options.load.masks) job["--calibration"] = hash_of_masks(*options.load.masks);
   return job;
 }
 

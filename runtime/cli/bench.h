@@ -148,7 +148,7 @@ inline void print_benchmarks(const Options& options) {
     fail("the largest case needs {} tokens of KV cache and the memory holds {}; use a smaller -p, -n, -d or -np",
          load.context, model.plan().most_tokens());
   model.load();
-  fmt::print(stderr, "{}; {}\n", cpu_name(), model.describe());
+  print_message("{}; {}\n", cpu_name(), model.describe());
 
   Bench bench(model, flags.repetitions);
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
@@ -175,7 +175,7 @@ inline void print_benchmarks(const Options& options) {
       rows.back()["expert_hit_rate"] = result.experts.hit_rate();
       rows.back()["expert_prediction_accuracy"] = result.experts.accuracy();
       rows.back()["disk_bytes_per_token"] = result.experts.bytes_per_token();
-      if (!flags.json) fmt::print(stderr, "{}\n", result.experts.describe());
+      if (!flags.json) print_message("{}\n", result.experts.describe());
     }
     const double total = std::accumulate(result.profile.seconds.begin(), result.profile.seconds.end(), 0.0);
     for (size_t phase = 0; flags.profile && phase < result.profile.seconds.size(); ++phase) {
@@ -187,7 +187,7 @@ inline void print_benchmarks(const Options& options) {
         fmt::print("|   {:<18} | {:>9.1f} µs {:>4.1f}% | {:>6} | {:>17} |\n", Profile::kNames[phase], microseconds,
                    100 * result.profile.seconds[phase] / total, "", "");
     }
-    std::fflush(stdout);
+    flush_standard_output();
   }
   if (flags.json) fmt::print("{}\n", rows.dump(2));
 }

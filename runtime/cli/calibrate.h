@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "runtime/cli/lossy.h"
-#include "runtime/cli/replaceable.h"
+#include "runtime/cli/outputs.h"
 
 namespace ix {
 
@@ -77,8 +77,9 @@ class CalibrateCommand {
     if (output.empty() && options_.embed && !is_users) fail<UsageError>("--embed needs -o FILE for this model");
     if (output.empty()) output = is_users ? beside : model_.sidecars().in_the_cache("calibration");
     if (options_.output.empty() && !is_users) make_folders(output.parent_path());
-    for (const MappedFile& shard : model_.file().shards())
-      if (!options_.output.empty() || options_.embed) check_replaceable(shard.name(), output);
+    FileGuard::check_output(output);
+    if (!options_.output.empty() || options_.embed) check_gguf_output(output);
+    remove_abandoned_drafts(output);
     if (!options_.embed && holds_weights(output))
       fail<UsageError>("{} is a model; name another file for the sidecar", output.string());
     const AtomicFile can_be_written(output);
@@ -98,7 +99,7 @@ class CalibrateCommand {
     const Loss loss = yardstick_->measure(model);
     fmt::print("| {} | {} | {:.1f} | {:.4f} | {:.1f}% |\n", setting, readable_bytes(model.plan().weights),
                decoding_rate(model), std::max(loss.divergence, 0.0), 100 * loss.same_top);
-    std::fflush(stdout);
+    flush_standard_output();
   }
 
   // By the median step.

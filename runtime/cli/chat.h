@@ -15,7 +15,9 @@ namespace ix {
 
 class Chat {
  public:
-  explicit Chat(const Options& options) : responder_(options, screen_), conversation_(responder_.start_conversation()) {
+  explicit Chat(const Options& options)
+      : responder_(options, screen_), conversation_(responder_.start_conversation()), encoding_(options.encoding) {
+    FileGuard::stop_watching();  // /save may replace the file that /load read
     conversation_.restart({options.system_prompt.value_or(""), {}});
   }
 
@@ -26,12 +28,12 @@ class Chat {
     if (!was_typed) editor.emplace();
     screen_.note(responder_.describe_model());
     screen_.note("Type a message. /help lists the commands, Ctrl-C stops an answer, Ctrl-D leaves.\n");
-    if (first_message)
-      surviving_errors([&] { was_typed ? handle(*first_message) : answer(conversation_.ask(*first_message)); });
+    if (first_message && was_typed) surviving_errors([&] { handle(decoded(*first_message)); });
+    if (first_message && !was_typed) surviving_errors([&] { answer(conversation_.ask(*first_message)); });
     while (!is_over_) {
       const std::optional<std::string> message = editor->read_message();
       if (!message) return;
-      if (!without_trailing_blanks(*message).empty()) surviving_errors([&] { handle(*message); });
+      if (!without_trailing_blanks(*message).empty()) surviving_errors([&] { handle(decoded(*message)); });
     }
   }
 
@@ -65,6 +67,11 @@ class Chat {
     if (!is_over_) screen_.note("");
   }
 
+  // --encoding is for files and pipes.
+  [[nodiscard]] std::string decoded(const std::string& message) const {
+    return input_is_terminal() ? message : decode_text(message, "the message", encoding_);
+  }
+
   // A command is a slash and a word, so "/etc/hosts is missing" is a message.
   void handle(std::string_view message) {
     const std::string_view name = message.substr(0, message.find_first_of(kBlanks));
@@ -96,8 +103,8 @@ class Chat {
   void system(const std::string& text) {
     Transcript transcript = conversation_.transcript();
     if (text.empty())
-      return screen_.note(transcript.system.empty() ? "There is no system message; /system TEXT sets one."
-                                                    : transcript.system);
+      return screen_.quote(transcript.system.empty() ? "There is no system message; /system TEXT sets one."
+                                                     : transcript.system);
     transcript.system = text == "\"\"" ? "" : text;
     screen_.note(transcript.system.empty() ? "Removed the system message." : "Set the system message.");
     conversation_.restart(std::move(transcript));
@@ -117,6 +124,7 @@ class Chat {
   }
 
   void save(const std::string& name) {
+    FileGuard::check_output(to_path(name));
     save_chat(conversation_.transcript(), to_path(name));
     screen_.note(fmt::format("Saved {} to {}.", counted(conversation_.transcript().messages.size(), "message"), name));
   }
@@ -127,7 +135,7 @@ class Chat {
     const std::vector<Message>& messages = conversation_.transcript().messages;
     screen_.note(fmt::format("Loaded {} from {}.", counted(messages.size(), "message"), name));
     for (const Message& message : std::span(messages).last(std::min<size_t>(messages.size(), 2)))
-      screen_.note((message.role == Message::Role::User ? "> " : "") + message.content);
+      screen_.quote((message.role == Message::Role::User ? "> " : "") + message.content);
   }
 
   void stats(const std::string&) {
@@ -164,6 +172,7 @@ class Chat {
   Screen screen_;
   Responder responder_;
   Conversation conversation_;
+  std::string encoding_;
   std::optional<Usage> last_usage_;
   bool is_over_ = false;
 };

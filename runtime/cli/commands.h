@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "runtime/cli/log.h"
 #include "runtime/cli/options.h"
 
 namespace ix {

@@ -4,10 +4,10 @@
 #include <filesystem>
 
 #include "runtime/cli/commands.h"
-#include "runtime/cli/replaceable.h"
+#include "runtime/cli/outputs.h"
 #include "runtime/cli/transfer_progress.h"
 #include "runtime/hub/converter.h"
-#include "runtime/lossy/calibration.h"
+#include "runtime/lossy/sidecars.h"
 
 namespace ix {
 
@@ -36,7 +36,6 @@ inline Importance read_importance(const std::string& path) {
 
 inline void convert_model(const Options& options) {
   const QuantMix* mix = options.lossy.fractal ? nullptr : &quant_mix(options.convert_type);
-  check_replaceable(options.convert_input, options.convert_output);
   const std::optional<ModelFolder> folder = ModelFolder::at(options.convert_input);
   if (folder && mix == nullptr)
     fail<UsageError>("--type fractal needs a GGUF file; convert the folder to F16 or Q8_0 first");
@@ -46,7 +45,9 @@ inline void convert_model(const Options& options) {
   TransferProgress progress;
   Converter converter(mix, recipe, options.load.threads, progress);
   if (folder) return converter.convert(*folder, folder->name(), options.convert_output);
-  converter.convert(ModelFile(options.convert_input), options.convert_output);
+  const ModelFile model(options.convert_input);
+  FileGuard::add_input(Sidecars(model, options.convert_input).beside_the_model());  // read or not, it is the model's
+  converter.convert(model, options.convert_output);
 }
 
 }  // namespace ix

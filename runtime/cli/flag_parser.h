@@ -1,10 +1,11 @@
-// CLI11 with llama.cpp's habits: long names after one dash, underscores for hyphens, and the last value wins.
+// CLI11 with llama.cpp's habits: long names after one dash, underscores for hyphens, and variables for flags.
 #pragma once
 
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <map>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "runtime/cli/flag_variables.h"
 
 namespace ix {
 
@@ -35,12 +37,19 @@ inline size_t parse_choice(const std::string& text, const std::vector<std::strin
   return found - choices.begin();
 }
 
+// A flag of llama.cpp's that is not honoured.
+struct ForeignFlag {
+  std::string names;  // then " X" if it takes a value
+  std::string variables = {};
+  std::vector<std::string> off_values = {};  // that ask for nothing, so that a refused flag is accepted with them
+};
+
 class FlagParser {
  public:
   struct Flag {
     std::string names;  // "-ctk --cache-type-k TYPE": each short name, then its long ones; last, the value's name
     std::string help;   // empty: not in --help
-    std::string variable = {};
+    std::string variables = {};  // the first that is set counts: llama.cpp's name today, then its earlier ones
   };
   using Setter = std::function<void(const std::string&)>;
 
@@ -58,6 +67,7 @@ class FlagParser {
   // A name that starts with "--no-" clears `target`, and any other sets it.
   void toggle(const Flag& flag, bool& target) { describe(app_.add_flag(register_names(flag, true), target), flag); }
 
+  // For a setting: of several uses, the last wins.
   CLI::Option* value(const Flag& flag, const Setter& set) {
     const std::string names = register_names(flag, false);
     const auto apply = [=, this](const CLI::results_t& texts) {
@@ -78,9 +88,18 @@ class FlagParser {
     may_lack_value_.insert(known_.at(words(flag.names)[0]).long_name);
   }
 
+  // For an input or a name, which a second one would displace: that is an error.
+  void allow_once(const std::string& name) { only_once_.insert(known_.at(name).long_name); }
+
   template <class Target>
   void text(const Flag& flag, Target& target) {
     value(flag, [&target](const std::string& text) { target = text; });
+    allow_once(words(flag.names)[0]);
+  }
+
+  // For inputs that are all used, in order.
+  void texts(const Flag& flag, std::vector<std::string>& target) {
+    value(flag, [&target](const std::string& text) { target.push_back(text); })->take_all();
   }
 
   template <class T, class Target>
@@ -88,13 +107,24 @@ class FlagParser {
     value(flag, [=, &target](const std::string& text) { target = parse_number(text, least, most); });
   }
 
-  // Flags that are accepted and dropped, with their value if `takes_value`; else a bare on or off may follow.
-  void ignore(const std::string& names, bool takes_value) {
-    for (const std::string& name : words(names)) known_.try_emplace(name, Known{"", takes_value});
+  // These two leave alone the names that the command has declared. A bare on or off may follow a flag without a value.
+  void ignore(const ForeignFlag& flag) { add_foreign(flag, {}); }
+  void refuse(const ForeignFlag& flag, const std::string& reason) { add_foreign(flag, reason); }
+
+  // Refuses the variables of a refused flag, unless they ask for nothing.
+  static void refuse_variables(const ForeignFlag& flag, const std::string& reason) {
+    const bool takes_value = flag.names.ends_with(" X");
+    const std::optional<Setting> setting = read_variables(flag.variables, takes_value);
+    if (setting && !is_off(setting->value, takes_value, flag.off_values))
+      fail<UsageError>("{} is not implemented: {}; unset it", setting->variable, reason);
   }
 
   // Whether the flag with this first long name was among the arguments, not in the environment.
   [[nodiscard]] bool given(const std::string& name) const { return given_.contains(name); }
+  [[nodiscard]] bool is_set(const std::string& name) const { return given(name) || from_variable_.contains(name); }
+
+  [[nodiscard]] bool knows(const std::string& name) const { return known_.contains(name); }
+  [[nodiscard]] bool knows_variable(const std::string& name) const { return known_variables_.contains(name); }
 
   [[nodiscard]] std::string help() const { return app_.help(); }
   [[nodiscard]] std::string see_help() const { return fmt::format("see `{} --help`", command_); }
@@ -103,6 +133,7 @@ class FlagParser {
   std::vector<std::string> parse(std::span<const std::string> arguments,
                                  const std::function<std::string(const std::string&)>& why_unknown) {
     std::vector<std::string> flags, operands;
+    std::map<std::string, std::string> first_values;
     for (size_t i = 0; i < arguments.size(); ++i) {
       const std::string& argument = arguments[i];
       if (!argument.starts_with('-')) {
@@ -113,22 +144,26 @@ class FlagParser {
       std::string name = argument.substr(0, equals);
       if (name.starts_with("--")) std::replace(name.begin(), name.end(), '_', '-');
       if (!known_.contains(name)) throw UsageError(why_unknown(name));
-      const auto& [long_name, takes_value] = known_.at(name);
+      const Known& flag = known_.at(name);
+      const bool is_last = i + 1 == arguments.size();
       std::optional<std::string> value;
       if (equals != std::string::npos) {
         value = argument.substr(equals + 1);
-      } else if (may_lack_value_.contains(long_name) &&
-                 (i + 1 == arguments.size() || arguments[i + 1].starts_with('-'))) {
+      } else if (may_lack_value_.contains(flag.long_name) && (is_last || arguments[i + 1].starts_with('-'))) {
         value = kNoValue;
-      } else if (i + 1 < arguments.size() && (takes_value || (long_name.empty() && is_switch(arguments[i + 1])))) {
+      } else if (!is_last && (flag.takes_value || (flag.long_name.empty() && is_switch(arguments[i + 1])))) {
         value = arguments[++i];
       }
-      if (takes_value && !value) fail<UsageError>("{} needs a value; {}", name, see_help());
-      if (long_name.empty()) continue;
-      given_[long_name] = name;
-      flags.push_back(value && !takes_value ? long_name + "=" + *value : long_name);
-      if (takes_value) flags.push_back(*value);
+      if (!flag.refusal.empty()) refuse_unless_off(name, flag, value);
+      if (flag.takes_value && !value) fail<UsageError>("{} needs a value; {}", name, see_help());
+      if (flag.long_name.empty()) continue;
+      if (value && only_once_.contains(flag.long_name) &&
+          first_values.try_emplace(flag.long_name, *value).first->second != *value)
+        fail<UsageError>("{} is given twice, and only one can be used; remove the other", name);
+      given_[flag.long_name] = name;
+      append(flags, flag, value);
     }
+    append_variables(flags);
     try {
       app_.parse(std::vector(flags.rbegin(), flags.rend()));
     } catch (const CLI::ParseError& error) {
@@ -139,8 +174,10 @@ class FlagParser {
 
  private:
   struct Known {
-    std::string long_name;  // what CLI11 knows it by; empty if it is ignored
-    bool takes_value;
+    std::string long_name;  // what CLI11 knows it by; empty if it is ignored or refused
+    bool takes_value = false;
+    std::string refusal = {};  // the reason; empty if it is accepted
+    std::vector<std::string> off_values = {};
   };
 
   // CLI11 cannot spell -ctk, so an option's left column is kept in its type name.
@@ -155,14 +192,70 @@ class FlagParser {
 
   static std::vector<std::string> words(const std::string& text) { return CLI::detail::split(text, ' '); }
 
-  static bool is_switch(const std::string& text) {
-    return std::set<std::string>{"on", "off", "auto", "0", "1", "true", "false"}.contains(text);
+  static bool is_switch(const std::string& text) { return text == "auto" || parse_on_or_off(text).has_value(); }
+
+  static bool is_off(const std::string& value, bool takes_value, const std::vector<std::string>& off_values) {
+    if (!takes_value) return parse_on_or_off(value) == false;
+    const auto number_in = [](const std::string& text) {
+      char* end = nullptr;
+      const double number = std::strtod(text.c_str(), &end);
+      return *end == '\0' ? number : std::nan("");
+    };
+    const auto matches = [&](const std::string& off) { return value == off || number_in(value) == number_in(off); };
+    return value.empty() || std::ranges::any_of(off_values, matches);
+  }
+
+  static void refuse_unless_off(const std::string& name, const Known& flag, const std::optional<std::string>& value) {
+    if (value && is_off(*value, flag.takes_value, flag.off_values)) return;
+    const std::string other_cure = flag.off_values.empty() ? "" : ", or give it " + flag.off_values[0];
+    fail<UsageError>("{} is not implemented: {}; run without it{}", name, flag.refusal, other_cure);
+  }
+
+  static std::optional<Setting> read_variables(const std::string& variables, bool takes_value) {
+    for (const std::string& name : words(variables))
+      if (auto setting = takes_value ? read_variable(name) : read_switch_variable(name)) return setting;
+    return std::nullopt;
+  }
+
+  // In CLI11's notation.
+  static void append(std::vector<std::string>& flags, const Known& flag, const std::optional<std::string>& value) {
+    flags.push_back(value && !flag.takes_value ? flag.long_name + "=" + *value : flag.long_name);
+    if (value && flag.takes_value) flags.push_back(*value);
+  }
+
+  // A flag under any of its names, such as --no-repack for --repack, wins over its variable.
+  void append_variables(std::vector<std::string>& flags) {
+    for (const Flag& flag : with_variables_) {
+      const std::vector<std::string> names = words(flag.names);
+      if (std::ranges::any_of(names, [&](const std::string& name) { return given(name); })) continue;
+      const Known& known = known_.at(names[0]);
+      if (const std::optional<Setting> setting = read_variables(flag.variables, known.takes_value)) {
+        from_variable_[known.long_name] = setting->variable;
+        append(flags, known, setting->value);
+      }
+    }
+  }
+
+  void register_variables(const std::string& variables, bool takes_value) {
+    for (const std::string& name : words(variables)) {
+      known_variables_.insert(name);
+      if (!takes_value) known_variables_.insert(opposite_variable(name));
+    }
+  }
+
+  void add_foreign(const ForeignFlag& flag, const std::string& refusal) {
+    const bool takes_value = flag.names.ends_with(" X");
+    for (const std::string& name : words(flag.names))
+      if (name.starts_with('-')) known_.try_emplace(name, Known{"", takes_value, refusal, flag.off_values});
+    register_variables(flag.variables, takes_value);
   }
 
   // Returns the names in CLI11's notation.
   std::string register_names(const Flag& flag, bool is_toggle) {
     std::vector<std::string> names = words(flag.names), long_names;
     if (!is_toggle) names.pop_back();
+    register_variables(flag.variables, !is_toggle);
+    if (!flag.variables.empty()) with_variables_.push_back(flag);
     for (auto name = names.begin(); name != names.end(); ++name) {
       const auto is_long = [](const std::string& other) { return other.starts_with("--"); };
       known_[*name] = {*std::find_if(is_toggle ? name : names.begin(), names.end(), is_long), !is_toggle};
@@ -173,23 +266,21 @@ class FlagParser {
 
   CLI::Option* describe(CLI::Option* option, const Flag& flag) {
     const std::string column = CLI::detail::find_and_replace(flag.names, " -", ", -");
-    return option->description(flag.help)
-        ->type_name(column)
-        ->envname(flag.variable)
-        ->group(flag.help.empty() ? "" : group_);
+    return option->description(flag.help)->type_name(column)->group(flag.help.empty() ? "" : group_);
   }
 
   // As the user wrote it.
   [[nodiscard]] std::string spelling(const Flag& flag) const {
-    const auto found = given_.find(known_.at(words(flag.names)[0]).long_name);
-    return found == given_.end() ? flag.variable : found->second;
+    const std::string& long_name = known_.at(words(flag.names)[0]).long_name;
+    return given(long_name) ? given_.at(long_name) : from_variable_.at(long_name);
   }
 
   std::string command_, group_;
   CLI::App app_;
   std::map<std::string, Known> known_;
-  std::map<std::string, std::string> given_;
-  std::set<std::string> may_lack_value_;
+  std::vector<Flag> with_variables_;
+  std::map<std::string, std::string> given_, from_variable_;  // how each long name was spelled
+  std::set<std::string> may_lack_value_, only_once_, known_variables_;
 };
 
 }  // namespace ix

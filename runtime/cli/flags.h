@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/cli/flag_parser.h"
+#include "runtime/cli/log.h"
 #include "runtime/cli/options.h"
 
 namespace ix {
@@ -29,7 +30,7 @@ inline void add_hub_flags(FlagParser& flags, ModelSource& model) {
              model.repo);
   flags.text({"-hff --hf-file FILE", "The file to take from it", "LLAMA_ARG_HF_FILE"}, model.repo_file);
   flags.text({"-hft --hf-token TOKEN", "Access token (default: HF_TOKEN)"}, model.token);
-  flags.toggle({"--offline", "Use only what is already downloaded", "LLAMA_OFFLINE"}, model.offline);
+  flags.toggle({"--offline", "Use only what is already downloaded", "LLAMA_ARG_OFFLINE LLAMA_OFFLINE"}, model.offline);
 }
 
 inline void add_source_flags(FlagParser& flags, ModelSource& model) {
@@ -42,10 +43,7 @@ inline void add_source_flags(FlagParser& flags, ModelSource& model) {
 
 inline void add_model_flags(FlagParser& flags, ModelSource& model) {
   add_source_flags(flags, model);
-  flags
-      .value({"--trust KEY", "Refuse files that no public key in this PEM file has signed"},
-             [&](const std::string& path) { model.trusted.push_back(path); })
-      ->take_all();
+  flags.texts({"--trust KEY", "Refuse files that no public key in this PEM file has signed"}, model.trusted);
 }
 
 inline void add_thread_flag(FlagParser& flags, const FlagParser::Flag& flag, int& threads) {
@@ -81,12 +79,28 @@ inline void add_rope_flags(FlagParser& flags, RopeOverrides& rope) {
                 rope.yarn_beta_slow, -1, 1e6f);
 }
 
+// llama.cpp's other types get the nearest that there is.
+inline CacheType parse_cache_type(const std::string& text) {
+  static const std::map<std::string, std::string> kNearest = {
+      {"f32", "f16"},   {"bf16", "f16"},    {"f8_e4m3", "q8_0"}, {"q5_1", "q8_0"},
+      {"q5_0", "q8_0"}, {"q4_1", "turbo4"}, {"iq4_nl", "turbo4"}};
+  std::string name = CLI::detail::to_lower(text);
+  if (name == "q4_0") name = "turbo4";
+  if (const auto nearest = kNearest.find(name); nearest != kNearest.end()) {
+    print_message("note: there is no {} cache, so {} is used\n", name, nearest->second);
+    name = nearest->second;
+  }
+  return static_cast<CacheType>(parse_choice(name, {std::begin(kCacheTypeNames), std::end(kCacheTypeNames)}));
+}
+
+inline void add_isa_flag(FlagParser& flags, LoadOptions& load) {
+  flags.value({"--isa NAME", "Kernels to use (default: the best for this CPU)"},
+              [&](const std::string& text) { load.isa = text; });
+}
+
 inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::string& context_help) {
   const auto cache_type = [&](const FlagParser::Flag& flag, CacheType& target) {
-    flags.value(flag, [&target](const std::string& text) {
-      const std::string name = CLI::detail::to_lower(text) == "q4_0" ? "turbo4" : text;
-      target = static_cast<CacheType>(parse_choice(name, {std::begin(kCacheTypeNames), std::end(kCacheTypeNames)}));
-    });
+    flags.value(flag, [&target](const std::string& text) { target = parse_cache_type(text); });
   };
   flags.group("Speed and memory");
   flags.number({"-c --ctx-size N", context_help, "LLAMA_ARG_CTX_SIZE"}, load.context, 0, kMaxTokens);
@@ -115,7 +129,7 @@ inline void add_load_flags(FlagParser& flags, LoadOptions& load, const std::stri
   flags.value({"-lm --load-mode MODE", "", "LLAMA_ARG_LOAD_MODE"}, [&](const std::string& text) {
     load.lock_memory |= parse_choice(text, {"mlock", "mmap+mlock", "auto", "none", "mmap", "dio"}) < 2;
   });
-  flags.text({"--isa NAME", "Kernels to use (default: the best for this CPU)"}, load.isa);
+  add_isa_flag(flags, load);
   add_rope_flags(flags, load.rope);
 }
 
@@ -149,28 +163,31 @@ inline void add_speculation_flags(FlagParser& flags, Options& options) {
   flags.toggle({"--speculate --no-speculate", "Check guesses of the next tokens while that pays (default)"},
                options.speculate);
   flags.number({"--draft-max --draft --draft-n --spec-draft-n-max N", "Most guesses at once (default: 15)",
-                "LLAMA_ARG_DRAFT_MAX"},
+                "LLAMA_ARG_SPEC_DRAFT_N_MAX LLAMA_ARG_DRAFT_MAX"},
                options.most_guesses, 0, 1024);
   flags.text({"-md --model-draft --spec-draft-model PATH", "A small model of the same family to guess with",
-              "LLAMA_ARG_MODEL_DRAFT"},
+              "LLAMA_ARG_SPEC_DRAFT_MODEL LLAMA_ARG_MODEL_DRAFT"},
              options.draft.path);
-  flags.text(
-      {"-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO[:QUANT]", "The same from Hugging Face", "LLAMA_ARG_HFD_REPO"},
-      options.draft.repo);
+  flags.text({"-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO[:QUANT]", "The same from Hugging Face",
+              "LLAMA_ARG_SPEC_DRAFT_HF_REPO LLAMA_ARG_HFD_REPO"},
+             options.draft.repo);
 }
 
 inline void add_sampling_flags(FlagParser& flags, SamplingFlags& sampling) {
   flags.group("Sampling (default: the model's own, else as shown)");
-  flags.number({"--temp --temperature X", "0 or less takes the likeliest token (0.8)"}, sampling.temperature, -1e3f,
-               1e3f);
+  flags.number({"--temp --temperature X", "0 or less takes the likeliest token (0.8)", "LLAMA_ARG_TEMPERATURE"},
+               sampling.temperature, -1e3f, 1e3f);
   flags.number({"--top-k N", "Keep the N likeliest; 0 keeps all (40)", "LLAMA_ARG_TOP_K"}, sampling.top_k, -1,
                kMaxTokens);
-  flags.number({"--top-p X", "Keep this much probability (0.95)"}, sampling.top_p, 0.f, 1.f);
-  flags.number({"--min-p X", "Drop tokens below X times the likeliest (0.05)"}, sampling.min_p, 0.f, 1.f);
-  flags.number({"--repeat-penalty X", "Divide the logits of recent tokens (1)"}, sampling.repeat_penalty, 1e-3f, 1e3f);
-  flags.number({"--presence-penalty X", "Subtract X once from recent tokens (0)"}, sampling.presence_penalty, -1e3f,
-               1e3f);
-  flags.number({"--frequency-penalty X", "Subtract X for each use (0)"}, sampling.frequency_penalty, -1e3f, 1e3f);
+  flags.number({"--top-p X", "Keep this much probability (0.95)", "LLAMA_ARG_TOP_P"}, sampling.top_p, 0.f, 1.f);
+  flags.number({"--min-p X", "Drop tokens below X times the likeliest (0.05)", "LLAMA_ARG_MIN_P"}, sampling.min_p, 0.f,
+               1.f);
+  flags.number({"--repeat-penalty X", "Divide the logits of recent tokens (1)", "LLAMA_ARG_REPEAT_PENALTY"},
+               sampling.repeat_penalty, 1e-3f, 1e3f);
+  flags.number({"--presence-penalty X", "Subtract X once from recent tokens (0)", "LLAMA_ARG_PRESENCE_PENALTY"},
+               sampling.presence_penalty, -1e3f, 1e3f);
+  flags.number({"--frequency-penalty X", "Subtract X for each use (0)", "LLAMA_ARG_FREQUENCY_PENALTY"},
+               sampling.frequency_penalty, -1e3f, 1e3f);
   flags.number({"--repeat-last-n N", "Tokens that count as recent; -1: all (64)"}, sampling.repeat_last_n, -1,
                kMaxTokens);
   flags.value({"-s --seed N", "The same seed gives the same answer (-1: a random one)"}, [&](const std::string& text) {
@@ -187,85 +204,10 @@ inline void add_parallel_flag(FlagParser& flags, ServeFlags& serve) {
 }
 
 inline void add_pooling_flag(FlagParser& flags, LoadOptions& load) {
-  flags.value({"--pooling HOW", "Of embeddings: mean, cls or last (default: the model's own)"},
+  flags.value({"--pooling HOW", "Of embeddings: mean, cls or last (default: the model's own)", "LLAMA_ARG_POOLING"},
               [&](const std::string& text) {
                 load.pooling = static_cast<Pooling>(1 + parse_choice(text, {"mean", "cls", "last"}));
               });
-}
-
-inline void add_server_flags(FlagParser& flags, ServeFlags& serve) {
-  const auto list = [&](const FlagParser::Flag& flag, std::vector<std::string>& target) {
-    const auto append = [&target](const std::string& text) {
-      const size_t before = target.size();
-      for (std::string item : CLI::detail::split(text, ','))
-        if (!CLI::detail::trim(item).empty()) target.push_back(item);
-      if (target.size() == before) throw UsageError("one or more, with commas between them");
-    };
-    flags.value(flag, append)->take_all();
-  };
-  constexpr int kDay = 86400;
-  flags.text({"--host HOST", "The address to listen on (default: 127.0.0.1)", "LLAMA_ARG_HOST"}, serve.host);
-  flags.number({"--port N", "The port; 0 takes a free one (default: 8080)", "LLAMA_ARG_PORT"}, serve.port, 0, 65535);
-  flags.text({"-a --alias NAME", "The model's name in replies", "LLAMA_ARG_ALIAS"}, serve.alias);
-  list({"--api-key LIST", "Keys, one of which clients must send", "LLAMA_API_KEY"}, serve.keys);
-  list({"--cors-origins LIST", "Other sites whose pages may call; * is any"}, serve.origins);
-  list({"--allowed-hosts LIST", "Names to answer to besides localhost; * is any"}, serve.hosts);
-  add_parallel_flag(flags, serve);
-  flags.number({"--queue N", "Most answers that wait; more get a 429 (default: 256)"}, serve.queue, 0, 1 << 16);
-  flags.number({"-to --timeout SECONDS", "Patience with a slow or idle client (default: 30)", "LLAMA_ARG_TIMEOUT"},
-               serve.timeout, 1, kDay);
-  flags.number({"--heartbeat SECONDS", "Longest silence in a stream (default: 15)"}, serve.heartbeat, 1, kDay);
-  flags.number({"--drain SECONDS", "Time for answers to finish after SIGTERM (default: 25)"}, serve.drain, 0, kDay);
-  flags.value({"-cram --cache-ram MIB", "Memory for past prompts; -1: all (default: 8192)", "LLAMA_ARG_CACHE_RAM"},
-              [&](const std::string& text) {
-                const int mebibytes = parse_number(text, -1, INT32_MAX);
-                serve.cache_ram = mebibytes < 0 ? SIZE_MAX : size_t(mebibytes) << 20;
-              });
-  constexpr size_t kUsualDiskCache = size_t{8} << 30;
-  // Values are applied in this order, so a size, even 0, wins over the one that a folder implies.
-  flags.value({"--disk-cache-dir PATH", "Keep long prompts on disk there (default: ~/.cache/inference-x)"},
-              [&](const std::string& text) {
-                serve.disk_cache_folder = text;
-                serve.disk_cache = kUsualDiskCache;
-              });
-  flags.optional_value({"--disk-cache [SIZE]", "Keep long prompts on disk, up to SIZE or 8G (default: off)"},
-                       [&](const std::string& text) {
-                         serve.disk_cache = kUsualDiskCache;
-                         if (text != FlagParser::kNoValue) serve.disk_cache = text == "0" ? 0 : parse_size(text);
-                       });
-}
-
-// These only place or tune work in llama.cpp and ik_llama.cpp, or ask for what happens here anyway.
-inline void add_harmless_flags(FlagParser& flags) {
-  flags.ignore(
-      "--jinja -fa --flash-attn -cmoe --cpu-moe --embeddings --embedding --no-mmproj -cb --cont-batching -nocb "
-      "--no-cont-batching -fmoe --fused-moe -rtr --run-time-repack --metrics --no-display-prompt --warmup --no-warmup "
-      "--log-disable -mmp --mmap --no-mmap -dio --direct-io -nkvo --no-kv-offload --no-speculate --simple-io --no-perf "
-      "-kvu --kv-unified --no-context-shift --swa-full --slots --no-slots --webui",
-      false);
-  flags.ignore(
-      "-ngl --gpu-layers --n-gpu-layers -ot --override-tensor -ncmoe --n-cpu-moe --numa -mla --mla-use -np --parallel "
-      "-cram --cache-ram -dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu -fit --fit --prio --poll "
-      "--threads-http --cache-reuse --draft-min --draft-n-min --draft-p-min --spec-draft-n-min --spec-draft-p-min "
-      "-ngld --n-gpu-layers-draft --gpu-layers-draft -cd --ctx-size-draft "
-      "-td --threads-draft",
-      true);
-}
-
-// llama.cpp's variables that would change an answer.
-inline constexpr const char* kUnimplementedVariables[] = {"LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL",
-                                                          "LLAMA_ARG_GRP_ATTN_N"};
-
-// Flags of llama.cpp that must not be mistaken for typing errors.
-inline bool is_unimplemented_flag(const std::string& name) {
-  constexpr std::string_view kNames =
-      " --ssl-key-file --ssl-cert-file --api-prefix"
-      " -l --logit-bias -r --reverse-prompt -mm --samplers --typical"
-      " --typical-p --top-nsigma --override-kv --context-shift --keep --no-jinja -sp --special ";
-  constexpr std::string_view kFamilies[] = {"--lora", "--mmproj",    "--mirostat",      "--dry-",
-                                            "--xtc-", "--dynatemp-", "--control-vector"};
-  return kNames.find(" " + name + " ") != std::string_view::npos ||
-         std::any_of(std::begin(kFamilies), std::end(kFamilies), [&](auto start) { return name.starts_with(start); });
 }
 
 }  // namespace ix

@@ -43,6 +43,13 @@ inline TemplateOptions choose_template(const Options& options) {
     fail<UsageError>(R"(--chat-template-kwargs: {}; give one like '{{"enable_thinking": false}}')", error.what());
   }
   if (options.reasoning) chosen.variables["enable_thinking"] = *options.reasoning;
+  if (!options.reasoning_effort.empty()) chosen.variables["reasoning_effort"] = options.reasoning_effort;
+  if (options.preserves_reasoning) {
+    // Each family of templates has its own name for it.
+    chosen.variables["preserve_thinking"] = *options.preserves_reasoning;
+    for (const char* name : {"clear_thinking", "truncate_history_thinking", "drop_thinking"})
+      chosen.variables[name] = !*options.preserves_reasoning;
+  }
   return chosen;
 }
 

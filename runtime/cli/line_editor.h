@@ -21,6 +21,7 @@ namespace ix {
 class LineEditor {
  public:
   LineEditor() {
+    make_input_blocking();
     if (!input_is_terminal() || !is_terminal(display_)) return;
     // Models read UTF-8, whatever the user's locale says; in a container it often says nothing.
     if (!std::setlocale(LC_CTYPE, "C.UTF-8")) std::setlocale(LC_CTYPE, "");

@@ -6,6 +6,7 @@
 #include "runtime/cli/options.h"
 #include "runtime/cli/transfer_progress.h"
 #include "runtime/hub/local_models.h"
+#include "runtime/platform/file_guard.h"
 
 namespace ix {
 
@@ -49,6 +50,9 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
   }
   const std::optional<ModelFolder> folder = ModelFolder::at(source.path);
   if (!folder) return source.path;
+  // With a conversion in the cache, these are never opened.
+  for (const std::string& file : folder->weight_files()) FileGuard::add_input(folder->path() / file);
+  for (const std::string_view file : ModelFolder::kDescriptions) FileGuard::add_input(folder->path() / file);
   const auto conversion = CachedConversion::of_folder(*folder, quant_mix(std::string(kDefaultQuantMix)));
   conversion.make(*folder, threads, progress);
   return conversion.path();
@@ -60,7 +64,7 @@ inline void pull_model(const Options& options) {
 
 inline void list_models() {
   const LocalModels local;
-  if (local.all().empty()) return fmt::print(stderr, "No models were found; `inference-x pull REPO` downloads one.\n");
+  if (local.all().empty()) return print_message("No models were found; `inference-x pull REPO` downloads one.\n");
   size_t width = 0;
   for (const LocalModel& model : local.all()) width = std::max(width, model.name.size());
   fmt::print("{:{}}  {:>8}  KEPT BY\n", "NAME", width, "SIZE");
@@ -76,7 +80,7 @@ inline void remove_model(const Options& options) {
   const LocalModel* model = local.find(name);
   if (model == nullptr && unfinished == 0) fail("there is no model named '{}'; see `inference-x list`", name);
   const uint64_t freed = unfinished + (model != nullptr ? LocalModels::remove(*model) : 0);
-  fmt::print(stderr, "Removed {:.1f} GB of {}\n", double(freed) / 1e9, model != nullptr ? model->name : name);
+  print_message("Removed {:.1f} GB of {}\n", double(freed) / 1e9, model != nullptr ? model->name : name);
 }
 
 }  // namespace ix

@@ -76,7 +76,7 @@ struct ServeFlags {
 };
 
 struct BatchFlags {
-  std::string input, encoding = "UTF-8";
+  std::string input;
   std::optional<std::string> prompt_template;
   std::vector<std::string> labels;  // --choices
   std::optional<int64_t> limit;
@@ -84,8 +84,6 @@ struct BatchFlags {
   Shard shard;
   bool overwrite = false;
   std::vector<std::string> parts;  // merge
-
-  [[nodiscard]] bool names_encoding() const { return encoding != "UTF-8" && encoding != "utf-8"; }
 };
 
 struct Options {
@@ -96,9 +94,11 @@ struct Options {
   SamplingFlags sampling;
   Modelfile modelfile;
   bool gives_context = false, gives_max_tokens = false;  // -c and -n then win over the Modelfile, even as 0 and -1
-  bool verbose = false;
+  bool verbose = false, log_timestamps = false, colors = true;
+  std::string log_file;
+  std::string encoding = "UTF-8";  // of -f, -sysf and pipes, or of a batch's input
 
-  std::optional<std::string> prompt;         // -p with its escapes expanded, or the bytes of -f or of a pipe
+  std::optional<std::string> prompt;         // -p with its escapes expanded, then the text of -f and of a pipe
   std::optional<std::string> system_prompt;  // -sys, -sysf
   int max_tokens = -1;
   bool raw_completion = false;       // -no-cnv
@@ -106,7 +106,9 @@ struct Options {
   std::string chat_template_kwargs;  // a JSON object
   std::optional<bool> reasoning;     // --reasoning on, off or auto
   int reasoning_budget = -1;
-  bool keep_thinking = false;  // --reasoning-format none
+  std::string reasoning_effort;             // empty: the template's own
+  std::optional<bool> preserves_reasoning;  // of earlier turns
+  bool keep_thinking = false;               // --reasoning-format none
   std::string grammar, json_schema;
   bool speculate = true;
   int most_guesses = kUsualMostGuesses;

@@ -3,6 +3,8 @@
 
 #include "core/version.h"
 #include "runtime/cli/answering_commands.h"
+#include "runtime/cli/harmless_flags.h"
+#include "runtime/cli/refused_flags.h"
 #include "runtime/cli/tool_commands.h"
 #include "runtime/kernel_dispatch.h"
 
@@ -10,36 +12,21 @@ namespace ix {
 
 class CommandLine {
  public:
-  explicit CommandLine(std::span<const std::string> arguments)
-      : spec_(find_command(arguments)),
-        arguments_(arguments.subspan(is_default() || spec_.name.starts_with('-') ? 0 : 1)),
-        line_{FlagParser(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary,
-                         footer())} {
-    line_.options.command = spec_.command;
-    spec_.declare(line_);
-    line_.flags.group("General");
-    line_.flags.toggle({"-v --verbose --log-verbose", "Say more on standard error"}, line_.options.verbose);
-    line_.flags.toggle({"--version", "Print the version"}, version_);
-    line_.flags.toggle({"-h --help --usage", "Print this help"}, help_);
-    add_harmless_flags(line_.flags);
+  explicit CommandLine(std::span<const std::string> arguments) : CommandLine(find_command(arguments)) {
+    arguments_ = arguments.subspan(is_default() || spec_.name.starts_with('-') ? 0 : 1);
   }
 
   // Nothing if --help or --version was answered.
   std::optional<Options> parse() {
-    line_.operands = line_.flags.parse(arguments_, [&](const std::string& name) {
-      if (is_unimplemented_flag(name)) return fmt::format("{} is not implemented; run without it", name);
-      if (name == "--host" || name == "--port" || name.starts_with("--api-key") || name == "--embedding-model")
-        return fmt::format("{} needs --serve", name);
-      if (name == "--prompt-template" || name == "--choices" || name == "--shard" || name == "--limit")
-        return fmt::format("{} needs --batch FILE", name);
-      return fmt::format("unknown flag {}; {}", name, line_.flags.see_help());
-    });
+    line_.operands = line_.flags.parse(arguments_, [&](const std::string& name) { return why_unknown(name); });
     if (help_ || version_) {
       fmt::print("{}", help_ ? line_.flags.help() : version_text());
       return std::nullopt;
     }
     if (line_.operands.size() > spec_.operands)
       line_.wrong(fmt::format("unexpected argument '{}'", line_.operands[spec_.operands]));
+    check_variables();
+    if (line_.readers_of_standard_input() > 1) line_.wrong("standard input can be read only once");
     spec_.finish(line_);
     return std::move(line_.options);
   }
@@ -51,6 +38,57 @@ class CommandLine {
     void (*declare)(Arguments&), (*finish)(Arguments&);
     size_t operands = 0;
   };
+
+  explicit CommandLine(const Spec& spec)
+      : spec_(spec),
+        line_{FlagParser(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary,
+                         footer())} {
+    Options& options = line_.options;
+    FlagParser& flags = line_.flags;
+    options.command = spec_.command;
+    spec_.declare(line_);
+    flags.group("General");
+    flags.toggle({"-v --verbose --log-verbose", "Say more on standard error"}, options.verbose);
+    flags.text({"--log-file FILE", "Append messages to this file too", "LLAMA_ARG_LOG_FILE LLAMA_LOG_FILE"},
+               options.log_file);
+    flags.toggle({"--log-timestamps --no-log-timestamps", "Start each line of the log with the time",
+                  "LLAMA_ARG_LOG_TIMESTAMPS LLAMA_LOG_TIMESTAMPS"},
+                 options.log_timestamps);
+    flags.toggle({"--version", "Print the version"}, version_);
+    flags.toggle({"-h --help --usage", "Print this help"}, help_);
+    for (const ForeignFlag& flag : harmless_flags()) flags.ignore(flag);
+    for (const RefusedFlags& group : refused_flags())
+      for (const ForeignFlag& flag : group.flags) flags.refuse(flag, group.reason);
+  }
+
+  [[nodiscard]] std::string why_unknown(const std::string& name) const {
+    std::vector<std::string> owners;
+    for (const Spec& spec : specs())
+      if (CommandLine(spec).line_.flags.knows(name)) owners.push_back(spec.name);
+    if (owners.empty()) return fmt::format("unknown flag {}; {}", name, line_.flags.see_help());
+    if (is_default() && owners[0].starts_with('-'))
+      return fmt::format("{} needs {}", name, owners[0] == "--batch" ? "--batch FILE" : owners[0]);
+    if (owners[0].empty()) owners[0] = "chat";
+    return fmt::format("{} is only for {}; {}", name, fmt::join(owners, ", "), line_.flags.see_help());
+  }
+
+  [[nodiscard]] bool is_in(RefusedFlags::Scope scope) const {
+    if (scope == RefusedFlags::Scope::Server) return spec_.command == Command::Serve;
+    return line_.flags.knows(scope == RefusedFlags::Scope::Answers ? "--temp" : "--hf-repo");
+  }
+
+  // A variable is refused as its flag would be. That of another command's flag is left for that command.
+  void check_variables() const {
+    for (const RefusedFlags& group : refused_flags())
+      for (const ForeignFlag& flag : group.flags)
+        if (is_in(group.scope)) FlagParser::refuse_variables(flag, group.reason);
+    if (!is_in(RefusedFlags::Scope::Model)) return;
+    for (const std::string& name : variables_starting_with("LLAMA_ARG_")) {
+      const auto knows_it = [&](const Spec& spec) { return CommandLine(spec).line_.flags.knows_variable(name); };
+      if (!line_.flags.knows_variable(name) && std::ranges::none_of(specs(), knows_it))
+        fail<UsageError>("unknown variable {}; correct its name, or unset it", name);
+    }
+  }
 
   static const std::vector<Spec>& specs() {
     using namespace commands;

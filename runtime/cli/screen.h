@@ -1,13 +1,12 @@
 // What chat and one-answer mode show: answers on standard output; thinking, progress and notes on standard error.
 #pragma once
 
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <string_view>
-#include <system_error>
 
+#include "runtime/cli/log.h"
 #include "runtime/platform/terminal.h"
 #include "runtime/text/thinking.h"
 #include "runtime/text/utf8.h"
@@ -62,8 +61,11 @@ class Screen {
     has_progress_ = true;
   }
 
-  void note(std::string_view line) { write(errors_, std::string(line) + "\n", true); }
-  void error(std::string_view line) { write(errors_, fmt::format("error: {}\n", line), false); }
+  void note(std::string_view line) { write_and_log(std::string(line) + "\n", true); }
+  void error(std::string_view line) { write_and_log(fmt::format("error: {}\n", line), false); }
+
+  // For a piece of the conversation, which stays out of the log.
+  void quote(std::string_view text) { write(errors_, std::string(text) + "\n", true); }
 
  private:
   struct Stream {
@@ -73,15 +75,24 @@ class Screen {
 
   static bool wants_color() {
     const char* no_color = std::getenv("NO_COLOR");
-    return no_color == nullptr || *no_color == '\0';
+    return Log::has_colors && (no_color == nullptr || *no_color == '\0');
+  }
+
+  void write_and_log(std::string_view line, bool faint) {
+    write(errors_, line, faint);
+    Log::record(line);
   }
 
   void write(Stream& stream, std::string_view text, bool faint) {
     erase_progress();
     const std::string shown = stream.on_terminal ? printable(text) : std::string(text);
     const std::string styled = faint && dims_ ? "\x1B[2m" + shown + "\x1B[0m" : shown;
-    std::fwrite(styled.data(), 1, styled.size(), stream.file);
-    if (std::fflush(stream.file) != 0 && stream.file == stdout) throw std::system_error(errno, std::generic_category());
+    if (stream.file == stderr) {
+      write_standard_error(styled);
+    } else {
+      std::fwrite(styled.data(), 1, styled.size(), stdout);
+      flush_standard_output();
+    }
     stream.within_line = !text.ends_with('\n');
   }
 
@@ -96,7 +107,7 @@ class Screen {
   }
 
   void erase_progress() {
-    if (std::exchange(has_progress_, false)) std::fputs("\r\x1B[K", stderr);
+    if (std::exchange(has_progress_, false)) write_standard_error("\r\x1B[K");
   }
 
   Stream output_{stdout}, errors_{stderr};

@@ -28,6 +28,7 @@ inline void declare_pull(Arguments& line) {
 }
 
 inline void finish_pull(Arguments& line) {
+  if (!line.operands.empty() && line.flags.given("--hf-repo")) line.wrong("give one repository");
   if (!line.operands.empty()) line.options.model.repo = line.operands[0];
   if (line.options.model.repo.empty()) line.wrong("no repository: give REPO[:QUANT]");
 }
@@ -70,7 +71,9 @@ inline void declare_inspect(Arguments& line) {
 inline void declare_tokenize(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
   line.flags.group("Text");
-  line.declare_text("The text", "A file's bytes, as they are");
+  line.flags.text({"-p --prompt TEXT", "The text"}, line.options.prompt);
+  line.flags.text({"-f --file FILE", "A file's bytes, as they are; - is standard input"}, line.file);
+  line.declare_escapes();
   line.flags.toggle({"--stdin", "As -f -"}, line.from_input);
   line.flags.toggle({"--ids", "Print [1, 2, 3] instead of a token on each line"}, line.options.ids);
   line.flags.toggle({"--no-bos", "Add no BOS or EOS token"}, line.options.add_bos);
@@ -89,10 +92,11 @@ inline void declare_perplexity(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
   line.flags.group("Measurement");
   line.flags.text({"-f --file FILE", "The text; - is standard input"}, line.file);
+  line.declare_encoding("the text");
   line.flags.number({"--chunks N", "Most chunks to score (default: -1, all)"}, line.options.chunks, -1, INT32_MAX);
   line.flags.text({"--kl-divergence-base --save-all-logits FILE", "Write the logits there"}, line.options.kl_base);
   line.flags.toggle({"--kl-divergence", "Compare with that file instead; it has the text"}, line.options.kl_divergence);
-  line.flags.ignore("--no-escape", false);
+  line.flags.ignore({"--no-escape"});
   add_load_flags(line.flags, line.options.load, "Tokens in a chunk (default: 512)");
   add_lossy_flags(line.flags, line.options.lossy, false);
 }
@@ -103,7 +107,7 @@ inline void finish_perplexity(Arguments& line) {
   if (line.options.kl_divergence && line.options.kl_base.empty())
     line.wrong("--kl-divergence needs --kl-divergence-base FILE");
   if (!line.file && !line.options.kl_divergence) line.wrong("no text: give -f FILE");
-  if (line.file) line.options.prompt = read_bytes(*line.file);
+  if (line.file) line.options.prompt = read_decoded(*line.file, line.options.encoding);
 }
 
 inline void declare_bench(Arguments& line) {
@@ -132,8 +136,10 @@ inline void declare_bench(Arguments& line) {
 inline void declare_calibrate(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
   line.flags.group("Calibration");
-  line.flags.text({"-f --file FILE", "A text like those that the model will see (default: a built-in one)"}, line.file);
-  line.flags.text({"-o --output FILE", "Where to write (default: beside the model, where it is found)"},
+  line.flags.texts({"-f --file FILE", "Texts like those that the model will see (default: a built-in one)"},
+                   line.files);
+  line.declare_encoding("the texts");
+  line.flags.text({"-o --output --output-file FILE", "Where to write (default: beside the model, where it is found)"},
                   line.options.output);
   line.flags.toggle({"--embed", "Write a copy of the model that holds the calibration"}, line.options.embed);
   line.flags.optional_value(
@@ -141,12 +147,15 @@ inline void declare_calibrate(Arguments& line) {
       [&](const std::string& text) { line.options.lossy.fractal = parse_fractal_goal(text, false); });
   add_thread_flag(line.flags, {"-t --threads N", "Threads (default: the physical cores)", "LLAMA_ARG_THREADS"},
                   line.options.load.threads);
-  line.flags.text({"--isa NAME", "Kernels to use (default: the best for this CPU)"}, line.options.load.isa);
+  add_isa_flag(line.flags, line.options.load);
 }
 
 inline void finish_calibrate(Arguments& line) {
   line.require_model();
-  if (line.file) line.options.prompt = read_text(*line.file);
+  std::vector<std::string> texts;
+  texts.reserve(line.files.size());
+  for (const std::string& path : line.files) texts.push_back(read_text(path, line.options.encoding));
+  if (!texts.empty()) line.options.prompt = join_texts(std::move(texts));
 }
 
 inline void declare_sign(Arguments& line) {

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <string>
 
+#include "runtime/cli/log.h"
 #include "runtime/hub/reporter.h"
 #include "runtime/platform/environment.h"
 
@@ -34,7 +35,7 @@ class TransferProgress : public Reporter {
 
   void note(std::string_view line) override {
     task_.clear();
-    fmt::print(stderr, "{}\n", line);
+    print_message("{}\n", line);
   }
 
   // details(seconds since the task began) follows the percentage.
@@ -50,10 +51,10 @@ class TransferProgress : public Reporter {
     shown_ = done, shown_at_ = now;
     const std::string figures =
         fmt::format("{:3}%{}", done * 100 / total, details(std::chrono::duration<double>(now - started_).count()));
-    if (!redraws_) return fmt::print(stderr, "{}: {}\n", task, figures);
+    if (!redraws_) return print_message("{}: {}\n", task, figures);
     // The cursor rests below the bar, so that an error or Ctrl-C starts on a clean line. Wrapping is off meanwhile.
-    fmt::print(stderr, "{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A", shortened(task),
-               std::string(done * kBarWidth / total, '='), kBarWidth, figures);
+    write_standard_error(fmt::format("{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A",
+                                     shortened(task), std::string(done * kBarWidth / total, '='), kBarWidth, figures));
   }
 
  private:

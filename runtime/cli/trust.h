@@ -4,6 +4,7 @@
 #include "runtime/cli/commands.h"
 #include "runtime/identity.h"
 #include "runtime/model/model_file.h"
+#include "runtime/platform/file_guard.h"
 
 namespace ix {
 
@@ -17,6 +18,7 @@ inline void sign_model(const Options& options) {
   const SigningKey key = SigningKey::read_private(options.signing_key);
   const ModelFile file(locate_model(options.model));
   const Signature signature(file.shards());
+  FileGuard::check_output(signature.path());
   signature.write(key);
   fmt::print("Wrote {}\n", signature.path());
 }

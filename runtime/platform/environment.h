@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/error.h"
 
@@ -18,6 +19,17 @@ inline std::optional<std::string> environment(std::initializer_list<const char*>
   for (const char* name : names)
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
   return std::nullopt;
+}
+
+// The names of those that are not empty.
+inline std::vector<std::string> variables_starting_with(std::string_view prefix) {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (text.starts_with(prefix) && equals < text.size() - 1) names.emplace_back(text.substr(0, equals));
+  }
+  return names;
 }
 
 inline std::filesystem::path home_folder() {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
+#include <csignal>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -37,7 +40,11 @@ class FileDescriptor {
   int fd_;
 };
 
+// FileGuard sets this, to learn of every input. It may throw.
+inline void (*before_reading)(const std::filesystem::path&) = nullptr;
+
 inline FileDescriptor open_for_reading(const std::filesystem::path& path, int flags = 0) {
+  if (before_reading != nullptr) before_reading(path);
   FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
   if (file.get() < 0) fail("cannot open {}: {}; check the path", path.string(), std::strerror(errno));
   return file;
@@ -61,6 +68,28 @@ inline std::string read_file(const std::filesystem::path& path) {
 // `ok` is the outcome of a call that has just set errno.
 inline void check_writing(bool ok, const std::filesystem::path& path) {
   if (!ok) fail("cannot write {}: {}; check the folder and its free space", path.string(), std::strerror(errno));
+}
+
+// False if it failed, with errno set.
+inline bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return false;
+    bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+inline std::filesystem::path folder_of(const std::filesystem::path& file) {
+  return file.has_parent_path() ? file.parent_path() : ".";
+}
+
+// A power cut can undo a rename until the folder is synced. Some file systems cannot sync one, and a folder may be
+// writable but not readable; nothing more can be done there.
+inline void sync_folder_of(const std::filesystem::path& file) {
+  const FileDescriptor folder(open(folder_of(file).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.get() >= 0) check_writing(fsync(folder.get()) == 0 || errno == EINVAL || errno == ENOTSUP, file);
 }
 
 class MappedFile {
@@ -109,7 +138,26 @@ class MappedFile {
   std::string stamp_;
 };
 
-// Appears under its name only on commit(). Until then it is a hidden neighbour, removed by the destructor.
+// Removes the drafts, named .NAME.PID.partial, that killed processes left of `path` or of any GGUF file beside it.
+inline void remove_abandoned_drafts(const std::filesystem::path& path) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_of(path), ignored)) {
+    if (entry.path().extension() != ".partial") continue;
+    const std::string hidden_name = entry.path().stem().stem().string();
+    if (!hidden_name.starts_with('.')) continue;
+    if (hidden_name.substr(1) != path.filename().string() && !hidden_name.ends_with(".gguf")) continue;
+    const std::string number = entry.path().stem().extension().string();
+    pid_t writer = 0;
+    if (!number.empty()) std::from_chars(number.data() + 1, number.data() + number.size(), writer);
+    if (writer <= 0 || kill(writer, 0) == 0 || errno != ESRCH) continue;
+    // The writer may be on another machine or in another container. Then it holds the lock.
+    const FileDescriptor draft(open(entry.path().c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (draft.get() >= 0 && flock(draft.get(), LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
+  }
+}
+
+// Appears under its name only on commit(). Until then it has no name, so it is gone however the process ends. Where the
+// file system cannot do that, as on NFS, it is a hidden neighbour that the destructor or else the next writer removes.
 class AtomicFile {
  public:
   // One writer, which holds a lock, uses one name for its drafts, so those of killed runs do not pile up.
@@ -118,37 +166,57 @@ class AtomicFile {
   explicit AtomicFile(std::filesystem::path path, Writers writers = Writers::Many)
       : path_(std::move(path)),
         draft_(path_.parent_path() /
-               fmt::format(".{}.{}.partial", path_.filename().string(), writers == Writers::One ? 0 : getpid())),
-        file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666)) {
-    check(file_.get() >= 0);
+               fmt::format(".{}.{}.partial", path_.filename().string(), writers == Writers::One ? 0 : getpid())) {
+    struct stat old = {};
+    if (stat(path_.c_str(), &old) == 0 && !S_ISREG(old.st_mode))
+      fail("cannot write {}: it is not a regular file; name another", path_.string());
+    is_unnamed_ = open_unnamed();
+    if (!is_unnamed_) {
+      if (writers == Writers::Many) remove_abandoned_drafts(path_);
+      unlink(draft_.c_str());
+      file_ = FileDescriptor(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      check(file_.get() >= 0);
+    }
+    flock(file_.get(), LOCK_EX | LOCK_NB);  // for remove_abandoned_drafts()
   }
   AtomicFile(const AtomicFile&) = delete;
   ~AtomicFile() { unlink(draft_.c_str()); }
 
-  void write(const void* data, size_t size) {
-    for (const auto* at = static_cast<const char*>(data); size > 0;) {
-      const ssize_t written = ::write(file_.get(), at, size);
-      if (written < 0 && errno == EINTR) continue;
-      check(written > 0);
-      at += written, size -= written;
-    }
-  }
-  void write(std::string_view text) { write(text.data(), text.size()); }
+  void write(std::string_view bytes) { check(write_all(file_.get(), bytes)); }
+  void write(const void* data, size_t size) { write({static_cast<const char*>(data), size}); }
 
   void set_permissions(std::filesystem::perms mode) { check(fchmod(file_.get(), static_cast<mode_t>(mode)) == 0); }
 
   void commit() {
     check(fsync(file_.get()) == 0);
     commit_unsynced();
+    sync_folder_of(path_);
   }
+
   // For a file whose reader notices what a power cut does to it.
-  void commit_unsynced() { check(rename(draft_.c_str(), path_.c_str()) == 0); }
+  void commit_unsynced() {
+    if (is_unnamed_) {  // a link cannot replace a file, so it takes a rename too
+      unlink(draft_.c_str());
+      check(linkat(AT_FDCWD, descriptor_path().c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) == 0);
+    }
+    check(rename(draft_.c_str(), path_.c_str()) == 0);
+  }
 
  private:
+  bool open_unnamed() {
+#ifdef __linux__
+    file_ = FileDescriptor(open(folder_of(path_).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+#endif
+    return file_.get() >= 0 && access(descriptor_path().c_str(), F_OK) == 0;
+  }
+
+  [[nodiscard]] std::string descriptor_path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
+
   void check(bool ok) const { check_writing(ok, path_); }
 
   std::filesystem::path path_, draft_;
   FileDescriptor file_;
+  bool is_unnamed_ = false;
 };
 
 }  // namespace ix

@@ -55,18 +55,30 @@ class InterruptScope {
   struct sigaction previous_ = {};
 };
 
-// While one exists, SIGTERM is counted instead of ending the process.
+// While one exists, SIGTERM and SIGHUP are counted instead of ending the process. Under nohup, SIGHUP stays ignored.
 class TerminationScope {
  public:
-  TerminationScope() = default;
+  TerminationScope() {
+    sigaction(SIGHUP, nullptr, &previous_hangup_);
+    if (previous_hangup_.sa_handler == SIG_IGN) return;
+    // A terminal that closes may send it twice, and that is no request to hurry.
+    std::signal(SIGHUP, [](int) {
+      int none = 0;
+      count_.compare_exchange_strong(none, 1);
+    });
+  }
   TerminationScope(const TerminationScope&) = delete;
-  ~TerminationScope() { std::signal(SIGTERM, previous_); }
+  ~TerminationScope() {
+    std::signal(SIGTERM, previous_);
+    sigaction(SIGHUP, &previous_hangup_, nullptr);
+  }
 
   static int count() { return count_; }
 
  private:
   static inline std::atomic<int> count_ = 0;
   void (*previous_)(int) = std::signal(SIGTERM, [](int) { ++count_; });
+  struct sigaction previous_hangup_ = {};
 };
 
 // While one exists, writing to a peer that has left is an error instead of the end of the process.

@@ -90,6 +90,7 @@ class GrowingFile {
   void commit_as(const std::filesystem::path& path) {
     sync();
     check(rename(path_.c_str(), path.c_str()) == 0);
+    sync_folder_of(path);
   }
 
  private:

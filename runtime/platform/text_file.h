@@ -1,4 +1,4 @@
-// A text file in a given encoding, read as UTF-8 a piece at a time.
+// Text in a given encoding, read as UTF-8 a piece at a time.
 #pragma once
 
 #include <iconv.h>
@@ -9,19 +9,51 @@
 
 namespace ix {
 
-class TextFile {
+class TextDecoder {
  public:
-  TextFile(const std::string& path, const std::string& encoding)
-      : path_(path), file_(open_for_reading(path, O_NONBLOCK)), first_seen_(stamp()) {
+  explicit TextDecoder(const std::string& encoding) {
     iconv_t opened = iconv_open("UTF-8", encoding.c_str());
     if (reinterpret_cast<intptr_t>(opened) == -1)
       fail<UsageError>("there is no encoding '{}'; give one such as windows-1252 or UTF-16", encoding);
     converter_.reset(opened);
   }
 
+  void reset() { iconv(converter_.get(), nullptr, nullptr, nullptr, nullptr); }
+
+  // Moves what it can from `raw` to the end of `text`, and leaves a character that is cut short. False if it stopped at
+  // bytes that are not of this encoding.
+  bool decode(std::string& raw, std::string& text) {
+    std::string decoded(4 * raw.size(), '\0');
+    char *in = raw.data(), *out = decoded.data();
+    size_t in_left = raw.size(), out_left = decoded.size();
+    const bool failed = iconv(converter_.get(), &in, &in_left, &out, &out_left) == size_t(-1) && errno != EINVAL;
+    text.append(decoded.data(), out);
+    raw.erase(0, raw.size() - in_left);
+    return !failed;
+  }
+
+  // At the end. Encodings with combining marks, such as windows-1258, hold the last letter back.
+  void finish(std::string& text) {
+    char held[16];
+    char* out = held;
+    size_t out_left = sizeof held;
+    iconv(converter_.get(), nullptr, nullptr, &out, &out_left);
+    text.append(held, out);
+  }
+
+ private:
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter_{nullptr, iconv_close};
+};
+
+class TextFile {
+ public:
+  TextFile(const std::string& path, const std::string& encoding)
+      : path_(path), file_(open_for_reading(path, O_NONBLOCK)), first_seen_(stamp()), decoder_(encoding) {}
+
   void rewind() {
-    offset_ = 0, raw_.clear();
-    iconv(converter_.get(), nullptr, nullptr, nullptr, nullptr);
+    offset_ = 0;
+    raw_.clear();
+    decoder_.reset();
   }
 
   enum class State { More, Ended, Undecodable };
@@ -35,15 +67,9 @@ class TextFile {
     if (stamp() != first_seen_)
       fail("{} was changed while it was being read; run on a copy that stays as it is", path_);
     raw_.resize(kept + got), offset_ += got;
-    if (got == 0) return kept == 0 ? State::Ended : State::Undecodable;
-
-    std::string decoded(4 * raw_.size(), '\0');
-    char *in = raw_.data(), *out = decoded.data();
-    size_t in_left = raw_.size(), out_left = decoded.size();
-    const bool failed = iconv(converter_.get(), &in, &in_left, &out, &out_left) == size_t(-1) && errno != EINVAL;
-    text.append(decoded.data(), out);
-    raw_.erase(0, raw_.size() - in_left);
-    return failed ? State::Undecodable : State::More;
+    if (got > 0) return decoder_.decode(raw_, text) ? State::More : State::Undecodable;
+    decoder_.finish(text);
+    return kept == 0 ? State::Ended : State::Undecodable;
   }
 
  private:
@@ -59,7 +85,7 @@ class TextFile {
   std::string path_;
   FileDescriptor file_;
   std::tuple<off_t, time_t, long> first_seen_;
-  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter_{nullptr, iconv_close};
+  TextDecoder decoder_;
   std::string raw_;  // the start of a character that the last piece cut
   off_t offset_ = 0;
 };

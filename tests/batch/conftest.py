@@ -12,7 +12,8 @@ def batch(run, tiny_model, tmp_path):  # noqa: F811
     def run_batch(name, contents, output, *flags, status=0, **options):
         if contents is not None:
             (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-        arguments = ["-m", tiny_model, "--batch", name, "-o", output, "-t", 1, "-n", 6, *flags]
+        model = [] if "-m" in flags else ["-m", tiny_model]
+        arguments = [*model, "--batch", name, "-o", output, "-t", 1, "-n", 6, *flags]
         run_batch.log = run(*arguments, cwd=tmp_path, status=status, **options).stderr
         return (tmp_path / output).read_bytes().decode() if status == 0 else run_batch.log
 

@@ -14,7 +14,7 @@ import pytest
 
 from jobs import SLOWLY, long_job, objects_of, rows_done, table_of
 from served import wait_until
-from tiny_gguf import write_fixed_model, write_model
+from tiny_gguf import Sizes, write_fixed_model, write_model
 
 ROWS, PROMPTS = 2000, "a\nb\nc\nd\ne\n"
 
@@ -111,11 +111,59 @@ def test_another_job_is_refused_and_named(batch, tmp_path):
         (["--temp", 0], "--temp"),
         (["-sys", "x"], "-sys"),
         (["-ctk", "q8_0"], "-ctk"),
+        (["--reasoning-effort", "low"], "--reasoning-effort"),
+        (["--isa", "scalar"], "--isa"),
     ]:
         assert f"another {name};" in batch("in.txt", None, "out.jsonl", *flags, status=1)
     assert "another input" in batch("in.txt", PROMPTS + "f\n", "out.jsonl", status=1)
     assert batch("moved.txt", PROMPTS, "out.jsonl", "-np", 2) == written and "finished before" in batch.log
     assert batch("moved.txt", None, "out.jsonl", "-s", 1, "--overwrite") != written
+
+
+def test_another_calibration_is_refused(run, batch, tmp_path):
+    model = write_model(tmp_path / "model.gguf", sizes=Sizes(layers=1, width=256, ffn=256), tensor_type="Q8_0")
+    for seed in (0, 1):
+        (tmp_path / "text").write_text("".join(random.Random(seed).choices("abcdefgh ", k=1100)))
+        run("calibrate", "-m", model, "-f", tmp_path / "text", "-o", tmp_path / f"{seed}.gguf", "-t", 1)
+    flags = ["-m", model, "--sparsity", 0.3, "--calibration"]
+    batch("in.txt", PROMPTS, "out.jsonl", *flags, "0.gguf")
+    assert "another --calibration" in batch("in.txt", None, "out.jsonl", *flags, "1.gguf", status=1)
+    (tmp_path / "0.gguf").rename(tmp_path / "moved.gguf")
+    written = batch("in.txt", None, "out.jsonl", *flags, "moved.gguf")
+    assert "finished before" in batch.log
+
+    progress = json.loads((tmp_path / "out.jsonl.progress").read_text())
+    del progress["job"]["--calibration"], progress["is_array"]
+    (tmp_path / "out.jsonl.progress").write_text(json.dumps(progress | {"version": 1}))
+    assert batch("in.txt", None, "out.jsonl", *flags, "moved.gguf") == written
+
+
+def test_an_output_named_json_is_an_array_at_every_stage(run, batch, tmp_path):
+    lines = batch("in.txt", PROMPTS, "out.jsonl")
+    whole = batch("in.txt", None, "whole.json")
+    assert json.loads(whole) == objects_of(lines)
+    assert json.loads(batch("in.txt", None, "out.json", "--limit", 2)) == objects_of(lines)[:2]
+    with (tmp_path / "out.json").open("a") as file:
+        file.write(',\n{"half a ro')
+    assert batch("in.txt", None, "out.json") == whole and "Resuming after 2" in batch.log
+    (tmp_path / "out.json").write_text(whole[:-3])  # killed while the bracket was off
+    assert batch("in.txt", None, "out.json") == whole and "finished before" in batch.log
+    (tmp_path / "out.json").write_text(whole + "a note")
+    assert "was changed" in batch("in.txt", None, "out.json", status=1)
+
+
+def test_shards_named_json_are_arrays_and_merge(run, tiny_model, batch, tmp_path):
+    whole, lines = batch("in.txt", "a\nb\nc\nd\ne\nf\n", "whole.json"), batch("in.txt", None, "whole.jsonl")
+    job = ["-m", tiny_model, "--batch", "in.txt", "-t", 1, "-n", 6]
+    for index in range(2):
+        run(*job, "-o", "out.json", "--shard", f"{index}/2", cwd=tmp_path)
+    parts = sorted(tmp_path.glob("out.*-of-2.json"))
+    assert [json.loads(part.read_text()) for part in parts] == [json.loads(whole)[index::2] for index in range(2)]
+    run("merge", tmp_path / "out.json")
+    run("merge", "-o", tmp_path / "out.jsonl", *parts)
+    assert ((tmp_path / "out.json").read_text(), (tmp_path / "out.jsonl").read_text()) == (whole, lines)
+    run(*job, "-o", "none.json", "--shard", "6/7", cwd=tmp_path)
+    assert json.loads((tmp_path / "none.6-of-7.json").read_text()) == []
 
 
 def test_a_file_that_is_not_ours_stays(batch, tmp_path):
@@ -153,6 +201,17 @@ def test_progress_of_version_1_still_resumes(batch, tmp_path):
     whole = batch("in.csv", None, "out.csv", *flags)
     assert "Resuming after 2" in batch.log and "line 3: 'text' is empty" in batch.log
     assert whole.startswith(begun) and [row["id"] for row in table_of(whole)] == ["1", "2", "3", "4"]
+
+
+def test_json_lines_that_version_1_began_as_json_still_resume(batch, tmp_path):
+    model = write_fixed_model(tmp_path / "model.gguf")
+    shutil.copytree(Path(__file__).with_name("progress_v1"), tmp_path, dirs_exist_ok=True)
+    begun = (tmp_path / "out.json").read_text()
+    whole = batch(
+        "in.csv", None, "out.json", "-m", model, "--prompt-template", "Is {text} good?", "--choices", "yes,no"
+    )
+    assert "Resuming after 2" in batch.log and "begun as JSON Lines" in batch.log
+    assert whole.startswith(begun) and [row["id"] for row in objects_of(whole)] == ["1", "2", "3", "4"]
 
 
 @pytest.mark.parametrize(

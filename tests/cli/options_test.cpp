@@ -6,18 +6,18 @@
 namespace ix::options_test {
 
 Options parse(const std::string& line) {
+  EXPECT_NE(std::freopen("/dev/null", "r", stdin), nullptr);  // a single answer would wait for the runner's pipe
   const std::vector<std::string> arguments = CLI::detail::split(line, ' ');
   return CommandLine(arguments).parse().value();
 }
 
-// With -i, standard input is left alone.
 Options chat(const std::string& flags) { return parse("-m model -i " + flags); }
 
 TEST(Options, ChooseBetweenChatAndAnswer) {
   EXPECT_EQ(chat("-p hi").command, Command::Chat);
   EXPECT_EQ(parse("-m model -cnv -p hi").command, Command::Chat);
-  EXPECT_EQ(chat("-st -p hi -f /dev/null").command, Command::Answer);
-  const Options raw = parse("-m model -no-cnv -p hi -f /dev/null");
+  EXPECT_EQ(chat("-st -p hi").command, Command::Answer);
+  const Options raw = parse("-m model -no-cnv -p hi");
   EXPECT_EQ(raw.command, Command::Answer);
   EXPECT_TRUE(raw.raw_completion);
   EXPECT_EQ(raw.prompt, "hi");
@@ -43,6 +43,12 @@ TEST(Options, Loading) {
   EXPECT_EQ(chat("-ub 1024 -b 2048").load.chunk, 1024);
   EXPECT_TRUE(chat("--load-mode mmap+mlock").load.lock_memory);
   EXPECT_FALSE(chat("--load-mode none").load.lock_memory);
+}
+
+TEST(Options, OtherCacheTypesGetTheNearest) {
+  EXPECT_EQ(chat("-ctk q5_1").load.key_type, CacheType::Q8_0);
+  EXPECT_EQ(chat("-ctv bf16").load.value_type, CacheType::F16);
+  EXPECT_EQ(chat("-ctk iq4_nl").load.key_type, chat("-ctk turbo4").load.key_type);
 }
 
 TEST(Options, Rope) {

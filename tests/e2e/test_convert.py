@@ -304,14 +304,19 @@ def test_wrong_arguments_lose_nothing(run, tmp_path):
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_an_interrupted_conversion_keeps_the_old_file(binary, tmp_path, stop, status):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_an_interrupted_conversion_leaves_the_old_file_and_no_other(binary, run, tiny_model, tmp_path, stop):
     source = write_model(tmp_path / "in.gguf", sizes=Sizes(layers=8, width=512, ffn=1024), tensor_type="F16")
     output = write_model(tmp_path / "out.gguf")
     old = output.read_bytes()
-    with subprocess.Popen([binary, "convert", source, output, "--type", "Q4_K_M"], stderr=subprocess.PIPE) as process:
+    command = [binary, "convert", source, output, "--type", "Q4_K_M"]
+    under_no_nohup = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=under_no_nohup) as process:
         assert process.stderr.readline().startswith(b"Converting to Q4_K_M:   0% of ")
         process.send_signal(stop)
-        assert process.wait() == status
+        assert process.wait() == (130 if stop == signal.SIGINT else -stop)
     assert output.read_bytes() == old
-    assert set(tmp_path.glob("*.gguf" if stop == signal.SIGKILL else "*")) == {source, output}
+    if stop != signal.SIGINT:  # where a draft needs a name, as on NFS, this is left until the next run
+        (tmp_path / f".out.gguf.{process.pid}.partial").touch()
+        run("convert", tiny_model, output)
+    assert set(tmp_path.iterdir()) == {source, output}

@@ -54,7 +54,16 @@ def test_version(run):
         ("-m m hello", "unexpected argument 'hello'"),
         ("-m m --tmep 1", "unknown flag --tmep"),
         ("-m m -tbb 1", "unknown flag -tbb"),
-        ("-m m --ids", "unknown flag --ids"),
+        ("-m m --ids", "--ids is only for tokenize"),
+        ("-m a -m b", "-m is given twice"),
+        ("-m m -sys a --system-prompt b", "--system-prompt is given twice"),
+        ("-m m -j {} -j true", "-j is given twice"),
+        ("-m m --batch a --batch b", "--batch is given twice"),
+        ("tokenize -m m -f a -f b", "-f is given twice"),
+        ("pull a/b -hf c/d", "give one repository"),
+        ("-m m -f - -sysf -", "only once"),
+        ("-m m -p a --json-schema=", "--json-schema is empty"),
+        ("-m m -p a --encoding utf-9", "no encoding 'utf-9'"),
         ("-m m -p", "-p needs a value"),
         ("-m m -ngl", "-ngl needs a value"),
         ("-m m -hf a/b", "both set"),
@@ -126,6 +135,18 @@ def test_variables_stand_in_for_flags(run, tiny_model):
 def test_unreadable_prompt_files(run, tmp_path):
     (tmp_path / "wide.txt").write_text("hello", encoding="utf-16")
     assert "save it as UTF-8" in run("-m", "m", "-f", tmp_path / "wide.txt", status=1).stderr
+    for contents, cause in [
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "NUL bytes"),
+        (b"%PDF-1.4\n1 0 obj\n", "is a PDF"),
+        ("hello".encode("utf-16-le"), "NUL bytes"),
+        ("one\ncafé au lait".encode("cp1252"), "line 2 of"),
+        ("café".encode()[:-1], "--encoding"),
+    ]:
+        (tmp_path / "file").write_bytes(contents)
+        for flags in (["-f"], ["-p", "a", "-sysf"], ["perplexity", "-f"], ["calibrate", "-f"]):
+            assert cause in run(*flags, tmp_path / "file", "-m", "m", status=1).stderr
+        assert cause.encode() in run("-m", "m", "-p", "a", stdin=contents, status=1).stderr
+    assert "-p is not UTF-8" in run("-m", "m", "-p", os.fsdecode(b"caf\xe9"), status=1).stderr
     assert "absent.txt" in run("-m", "m", "-f", tmp_path / "absent.txt", status=1).stderr
 
 
@@ -143,22 +164,54 @@ def test_a_prompt_is_the_same_from_anywhere(answer, tmp_path):
     assert answer(stdin="one\n\ntwo\n") == expected
     assert answer("-p", "one", stdin="two\n") == expected
     assert answer("-p", "one", "-f", "-", stdin="two\n") == expected
-    assert answer("-p", "one", "-f", tmp_path / "two.txt", stdin="unread") == expected
+    assert answer("-p", "one", "-p", "two") == expected
+    assert answer("-p", "one", "-f", "/dev/stdin", stdin="two\n") == expected
 
 
-def test_inherited_input_is_left_alone(binary, tiny_model, answer, tmp_path):
+def test_every_text_is_used_in_order(answer, tmp_path):
+    for name in "abc":
+        (tmp_path / name).write_text(name * 3)
+    expected = answer("-p", r"aaa\n\nbbb\n\nccc")
+    assert answer("-f", "b", "-f", "a", "-f", "c", cwd=tmp_path) != expected
+    assert answer("-f", "a", "-f", "b", "-f", "c", cwd=tmp_path) == expected
+    assert answer("-p", "aaa", "-f", "b", stdin="ccc", cwd=tmp_path) == expected
+    assert answer("-f", "a", "-f", "-", "-f", "c", stdin="bbb", cwd=tmp_path) == expected
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "windows-1258", "UTF-16"])
+def test_encoding_serves_for_prompts(answer, tmp_path, encoding):
+    contents = "€ café\r\nau lait".encode(encoding)
+    (tmp_path / "file").write_bytes(contents)
+    expected = answer("-p", r"€ café\nau lait", stdin=b"")
+    assert answer("--encoding", encoding, "-f", tmp_path / "file", stdin=b"") == expected
+    assert answer("--encoding", encoding, stdin=contents) == expected
+
+
+def test_a_piped_turn_is_decoded_or_refused(run, tiny_model):
+    chat = ["-m", tiny_model, *GREEDY, "-i"]
+    assert run(*chat, "--encoding", "latin1", stdin=b"caf\xe9\n").stdout == run(*chat, stdin="café\n".encode()).stdout
+    refused = run(*chat, stdin=b"caf\xe9\n")
+    assert refused.stdout == b"" and b"not UTF-8" in refused.stderr
+
+
+def test_a_slow_pipe_is_waited_for(binary, tiny_model, answer):
     command = [binary, "-m", tiny_model, *GREEDY, "-p", "one"]
     reader, writer = os.pipe()
-    with open(reader) as silent, open(writer, "w"):
-        result = subprocess.run(command, stdin=silent, capture_output=True, text=True, timeout=60, check=True)
-    assert result.stdout == answer("-p", "one")
-    assert "no input came" in result.stderr
+    os.set_blocking(reader, False)
+    with subprocess.Popen(command, stdin=reader, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        os.close(reader)
+        with open(writer, "w") as slow:
+            assert "Waiting for standard input" in process.stderr.readline()
+            slow.write("two\n")
+        assert process.communicate(timeout=60)[0] == answer("-p", r"one\n\ntwo")
 
-    (tmp_path / "list").write_text("one\ntwo\n")
-    with open(tmp_path / "list", "rb", buffering=0) as lines:
-        lines.readline()
-        subprocess.run(command, stdin=lines, capture_output=True, timeout=60, check=True)
-        assert lines.readline() == b"two\n"
+
+def test_input_is_read_from_where_it_stands(binary, tiny_model, answer, tmp_path):
+    (tmp_path / "table").write_text("header\ntwo\n")
+    with open(tmp_path / "table", "rb", buffering=0) as table:
+        table.readline()
+        output = subprocess.check_output([binary, "-m", tiny_model, *GREEDY, "-p", "one"], stdin=table, text=True)
+    assert output == answer("-p", r"one\n\ntwo")
 
 
 @pytest.mark.parametrize("sigpipe_ends_it", [True, False])

@@ -1,0 +1,65 @@
+// Keeps a process from writing over a file that it reads, under any name: through symbolic and hard links too.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <set>
+
+#include "runtime/platform/files.h"
+
+namespace ix {
+
+struct OutputIsInput : UsageError {
+  using UsageError::UsageError;
+};
+
+// Every file that is opened for reading counts as an input, so no list of shards, sidecars or templates can be
+// incomplete. Whichever of the two uses comes second is refused.
+class FileGuard {
+ public:
+  using Path = std::filesystem::path;
+
+  static void start_watching() { before_reading = add_input; }
+  // For a command that has all its inputs, and goes on to files that it both reads and writes.
+  static void stop_watching() { before_reading = nullptr; }
+
+  static void add_input(const Path& input) {
+    const std::scoped_lock lock(mutex_);
+    for (const Path& output : outputs_) refuse_if_same(input, output);
+    inputs_.insert(input);
+  }
+
+  // Against the files so far.
+  static void check_output(const Path& output) {
+    const std::scoped_lock lock(mutex_);
+    for (const Path& input : inputs_) refuse_if_same(input, output);
+    for (const Path& other : outputs_)
+      if (is_same_file(other, output))
+        fail<OutputIsInput>("{} is named for two outputs; give each its own file", output.string());
+  }
+
+  // Against the files so far, and those to come.
+  static void add_output(const Path& output) {
+    check_output(output);
+    const std::scoped_lock lock(mutex_);
+    outputs_.insert(output);
+  }
+
+ private:
+  // A terminal or /dev/null may well be both.
+  static bool is_same_file(const Path& a, const Path& b) {
+    std::error_code absent;
+    return std::filesystem::is_regular_file(b, absent) && std::filesystem::equivalent(a, b, absent);
+  }
+
+  static void refuse_if_same(const Path& input, const Path& output) {
+    if (!is_same_file(input, output)) return;
+    fail<OutputIsInput>("{} is the input{}; write to another file", output.string(),
+                        input == output ? "" : " " + input.string());
+  }
+
+  static inline std::mutex mutex_;
+  static inline std::set<Path> inputs_, outputs_;
+};
+
+}  // namespace ix
