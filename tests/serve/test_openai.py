@@ -213,3 +213,46 @@ def test_replies_and_events_fit_openais_schema(scripted, validate, cue, max_toke
 def test_models_and_errors_fit_openais_schema(scripted, validate):
     validate(scripted.http.get("/v1/models").json(), "ListModelsResponse")
     validate(scripted.chat("Hi", 400, n=0), "ErrorResponse")
+
+
+@pytest.mark.parametrize("penalty", ["presence_penalty", "frequency_penalty"])
+def test_openais_penalties_count_the_whole_answer_and_nothing_else(babbler, penalty):
+    fields = {"logit_bias": babbler.liking("z", "q"), "temperature": 0, "max_tokens": 1, penalty: 80}
+    assert babbler.post("/v1/completions", prompt="z", **fields)["choices"][0]["text"] == "z"
+    assert babbler.post("/completion", prompt="z", **fields)["content"] == "q"
+    fields |= {"max_tokens": 80, "ignore_eos": True, penalty: 1000}
+    reply = babbler.chat("z", **fields)["choices"][0]["message"]["content"]
+    assert (reply[0], reply.count("z")) == ("z", 1)
+
+
+def test_truncation_drops_the_oldest_turns(gpt):
+    def turn(text):
+        return [{"role": "user", "content": text}, {"role": "assistant", "content": "Yes"}]
+
+    kept = [*turn("b" * 3000), {"role": "user", "content": "Hi"}]
+    request = {"model": "m", "instructions": "Be brief", "input": [*turn("a" * 6000), *kept]}
+    with pytest.raises(openai.BadRequestError, match="prompt is too long"):
+        gpt.responses.create(**request, truncation="disabled")
+    length = gpt.responses.create(**request | {"input": kept}).usage.input_tokens
+    reply = gpt.responses.create(**request, truncation="auto")
+    assert (reply.output_text, reply.truncation) == ("Hello, world!", "auto")
+    assert (reply.usage.input_tokens, reply.usage.input_tokens_details.cached_tokens) == (length, length - 1)
+    with pytest.raises(openai.BadRequestError, match="prompt is too long"):
+        gpt.responses.create(model="m", input="a" * 9000, truncation="auto")
+
+
+def test_a_stop_strings_tokens_have_no_logprobs(gpt):
+    chat = ask("Hi") | {"stop": "world", "logprobs": True}
+    for replies in [[gpt.chat.completions.create(**chat)], gpt.chat.completions.create(**chat, stream=True)]:
+        assert [entry.token for each in replies for entry in each.choices[0].logprobs.content] == ["Hel", "lo, "]
+    raw = {"model": "m", "prompt": "<cue:plain>", "stop": "world", "logprobs": 0}
+    for replies in [[gpt.completions.create(**raw)], gpt.completions.create(**raw, stream=True)]:
+        assert [token for each in replies for token in each.choices[0].logprobs.tokens] == ["Hel", "lo, "]
+
+
+def test_a_response_that_breaks_its_schema_fails(scripted, validate):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    body = {"input": "Hi", "text": {"format": {"type": "json_schema", "name": "pair", "schema": schema}}}
+    last = scripted.stream("/v1/responses", **body)[-1]
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "server_error")
+    validate(last, "ResponseFailedEvent")

@@ -18,7 +18,6 @@ class AnthropicRequest {
   void read(const Field& body) {
     // In this API a model thinks only when asked to, and clients take the first block for the text.
     task_.thinking = task_.thinking.value_or(false);
-    task_.set_effort(body["output_config"]["effort"]);
     read_continuation(body, task_);
     body["tools"].each([&](const Field& tool) { add_anthropic_tool(tool, task_); });
 

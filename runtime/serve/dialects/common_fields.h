@@ -146,7 +146,7 @@ inline void read_thinking(const Field& body, Task& task) {
     reasoning["max_tokens"].read(task.thinking_budget, -1);
     task.set_effort(reasoning["effort"]);
   }
-  task.set_effort(body["reasoning_effort"]);
+  task.set_effort(body["reasoning_effort"] | body["output_config"]["effort"]);
   (body["thinking_budget_tokens"] | body["reasoning_budget_tokens"]).read(task.thinking_budget, -1);
   if (const Field format = body["reasoning_format"]; format && !format.is("auto")) {
     if (!format.is("none") && !format.is("deepseek")) format.refuse("must be auto, deepseek or none");
@@ -154,8 +154,8 @@ inline void read_thinking(const Field& body, Task& task) {
   }
 }
 
-// `format` is the dialect's own field, if it has one. An answer can follow only one of these, so two are refused.
-inline void read_constraint(const Field& body, const Field& format, Task& task) {
+// An answer can follow only one of these, so two are refused.
+inline void read_constraint(const Field& body, Task& task) {
   bool is_taken = false;
   const auto take = [&](const Field& field) {
     if (std::exchange(is_taken, true))
@@ -171,21 +171,18 @@ inline void read_constraint(const Field& body, const Field& format, Task& task) 
     take(schema);
     task.set_schema(schema);
   }
-  for (const Field& each : {body["response_format"], format}) {
-    if (each && !each["type"].is("text")) take(each);
-    task.set_format(each, each["json_schema"] | each);
+  const Field text_format = body["text"].is_empty() ? Field(nullptr) : body["text"]["format"];
+  for (const Field& format :
+       {body["response_format"], text_format, body["output_config"]["format"] | body["output_format"]}) {
+    if (format.is_empty() || format["type"].is("text")) continue;
+    take(format);
+    task.set_format(format, format["json_schema"] | format);
   }
 }
 
 inline Field max_tokens_field(const Field& body) {
   return body["max_completion_tokens"] | body["max_output_tokens"] | body["n_predict"] | body["max_tokens"] |
          body["max_new_tokens"] | body["num_predict"];
-}
-
-inline Field own_format_field(const Field& body, Api api) {
-  if (api == kResponsesApi) return body["text"]["format"];
-  if (api == kMessagesApi) return body["output_config"]["format"] | body["output_format"];
-  return Field(nullptr);
 }
 
 inline void read_common(const Field& body, Api api, int vocabulary, Task& task) {
@@ -201,7 +198,7 @@ inline void read_common(const Field& body, Api api, int vocabulary, Task& task) 
   task.parallel_calls = body["parallel_tool_calls"].flag(task.parallel_calls);
   if (const Field variables = body["chat_template_kwargs"]) task.variables.update(variables.object());
   read_thinking(body, task);
-  read_constraint(body, own_format_field(body, api), task);
+  read_constraint(body, task);
   if (const Field extra = body["extra_params"]; !extra.is_empty()) read_common(extra, kExtraParams, vocabulary, task);
   read_samplers(body["samplers"], task.sampling);
 }
@@ -209,10 +206,9 @@ inline void read_common(const Field& body, Api api, int vocabulary, Task& task) 
 // How a prompt ends whose last message is the assistant's.
 inline void read_continuation(const Field& body, Task& task) {
   const Field continues = body["continue_final_message"];
-  const Field generation_prompt = body["add_generation_prompt"];
-  task.adds_generation_prompt = generation_prompt.flag(true);
-  // Whoever says either way whether a new answer starts does not mean to have the last one continued.
-  task.may_continue = continues.is("content") || continues.flag(task.may_continue && !generation_prompt);
+  task.adds_generation_prompt = body["add_generation_prompt"].flag(true);
+  const bool wants_new_answer = body["add_generation_prompt"].is(true);
+  task.may_continue = continues.is("content") || continues.flag(task.may_continue && !wants_new_answer);
 }
 
 }  // namespace ix

@@ -50,6 +50,8 @@ inline bool only_text(const Field& value, const Field& /*body*/) {
 inline bool best_of(const Field& value, const Field& body) { return value.is(1) || body["n"].is(value.json()); }
 inline bool dry(const Field& value, const Field& body) { return value.is(0) || body["dry_penalty_last_n"].is(0); }
 
+inline bool do_sample(const Field& value, const Field& body) { return value.is(true) || body["temperature"].is(0); }
+
 inline bool xtc(const Field& value, const Field& body) {
   return empty(value, body) || number_or(body["xtc_threshold"], 0) > 0.5;
 }
@@ -75,13 +77,13 @@ struct FieldFate {
 // The first row that has the API and the name counts.
 inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Honoured,
-     "temperature top_p top_k min_p seed samplers presence_penalty frequency_penalty repeat_penalty repetition_penalty "
-     "repeat_last_n logit_bias stop stop_sequences stopping_strings ignore_eos ban_eos_token stream max_tokens "
-     "max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict grammar grammar_string json_schema "
-     "response_format chat_template_kwargs parallel_tool_calls enable_thinking think thinking thinking.type "
-     "thinking.budget_tokens thinking_budget_tokens reasoning_budget_tokens reasoning_effort reasoning_format "
-     "reasoning "
-     "reasoning.effort reasoning.enabled reasoning.max_tokens prompt_cache_options prompt_cache_options.prewarm"},
+     "temperature top_p top_k min_p seed samplers presence_penalty frequency_penalty repeat_penalty "
+     "repetition_penalty repeat_last_n logit_bias stop stop_sequences stopping_strings ignore_eos ban_eos_token "
+     "stream max_tokens max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict grammar "
+     "grammar_string json_schema response_format chat_template_kwargs parallel_tool_calls enable_thinking think "
+     "thinking thinking.type thinking.budget_tokens thinking_budget_tokens reasoning_budget_tokens reasoning_effort "
+     "reasoning_format reasoning reasoning.effort reasoning.enabled reasoning.max_tokens prompt_cache_options "
+     "prompt_cache_options.prewarm output_config output_config.effort output_config.format"},
     {kGeneratingApis | kEmbeddingsApi, FieldFate::Honoured, "cache_prompt cache_salt"},
     {kTemplateApis | kPromptApis, FieldFate::Honoured, "extra_params"},
     {kTemplateApis, FieldFate::Honoured, "tools tool_choice"},
@@ -94,7 +96,7 @@ inline constexpr FieldFate kFieldFates[] = {
     {kCompletionsApi, FieldFate::Honoured, "echo"},
     {kLlamaApi, FieldFate::Honoured, "return_tokens response_fields"},
     {kResponsesApi, FieldFate::Honoured, "input instructions include truncation text text.format"},
-    {kMessagesApi, FieldFate::Honoured, "system output_format output_config output_config.effort output_config.format"},
+    {kMessagesApi, FieldFate::Honoured, "system output_format"},
     {kEmbeddingsApi, FieldFate::Honoured, "input dimensions encoding_format"},
     {kTokenizeApi, FieldFate::Honoured, "content add_special parse_special with_pieces"},
     {kDetokenizeApi, FieldFate::Honoured, "tokens"},
@@ -108,19 +110,19 @@ inline constexpr FieldFate kFieldFates[] = {
     // Speed, and how much is reported beside the answer.
     {kGeneratingApis, FieldFate::Harmless,
      "prediction id_slot n_cache_reuse backend_sampling speculative verbose timings_per_token return_progress "
-     "sse_ping_interval stream_options stream_options.include_obfuscation reasoning_control include_reasoning "
-     "reasoning.summary reasoning.generate_summary reasoning.exclude thinking.display thinking.block_binding"},
+     "sse_ping_interval stream_options stream_options.include_usage stream_options.include_obfuscation "
+     "reasoning_control include include_reasoning reasoning.summary reasoning.generate_summary reasoning.exclude "
+     "thinking.display thinking.block_binding"},
     // Hints that only a provider's own models are trained on. Which earlier thinking is shown is the template's choice.
     {kGeneratingApis, FieldFate::Harmless, "verbosity text.verbosity reasoning.context"},
     // Ways to make room in the context. Without them a prompt that is too long is an error, and none is cut.
     {kAllApis, FieldFate::Harmless,
-     "context_management n_keep n_discard num_ctx truncation_length truncate_prompt_tokens"},
+     "context_management truncation n_keep n_discard num_ctx truncation_length truncate_prompt_tokens"},
     // Settings of features that are refused below when they are turned on, and of images and hosted tools.
     {kGeneratingApis, FieldFate::Harmless,
      "dynatemp_exponent dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold "
-     "mirostat_tau "
-     "mirostat_eta adaptive_decay smoothing_curve grammar_triggers background_options image max_tool_calls multi_agent "
-     "multi_agent.max_concurrent_subagents resumption"},
+     "mirostat_tau mirostat_eta adaptive_decay smoothing_curve grammar_triggers background_options image "
+     "max_tool_calls multi_agent multi_agent.max_concurrent_subagents resumption"},
     {kTemplateApis, FieldFate::Harmless, "add_special_tokens add_bos_token"},
 
     // Samplers of llama.cpp, vLLM and text-generation-webui.
@@ -134,12 +136,13 @@ inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Refused, "dry_multiplier", off::dry},
     {kGeneratingApis, FieldFate::Refused, "xtc_probability", off::xtc},
     {kGeneratingApis, FieldFate::Refused, "best_of", off::best_of},
+    {kGeneratingApis, FieldFate::Refused, "do_sample", off::do_sample, "set temperature to 0"},
     {kGeneratingApis | kEmbeddingsApi, FieldFate::Refused, "lora", off::lora},
     // Other ways to steer, end or report an answer.
     {kGeneratingApis, FieldFate::Refused,
      "suffix n_indent t_max_predict_ms min_tokens min_length stop_token_ids include_stop_str_in_output bad_words "
-     "banned_strings allowed_token_ids grammar_lazy preserved_tokens post_sampling_probs prompt_logprobs chat_template "
-     "documents reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag "
+     "banned_strings allowed_token_ids grammar_lazy preserved_tokens post_sampling_probs prompt_logprobs "
+     "chat_template documents reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag "
      "reasoning_budget_end_tags"},
     {kGeneratingApis, FieldFate::Refused, "skip_special_tokens add_special_tokens add_bos_token", off::yes},
     {kGeneratingApis, FieldFate::Refused, "structured_outputs guided_json guided_regex guided_choice guided_grammar",
@@ -207,13 +210,18 @@ class FieldCheck {
   void check_unknown(const Field& value, const std::string& name) {
     if (unknown_.size() == kMostUnknown) body_.refuse("has more than {} unknown fields", kMostUnknown);
     const std::string given = folded(name);
+    std::string meant;
+    bool is_also_given = false;  // some clients send both their own spelling and the API's
     for (const FieldFate& row : kFieldFates) {
       if ((row.apis & api_) == 0 || row.fate != FieldFate::Honoured) continue;
       for (std::string_view names = row.names; !names.empty();) {
         const std::string known(take_name(names));
-        if (is_slip(given, folded(known)) && !body_[known]) value.refuse("is unknown; did you mean {}?", known);
+        if (!is_slip(given, folded(known))) continue;
+        if (meant.empty()) meant = known;
+        if (body_[known]) is_also_given = true;
       }
     }
+    if (!meant.empty() && !is_also_given) value.refuse("is unknown; did you mean {}?", meant);
     unknown_.push_back(name);
   }
 
