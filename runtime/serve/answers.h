@@ -151,7 +151,8 @@ class Answers {
     }
 
     scores_[event.request].flush(choice.scores);
-    add(choice, reader.flush(), listener);
+    const bool by_end_token = event.kind != Event::Kind::Token && event.finish == Finish::EndToken;
+    add(choice, reader.flush(by_end_token), listener);
     using enum Choice::Ending;
     const bool cut = !reader.has_ended() && event.finish != Finish::EndToken;
     choice.ending = cut ? Length : choice.calls > 0 ? Calls : reader.stop_string() ? StopString : Natural;

@@ -1,6 +1,7 @@
 // From generated tokens to thinking, text and tool calls, as they stream in.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "runtime/text/stop_strings.h"
 #include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
+#include "runtime/text/tools/calls_in_thinking.h"
 #include "runtime/text/tools/parser.h"
 #include "runtime/text/utf8.h"
 
@@ -19,6 +21,7 @@ struct AnswerFormat {
   std::optional<ThinkingTags> tags = {};
   const ToolSyntax* syntax = nullptr;
   bool opens_thinking = false;
+  bool continues = false;    // the prompt ends within the answer
   bool needs_space = false;  // the prompt ends in a word or tag, so a space that starts the answer only separates them
   bool keeps_thinking = false;                 // in the text, tags and all
   std::string_view lead = {};                  // blanks that the model writes before anything else
@@ -28,9 +31,12 @@ struct AnswerFormat {
   [[nodiscard]] std::string_view text_of(const Tokenizer& tokenizer, Token token) const {
     const std::string_view piece = tokenizer.piece(token), text = tokenizer.text(token);
     if (!piece.empty()) return piece;
-    const bool is_tag = (tags && (text == tags->open || text == tags->close)) ||
-                        (syntax != nullptr && std::ranges::count(syntax->markers, text) > 0);
-    return is_tag ? text : "";
+    return is_tag(text) ? text : "";
+  }
+
+  [[nodiscard]] bool is_tag(std::string_view text) const {
+    return (tags && (text == tags->open || text == tags->close)) ||
+           (syntax != nullptr && std::ranges::count(syntax->markers, text) > 0);
   }
 
   // Templates drop the thinking of earlier turns, so the next prompt will part from this one where it opens any. -1 if
@@ -59,13 +65,18 @@ struct Fragment {
 
 class AnswerReader {
  public:
-  // Stop strings are looked for in the text alone. Without `parallel_calls`, a second call ends the answer.
+  // Stop strings are looked for in the text and in special tokens. Without `parallel_calls`, a second call ends the
+  // answer.
   AnswerReader(const Tokenizer& tokenizer, const AnswerFormat& format, const Json& tools = nullptr,
                bool parallel_calls = true, std::vector<std::string> stops = {})
       : tokenizer_(tokenizer), format_(format), stops_(std::move(stops)), parallel_calls_(parallel_calls) {
     if (format.harmony) harmony_.emplace(*format.harmony, format.syntax);
     if (format.tags && !harmony_) splitter_.emplace(*format.tags, format.opens_thinking);
-    if (format.syntax != nullptr) parser_.emplace(*format.syntax, tools);
+    if (splitter_ && format.continues) splitter_->keep_first_blanks();
+    if (format.syntax == nullptr) return;
+    const ToolSchemas schemas = schemas_of(tools);
+    parser_ = std::make_unique<ToolCallParser>(*format.syntax, schemas);
+    if (splitter_) calls_in_thinking_.emplace(*format.syntax, schemas);
   }
 
   [[nodiscard]] const std::optional<std::string>& stop_string() const { return stops_.found(); }
@@ -75,7 +86,8 @@ class AnswerReader {
   std::vector<Fragment> push(Token token) {
     std::string_view text = format_.text_of(tokenizer_, token);
     const bool is_harmony_tag = harmony_ && harmony::Reader::is_tag(tokenizer_.text(token));
-    if (text.empty() && !is_harmony_tag && stops_.has(tokenizer_.text(token))) return stop_at(tokenizer_.text(token));
+    if (!is_harmony_tag) look_for_stop(tokenizer_.text(token), text);
+    if (stops_.found()) return std::exchange(ready_, {});
     if (std::exchange(format_.needs_space, false) && text.starts_with(' ')) text.remove_prefix(1);
     if (const std::string_view lead = std::exchange(format_.lead, {}); text.starts_with(lead))
       text.remove_prefix(lead.size());
@@ -91,21 +103,44 @@ class AnswerReader {
     return std::exchange(ready_, {});
   }
 
-  std::vector<Fragment> flush() {
-    if (std::exchange(is_flushed_, true)) return {};
-    read(characters_.flush());
-    if (splitter_) read(splitter_->flush());
-    if (parser_) read(parser_->flush());
-    add(Fragment::Kind::Text, stops_.flush());
+  // An answer that is cut short may have been about to go on, so its calls count only if they are complete.
+  std::vector<Fragment> flush(bool by_end_token = false) {
+    read_to_end(by_end_token);
     return std::exchange(ready_, {});
   }
 
  private:
-  // A control token has no text in which to find a stop string, but may be one.
-  std::vector<Fragment> stop_at(std::string_view control) {
-    std::vector<Fragment> rest = flush();
-    stops_.push(control);
-    return rest;
+  void read_to_end(bool by_end_token) {
+    if (std::exchange(is_flushed_, true)) return;
+    read(characters_.flush());
+    if (splitter_) read(splitter_->flush());
+    if (calls_in_thinking_ && is_thinking()) {
+      const bool are_calls = by_end_token && calls_in_thinking_->ends_in_calls();
+      Reply rest;
+      (are_calls ? rest.answer : rest.thinking) = calls_in_thinking_->release();
+      pass_on(rest);
+    }
+    if (parser_) read(parser_->flush(by_end_token));
+    add(Fragment::Kind::Text, stops_.flush());
+  }
+
+  // A special token never reaches the text in which stop strings are looked for. `text` is empty for a control token.
+  void look_for_stop(std::string_view name, std::string_view text) {
+    std::optional<std::string> stop;
+    if (text.empty()) {
+      stop = stops_.for_token(name);
+    } else if (stops_.has(name) && format_.is_tag(name) && (!is_thinking() || name == format_.tags->close)) {
+      stop = name;
+      if (parser_ && parser_->in_call()) read(std::string(text));  // it may be what completes the call
+    }
+    if (stop) {
+      read_to_end(false);
+      stops_.stop_at(*stop);
+    } else if (text.empty() && !is_thinking() && stops_.mentions(name)) {
+      if (splitter_) read(splitter_->flush());
+      if (parser_) read(parser_->take_blanks());
+      add(Fragment::Kind::Text, stops_.push(name, false));
+    }
   }
 
   [[nodiscard]] bool is_thinking() const {
@@ -116,8 +151,20 @@ class AnswerReader {
     read(harmony_ ? harmony_->push(text) : splitter_ ? splitter_->push(text) : Reply{"", text});
   }
 
-  void read(const Reply& reply) {
-    format_.keeps_thinking ? add_as_text(reply) : add(Fragment::Kind::Thinking, reply.thinking);
+  void read(Reply reply) {
+    if (calls_in_thinking_) {
+      reply.thinking = calls_in_thinking_->push(reply.thinking);
+      if (!is_thinking()) reply.thinking += calls_in_thinking_->release();
+    }
+    pass_on(reply);
+  }
+
+  void pass_on(const Reply& reply) {
+    if (format_.keeps_thinking) {
+      add_as_text(reply);
+    } else {
+      add(Fragment::Kind::Thinking, reply.thinking);
+    }
     read(parser_ ? parser_->push(reply.answer) : std::vector<AnswerPart>{{AnswerPart::Kind::Text, reply.answer}});
   }
 
@@ -149,9 +196,12 @@ class AnswerReader {
   Utf8Stream characters_;
   std::optional<ThinkingSplitter> splitter_;
   std::optional<harmony::Reader> harmony_;
-  std::optional<ToolCallParser> parser_;
+  std::unique_ptr<ToolCallParser> parser_;
+  std::optional<CallsInThinking> calls_in_thinking_;
   StopStrings stops_;
-  bool parallel_calls_, in_tags_ = false, is_flushed_ = false;
+  bool parallel_calls_;
+  bool in_tags_ = format_.continues && format_.opens_thinking;
+  bool is_flushed_ = false;
   int calls_ = 0, thinking_tokens_ = 0;
   std::vector<Fragment> ready_;
 };

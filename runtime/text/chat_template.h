@@ -2,19 +2,25 @@
 #pragma once
 
 #include <ctime>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "runtime/text/answer_reader.h"
+#include "runtime/text/begun_thought.h"
 #include "runtime/text/chat_opening.h"
+#include "runtime/text/effort_levels.h"
+#include "runtime/text/gemma_turns.h"
 #include "runtime/text/harmony/template_input.h"
 #include "runtime/text/jinja/template.h"
 #include "runtime/text/message_fitter.h"
 #include "runtime/text/template_choice.h"
 #include "runtime/text/thinking.h"
 #include "runtime/text/tokenizer.h"
+#include "runtime/text/tools/schema_fitter.h"
 
 namespace ix {
 
@@ -34,41 +40,48 @@ class ChatTemplate {
         template_(explaining_errors([&] { return parse(origin_); })),
         variables_(options.variables),
         opening_(options, tokenizer),
-        syntax_(&ToolSyntax::used_by(origin_.source)) {
+        syntax_(&ToolSyntax::used_by(origin_.source)),
+        tags_(ThinkingTags::used_by(origin_.source)) {
     variables_["bos_token"] = tokenizer.text(tokenizer.bos().value_or(kNoToken));
     variables_["eos_token"] = tokenizer.text(tokenizer.eos().value_or(kNoToken));
     if (!variables_.contains("documents")) variables_["documents"] = nullptr;  // as Transformers passes it
     if (origin_.thinks_by_default && !variables_.contains("enable_thinking")) variables_["enable_thinking"] = true;
-    const auto render_text = [&](const Json& messages, const Json& tools) {
-      std::string text;
-      for (const TextSpan& span : render_as_given({messages, tools}, {})) text += span.text;
-      return text;
-    };
-    abilities_ = TemplateProbe(render_text, *syntax_).run();
+    const auto render_effort = [&](const Json& variables) { return render_question(Json::array(), variables); };
+    efforts_ = EffortLevels(render_effort, origin_.source, syntax_->is_harmony);
+    const auto render_chat = [&](const Json& messages, const Json& tools) { return render_text({messages, tools}); };
+    abilities_ = TemplateProbe(render_chat, *syntax_, tags_).run();
+    own_texts_ = opening_.own_texts();
+    own_texts_.insert(own_texts_.end(), {tags_.opening(), std::string(tags_.close)});
   }
 
   // Fits the messages to what the template can do. May be called from several threads at once.
   [[nodiscard]] std::vector<TextSpan> render(TemplateInput input) const {
     if (!input.variables.is_object()) fail("a template's variables must be a JSON object; give names and values");
-    if (input.continue_last) mark_end_of_last(input);
+    const std::optional<BegunThought> thought = input.continue_last ? prepare_to_continue(input) : std::nullopt;
     opening_.add_to(input.messages, abilities_.late_system);
     std::vector<TextSpan> spans =
-        trust_own_tags(explaining_errors([&] { return render_fitted(input); }), *syntax_, opening_.own_texts());
-    if (input.continue_last) cut_at_mark(spans);
+        trust_own_tags(explaining_errors([&] { return render_fitted(input); }), *syntax_, own_texts_);
+    if (thought) {
+      thought->append_to(spans, tags_, syntax_->is_harmony);
+    } else if (input.continue_last) {
+      cut_at_mark(spans);
+    }
     return spans;
   }
 
   // How the answer to a rendered prompt is written, calls apart.
   [[nodiscard]] AnswerFormat answer_format(std::span<const TextSpan> prompt, bool continues = false) const {
-    const ThinkingTags tags = thinking_tags();
     const std::string_view last = prompt.empty() ? std::string_view() : prompt.back().text;
-    AnswerFormat format{.tags = tags, .opens_thinking = tags.left_open(prompt)};
+    // What a continued message has said so far follows the template's last words.
+    while (continues && !prompt.empty() && !prompt.back().trusted) prompt = prompt.first(prompt.size() - 1);
+    AnswerFormat format{.tags = tags_, .opens_thinking = tags_.left_open(prompt), .continues = continues};
     if (syntax_->is_harmony) {
-      const bool in_header = !continues && last.ends_with(harmony::kAssistant);
-      format.harmony = in_header ? harmony::Start::InHeader : harmony::Start::InText;
+      format.opens_thinking = continues && !prompt.empty() && prompt.back().text.ends_with(harmony::kThinkingHeader);
+      format.harmony = format.opens_thinking ? harmony::Start::InThinking : harmony::Start::InText;
+      if (!continues && last.ends_with(harmony::kAssistant)) format.harmony = harmony::Start::InHeader;
     } else if (!continues) {
       format.needs_space = !last.empty() && kBlanks.find(last.back()) == std::string_view::npos;
-      if (format.needs_space && !format.opens_thinking) format.lead = tags.before_open;
+      if (format.needs_space && !format.opens_thinking) format.lead = tags_.before_open;
     }
     return format;
   }
@@ -77,7 +90,7 @@ class ChatTemplate {
   [[nodiscard]] bool is_a_guess() const { return origin_.is_a_guess; }  // nothing in the model names a format
   [[nodiscard]] const std::string& note() const { return origin_.note; }
   [[nodiscard]] bool knows_thinking() const { return source().find(thinking_tags().close) != std::string::npos; }
-  [[nodiscard]] ThinkingTags thinking_tags() const { return ThinkingTags::used_by(origin_.source); }
+  [[nodiscard]] ThinkingTags thinking_tags() const { return tags_; }
   [[nodiscard]] const ToolSyntax& tool_syntax() const { return *syntax_; }
   [[nodiscard]] const std::string& source() const { return origin_.source; }
 
@@ -110,7 +123,12 @@ class ChatTemplate {
 
   [[nodiscard]] std::vector<TextSpan> render_fitted(const TemplateInput& input) const {
     const auto render_for = [&](const TemplateAbilities& abilities) {
-      return render_as_given(MessageFitter(abilities, *syntax_).fit(input.messages, input.tools), input);
+      MessageFitter::Fitted chat = MessageFitter(abilities, *syntax_, tags_).fit(input.messages, input.tools);
+      for (Json& tool : chat.tools) fit_schema(tool["function"]);
+      std::vector<TextSpan> spans = render_as_given(std::move(chat), input);
+      if (abilities.calls && syntax_->notation == Notation::Gemma)
+        reopen_gemma_turns(spans, input.add_generation_prompt);
+      return spans;
     };
     try {
       return render_for(abilities_);
@@ -124,6 +142,31 @@ class ChatTemplate {
     return render_for(plain);
   }
 
+  void fit_schema(Json& function) const {
+    const auto render_tool = [&](const Json& parameters) {
+      const Json probed{{"name", "probe"}, {"description", "probe"}, {"parameters", parameters}};
+      return render_question(Json::array({{{"type", "function"}, {"function", probed}}}), Json::object());
+    };
+    SchemaFitter(*schema_probe_, render_tool).fit(function);
+  }
+
+  // For probes. The clock stands still, so that two prompts differ only by what was given.
+  [[nodiscard]] std::string render_text(MessageFitter::Fitted chat, const Json& variables = Json::object()) const {
+    std::string text;
+    for (const TextSpan& span : render_as_given(std::move(chat), {.messages = {}, .now = 0, .variables = variables}))
+      text += span.text;
+    return text;
+  }
+
+  // Empty if the template fails.
+  [[nodiscard]] std::string render_question(const Json& tools, const Json& variables) const {
+    try {
+      return render_text({Json::array({{{"role", "user"}, {"content", "?"}}}), tools}, variables);
+    } catch (const Error&) {
+      return "";
+    }
+  }
+
   [[nodiscard]] std::vector<TextSpan> render_as_given(MessageFitter::Fitted chat, const TemplateInput& input) const {
     Json variables = variables_;
     variables.update(input.variables);
@@ -131,6 +174,7 @@ class ChatTemplate {
     variables["messages"] = std::move(chat.messages);
     variables["tools"] = std::move(chat.tools);
     variables["add_generation_prompt"] = input.add_generation_prompt;
+    efforts_.fit(variables);
     if (syntax_->is_harmony) harmony::fit_template_input(variables);
     std::tm local{};
     localtime_r(&input.now, &local);
@@ -138,12 +182,20 @@ class ChatTemplate {
     return std::get<jinja::Template>(template_).render(variables, is_trusted, local);
   }
 
-  static void mark_end_of_last(TemplateInput& input) {
+  // Takes the last message out if it begins with thinking, and otherwise marks its end.
+  std::optional<BegunThought> prepare_to_continue(TemplateInput& input) const {
     if (input.messages.empty() || !has_role(input.messages.back(), "assistant"))
       fail("only an assistant's message can be continued; end the conversation with one");
-    input.messages.back().erase("tool_calls");  // they would come after the content
-    append_content(input.messages.back()["content"], std::string{kEndOfLast}, "");
-    input.add_generation_prompt = false;
+    std::optional<BegunThought> thought = BegunThought::of(input.messages.back(), tags_);
+    input.add_generation_prompt = thought.has_value();
+    if (thought) {
+      input.messages.erase(input.messages.size() - 1);
+      input.variables.update({{"enable_thinking", true}, {"thinking", true}});
+    } else {
+      input.messages.back().erase("tool_calls");  // they would come after the content
+      append_content(input.messages.back()["content"], std::string{kEndOfLast}, "");
+    }
+    return thought;
   }
 
   void cut_at_mark(std::vector<TextSpan>& spans) const {
@@ -158,7 +210,11 @@ class ChatTemplate {
   Json variables_;
   ChatOpening opening_;
   const ToolSyntax* syntax_;
+  ThinkingTags tags_;
+  EffortLevels efforts_;
   TemplateAbilities abilities_;
+  std::vector<std::string> own_texts_;  // for trust_own_tags
+  std::shared_ptr<SchemaProbe> schema_probe_ = std::make_shared<SchemaProbe>();
 };
 
 }  // namespace ix

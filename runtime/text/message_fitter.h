@@ -36,7 +36,8 @@ inline void append_content(Json& content, Json more, std::string_view separator)
 // No message is rewritten for the sake of a later turn, so a prompt's start stays the same as the conversation grows.
 class MessageFitter {
  public:
-  MessageFitter(const TemplateAbilities& can, const ToolSyntax& syntax) : can_(can), syntax_(syntax) {}
+  MessageFitter(const TemplateAbilities& can, const ToolSyntax& syntax, const ThinkingTags& tags)
+      : can_(can), syntax_(syntax), tags_(tags) {}
 
   struct Fitted {
     Json messages, tools;
@@ -44,6 +45,7 @@ class MessageFitter {
 
   Fitted fit(Json messages, const Json& tools) && {
     auto& list = messages.get_ref<Json::array_t&>();
+    for (Json& message : list) spell_out_labels(message);
     if (!tools.empty() && !can_.tool_list) {
       if (list.empty() || !has_role(list[0], "system")) list.insert(list.begin(), message_of("system", ""));
       append_content(list[0]["content"], describe_tools(syntax_, tools), "\n\n");
@@ -61,6 +63,7 @@ class MessageFitter {
       add_results({is_stray ? head : head + 1, at}, can_.stray_results && has_user_);
     }
     fill_gaps();
+    for (Json& message : out_) move_thinking(message, can_.thinking, tags_);
     return {std::move(out_), fit_tools(tools)};
   }
 
@@ -68,6 +71,23 @@ class MessageFitter {
   static constexpr const char* kFiller = "...";  // for a turn that the template demands and nobody took
 
   static Json message_of(const char* role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
+
+  // Few templates show who speaks, and none that a tool failed. A result's `name` is its tool's, and is left alone.
+  void spell_out_labels(Json& message) const {
+    const Json& name = json_member(message, "name");
+    const Json& role = json_member(message, "role");
+    std::string label;
+    if (role == "tool") {
+      if (json_member(message, "is_error") == true) label = "[error]";
+    } else if (name.is_string() && !is_nothing(name) && !can_.named_roles.contains(message.value("role", ""))) {
+      label = name.get<std::string>() + ':';
+      message.erase("name");
+    }
+    if (label.empty()) return;
+    Json content = label;
+    append_content(content, std::move(message["content"]), " ");
+    message["content"] = std::move(content);
+  }
 
   [[nodiscard]] Json fit_tools(const Json& tools) const {
     Json fitted = can_.null_tools ? Json() : Json::array();
@@ -202,6 +222,7 @@ class MessageFitter {
 
   const TemplateAbilities& can_;
   const ToolSyntax& syntax_;
+  ThinkingTags tags_;
   Json::array_t out_;
   size_t earlier_calls_ = 0;
   bool has_user_ = false, only_system_ = true;

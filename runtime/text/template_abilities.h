@@ -2,17 +2,50 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "runtime/text/thinking.h"
 #include "runtime/text/tools/parser.h"
+#include "runtime/text/tools/prompt.h"
 
 namespace ix {
 
 // For a syntax that counts calls.
 inline std::string counted_id(std::string_view name, size_t earlier_calls) {
   return fmt::format("functions.{}:{}", name, earlier_calls);
+}
+
+// Where a template looks for the thinking of an earlier answer.
+enum class ThinkingPlace {
+  ReasoningContent,  // or nowhere
+  Thinking,
+  Reasoning,
+  ContentPart,  // {"type": "thinking", "thinking": "..."}, as in Mistral's
+  ContentText,  // between the tags, as the model wrote it
+};
+
+// `message` has its thinking in reasoning_content.
+inline void move_thinking(Json& message, ThinkingPlace place, const ThinkingTags& tags) {
+  const Json thinking = json_member(message, "reasoning_content");
+  const Json content = json_member(message, "content");
+  if (place == ThinkingPlace::ReasoningContent || !thinking.is_string() || thinking == "") return;
+  message.erase("reasoning_content");
+  if (place == ThinkingPlace::Thinking) {
+    message["thinking"] = thinking;
+  } else if (place == ThinkingPlace::Reasoning) {
+    message["reasoning"] = thinking;
+  } else if (place == ThinkingPlace::ContentPart) {
+    Json& parts = message["content"];
+    if (content.is_string()) parts = Json::array({{{"type", "text"}, {"text", content}}});
+    if (!parts.is_array()) parts = Json::array();
+    parts.insert(parts.begin(), Json{{"type", "thinking"}, {"thinking", thinking}});
+  } else if (content.is_string()) {
+    message["content"] = fmt::format("{0}{1}{2}{0}{3}{4}", kOwnTag, tags.opening(), thinking.get<std::string>(),
+                                     tags.close, content.get<std::string>());
+  }
 }
 
 struct TemplateAbilities {
@@ -23,6 +56,8 @@ struct TemplateAbilities {
   bool assistant_first = true;  // an answer before any question
   bool no_user = true;
   bool empty_answer = true;
+  std::set<std::string> named_roles = {};  // whose messages it shows with their `name`
+  ThinkingPlace thinking = ThinkingPlace::ReasoningContent;
 
   bool calls = false;  // it writes calls so that they can be parsed, and their results; most below depend on that
   bool tool_list = false;
@@ -40,7 +75,8 @@ class TemplateProbe {
  public:
   using Render = std::function<std::string(const Json& messages, const Json& tools)>;
 
-  TemplateProbe(Render render, const ToolSyntax& syntax) : render_(std::move(render)), syntax_(syntax) {}
+  TemplateProbe(Render render, const ToolSyntax& syntax, const ThinkingTags& tags)
+      : render_(std::move(render)), syntax_(syntax), tags_(tags) {}
 
   TemplateAbilities run() && {
     if (rendered("u").empty()) {
@@ -56,10 +92,45 @@ class TemplateProbe {
     // Llama 3 takes the first message for the user's, whoever wrote it.
     can_.assistant_first = shows("au") && rendered("au") != rendered("uu");
     can_.no_user = !rendered(can_.system ? "s" : "a").empty();
+    probe_names();
+    can_.thinking = place_of_thinking();
     return can_;
   }
 
  private:
+  // Messages that are joined can keep only one name.
+  void probe_names() {
+    Json messages = chat(can_.system ? "suau" : "uau");
+    for (size_t index = 0; index < messages.size(); ++index) messages[index]["name"] = mark(50 + index);
+    const std::string text = rendered_chat(messages);
+    for (size_t index = 0; index + 1 < messages.size() && can_.repeated_roles; ++index)
+      if (text.find(mark(50 + index)) != std::string::npos) can_.named_roles.emplace(messages[index]["role"]);
+  }
+
+  // The thinking before a call is what a template is most likely to keep.
+  [[nodiscard]] ThinkingPlace place_of_thinking() const {
+    using enum ThinkingPlace;
+    const std::string thought = mark(98);
+    const auto with_thinking = [&](std::string_view roles, ThinkingPlace place) {
+      Json messages = chat(roles);
+      messages[1]["reasoning_content"] = thought;
+      move_thinking(messages[1], place, tags_);
+      return rendered_chat(messages);
+    };
+    const std::string_view round = can_.calls ? "u1t" : can_.stray_results ? "uat" : "uau";
+    // Any template can be made to print a text, or a list of parts as JSON. That is not taking it for thinking.
+    for (const ThinkingPlace place : {ReasoningContent, Thinking, Reasoning})
+      if (with_thinking(round, place).find(thought) != std::string::npos) return place;
+    if (with_thinking(round, ContentPart).find(tags_.opening() + thought) != std::string::npos) return ContentPart;
+    const std::string later = with_thinking("uauau", ContentText);
+    const bool drops_it_later = !later.empty() && later.find(thought) == std::string::npos;
+    const std::string current = with_thinking(round, ContentText);
+    const size_t at = current.find(thought);
+    // DeepSeek V3.1's template writes a closing tag of its own before the text.
+    const bool shows_it = at != std::string::npos && current.find(tags_.close, current.find(mark(0))) > at;
+    return drops_it_later && shows_it ? ContentText : ReasoningContent;
+  }
+
   void probe_tools() {
     const Json parameters{{"type", "object"}, {"properties", {{"key", {{"type", "string"}}}}}};
     const Json function{{"name", "probe"}, {"description", mark(99)}, {"parameters", parameters}};
@@ -92,7 +163,8 @@ class TemplateProbe {
     size_t start = turn.size();
     for (const std::string_view opener : syntax_.openers) start = std::min(start, turn.find(opener));
     int found = 0;
-    for (const auto& [kind, part] : ToolCallParser(syntax_, tools_for_parser()).push(turn.substr(start)))
+    ToolCallParser parser(syntax_, tools_for_parser());
+    for (const auto& [kind, part] : parser.read_whole(turn.substr(start)))
       found += int(kind == AnswerPart::Kind::Arguments && Json::parse(part, nullptr, false) == arguments());
     return found == count;
   }
@@ -115,9 +187,11 @@ class TemplateProbe {
     return at != std::string::npos;
   }
 
+  [[nodiscard]] std::string rendered(std::string_view roles) const { return rendered_chat(chat(roles)); }
+
   // A letter for each message: system, user, assistant, empty answer, tool, a number of calls, or c for text and
-  // a call. Empty on failure.
-  [[nodiscard]] std::string rendered(std::string_view roles) const {
+  // a call.
+  [[nodiscard]] Json chat(std::string_view roles) const {
     Json messages = Json::array();
     const auto id = [&](size_t result) {
       if (syntax_.counts_calls()) return counted_id("probe", std::ranges::count(roles.substr(0, result), 't'));
@@ -135,6 +209,11 @@ class TemplateProbe {
       }
       messages.push_back(std::move(message));
     }
+    return messages;
+  }
+
+  // Empty on failure.
+  [[nodiscard]] std::string rendered_chat(const Json& messages) const {
     try {
       return render_(messages, tools_);
     } catch (const Error&) {
@@ -148,6 +227,7 @@ class TemplateProbe {
 
   Render render_;
   const ToolSyntax& syntax_;
+  ThinkingTags tags_;
   Json tools_ = nullptr;
   TemplateAbilities can_;
 };

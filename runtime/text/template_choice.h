@@ -85,26 +85,28 @@ class TemplateChooser {
 
   // A renderer is a format that is compiled into Ollama.
   [[nodiscard]] ChosenTemplate by_renderer(std::string_view renderer) const {
-    const std::pair<std::string_view, std::string_view> formats[] = {
-        {"gemma4", builtin::is_small_gemma4(metadata_) ? "gemma4-small" : "gemma4"},
-        {"gemma4-small", "gemma4-small"},
-        {"gemma4-large", "gemma4"},
-        {"qwen3-coder", "qwen3-coder"},
-        {"qwen3-vl-instruct", "qwen2.5"},
-        {"qwen3-vl-thinking", "qwen3-thinking"},
-        {"qwen3.5", "qwen3.5"},
-        {"qwen3.8", "qwen3.8"},
-        {"ornith", "ornith"},
-        {"deepseek3.1", "deepseek3.1"},
-        {"glm-4.7", "glm-4.7"},
-        {"lfm2", "lfm2"},
-        {"lfm2-thinking", "lfm2"}};
-    for (const auto& [theirs, ours] : formats) {
-      if (theirs != renderer) continue;
-      ChosenTemplate chosen = by_name(ours);
+    struct Renderer {
+      std::string_view name, builtin;
+      std::string_view settings = {};  // Jinja that comes first, where Ollama's format differs from the publisher's
+    };
+    const Renderer renderers[] = {{"gemma4", builtin::is_small_gemma4(metadata_) ? "gemma4-small" : "gemma4"},
+                                  {"gemma4-small", "gemma4-small"},
+                                  {"gemma4-large", "gemma4"},
+                                  {"qwen3-coder", "qwen3-coder"},
+                                  {"qwen3-vl-instruct", "qwen2.5"},
+                                  {"qwen3-vl-thinking", "qwen3-thinking"},
+                                  {"qwen3.5", "qwen3.5"},
+                                  {"qwen3.8", "qwen3.8"},
+                                  {"ornith", "ornith"},
+                                  {"deepseek3.1", "deepseek3.1"},
+                                  {"glm-4.7", "glm-4.7", "{% set clear_thinking = clear_thinking | default(false) %}"},
+                                  {"lfm2", "lfm2"},
+                                  {"lfm2-thinking", "lfm2"}};
+    for (const Renderer& each : renderers) {
+      if (each.name != renderer) continue;
+      ChosenTemplate chosen = by_name(each.builtin);
+      chosen.source.insert(0, each.settings);
       chosen.thinks_by_default = true;
-      // Unlike the publisher's template, Ollama's keeps the thinking of earlier turns.
-      if (renderer == "glm-4.7") chosen.source.insert(0, "{% set clear_thinking = clear_thinking | default(false) %}");
       return chosen;
     }
     if (is_jinja(own_)) return own();

@@ -27,10 +27,12 @@ struct ThinkingTags {
     return {};
   }
 
+  [[nodiscard]] std::string opening() const { return std::string(open).append(label); }
+
   // Some templates write the opening tag themselves, so that the model has to think.
   [[nodiscard]] bool left_open(std::span<const TextSpan> prompt) const {
     if (prompt.empty() || !prompt.back().trusted) return false;
-    return without_trailing_blanks(prompt.back().text).ends_with(std::string(open).append(label));
+    return without_trailing_blanks(prompt.back().text).ends_with(opening());
   }
 };
 
@@ -45,6 +47,9 @@ class ThinkingSplitter {
   ThinkingSplitter(ThinkingTags tags, bool opened) : tags_(tags), state_(opened ? State::Thinking : State::Undecided) {}
 
   [[nodiscard]] bool is_thinking() const { return state_ == State::Thinking; }
+
+  // The thinking began in the prompt, so blanks at its start stand between two words.
+  void keep_first_blanks() { after_tag_ = false; }
 
   // What is certain so far.
   Reply push(std::string_view text) {

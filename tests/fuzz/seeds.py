@@ -16,6 +16,7 @@ from tiny_gguf import Sizes, write_encoder, write_fixed_model, write_hybrid, wri
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "minimum": 3}}, "required": ["a"]}
+PYTHON = """<|tool_call_start|>[edit(tags=(-0x1F, {1.e3: {None}}, r'\\a' "\\x41"), path='''a''')]<|tool_call_end|>"""
 HARMONY = "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.edit<|constrain|>json<|message|>{}"
 
 
@@ -127,7 +128,7 @@ def main(folder: Path) -> None:
         "go_template": list(json.loads((TESTS / "reference/go_templates.json").read_text()).values()),
         "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
         "grammar": literals("text/grammar_test.cpp"),
-        "calls": [*literals("text/call_parser_test.cpp"), HARMONY],
+        "calls": [*literals("text/call_parser_test.cpp"), *literals("text/call_slips_test.cpp"), PYTHON, HARMONY],
         "requests": [json.dumps(body) for body in requests()],
     }
     write_model(folder / "model.gguf", sizes=Sizes(1, 32, 32, 1, 1, context=2048))

@@ -86,8 +86,12 @@ inline void calls(const std::string& input) {
       };
       for (size_t at = 0, size = 0; at < text.size(); at += size)
         show(parser.push(text.substr(at, size = by_character ? utf8_length(text[at]) : text.size())));
-      show(parser.flush());
+      show(parser.flush(input.size() % 2 == 0));
     }
+    // Thinking that is held back in case it ends in calls is never lost.
+    CallsInThinking thinking(syntax, schemas_of(tools()));
+    const std::string certain = thinking.push(text);
+    require(certain + thinking.release() == text);
     require(shown[0] == shown[1]);
   }
 }

@@ -45,12 +45,12 @@ ORIGINALS = {
     "deepseek-r1": ("if not enable_thinking", "if enable_thinking is false"),
 }
 
-# What ours write instead, where the publisher's template drops thinking or ends the turn that the model is to go on in.
+# What ours write instead, where the publisher's template shows text after the calls that it came before, drops the
+# current turn's thinking, or keeps an earlier turn's, which the publisher's later templates drop.
 DIFFERENCES = {
     ("gemma4", "text before a call"): "<|turn>model\nLet me see.<|tool_call>call:forecast{",
     ("lfm2", "thinking before a call"): f"<think>{THOUGHT}</think><|tool_call_start|>[forecast(",
-    ("lfm2.5", "thinking before a call"): f"<think>{THOUGHT}</think><|tool_call_start|>[forecast(",
-    ("mistral-v13", "thinking before a call"): f"[THINK]{THOUGHT}[/THINK][TOOL_CALLS]forecast[ARGS]",
+    ("lfm2.5", "earlier thinking"): "assistant\nYes.",
 }
 
 

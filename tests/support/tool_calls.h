@@ -40,7 +40,8 @@ inline const ToolSyntax& syntax(std::string_view name) {
 
 // Calls are shown as «name:arguments».
 inline std::string parse_pieces(const ToolSyntax& syntax, const Texts& pieces) {
-  ToolCallParser parser(syntax, kTools);
+  static const ToolSchemas schemas = schemas_of(kTools);
+  ToolCallParser parser(syntax, schemas);
   std::string shown;
   bool in_call = false;
   const auto show = [&](const std::vector<AnswerPart>& parts) {

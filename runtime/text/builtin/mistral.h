@@ -83,7 +83,7 @@ inline std::string mistral_v13() {
   {%- elif m.role == 'tool' %}
     {{- '[TOOL_RESULTS]' + m.content + '[/TOOL_RESULTS]' }}
   {%- elif m.role == 'assistant' %}
-    {{- '[THINK]' + m.reasoning_content + '[/THINK]' if m.reasoning_content and loop.index0 > ns.question }}
+    {{- '[THINK]' + m.reasoning_content + '[/THINK]' if m.reasoning_content }}
     {{- m.content }}
     {%- for call in m.tool_calls %}
       {{- '[TOOL_CALLS]' + call.function.name + '[ARGS]' + call.function.arguments | tojson }}

@@ -16,16 +16,20 @@ namespace ix::harmony {
 inline constexpr std::string_view kStart = "<|start|>", kChannel = "<|channel|>", kConstrain = "<|constrain|>",
                                   kMessage = "<|message|>", kEnd = "<|end|>";
 inline constexpr std::string_view kAssistant = "<|start|>assistant";
+inline constexpr std::string_view kThinkingHeader = "<|channel|>analysis<|message|>";
+inline constexpr std::string_view kTextHeader = "<|channel|>final<|message|>";
 
 // Where a prompt leaves off.
-enum class Start { InHeader, InText };
+enum class Start { InHeader, InThinking, InText };
 
 // Sorts messages into thinking and answer. A call goes into the answer in the one spelling that its parser reads.
 class Reader {
  public:
   // Without `calls`, a message to a tool counts as its channel says.
-  Reader(Start start, const ToolSyntax* calls)
-      : calls_(calls), state_(start == Start::InHeader ? State::FirstHeader : State::Text) {}
+  Reader(Start start, const ToolSyntax* calls) : calls_(calls) {
+    if (start == Start::InThinking) state_ = State::Thinking;
+    if (start == Start::InText) state_ = State::Text;
+  }
 
   static bool is_tag(std::string_view token) {
     return token == kStart || token == kChannel || token == kConstrain || token == kMessage || token == kEnd;
@@ -48,6 +52,12 @@ class Reader {
     if (state_ == State::Call) return {"", std::string(text)};
     if (state_ == State::Thinking) return {thinking_.continued(text), ""};
     if (state_ == State::Text) return {"", text_.continued(text)};
+    // No header has a brace, so the model forgot the tag before its arguments.
+    if (const size_t brace = text.find('{'); brace != std::string_view::npos && may_be_header()) {
+      header_ += text.substr(0, brace);
+      if (may_be_header()) return begin_without_tag(text.substr(brace));
+      text.remove_prefix(brace);
+    }
     header_ += text;
     if (may_be_header()) return {};
     state_ = State::Text;
@@ -83,12 +93,24 @@ class Reader {
     return header.substr(0, header.find_first_of(" \t\r\n<>[]{}\"`\\"));
   }
 
+  Reply begin_without_tag(std::string_view text) {
+    const std::string opening = begin_message(std::exchange(header_, {})).answer;
+    Reply reply = push(text);
+    reply.answer.insert(0, opening);
+    return reply;
+  }
+
   Reply begin_message(std::string_view header) {
     constexpr std::string_view kNamespace = "functions.";
     constexpr size_t kLongestName = 256;
     std::string_view name = word_after(header, "to=");
     const bool is_call = calls_ != nullptr && name != "assistant" && name != "all";
     if (name.starts_with(kNamespace)) name.remove_prefix(kNamespace.size());
+    // If the model forgets the channel's tag, the channel runs into the name.
+    const bool has_channel = is_among_names(word_after(header, kChannel), "analysis commentary final");
+    for (const std::string_view channel : {"analysis", "commentary"})
+      if (!has_channel && name.ends_with(channel) && name != channel && !name.ends_with("_" + std::string(channel)))
+        name.remove_suffix(channel.size());
     if (is_call && !name.empty()) {
       state_ = State::Call;
       const auto as_it_is = [](std::string_view text, bool /*is_marker*/) { return text; };
@@ -101,7 +123,7 @@ class Reader {
   }
 
   const ToolSyntax* calls_;
-  State state_;
+  State state_ = State::FirstHeader;
   std::string header_;
   Paragraphs thinking_, text_;
 };

@@ -22,12 +22,13 @@ inline void hide_quoted_headers(Json& value) {
   text = std::move(hidden);
 }
 
-// Thinking has another key, and a message with calls has room for only one text.
-inline void fit_answer(Json& message) {
+// Thinking has another key, and a message with calls has room for only one text. An earlier answer must not have that
+// key at all: Unsloth's template would then show the answer itself as thinking.
+inline void fit_answer(Json& message, bool is_continued) {
   Json thinking = json_member(message, "reasoning_content");
-  if (!is_nothing(thinking) && message.contains("tool_calls"))
-    append_content(thinking, std::exchange(message["content"], ""), "\n\n");
-  if (!is_nothing(thinking)) message["thinking"] = std::move(thinking);
+  const bool has_calls = message.contains("tool_calls");
+  if (!is_nothing(thinking) && has_calls) append_content(thinking, std::exchange(message["content"], ""), "\n\n");
+  if (!is_nothing(thinking) && (has_calls || is_continued)) message["thinking"] = std::move(thinking);
   for (const char* key : {"content", "thinking"})
     if (message.contains(key)) hide_quoted_headers(message[key]);
 }
@@ -41,8 +42,10 @@ inline void fit_parameter(Json& schema) {
 
 // `variables` are all that the template gets, after the MessageFitter.
 inline void fit_template_input(Json& variables) {
-  for (Json& message : variables["messages"])
-    if (has_role(message, "assistant")) fit_answer(message);
+  const bool ends_in_answer = variables["add_generation_prompt"] == false;
+  Json& messages = variables["messages"];
+  for (Json& message : messages)
+    if (has_role(message, "assistant")) fit_answer(message, ends_in_answer && &message == &messages.back());
   for (Json& tool : variables["tools"])
     for (Json& schema : tool["function"]["parameters"]["properties"]) fit_parameter(schema);
   // It has no switch for thinking, so the model is told what comes nearest.

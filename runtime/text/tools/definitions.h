@@ -1,6 +1,8 @@
 // What a request says about its tools and their parameters.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -30,6 +32,29 @@ inline Json tool_function(const Json& tool) {
       {"name", name}, {"description", description.is_string() ? description : Json("")}, {"parameters", parameters}};
 }
 
+// Each tool's parameters, by its name.
+using ToolSchemas = std::shared_ptr<const std::map<std::string, Json>>;
+
+// `tools` is in the format of OpenAI's chat completions.
+inline ToolSchemas schemas_of(const Json& tools) {
+  std::map<std::string, Json> schemas;
+  for (const Json& tool : tools) {
+    Json function = tool_function(tool);
+    schemas[function["name"].get<std::string>()] = std::move(function["parameters"]);
+  }
+  return std::make_shared<const std::map<std::string, Json>>(std::move(schemas));
+}
+
+// Where a $ref leads within `document`. Null if nowhere.
+inline const Json* schema_at(const Json& reference, const Json& document) {
+  if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return nullptr;
+  try {
+    return &document.at(Json::json_pointer(reference.get<std::string>().substr(1)));
+  } catch (const Json::exception&) {
+    return nullptr;
+  }
+}
+
 // A schema and all that it leads to by $ref, anyOf, oneOf and allOf, each once.
 inline std::vector<const Json*> schema_branches(const Json& schema, const Json& document) {
   std::vector<const Json*> branches;
@@ -42,13 +67,17 @@ inline std::vector<const Json*> schema_branches(const Json& schema, const Json& 
     const Json& branch = *branches[done++];
     for (const char* key : {"anyOf", "oneOf", "allOf"})
       for (const Json& each : json_member(branch, key)) add(each);
-    try {
-      if (branch.contains("$ref")) add(document.at(Json::json_pointer(branch["$ref"].get<std::string>().erase(0, 1))));
-    } catch (const Json::exception&) {
-      continue;  // a reference that leads nowhere says nothing
-    }
+    if (const Json* target = schema_at(json_member(branch, "$ref"), document)) add(*target);
   }
   return branches;
+}
+
+// The names of an object's properties, in any of its branches.
+inline std::set<std::string> declared_properties(const Json& schema) {
+  std::set<std::string> names;
+  for (const Json* branch : schema_branches(schema, schema))
+    for (const auto& each : json_member(*branch, "properties").items()) names.insert(each.key());
+  return names;
 }
 
 // JSON Schema's name for a value's type.

@@ -27,7 +27,7 @@ inline std::string json_escaped(std::string_view text) {
 }
 
 // Mends the slips that have only one reading: line breaks and stray backslashes in strings, a comma before a closing
-// bracket, and Python's quotes, True, False and None. What is in another notation becomes JSON.
+// bracket, and Python's quotes, True, False and None. Gemma's notation becomes JSON.
 class JsonScanner {
  public:
   enum class Status { Reading, Done, Broken };
@@ -65,9 +65,8 @@ class JsonScanner {
 
   // These return whether they used the byte.
   bool read(char byte, std::string& out) {
-    const bool is_bare = notation_ == Notation::Gemma || (notation_ == Notation::Python && closers_ == ")");
-    const char colon = closers_ == ")" ? '=' : ':';
-    const bool in_key = std::string_view(" \t\r\n<\"'{}[](),").find(byte) == std::string_view::npos && byte != colon;
+    const bool is_bare = notation_ == Notation::Gemma;
+    const bool in_key = std::string_view(" \t\r\n<\"'{}[](),:").find(byte) == std::string_view::npos;
     const bool has_room = word_.size() < kLongestKey || (byte & 0xC0) == 0x80;
     const bool in_value = std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.';
     if (notation_ == Notation::Gemma && word_.empty() && (next_ == Next::Value || next_ == Next::Key) &&
@@ -81,8 +80,6 @@ class JsonScanner {
       out += std::exchange(gap_, {}) + '"' + json_escaped(std::exchange(word_, {})) + '"';
       next_ = Next::Colon;
       return false;
-    } else if (notation_ == Notation::Python && closers_.empty() && word_.empty() && byte == '(') {
-      out += '{', closers_ = ")", next_ = Next::Key;
     } else if (!word_.empty()) {
       end_word(out);
       return false;
@@ -91,7 +88,7 @@ class JsonScanner {
     } else if (next_ == Next::Comma && byte == ',') {
       gap_ += notation_ == Notation::Gemma ? ", " : ",";
       next_ = closers_.back() == ']' ? Next::Value : Next::Key;
-    } else if (next_ == Next::Colon && byte == colon) {
+    } else if (next_ == Next::Colon && byte == ':') {
       gap_ += is_bare ? ": " : ":";
       next_ = Next::Value;
     } else if ((next_ == Next::Value || next_ == Next::Key) && (byte == '"' || byte == '\'')) {
@@ -103,7 +100,7 @@ class JsonScanner {
       next_ = byte == '{' ? Next::Key : Next::Value;
     } else if (closers_.ends_with(byte) && (next_ == Next::Comma || next_ == Next::Key || byte == ']')) {
       std::erase(gap_, ',');
-      out += std::exchange(gap_, {}) + (byte == ')' ? '}' : byte);
+      out += std::exchange(gap_, {}) + byte;
       closers_.pop_back();
       end_value();
     } else {

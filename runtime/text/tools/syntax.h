@@ -10,6 +10,23 @@
 
 namespace ix {
 
+// Two tags that come equally often in calls that are well formed.
+struct TagPair {
+  std::string_view open, close;  // `open` stops short of a name
+};
+
+// How parameters in XML are read. All but `tags` are StreamPatterns.
+struct XmlSyntax {
+  static constexpr size_t kValue = 0, kCall = 1;
+
+  std::vector<TagPair> tags = {};          // those of a value, those of a call, and one more pair
+  std::string_view start = "(?!)";         // captures a parameter's name, or nothing after the last one
+  std::string_view end = "(?!)";           // a closing tag is part of the value unless the call goes on after it
+  std::string_view unclosed_end = "(?!)";  // what ends the last value if the model forgets its closing tag
+  std::string_view stray_end = "(?!)";     // a closing tag as the model would write it, with no tag after it
+  std::string_view remains = "(?!)";       // after a call, this shows that it was closed too early
+};
+
 struct ToolSyntax {
   using Texts = std::vector<std::string_view>;
 
@@ -34,9 +51,8 @@ struct ToolSyntax {
   // What is read, which is more, as StreamPatterns. `head` captures the name, unless a JSON object with the name
   // follows. `next` is a head that counts only right after a call.
   std::string_view head, next = "(?!)", tail = "(?!)";
-  // The first captures a parameter's name, or nothing after the last one. A closing tag is part of the value unless
-  // the call goes on after it.
-  std::string_view parameter_start = "(?!)", parameter_end = "(?!)";
+  XmlSyntax xml = {};
+  std::vector<TagPair> pairs = {};  // where the arguments are not XML
 
   static const ToolSyntax& used_by(std::string_view template_source);
 
@@ -83,9 +99,33 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
   constexpr std::string_view kDeepSeekTail = " (?:``` )?<｜tool▁call▁end｜>(?: <｜tool▁calls▁end｜>)?";
   static const ToolSyntax::Texts deepseek_markers{"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>",
                                                   "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"};
-  constexpr std::string_view kGlmHead = R"(<tool_call>(?: (?=\{)|\n?($N)(?= (?:<arg_key>|</tool_call>))))";
-  constexpr std::string_view kGlmParameter = R"( (?:<arg_key>([^<\n]{1,256})</arg_key> <arg_value>|(?=</tool_call>)))";
-  constexpr std::string_view kGlmParameterEnd = R"(</arg_value>(?= (?:<arg_key>|</tool_call>|\z)))";
+  static const std::vector<TagPair> deepseek_pairs{{"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"},
+                                                   {"<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"},
+                                                   {"<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"}};
+  constexpr std::string_view kGlmHead = R"(<tool_call>(?: (?=\{)|\n?($N)(?= (?:<arg_key>|</?tool_call>))))";
+  static const XmlSyntax glm_xml{
+      .tags = {{"<arg_value>", "</arg_value>"}, {"<tool_call>", "</tool_call>"}, {"<arg_key>", "</arg_key>"}},
+      .start = R"( (?:<arg_key>([^<\n]{1,256})(?:</arg_key>)? <arg_value>|(?=</?tool_call>)))",
+      .end = R"(</arg_value>(?= (?:<arg_key>|[^<\n]{1,256}+</arg_key>|</?tool_call>|\z)))",
+      .unclosed_end = R"(\n?</tool_call> (?:<tool_call>|\z))",
+      .remains = "</?arg_(?:key|value)>"};
+  static const XmlSyntax qwen_xml{
+      .tags = {{"<parameter", "</parameter>"}, {"<function=", "</function>"}, {"<tool_call>", "</tool_call>"}},
+      .start = R"( (?:<parameter=([^>\n]{1,256})>\n?|</function>|(?=</?tool_call>)))",
+      .end = R"(\n?</parameter>(?= (?:<parameter=|</function>|</tool_call>|<tool_call> <function=|\z)))",
+      .unclosed_end =
+          R"(\n</function> </tool_call>|\n?(?:</function> </tool_call>|</function>|</tool_call>) (?:<tool_call>|<function=|\z))",
+      .stray_end = R"(\n</parameter>\n)",
+      .remains = "<parameter=|</parameter>"};
+  static const XmlSyntax minimax_xml{
+      .tags = {{"<parameter", "</parameter>"},
+               {"<invoke", "</invoke>"},
+               {"<minimax:tool_call>", "</minimax:tool_call>"}},
+      .start = R"re( (?:<parameter name="?([^">\n]{1,256})"?>|</invoke>|(?=</minimax:tool_call>|<invoke name=)))re",
+      .end = R"(</parameter>(?= (?:<parameter name=|</invoke>|<invoke name=|</minimax:tool_call>|\z)))",
+      .unclosed_end = R"(\n?(?:</invoke> (?:<invoke name=|</minimax:tool_call>|\z)|</minimax:tool_call> \z))",
+      .stray_end = R"(</parameter>\n)",
+      .remains = "<parameter name=|</parameter>"};
   static const ToolSyntax::Texts glm_markers{"<tool_call>", "</tool_call>", "<arg_key>",
                                              "</arg_key>",  "<arg_value>",  "</arg_value>"};
   static const std::vector<ToolSyntax> syntaxes{
@@ -97,12 +137,9 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .call = "<function=$N>\n$A</function>\n</tool_call>",
        .between = "\n<tool_call>\n",
        .parameter = "<parameter=$N>\n$A\n</parameter>\n",
-       .head = R"(<tool_call> (?=\{)|(?:<tool_call> )?<function=($N)>(?= (?:<parameter=|</function>)))",
+       .head = R"(<tool_call> (?=\{)|(?:<tool_call> )?<function=($N)>(?= (?:<parameter=|</function>|</tool_call>)))",
        .tail = " </tool_call>",
-       .parameter_start = R"( (?:<parameter=([^>\n]{1,256})>\n?|</function>|(?=</tool_call>)))",
-       // Models also forget the last closing tag.
-       .parameter_end =
-           R"(\n?</parameter>(?= (?:<parameter=|</function>|</tool_call>|\z))|\n(?=</function> </tool_call>))"},
+       .xml = qwen_xml},
       {.name = "glm-4.7",
        .evidence = {"</arg_key><arg_value>"},
        .markers = glm_markers,
@@ -111,8 +148,7 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .parameter = "<arg_key>$N</arg_key><arg_value>$A</arg_value>",
        .head = kGlmHead,
        .tail = " </tool_call>",
-       .parameter_start = kGlmParameter,
-       .parameter_end = kGlmParameterEnd},
+       .xml = glm_xml},
       {.name = "glm-4.5",
        .evidence = {"<arg_key>", "<arg_value>"},
        .markers = glm_markers,
@@ -122,8 +158,7 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .parameter = "<arg_key>$N</arg_key>\n<arg_value>$A</arg_value>\n",
        .head = kGlmHead,
        .tail = " </tool_call>",
-       .parameter_start = kGlmParameter,
-       .parameter_end = kGlmParameterEnd},
+       .xml = glm_xml},
       {.name = "minimax-m2",
        .evidence = {"<minimax:tool_call>"},
        .markers = {"<minimax:tool_call>", "</minimax:tool_call>"},
@@ -135,8 +170,7 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .head = R"re(<minimax:tool_call> <invoke name="?($N)"?>)re",
        .next = R"re(<invoke name="?($N)"?>)re",
        .tail = " </minimax:tool_call>",
-       .parameter_start = R"re( (?:<parameter name="?([^">\n]{1,256})"?>|</invoke>|(?=</minimax:tool_call>)))re",
-       .parameter_end = R"(</parameter>(?= (?:<parameter name=|</invoke>|</minimax:tool_call>|\z)))"},
+       .xml = minimax_xml},
       {.name = "kimi-k2",
        .evidence = {"<|tool_calls_section_begin|>"},
        .markers = {"<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
@@ -146,9 +180,12 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .beginnings = {"<|tool_calls_section_begin|>"},
        .call = "<|tool_call_begin|>functions.$N:$C<|tool_call_argument_begin|>$A<|tool_call_end|>",
        .end = "<|tool_calls_section_end|>",
-       .head = R"((?:<\|tool_calls_section_begin\|> )?<\|tool_call_begin\|> (?:functions\.)?([^\s<>]{1,256}?))"
+       .head = R"((?:<\|tool_calls_section_begin\|> )?<\|tool_call_begin\|> (?:functions\.)?([^\s<>{}]{1,256}?))"
                R"((?::\d{1,9})? <\|tool_call_argument_begin\|>)",
-       .tail = R"( <\|tool_call_end\|>(?: <\|tool_calls_section_end\|>)?)"},
+       .tail = R"( <\|tool_call_end\|>(?: <\|tool_calls_section_end\|>)?)",
+       .pairs = {{"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"},
+                 {"<|tool_call_begin|>", "<|tool_call_end|>"},
+                 {"<|tool_call_begin|>", "<|tool_call_argument_begin|>"}}},
       {.name = "harmony",
        .evidence = {"<|start|>", "<|channel|>", "<|message|>"},
        .markers = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"},
@@ -182,7 +219,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .call = "[TOOL_CALLS]$N$I[ARGS]$A",
        .id = "[CALL_ID]$I",
        .head = kMistralHead,
-       .tail = R"((?=\[TOOL_CALLS\]))"},
+       .tail = R"((?=\[TOOL_CALLS\]))",
+       .pairs = {{"[TOOL_CALLS]", "[ARGS]"}}},
       {.name = "mistral-array",
        .evidence = {"[TOOL_CALLS]"},
        .markers = {"[TOOL_CALLS]"},
@@ -204,7 +242,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .between = "\n",
        .end = "<｜tool▁calls▁end｜>",
        .head = kDeepSeekHead,
-       .tail = kDeepSeekTail},
+       .tail = kDeepSeekTail,
+       .pairs = deepseek_pairs},
       {.name = "deepseek-v3.1",
        .evidence = {"<｜tool▁sep｜>"},
        .markers = deepseek_markers,
@@ -213,7 +252,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .call = "<｜tool▁call▁begin｜>$N<｜tool▁sep｜>$A<｜tool▁call▁end｜>",
        .end = "<｜tool▁calls▁end｜>",
        .head = kDeepSeekHead,
-       .tail = kDeepSeekTail},
+       .tail = kDeepSeekTail,
+       .pairs = deepseek_pairs},
       {.name = "gemma-4",
        .evidence = {"<|tool_call>call:"},
        .markers = {"<|tool_call>", "<tool_call|>", kGemmaQuote},
@@ -222,7 +262,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .notation = Notation::Gemma,
        .call = "<|tool_call>call:$N$A<tool_call|>",
        .head = R"(<\|tool_call> call:($N)(?=\{))",
-       .tail = R"( <tool_call\|>)"},
+       .tail = R"( <tool_call\|>)",
+       .pairs = {{"<|tool_call>", "<tool_call|>"}}},
       {.name = "lfm2",
        .evidence = {"List of tools: ", "<|im_start|>"},
        .markers = {"<|tool_call_start|>", "<|tool_call_end|>"},
@@ -235,7 +276,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .end = "]<|tool_call_end|>",
        .head = R"(<\|tool_call_start\|> \[? (?:([-\w.:]{1,256}+)(?=\()|(?=\{)))",
        .next = R"(, (?:([-\w.:]{1,256}+)(?=\()|(?=\{)))",
-       .tail = R"( \]? <\|tool_call_end\|>)"},
+       .tail = R"( \]? <\|tool_call_end\|>)",
+       .pairs = {{"<|tool_call_start|>", "<|tool_call_end|>"}}},
       {.name = "hermes",
        .evidence = {},
        .markers = {"<tool_call>", "</tool_call>"},
@@ -243,7 +285,8 @@ inline const std::vector<ToolSyntax>& tool_syntaxes() {
        .call = "<tool_call>\n{\"name\": \"$N\", \"arguments\": $A}\n</tool_call>",
        .between = "\n",
        .head = R"(<tool_call> (?=\{))",
-       .tail = R"( \}? </tool_call>)"},
+       .tail = R"( \}? </tool_call>)",
+       .pairs = {{"<tool_call>", "</tool_call>"}}},
   };
   return syntaxes;
 }

@@ -1,0 +1,95 @@
+// Which parts of a tool's schema a chat template shows.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/text/tools/prompt.h"
+
+namespace ix {
+
+// A template shows a keyword if two schemas that differ only in it give different prompts. That depends on where the
+// keyword stands and on the type beside it, so each case is tried when a request first has it. Any thread may ask.
+class SchemaProbe {
+ public:
+  // The prompt for a short chat with one tool that has these parameters; empty if the template fails.
+  using Render = std::function<std::string(const Json& parameters)>;
+
+  // The steps of a path from a tool's parameters to a schema within them.
+  static constexpr char kToProperty = 'p', kToItems = 'i';
+
+  // Keywords that templates know by name. Of any other, they show all or none.
+  static constexpr std::string_view kKnownKeywords = "description enum default nullable required properties items";
+
+  // Only the type of `schema` counts, and whether it has an enum. `path` is short, so that the cases are few.
+  bool shows(const Render& render, std::string_view path, const Json& schema, std::string_view keyword) {
+    const Json& type = json_member(schema, "type");
+    Json plain = Json::object();
+    if (type.is_string() && is_among_names(type.get<std::string>(), "string number integer boolean array object"))
+      plain["type"] = type;
+    if (schema.contains("enum")) plain["enum"] = Json::array({"a"});
+    if (type == "object") plain["properties"] = {{kLongName, Json{{"type", "string"}}}};
+    const std::string key = is_among_names(keyword, kKnownKeywords) ? std::string(keyword) : "pattern";
+    return remembered(fmt::format("{} {} {}", path, key, json_text(plain)), [&] {
+      const std::string first = render(placed(path, with_value(plain, key, false)));
+      const std::string second = render(placed(path, with_value(plain, key, true)));
+      return !first.empty() && !second.empty() && first != second;
+    });
+  }
+
+  // Gemma 4's template takes a property with a keyword's name for that keyword, and leaves it out.
+  bool hides_property_named(const Render& render, const std::string& name) {
+    if (name != "type" && !is_among_names(name, kKnownKeywords)) return false;
+    const auto shows_as = [&](const std::string& key) {
+      const Json schema{{"type", "string"}, {"description", kLongName}};
+      return render({{"type", "object"}, {"properties", {{key, schema}}}}).find(kLongName) != std::string::npos;
+    };
+    return remembered(name, [&] { return !shows_as(name) && shows_as(name + kOwnTag); });
+  }
+
+ private:
+  // gpt-oss's template shows an array's items only if they take at most 50 characters, so that counts as not at all.
+  static constexpr const char* kLongName = "a_name_that_is_longer_than_any_limit_of_a_template_s";
+
+  static Json with_value(Json schema, const std::string& keyword, bool is_second) {
+    const std::string word = fmt::format("{}{}", kLongName, is_second ? "2" : "");
+    if (keyword == "nullable") {
+      schema[keyword] = is_second;
+    } else if (keyword == "enum" || keyword == "required") {
+      schema[keyword] = Json::array({word});
+    } else if (keyword == "properties") {
+      schema[keyword] = {{word, Json{{"type", "string"}}}};
+    } else if (keyword == "items") {
+      schema[keyword] = {{"type", is_second ? "boolean" : "string"}};
+    } else {
+      schema[keyword] = word;
+    }
+    return schema;
+  }
+
+  static Json placed(std::string_view path, Json schema) {
+    for (; !path.empty(); path.remove_suffix(1)) {
+      if (path.back() == kToItems) {
+        schema = Json{{"type", "array"}, {"items", schema}};
+      } else {
+        schema = Json{{"type", "object"}, {"properties", {{kLongName, schema}}}};
+      }
+    }
+    return schema;
+  }
+
+  bool remembered(const std::string& question, const std::function<bool()>& find_out) {
+    const std::scoped_lock lock(mutex_);
+    const auto known = answers_.find(question);
+    return known != answers_.end() ? known->second : answers_.emplace(question, find_out()).first->second;
+  }
+
+  std::mutex mutex_;
+  std::map<std::string, bool> answers_;
+};
+
+}  // namespace ix
