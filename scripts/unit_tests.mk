@@ -49,5 +49,8 @@ $(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
 $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
 
+$(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
+	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+
 .PHONY: sanitized-objects
 -include $(wildcard $(BUILD)/tests/*.d $(BUILD)/tests/*/*.d)

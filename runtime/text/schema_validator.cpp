@@ -7,6 +7,7 @@
 #include <jsoncons/json.hpp>
 #include <regex>
 
+#include "runtime/text/grammar/numerals.h"
 #include "runtime/text/validation/normal_form.h"
 #include "runtime/text/validation/pattern_matcher.h"
 
@@ -51,7 +52,7 @@ using Verdicts = std::map<std::tuple<const void*, std::string, std::string, js::
 thread_local Verdicts* verdicts = nullptr;
 
 constexpr size_t kMaxVerdicts = 200'000;
-constexpr ptrdiff_t kMaxKeywordDepth = 1500;  // each level takes about a kilobyte of the stack
+constexpr ptrdiff_t kMaxKeywordDepth = 1000;  // each level takes about a kilobyte of the stack
 
 // That `allOf` fails says nothing, and the normal form adds it where the author had none.
 const js::validation_message& first_cause(const js::validation_message& error) {

@@ -14,9 +14,12 @@ namespace ix {
 
 class Steering : public Constraint {
  public:
-  // Null if the rules leave the model free.
+  // Null if the rules leave the model free. Throws Error if a grammar is past a limit from its start.
   static std::shared_ptr<Constraint> make(const Tokenizer& tokenizer, const TokenTrie* trie, const AnswerFormat& format,
                                           const SteeringRules& rules) {
+    // The first mask is made on the caller's thread, and the grammar keeps it for all its answers.
+    for (const auto& grammar : {rules.answer, rules.calls})
+      if (grammar) GrammarConstraint(grammar, *trie).prepare();
     const bool is_free = !rules.answer && !rules.calls && (rules.thinking_budget < 0 || !format.tags);
     // Elsewhere a call is prevented by banning the token that opens it.
     if (format.harmony && (!is_free || rules.must_not_call))
@@ -39,6 +42,13 @@ class Steering : public Constraint {
       if (grammar && rules_.must_fit()) alive_.push_back(std::make_unique<GrammarConstraint>(grammar, *trie));
     if (!alive_.empty()) std::ranges::copy(spell(format.lead), std::back_inserter(forced_));
     keep_to_budget();
+  }
+
+  bool is_ready() override {
+    if (!forced_.empty() || is_thinking()) return true;
+    bool all_are_ready = true;
+    for (const auto& grammar : alive_) all_are_ready &= grammar->is_ready();  // asking starts the work
+    return all_are_ready;
   }
 
   void mask(std::span<float> logits) override {
@@ -121,13 +131,12 @@ class Steering : public Constraint {
       const bool only_first = format_.syntax->untagged && std::ranges::count(format_.syntax->markers, opener) == 0;
       const bool is_first = whole && at == tail_.find_first_not_of(kBlanks);
       if (at == std::string::npos || (only_first && !is_first)) continue;
-      auto calls = std::make_unique<GrammarConstraint>(rules_.calls, *trie_);
-      if (tokenizer_.piece(token).empty()) {
-        calls->accept(token);
-      } else if (!calls->accept_text(std::string_view(tail_).substr(at))) {
-        continue;
-      }
-      return alive_.push_back(std::move(calls));
+      const bool is_control = tokenizer_.piece(token).empty();
+      const std::string_view text = is_control ? "" : std::string_view(tail_).substr(at);
+      if (!rules_.calls->can_start_with(text)) continue;
+      alive_.push_back(std::make_unique<GrammarConstraint>(rules_.calls, *trie_, text));
+      if (is_control) alive_.back()->accept(token);
+      return;
     }
     tail_.erase(0, tail_.size() - std::min(tail_.size(), kLongestOpener));
   }

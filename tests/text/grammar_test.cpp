@@ -6,6 +6,8 @@
 
 #include "runtime/model/model_file.h"
 #include "runtime/text/grammar/schema.h"
+#include "runtime/text/schema_validator.h"
+#include "runtime/text/steering.h"
 #include "runtime/text/tools/call_grammar.h"
 #include "runtime/text/tools/prompt.h"
 #include "tests/support/llama_cpp_source.h"
@@ -89,8 +91,7 @@ const Model& tiny() {
 }
 
 bool accepts(const std::shared_ptr<const Grammar>& grammar, std::string_view text) {
-  GrammarConstraint constraint(grammar, tiny().trie);
-  return constraint.accept_text(text) && constraint.can_end();
+  return GrammarConstraint(grammar, tiny().trie, text).can_end();
 }
 
 void expect_language(const std::string& gbnf, const Texts& good, const Texts& bad) {
@@ -158,6 +159,9 @@ TEST(Gbnf, ErrorsNameLineAndCause) {
            {"root ::= <nope>", "not one token"},
            {"root ::= <[99999999999]>", "has only"},
            {"root ::= \"a\" root", "no text fits"},
+           {R"(root ::= @unordered(",", "a", "b" root))", "no text fits"},
+           {R"(root ::= @unordered(",", "a" | ""))", "may be empty"},
+           {R"(root ::= @unordered(",", "a", root?))", "left-recursive"},
            {"root ::= " + times(10000, "("), "levels deep"},
            {"root ::= \"a\"" + times(10000, "*"), "too many"}})
     expect_error([&gbnf = gbnf] { return tiny().compile(gbnf); }, cause);
@@ -195,19 +199,20 @@ TEST(Gbnf, AgreesWithPcre) {
 // Along a random answer, the mask equals what trying each token's bytes gives, and is never empty.
 void expect_exact_masks(const Model& model, const std::string& gbnf, int steps, std::mt19937& random) {
   const auto grammar = model.compile(gbnf);
+  const gbnf::Program program = gbnf::compile_program(gbnf, model.tokenizer);
   GrammarConstraint constraint(grammar, model.trie);
   std::string text;
   for (int step = 0; step < steps; ++step) {
     std::set<Token> expected;
-    std::optional<GrammarConstraint> naive;
+    gbnf::Automaton naive(program);
+    const auto after = [&](gbnf::State state, std::string_view bytes) {
+      for (const char byte : bytes) state = naive.after(state, uint8_t(byte));
+      return state;
+    };
+    const gbnf::State reached = after(naive.start(), text);
     for (Token token = 0; token < model.tokenizer.size(); ++token) {
-      if (!naive) {
-        ASSERT_TRUE(naive.emplace(grammar, model.trie).accept_text(text));
-      }
       const std::string_view piece = model.tokenizer.piece(token);
-      if (piece.empty() || !naive->accept_text(piece)) continue;
-      expected.insert(token);
-      naive.reset();
+      if (!piece.empty() && after(reached, piece) != gbnf::kDead) expected.insert(token);
     }
     const std::vector<Token> choices(expected.begin(), expected.end());
     if (constraint.can_end()) expected.insert(model.trie.end_tokens().begin(), model.trie.end_tokens().end());
@@ -225,7 +230,8 @@ TEST(GrammarMask, EqualsTryingEachToken) {
   for (const std::string& gbnf :
        Texts{"root ::= .{15,17}", "root ::= [a-z]{0,5} [^a]", "root ::= [à-ÿ日-本😀]+", "root ::= [^é]{2} \"é\"",
              "root ::= \"a\" endless | \"b\"\nendless ::= \"a\" endless", strict(R"({"maxLength": 3})"),
-             strict(R"({"pattern": "ab", "maxLength": 5})"), strict(R"({"type": "object"})")})
+             strict(R"({"pattern": "ab", "maxLength": 5})"), strict(R"({"type": "object"})"),
+             R"(root ::= @unordered{3}(",", "ab", "abc"?, "a_1"?, "é"*))"})
     expect_exact_masks(tiny(), gbnf, 6, random);
 }
 
@@ -246,7 +252,7 @@ TEST(GrammarMask, TokenTerminalsMatchWholeTokens) {
   GrammarConstraint constraint(
       tiny().compile(fmt::format("root ::= <think> !</think>* </think> (<[{}]> | \"x\") <|im_end|>", control)),
       tiny().trie);
-  EXPECT_FALSE(constraint.accept_text("<think>"));
+  EXPECT_FALSE(tiny().compile("root ::= <think>")->can_start_with("<think>"));
   EXPECT_EQ(tiny().allowed(constraint), std::set{open});
   for (const Token token : {open, Token{'a'}, control}) constraint.accept(token);
   EXPECT_EQ(std::ssize(tiny().allowed(constraint)), tokenizer.size() - 1);
@@ -261,23 +267,100 @@ TEST(GrammarMask, TokenTerminalsMatchWholeTokens) {
   EXPECT_FALSE(tiny().allowed(negated).contains(open));
 }
 
-TEST(GrammarMask, LongAnswersOutliveTheCaches) {
-  const auto grammar = tiny().compile(R"x(root ::= "(" root ")" | [a-z]{0,9000})x");
-  GrammarConstraint constraint(grammar, tiny().trie);
-  const Token six = *tiny().tokenizer.find("abcdef");
-  ASSERT_TRUE(constraint.accept_text(times(3000, "(")));
-  EXPECT_FALSE(constraint.accept_text(times(9001, "a")));
-  ASSERT_TRUE(constraint.accept_text(times(8994, "a")));
-  EXPECT_TRUE(tiny().allowed(constraint).contains(six));
-  constraint.accept(six);
-  EXPECT_EQ(tiny().allowed(constraint), std::set<Token>{')'});
-  EXPECT_TRUE(constraint.accept_text(times(3000, ")")) && constraint.can_end());
+void accept_bytes(GrammarConstraint& constraint, std::string_view text) {
+  for (const char byte : text) constraint.accept(uint8_t(byte));
 }
 
-TEST(GrammarMask, AmbiguityIsSharedOrEndsInAnEmptyMask) {
-  expect_language(R"(root ::= "[" root "a" | "[" root "b" | "")", {times(100, "[") + times(50, "ab")}, {"[[a"});
-  GrammarConstraint constraint(tiny().compile(R"(root ::= "a" ("b" | @999999999)*)"), tiny().trie);
-  EXPECT_TRUE(tiny().allowed(constraint).empty());
+TEST(GrammarMask, LongAnswersOutliveTheCachesThatTheyShare) {
+  const auto grammar =
+      tiny().compile(R"x(root ::= "(" root ")" | @unordered("", [a-z]{1,9000} "!", "1"?, "2"?, "3"?))x");
+  GrammarConstraint constraint(grammar, tiny().trie, times(3000, "(") + "2");
+  GrammarConstraint sibling(grammar, tiny().trie, "(3a!");
+  EXPECT_EQ(tiny().allowed(sibling), (std::set<Token>{')', '1', '2', *tiny().tokenizer.find("12")}));
+  const Token six = *tiny().tokenizer.find("abcdef");
+  accept_bytes(constraint, times(8994, "a"));
+  EXPECT_TRUE(tiny().allowed(constraint).contains(six));
+  constraint.accept(six);
+  EXPECT_EQ(tiny().allowed(constraint), std::set<Token>{'!'});
+  constraint.accept('!');
+  EXPECT_EQ(tiny().allowed(constraint), (std::set<Token>{')', '1', '3'}));
+  accept_bytes(constraint, times(3000, ")"));
+  EXPECT_TRUE(constraint.can_end());
+  sibling.accept('1');
+  EXPECT_EQ(tiny().allowed(sibling), (std::set<Token>{')', '2'}));
+}
+
+TEST(GrammarMask, AmbiguityIsSharedOrNamedAsALimitAtOnce) {
+  expect_language(R"(root ::= ("[") root "a" | "[" root "b" | "")", {times(100, "[") + times(50, "ab")}, {"[[a"});
+  const SteeringRules rules{.answer = tiny().compile(R"(root ::= "a" ("b" | @999999999)*)")};
+  expect_error([&] { return Steering::make(tiny().tokenizer, &tiny().trie, {}, rules); }, "parses at once");
+}
+
+Texts random_words(size_t count) {
+  std::mt19937 random(6);
+  Texts words(count, std::string(7, ' '));
+  for (std::string& word : words)
+    for (char& letter : word) letter = char('a' + random() % 26);
+  return words;
+}
+
+TEST(GrammarMask, LongListsOfWordsStayWithinTheLimits) {
+  const Tokenizer tokenizer(ModelFile(llama_cpp_source() / "models" / "ggml-vocab-llama-spm.gguf").metadata());
+  const TokenTrie trie(tokenizer);
+  const Texts words = random_words(15'000);
+  const std::string pattern = fmt::format("{}", fmt::join(words.begin(), words.begin() + 100, "|"));
+  for (const auto& [schema, answer] :
+       std::vector<std::pair<Json, Json>>{{{{"pattern", pattern}}, "the " + words[99]},
+                                          {{{"items", {{"enum", words}}}}, Texts{words[7], words.back()}}}) {
+    GrammarConstraint constraint(std::make_shared<const Grammar>(schema_to_gbnf(schema, true), tokenizer), trie);
+    for (const char byte : answer.dump()) {
+      std::vector<float> logits(tokenizer.size());
+      constraint.mask(logits);
+      const Token token = *tokenizer.find(fmt::format("<0x{:02X}>", byte));
+      ASSERT_EQ(logits[token], 0);
+      constraint.accept(token);
+    }
+    EXPECT_TRUE(constraint.can_end());
+  }
+}
+
+TEST(GrammarMask, ASlowMaskIsMadeOnAnotherThreadAndThenShared) {
+  // The parentheses keep the words from sharing their prefixes.
+  const Texts words = random_words(10'000);
+  const std::string gbnf = fmt::format("root ::= (\"{}\")", fmt::join(words, "\") | (\""));
+  const auto grammar = tiny().compile(gbnf);
+  const SteeringRules rules{.answer = grammar};
+  Steering steering(tiny().tokenizer, &tiny().trie, {}, rules);
+  EXPECT_FALSE(GrammarConstraint(grammar, tiny().trie).is_ready());  // and it ends while its thread works
+  EXPECT_FALSE(steering.is_ready());
+  while (!steering.is_ready()) std::this_thread::yield();
+  std::vector<float> logits(tiny().tokenizer.size());
+  steering.mask(logits);
+  EXPECT_EQ(logits['a'], 0);
+  EXPECT_EQ(logits['A'], kBannedLogit);
+
+  GrammarConstraint sibling(grammar, tiny().trie);
+  EXPECT_TRUE(sibling.is_ready());
+  EXPECT_TRUE(tiny().allowed(sibling).contains('a'));
+}
+
+// Every short sequence, against the rules for lists as the manual states them.
+TEST(Gbnf, ListsTakeEachMemberOnce) {
+  for (const bool ordered : {false, true}) {
+    const auto grammar = tiny().compile(
+        fmt::format(R"(root ::= @{}{{4}}(",", "a"?, "b", "c"?, "d", "e"*))", ordered ? "ordered" : "unordered"));
+    Texts texts{""};
+    for (size_t i = 0; texts[i].size() < 5; ++i)
+      for (const char letter : {'a', 'b', 'c', 'd', 'e'}) texts.push_back(texts[i] + letter);
+    for (const std::string& text : texts) {
+      const auto count = [&](char letter) { return std::ranges::count(text, letter); };
+      const bool is_whole =
+          count('a') <= 1 && count('b') == 1 && count('c') <= 1 && count('d') == 1 && text.size() <= 4;
+      const bool is_in_order = text.find('b') < text.find_first_of("cde") && text.find('d') < text.find('e');
+      ASSERT_EQ(accepts(grammar, fmt::format("{}", fmt::join(text, ","))), is_whole && (!ordered || is_in_order))
+          << text;
+    }
+  }
 }
 
 TEST(Schema, Objects) {
@@ -292,6 +375,86 @@ TEST(Schema, Objects) {
   expect_values(R"({"type": "object", "properties": {}})", {"{}"}, {R"({"a":1})"});
   expect_values(R"({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 1, "maxProperties": 1})", {R"({"b":1})"},
                 {"{}", R"({"c":1})", R"({"a":1,"b":1})"});
+}
+
+TEST(Schema, ASkippedPropertyMayComeLaterButNoneBeforeARequiredOne) {
+  expect_values(R"({"properties": {"why": {}, "start": {}, "lines": {}}, "required": ["why"]})",
+                {R"({"why":1,"lines":2,"start":3})"}, {R"({"start":3,"why":1})", R"({"why":1,"lines":2,"lines":2})"});
+}
+
+TEST(Schema, PatternProperties) {
+  expect_values(R"({"properties": {"ab": {"maximum": 5}}, "additionalProperties": {"type": "null"},
+                    "patternProperties": {"^a": {"type": "integer"}, "b$": {"minimum": 3}}})",
+                {R"({"ab":4,"a":1,"b":3.5,"acb":9,"c":null})"},
+                {R"({"ab":2})", R"({"ab":6})", R"({"a":null})", R"({"acb":3.5})", R"({"acb":2})", R"({"c":1})"});
+  expect_values(R"({"patternProperties": {"^\\w+$": {"const": 1}}, "additionalProperties": false})", {R"({"a":1})"},
+                {R"({"a":2})", R"({"-":1})"});
+}
+
+TEST(Schema, OverlappingChoicesAndConditions) {
+  expect_values(R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})", {"1.5"}, {"1", "1.0"});
+  expect_values(R"({"oneOf": [{"pattern": "a"}, {"pattern": "b"}], "type": "string"})", {R"("a")", R"("cb")"},
+                {R"("ab")", R"("c")"});
+  expect_values(R"({"properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]})",
+                {R"({"a":1})", R"({"b":1})"}, {"{}", R"({"a":1,"b":1})"});
+  expect_values(R"({"oneOf": [{"items": {"type": "null"}}, {"items": {"const": 1}}]})", {"[null]", "[1,1]"}, {"[]"});
+  expect_values(R"({"not": {"enum": [1, "a", null]}})", {"2", R"("b")", "true"}, {"1", "1.0", R"("a")", "null"});
+  expect_values(R"({"properties": {"a": {}, "b": {}}, "dependentRequired": {"a": ["b"]}})",
+                {"{}", R"({"b":1})", R"({"a":1,"b":1})"}, {R"({"a":1})"});
+  expect_values(R"({"type": "integer", "if": {"minimum": 5}, "then": {"multipleOf": 2}, "else": {"const": 3}})",
+                {"3", "6"}, {"4", "7"});
+  expect_values(R"({"items": {"enum": [1, 12, "a"]}, "uniqueItems": true})", {"[]", R"([12,"a",1])"}, {"[1,12,1]"});
+}
+
+// Small random schemas, and every value of a small world. The validator is jsoncons, which we did not write.
+TEST(Schema, WhatAStrictGrammarTakesIsValid) {
+  std::mt19937 random(7);
+  const Json leaves = parse_json(R"([{"type": "integer"}, {"type": "string"}, {"type": "object"}, {"minimum": 2},
+    {"enum": [1, "a"]}, {"const": 2}, {"maxLength": 1}, {"pattern": "b"}, {"required": ["a"]}, {"required": ["b"]},
+    {"minItems": 1}, {"dependentRequired": {"a": ["b"]}}, {"maxProperties": 1}, true])");
+  const auto generate = [&](const auto& self, int depth) -> Json {
+    const auto inner = [&] { return self(self, depth - 1); };
+    switch (depth == 0 ? 9 : random() % 10) {
+      case 0:
+      case 1:
+        return {{"oneOf", Json::array({inner(), inner()})}};
+      case 2:
+        return {{random() % 2 ? "anyOf" : "allOf", Json::array({inner(), inner()})}};
+      case 3:
+        return {{"not", inner()}};
+      case 4:
+        return {{"if", inner()}, {"then", inner()}, {"else", inner()}};
+      case 5:
+        return {{"properties", {{"a", inner()}, {"b", inner()}}}};
+      case 6:
+        return {{"patternProperties", {{"a", inner()}}}, {"additionalProperties", inner()}};
+      case 7:
+        return {{"items", inner()}};
+      default:
+        return leaves[random() % leaves.size()];
+    }
+  };
+  Texts values{"null", "1", "2", "2.5", R"("a")", R"("ab")", "[]", "{}"};
+  for (const std::string& inner : Texts(values))
+    for (const char* form : {"[{}]", "[1,{}]", R"({{"a":{}}})", R"({{"b":{}}})", R"({{"a":2,"b":{}}})"})
+      values.push_back(fmt::format(fmt::runtime(form), inner));
+  int taken = 0;
+  for (int round = 0; round < 200; ++round) {
+    const Json schema = generate(generate, 2 + round % 2);
+    std::shared_ptr<const Grammar> grammar;
+    try {
+      grammar = tiny().compile(schema_to_gbnf(schema, true));
+    } catch (const Error&) {
+      continue;
+    }
+    const SchemaValidator validator(schema);
+    for (const std::string& value : values) {
+      if (!accepts(grammar, value)) continue;
+      ++taken;
+      ASSERT_EQ(validator.find_violation(value), std::nullopt) << schema.dump() << " takes " << value;
+    }
+  }
+  EXPECT_GT(taken, 1000);
 }
 
 TEST(Schema, Arrays) {
@@ -343,6 +506,12 @@ TEST(Schema, Formats) {
   expect("ipv4", {"255.0.10.199"}, {"256.0.0.1", "01.0.0.1"});
   expect("ipv6", {"::", "1::8", "1:2:3:4:5:6:7:8", "::ffff:1.2.3.4"}, {"1::2::3", "1:2:3:4:5:6:7", "1:2:3:4::5:6:7:8"});
   expect("uri", {"https://example.org:80/a%20b?c=d#e", "urn:a:b"}, {"/a", "http://a b"});
+  expect("uri-reference", {"", "../a:b#c", "//a/b", "a:b"}, {"1:b", "a b"});
+  expect("iri", {"http://é.org/日本"}, {"é"});
+  expect("uri-template", {"/a/{b}{?c,d*}"}, {"/{a"});
+  expect("json-pointer", {"", "/a~1b/0"}, {"a", "/~"});
+  expect("regex", {R"(^(a|[0-9_]{2,4})+\.b$)"}, {"(a", "*", "[z-a]"});
+  expect("colour", {"any text"}, {});
 }
 
 TEST(Schema, NumbersAgreeWithArithmetic) {
@@ -368,17 +537,18 @@ TEST(Schema, NumbersAgreeWithArithmetic) {
   expect_values(R"({"minimum": -1.5e-7})", {"-0.00000015", "0"}, {"-0.00000016", "-1"});
   expect_values(R"({"minimum": 2, "maximum": 1.5e17})", {"999999999999999"}, {"1.5"});
   expect_values(R"({"multipleOf": 1000000})", {"0", "-3000000"}, {"300000"});
-  expect_language(schema_to_gbnf({{"multipleOf", 0.01}}, false), {"0.07", "3"}, {"0.075"});
+  expect_values(R"({"multipleOf": 0.01})", {"0.07", "3"}, {"0.075"});
+  expect_values(R"({"multipleOf": 0.01, "enum": [0.07, 0.075]})", {"0.07"}, {"0.075"});
 }
 
 TEST(Schema, StrictNamesWhatItCannotEnforce) {
   for (const auto& [keyword, schema] : std::vector<std::pair<std::string, std::string>>{
            {"uniqueItems", R"({"uniqueItems": true})"},
-           {"if", R"({"if": {}, "then": {}})"},
-           {"patternProperties", R"({"patternProperties": {"a": {}}})"},
+           {"contains", R"({"contains": {}})"},
+           {"patternProperties", R"({"patternProperties": {"(a)\\1": {}}})"},
            {"minProperties", R"({"minProperties": 2})"},
-           {"oneOf", R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})"},
-           {"not", R"({"not": {"const": 1}})"},
+           {"oneOf", R"({"oneOf": [{"multipleOf": 2}, {"multipleOf": 3}]})"},
+           {"not", R"({"not": {"const": [1]}})"},
            {"enum", R"({"enum": [[1]], "maxItems": 0})"},
            {"pattern", R"({"pattern": "(a)\\1"})"},
            {"pattern", R"({"pattern": "a.{30}$", "maxLength": 99})"},
@@ -396,15 +566,14 @@ TEST(Schema, StrictNamesWhatItCannotEnforce) {
 
 TEST(Schema, BareStringsEndAtTheFirstTerminator) {
   const auto bare = [](const std::string& text) {
-    SchemaCompiler compiler(true);
-    const Json schema = parse_json(text);
-    const std::string rule = compiler.add_bare_string(schema, schema, "\n</p>");
+    SchemaCompiler compiler(true, {.tags = gbnf::ParameterTags{"", "", "\n</p>", ""}});
+    const std::string rule = compiler.add({{"properties", {{"", parse_json(text)}}}, {"required", {""}}});
     return "root ::= " + rule + "\n" + compiler.rules();
   };
   expect_language(bare(R"({"maxLength": 100000})"), {"\n</p>", "  \"a\\\n\n</\n</p>"}, {"a", "a\n</p>\n</p>"});
   expect_language(bare(R"({"pattern": "^\\d+$", "maxLength": 2})"), {"12\n</p>"}, {"123\n</p>", "a\n</p>"});
-  expect_language(bare(R"({"anyOf": [{"enum": ["a\"", "\n</p>", 1]}, {"type": "null"}]})"), {"a\"\n</p>"},
-                  {"1\n</p>", "\n</p>\n</p>", "null"});
+  expect_language(bare(R"({"anyOf": [{"enum": ["a\"", "\n</p>", 1]}, {"type": "null"}]})"),
+                  {"a\"\n</p>", "1\n</p>", "null\n</p>"}, {"2\n</p>", "\n</p>\n</p>", "null"});
 }
 
 }  // namespace ix::grammar_test
@@ -469,12 +638,38 @@ TEST(CallGrammar, AllowsEachSyntaxsOwnSpellingOfRightCallsOnly) {
   EXPECT_TRUE(allows(syntax("mistral-array"), R"([TOOL_CALLS][{"name": "now", "arguments": {}, "id": "a1b2c3d4e"}])"));
 }
 
-TEST(CallGrammar, RefusesWhatItCannotEnforceOnlyOfAStrictTool) {
-  Json tools = Json::parse(R"([{"function": {"name": "x", "parameters": {
-                                  "properties": {"a": {"not": {"pattern": "b"}}}}}}])");
-  EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": 1}})"), false, tools));
-  tools[0]["function"]["strict"] = true;
-  EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), tools, false), Error);
+TEST(CallGrammar, TakesArgumentsInAnyOrderButEachOnce) {
+  const Json tools = Json::parse(R"([{"function": {"name": "read", "parameters": {"required": ["path"], "properties":
+      {"path": {"type": "string"}, "start": {"type": "integer"}, "lines": {"type": "integer"}}}}}])");
+  const TokenTrie trie(tokenizer());
+  for (const ToolSyntax& each : tool_syntaxes()) {
+    const auto grammar = std::make_shared<const Grammar>(tool_call_gbnf(each, tokenizer(), tools, false), tokenizer());
+    // Writers sort keys, and JSON objects have each once, so the names go in afterwards.
+    const auto takes = [&](const std::vector<std::string>& names) {
+      Json arguments;
+      for (size_t i = 0; i < names.size(); ++i)
+        arguments[fmt::format("key{}", i)] = names[i] == "path" ? Json("a") : Json(1);
+      std::string text = write_calls(each, Json::array({{{"function", {{"name", "read"}, {"arguments", arguments}}}}}));
+      std::erase(text, kOwnTag);
+      for (size_t i = 0; i < names.size(); ++i) text.replace(text.find(fmt::format("key{}", i)), 4, names[i]);
+      GrammarConstraint constraint(grammar, trie);
+      for (const Token token : tokenizer().encode(text, false, true)) constraint.accept(token);
+      return constraint.can_end();
+    };
+    std::vector<std::string> names{"lines", "path", "start"};
+    do {
+      EXPECT_TRUE(takes(names)) << each.name << names[0] << names[1];
+    } while (std::ranges::next_permutation(names).found);
+    EXPECT_FALSE(takes({"lines", "start"})) << each.name;
+    EXPECT_FALSE(takes({"path", "lines", "lines"})) << each.name;
+    EXPECT_FALSE(takes({"path", "start", "path"})) << each.name;
+  }
+}
+
+TEST(CallGrammar, LeavesToTheValidatorWhatItCannotEnforce) {
+  const Json tools = Json::parse(R"([{"function": {"name": "x", "strict": true, "parameters": {
+                                        "properties": {"a": {"contains": {"const": 1}}}}}}])");
+  EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": [1]}})"), false, tools));
   EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), Json::array(), false), Error);
   EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), {{{"function", {{"name", "a\"b"}}}}}, false), Error);
 }

@@ -17,6 +17,15 @@ inline std::vector<bool> finishing_nodes(const Program& program, bool reading) {
     const Node& node = program.nodes[id];
     const bool reads = node.op == Op::Byte || node.op == Op::Token || node.op == Op::OtherToken;
     if (id < Program::kStart || (reads && !reading)) continue;
+    if (node.op == Op::Pick) {
+      // A list needs all its required members, or else any one.
+      const MemberList& list = program.lists[node.operand];
+      for (const MemberList::Member& member : list.members)
+        if (member.required || list.required == 0) wait_for(program.rules[member.rule].start);
+      if (list.required > 1) wait_for(program.rules[program.nodes[list.separator].operand].start);
+      missing[id] = list.required > 1 ? list.required + 1 : 1;
+      continue;
+    }
     wait_for(node.next);
     if (node.op == Op::Fork) wait_for(node.operand);
     if (node.op == Op::Call || (node.op == Op::Repeat && node.min > 0)) {
@@ -47,6 +56,8 @@ inline std::vector<std::vector<int>> leading_calls(const Program& program) {
       seen[id] = true;
       const Node& node = program.nodes[id];
       if (node.op == Op::Call || node.op == Op::Repeat) calls[rule].push_back(node.operand);
+      if (node.op == Op::Pick)
+        for (const MemberList::Member& member : program.lists[node.operand].members) calls[rule].push_back(member.rule);
       if (node.op == Op::Fork) open.push_back(node.operand);
       if (node.op == Op::Fork || node.op == Op::Tick || (node.op == Op::Call && program.rules[node.operand].nullable))
         open.push_back(node.next);
@@ -92,6 +103,10 @@ inline Program compile_program(std::string_view source, const Tokenizer& tokeniz
     // Empty rounds are never counted, and could make up any minimum.
     if (node.op == Op::Repeat && program.rules[node.operand].nullable) node.min = 0;
   }
+  for (const MemberList& list : program.lists)
+    for (const MemberList::Member& member : list.members)
+      if (const Rule& rule = program.rules[member.rule]; rule.nullable)
+        fail("line {} of the grammar: a member of a list may be empty; mark it with ? instead", rule.line);
   rank_rules(program);
   if (!live[Program::kStart]) fail("no text fits the grammar or schema; look for a contradiction or endless recursion");
   return program;

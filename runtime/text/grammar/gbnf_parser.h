@@ -9,12 +9,12 @@
 namespace ix::gbnf {
 
 struct Expression {
-  enum class Kind { Literal, Class, Token, OtherToken, Reference, Tick, Sequence, Choice, Repeat };
+  enum class Kind { Literal, Class, Token, OtherToken, Reference, Tick, Sequence, Choice, Repeat, Unordered, Ordered };
   Kind kind;
   std::string text = {};  // of a literal, or a rule's name
   CodeSet set = {};
   std::vector<Expression> parts = {};
-  int min = 0, max = 0;  // of a repeat; `max` is also a tick's limit, and a token
+  int min = 0, max = 0;  // of a repeat; `max` is also the limit of a tick or a list, and a token
   int line = 0;          // of a reference
 };
 
@@ -132,6 +132,8 @@ class Parser : Scanner {
     if (take("\"")) return literal();
     if (take("[")) return character_class();
     if (take(".")) return Expression{.kind = Class, .set = ~CodeSet()};
+    if (take("@unordered")) return member_list(Unordered, depth);
+    if (take("@ordered")) return member_list(Ordered, depth);
     if (take("@")) return Expression{.kind = Tick, .max = count()};
     if (take("!")) return Expression{.kind = OtherToken, .max = token()};
     if (rest.starts_with('<')) return Expression{.kind = Token, .max = token()};
@@ -143,6 +145,21 @@ class Parser : Scanner {
     std::string name = take_name();
     if (name.empty()) return {};
     return Expression{.kind = Reference, .text = std::move(name), .line = line_};
+  }
+
+  // Its parts are the separator, and then the members.
+  Expression member_list(Expression::Kind kind, int depth) {
+    Expression list{.kind = kind, .max = kUnbounded};
+    if (take("{")) {
+      list.max = count();
+      expect("}");
+    }
+    expect("(");
+    do {
+      list.parts.push_back(choice(depth + 1));
+    } while (take(","));
+    expect(")");
+    return list;
   }
 
   Expression literal() {

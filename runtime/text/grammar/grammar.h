@@ -2,102 +2,115 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "core/constraint.h"
 #include "runtime/text/grammar/analysis.h"
-#include "runtime/text/grammar/token_trie.h"
+#include "runtime/text/grammar/shared_automaton.h"
 
 namespace ix {
 
-// May be used by several threads at once.
+// May be used by several threads at once. The answers that use one Grammar share what is found out about it.
 class Grammar {
  public:
   Grammar(std::string_view gbnf, const Tokenizer& tokenizer) : program_(gbnf::compile_program(gbnf, tokenizer)) {}
 
-  [[nodiscard]] const gbnf::Program& program() const { return program_; }
+  [[nodiscard]] gbnf::SharedAutomaton& automaton() const { return automaton_; }
+
+  // For a few bytes. It uses an automaton of its own, and so never waits for another answer's mask.
+  [[nodiscard]] bool can_start_with(std::string_view text) const {
+    gbnf::Automaton automaton(program_);
+    gbnf::State state = automaton.start();
+    for (const char byte : text) state = automaton.after(state, uint8_t(byte));
+    return state != gbnf::kDead;
+  }
 
  private:
   gbnf::Program program_;
+  mutable gbnf::SharedAutomaton automaton_{program_};
 };
 
-// Once the grammar has passed a limit, or a masked token was accepted, nothing is allowed any more.
+// Once a masked token was accepted, nothing is allowed any more. Past a limit, mask() throws an Error that names it.
 class GrammarConstraint : public Constraint {
  public:
-  // `trie` must outlive the constraint.
-  GrammarConstraint(std::shared_ptr<const Grammar> grammar, const TokenTrie& trie)
-      : grammar_(std::move(grammar)), trie_(trie), automaton_(grammar_->program()) {
-    state_ = automaton_.start();
+  // `trie` must outlive the constraint. The answer has begun with `text`, whose bytes no token terminal matches.
+  GrammarConstraint(std::shared_ptr<const Grammar> grammar, const TokenTrie& trie, std::string_view text = "")
+      : grammar_(std::move(grammar)), trie_(trie) {
+    cursor_->unread_text = text;
+  }
+
+  GrammarConstraint(const GrammarConstraint&) = delete;
+  ~GrammarConstraint() override {
+    if (worker_.joinable()) grammar_->automaton().cancel(*cursor_);
+    join_worker();
+  }
+
+  // WebAssembly has no thread to spare, so there mask() does all the work.
+#ifndef __EMSCRIPTEN__
+  bool is_ready() override {
+    if (is_working_) return false;
+    join_worker();
+    if (allowed_ || failure_ || try_to_make_mask(true)) return true;
+    is_working_ = true;
+    try {
+      worker_ = std::thread([this] {
+        try_to_make_mask(false);
+        is_working_ = false;
+      });
+    } catch (const std::exception&) {
+      is_working_ = false;  // with no thread to be had, mask() does the work
+    }
+    return !is_working_;
+  }
+#endif
+
+  // Makes the next mask, however long that takes.
+  void prepare() {
+    join_worker();
+    if (!allowed_ && !failure_) try_to_make_mask(false);
+    if (failure_) std::rethrow_exception(failure_);
   }
 
   void mask(std::span<float> logits) override {
-    const TokenBits* allowed = nullptr;
-    guarded([&] { allowed = &allowed_tokens(); });
-    const size_t known = allowed ? std::min<size_t>(logits.size(), trie_.size()) : 0;
+    prepare();
+    const size_t known = std::min<size_t>(logits.size(), trie_.size());
     size_t at = 0;
-    for (; at + 64 <= known; at += 64) mask_word((*allowed)[at / 64], &logits[at]);
+    for (; at + 64 <= known; at += 64) mask_word((*allowed_)[at / 64], &logits[at]);
     for (; at < logits.size(); ++at)
-      if (at >= known || !gbnf::has_bit(*allowed, at)) logits[at] = kBannedLogit;
+      if (at >= known || !gbnf::has_bit(*allowed_, at)) logits[at] = kBannedLogit;
   }
 
+  // The token is read along with the next mask, since another answer may hold the automaton now.
   void accept(Token token) override {
-    guarded([&] { state_ = automaton_.after(state_, token, trie_.piece(token)); });
+    join_worker();
+    cursor_->unread_tokens.push_back(token);
+    allowed_ = nullptr;
   }
 
-  // Advances by bytes, which no token terminal matches. If they do not fit, nothing changes.
-  bool accept_text(std::string_view text) {
-    gbnf::State reached = state_;
-    for (size_t at = 0; at < text.size() && reached != gbnf::kDead; ++at)
-      if (!guarded([&] { reached = automaton_.after(reached, uint8_t(text[at])); }, &reached)) return false;
-    if (reached != gbnf::kDead) state_ = reached;
-    return reached != gbnf::kDead;
+  [[nodiscard]] bool can_end() {
+    join_worker();
+    return Session(grammar_->automaton(), cursor_, false).can_end(trie_);
   }
-
-  [[nodiscard]] bool can_end() const { return automaton_.can_end(state_); }
 
  private:
-  static constexpr size_t kMaxMasks = 256;
+  using Session = gbnf::SharedAutomaton::Session;
 
-  // Makes room, which renumbers `state_` and `also_kept`, then does the work within the limits.
-  template <class Work>
-  bool guarded(const Work& work, gbnf::State* also_kept = nullptr) {
-    if (state_ == gbnf::kDead) return false;
+  void join_worker() {
+#ifndef __EMSCRIPTEN__
+    if (worker_.joinable()) worker_.join();
+#endif
+  }
+
+  // Whether there now is a mask, or a failure to report.
+  bool try_to_make_mask(bool hurried) noexcept {
     try {
-      if (automaton_.is_crowded()) {
-        std::array kept{state_, also_kept ? *also_kept : state_};
-        automaton_.keep_only(kept);
-        masks_.clear();
-        state_ = kept[0];
-        if (also_kept) *also_kept = kept[1];
-      }
-      automaton_.renew_budget();
-      work();
-      return true;
-    } catch (const std::exception&) {
-      state_ = gbnf::kDead;
+      allowed_ = Session(grammar_->automaton(), cursor_, hurried).allowed_tokens(trie_);
+    } catch (const gbnf::Unfinished&) {
       return false;
+    } catch (...) {
+      failure_ = std::current_exception();
     }
-  }
-
-  const TokenBits& allowed_tokens() {
-    if (const auto cached = masks_.find(state_); cached != masks_.end()) return cached->second;
-    TokenBits bits = trie_.readable(automaton_, state_);
-    add_token_terminals(bits);
-    for (const Token token : trie_.end_tokens()) (can_end() ? gbnf::set_bit : gbnf::clear_bit)(bits, token);
-    if (masks_.size() == kMaxMasks) masks_.clear();
-    return masks_[state_] = std::move(bits);
-  }
-
-  void add_token_terminals(TokenBits& bits) const {
-    std::set<Token> excepted;
-    for (const gbnf::Item& item : automaton_.items(state_)) {
-      const gbnf::Node& node = grammar_->program().nodes[item.node];
-      if (node.op == gbnf::Op::Token) gbnf::set_bit(bits, node.operand);
-      if (node.op == gbnf::Op::OtherToken) excepted.insert(node.operand);
-    }
-    if (excepted.empty()) return;
-    const bool one_is_left_out = excepted.size() == 1 && !gbnf::has_bit(bits, *excepted.begin());
-    std::ranges::fill(bits, ~uint64_t{0});
-    if (one_is_left_out) gbnf::clear_bit(bits, *excepted.begin());
+    return true;
   }
 
   // Touches the fewer of the allowed and the banned one by one.
@@ -117,9 +130,12 @@ class GrammarConstraint : public Constraint {
 
   std::shared_ptr<const Grammar> grammar_;
   const TokenTrie& trie_;
-  gbnf::Automaton automaton_;
-  gbnf::State state_ = gbnf::kDead;
-  std::unordered_map<gbnf::State, TokenBits> masks_;
+  // While `is_working_`, these three are the worker's.
+  const std::shared_ptr<gbnf::Cursor> cursor_ = std::make_shared<gbnf::Cursor>();
+  std::shared_ptr<const TokenBits> allowed_;
+  std::exception_ptr failure_;
+  std::atomic<bool> is_working_ = false;
+  std::thread worker_;
 };
 
 }  // namespace ix

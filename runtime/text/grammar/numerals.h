@@ -68,6 +68,10 @@ class Numerals {
     return terms_.other_than(terms_.sequence({terms_.literal("-"), larger(bound, !or_equal)}));
   }
 
+  Term not_whole() {
+    return terms_.sequence({Terms::kAnything, terms_.literal("."), many(zero_), terms_.range('1', '9'), many(digit_)});
+  }
+
   Term below(const Decimal& bound, bool or_equal) { return terms_.other_than(above(bound, !or_equal)); }
 
   // Only whole numerals, if the step is whole.

@@ -32,9 +32,10 @@ class PatternParser : Scanner {
   PatternParser(Terms& terms, std::string_view pattern) : Scanner{pattern}, terms_(terms) {}
 
   // The texts in which the pattern matches somewhere. Throws Unsupported.
-  Term parse() {
+  // If `wide`, also those in which only some validators find it.
+  Term parse(bool wide = false) {
     if (rest.size() > kMaxBytes) fail<Unsupported>("it is longer than {} bytes", kMaxBytes);
-    const Term pattern = choice({.at_start = true});
+    const Term pattern = choice({.at_start = true, .wide = wide});
     if (!rest.empty()) fail<Unsupported>("a ( is missing");
     const Term first = resolve(pattern, Terms::kAnything, true), later = resolve(pattern, Terms::kAnything, false);
     if (first == later) return terms_.sequence({Terms::kAnything, first});
@@ -44,7 +45,7 @@ class PatternParser : Scanner {
  private:
   using Kind = Terms::Kind;
 
-  static constexpr size_t kMaxBytes = 4096;
+  static constexpr size_t kMaxBytes = 64 << 10;
   static constexpr int kMaxNesting = 32;
 
   struct Place {

@@ -27,6 +27,10 @@ enum class Op : uint8_t {
   Call,        // rule `operand`
   Repeat,      // calls rule `operand` from `min` to `max` times; is a rule of its own, so that it has its own count
   Tick,        // adds one to the count, unless that would pass `max`
+  // A list of members is a rule of its own, whose count stands for the members that have been read.
+  Pick,   // calls each member of list `operand` that may come now
+  Wrote,  // adds member `operand` to those that have been read
+  More,   // returns if list `operand` is complete, and goes on to its separator if there is room
 };
 
 struct Node {
@@ -42,12 +46,26 @@ struct Rule {
   bool nullable = false;
 };
 
+// Members in an order that is not fixed. A rule for each order would take exponential room.
+struct MemberList {
+  struct Member {
+    int rule, wrote;  // `wrote` is the node after it
+    bool required, repeats;
+  };
+
+  std::vector<Member> members;
+  int separator = 0;  // the node that calls it
+  int required = 0, max = kUnbounded;
+  bool ordered = false;  // no member comes before a required one that is listed before it
+};
+
 struct Program {
   static constexpr int kReturn = 0, kEnd = 1, kFail = 2, kStart = 3;  // nodes
 
   std::vector<Node> nodes{{Op::Return}, {Op::End}, {Op::Fail}, {Op::Call, kEnd, 0}};
   std::vector<Rule> rules;
   std::vector<ByteSet> byte_sets;
+  std::vector<MemberList> lists;
 };
 
 // Each expression is compiled knowing the node that follows it, so nothing is patched and tail calls show.
@@ -71,6 +89,7 @@ class ProgramBuilder {
 
  private:
   static constexpr size_t kMaxNodes = 2'000'000;
+  static constexpr int kMaxFactoringDepth = 32;  // of recursion; choices that still share a prefix there are few
 
   int add(const Node& node) {
     if (program_.nodes.size() >= kMaxNodes) fail("the grammar has more than {} states; shorten it", kMaxNodes);
@@ -97,16 +116,20 @@ class ProgramBuilder {
     return add({Op::Byte, next, entry->second});
   }
 
+  int compile_bytes(std::string_view text, int next) {
+    for (size_t i = text.size(); i-- > 0;) {
+      ByteSet set{};
+      set_bit(set, uint8_t(text[i]));
+      next = byte_node(set, next);
+    }
+    return next;
+  }
+
   int compile(const Expression& expression, int next) {
     using Kind = Expression::Kind;
     switch (expression.kind) {
       case Kind::Literal:
-        for (size_t i = expression.text.size(); i-- > 0;) {
-          ByteSet set{};
-          set_bit(set, uint8_t(expression.text[i]));
-          next = byte_node(set, next);
-        }
-        return next;
+        return compile_bytes(expression.text, next);
       case Kind::Class:
         return compile_class(expression.set, next);
       case Kind::Token:
@@ -122,13 +145,95 @@ class ProgramBuilder {
         for (size_t i = expression.parts.size(); i-- > 0;) next = compile(expression.parts[i], next);
         return next;
       case Kind::Choice: {
-        int start = Program::kFail;
-        for (const Expression& part : expression.parts) start = fork(start, compile(part, next));
-        return start;
+        std::vector<Suffix> options;
+        options.reserve(expression.parts.size());
+        for (const Expression& sequence : expression.parts) options.push_back({sequence.parts});
+        return compile_choice(std::move(options), next, 0);
       }
+      case Kind::Unordered:
+      case Kind::Ordered:
+        return compile_list(expression, next);
       default:
         return compile_repeat(expression.parts[0], expression.min, expression.max, next);
     }
+  }
+
+  // What is left of one option of a choice.
+  struct Suffix {
+    std::span<const Expression> parts;
+    size_t offset = 0;  // in the first part, if that is a literal
+
+    // The first byte or called rule. A tail call does not count, since sharing it would make it an ordinary one.
+    [[nodiscard]] std::optional<std::pair<Expression::Kind, std::string_view>> head() const {
+      if (parts.empty() || parts[0].text.empty()) return {};
+      const std::string_view text = parts[0].text;
+      if (parts[0].kind == Expression::Kind::Literal) return {{parts[0].kind, text.substr(offset, 1)}};
+      if (parts.size() == 1) return {};
+      return {{parts[0].kind, text}};
+    }
+
+    void drop_head() {
+      if (parts[0].kind == Expression::Kind::Literal && ++offset < parts[0].text.size()) return;
+      parts = parts.subspan(1);
+      offset = 0;
+    }
+  };
+
+  // Options share their common prefixes, so that a state among 10,000 words has an item for each next letter, and
+  // not for each word.
+  int compile_choice(std::vector<Suffix> options, int next, int depth) {
+    std::vector<Suffix> prefix;  // the head of each is one step of it
+    const auto starts_alike = [&](const Suffix& option) { return option.head() == options[0].head(); };
+    while (options.size() > 1 && options[0].head() && std::ranges::all_of(options, starts_alike)) {
+      prefix.push_back(options[0]);
+      for (Suffix& option : options) option.drop_head();
+    }
+    int start = Program::kFail;
+    std::map<std::pair<Expression::Kind, std::string_view>, std::vector<Suffix>> groups;
+    for (const Suffix& option : options) {
+      if (options.size() > 1 && depth < kMaxFactoringDepth && option.head()) {
+        groups[*option.head()].push_back(option);
+      } else {
+        start = fork(start, compile_suffix(option, next));
+      }
+    }
+    for (auto& [head, group] : groups) start = fork(start, compile_choice(std::move(group), next, depth + 1));
+    for (size_t i = prefix.size(); i-- > 0;) {
+      const auto [kind, text] = *prefix[i].head();
+      start = kind == Expression::Kind::Literal ? compile_bytes(text, start) : compile(prefix[i].parts[0], start);
+    }
+    return start;
+  }
+
+  int compile_suffix(const Suffix& suffix, int next) {
+    for (size_t i = suffix.parts.size(); i-- > 0;) {
+      const Expression& part = suffix.parts[i];
+      const bool is_begun = i == 0 && suffix.offset > 0;
+      next = is_begun ? compile_bytes(std::string_view(part.text).substr(suffix.offset), next) : compile(part, next);
+    }
+    return next;
+  }
+
+  int compile_list(const Expression& expression, int next) {
+    const int id = int(program_.lists.size());
+    program_.lists.emplace_back();  // members may hold lists too
+    const int more = add({Op::More, Program::kReturn, id});
+    const int pick = add({Op::Pick, Program::kReturn, id});
+    MemberList list{.members = {}, .max = expression.max, .ordered = expression.kind == Expression::Kind::Ordered};
+    list.separator = add({Op::Call, pick, inner_rule(compile(expression.parts[0], Program::kReturn))});
+    for (const Expression& member : std::span(expression.parts).subspan(1)) {
+      const Expression* only =
+          member.parts.size() == 1 && member.parts[0].parts.size() == 1 ? member.parts[0].parts.data() : nullptr;
+      const bool has_mark = only && only->kind == Expression::Kind::Repeat && only->min == 0;
+      const bool repeats = has_mark && only->max == kUnbounded;
+      const bool optional = repeats || (has_mark && only->max == 1);
+      const int rule = inner_rule(compile(optional ? only->parts[0] : member, Program::kReturn));
+      list.members.push_back({rule, add({Op::Wrote, more, int(list.members.size())}), !optional, repeats});
+      list.required += int(!optional);
+    }
+    const bool fits = list.max >= std::max(list.required, 1);
+    program_.lists[id] = std::move(list);
+    return fits ? add({Op::Call, next, inner_rule(pick)}) : Program::kFail;
   }
 
   int compile_repeat(const Expression& body, int min, int max, int next) {

@@ -39,6 +39,8 @@ class RuleWriter {
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
+  [[nodiscard]] bool is_getting_full() const { return text_.size() > kMaxBytes / 4; }
+
   std::string new_name() { return fmt::format("json-{}", ++names_); }
 
   void define(std::string_view name, std::string_view body) {
@@ -63,7 +65,7 @@ class RuleWriter {
   }
 
  private:
-  static constexpr size_t kMaxBytes = 4 << 20, kMaxStates = 5000;
+  static constexpr size_t kMaxBytes = 4 << 20;
 
   struct State {
     Term term;
@@ -76,11 +78,26 @@ class RuleWriter {
 
   std::string write_operators(const Terms::Node& node, Spelling spelling) {
     if (node.kind == Terms::Kind::Set) return spelling == Spelling::Raw ? raw(node.set) : escaped(node.set);
+    if (node.kind == Terms::Kind::Sequence) return rule(write_sequence(node, spelling));
     std::vector<std::string> parts;
-    for (const Term part : node.parts) parts.push_back(write(part, spelling));
-    if (node.kind == Terms::Kind::Either) return rule(one_of(parts));
+    for (const Term part : node.parts) {
+      // The options of a choice are written in place, where the program finds the prefixes that they share.
+      const bool in_place = node.kind == Terms::Kind::Either && terms_[part].kind == Terms::Kind::Sequence;
+      parts.push_back(in_place ? write_sequence(terms_[part], spelling) : write(part, spelling));
+    }
     if (node.kind == Terms::Kind::Repeat) return rule(repeated(parts[0], node.numbers[0], node.numbers[1]));
-    return parts.empty() ? "\"\"" : rule(fmt::format("{}", fmt::join(parts, " ")));
+    return rule(one_of(parts));
+  }
+
+  std::string write_sequence(const Terms::Node& node, Spelling spelling) {
+    std::string text = "\"\"";
+    for (const Term part : node.parts) {
+      const std::string written = write(part, spelling);
+      const bool joins = text.ends_with('"') && written.starts_with('"');
+      if (joins) text.pop_back();
+      text += joins ? written.substr(1) : " " + written;
+    }
+    return text;
   }
 
   // A rule for each state of the term's automaton. The length is not part of the states: ticks count it, and bar
@@ -114,7 +131,7 @@ class RuleWriter {
     std::vector<State> states{{term, 0}};
     std::unordered_map<Term, int> ids{{term, 0}};
     for (int id = 0; id < std::ssize(states); ++id) {
-      if (states.size() > kMaxStates) fail<Unsupported>("it needs more than {} states", kMaxStates);
+      if (states.size() > Terms::kMaxStates) fail<Unsupported>("it needs more than {} states", Terms::kMaxStates);
       states[id].is_direct = terms_[states[id].term].plain && max_length == kUnbounded;
       if (states[id].is_direct || states[id].depth == max_length) continue;
       for (const auto& [rest, set] : terms_.branches(states[id].term)) {
@@ -147,6 +164,8 @@ class RuleWriter {
       if (code < 0x80 && std::isalnum(code)) return std::string(1, char(code));
       return code < 0x100 ? fmt::format("\\x{:02X}", code) : fmt::format("\\U{:08X}", code);
     };
+    const int lowest = set.ranges()[0].first;
+    if (lowest == set.ranges().back().second) return gbnf_literal(to_utf8(lowest));
     std::string text = "[";
     for (const auto& [first, last] : set.ranges()) text += spell(first) + (first == last ? "" : "-" + spell(last));
     return set.ranges().back().second < 0x80 ? text + "]" : rule(text + "]");

@@ -14,6 +14,7 @@ class ScalarRules {
   struct Text {
     Term content = Terms::kAnything;
     int min = 0, max = kUnbounded;
+    Term barred = Terms::kNothing;  // by a schema that must fail
   };
 
   ScalarRules(SchemaReader& reader, Terms& terms, RuleWriter& writer)
@@ -23,30 +24,38 @@ class ScalarRules {
     Text text;
     std::tie(text.min, text.max) = reader_.bounds(schemas, "minLength", "maxLength");
     const auto add = [&](const std::string& pattern) {
-      text.content = terms_.both({text.content, PatternParser(terms_, pattern).parse()});
+      text.content = terms_.both({text.content, reader_.pattern(pattern)});
     };
     for (const Json* pattern : reader_.all(schemas, "pattern", kString))
-      attempt("pattern", [&] { add(text_of(*pattern)); });
-    for (const Json* name : reader_.all(schemas, "format", kString)) {
-      const auto format = formats().find(text_of(*name));
-      if (format == formats().end()) continue;
-      // Zod sends `time` beside a pattern that forbids the time zone that the format demands.
-      if (format->first == "time" && text.content != Terms::kAnything) continue;
-      add("^(" + format->second.pattern + ")$");
-      text.max = std::min(text.max, format->second.max_length);
+      reader_.attempt("pattern", [&] { add(text_of(*pattern)); });
+    for (const Json* schema : schemas) {
+      for (const Json* name : reader_.all({schema}, "format", kString)) {
+        const auto format = formats().find(text_of(*name));
+        if (format == formats().end()) continue;
+        // Zod sends `time` beside a pattern that forbids the time zone that the format demands.
+        if (format->first == "time" && schema->contains("pattern")) continue;
+        add("^(" + format->second.pattern + ")$");
+        text.max = std::min(text.max, format->second.max_length);
+      }
     }
+    TermList barred;
+    for (const Json* pattern : reader_.all(schemas, kNoMatch))
+      reader_.attempt("pattern", [&] { barred.push_back(reader_.pattern(text_of(*pattern), true)); });
+    for (const auto& [spelling, value] : reader_.excepted(schemas))
+      if (value->is_string()) barred.push_back(terms_.literal(text_of(*value)));
+    text.barred = terms_.either(barred);
     return text;
   }
 
   bool fits(const Text& text, std::string_view value) {
     const int length = count_characters(value);
-    return length >= text.min && length <= text.max && terms_.matches(text.content, value);
+    return length >= text.min && length <= text.max && terms_.matches(allowed(text), value);
   }
 
   // Throws Unsupported.
   std::string quoted(const Text& text) {
     const std::string content =
-        text.content == Terms::kAnything
+        allowed(text) == Terms::kAnything
             ? writer_.write(terms_.repeat(Terms::kAnyCharacter, text.min, text.max), Spelling::JsonEscaped)
             : writer_.write(long_enough(text), Spelling::JsonEscaped, text.max);
     return fmt::format(R"("\"" {} "\"")", content);
@@ -68,17 +77,22 @@ class ScalarRules {
   // With a terminator: the raw text, up to and including the first place where the terminator stands.
   std::string string(const Schemas& schemas, const std::optional<std::string>& terminator) {
     const auto write = [&](const Text& text) { return terminator ? bare(text, *terminator) : quoted(text); };
-    const Text wanted = text(schemas);
+    Text wanted = text(schemas);
     std::string rule;
-    if (attempt(wanted.content == Terms::kAnything ? "minLength" : "pattern", [&] { rule = write(wanted); }))
+    if (wanted.barred != Terms::kNothing && reader_.attempt("not", [&] { rule = write(wanted); })) return rule;
+    wanted.barred = Terms::kNothing;
+    if (reader_.attempt(wanted.content == Terms::kAnything ? "minLength" : "pattern", [&] { rule = write(wanted); }))
       return rule;
     return write({.max = wanted.max});
   }
 
-  std::string number(const Schemas& schemas, bool fractions) {
-    const std::vector<Limit> limits = this->limits(schemas);
+  std::string number(const Schemas& schemas, unsigned types) {
+    const bool fractions = types & kFraction;
+    const std::vector<SchemaReader::Limit> limits = reader_.limits(schemas);
     const Schemas steps = this->steps(schemas);
-    if (limits.empty() && steps.empty()) {
+    SchemaReader::Values excepted = reader_.excepted(schemas);
+    std::erase_if(excepted, [](const auto& entry) { return !entry.second->is_number(); });
+    if (limits.empty() && steps.empty() && excepted.empty() && (types & kInteger)) {
       const std::string whole = writer_.rule(R"("-"? ("0" | [1-9] [0-9]{0,18}))");
       return fractions ? writer_.rule(whole + R"( ("." [0-9]{1,20})? ([eE] [-+]? [0-9]{1,2})?)") : whole;
     }
@@ -87,6 +101,10 @@ class ScalarRules {
     for (const auto& [value, is_lower, or_equal] : limits)
       conditions.push_back(is_lower ? numerals.above(Decimal(*value), or_equal)
                                     : numerals.below(Decimal(*value), or_equal));
+    if (!(types & kInteger)) conditions.push_back(numerals.not_whole());
+    for (const auto& [spelling, value] : excepted)
+      conditions.push_back(
+          terms_.either({numerals.above(Decimal(*value), false), numerals.below(Decimal(*value), false)}));
     const Term in_range = terms_.both(conditions);
     // Up to 15 digits, numerals compare as the doubles that they become.
     constexpr int kExactDigits = 15, kIntegerLength = 19;
@@ -95,13 +113,13 @@ class ScalarRules {
       for (const Json* step : steps) conditions.push_back(numerals.multiples(Decimal(*step)));
       rule = writer_.write(terms_.both(conditions), Spelling::Raw, kExactDigits);
     };
-    if (!steps.empty() && attempt("multipleOf", write_multiples)) return rule;
+    if (!steps.empty() && reader_.attempt("multipleOf", write_multiples)) return rule;
     return writer_.write(in_range, Spelling::Raw, fractions ? kExactDigits + 1 : kIntegerLength);
   }
 
   bool fits(const Schemas& schemas, const Json& number) {
     const auto value = number.get<long double>();
-    for (const Limit& limit : limits(schemas)) {
+    for (const auto& limit : reader_.limits(schemas)) {
       const auto bound = limit.value->get<long double>();
       if (value == bound ? !limit.or_equal : (value > bound) != limit.is_lower) return false;
     }
@@ -110,41 +128,10 @@ class ScalarRules {
   }
 
  private:
-  struct Limit {
-    const Json* value;
-    bool is_lower, or_equal;
-  };
-
-  template <class Work>
-  bool attempt(std::string_view keyword, const Work& work) {
-    try {
-      work();
-      return true;
-    } catch (const Unsupported& error) {
-      reader_.unenforced(keyword, error.what());
-      return false;
-    }
-  }
+  Term allowed(const Text& text) { return terms_.both({text.content, terms_.other_than(text.barred)}); }
 
   Term long_enough(const Text& text) {
-    return terms_.both({text.content, terms_.repeat(Terms::kAnyCharacter, text.min, kUnbounded)});
-  }
-
-  std::vector<Limit> limits(const Schemas& schemas) {
-    std::vector<Limit> found;
-    for (const Json* schema : schemas) {
-      for (const bool is_lower : {true, false}) {
-        bool or_equal = true;  // in draft 4, the exclusive keywords are flags
-        for (const Json* value :
-             reader_.all({schema}, is_lower ? "exclusiveMinimum" : "exclusiveMaximum", kNumber | kBoolean)) {
-          if (value->is_boolean()) or_equal = !value->get<bool>();
-          if (value->is_number()) found.push_back({value, is_lower, false});
-        }
-        for (const Json* value : reader_.all({schema}, is_lower ? "minimum" : "maximum", kNumber))
-          found.push_back({value, is_lower, or_equal});
-      }
-    }
-    return found;
+    return terms_.both({allowed(text), terms_.repeat(Terms::kAnyCharacter, text.min, kUnbounded)});
   }
 
   Schemas steps(const Schemas& schemas) {

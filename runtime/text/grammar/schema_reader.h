@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "runtime/text/grammar/numerals.h"
+#include "runtime/text/grammar/pattern.h"
 #include "runtime/text/grammar/references.h"
 
 namespace ix::gbnf {
@@ -26,17 +27,59 @@ inline unsigned type_of(const Json& value) {
                               : kObject;
 }
 
+// Keywords of the schemas that CaseSplitter makes. They are not UTF-8, so no author can write them.
+// A link is a number that stands for a schema: see SchemaReader::link.
+inline constexpr const char* kTypes = "\xFFtypes";  // the set of types
+inline constexpr const char* kHolds = "\xFFholds";  // like `$ref`, with a link
+inline constexpr const char* kFails = "\xFFnot";    // like `not`, with a link
+inline constexpr const char* kMembers =
+    "\xFFmembers";  // like `properties`, but it does not keep others from being written
+inline constexpr const char* kExcept = "\xFFunlisted";  // a link to a schema whose `enum` and `const` must fail
+inline constexpr const char* kNoMatch = "\xFFpattern";  // a pattern that must not match
+
 // Lives for as long as one schema is compiled: it knows subschemas by their addresses.
 class SchemaReader {
  public:
-  SchemaReader(const Json& document, bool strict, Effort& effort)
-      : references_(document), strict_(strict), effort_(effort) {}
-
-  [[nodiscard]] bool strict() const { return strict_; }
+  SchemaReader(const Json& document, bool strict, Effort& effort, Terms& terms)
+      : references_(document), strict_(strict), effort_(effort), terms_(terms) {}
 
   // Returns only if the schema is not strict.
   void unenforced(std::string_view keyword, std::string_view why = "it is not supported") const {
-    if (strict_) fail("the schema's '{}' cannot be enforced: {}; change it, or turn strict off", keyword, why);
+    if (strict_) fail("a grammar cannot enforce the schema's '{}': {}; change it, or leave it out", keyword, why);
+  }
+
+  // Whether `work` ended without Unsupported.
+  template <class Work>
+  bool attempt(std::string_view keyword, const Work& work) {
+    try {
+      work();
+      return true;
+    } catch (const Unsupported& error) {
+      unenforced(keyword, error.what());
+      return false;
+    }
+  }
+
+  size_t link(const Json& schema) {
+    const auto [entry, is_new] = links_.try_emplace(&schema, linked_.size());
+    if (is_new) linked_.push_back(&schema);
+    return entry->second;
+  }
+
+  // The schemas that the keyword's links stand for.
+  Schemas linked(const Schemas& schemas, const char* keyword) {
+    Schemas targets = all(schemas, keyword);
+    for (const Json*& each : targets) each = linked_[each->get<size_t>()];
+    return targets;
+  }
+
+  // Throws Unsupported. See PatternParser for `wide`.
+  Term pattern(const std::string& text, bool wide = false) {
+    effort_.spend(8 + text.size() / 8);
+    const auto known = patterns_.find({text, wide});
+    if (known != patterns_.end()) return known->second;
+    const Term term = PatternParser(terms_, text).parse(wide);
+    return patterns_[{text, wide}] = term;
   }
 
   void refuse(const Schemas& schemas, std::initializer_list<const char*> keywords) {
@@ -65,12 +108,13 @@ class SchemaReader {
   }
 
   // The schemas with all that their `$ref` and `allOf` bring in, less those that say nothing themselves.
-  Schemas expand(const Schemas& schemas) {
+  // Old drafts ignore what stands beside a `$ref`. Authors mean it, so it is kept, but not in a schema that must fail.
+  Schemas expand(const Schemas& schemas, bool must_fail = false) {
     Schemas expanded;
     std::set<const Json*> seen;
     for (const Json* schema : schemas) {
       height(*schema, 0);
-      gather(*schema, expanded, seen);
+      gather(*schema, expanded, seen, must_fail);
     }
     return expanded;
   }
@@ -86,6 +130,7 @@ class SchemaReader {
     unsigned allowed = kAnyType;
     for (const Json* schema : schemas)
       if (schema->is_boolean()) return 0;  // `true` is gone by now
+    for (const Json* set : all(schemas, kTypes)) allowed &= set->get<unsigned>();
     for (const Json* type : all(schemas, "type", kString | kArray)) {
       unsigned listed = 0;
       for (const Json& name : *type) listed |= type_named(name);  // a lone value iterates over itself
@@ -124,6 +169,13 @@ class SchemaReader {
     return common;
   }
 
+  // The values that a schema which must fail lists.
+  Values excepted(const Schemas& schemas) {
+    Values barred;
+    for (const Json* rival : linked(schemas, kExcept)) barred.merge(*values({rival}));
+    return barred;
+  }
+
   std::set<std::string> required(const Schemas& schemas) {
     std::set<std::string> names;
     for (const Json* list : all(schemas, "required", kArray)) {
@@ -136,7 +188,7 @@ class SchemaReader {
     return names;
   }
 
-  // The properties that are declared, in their order, then those that are only required.
+  // The properties that are declared, in their order, then those that are only named.
   std::vector<std::string> property_names(const Schemas& schemas) {
     std::vector<std::string> names;
     std::set<std::string> seen;
@@ -149,26 +201,41 @@ class SchemaReader {
     for (const Json* list : all(schemas, "required", kArray))
       for (const Json& name : *list)
         if (name.is_string()) add(text_of(name));
+    for (const Json* members : all(schemas, kMembers))
+      for (const auto& entry : members->items()) add(entry.key());
     return names;
   }
 
-  // The schemas of a property; without a name, of those that are not declared.
-  Schemas property(const Schemas& schemas, const std::string* name) {
+  // The schemas that a property's value must satisfy.
+  Schemas property(const Schemas& schemas, const std::string& name) {
     Schemas found;
     for (const Json* schema : schemas) {
-      const Json* properties = name ? member(*schema, "properties") : nullptr;
-      const Json* own = properties ? member(*properties, *name) : nullptr;
-      if (!own && !member(*schema, "patternProperties")) own = member(*schema, "additionalProperties");
-      if (own) found.push_back(own);
+      const size_t before = found.size();
+      for (const char* keyword : {"properties", kMembers})
+        for (const Json* declared : all({schema}, keyword, kObject))
+          if (const Json* own = member(*declared, name)) found.push_back(own);
+      bool is_certain = true;
+      for (const Json* patterns : all({schema}, "patternProperties", kObject))
+        for (const auto& entry : patterns->items())
+          is_certain &= attempt("patternProperties", [&] {
+            if (matches(entry.key(), name)) found.push_back(&entry.value());
+          });
+      const Json* others = member(*schema, "additionalProperties");
+      if (others && is_certain && found.size() == before) found.push_back(others);
     }
     return found;
   }
 
-  // Whoever lists properties wants no others, unless the schema speaks of them.
+  // Whoever lists properties or their patterns wants no others, unless the schema speaks of them.
   bool invites_other_properties(const Schemas& schemas) {
-    const Schemas others = property(schemas, nullptr);
-    if (!others.empty()) return types(expand(others)) != 0;
-    return all(schemas, "properties").empty() || !all(schemas, "patternProperties").empty();
+    return !all(schemas, "additionalProperties").empty() ||
+           (all(schemas, "properties").empty() && all(schemas, "patternProperties").empty());
+  }
+
+  // Whether an object may be written with a property that `property_names` lacks.
+  bool has_open_names(const Schemas& schemas) {
+    if (!all(schemas, "patternProperties").empty()) return true;
+    return invites_other_properties(schemas) && types(expand(all(schemas, "additionalProperties"))) != 0;
   }
 
   // The lists that describe an array's first items; before 2020 they were given as `items`.
@@ -189,34 +256,40 @@ class SchemaReader {
     return found;
   }
 
-  // Whether every value of `type` that satisfies `ours` is sure to fail `rival`.
-  // At depth 0, `ours` is all that the value is written from, so it has no properties but those invited.
-  bool excludes(const Schemas& ours, unsigned type, const Schemas& rival, int depth = 0) {
-    type &= types(ours) & types(rival);
-    if (type == 0) return true;
-    if (const std::optional<Values> own = values(ours)) {
-      const std::optional<Values> theirs = values(rival);
-      const auto is_shared = [&](const auto& entry) {
-        return (type_of(*entry.second) & type) && (!theirs || theirs->contains(entry.first));
-      };
-      if (std::ranges::none_of(*own, is_shared)) return true;
-    } else if (type == kObject && depth == 0 && !invites_other_properties(ours)) {
-      std::set<std::string> missing = required(rival);
-      for (const std::string& name : property_names(ours)) missing.erase(name);
-      if (!missing.empty()) return true;
+  struct Limit {
+    const Json* value;
+    bool is_lower, or_equal;
+  };
+
+  std::vector<Limit> limits(const Schemas& schemas) {
+    std::vector<Limit> found;
+    for (const Json* schema : schemas) {
+      for (const bool is_lower : {true, false}) {
+        bool or_equal = true;  // in draft 4, the exclusive keywords are flags
+        for (const Json* value :
+             all({schema}, is_lower ? "exclusiveMinimum" : "exclusiveMaximum", kNumber | kBoolean)) {
+          if (value->is_boolean()) or_equal = !value->get<bool>();
+          if (value->is_number()) found.push_back({value, is_lower, false});
+        }
+        for (const Json* value : all({schema}, is_lower ? "minimum" : "maximum", kNumber))
+          found.push_back({value, is_lower, or_equal});
+      }
     }
-    if (depth == kMaxProofDepth) return false;
-    if (type == kObject)
-      for (const std::string& name : required(ours))
-        if (excludes(expand(property(ours, &name)), kAnyType, expand(property(rival, &name)), depth + 1)) return true;
-    const auto is_excluded = [&](const Json& option) { return excludes(ours, type, expand({&option}), depth + 1); };
-    return std::ranges::any_of(choices(rival),
-                               [&](const Json* list) { return std::all_of(list->begin(), list->end(), is_excluded); });
+    return found;
   }
 
  private:
-  static constexpr int kMaxNesting = 100, kMaxProofDepth = 3;
+  static constexpr int kMaxNesting = 100;
   static constexpr unsigned kNamesType = 128, kGeneral = 256;  // beside the types, for keywords that apply to all
+
+  // Throws Unsupported.
+  bool matches(const std::string& text, const std::string& name) {
+    const bool is_found = terms_.matches(pattern(text), name);
+    const bool is_plain = std::ranges::all_of(name, [](char byte) { return byte >= ' ' && byte <= '~'; });
+    if (!is_plain && is_found != terms_.matches(pattern(text, true), name))
+      fail<Unsupported>("validators differ on whether it matches '{:.80}'", name);
+    return is_found;
+  }
 
   // Objects are searched in order, so large ones get an index.
   const Json* member(const Json& object, std::string_view name) {
@@ -249,17 +322,17 @@ class SchemaReader {
   // 0 if the schema has only annotations and keywords that `expand` follows.
   unsigned mentioned_types(const Json& schema) {
     static const std::unordered_map<std::string_view, unsigned> keywords = [] {
-      std::unordered_map<std::string_view, unsigned> table{{"type", kNamesType}};
+      std::unordered_map<std::string_view, unsigned> table{{"type", kNamesType}, {kTypes, kNamesType}};
       const auto add = [&](unsigned types, std::initializer_list<std::string_view> names) {
         for (const std::string_view name : names) table[name] = types;
       };
-      add(kGeneral, {"enum", "const", "anyOf", "oneOf", "not", "if", "extends", "disallow"});
+      add(kGeneral, {"enum", "const", "anyOf", "oneOf", "not", "if", "extends", "disallow", kFails, kExcept});
       add(kNumber, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "divisibleBy"});
-      add(kString, {"minLength", "maxLength", "pattern", "format"});
+      add(kString, {"minLength", "maxLength", "pattern", "format", kNoMatch});
       add(kArray, {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"});
-      add(kObject,
-          {"properties", "required", "additionalProperties", "patternProperties", "propertyNames", "minProperties",
-           "maxProperties", "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedProperties"});
+      add(kObject, {"properties", "required", "additionalProperties", "patternProperties", "propertyNames",
+                    "minProperties", "maxProperties", "dependencies", "dependentRequired", "dependentSchemas",
+                    "unevaluatedProperties", kMembers});
       return table;
     }();
     if (schema.is_boolean()) return schema.get<bool>() ? 0 : kNamesType;
@@ -274,8 +347,8 @@ class SchemaReader {
     return mentioned;
   }
 
-  Schemas included(const Json& schema) {
-    Schemas parts;
+  Schemas included(const Json& schema, bool only_reference = false) {
+    Schemas parts = linked({&schema}, kHolds);
     for (const char* keyword : References::kKeywords)
       for (const Json* reference : all({&schema}, keyword, kString)) {
         effort_.spend(32 + text_of(*reference).size());
@@ -285,16 +358,18 @@ class SchemaReader {
           unenforced(keyword, fmt::format("'{:.80}' is not one place in this schema", text_of(*reference)));
         }
       }
+    if (only_reference) return parts;
     for (const Json* list : all({&schema}, "allOf", kArray))
       for (const Json& part : *list) parts.push_back(&part);
     return parts;
   }
 
-  void gather(const Json& schema, Schemas& out, std::set<const Json*>& seen) {
+  void gather(const Json& schema, Schemas& out, std::set<const Json*>& seen, bool must_fail) {
     effort_.spend(8);
     if (!seen.insert(&schema).second) return;
-    if (mentioned_types(schema) != 0) out.push_back(&schema);
-    for (const Json* part : included(schema)) gather(*part, out, seen);
+    const bool only_reference = must_fail && references_.ignores_siblings(schema);
+    if (!only_reference && mentioned_types(schema) != 0) out.push_back(&schema);
+    for (const Json* part : included(schema, only_reference)) gather(*part, out, seen, must_fail);
   }
 
   // How deeply schemas for one and the same value nest. Refuses a circle of them, which describes nothing.
@@ -305,7 +380,8 @@ class SchemaReader {
       fail("the schema's '$ref' goes in a circle, or more than {} levels deep, without entering a value", kMaxNesting);
     if (known != heights_.end()) return tallest;
     Schemas parts = included(schema);
-    if (const Json* rival = member(schema, "not")) parts.push_back(rival);
+    for (const char* keyword : {"not", "if", "then", "else"})
+      if (const Json* part = member(schema, keyword)) parts.push_back(part);
     for (const Json* list : choices({&schema}))
       for (const Json& option : *list) parts.push_back(&option);
     for (const Json* part : parts) tallest = std::max(tallest, 1 + height(*part, depth + 1));
@@ -332,6 +408,10 @@ class SchemaReader {
   References references_;
   bool strict_;
   Effort& effort_;
+  Terms& terms_;
+  Schemas linked_;
+  std::unordered_map<const Json*, size_t> links_;
+  std::map<std::pair<std::string, bool>, Term> patterns_;
   std::unordered_map<const Json*, int> heights_;
   std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> indexes_;
 };

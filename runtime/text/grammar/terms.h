@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "core/error.h"
@@ -21,6 +22,9 @@ struct Unsupported : Error {
 // Bounds the time and memory that compiling schemas takes.
 class Effort {
  public:
+  // What a validator can check instead is given up from here on, so that the rest of the schema still compiles.
+  [[nodiscard]] bool is_half_spent() const { return steps_ > kMaxSteps / 2; }
+
   void spend(size_t steps) {
     if ((steps_ += steps) > kMaxSteps) fail("the schema is too large or too involved; simplify it");
   }
@@ -49,6 +53,7 @@ class Terms {
   };
 
   static constexpr Term kNothing = 0, kEmpty = 1, kAnyCharacter = 2, kAnything = 3;
+  static constexpr size_t kMaxStates = 5000;
 
   explicit Terms(Effort& effort) : effort_(effort) {
     make(Kind::Either, {});
@@ -108,6 +113,20 @@ class Terms {
   bool matches(Term term, std::string_view text) {
     while (!text.empty() && term != kAnything) term = derive(term, take_code(text));
     return nodes_[term].nullable;
+  }
+
+  // Whether it has no text. Throws Unsupported.
+  bool is_empty(Term term) {
+    std::set<Term> seen{term};
+    for (TermList open{term}; !open.empty();) {
+      const Term state = open.back();
+      open.pop_back();
+      if (nodes_[state].nullable) return false;
+      if (seen.size() > kMaxStates) fail<Unsupported>("it needs more than {} states", kMaxStates);
+      for (const auto& [rest, set] : branches(state))
+        if (seen.insert(rest).second) open.push_back(rest);
+    }
+    return true;
   }
 
   // The characters that may come first, by what may follow them.

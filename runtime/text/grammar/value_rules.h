@@ -1,28 +1,30 @@
 // The rules for one schema: its choices, listed values, arrays and objects.
 #pragma once
 
+#include "runtime/text/grammar/case_splitter.h"
+#include "runtime/text/grammar/open_names.h"
+#include "runtime/text/grammar/punctuation.h"
 #include "runtime/text/grammar/scalar_rules.h"
-#include "runtime/text/notation.h"
 
 namespace ix::gbnf {
 
 // A rule is named when it is first needed and written later, so recursive schemas need no recursion here.
 class ValueRules {
  public:
-  ValueRules(const Json& document, bool strict, Notation notation, Effort& effort, Terms& terms, RuleWriter& writer)
-      : notation_(notation),
+  ValueRules(const Json& document, bool strict, const Style& style, Effort& effort, Terms& terms, RuleWriter& writer)
+      : document_(document),
+        style_(style),
         effort_(effort),
         terms_(terms),
         writer_(writer),
-        reader_(document, strict, effort),
+        reader_(document, strict, effort, terms),
+        splitter_(reader_, effort),
         scalars_(reader_, terms, writer),
-        space_(writer.rule(R"((" " | "\n" [ \t]{0,32})?)")),
-        comma_(writer.rule("\",\" " + space_)) {}
+        punctuation_(style, writer) {}
 
-  // With a terminator, only the schema's strings, unquoted and followed by it.
-  std::string compile(const Json& schema, std::optional<std::string> terminator) {
-    terminator_ = std::move(terminator);
-    std::string name = rule_for({&schema}, {}, notation_ == Notation::Python);
+  std::string compile() {
+    const Place untagged = style_.notation == Notation::Python ? Place::Arguments : Place::Inside;
+    std::string name = rule_for({{&document_}, style_.tags ? Place::Tags : untagged});
     for (; !unwritten_.empty(); unwritten_.pop_front()) {
       const auto& [value, its_name] = *unwritten_.front();
       writer_.define(its_name, body(value));
@@ -31,18 +33,22 @@ class ValueRules {
   }
 
  private:
+  static constexpr size_t kMaxCases = 128;          // of one value: the automaton follows them all at once
+  static constexpr size_t kMaxUniqueValues = 1024;  // each is a rule that every item calls
+
   // All that is asked of a value.
   struct Value {
     Schemas schemas;
-    std::map<const Json*, const Json*> chosen = {};  // the option taken from each list of anyOf or oneOf
-    bool is_call = false;                            // an object as keyword arguments
+    Place place = Place::Inside;
+    std::map<const Json*, const Json*> chosen = {};  // the option of each anyOf or oneOf; the case of each condition
+    size_t cases = 1;                                // that it is one of
     auto operator<=>(const Value&) const = default;
   };
 
-  std::string rule_for(const Schemas& schemas, const std::map<const Json*, const Json*>& chosen = {},
-                       bool is_call = false) {
-    effort_.spend(64 + 8 * chosen.size());
-    const auto [entry, is_new] = names_.try_emplace({reader_.expand(schemas), chosen, is_call});
+  std::string rule_for(Value value) {
+    effort_.spend(64 + 8 * value.chosen.size());
+    value.schemas = reader_.expand(value.schemas);
+    const auto [entry, is_new] = names_.try_emplace(std::move(value));
     if (is_new) {
       entry->second = writer_.new_name();
       unwritten_.push_back(&*entry);
@@ -52,153 +58,199 @@ class ValueRules {
 
   std::string body(const Value& value) {
     const Schemas& schemas = value.schemas;
-    unsigned types = reader_.types(schemas) & (terminator_ ? kString : kAnyType);
+    unsigned types = reader_.types(schemas) & (value.place == Place::Tags ? kObject : kAnyType);
     if (types == 0) return kNoText;
-    for (const Json* list : reader_.choices(schemas))
-      if (!value.chosen.contains(list)) return choice(value, *list);
-    reader_.refuse(schemas, {"if", "extends", "disallow"});
+    for (const Json* list : reader_.choices(schemas)) {
+      if (value.chosen.contains(list)) continue;
+      Schemas options;
+      for (const Json& option : *list) options.push_back(&option);
+      return choice(value, list, options);
+    }
+    reader_.refuse(schemas, {"extends", "disallow"});
     const std::optional<SchemaReader::Values> listed = reader_.values(schemas);
-    if (const unsigned implied = reader_.implied_types(schemas); implied && types == kAnyType && !listed)
-      types = implied;
-    for (const Json* rival : reader_.all(schemas, "not")) keep_apart("not", schemas, types, *rival);
-    if (reader_.strict())
-      for (const Json* list : reader_.all(schemas, "oneOf", kArray))
-        for (const Json& rival : *list)
-          if (&rival != value.chosen.at(list)) keep_apart("oneOf", schemas, types, rival);
-    if (listed) return literals(schemas, types, *listed, value.is_call);
+    if (types == kAnyType && !listed) {
+      const unsigned implied = reader_.implied_types(schemas);
+      if (implied) types = implied;
+      if (!implied && value.place == Place::Parameter) types = kString;  // raw text can spell any value
+    }
+    if (const std::optional<std::string> cases = split(value, types)) return *cases;
+    if (listed && value.place != Place::Tags) return one_of(literals(schemas, types, *listed, value.place));
+    if (listed) reader_.unenforced("enum", "it lists whole sets of arguments");
+    return any_of_types(schemas, types, value.place);
+  }
+
+  std::string any_of_types(const Schemas& schemas, unsigned types, Place place) {
+    const SchemaReader::Values excepted = reader_.excepted(schemas);
+    for (const auto& [spelling, value] : excepted)
+      if (type_of(*value) & types & (kArray | kObject)) reader_.unenforced("not", "it lists arrays or objects");
     std::vector<std::string> options;
-    if (types & kNull) options.push_back(literal(nullptr));
-    if (types & kBoolean) options.push_back(literal(true) + " | " + literal(false));
-    if (types & kNumber) options.push_back(scalars_.number(schemas, types & kFraction));
-    if (types & kString)
-      options.push_back(notation_ == Notation::Gemma
-                            ? gbnf_literal(kGemmaQuote) + " " + scalars_.string(schemas, std::string(kGemmaQuote))
-                            : scalars_.string(schemas, terminator_));
+    for (const Json& word : {Json(nullptr), Json(true), Json(false)})
+      if ((type_of(word) & types) && !excepted.contains(word.dump()))
+        options.push_back(punctuation_.literal(word, place));
+    if (types & kNumber) options.push_back(scalars_.number(schemas, types));
     if (types & kArray) options.push_back(array(schemas));
-    if (types & kObject) options.push_back(object(schemas, value.is_call));
+    if (types & kObject) options.push_back(object(schemas, place));
+    if (place == Place::Parameter) options = {one_of(options) + " " + gbnf_literal(style_.tags->terminator)};
+    if (types & kString) options.push_back(string(schemas, place));
     return one_of(options);
   }
 
-  // Each option is joined with the keywords that stand beside the list.
-  std::string choice(const Value& value, const Json& list) {
-    std::vector<std::string> options;
-    for (const Json& option : list) {
+  std::string string(const Schemas& schemas, Place place) {
+    if (place == Place::Parameter) return scalars_.string(schemas, style_.tags->terminator);
+    if (style_.notation != Notation::Gemma) return scalars_.string(schemas, {});
+    return gbnf_literal(kGemmaQuote) + " " + scalars_.string(schemas, std::string(kGemmaQuote));
+  }
+
+  // Each option is joined with the keywords that stand beside it.
+  std::string choice(const Value& value, const Json* source, const Schemas& options) {
+    std::vector<std::string> rules;
+    for (const Json* option : options) {
       Value taken = value;
-      taken.schemas.push_back(&option);
-      taken.chosen[&list] = &option;
-      options.push_back(rule_for(taken.schemas, taken.chosen, value.is_call));
+      taken.schemas.push_back(option);
+      taken.chosen[source] = option;
+      rules.push_back(rule_for(std::move(taken)));
     }
-    return one_of(options);
+    return one_of(rules);
   }
 
-  // No value that is written may satisfy `rival`.
-  void keep_apart(std::string_view keyword, const Schemas& schemas, unsigned& types, const Json& rival) {
-    const Schemas theirs = reader_.expand({&rival});
-    const unsigned others = types & ~reader_.types(theirs);
-    if (reader_.says_only_type(theirs) && (others & kNumber) != kFraction) {
-      types = others;  // fractions cannot be had alone: 1.0 is an integer
-    } else if (reader_.strict() && !reader_.excludes(schemas, types, theirs)) {
-      reader_.unenforced(keyword,
-                         "the schemas may overlap; tell them apart by type, a constant or a required property");
+  // The choice for the first condition that the value may still break, or rival that it may still satisfy.
+  std::optional<std::string> split(Value value, unsigned types) {
+    const auto choose = [&](const char* keyword, const Json* source,
+                            const Schemas& cases) -> std::optional<std::string> {
+      if (value.cases * cases.size() <= kMaxCases && !effort_.is_half_spent() && !writer_.is_getting_full()) {
+        value.cases *= cases.size();
+        return choice(value, source, cases);
+      }
+      reader_.unenforced(keyword, "it makes too many cases");
+      value.chosen[source] = nullptr;
+      return {};
+    };
+    for (const auto& [keyword, source, cases] : splitter_.conditions(value.schemas, types))
+      if (!value.chosen.contains(source))
+        if (std::optional<std::string> rule = choose(keyword, source, cases)) return rule;
+    for (const auto& [keyword, rival] : rivals(value)) {
+      if (value.chosen.contains(rival)) continue;
+      const Schemas theirs = reader_.expand({rival}, true);
+      if (splitter_.excludes(value.schemas, types, theirs)) continue;
+      const std::optional<Schemas> cases = splitter_.ways_to_fail(value.schemas, types, theirs);
+      if (!cases) {
+        reader_.unenforced(keyword, "the schemas overlap in a way that a grammar cannot tell");
+      } else if (std::optional<std::string> rule = choose(keyword, rival, *cases)) {
+        return rule;
+      }
     }
+    return {};
   }
 
-  std::string literals(const Schemas& schemas, unsigned types, const SchemaReader::Values& listed, bool is_call) {
+  // The schemas that the value must fail, each with the keyword that says so.
+  std::vector<std::pair<const char*, const Json*>> rivals(const Value& value) {
+    std::vector<std::pair<const char*, const Json*>> found;
+    for (const Json* rival : reader_.all(value.schemas, "not")) found.emplace_back("not", rival);
+    for (const Json* rival : reader_.linked(value.schemas, kFails)) found.emplace_back("not", rival);
+    for (const Json* list : reader_.all(value.schemas, "oneOf", kArray)) {
+      if (effort_.is_half_spent()) {
+        reader_.unenforced("oneOf", "it makes too many cases");
+        break;
+      }
+      for (const Json& rival : *list)
+        if (&rival != value.chosen.at(list)) found.emplace_back("oneOf", &rival);
+    }
+    return found;
+  }
+
+  std::vector<std::string> literals(const Schemas& schemas, unsigned types, const SchemaReader::Values& listed,
+                                    Place place) {
     const ScalarRules::Text text = types & kString ? scalars_.text(schemas) : ScalarRules::Text();
     const unsigned described = reader_.implied_types(schemas) & (kArray | kObject);
+    const SchemaReader::Values excepted = reader_.excepted(schemas);
     std::vector<std::string> options;
     for (const auto& [spelling, value] : listed) {
-      if (!(type_of(*value) & types)) continue;
+      if (!(type_of(*value) & types) || excepted.contains(spelling)) continue;
       if (type_of(*value) & described)
         reader_.unenforced("enum", "it or 'const' lists arrays or objects that other keywords describe too");
       if (value->is_string() && !scalars_.fits(text, text_of(*value))) continue;
       if (value->is_number() && !scalars_.fits(schemas, *value)) continue;
-      if (!terminator_) {
-        options.push_back(literal(*value, is_call));
-      } else if (const std::string whole = text_of(*value) + *terminator_;
-                 terminator_->empty() || whole.find(*terminator_) == text_of(*value).size()) {
+      if (place != Place::Parameter) {
+        options.push_back(punctuation_.literal(*value, place));
+      } else if (const std::string& terminator = style_.tags->terminator; !value->is_string()) {
+        options.push_back(punctuation_.literal(*value, place) + " " + gbnf_literal(terminator));
+      } else if (const std::string whole = text_of(*value) + terminator;
+                 whole.find(terminator) == text_of(*value).size()) {
         options.push_back(gbnf_literal(whole));
       }
     }
-    return one_of(options);
+    return options;
   }
 
-  std::string literal(const Json& value, bool is_call = false) {
-    if (notation_ == Notation::Gemma && value.is_string())
-      return gbnf_literal(fmt::format("{0}{1}{0}", kGemmaQuote, text_of(value)));
-    if (notation_ != Notation::Json && (value.is_null() || value.is_boolean()))
-      return fmt::format(R"(("{}" | "{}"))", value.dump(), value.is_null() ? "None" : value == true ? "True" : "False");
-    if (!value.is_structured()) return gbnf_literal(value.dump());
-    std::vector<std::string> members;
-    for (const auto& entry : value.items())
-      members.push_back((value.is_object() ? key(entry.key(), is_call) : "") + literal(entry.value()));
-    return enclosed(value.is_array() ? "[]"
-                    : is_call        ? "()"
-                                     : "{}",
-                    members.empty() ? kNoText : fmt::format("{}", fmt::join(members, " " + comma_ + " ")),
-                    members.empty());
-  }
-
-  [[nodiscard]] bool has_bare_keys(bool is_call) const { return is_call || notation_ == Notation::Gemma; }
-
-  std::string key(const std::string& name, bool is_call) {
-    return has_bare_keys(is_call) ? gbnf_literal(name + (is_call ? '=' : ':')) + " " : literal(name) + kColon;
-  }
-
-  [[nodiscard]] std::string enclosed(std::string_view brackets, std::string_view members, bool may_be_empty) const {
-    return fmt::format(R"("{0}" {1} ({2} {1}){3} "{4}")", brackets[0], space_, members, may_be_empty ? "?" : "",
-                       brackets[1]);
+  static std::string member_list(bool any_order, int max, const std::string& separator,
+                                 const std::vector<std::string>& members) {
+    if (members.empty()) return kNoText;
+    const std::string limit = max == kUnbounded ? "" : fmt::format("{{{}}}", max);
+    return fmt::format("@{}{}({}, {})", any_order ? "unordered" : "ordered", limit, separator,
+                       fmt::join(members, ", "));
   }
 
   std::string array(const Schemas& schemas) {
     reader_.refuse(schemas, {"contains", "unevaluatedItems"});
     const auto [min, max] = reader_.bounds(schemas, "minItems", "maxItems");
-    for (const Json* unique : reader_.all(schemas, "uniqueItems", kBoolean))
-      if (unique->get<bool>() && max > 1) reader_.unenforced("uniqueItems");
     if (min > max) return kNoText;
-    if (max == 0) return enclosed("[]", kNoText, true);
+    if (max == 0) return punctuation_.array(kNoText, true);
+    for (const Json* unique : reader_.all(schemas, "uniqueItems", kBoolean)) {
+      if (!unique->get<bool>() || max == 1) continue;
+      const std::optional<std::string> items = min <= 1 ? unique_items(schemas, max) : std::nullopt;
+      if (items) return punctuation_.array(*items, min == 0);
+      reader_.unenforced("uniqueItems", "the items are not from one short 'enum', or 'minItems' is above 1");
+    }
     int singles = 1;  // items that are written one by one; the first has no comma
     for (const Json* schema : schemas)
       if (const Json* prefix = reader_.prefix(*schema)) singles = std::clamp(int(prefix->size()), singles, max);
-    const auto item = [&](int index) { return rule_for(reader_.item(schemas, index)); };
+    const auto item = [&](int index) { return rule_for({reader_.item(schemas, index)}); };
+    const std::string& comma = punctuation_.comma();
     std::string rest = singles == max ? ""
-                                      : repeated(comma_ + " " + item(singles), std::max(min - singles, 0),
+                                      : repeated(comma + " " + item(singles), std::max(min - singles, 0),
                                                  max == kUnbounded ? max : max - singles);
     for (int index = singles - 1; index > 0; --index)
-      rest = writer_.rule(fmt::format("({} {} {}){}", comma_, item(index), rest, index < min ? "" : "?"));
-    return enclosed("[]", item(0) + " " + rest, min == 0);
+      rest = writer_.rule(fmt::format("({} {} {}){}", comma, item(index), rest, index < min ? "" : "?"));
+    return punctuation_.array(item(0) + " " + rest, min == 0);
   }
 
-  std::string object(const Schemas& schemas, bool is_call) {
-    reader_.refuse(schemas, {"patternProperties", "dependencies", "dependentRequired", "dependentSchemas",
-                             "unevaluatedProperties"});
-    std::vector<std::string> names = reader_.property_names(schemas);
-    order_keys(notation_, names);
+  // Where the items come from one list, each of its values at most once.
+  std::optional<std::string> unique_items(const Schemas& schemas, int max) {
+    if (std::ranges::any_of(schemas, [&](const Json* schema) { return reader_.prefix(*schema); })) return {};
+    const Value item{reader_.expand(reader_.item(schemas, 0))};
+    const std::optional<SchemaReader::Values> listed = reader_.values(item.schemas);
+    if (!listed || listed->size() > kMaxUniqueValues || !reader_.choices(item.schemas).empty()) return {};
+    if (!rivals(item).empty() || !splitter_.conditions(item.schemas, kAnyType).empty()) return {};
+    std::vector<std::string> values = literals(item.schemas, reader_.types(item.schemas), *listed, Place::Inside);
+    for (std::string& value : values) value = "(" + value + ")?";
+    return member_list(true, max, punctuation_.comma(), values);
+  }
+
+  std::string object(const Schemas& schemas, Place place) {
+    reader_.refuse(schemas, {"unevaluatedProperties"});
+    const std::vector<std::string> names = reader_.property_names(schemas);
     const std::set<std::string> required = reader_.required(schemas);
-    const ScalarRules::Text keys = key_rule(schemas);
-    const std::string other = other_member(schemas, names, keys, is_call);
-    auto [min, max] = reader_.bounds(schemas, "minProperties", "maxProperties");
+    const auto [min, max] = reader_.bounds(schemas, "minProperties", "maxProperties");
     if (min > max) return kNoText;
     if (min > std::max<int>(1, int(required.size())))
       reader_.unenforced("minProperties", "it is above 1 and above the number of required properties");
-    if (max < std::ssize(names)) reader_.unenforced("maxProperties", "it is below the number of declared properties");
-    const int room = max == kUnbounded ? max : max - int(names.size());
+    const ScalarRules::Text keys = key_rule(schemas);
+    std::vector<std::string> members;
+    for (const std::string& name : names) {
+      const std::string member =
+          scalars_.fits(keys, name) ? member_rule(punctuation_.key(name, place), reader_.property(schemas, name), place)
+                                    : kNoText;
+      members.push_back(required.contains(name) ? member : member + "?");
+    }
+    for (const std::string& member : open_members(schemas, names, keys, place)) members.push_back(member + "*");
+    const std::string separator = place == Place::Tags ? R"("")" : punctuation_.comma();
+    return punctuation_.object(member_list(style_.any_order, max, separator, members), required.empty() && min == 0,
+                               place);
+  }
 
-    // From the last property back: what may follow an earlier member, and what may come if there was none.
-    std::string later = "\"\"", first = kNoText;
-    if (!other.empty() && room > 0) {
-      later = writer_.rule(repeated(comma_ + " " + other, 0, room));
-      first = writer_.rule(other + " " + repeated(comma_ + " " + other, 0, room - int(room != kUnbounded)));
-    }
-    for (size_t i = names.size(); i-- > 0;) {
-      const std::string value =
-          scalars_.fits(keys, names[i]) ? rule_for(reader_.property(schemas, &names[i])) : kNoText;
-      const std::string member = writer_.rule(key(names[i], is_call) + value);
-      const bool optional = !required.contains(names[i]);
-      first = writer_.rule(member + " " + later + (optional ? " | " + first : ""));
-      later = writer_.rule(fmt::format("({} {}){} {}", comma_, member, optional ? "?" : "", later));
-    }
-    return enclosed(is_call ? "()" : "{}", first, required.empty() && min == 0);
+  std::string member_rule(const std::string& key, const Schemas& schemas, Place place) {
+    const std::string value = rule_for({schemas, place == Place::Tags ? Place::Parameter : Place::Inside});
+    return writer_.rule(punctuation_.member(key, value, place));
   }
 
   // What `propertyNames` allows.
@@ -218,34 +270,44 @@ class ValueRules {
     return rule;
   }
 
-  // A member that is not declared, if there may be any. Under a declared name it would replace that property.
-  std::string other_member(const Schemas& schemas, const std::vector<std::string>& names, ScalarRules::Text keys,
-                           bool is_call) {
-    if (!reader_.invites_other_properties(schemas)) return "";
+  // Members that are not declared, if there may be any. Under a declared name one would replace that property.
+  std::vector<std::string> open_members(const Schemas& schemas, const std::vector<std::string>& names,
+                                        ScalarRules::Text keys, Place place) {
+    if (!reader_.has_open_names(schemas)) return {};
     TermList taken;
     for (const std::string& name : names) taken.push_back(terms_.literal(name));
+    const bool is_bare = punctuation_.has_bare_keys(place);
+    const Term spellable = is_bare ? reader_.pattern(R"(^[-\w.]{1,64}$)") : Terms::kAnything;
+    const Term unused = terms_.both({keys.content, spellable, terms_.other_than(terms_.either(taken))});
+    std::vector<std::string> members;
+    const auto add = [&](Term group, const Schemas& value) {
+      keys.content = terms_.both({unused, group});
+      members.push_back(member_rule(is_bare ? scalars_.bare(keys, "") : scalars_.quoted(keys), value, place));
+    };
+    const auto add_groups = [&] {
+      for (const NameGroup& group : group_names(schemas, reader_, terms_)) add(group.names, group.schemas);
+    };
     try {
-      keys.content = terms_.both({keys.content, terms_.other_than(terms_.either(taken))});
-      if (has_bare_keys(is_call))
-        keys.content = terms_.both({keys.content, PatternParser(terms_, "^[-\\w.]{1,64}$").parse()});
-      const std::string name =
-          has_bare_keys(is_call) ? scalars_.bare(keys, is_call ? "=" : ":") + " " : scalars_.quoted(keys) + kColon;
-      return writer_.rule(name + rule_for(reader_.property(schemas, nullptr)));
+      if (reader_.all(schemas, "patternProperties").empty()) {
+        add_groups();
+      } else if (!reader_.attempt("patternProperties", add_groups)) {
+        add(Terms::kAnything, {});
+      }
     } catch (const Unsupported&) {
-      return "";  // the object is valid without
+      return members;  // the object is valid without more
     }
+    return members;
   }
 
-  static constexpr const char* kColon = R"( ":" " "? )";
-
-  Notation notation_;
+  const Json& document_;
+  const Style& style_;
   Effort& effort_;
   Terms& terms_;
   RuleWriter& writer_;
   SchemaReader reader_;
+  CaseSplitter splitter_;
   ScalarRules scalars_;
-  std::string space_, comma_;
-  std::optional<std::string> terminator_;
+  Punctuation punctuation_;
   std::map<Value, std::string> names_;
   std::deque<const std::pair<const Value, std::string>*> unwritten_;
 };

@@ -25,6 +25,8 @@ class Steering : public Constraint {
     }
   }
 
+  bool is_ready() override { return !grammar_ || grammar_->is_ready(); }
+
   void mask(std::span<float> logits) override {
     if (grammar_) return grammar_->mask(logits);
     if (!headers_.empty()) return keep_to_headers(logits);

@@ -1,7 +1,6 @@
 // The grammar of calls to a request's tools.
 #pragma once
 
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -54,8 +53,7 @@ class CallGrammar {
     if (given.empty()) schema["additionalProperties"] = false;
     if (schema.is_object() && !schema.contains("type")) schema["type"] = "object";
     try {
-      if (json_member(tool["function"], "strict") == true) SchemaCompiler(true).add(schema, schema);
-      const std::string arguments = syntax_.parameter.empty() ? schemas_.add(schema, schema) : parameters(schema);
+      const std::string arguments = schemas_.add(schema);
       const std::string id = syntax_.id.empty() ? "" : '(' + spell(syntax_.id, {.id = "[a-zA-Z0-9]{9}"}) + ")?";
       std::string choices;
       const auto allow = [&](std::string_view spelling) {
@@ -69,61 +67,21 @@ class CallGrammar {
     }
   }
 
-  // XML parameters, in the schema's order. Of anyOf and oneOf at its top, only the properties are kept.
-  std::string parameters(const Json& schema) {
-    std::set<std::string> seen;
-    std::set<Json> required;
-    const std::vector<const Json*> branches = schema_branches(schema, schema);
-    const bool has_choices = std::ranges::any_of(
-        branches, [](const Json* branch) { return branch->contains("anyOf") || branch->contains("oneOf"); });
-    for (const Json* branch : branches)
-      if (!has_choices || branch == &schema)
-        for (const Json& name : json_member(*branch, "required")) required.insert(name);
-
-    std::string list = R"("")";
-    bool has_properties = false;
-    for (const Json* branch : branches) {
-      has_properties |= branch->contains("properties");
-      for (const auto& each : json_member(*branch, "properties").items()) {
-        if (each.value() == false || !seen.insert(each.key()).second) continue;
-        const bool is_required = required.erase(Json(each.key())) > 0;
-        list +=
-            fmt::format(" ({}){}", parameter(gbnf_literal(each.key()), each.value(), schema), is_required ? "" : "?");
-      }
-    }
-    const Json& additional = json_member(schema, "additionalProperties");
-    const Json others = additional.is_object() ? additional : Json::object();
-    for (const Json& name : required)
-      if (name.is_string()) list += ' ' + parameter(gbnf_literal(name.get<std::string>()), others, schema);
-    if (additional.is_null() ? !has_properties : additional != false)
-      list += fmt::format(" ({})*", parameter("[-a-zA-Z0-9_.]{1,64}", others, schema));
-    return list;
-  }
-
-  std::string parameter(const std::string& name, const Json& schema, const Json& document) {
-    const size_t slot = syntax_.parameter.find("$A");
-    const std::string_view after = syntax_.parameter.substr(slot + 2), terminator = without_trailing_blanks(after);
-    std::set<std::string> types = schema_types(schema, document);
-    std::string values, others;
-    if (types.empty() || types == std::set<std::string>{"null"} || types.erase("string") > 0)
-      values = schemas_.add_bare_string(schema, document, terminator);
-    if (!types.empty()) {
-      others = schemas_.add({{"allOf", Json::array({schema, {{"type", types}}})}}, document);
-      // Qwen's templates print these as Python does, so its models may too.
-      const bool is_open = std::ranges::none_of(schema_branches(schema, document), [](const Json* branch) {
-        return branch->contains("enum") || branch->contains("const");
-      });
-      if (types.contains("boolean") && is_open) others += R"( | "True" | "False")";
-      if (types.contains("null") && is_open) others += R"( | "None")";
-      add_choice(values, fmt::format("({}) {}", others, gbnf_literal(terminator)));
-    }
-    return fmt::format("{} ({}) {}", spell(syntax_.parameter.substr(0, slot), {name}), values,
-                       spell(after.substr(terminator.size())));
+  [[nodiscard]] gbnf::Style style() const {
+    gbnf::Style style{.notation = syntax_.notation, .any_order = true};
+    const std::string_view parameter = syntax_.parameter;
+    if (parameter.empty()) return style;
+    const size_t name = parameter.find("$N");
+    const size_t value = parameter.find("$A");
+    const std::string_view terminator = without_trailing_blanks(parameter.substr(value + 2));
+    style.tags = {spell(parameter.substr(0, name)), spell(parameter.substr(name + 2, value - name - 2)),
+                  std::string(terminator), spell(parameter.substr(value + 2 + terminator.size()))};
+    return style;
   }
 
   const ToolSyntax& syntax_;
   const Tokenizer& tokenizer_;
-  SchemaCompiler schemas_{false, syntax_.notation};
+  SchemaCompiler schemas_{false, style()};
   StreamPattern name_{"($N)"};
 };
 

@@ -4,10 +4,11 @@
 // other drafts' keywords, and so pass answers that break them.
 #pragma once
 
+#include <cmath>
 #include <set>
 
 #include "runtime/text/grammar/formats.h"
-#include "runtime/text/grammar/schema_reader.h"
+#include "runtime/text/grammar/references.h"
 #include "runtime/text/validation/pattern_matcher.h"
 
 namespace ix::validation {
@@ -111,7 +112,8 @@ class NormalForm {
     static const Names counts{"minLength",     "maxLength",     "minItems",    "maxItems",
                               "minProperties", "maxProperties", "minContains", "maxContains"};
     if (counts.contains(keyword)) {
-      expect(gbnf::type_of(value) == gbnf::kInteger && value >= 0, keyword, "a whole number that is not negative");
+      const bool is_whole = value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
+      expect(is_whole && value >= 0, keyword, "a whole number that is not negative");
       out[keyword] = int(std::min<double>(value.get<double>(), gbnf::kUnbounded));
     } else if (keyword == "minimum" || keyword == "maximum") {
       expect(value.is_number(), keyword, "a number");

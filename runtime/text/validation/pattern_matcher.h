@@ -65,7 +65,7 @@ class PatternMatcher {
   template <class T>
   using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-  static constexpr int64_t kMaxStepsOfMatch = 20'000'000;
+  static constexpr int64_t kMaxStepsOfMatch = 5'000'000;
   static constexpr uint32_t kMaxHeapKib = 32 << 10;
 
   static PCRE2_SPTR bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
