@@ -144,6 +144,8 @@ inline void read_prompt(Arguments& line, bool wants_chat) {
     texts.push_back(std::move(piped));
   }
   if (!texts.empty()) line.options.prompt = join_texts(std::move(texts));
+  if (line.prompts.empty() && !line.files.empty() && line.options.prompt == "")
+    fail("-f {} gives no text, so there is no prompt; check the file", line.files[0]);
 }
 
 inline void finish_chat(Arguments& line) {

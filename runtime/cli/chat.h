@@ -96,6 +96,7 @@ class Chat {
       return screen_.note("[stopped before the answer; the chat is as it was]");
     if (response.finish == Finish::Cancelled) screen_.note("[stopped]");
     if (response.finish == Finish::MaxTokens) screen_.note("[the answer reached the limit that -n sets]");
+    if (!response.violation.empty()) screen_.error(response.violation);
     last_usage_ = response.usage;
     conversation_.accept(std::move(turn), std::move(response.reply), response.tokens);
   }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/cli/commands.h"
+#include "runtime/model/context_limit.h"
 #include "runtime/model/key_probe.h"
 
 namespace ix {
@@ -54,7 +55,7 @@ inline void print_expert_plan(const Json& plan) {
 }
 
 inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
-  const Model model(file, with_key_tunings(file, options));
+  const Model model(file, with_key_tunings(file, with_capped_context(file.metadata(), options)));
   const MemoryPlan& plan = model.plan();
   Json json = {{"isa", model.kernels.name},
                {"threads", model.options.threads},

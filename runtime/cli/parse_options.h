@@ -27,6 +27,8 @@ class CommandLine {
       line_.wrong(fmt::format("unexpected argument '{}'", line_.operands[spec_.operands]));
     check_variables();
     if (line_.readers_of_standard_input() > 1) line_.wrong("standard input can be read only once");
+    if (line_.flags.given("--calibration") && !line_.flags.given("--sparsity") && !line_.options.lossy.fractal)
+      line_.wrong("--calibration is only used for sparsity or fractal precision; ask for one, or leave it out");
     spec_.finish(line_);
     return std::move(line_.options);
   }

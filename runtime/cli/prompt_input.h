@@ -88,6 +88,8 @@ inline std::string read_text(const std::string& path, const Encoding& encoding =
     if (byte == '\n' && text.ends_with('\r')) text.pop_back();
     text += byte;
   }
+  if (text.find('\n') == std::string::npos)
+    std::ranges::replace(text, '\r', '\n');  // as the classic Mac OS ended lines
   if (text.ends_with('\n')) text.pop_back();
   return text;
 }

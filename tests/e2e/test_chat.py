@@ -15,7 +15,7 @@ from tiny_gguf import CHATML, Sizes, vocabulary, write_model
 
 SAMPLE = Path(__file__).with_name("saved_chat_v1.json")
 PROMPT = "\x1b[?2004h> "
-ENDLESS = ("--ignore-eos", "-c", 65536)
+ENDLESS = ("--ignore-eos", "-c", 65536, "--rope-scale", 128)
 
 
 def scripted_model(path, script, template=CHATML):
@@ -278,7 +278,7 @@ def test_a_users_special_tokens_stay_text(run, polite):
 
 def test_broken_characters_become_replacement_characters(run, tmp_path):
     model = scripted_model(tmp_path, ["<0xFF>", "ok", "<0xE2>", "<0x82>"])
-    assert run("-m", model, stdin=b"half \xed\xa0\xbd").stdout.decode() == "\ufffdok\ufffd\n"
+    assert run("-m", model, "-p", r"half \xed\xa0\xbd", stdin=b"").stdout.decode() == "\ufffdok\ufffd\n"
 
 
 def test_sampling_comes_from_flags_then_the_model(run, tmp_path, tiny_model):

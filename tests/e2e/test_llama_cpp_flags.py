@@ -1,6 +1,7 @@
 """Every flag and variable of llama.cpp's common/arg.cpp is honoured, harmless, or refused by name."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -56,10 +57,11 @@ def fate(run):
 
 
 def test_every_flag_has_a_fate(their_flags, fate):
-    fates = {}
+    values = {name: flag.values for flag in their_flags for name in flag.names + flag.negations}
+    with ThreadPoolExecutor(4) as pool:
+        fates = dict(zip(values, pool.map(lambda name: fate(name, *values[name]), values), strict=True))
     for flag in their_flags:
         for names in (flag.names, flag.negations):
-            fates |= {name: fate(name, *flag.values) for name in names}
             assert len({fates[name] for name in names if name != "--shard"}) <= 1, names  # ours is a batch's flag
     assert [fates[name] for name in ("--lora", "-ngl", "--top-p", "--ids")] == [
         "refused",
@@ -70,7 +72,7 @@ def test_every_flag_has_a_fate(their_flags, fate):
 
 
 def test_every_variable_has_its_flags_fate(their_flags, fate):
-    for flag in filter(lambda flag: flag.variable, their_flags):
+    def check(flag):
         if flag.values:
             value = flag.values[0].replace("7", "x")  # that a flag of numbers refuses it shows that it was read
             assert fate(env={flag.variable: value}) == fate(flag.names[0], value), flag
@@ -80,6 +82,9 @@ def test_every_variable_has_its_flags_fate(their_flags, fate):
             assert fate(env={flag.variable: 0}) == off, flag
             if flag.negations:
                 assert fate(env={flag.variable.replace("ARG_", "ARG_NO_"): 1}) == off, flag
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, [flag for flag in their_flags if flag.variable]))
 
 
 def test_flags_that_are_harmless_or_off_change_no_answer(run, tiny_model):

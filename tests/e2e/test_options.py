@@ -61,6 +61,8 @@ def test_version(run):
         ("-m m --batch a --batch b", "--batch is given twice"),
         ("tokenize -m m -f a -f b", "-f is given twice"),
         ("pull a/b -hf c/d", "give one repository"),
+        ("-m m -p a --calibration c", "--calibration is only used"),
+        ("convert a b --calibration c", "--calibration is only used"),
         ("-m m -f - -sysf -", "only once"),
         ("-m m -p a --json-schema=", "--json-schema is empty"),
         ("-m m -p a --encoding utf-9", "no encoding 'utf-9'"),
@@ -147,6 +149,8 @@ def test_unreadable_prompt_files(run, tmp_path):
             assert cause in run(*flags, tmp_path / "file", "-m", "m", status=1).stderr
         assert cause.encode() in run("-m", "m", "-p", "a", stdin=contents, status=1).stderr
     assert "-p is not UTF-8" in run("-m", "m", "-p", os.fsdecode(b"caf\xe9"), status=1).stderr
+    (tmp_path / "empty.txt").touch()
+    assert "gives no text" in run("-m", "m", "-f", tmp_path / "empty.txt", status=1).stderr
     assert "absent.txt" in run("-m", "m", "-f", tmp_path / "absent.txt", status=1).stderr
 
 
@@ -164,6 +168,7 @@ def test_a_prompt_is_the_same_from_anywhere(answer, tmp_path):
     assert answer(stdin="one\n\ntwo\n") == expected
     assert answer("-p", "one", stdin="two\n") == expected
     assert answer("-p", "one", "-f", "-", stdin="two\n") == expected
+    assert answer(stdin="one\r\rtwo\r") == expected
     assert answer("-p", "one", "-p", "two") == expected
     assert answer("-p", "one", "-f", "/dev/stdin", stdin="two\n") == expected
 
