@@ -240,6 +240,7 @@ def test_sillytaverns_default_request(scripted):
         (CHAT, {"tool_chioce": "none"}, "did you mean tool_choice"),
         (RESPONSES, {"reasoning": {"efort": "low"}}, "did you mean reasoning.effort"),
         (CHAT, {"system": "Be brief"}, "another route"),
+        (CHAT, {"image": "AAAA"}, "another route"),
         (LLAMA, {"tools": [{"function": {"name": "f"}}]}, "another route"),
         (RESPONSES, {"n": 2}, "n is not supported"),
         (MESSAGES, {"extra_params": {"mirostat": 1}}, "extra_params.mirostat"),

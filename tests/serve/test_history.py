@@ -192,6 +192,12 @@ def test_anthropics_blocks_reach_the_model(server, given, messages):
     assert_prompt_is(server, "/v1/messages", {"messages": given}, messages)
 
 
+def test_errors_and_names_are_shown(server):
+    failed, passed = (prompt_of(server, user("Go"), *tool_round("f", {}, "No", is_error=it)) for it in (True, False))
+    assert failed != passed
+    assert "Ingrid" in prompt_of(server, user("Go", name="Ingrid"))
+
+
 def test_other_forms_of_an_earlier_answer(server):
     def between(*messages):
         return prompt_of(server, user("A"), *messages, user("B"))

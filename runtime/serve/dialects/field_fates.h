@@ -118,11 +118,12 @@ inline constexpr FieldFate kFieldFates[] = {
     // Ways to make room in the context. Without them a prompt that is too long is an error, and none is cut.
     {kAllApis, FieldFate::Harmless,
      "context_management truncation n_keep n_discard num_ctx truncation_length truncate_prompt_tokens"},
-    // Settings of features that are refused below when they are turned on, and of images and hosted tools.
+    // Settings of features that are refused below when they are turned on, and of hosted tools.
     {kGeneratingApis, FieldFate::Harmless,
      "dynatemp_exponent dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold "
-     "mirostat_tau mirostat_eta adaptive_decay smoothing_curve grammar_triggers background_options image "
+     "mirostat_tau mirostat_eta adaptive_decay smoothing_curve grammar_triggers background_options "
      "max_tool_calls multi_agent multi_agent.max_concurrent_subagents resumption"},
+    {kResponsesApi, FieldFate::Harmless, "image"},  // options for images, not an image
     {kTemplateApis, FieldFate::Harmless, "add_special_tokens add_bos_token"},
 
     // Samplers of llama.cpp, vLLM and text-generation-webui.
