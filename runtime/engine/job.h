@@ -137,8 +137,10 @@ class Job {
   }
 
   void fail_with(const std::exception& error) {
-    const bool is_out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-    finish({.finish = Finish::Failed, .error = is_out_of_memory ? kOutOfMemory : error.what()});
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
+      return finish({.finish = Finish::Failed, .error = kOutOfMemory, .fault = Fault::Memory});
+    const bool is_own_fault = dynamic_cast<const Unanswerable*>(&error) != nullptr;
+    finish({.finish = Finish::Failed, .error = error.what(), .fault = is_own_fault ? Fault::Request : Fault::Engine});
   }
 
   void finish(Event event) {
@@ -148,6 +150,10 @@ class Job {
   }
 
  private:
+  struct Unanswerable : Error {
+    using Error::Error;
+  };
+
   struct Choice {
     std::optional<Token> token;
     std::vector<Score> scores;
@@ -187,15 +193,17 @@ class Job {
       kernels_.add_weighted(hidden.data(), weight, config_.width, pooled_.data());
   }
 
-  std::optional<Token> choose(int position, std::span<float> logits) {
+  std::optional<Token> choose(int position, std::span<float> logits) try {
     if (request_.constraint) request_.constraint->mask(logits);
     const std::optional<Token> token = sampler_.sample(logits, std::span(tokens).first(position + 1));
     if (request_.constraint && token && !is_end(*token)) request_.constraint->accept(*token);
     return token;
+  } catch (const Error& error) {  // a limit of the constraint
+    throw Unanswerable(error.what());
   }
 
   void emit(Choice choice, int context) {
-    if (!choice.token) return finish({.finish = Finish::Failed, .error = kNoTokenFits});
+    if (!choice.token) throw Unanswerable("no token fits here; ban fewer tokens, or simplify the grammar or schema");
     Event event{.kind = Event::Kind::Token, .token = *choice.token, .scores = std::move(choice.scores)};
     if (is_end(event.token)) return finish(std::move(event));
     tokens.push_back(event.token);

@@ -76,10 +76,12 @@ struct Score {
   std::vector<Odds> likeliest;
 };
 
-inline constexpr const char* kNoTokenFits = "no token fits here; ban fewer tokens, or simplify the grammar or schema";
-inline constexpr const char* kOutOfMemory = "out of memory; ask for less at a time, or allow the program more";
-
 enum class Finish { EndToken, MaxTokens, ContextFull, Cancelled, Failed };
+
+// Why a request failed: the model or the engine, what the request asked for, or a lack of memory.
+enum class Fault { Engine, Request, Memory };
+
+inline constexpr const char* kOutOfMemory = "out of memory; ask for less at a time, or allow the program more";
 
 struct Usage {
   int prompt_tokens = 0;
@@ -96,6 +98,7 @@ struct Event {
   Token token = 0;  // for Kind::Token, and for Done with Finish::EndToken: an end token is never a Token event
   Finish finish = Finish::EndToken;
   std::string error = {};  // with Finish::Failed
+  Fault fault = Fault::Engine;
   Usage usage = {};
   std::vector<Score> scores = {};  // of the token; in the Progress that ends a scored prompt, of all but its first
   std::vector<float> embedding = {};

@@ -68,7 +68,7 @@ struct Totals {
 // Of a request that the engine could not finish.
 inline ApiError engine_failure(const Event& done) {
   if (done.finish == Finish::Cancelled) return {500, "the engine has stopped"};
-  return {done.error == kNoTokenFits ? 400 : done.error == kOutOfMemory ? 503 : 500, done.error};
+  return {done.fault == Fault::Request ? 400 : done.fault == Fault::Memory ? 503 : 500, done.error};
 }
 
 class Answers {

@@ -77,8 +77,9 @@ def test_an_unsupported_tensor_type_is_named(refusal, tiny_model, tmp_path, numb
 
 def test_a_model_or_context_past_the_memory_is_refused(refusal, run, tiny_model):
     assert "the model needs" in refusal(tiny_model, "--ram", "100K")
-    fitting = re.search(r"use -c (\d+) or less", refusal(tiny_model, "--ram", "8M", "-c", 1_000_000))[1]
-    run("-m", tiny_model, "-p", "hello", "-n", 1, "--ram", "8M", "-c", fitting)
+    flags = ["--ram", "8M", "--rope-scale", 2000]
+    fitting = re.search(r"use -c (\d+) or less", refusal(tiny_model, *flags, "-c", 1_000_000))[1]
+    run("-m", tiny_model, "-p", "hello", "-n", 1, *flags, "-c", fitting)
 
 
 def test_a_prompt_past_the_context_is_refused(refusal, tiny_model):

@@ -1,5 +1,6 @@
 """system_fingerprint changes with whatever can change an answer, and with nothing else."""
 
+import os
 import shutil
 
 from served import Server
@@ -34,3 +35,19 @@ def test_differs_where_the_text_may(tmp_path):
     seen = {}
     for start in starts:
         assert seen.setdefault(fingerprint_and_text(*start)[0], start) == start
+
+
+def test_a_server_that_does_not_repack_starts_without_reading_the_weights(tmp_path):
+    """A change that leaves the file's size and time as they were shows when the weights are first read."""
+    model, other = (write_model(tmp_path / f"{seed}.gguf", seed=seed) for seed in (0, 1))
+    before = model.stat()
+    with Server(model, "--no-repack") as server:
+        with model.open("r+b") as file:
+            file.write(other.read_bytes())
+        os.utime(model, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert server.chat("Hi", max_tokens=1)["system_fingerprint"] == fingerprint_and_text(other)[0]
+    # A large file is never read for it: its identity stands in.
+    shutil.copy(model, other)
+    for path in (model, other):
+        os.truncate(path, 2**31)
+    assert fingerprint_and_text(model, "--no-repack")[0] != fingerprint_and_text(other, "--no-repack")[0]
