@@ -45,7 +45,7 @@ class Perplexity {
     header_.vocabulary = model.vocabulary();
     for (const Token token : tokens_) model.check_token(token);
     model.load();
-    fmt::print(stderr, "{} chunks of {} tokens; {}\n", header_.chunks, header_.context, model.describe());
+    print_message("{} chunks of {} tokens; {}\n", header_.chunks, header_.context, model.describe());
 
     const InterruptScope interrupts;
     std::optional<AtomicFile> out;
@@ -78,8 +78,8 @@ class Perplexity {
       }
       total_loss = std::accumulate(loss_.values.end() - header_.scored(), loss_.values.end(), total_loss);
       if (!std::isfinite(total_loss)) throw Error(kNotANumber);
-      fmt::print(stderr, "[{}]{:.4f}{}", chunk + 1, std::exp(total_loss / double(loss_.values.size())),
-                 chunk + 1 == header_.chunks ? '\n' : ',');
+      print_message("[{}]{:.4f}{}", chunk + 1, std::exp(total_loss / double(loss_.values.size())),
+                    chunk + 1 == header_.chunks ? '\n' : ',');
     }
     if (out) out->commit();
     report();

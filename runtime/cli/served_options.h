@@ -6,8 +6,7 @@
 
 namespace ix {
 
-// A log that cannot be written must not end the server, and fmt::print would throw.
-inline void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+inline void log_line(const std::string& line) { print_message("{}\n", line); }
 
 inline void warn_of_template(const ServedModel& model) {
   if (model.format().is_a_guess() && !model.embeds())
