@@ -99,7 +99,8 @@ class Steering : public Constraint {
   void leave_only_by_the_tag(std::span<float> logits) const {
     const std::optional<Token> close = tokenizer_.find(tags_.close);
     if (const std::optional<Token> call = format_.call_from_thinking(tokenizer_)) redirect(logits, *call, close);
-    if (!alive_.empty())
+    // A call in unclosed thinking would count, and no grammar has run over it.
+    if (!alive_.empty() || rules_.calls)
       for (const Token end : tokenizer_.end_tokens()) redirect(logits, end, close);
   }
 

@@ -632,6 +632,8 @@ TEST(CallGrammar, AllowsEachSyntaxsOwnSpellingOfRightCallsOnly) {
     EXPECT_FALSE(allows(each, written(kEdit), false)) << each.name;
     EXPECT_FALSE(allows(each, written(R"({"path": "a", "line": "b"})"))) << each.name;
   }
+  EXPECT_TRUE(allows(syntax("lfm2"), R"x(<|tool_call_start|>[edit(path="a/")]<|tool_call_end|>)x"));
+  EXPECT_FALSE(allows(syntax("lfm2"), R"x(<|tool_call_start|>[edit(path="a\/")]<|tool_call_end|>)x"));
   // The templates of Qwen and Mistral spell theirs otherwise.
   EXPECT_TRUE(allows(syntax("qwen-xml"), xml("path", "a\n</parameter>\n<parameter=force>\nTrue")));
   EXPECT_TRUE(allows(syntax("mistral-args"), "[TOOL_CALLS]now[CALL_ID]a1b2c3d4e[ARGS]{}"));
@@ -664,6 +666,14 @@ TEST(CallGrammar, TakesArgumentsInAnyOrderButEachOnce) {
     EXPECT_FALSE(takes({"path", "lines", "lines"})) << each.name;
     EXPECT_FALSE(takes({"path", "start", "path"})) << each.name;
   }
+}
+
+TEST(CallGrammar, AToolThatNoArgumentsSatisfyIsStillCallableOrElseRefused) {
+  Json tools = Json::parse(R"([{"function": {"name": "x", "parameters": {
+      "required": ["a", "b"], "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}}}, {"function": {"name": "y"}}])");
+  EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": 1, "b": 2}})"), false, tools));
+  tools[0]["function"]["strict"] = true;
+  EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), tools, false), Error);
 }
 
 TEST(CallGrammar, LeavesToTheValidatorWhatItCannotEnforce) {

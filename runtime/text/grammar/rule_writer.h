@@ -35,7 +35,8 @@ enum class Spelling { Raw, JsonEscaped };
 
 class RuleWriter {
  public:
-  explicit RuleWriter(Terms& terms) : terms_(terms) {}
+  // In Python, `\/` is no escape but two characters.
+  RuleWriter(Terms& terms, bool may_escape_slash) : terms_(terms), may_escape_slash_(may_escape_slash) {}
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
@@ -182,7 +183,7 @@ class RuleWriter {
     CodeRanges names;
     for (size_t i = 0; i < kShort.size(); ++i)
       if (set.contains(kShort[i])) names.emplace_back(kNames[i], kNames[i]);
-    if (all_ascii) names.emplace_back('/', '/');
+    if (all_ascii && may_escape_slash_) names.emplace_back('/', '/');
     std::vector<std::string> escapes;
     if (!names.empty()) escapes.push_back(raw(CodeSet(names)));
     for (int high = 0; high < 2; ++high) {
@@ -201,6 +202,7 @@ class RuleWriter {
   }
 
   Terms& terms_;
+  bool may_escape_slash_;
   std::string text_;
   int names_ = 0;
   std::unordered_map<std::string, std::string> by_body_;

@@ -15,22 +15,33 @@ class SchemaCompiler {
   explicit SchemaCompiler(bool strict, gbnf::Style style = {}) : strict_(strict), style_(std::move(style)) {}
 
   // The name of a rule for one value, without white space around it.
-  std::string add(const Json& schema) {
-    return gbnf::ValueRules(schema, strict_, style_, shared_->effort, shared_->terms, shared_->writer).compile();
+  // See ValueRules::compile for `splits`.
+  std::string add(const Json& schema, bool splits = true) {
+    gbnf::ValueRules rules(schema, strict_, style_, shared_->effort, shared_->terms, shared_->writer);
+    std::string name = rules.compile(splits);
+    has_split_ = rules.has_split();
+    return name;
   }
+
+  // Whether the last schema's `oneOf`, `not` or conditions had to be told apart by cases.
+  [[nodiscard]] bool has_split() const { return has_split_; }
 
   [[nodiscard]] std::string rules() const { return shared_->writer.text(); }
 
  private:
   struct Shared {
+    explicit Shared(Notation notation) : writer(terms, notation != Notation::Python) {}
+
     gbnf::Effort effort;
     gbnf::Terms terms{effort};
-    gbnf::RuleWriter writer{terms};
+    gbnf::RuleWriter writer;
   };
 
   bool strict_;
+  bool has_split_ = false;
   gbnf::Style style_;
-  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();  // its parts refer to one another, so it stays put
+  // Its parts refer to one another, so it stays put.
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>(style_.notation);
 };
 
 // A whole grammar.

@@ -22,7 +22,9 @@ class ValueRules {
         scalars_(reader_, terms, writer),
         punctuation_(style, writer) {}
 
-  std::string compile() {
+  // Without `splits`, `oneOf` is read as `anyOf`, and `not` and conditions are not enforced.
+  std::string compile(bool splits) {
+    splits_ = splits;
     const Place untagged = style_.notation == Notation::Python ? Place::Arguments : Place::Inside;
     std::string name = rule_for({{&document_}, style_.tags ? Place::Tags : untagged});
     for (; !unwritten_.empty(); unwritten_.pop_front()) {
@@ -31,6 +33,8 @@ class ValueRules {
     }
     return name;
   }
+
+  [[nodiscard]] bool has_split() const { return has_split_; }
 
  private:
   static constexpr size_t kMaxCases = 128;          // of one value: the automaton follows them all at once
@@ -73,7 +77,7 @@ class ValueRules {
       if (implied) types = implied;
       if (!implied && value.place == Place::Parameter) types = kString;  // raw text can spell any value
     }
-    if (const std::optional<std::string> cases = split(value, types)) return *cases;
+    if (const std::optional<std::string> cases = splits_ ? split(value, types) : std::nullopt) return *cases;
     if (listed && value.place != Place::Tags) return one_of(literals(schemas, types, *listed, value.place));
     if (listed) reader_.unenforced("enum", "it lists whole sets of arguments");
     return any_of_types(schemas, types, value.place);
@@ -119,6 +123,7 @@ class ValueRules {
                             const Schemas& cases) -> std::optional<std::string> {
       if (value.cases * cases.size() <= kMaxCases && !effort_.is_half_spent() && !writer_.is_getting_full()) {
         value.cases *= cases.size();
+        has_split_ = true;
         return choice(value, source, cases);
       }
       reader_.unenforced(keyword, "it makes too many cases");
@@ -308,6 +313,8 @@ class ValueRules {
   CaseSplitter splitter_;
   ScalarRules scalars_;
   Punctuation punctuation_;
+  bool splits_ = true;
+  bool has_split_ = false;
   std::map<Value, std::string> names_;
   std::deque<const std::pair<const Value, std::string>*> unwritten_;
 };

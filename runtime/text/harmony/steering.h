@@ -18,6 +18,9 @@ class Steering : public Constraint {
       : tokenizer_(tokenizer), trie_(trie), rules_(std::move(rules)), may_call_(format.syntax != nullptr) {
     if (format.harmony == Start::InHeader) {
       offer_headers("");
+    } else if (format.harmony == Start::InThinking) {
+      message_ = Message::Thinking;
+      if (!may_think()) offer_headers(fmt::format("{}{}", kEnd, kAssistant));
     } else if (rules_.must_call) {
       offer_headers(fmt::format("{}{}", kEnd, kAssistant));
     } else {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/strings.h"
+#include "runtime/text/grammar/analysis.h"
 #include "runtime/text/grammar/schema.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/text/tools/definitions.h"
@@ -53,7 +54,7 @@ class CallGrammar {
     if (given.empty()) schema["additionalProperties"] = false;
     if (schema.is_object() && !schema.contains("type")) schema["type"] = "object";
     try {
-      const std::string arguments = schemas_.add(schema);
+      const std::string arguments = arguments_of(schema, json_member(tool["function"], "strict") == true);
       const std::string id = syntax_.id.empty() ? "" : '(' + spell(syntax_.id, {.id = "[a-zA-Z0-9]{9}"}) + ")?";
       std::string choices;
       const auto allow = [&](std::string_view spelling) {
@@ -64,6 +65,19 @@ class CallGrammar {
       return choices;
     } catch (const Error& error) {
       fail("the parameters of the tool '{}': {}", name, error.what());
+    }
+  }
+
+  // Many tools have a `oneOf` whose options all match at once. Such a tool must not silently become uncallable.
+  std::string arguments_of(const Json& schema, bool strict) {
+    std::string rule = schemas_.add(schema);
+    if (!schemas_.has_split()) return rule;
+    try {
+      gbnf::compile_program(schema_to_gbnf(schema, false), tokenizer_);
+      return rule;
+    } catch (const Error&) {
+      if (strict) throw;
+      return schemas_.add(schema, false);
     }
   }
 
