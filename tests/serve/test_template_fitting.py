@@ -14,6 +14,7 @@ QUESTION = {"role": "user", "content": "Q"}
 CALL = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": "{}"}}
 RESULT = {"role": "tool", "tool_call_id": "a" * 9, "content": "R"}
 QWEN, GEMMA, GPT_OSS = "trl/qwen3_8", "google-gemma-4-31B-it", "openai-gpt-oss-120b"
+HERMES = "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"
 MINISTRAL = "mistralai-Ministral-3-14B-Reasoning-2512"
 
 
@@ -109,13 +110,14 @@ SCHEMAS = {
 }
 
 
-@pytest.mark.parametrize("name", [GEMMA, "trl/gemma4_v10", "gemma4", GPT_OSS, "gpt-oss", "Qwen3-Coder", QWEN])
+@pytest.mark.parametrize("name", [GEMMA, "trl/gemma4_v10", "gemma4", GPT_OSS, "gpt-oss", "Qwen3-Coder", HERMES, QWEN])
 def test_the_model_sees_all_of_a_schema(prompt, name):
     for title, schema in SCHEMAS.items():
         shown = prompt(name, tools=tool(schema))
         words = json.dumps(schema).translate(str.maketrans('"[]{},:', " " * 7)).split()
         assert [word for word in words if word.startswith(("zz", "77")) and word not in shown] == [], title
-        assert "You can call these tools" not in shown, title
+        # The template of Hermes fails on some of these, and they are then described as text.
+        assert name == HERMES or "You can call these tools" not in shown, title
 
 
 def test_a_schema_stays_in_the_templates_own_form_where_it_can(prompt):

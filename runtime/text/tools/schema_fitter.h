@@ -22,7 +22,7 @@ class SchemaFitter {
   // `function` is as tool_function() gives it.
   void fit(Json& function) {
     Json& parameters = function["parameters"];
-    const bool prints_json = shows("", {{"type", "object"}}, "pattern") && shows("p", {{"type", "string"}}, "pattern");
+    const bool prints_json = shows("", parameters, "pattern") && shows("p", {{"type", "string"}}, "pattern");
     if (prints_json) return;
     document_ = parameters;
     bytes_left_ = kMaxGrowth * json_text(document_).size();

@@ -25,14 +25,17 @@ class SchemaProbe {
   // Keywords that templates know by name. Of any other, they show all or none.
   static constexpr std::string_view kKnownKeywords = "description enum default nullable required properties items";
 
-  // Only the type of `schema` counts, and whether it has an enum. `path` is short, so that the cases are few.
+  // Only the type of `schema` counts, and whether it has an enum or properties. `path` is short, so that the cases are
+  // few.
   bool shows(const Render& render, std::string_view path, const Json& schema, std::string_view keyword) {
     const Json& type = json_member(schema, "type");
     Json plain = Json::object();
     if (type.is_string() && is_among_names(type.get<std::string>(), "string number integer boolean array object"))
       plain["type"] = type;
     if (schema.contains("enum")) plain["enum"] = Json::array({"a"});
-    if (type == "object") plain["properties"] = {{kLongName, Json{{"type", "string"}}}};
+    if (type == "object") plain["properties"] = Json::object();
+    if (type == "object" && !json_member(schema, "properties").empty())
+      plain["properties"][kLongName] = Json{{"type", "string"}};
     const std::string key = is_among_names(keyword, kKnownKeywords) ? std::string(keyword) : "pattern";
     return remembered(fmt::format("{} {} {}", path, key, json_text(plain)), [&] {
       const std::string first = render(placed(path, with_value(plain, key, false)));
