@@ -37,9 +37,10 @@ ODD_CHATS = {
 
 
 def cases():
-    # The server derives `thinking` and gpt-oss's effort from enable_thinking, so Jinja2 is given them too.
+    # The server derives `thinking` and the efforts of gpt-oss and Kimi K3, so Jinja2 is given them too.
+    efforts = {"reasoning_effort": "low", "thinking_effort": "low"}
     for (name, chat), switch in itertools.product((CHATS | ODD_CHATS).items(), THINKING):
-        derived = {"thinking": switch["enable_thinking"], "reasoning_effort": "low"} if switch else {}
+        derived = {"thinking": switch["enable_thinking"], **efforts} if switch else {}
         yield f"{name} {switch}", chat | switch | derived | {"add_generation_prompt": True}
     for name, chat in CHATS.items():
         yield f"{name}, no opening", chat | {"add_generation_prompt": False}

@@ -68,6 +68,17 @@ TEST(ToolCallParser, TypesXmlValuesByTheSchema) {
                  {"<tool_call>\n<function=edit> is the form", nullptr}});
 }
 
+TEST(ToolCallParser, TypesXmlValuesByPatternsAndConditions) {
+  const Json schema = Json::parse(R"({"patternProperties": {"^s_": {"type": "string"}, "^n_": {"type": "integer"}},
+                                      "if": {}, "then": {"properties": {"zip": {"type": "string"}}}})");
+  const auto json_of = [&](const char* name) {
+    XmlValue value(schema, name);
+    const std::string start = value.push("12");
+    return start + value.finish();
+  };
+  EXPECT_EQ(json_of("s_a") + json_of("n_a") + json_of("zip"), R"("12"12"12")");
+}
+
 TEST(ToolCallParser, ReadsLlamaMistralAndDeepSeek) {
   const std::string now = R"({"name": "now", "parameters": {}})";
   expect_parsed("llama3", {{"\n" + now + "; " + now, "«now:{}»«now:{}»"},

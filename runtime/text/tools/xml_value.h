@@ -4,9 +4,11 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/text/tools/definitions.h"
 #include "runtime/text/tools/json_scanner.h"
+#include "runtime/text/validation/pattern_matcher.h"
 
 namespace ix {
 
@@ -14,10 +16,10 @@ class XmlValue {
  public:
   XmlValue() = default;
   XmlValue(const Json& parameters, const std::string& name) {
-    for (const Json* branch : schema_branches(parameters, parameters)) {
-      const Json& declared = json_member(json_member(*branch, "properties"), name);
-      types_.merge(
-          schema_types(declared.is_null() ? json_member(*branch, "additionalProperties") : declared, parameters));
+    for (const Json* branch : object_branches(parameters)) {
+      const std::vector<const Json*> schemas = schemas_of_property(*branch, name);
+      for (const Json* schema : schemas) types_.merge(schema_types(*schema, parameters));
+      if (schemas.empty()) types_.merge(schema_types(json_member(*branch, "additionalProperties"), parameters));
     }
   }
 
@@ -39,6 +41,32 @@ class XmlValue {
 
  private:
   static constexpr size_t kLongestWord = 5;  // false
+  static constexpr int64_t kMaxPatternSteps = 100'000;
+
+  // Which side of an `if` holds is not known before the call is complete, so both count.
+  static std::vector<const Json*> object_branches(const Json& parameters) {
+    std::vector<const Json*> branches = schema_branches(parameters, parameters);
+    std::set<const Json*> seen(branches.begin(), branches.end());
+    for (size_t done = 0; done < branches.size(); ++done)
+      for (const char* side : {"then", "else"})
+        for (const Json* branch : schema_branches(json_member(*branches[done], side), parameters))
+          if (seen.insert(branch).second) branches.push_back(branch);
+    return branches;
+  }
+
+  static std::vector<const Json*> schemas_of_property(const Json& object, const std::string& name) {
+    if (const Json& declared = json_member(json_member(object, "properties"), name); !declared.is_null())
+      return {&declared};
+    std::vector<const Json*> schemas;
+    validation::PatternMatcher::Budget budget{.steps = kMaxPatternSteps, .derivatives = {}};
+    try {
+      for (const auto& each : json_member(object, "patternProperties").items())
+        if (validation::PatternMatcher(each.key()).is_found_in(name, budget)) schemas.push_back(&each.value());
+    } catch (const Error&) {
+      return schemas;  // a pattern that cannot be matched says nothing of the type
+    }
+    return schemas;
+  }
 
   [[nodiscard]] bool allows(const std::string& json) const {
     if (json[0] == '"') return !types_.empty() && !types_.contains("string");  // else the quotes are part of the text
