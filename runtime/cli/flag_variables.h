@@ -31,6 +31,9 @@ struct Setting {
 
 inline std::optional<Setting> read_variable(const std::string& name) {
   if (const std::optional<std::string> value = environment({name.c_str()})) return Setting{name, *value};
+  // A script's unset ${KEYS} must not leave the server open.
+  if (name == "LLAMA_ARG_API_KEY_FILE" && is_set(name))
+    fail<UsageError>("{} is empty; name a file of keys, or unset it", name);
   return std::nullopt;
 }
 

@@ -94,7 +94,7 @@ class Scheduler {
   [[nodiscard]] std::string context_note() const {
     if (asked_context_ <= context()) return "";
     return fmt::format(
-        "the context is {} tokens, not {}: the model is made for no more, unless --rope-scaling says how", context(),
+        "the context is {} tokens, not {}: the model is made for no more, unless --rope-scale stretches it", context(),
         asked_context_);
   }
 

@@ -17,11 +17,13 @@ inline int longest_context(const Metadata& metadata) {
   return static_cast<int>(std::clamp<double>(scaled, trained, Config::kLongestContext));
 }
 
-// Whoever scales RoPE by a flag means to go past the model's own context.
+// Whoever stretches RoPE by a flag means to go past the model's own context.
 inline LoadOptions with_capped_context(const Metadata& metadata, LoadOptions options) {
   const RopeOverrides& rope = options.rope;
-  const bool is_scaled = rope.freq_base || (rope.scaling != RopeScaling::None && (rope.scaling || rope.freq_scale));
-  if (!is_scaled) options.context = std::min(options.context, longest_context(metadata));
+  const bool is_stretched = rope.scaling != RopeScaling::None && rope.freq_scale.value_or(1) < 1;
+  const bool has_larger_base =
+      rope.freq_base.value_or(0) > ArchitectureKeys(metadata).positive("rope.freq_base", 10000);
+  if (!is_stretched && !has_larger_base) options.context = std::min(options.context, longest_context(metadata));
   return options;
 }
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <filesystem>
+#include <list>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "core/gguf.h"
 #include "runtime/model/spelling/respell.h"
-#include "runtime/platform/files.h"
+#include "runtime/platform/file_watch.h"
 
 namespace ix {
 
@@ -17,6 +18,7 @@ class ModelFile {
   // `path` may be any shard.
   explicit ModelFile(const std::filesystem::path& path) {
     open(path);
+    for (const MappedFile& shard : mappings_) watches_.emplace_back(shard);
     header_ = respell(whole_);
   }
   ModelFile(ModelFile&&) = default;
@@ -48,8 +50,8 @@ class ModelFile {
   // Some weights are read from the mapping at each step, and those of a file that was written in place are another
   // model's.
   void check_unchanged() const {
-    for (const MappedFile& shard : mappings_)
-      if (shard.has_changed())
+    for (auto watch = watches_.begin(); const MappedFile& shard : mappings_)
+      if (watch++->has_changed(shard))
         fail("{} changed while it was in use; start again, and replace a running model with mv, not cp",
              std::filesystem::path(shard.name()).filename().string());
   }
@@ -109,6 +111,7 @@ class ModelFile {
   }
 
   std::vector<MappedFile> mappings_;
+  std::list<FileWatch> watches_;  // one for each mapping
   Gguf whole_;
   ModelHeader header_;
   std::unordered_map<std::string, size_t> index_;

@@ -21,6 +21,8 @@ inline std::optional<std::string> environment(std::initializer_list<const char*>
   return std::nullopt;
 }
 
+inline bool is_set(const std::string& name) { return std::getenv(name.c_str()) != nullptr; }
+
 // The names of those that are not empty.
 inline std::vector<std::string> variables_starting_with(std::string_view prefix) {
   std::vector<std::string> names;

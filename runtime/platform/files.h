@@ -118,20 +118,14 @@ class MappedFile {
   // Changes when the file is written or replaced.
   [[nodiscard]] const std::string& stamp() const { return stamp_; }
 
-  // Whether it was written in place since it was mapped. Replacing or deleting it leaves the mapping as it was.
-  [[nodiscard]] bool has_changed() const {
-    struct stat status = {};
-    return fstat(file_.get(), &status) != 0 || stamp_of(status) != stamp_;
-  }
-
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] int descriptor() const { return file_.get(); }
 
- private:
   static std::string stamp_of(const struct stat& status) {
     return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   }
 
+ private:
   std::string name_;
   FileDescriptor file_;
   std::span<const uint8_t> bytes_;

@@ -30,13 +30,16 @@ class AnswerCheck {
     fail("{} cannot be used: {}", what, error.what());
   }
 
-  // An answer that was cut short already says so.
+  // As each part closes. The last part of an answer that was cut short is not whole, and the answer says so.
   void operator()(const Choice& choice) const {
     if (choice.ending == Choice::Ending::Length) return;
-    if (text_ && choice.calls == 0) check(*text_, without_thinking(choice.joined(Fragment::Kind::Text)), "the answer");
-    for (const Part& part : choice.parts)
-      if (const auto strict = arguments_.find(part.name); part.is_call() && strict != arguments_.end())
-        check(strict->second, part.text, "the call of " + part.name);
+    if (!choice.parts.empty() && choice.parts.back().is_call()) {
+      const Part& call = choice.parts.back();
+      if (const auto strict = arguments_.find(call.name); strict != arguments_.end())
+        check(strict->second, call.text, "the call of " + call.name);
+    }
+    if (text_ && choice.ending != Choice::Ending::None && choice.calls == 0)
+      check(*text_, without_thinking(choice.joined(Fragment::Kind::Text)), "the answer");
   }
 
  private:

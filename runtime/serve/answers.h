@@ -73,7 +73,7 @@ inline ApiError engine_failure(const Event& done) {
 
 class Answers {
  public:
-  // Throws if a choice that has ended must not be passed as good.
+  // Throws if a choice's last part, or the whole choice once it has ended, must not be passed as good.
   using Check = std::function<void(const Choice&)>;
 
   // `per_prompt` neighbouring choices have the same prompt.
@@ -163,11 +163,12 @@ class Answers {
     --open_;
   }
 
-  static void add(Choice& choice, const std::vector<Fragment>& fragments, Listener& listener) {
+  void add(Choice& choice, const std::vector<Fragment>& fragments, Listener& listener) const {
     for (const auto& [kind, text] : fragments) {
       const bool is_call = kind == Fragment::Kind::Call;
       if (is_call ||
           (kind != Fragment::Kind::Arguments && (choice.parts.empty() || choice.parts.back().kind != kind))) {
+        check_(choice);  // a client may run a call as soon as it closes
         if (!choice.parts.empty()) listener.closed(choice, choice.parts.back());
         const size_t scored = choice.parts.empty() ? 0 : choice.parts.back().end_score;
         choice.parts.push_back({kind, "", is_call ? text : "", random_id(""), scored, scored});

@@ -32,6 +32,7 @@ class RequestBudget {
       std::unique_lock lock(budget_.mutex_);
       if (!budget_.released_.wait_for(lock, patience, [&] { return fits(bytes, limit); })) return false;
       take(bytes);
+      admitted_ = bytes;
       return true;
     }
 
@@ -40,12 +41,13 @@ class RequestBudget {
       if (!try_admit(bytes, {})) throw busy();
     }
 
-    // For a request that is being answered, which may also use the part that new ones must leave.
+    // For a request that is being answered, which may also use the part that new ones must leave. It may even
+    // overdraw a little, so that others' requests never end an ordinary answer halfway.
     void resize(size_t bytes) {
       bytes = rounded(bytes);
       if (bytes == bytes_) return;
       const std::lock_guard lock(budget_.mutex_);
-      if (!fits(bytes, budget_.bytes_)) throw busy();
+      if (bytes > admitted_ + kSmall && !fits(bytes, budget_.bytes_)) throw busy();
       take(bytes);
     }
 
@@ -87,7 +89,7 @@ class RequestBudget {
     }
 
     RequestBudget& budget_;
-    size_t bytes_ = 0;
+    size_t bytes_ = 0, admitted_ = 0;
   };
 
   // Beside a model that may use `ram`.

@@ -47,8 +47,9 @@ struct Verdict {
   js::evaluation_results evaluated;
 };
 
-// The schema, the value's place, its text if it is a string (a key has its object's place), and the evaluation's flags.
-using Verdicts = std::map<std::tuple<const void*, std::string, std::string, js::evaluation_flags>, Verdict>;
+// The schema, the value's address, its text, and the evaluation's flags. A string goes by its text alone, since a key
+// is checked as a temporary. The place that jsoncons passes is for some keywords the parent's, so it tells nothing.
+using Verdicts = std::map<std::tuple<const void*, const void*, std::string, js::evaluation_flags>, Verdict>;
 thread_local Verdicts* verdicts = nullptr;
 
 constexpr size_t kMaxVerdicts = 200'000;
@@ -84,8 +85,8 @@ walk_result ref_validator<json>::do_validate(const eval_context<json>& context, 
                                              const jsonpointer::json_pointer& instance_location,
                                              evaluation_results& results, error_reporter& reporter, json& patch) const {
   using namespace ix::validation;
-  const Verdicts::key_type key{referred_schema_, instance_location.string(),
-                               instance.is_string() ? '"' + instance.as_string() : "", context.eval_flags()};
+  const Verdicts::key_type key{referred_schema_, instance.is_string() ? nullptr : &instance,
+                               instance.is_string() ? instance.as_string() : "", context.eval_flags()};
   auto known = verdicts->find(key);
   if (known == verdicts->end()) {
     if (std::distance(context.eval_path().begin(), context.eval_path().end()) > kMaxKeywordDepth)
@@ -107,8 +108,19 @@ walk_result ref_validator<json>::do_validate(const eval_context<json>& context, 
 }
 
 template <>
-bool multiple_of_validator<json>::is_multiple_of(double x, double multiple_of) {
-  return ix::gbnf::Decimal(x).is_multiple_of(ix::gbnf::Decimal(multiple_of));
+walk_result multiple_of_validator<json>::do_validate(const eval_context<json>& context, const json& instance,
+                                                     const jsonpointer::json_pointer& instance_location,
+                                                     evaluation_results& /*results*/, error_reporter& reporter,
+                                                     json& /*patch*/) const {
+  using ix::gbnf::Decimal;
+  if (!instance.is_number()) return walk_result::advance;
+  // A double would round a large integer.
+  const ix::Json number = instance.is_int64()    ? ix::Json(instance.as<int64_t>())
+                          : instance.is_uint64() ? ix::Json(instance.as<uint64_t>())
+                                                 : ix::Json(instance.as<double>());
+  if (Decimal(number).is_multiple_of(Decimal(value_))) return walk_result::advance;
+  return reporter.error({"multipleOf", context.eval_path(), schema_location(), instance_location,
+                         fmt::format("{} is no multiple of {}", number.dump(), value_)});
 }
 
 }  // namespace jsoncons::jsonschema

@@ -130,6 +130,11 @@ def test_the_servers_variables(tiny_model, tmp_path):
     assert all(re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ \S", line) for line in server.log)
 
 
+def test_an_empty_variable_for_the_key_file_starts_no_open_server(run, tiny_model):
+    result = run("-m", tiny_model, "--serve", "--port", 0, env={"LLAMA_ARG_API_KEY_FILE": ""}, status=2, timeout=20)
+    assert "LLAMA_ARG_API_KEY_FILE is empty" in result.stderr
+
+
 def test_reasoning_flags_reach_the_template(run, tiny_model, tmp_path):
     (tmp_path / "in.txt").write_text("a")
     template = "[{{ reasoning_effort }} {{ preserve_thinking }} {{ clear_thinking }}]{{ messages[-1].content }}"

@@ -4,11 +4,12 @@ import json
 import re
 import resource
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from served import Server, wait_until
+from served import Server, events_of, wait_until
 
 MIB = 2**20
 
@@ -59,6 +60,17 @@ def test_a_slow_upload_holds_up_no_small_request(small):
         slow.sendall(f"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: {5 * MIB}\r\n\r\n{{".encode())
         wait_until(lambda: small.metric("request_memory_bytes") > 32 * MIB)
         small.chat("Hi", max_tokens=1)
+
+
+def test_a_full_budget_ends_no_running_answer(small):
+    endless = {"prompt": "a", "ignore_eos": True, "n_predict": 4000, "stream": True}
+    head = "POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(small.connect()) for _ in range(90)]
+        events = events_of(stack.enter_context(small.http.stream("POST", "/completion", json=endless)))
+        for i, upload in enumerate(uploads):
+            upload.sendall(head.format(100_000 if i < 66 else 6000).encode())
+        assert list(events)[-1]["tokens_predicted"] == 4000
 
 
 @pytest.mark.parametrize("spare", [40 * MIB, 100 * MIB])

@@ -38,8 +38,11 @@ def test_differs_where_the_text_may(tmp_path):
 
 
 def test_a_server_that_does_not_repack_starts_without_reading_the_weights(tmp_path):
-    """A change that leaves the file's size and time as they were shows when the weights are first read."""
-    model, other = (write_model(tmp_path / f"{seed}.gguf", seed=seed) for seed in (0, 1))
+    """One bit that is changed unnoticed, with the file's time put back, shows when the weights are first read."""
+    model, other = write_model(tmp_path / "a.gguf"), tmp_path / "b.gguf"
+    changed = bytearray(model.read_bytes())
+    changed[-100] ^= 1
+    other.write_bytes(changed)
     before = model.stat()
     with Server(model, "--no-repack") as server:
         with model.open("r+b") as file:

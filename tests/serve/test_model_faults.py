@@ -19,13 +19,15 @@ def complete(server, status=200, **fields):
 @pytest.mark.parametrize("flags", [[], ["--no-repack"]])
 def test_a_model_that_is_written_over_gives_an_error_and_caches_nothing(tmp_path, flags):
     model, other = (write_model(tmp_path / f"{seed}.gguf", sizes=SIZES, seed=seed) for seed in (0, 1))
+    if flags:  # as files from one archive, whose times `cp -p` keeps
+        shutil.copystat(model, other)
     kept = shutil.copy2(model, tmp_path / "kept.gguf")
     flags = [*flags, "--disk-cache-dir", tmp_path / "cache"]
     with Server(kept) as server:
         expected = complete(server)["choices"]
     with Server(model, *flags) as server:
         complete(server, prompt="a")
-        shutil.copy(other, model)
+        shutil.copy2(other, model)
         assert "changed while it was in use" in complete(server, 500)["error"]["message"]
         assert server.http.get("/health").status_code == 503
         model.write_bytes(b"")
@@ -33,6 +35,7 @@ def test_a_model_that_is_written_over_gives_an_error_and_caches_nothing(tmp_path
     shutil.copy2(kept, model)
     with Server(model, *flags) as server:
         assert complete(server)["choices"] == expected
+        model.chmod(0o600)
         other.replace(model)  # the safe way
         assert complete(server)["choices"] == expected
 
@@ -57,7 +60,8 @@ YARN = {"llama.rope.scaling.type": "yarn", "llama.rope.scaling.factor": 4.0}
     ("metadata", "flags", "context"),
     [
         ({}, [], 512),
-        ({}, ["--rope-scaling", "none"], 512),
+        ({}, ["--rope-scaling", "none", "--rope-scale", 8], 512),
+        ({}, ["--rope-scaling", "yarn", "--rope-freq-base", 10000], 512),
         ({}, ["--rope-scaling", "yarn", "--rope-scale", 8], 4096),
         (YARN, [], 2048),
         (YARN | {"llama.rope.scaling.original_context_length": 128}, [], 512),

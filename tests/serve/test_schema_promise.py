@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from scripted_model import cut, write_scripted_model
 from served import Server
 
 # No grammar keeps items unique, and this one has no other way to go on.
@@ -46,6 +47,18 @@ def test_a_strict_tools_arguments(babbler):
 
     assert call(PAIR, 200)["choices"][0]["finish_reason"] == "tool_calls"
     assert "the call of f breaks its schema" in call(TWINS, 422)["error"]["message"]
+
+
+def test_a_bad_call_never_closes_although_another_follows(tmp_path):
+    calls = [f'<tool_call>\n{{"name": "f", "arguments": {{"a": [1, {last}]}}}}\n</tool_call>\n' for last in (1, 2)]
+    model = write_scripted_model(tmp_path / "m.gguf", {"go": cut("".join(calls))})
+    unique = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
+    parameters = {"type": "object", "properties": {"a": unique}, "required": ["a"], "additionalProperties": False}
+    tools = [{"type": "function", "name": "f", "parameters": parameters, "strict": True}]
+    with Server(model, "-c", 8192) as server:
+        events = server.stream("/v1/responses", input="go", tools=tools, temperature=0)
+    assert "uniqueItems" in events[-1]["response"]["error"]["message"]
+    assert "response.output_item.done" not in [event["type"] for event in events]
 
 
 def test_thinking_that_is_kept_in_the_text_is_no_part_of_the_json(scripted_model):

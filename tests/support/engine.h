@@ -30,7 +30,7 @@ inline Request request(std::vector<Token> prompt, int max_tokens) {
 inline LoadOptions with_context(int context) {
   LoadOptions options;
   options.context = context, options.threads = 2;
-  options.rope.freq_scale = 1;  // which changes nothing, but allows a context past the model's own
+  if (context > 2048) options.rope.freq_scale = 2048 / static_cast<float>(context);  // past the tiny models' own
   return options;
 }
 

@@ -208,7 +208,8 @@ inline void read_continuation(const Field& body, Task& task) {
   const Field continues = body["continue_final_message"];
   task.adds_generation_prompt = body["add_generation_prompt"].flag(true);
   const bool wants_new_answer = body["add_generation_prompt"].is(true);
-  task.may_continue = continues.is("content") || continues.flag(task.may_continue && !wants_new_answer);
+  const bool names_a_part = continues.is("content") || continues.is("reasoning_content");
+  task.may_continue = names_a_part || continues.flag(task.may_continue && !wants_new_answer);
 }
 
 }  // namespace ix

@@ -116,8 +116,8 @@ inline constexpr FieldFate kFieldFates[] = {
     // Hints that only a provider's own models are trained on. Which earlier thinking is shown is the template's choice.
     {kGeneratingApis, FieldFate::Harmless, "verbosity text.verbosity reasoning.context"},
     // Ways to make room in the context. Without them a prompt that is too long is an error, and none is cut.
-    {kAllApis, FieldFate::Harmless,
-     "context_management truncation n_keep n_discard num_ctx truncation_length truncate_prompt_tokens"},
+    {kAllApis, FieldFate::Harmless, "context_management truncation n_keep n_discard num_ctx truncation_length"},
+    {kAllApis, FieldFate::Refused, "truncate_prompt_tokens"},
     // Settings of features that are refused below when they are turned on, and of hosted tools.
     {kGeneratingApis, FieldFate::Harmless,
      "dynatemp_exponent dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold "

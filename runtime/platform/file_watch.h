@@ -1,0 +1,43 @@
+// Notices that a mapped file was written in place. Replacing or deleting it leaves the mapping as it was.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <string>
+
+#include "runtime/platform/files.h"
+
+namespace ix {
+
+// Any thread may use it.
+class FileWatch {
+ public:
+  explicit FileWatch(const MappedFile& file) : samples_(samples_of(file)) {}
+
+  [[nodiscard]] bool has_changed(const MappedFile& file) const {
+    struct stat status = {};
+    if (fstat(file.descriptor(), &status) != 0 || MappedFile::stamp_of(status) != file.stamp()) return true;
+    // `cp -p` can leave the size and the time of modification as they were, but never the time of the last change.
+    // Renaming the file moves that too, so the bytes decide.
+    const int64_t changed = int64_t{status.st_ctim.tv_sec} * 1'000'000'000 + status.st_ctim.tv_nsec;
+    if (changed == known_change_) return false;
+    if (samples_of(file) != samples_) return true;
+    known_change_ = changed;
+    return false;
+  }
+
+ private:
+  static std::string samples_of(const MappedFile& file) {
+    constexpr size_t kSamples = 16, kSampleBytes = 64;
+    const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+    std::string samples;
+    for (size_t i = 0; i < kSamples; ++i) samples += bytes.substr(bytes.size() / kSamples * i, kSampleBytes);
+    return samples;
+  }
+
+  const std::string samples_;
+  mutable std::atomic<int64_t> known_change_ = 0;
+};
+
+}  // namespace ix
