@@ -32,9 +32,11 @@ class Chat {
     if (first_message && !was_typed) surviving_errors([&] { answer(conversation_.ask(*first_message)); });
     while (!is_over_) {
       const std::optional<std::string> message = editor->read_message();
-      if (!message) return;
+      if (!message) break;
       if (!without_trailing_blanks(*message).empty()) surviving_errors([&] { handle(decoded(*message)); });
     }
+    // A person has seen the error, and a script has only the exit status.
+    if (has_broken_schema_ && !input_is_terminal()) fail("an answer broke its schema; see the error above");
   }
 
  private:
@@ -97,6 +99,7 @@ class Chat {
     if (response.finish == Finish::Cancelled) screen_.note("[stopped]");
     if (response.finish == Finish::MaxTokens) screen_.note("[the answer reached the limit that -n sets]");
     if (!response.violation.empty()) screen_.error(response.violation);
+    has_broken_schema_ |= !response.violation.empty();
     last_usage_ = response.usage;
     conversation_.accept(std::move(turn), std::move(response.reply), response.tokens);
   }
@@ -175,7 +178,7 @@ class Chat {
   Conversation conversation_;
   std::string encoding_;
   std::optional<Usage> last_usage_;
-  bool is_over_ = false;
+  bool is_over_ = false, has_broken_schema_ = false;
 };
 
 inline void chat(Options options) {

@@ -26,6 +26,7 @@ class FileGuard {
   static void add_input(const Path& input) {
     const std::scoped_lock lock(mutex_);
     for (const Path& output : outputs_) refuse_if_same(input, output);
+    refuse_if_same(input, "/dev/stdout");  // as in `-f notes.txt >>notes.txt`
     inputs_.insert(input);
   }
 

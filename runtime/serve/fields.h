@@ -115,6 +115,28 @@ inline bool is_listed(std::string_view name, std::string_view names) {
   return false;
 }
 
+// Members of another API's shape, which would otherwise be dropped.
+inline void refuse_members(const Field& object, std::string_view names, const char* advice) {
+  while (!names.empty())
+    if (const Field member = object[std::string(take_name(names))]; !member.is_empty())
+      member.refuse("would not be read; {}", advice);
+}
+
+// The text of a message or a tool's result. Without it, other text in the object is most likely under a wrong key.
+inline Field text_member(const Field& object, const char* key) {
+  constexpr std::string_view kNoText =
+      "role name namespace type id status phase call_id tool_call_id tool_use_id tool_calls images annotations refusal "
+      "clear_at thinking reasoning reasoning_content reasoning_text reasoning_details";
+  const Field text = object[key];
+  if (text) return text;
+  for (const auto& item : object.object().items()) {
+    const Field other = object[item.key()];
+    if ((other.is_text() || other.is_list()) && !other.is_empty() && !is_listed(item.key(), kNoText))
+      other.refuse("would not be read; the text goes in {}", key);
+  }
+  return text;
+}
+
 // The row whose `types` has the type of a content part, a history item or a tool. Without a row it is refused, since
 // skipping it would hide from the model something that the client meant it to see.
 template <class Row, size_t Count>

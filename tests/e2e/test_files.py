@@ -151,3 +151,11 @@ def test_a_hangup_drains_the_server_unless_it_is_ignored(tiny_model):
             assert server.process.returncode == 0
     finally:
         signal.signal(signal.SIGHUP, previous)
+
+
+def test_standard_output_is_not_added_to_an_input(binary, tiny_model, tmp_path):
+    (tmp_path / "in.txt").write_text("one\n")
+    with (tmp_path / "in.txt").open("a") as output:
+        command = [binary, "-m", tiny_model, *BATCH.split()]
+        assert subprocess.run(command, stdout=output, cwd=tmp_path, check=False).returncode == 2
+    assert (tmp_path / "in.txt").read_text() == "one\n"

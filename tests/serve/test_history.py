@@ -323,3 +323,30 @@ def test_a_custom_tools_regular_expression_is_enforced(server):
     tool = {"type": "custom", "name": "sql", "format": {"type": "grammar", "syntax": "regex", "definition": "a|b"}}
     (item,) = server.post("/v1/responses", input="cue:custom;", tools=[tool], parallel_tool_calls=False)["output"]
     assert item["input"] in ("a", "b")
+
+
+ASK = {"role": "user", "content": "Hi"}
+CHAT_CALL = {"role": "assistant", "content": "a", "tool_calls": [{"id": "1", "function": {"name": "f"}}]}
+OBJECT = {"type": "object", "properties": {"a": {}}}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "param"),
+    [
+        ("/v1/chat/completions", {"messages": [{"role": "user", "contents": "Hi"}]}, "messages[0].contents"),
+        ("/v1/chat/completions", {"messages": [ASK, {"role": "tool", "output": "a"}]}, "messages[1].output"),
+        ("/v1/chat/completions", {"messages": [ASK], "format": "json"}, "format"),
+        (
+            "/v1/chat/completions",
+            {"messages": [ASK], "tools": [{"function": {"name": "f", "inputSchema": OBJECT}}]},
+            "tools[0].function.inputSchema",
+        ),
+        ("/v1/responses", {"input": [{"role": "user", "text": "Hi"}]}, "input[0].text"),
+        ("/v1/responses", {"input": [ASK, CHAT_CALL]}, "input[1].tool_calls"),
+        ("/v1/messages", {"messages": [{"role": "user", "parts": ["Hi"]}]}, "messages[0].parts"),
+        ("/v1/messages", {"messages": [ASK, CHAT_CALL]}, "messages[1].tool_calls"),
+        ("/v1/messages", {"messages": [ASK], "tools": [{"name": "f", "parameters": OBJECT}]}, "tools[0].parameters"),
+    ],
+)
+def test_what_is_under_another_apis_key_is_refused(server, path, body, param):
+    assert server.post(path, 400, **body)["error"]["param"] == param

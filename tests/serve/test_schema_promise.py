@@ -72,6 +72,8 @@ def test_on_the_command_line(run, random_model, tmp_path):
 
     assert json.loads(answer(PAIR, status=0).stdout) == [1, 1]
     assert "uniqueItems" in answer(TWINS, status=1).stderr
+    assert "give the schema itself" in answer({"name": "n", "strict": True, "schema": PAIR}, status=2).stderr
+    run("-m", random_model, "-cnv", "-j", json.dumps(TWINS), stdin="Hi\n", status=1)
     assert "cut short" in answer(PAIR, "-n", 2, status=1).stderr
     with Server(random_model, "-j", json.dumps(TWINS)) as server:
         server.chat("Hi", 422)
@@ -86,3 +88,9 @@ def test_in_a_batch_row(run, random_model, tmp_path, schema, flags, status):
     out = tmp_path / "out.jsonl"
     run("-m", random_model, "--batch", tmp_path / "in.txt", "-o", out, "-j", json.dumps(schema), *flags, status=None)
     assert json.loads(out.read_text())["status"] == status
+
+
+def test_a_plain_row_that_asks_for_a_format_is_not_answered_without_it(run, random_model, tmp_path):
+    (tmp_path / "in.jsonl").write_text(json.dumps(requests_with(PAIR)["/v1/chat/completions"]) + "\n")
+    row = json.loads(run("-m", random_model, "--batch", tmp_path / "in.jsonl", status=None).stdout)
+    assert (row["status"], row["error"][:15]) == ("error", "response_format")

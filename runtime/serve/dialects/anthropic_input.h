@@ -46,7 +46,8 @@ class AnthropicRequest {
 
   void read_message(const Field& message) {
     const Field role = message["role"];
-    const Field content = message["content"];
+    refuse_members(message, "tool_calls function_call", "send each call as a tool_use block");
+    const Field content = text_member(message, "content");
     if (role.is("user")) --users_left_;
     task_.set_effort(message["output_config"]["effort"]);
     if (message["clear_at"].is("next_user_message") && users_left_ > 0) return;
@@ -63,7 +64,7 @@ class AnthropicRequest {
       messages_.add_call(block["id"].text_or(""), block["name"].text(), block["input"]);
     } else if (is_listed(type, kResultTypes)) {
       const bool is_error = block["is_error"].flag() || block["status"].is("failed");
-      messages_.add_result(block["tool_use_id"].text_or(""), block["content"], is_error);
+      messages_.add_result(block["tool_use_id"].text_or(""), text_member(block, "content"), is_error);
     } else if (is_listed(type, kHostedResultTypes)) {
       messages_.add_result_text(block["tool_use_id"].text_or(""), record_text(block["content"]));
     } else if (type == "tool_addition" || type == "tool_removal") {

@@ -48,9 +48,10 @@ inline void read_chat_messages(const Field& list, Task& task) {
     if (role.is("tool") || role.is("function")) {
       const std::string name = message["name"].text_or("");
       const std::string id = message["tool_call_id"].text_or(role.is("function") ? name : "");
-      return messages.add_result(id, message["content"], message["is_error"].flag(), name);
+      return messages.add_result(id, text_member(message, "content"), message["is_error"].flag(), name);
     }
-    messages.add(role, message["content"], message["name"]);
+    const bool has_calls = !message["tool_calls"].is_empty();
+    messages.add(role, has_calls ? message["content"] : text_member(message, "content"), message["name"]);
     if (!message["images"].is_empty()) messages.add_unseen(message["images"], "an image");  // as Ollama takes them
     if (!message["audio"].is_empty()) messages.add_unseen(message["audio"], "an attachment");
     if (role.is("assistant")) read_chat_answer(message, messages);

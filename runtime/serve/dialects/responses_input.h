@@ -131,10 +131,11 @@ class ResponsesRequest {
   }
 
   void read_message(const Field& item) {
-    if (!item["role"].is("assistant") || item["name"])
-      return messages_.add(item["role"], item["content"], item["name"]);
+    refuse_members(item, "tool_calls function_call", "send each call as a function_call item");
+    const Field content = text_member(item, "content");
+    if (!item["role"].is("assistant") || item["name"]) return messages_.add(item["role"], content, item["name"]);
     messages_.continue_as("assistant");
-    messages_.add_content(item["content"]);
+    messages_.add_content(content);
   }
 
   void read_agent_message(const Field& item) {
@@ -184,7 +185,7 @@ class ResponsesRequest {
 
   // A patch may have nothing but a status to show.
   void read_output(const std::string& id, const Field& item) {
-    const Field output = item["output"] | item["status"];
+    const Field output = text_member(item, "output") | item["status"];
     messages_.add_result(id, output, item["status"].is("failed"), item["name"] ? ResponsesTools::plain_name(item) : "");
   }
 

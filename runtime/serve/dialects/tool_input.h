@@ -23,6 +23,9 @@ inline std::string tool_description(const Field& tool, std::string description =
 }
 
 inline void add_function(const std::string& name, const Field& tool, const Field& parameters, Task& task) {
+  if (!parameters)
+    refuse_members(tool, "parameters input_schema inputSchema schema",
+                   "a tool's schema goes in parameters, or for Anthropic's API in input_schema");
   task.add_tool(name, tool_description(tool), parameters ? parameters.object() : Json(), tool["strict"].flag());
 }
 

@@ -48,6 +48,10 @@ class SchemaCompiler {
 inline std::string schema_to_gbnf(const Json& schema, bool strict) {
   if (!schema.is_object() && !schema.is_boolean())
     fail("a schema must be an object, not of type {}", schema.type_name());
+  // As a schema, the wrapper of OpenAI's response_format has only unknown keywords, and so allows anything.
+  const size_t wrapping = schema.count("name") + schema.count("description") + schema.count("strict");
+  if (schema.count("schema") + schema.count("json_schema") == 1 && schema.size() == wrapping + 1)
+    fail("it only wraps a schema; give the schema itself");
   SchemaCompiler compiler(strict);
   const std::string value = compiler.add(schema);
   return fmt::format("root ::= {}\n{}", value, compiler.rules());
