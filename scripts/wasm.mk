@@ -7,7 +7,8 @@ WASM_LIBRARIES := $(WASM_OBJECTS)/libraries.a
 
 WASM_TARGET := -pthread -fwasm-exceptions
 WASM_COMPILE = em++ $(filter-out -fopenmp,$(COMMON_FLAGS)) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
-  -DFMT_STATIC_THOUSANDS_SEPARATOR=44 -Wno-missing-field-initializers -Wno-deprecated-declarations -fno-caret-diagnostics
+  -DFMT_STATIC_THOUSANDS_SEPARATOR=44 -DFMT_USE_LONG_DOUBLE=0 -DFMT_USE_FLOAT128=0 -DFMT_USE_INT128=0 \
+  -Wno-missing-field-initializers -Wno-deprecated-declarations -fno-caret-diagnostics
 WASM_FLAGS_simd128 := -msimd128 -DIX_WITHOUT_SCALAR
 # The linker leaves a file in the folder where it runs.
 WASM_LINK := cd $(WASM_OBJECTS) && em++ $(WASM_TARGET) -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=8MB -sDEFAULT_PTHREAD_STACK_SIZE=2MB \
@@ -24,7 +25,7 @@ $(WASM_LIBRARIES): scripts/wasm_libraries.sh | have-packages
 
 $(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
 	@mkdir -p $(@D)
-	$(WASM_COMPILE) -O2 $(WASM_FLAGS_$*) -c $< -o $@
+	$(WASM_COMPILE) -O2 -fno-unroll-loops $(WASM_FLAGS_$*) -c $< -o $@
 
 $(WASM_OBJECTS)/library-%.o: runtime/api/library.cpp | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -Oz -flto -mnontrapping-fptoint -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@

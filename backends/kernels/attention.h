@@ -72,8 +72,9 @@ INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const 
                            const uint8_t* right, size_t right_stride, int steps, Lookahead& ahead) {
   constexpr int kVectorBytes = kLanes * Cache::kLaneBytes;
   constexpr unsigned kPeriod = larger(1, Lookahead::kAdvanceBytes / (Vectors * kVectorBytes));
+  [[maybe_unused]] constexpr bool kIsCommon = Queries == kTileQueries && Vectors > 1;  // the tile that reads prompts
   _Pragma("GCC unroll 1") for (int first = 0; first < steps; first += 4) {
-    UNROLLED (unsigned i = 0; i < 4; ++i) {
+    UNROLLED_IF_COMMON (unsigned i = 0; i < 4; ++i) {
       const int step = first + i;
       if ((kPeriod > 4 ? first : 0) % kPeriod == 0 && i % kPeriod == 0) ahead.advance();
       decltype(Cache::read(right)) stored[Vectors];
@@ -336,7 +337,7 @@ class Attention {
   }
 
   template <class Cache>
-  void mix(const uint8_t* page, int keys, Lookahead& next, const Partial& partial) {
+  ONE_COPY_IN_WASM void mix(const uint8_t* page, int keys, Lookahead& next, const Partial& partial) {
     for_each_tile(0, count_, partial.width / kLanes, next,
                   [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
                     Lookahead ahead = shared;

@@ -10,6 +10,7 @@ namespace {
 template <class Format>
 struct FloatKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
+  static constexpr bool kIsCommon = Format::kType != TensorType::F8_E4M3;
 
   static void multiply_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
     const auto* x = reinterpret_cast<const float*>(input);
@@ -17,7 +18,7 @@ struct FloatKernels {
     for (int b = 0; b < blocks; ++b, x += format::kFloatSteps) {
       Format w;
       w.open(panel + b * kPanelBytes);
-      UNROLLED (int i = 0; i < format::kFloatSteps; ++i) sum = Format::Steps::add(sum, w.value(i), x[i]);
+      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatSteps; ++i) sum = Format::Steps::add(sum, w.value(i), x[i]);
     }
     *total = sum;
   }
@@ -27,7 +28,7 @@ struct FloatKernels {
     Floats sums[kStripPanels];
     UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
     for (int b = 0; b < chunk.blocks; ++b, x += format::kFloatSteps)
-      UNROLLED (int i = 0; i < format::kFloatSteps; ++i)
+      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatSteps; ++i)
         UNROLLED (int p = 0; p < kStripPanels; ++p) {
           Format w;
           w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);

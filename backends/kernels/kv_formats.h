@@ -37,7 +37,11 @@ struct CacheF16 {
   static size_t key_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
   static size_t value_bytes(int width) { return key_bytes(width); }
 
+#ifdef IX_FINITE_HALVES
+  INLINE static Floats read(const uint8_t* from) { return load_finite_halves(from); }
+#else
   INLINE static Floats read(const uint8_t* from) { return load_halves(from); }
+#endif
   INLINE static Floats add(Floats sum, Floats stored, Words factor) {
     return multiply_add(stored, Floats(factor), sum);
   }
@@ -67,6 +71,7 @@ struct CacheQ8 {
   static constexpr Arithmetic kArithmetic = arithmetic_of(kCodes);
 
   struct KeyPanel {
+    static constexpr bool kIsRare = true;  // the default cache is F16
     const uint8_t *codes, *scales;
     Lookahead* ahead;
     int turn;  // the panels of a tile take turns to prefetch

@@ -93,10 +93,10 @@ struct NeuronKernels {
     }
     _Pragma("GCC unroll 1") for (int step = 0; step < kA.block / 4; ++step) {
       Words four[4];
-      UNROLLED (int p = 0; p < kStripPanels; ++p) four[p] = stored(w[p], step);
+      UNROLL_IF_NATIVE for (int p = 0; p < kStripPanels; ++p) four[p] = stored(w[p], step);
       // Interleaving three times changes nothing; with one lane, twice.
       UNROLLED (int i = 0; i < (kLanes == 1 ? 1 : 2); ++i) interleave_bytes(four);
-      UNROLLED (int i = 0; i < 4; ++i) {
+      UNROLL_IF_NATIVE for (int i = 0; i < 4; ++i) {
         uint8_t* neuron = to.codes(kA) + (4 * step + i) * to.pitch;
         add_bits(neuron + kPlanes.low_at(strip), bits(four[i], 0, kPlanes.low) << kPlanes.low_shift(strip));
         if constexpr (kPlanes.high > 0)
@@ -217,7 +217,7 @@ struct NeuronKernels {
     const int8_t parted[2][16] = {{four.values[0], 0, four.values[2]}, {0, four.values[1], 0, four.values[3]}};
     for (int strip = 0; strip < strips; strip += kPlanes.period, codes += kPeriodBytes) {
       UNROLLED (const int32_t offset : next.offsets) prefetch(codes + offset, 0, kPeriodBytes);
-      UNROLLED (int s = 0; s < kPlanes.period; ++s, sums += kStripPanels) {
+      UNROLL_IF_NATIVE for (int s = 0; s < kPlanes.period; ++s, sums += kStripPanels) {
         Words steps[4];
         Reader(codes, s).read([&](int i) { return four.offsets[i]; }, steps);
         UNROLLED (int p = 0; p < kStripPanels; ++p) {

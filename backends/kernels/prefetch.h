@@ -7,6 +7,13 @@ namespace {
 // A core reads four streams about a quarter faster than one.
 constexpr int kStreams = 4;
 
+// WebAssembly has no such instruction, so keeping count of what to fetch would be wasted there.
+#ifdef __wasm__
+constexpr bool kCanPrefetch = false;
+#else
+constexpr bool kCanPrefetch = true;
+#endif
+
 INLINE void prefetch(const uint8_t* from, int first, int end) {
   UNROLLED (int at = count_of(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
 }
@@ -18,6 +25,7 @@ struct Lookahead {
   size_t stride;
 
   INLINE void advance() {
+    if constexpr (!kCanPrefetch) return;
     if (at >= end) return;
     UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
     at += 64;
@@ -32,6 +40,7 @@ struct PacedLookahead {
   int owed = 0;
 
   INLINE void advance(int work) {
+    if constexpr (!kCanPrefetch) return;
     for (owed += pace * work; owed > 0; owed -= 1 << 16, at += 64)
       UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
   }

@@ -77,6 +77,9 @@ struct Unpacked {
 template <Arithmetic A, int Panels, int Tokens, class Weights, int Stride = kStripPanels>
 struct Tile {
   static constexpr int kChains = A.chains / A.groups;
+  // Few formats have other blocks, and only a batch's last tile has a few tokens.
+  static constexpr bool kIsRareRest = A.block != 32 && A.block != 256 && Tokens > 1 && Tokens < kTileTokens;
+  static constexpr bool kIsCommon = !kIsRareRest && !requires { Weights::kIsRare; };
   Weights* __restrict w;
   const Activations<A>* __restrict x;
   Floats* totals;
@@ -106,7 +109,7 @@ struct Tile {
 #endif
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = start(t, chain);
-    UNROLLED (int i = 0; i < A.chain; ++i) {
+    UNROLLED_IF_COMMON (int i = 0; i < A.chain; ++i) {
       Words codes[Panels];
       UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(chain * A.chain + i);
       UNROLLED (int t = 0; t < Tokens; ++t)
@@ -183,7 +186,7 @@ struct QuantizedKernels {
           w[p].open(chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes);
         Tile<kA, kPanels, 1, Direct<Format>> tile{w, x + b, totals + first};
         forget_memory();
-        UNROLLED (int g = 0; g < kA.groups; ++g) {
+        UNROLLED_IF_COMMON (int g = 0; g < kA.groups; ++g) {
           constexpr int kFetches = kStripPanels * count_of(kPanels * kPanelBytes, kStripPanels * 64);
           const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kDistance;
           const int end = (g + 1) * kFetches / kA.groups;

@@ -9,14 +9,19 @@
 #include <cstring>
 
 #if IX_LANES > 1
-#define UNROLLED _Pragma("GCC unroll 64") for
+#define UNROLL _Pragma("GCC unroll 64")
 #else
-#define UNROLLED for  // unrolled, the scalar kernels take over a minute to compile
+#define UNROLL  // unrolled, the scalar kernels take over a minute to compile
 #endif
-#ifdef __wasm_simd128__  // a module's size counts, so there the rare formats stay rolled
+#define UNROLLED UNROLL for
+#ifdef __wasm_simd128__  // a module's size counts, so there the rare formats and the loops that gain little stay rolled
 #define UNROLLED_IF_COMMON _Pragma("unroll kIsCommon ? 64 : 1") for
+#define UNROLL_IF_NATIVE _Pragma("unroll 1")
+#define ONE_COPY_IN_WASM [[gnu::noinline]]
 #else
 #define UNROLLED_IF_COMMON UNROLLED
+#define UNROLL_IF_NATIVE UNROLL
+#define ONE_COPY_IN_WASM
 #endif
 #define INLINE [[gnu::always_inline]] inline
 #if __has_cpp_attribute(gnu::noclone)

@@ -24,6 +24,17 @@ INLINE Floats from_halves(Words halves) {
 }
 
 INLINE Floats load_halves(const void* from) { return from_halves(Words(wasm_u32x4_load16x4(from))); }
+
+// The same without infinities and NaN, in fewer instructions and constants. A subnormal half that is read as a normal
+// one lands halfway between its value and 2^-14, and only then is the correction smaller than what was read.
+#define IX_FINITE_HALVES
+INLINE Floats load_finite_halves(const void* from) {
+  const auto halves = Words(wasm_u32x4_load16x4(from));
+  const auto normal = Floats((halves << 17 >> 4) + (112 << 23));
+  const Floats corrected = normal + normal - 0x1p-14f;
+  return Floats(Words(wasm_f32x4_pmin(v128_t(normal), v128_t(corrected))) | halves >> 15 << 31);
+}
+
 INLINE FloatPair split_halves(Words pairs) { return {from_halves(pairs & 0xffff), from_halves(pairs >> 16)}; }
 INLINE void store_halves(void* to, Floats values) {
   for (int lane = 0; lane < kLanes; ++lane) store(static_cast<uint16_t*>(to) + lane, float_to_half(values[lane]));
