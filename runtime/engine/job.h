@@ -89,6 +89,9 @@ class Job {
   [[nodiscard]] int right_guesses() const { return right_guesses_; }
   void add_guess(Token token) { tokens.push_back(token), ++guesses_, ++share; }
 
+  // After a step that did not run.
+  void drop_guesses() { tokens.resize(tokens.size() - std::exchange(guesses_, 0)); }
+
   // From a draft model's logits, with the random number that the real ones will get. False if there is none.
   bool guess_from(std::span<float> logits) noexcept try {
     const std::optional<Token> token = sampler_.sample(logits, tokens);
@@ -137,7 +140,7 @@ class Job {
   }
 
   void fail_with(const std::exception& error) {
-    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr || dynamic_cast<const OutOfMemory*>(&error) != nullptr)
       return finish({.finish = Finish::Failed, .error = kOutOfMemory, .fault = Fault::Memory});
     const bool is_own_fault = dynamic_cast<const Unanswerable*>(&error) != nullptr;
     finish({.finish = Finish::Failed, .error = error.what(), .fault = is_own_fault ? Fault::Request : Fault::Engine});

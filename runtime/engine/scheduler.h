@@ -228,6 +228,10 @@ class Scheduler {
       }
       if (!job.done() && job.sequence.scope() != job.wanted_scope()) restart(job);
     }
+  } catch (const NoWorkspace& error) {
+    // The job with most tokens is what made the step too large.
+    for (Job* job : stepping_) job->drop_guesses();
+    (*std::ranges::max_element(stepping_, {}, &Job::share))->fail_with(error);
   } catch (const std::exception& error) {
     for (Job& job : jobs_) {
       job.fail_with(error);

@@ -15,6 +15,11 @@ namespace ix {
 // Gets the logits of a span's token, and may change them. It runs on the step's threads, and must not throw.
 using LogitsSink = std::function<void(int span, int token, std::span<float> logits)>;
 
+// A step was too large for the memory. Nothing of it was computed.
+struct NoWorkspace : OutOfMemory {
+  using OutOfMemory::OutOfMemory;
+};
+
 class Transformer {
  public:
   explicit Transformer(const Model& model)
@@ -45,7 +50,11 @@ class Transformer {
   // Adds the batch's tokens to their sequences, and gives `sink` the logits that were asked for.
   void forward(Batch batch, const LogitsSink& sink) {
     model_.file.check_unchanged();  // a file that has shrunk cannot be read at all
-    lay_out(batch);
+    try {
+      lay_out(batch);
+    } catch (const OutOfMemory& error) {
+      throw NoWorkspace(error.what());
+    }
     if (profile != nullptr) profile->since = Profile::Clock::now();
     const int threads = tokens_.size() > batch.size() ? model_.options.batch_threads : model_.options.threads;
     team_.run(threads, [&](Worker& worker) {

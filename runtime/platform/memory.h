@@ -17,6 +17,10 @@
 
 namespace ix {
 
+struct OutOfMemory : Error {
+  using Error::Error;
+};
+
 // Zeroed memory that costs nothing until it is touched, in huge pages where the system has them.
 class Memory {
  public:
@@ -24,7 +28,8 @@ class Memory {
   explicit Memory(size_t bytes, [[maybe_unused]] bool huge_pages = true) : size_(bytes + kHugePage) {
     start_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start_ == MAP_FAILED)
-      fail("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20, std::strerror(errno));
+      fail<OutOfMemory>("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20,
+                        std::strerror(errno));
 #ifdef MADV_HUGEPAGE
     madvise(data(), bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif

@@ -28,7 +28,7 @@ class Embeddings {
       const auto encode_start = [&](size_t bytes) {
         return model.tokenizer().encode(texts[i].substr(0, bytes), true, false);
       };
-      requests[i].prompt = encode_unless_huge(texts[i].size(), model.scheduler().context(), encode_start);
+      requests[i].prompt = encode_unless_huge(texts[i].size(), model.scheduler().context(), SIZE_MAX, encode_start);
       requests[i].embeds = true;
       set_caching(requests[i], cache_salt, caches_prompts);
       model.check_length(requests[i].prompt.size(), 0);

@@ -13,24 +13,30 @@ namespace ix {
 
 struct PromptTooLong : ApiError {
   // Clients look for the first two sentences, and cut their history by the numbers.
-  PromptTooLong(size_t tokens, size_t context, bool is_estimate)
+  PromptTooLong(size_t prompt_tokens, size_t context, bool is_estimate)
       : ApiError(400,
                  fmt::format("prompt is too long: {} tokens > {} maximum. This model's maximum context length is {} "
                              "tokens.{}",
-                             tokens, std::min(context, tokens - 1), context,
+                             prompt_tokens, std::min(context, prompt_tokens - 1), context,
                              is_estimate ? " The prompt's count is estimated from its start." : ""),
-                 "context_length_exceeded") {}
+                 "context_length_exceeded"),
+        tokens(prompt_tokens) {}
+
+  size_t tokens;
 };
 
 // The tokens of a text of `bytes`, where encode_start(count) gives those of its first `count` bytes. Ever longer starts
-// are tried first. One that is short enough may still be too long, which is for the caller to check.
+// are tried first. One that is short enough may still be too long, which is for the caller to check. No text of more
+// than `most_bytes` fits.
 template <class EncodeStart>
-std::vector<Token> encode_unless_huge(size_t bytes, size_t context, const EncodeStart& encode_start) {
+std::vector<Token> encode_unless_huge(size_t bytes, size_t context, size_t most_bytes,
+                                      const EncodeStart& encode_start) {
   constexpr size_t kUsualTokenBytes = 5;
   constexpr size_t kSlack = 256;  // a word or a tag that is cut may take more tokens than it does whole
   for (size_t start = kUsualTokenBytes * (context + kSlack); start <= bytes / 2; start *= 2) {
     const uint64_t tokens = encode_start(start).size();
-    if (tokens > context + kSlack) throw PromptTooLong(tokens * bytes / start, context, true);
+    if (tokens > context + kSlack || bytes > most_bytes)
+      throw PromptTooLong(std::max<uint64_t>(tokens * bytes / start, context + 1), context, true);
   }
   return encode_start(bytes);
 }

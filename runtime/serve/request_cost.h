@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "runtime/serve/answers.h"
+#include "runtime/serve/raw_json.h"
 
 namespace ix::request_cost {
 
@@ -20,24 +21,31 @@ inline size_t most_tokenized(int context) { return size_t{32} * context; }
 
 inline size_t of_text(size_t bytes, size_t longest_word) { return kPerByte * bytes + kPerWordByte * longest_word; }
 
-// It need not be valid JSON.
+// A run of spaces counts as a word too.
+inline size_t longest_word(std::string_view text) {
+  size_t longest = 0, start = 0;
+  for (size_t at = 1; at < text.size(); ++at) {
+    if (text[at] != ' ' || text[at - 1] == ' ') continue;
+    longest = std::max(longest, at - start);
+    start = at;
+  }
+  return std::max(longest, text.size() - start);
+}
+
 inline size_t of_body(std::string_view body, size_t most_tokenized) {
-  size_t structure = 0, longest_word = 0, word_start = 0;
-  bool quoted = false;
-  for (size_t at = 0; at < body.size(); ++at) {
-    const char byte = body[at];
-    if (byte == '\\') {
-      ++at;
-    } else if (byte == '"' || (byte == ' ' && at > 0 && body[at - 1] != ' ')) {  // a run of spaces is one word
-      if (quoted) longest_word = std::max(longest_word, at - word_start);
-      word_start = at;
-      quoted ^= byte == '"';
-    } else if (!quoted) {
+  constexpr size_t kShortText = 16 << 10;
+  size_t structure = 0, word = 0;
+  raw_json::split(body, [&](std::string_view part, bool is_string) {
+    if (is_string) {
+      word = std::max(word, part.size() < kShortText ? part.size() : longest_word(part.substr(0, most_tokenized)));
+      return;
+    }
+    for (const char byte : part) {
       if (byte == ',' || byte == '[' || byte == '{') structure += kPerItem;
       if (byte == ':') structure += kPerMember;
     }
-  }
-  return of_text(body.size(), std::min(longest_word, most_tokenized)) + structure;
+  });
+  return of_text(body.size(), word) + structure;
 }
 
 // So far. `is_kept_whole` if the reply is to be built at once, with all of their log-probabilities.

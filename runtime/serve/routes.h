@@ -162,22 +162,24 @@ class Routes {
     }
   }
 
-  Json read_json(HttpCall& call, size_t most_tokenized) const {
+  std::string read_text(HttpCall& call, size_t most_tokenized) const {
     await_memory(call, most_tokenized);
     std::string text = call.read_body(request_cost::kPerByte);
     call.memory.admit(request_cost::of_body(text, most_tokenized));
-    try {
-      Json body = parse_json(std::move(text));
-      if (!body.is_object()) fail("it is not a JSON object");
-      return body;
-    } catch (const Error& error) {
-      fail("the body cannot be read: {}", error.what());
-    }
+    return text;
+  }
+
+  static Json parse_body(std::string text) try {
+    Json body = parse_json(std::move(text));
+    if (!body.is_object()) fail("it is not a JSON object");
+    return body;
+  } catch (const Error& error) {
+    fail("the body cannot be read: {}", error.what());
   }
 
   void add_query(const std::string& path, Json (*query)(const ServedModel&, const Field&, RequestBudget::Lease&)) {
     routes_[path] = {"POST", [this, query](HttpCall& call) {
-                       const Json body = read_json(call, SIZE_MAX);
+                       const Json body = parse_body(read_text(call, SIZE_MAX));
                        call.reply(query(model_, Field(&body), call.memory));
                      }};
   }
@@ -185,9 +187,41 @@ class Routes {
   template <class Kind>
   void add_generator(const std::string& path) {
     routes_[path] = {"POST", [this](HttpCall& call) {
-                       const Json body = read_json(call, request_cost::most_tokenized(model_.scheduler().context()));
+                       std::string text = read_text(call, request_cost::most_tokenized(model_.scheduler().context()));
+                       if (refuse_by_excerpt<Kind>(call, text)) return;
+                       const Json body = parse_body(std::move(text));
                        generate(call, std::make_shared<Kind>(model_, Field(&body)));
                      }};
+  }
+
+  // Parsing and rendering a huge body take far longer than finding that the starts of its texts are too long already.
+  template <class Kind>
+  bool refuse_by_excerpt(HttpCall& call, std::string_view text) const {
+    const size_t enough = model_.most_prompt_bytes() + model_.most_prompt_bytes() / 8;
+    if (text.size() < 2 * enough) return false;
+    const std::string excerpt = raw_json::excerpt(text, enough);
+    if (text.size() < 2 * excerpt.size()) return false;
+    std::optional<Kind> dialect;
+    try {
+      const Json body = parse_body(excerpt);
+      dialect.emplace(model_, Field(&body));
+      model_.check_excerpt(dialect->task);
+    } catch (const PromptTooLong& error) {
+      const PromptTooLong refusal(uint64_t{error.tokens} * text.size() / excerpt.size(), model_.scheduler().context(),
+                                  true);
+      if (!dialect) throw PromptTooLong(refusal);
+      refuse(call, *dialect, refusal);
+      return true;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the cut may be to blame, and the whole body will tell
+    }
+    return false;
+  }
+
+  static void refuse(HttpCall& call, Dialect& dialect, const ApiError& refusal) {
+    if (!dialect.task.stream || !dialect.streams_refusal(refusal)) throw ApiError(refusal);
+    dialect.failed(refusal);
+    call.note = ", " + refusal.code;
+    call.reply(200, "text/event-stream", dialect.take_events());
   }
 
   void generate(HttpCall& call, const std::shared_ptr<Dialect>& dialect) {
@@ -195,12 +229,8 @@ class Routes {
     // A digest has one length, so no salt can make one key's pair look like another's.
     dialect->task.cache_salt.insert(0, call.key_digest);
     std::shared_ptr<Answers> answers;
-    if (const std::optional<ApiError> refusal = failure_of([&] { answers = model_.start(dialect->task); })) {
-      if (!dialect->task.stream || !dialect->streams_refusal(*refusal)) throw ApiError(*refusal);
-      dialect->failed(*refusal);
-      call.note = ", " + refusal->code;
-      return call.reply(200, "text/event-stream", dialect->take_events());
-    }
+    if (const std::optional<ApiError> refusal = failure_of([&] { answers = model_.start(dialect->task); }))
+      return refuse(call, *dialect, *refusal);
     if (dialect->task.stream)
       return call.reply_with_events(
           [this, &call, dialect, answers](const HttpCall::Send& send) { stream(call, *dialect, *answers, send); });
@@ -210,7 +240,7 @@ class Routes {
   }
 
   void embed(HttpCall& call) {
-    const Json body = read_json(call, request_cost::most_tokenized(embedder_.scheduler().context()));
+    const Json body = parse_body(read_text(call, request_cost::most_tokenized(embedder_.scheduler().context())));
     const Field fields(&body), input = fields["input"];
     // Vectors of two models cannot be compared. Other names are clients' defaults, such as OpenAI's models.
     if (const std::string name = fields["model"].text_or(""); name != embedder_.name() && options_.is_other_model(name))

@@ -90,9 +90,23 @@ class ServedModel {
     return tokenizer_.encode(spans, true);
   }
 
+  // More would not fit in the context if it were all the longest token.
+  [[nodiscard]] size_t most_prompt_bytes() const {
+    return static_cast<size_t>(std::min<uint64_t>(uint64_t{longest_token_} * scheduler_.context(), SIZE_MAX / 8));
+  }
+
+  // For a task whose texts are only the starts of a request's: if it is too long, so is the request. Answers do not
+  // count, since a template drops their thinking only if it sees the end of it.
+  void check_excerpt(Task task) const {
+    if (task.truncates) return;
+    for (Json& message : task.messages)
+      if (message["role"] == "assistant") message["content"] = "";
+    if (!task.messages.is_null()) check_length(encode_prompt(render(task)).size(), 1);
+  }
+
   // As encode(), but it refuses a prompt that is far too long as soon as that shows.
   [[nodiscard]] std::vector<Token> encode_prompt(std::span<const TextSpan> spans) const {
-    return encode_unless_huge(total_bytes(spans), scheduler_.context(),
+    return encode_unless_huge(total_bytes(spans), scheduler_.context(), most_prompt_bytes(),
                               [&](size_t bytes) { return encode(first_bytes(spans, bytes)); });
   }
 
@@ -192,6 +206,13 @@ class ServedModel {
     return AnswerCheck::validator_of(schema, "the JSON schema");
   }
 
+  static size_t longest_token(const Tokenizer& tokenizer) {
+    size_t longest = 0;
+    for (Token token = 0; token < tokenizer.size(); ++token)
+      longest = std::max(longest, tokenizer.piece_or_name(token).size());
+    return longest;
+  }
+
   static bool continues(const Task& task) {
     const Json& last = task.messages.back();
     return task.may_continue && last["role"] == "assistant" && !last.contains("tool_calls");
@@ -255,6 +276,7 @@ class ServedModel {
   const ServedOptions options_;
   const std::time_t started_ = std::time(nullptr);
   const Tokenizer tokenizer_;
+  const size_t longest_token_ = longest_token(tokenizer_);
   const ChatTemplate format_;
   const TokenTrie trie_;
   const std::shared_ptr<const Grammar> default_grammar_;

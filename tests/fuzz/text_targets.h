@@ -4,6 +4,7 @@
 #include "runtime/serve/dialects/anthropic.h"
 #include "runtime/serve/dialects/completions.h"
 #include "runtime/serve/dialects/responses.h"
+#include "runtime/serve/request_cost.h"
 #include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
@@ -105,7 +106,14 @@ void ask(const Json& body) try {
 }
 
 inline void requests(const std::string& input) {
+  const std::string excerpt = raw_json::excerpt(input, input.size() / 3);
+  require(request_cost::of_body(input, 100) >= input.size());
   const Json body = parse_json(input);
+  try {
+    parse_json(excerpt);
+  } catch (const Error&) {
+    require(false);  // an excerpt of valid JSON is valid
+  }
   if (!body.is_object()) return;
   ask<ChatDialect>(body), ask<CompletionsDialect>(body), ask<LlamaDialect>(body);
   ask<ResponsesDialect>(body), ask<AnthropicDialect>(body);

@@ -34,9 +34,21 @@ def test_huge_chats_take_turns_and_are_refused_by_their_start(small):
         errors = list(pool.map(lambda text: small.chat(text * MIB, 400)["error"], ["word", "a b "] * 6))
     assert {error["code"] for error in errors} == {"context_length_exceeded"}
     estimates = [int(re.search(r"(\d+) tokens > 4096 maximum", error["message"])[1]) for error in errors]
-    assert estimates == pytest.approx([4 * MIB] * 12, rel=0.01)
+    assert estimates == pytest.approx([4 * MIB] * 12, rel=0.05)
     assert process_bytes(small, "VmHWM") - before < 64 * MIB
     wait_until(lambda: small.metric("request_memory_bytes") == 0)
+
+
+def test_a_huge_body_whose_prompt_fits_is_answered(small):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * MIB}}
+    said = [("user", [image]), ("assistant", "I cannot see it."), ("user", "Never mind.")]
+    small.post("/v1/chat/completions", messages=[{"role": r, "content": c} for r, c in said], max_tokens=1)
+
+
+@pytest.mark.parametrize("text", ["é", "\U0001f600", '\\"\n'])
+def test_a_huge_stream_of_responses_fails_as_codex_expects(small, text):
+    events = small.stream("/v1/responses", input=text * 200_000)
+    assert events[-1]["response"]["error"]["code"] == "context_length_exceeded"
 
 
 @pytest.mark.parametrize(

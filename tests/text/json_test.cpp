@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "runtime/serve/raw_json.h"
+
 namespace ix::json_test {
 
 std::string random_json(std::mt19937& random, int depth) {
@@ -40,6 +42,21 @@ TEST(ParseJson, HasLimitsOnDepthAndKeys) {
 
 TEST(ParseJson, ReadsHalfAnEmojiAsTheReplacementCharacter) {
   EXPECT_EQ(parse_json(R"("\ud83d\ude00 \ud83d \ude00\ud83d")"), "\U0001F600 \uFFFD \uFFFD\uFFFD");
+}
+
+TEST(RawJson, AnExcerptIsValidAndHasTheStartsOfTheStrings) {
+  const std::vector<std::string> pieces = {"a", "\\", "\"", "\n", "é", "\u4E2D", "\x01"};
+  std::mt19937 random(1);
+  for (int round = 0; round < 100; ++round) {
+    std::string text;
+    for (int i = 0; i < 1000; ++i) text += pieces[random() % pieces.size()];
+    const std::string body = Json{{"a", text}, {"b", {"", text}}}.dump(-1, ' ', round % 2 == 0);
+    const Json cut = parse_json(raw_json::excerpt(body, 600 + random() % 400));
+    const auto& start = cut["b"][1].get_ref<const std::string&>();
+    EXPECT_TRUE(text.starts_with(start));
+    EXPECT_GT(start.size(), 50);
+    EXPECT_LT(start.size(), 500);
+  }
 }
 
 }  // namespace ix::json_test
