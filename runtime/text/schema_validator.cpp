@@ -56,8 +56,9 @@ constexpr size_t kMaxVerdicts = 200'000;
 constexpr ptrdiff_t kMaxKeywordDepth = 1000;  // each level takes about a kilobyte of the stack
 
 // That `allOf` fails says nothing, and the normal form adds it where the author had none.
-const js::validation_message& first_cause(const js::validation_message& error) {
-  return error.keyword() == "allOf" && !error.details().empty() ? first_cause(error.details().front()) : error;
+const js::validation_message* first_cause(const js::validation_message* error) {
+  while (error->keyword() == "allOf" && !error->details().empty()) error = &error->details().front();
+  return error;
 }
 
 std::string describe(const js::validation_message& error) {
@@ -96,7 +97,7 @@ walk_result ref_validator<json>::do_validate(const eval_context<json>& context, 
     collecting_error_listener listener;
     referred_schema_->validate({context, "$ref"}, instance, instance_location, verdict.evaluated, listener, patch);
     if (!listener.errors.empty()) {
-      const validation_message& error = first_cause(listener.errors.front());
+      const validation_message& error = *first_cause(&listener.errors.front());
       // Its details would be copied at every level.
       verdict.first_error.emplace(error.keyword(), jsonpointer::json_pointer(), uri(), error.instance_location(),
                                   error.message());
@@ -153,7 +154,7 @@ std::optional<std::string> SchemaValidator::find_violation(std::string_view answ
     // Our parser bounds the depth, and reads numbers as it read the schema's.
     const Document value = Document::parse(json_text(parse_json(std::string(answer))));
     compiled_->schema.validate(value, [&](const js::validation_message& error) {
-      if (!violation) violation = describe(first_cause(error));
+      if (!violation) violation = describe(*first_cause(&error));
       return js::walk_result::abort;
     });
   } catch (const std::runtime_error& error) {

@@ -31,7 +31,8 @@ enum class ThinkingPlace {
 inline void move_thinking(Json& message, ThinkingPlace place, const ThinkingTags& tags) {
   const Json thinking = json_member(message, "reasoning_content");
   const Json content = json_member(message, "content");
-  if (place == ThinkingPlace::ReasoningContent || !thinking.is_string() || thinking == "") return;
+  const bool has_thinking = thinking.is_string() && !thinking.get_ref<const std::string&>().empty();
+  if (place == ThinkingPlace::ReasoningContent || !has_thinking) return;
   message.erase("reasoning_content");
   if (place == ThinkingPlace::Thinking) {
     message["thinking"] = thinking;

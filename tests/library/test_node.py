@@ -127,12 +127,13 @@ def test_the_command_line(scripted_model, random_model, run):
         assert result.returncode == status and result.stderr.startswith("error: ") and result.stderr.count("\n") == 1
 
 
-def test_what_cannot_fit_is_refused_with_the_limit(tmp_path, random_model):
+def test_what_cannot_fit_is_refused_with_the_limit(tmp_path):
     with open(tmp_path / "large.gguf", "wb") as large:
         large.truncate(5 << 30)
     refusal = node(PACKAGE / "cli.mjs", "-m", large.name, "-p", "Hi").stderr
     assert "5.00 GiB, and the limit in WebAssembly's memory is 3.50 GiB" in refusal
-    refusal = node(PACKAGE / "cli.mjs", "-m", random_model, "-p", "Hi", "-c", 1 << 24).stderr
+    long = write_model(tmp_path / "long.gguf", sizes=Sizes(context=1 << 24))
+    refusal = node(PACKAGE / "cli.mjs", "-m", long, "-p", "Hi", "-c", 1 << 24).stderr
     assert "needs 8.00 GiB of memory and 3.50 GiB is available" in refusal
 
 

@@ -22,7 +22,7 @@ extern "C" int fsync(int fd) {
 
 namespace ix::files_test {
 
-class Files : public testing::Test {
+class Files : public ::testing::Test {
  protected:
   void SetUp() override { fs::create_directory(folder); }
   void TearDown() override {
@@ -30,7 +30,7 @@ class Files : public testing::Test {
     fs::remove_all(folder);
   }
 
-  const fs::path folder = fs::path(testing::TempDir()) / fmt::format("files-test-{}", getpid());
+  const fs::path folder = fs::path(::testing::TempDir()) / fmt::format("files-test-{}", getpid());
 };
 
 TEST_F(Files, TheFileIsSyncedBeforeTheRenameAndTheFolderAfter) {
