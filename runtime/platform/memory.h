@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <span>
 #include <utility>
@@ -27,7 +28,10 @@ class Memory {
   Memory() = default;
   explicit Memory(size_t bytes, [[maybe_unused]] bool huge_pages = true) : size_(bytes + kHugePage) {
     start_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start_ == MAP_FAILED)
+    // Under `ulimit -d`, what a large request has freed may still be the heap's, and count against the limit.
+    is_on_heap_ = start_ == MAP_FAILED;
+    if (is_on_heap_) start_ = std::calloc(size_, 1);
+    if (start_ == nullptr)
       fail<OutOfMemory>("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20,
                         std::strerror(errno));
 #ifdef MADV_HUGEPAGE
@@ -36,11 +40,17 @@ class Memory {
   }
   Memory(Memory&& other) noexcept { *this = std::move(other); }
   Memory& operator=(Memory&& other) noexcept {
-    std::swap(start_, other.start_), std::swap(size_, other.size_);
+    std::swap(start_, other.start_);
+    std::swap(size_, other.size_);
+    std::swap(is_on_heap_, other.is_on_heap_);
     return *this;
   }
   ~Memory() {
-    if (start_ != nullptr) munmap(start_, size_);
+    if (is_on_heap_) {
+      std::free(start_);
+    } else if (start_ != nullptr) {
+      munmap(start_, size_);
+    }
   }
 
   [[nodiscard]] uint8_t* data() const {
@@ -52,13 +62,19 @@ class Memory {
   static constexpr size_t kHugePage = sizeof(void*) < 8 ? 64 : size_t{2} << 20;  // WebAssembly has only one kind
   void* start_ = nullptr;
   size_t size_ = 0;
+  bool is_on_heap_ = false;
 };
 
 // Whether the process's limits (`ulimit -d` and `-v`, strict overcommit) allow so much more.
 inline bool can_allocate([[maybe_unused]] size_t bytes) {
 #ifndef __EMSCRIPTEN__  // there, a mapping is really allocated
   void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (probe == MAP_FAILED) return false;
+  if (probe == MAP_FAILED) {
+    void* volatile on_heap = std::malloc(bytes);  // volatile, or the compiler assumes that it succeeds
+    const bool fits = on_heap != nullptr;
+    std::free(on_heap);
+    return fits;
+  }
   munmap(probe, bytes);
 #endif
   return true;

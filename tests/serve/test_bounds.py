@@ -105,6 +105,14 @@ def test_no_request_ends_a_server_under_a_data_limit(random_model, spare):
         server.chat("Hi", max_tokens=1)
 
 
+def test_what_a_failed_first_request_has_freed_serves_the_next(random_model):
+    with Server(random_model) as server:
+        limit_data(server, 100 * MIB)
+        schema = {"enum": [f"word{i}" for i in range(200_000)]}
+        assert server.http.post("/completion", json={"prompt": "a", "json_schema": schema}).status_code in {400, 503}
+        server.chat("Hi", max_tokens=1)
+
+
 def test_a_kv_cache_that_the_system_will_not_grow_fails_only_the_long_prompt(random_model):
     with Server(random_model) as server:
         server.chat("Hi", max_tokens=1)
