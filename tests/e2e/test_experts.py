@@ -89,7 +89,8 @@ def test_a_file_that_shrinks_ends_in_a_message(binary, mixture, tmp_path, flags,
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert "kernels" in process.stderr.readline()
         os.truncate(model, mixture.stat().st_size // 2)
-        assert message in process.stderr.read()
+        # Between two steps it is noticed before anything is read.
+        assert re.search(f"{message}|changed while it was in use", process.stderr.read())
     assert process.returncode == 1
 
 

@@ -92,5 +92,5 @@ def test_in_a_batch_row(run, random_model, tmp_path, schema, flags, status):
 
 def test_a_plain_row_that_asks_for_a_format_is_not_answered_without_it(run, random_model, tmp_path):
     (tmp_path / "in.jsonl").write_text(json.dumps(requests_with(PAIR)["/v1/chat/completions"]) + "\n")
-    row = json.loads(run("-m", random_model, "--batch", tmp_path / "in.jsonl", status=None).stdout)
-    assert (row["status"], row["error"][:15]) == ("error", "response_format")
+    row = json.loads(run("-m", random_model, "--batch", tmp_path / "in.jsonl", "--limit", 1, status=None).stdout)
+    assert (row["status"], row["error"]["message"][:15]) == ("error", "response_format")
