@@ -22,8 +22,8 @@ ISA_FLAGS_avx_vnni := $(ISA_FLAGS_avx2) -mavxvnni
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_FLAGS_avx512_vnni := $(ISA_FLAGS_avx512) -mavx512vnni
 
-# Clang warns of what GCC 12's library does inside std::stable_sort.
-CLANG_FLAGS := -Wno-deprecated-declarations
+# One statement a line: no comma chains. Clang also warns of what GCC 12's library does inside std::stable_sort.
+CLANG_FLAGS := -Wcomma -Werror=comma -Wno-deprecated-declarations
 # GCC 13 and later take any reference that a function returns for one to its temporary argument, such as a JSON key.
 GCC_FLAGS := -Wno-dangling-reference
 ifneq ($(findstring clang,$(shell $(CXX) --version)),)

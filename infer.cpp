@@ -5,8 +5,8 @@
 
 #include "core/error.h"
 #include "runtime/cli/commands.h"
-#include "runtime/cli/controls.h"
-#include "runtime/cli/log.h"
+#include "runtime/cli/terminal/controls.h"
+#include "runtime/cli/terminal/log.h"
 #include "runtime/platform/file_guard.h"
 #include "runtime/platform/signals.h"
 
@@ -55,7 +55,7 @@ Status report_lost_output(std::error_code why) {
 int main(int argc, char** argv) try {
   ix::reserve_closed_streams();
   ix::exit_on_interrupt<kInterrupted>();
-  ix::exit_on_lost_page<kFailed>();
+  ix::exit_on_sigbus<kFailed>();
   if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
   ix::flush_standard_output();
   return kDone;

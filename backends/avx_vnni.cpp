@@ -1,5 +1,6 @@
+// The backend for AVX2 with AVX-VNNI.
 #include "backends/simd/x86.h"
-// The wrapper comes first.
+// The kernels are written over the SIMD wrapper, so they must follow it.
 #include "backends/kernels/table.h"
 
 namespace ix {

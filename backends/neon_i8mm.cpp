@@ -1,5 +1,6 @@
+// The backend for NEON with the dot product and i8mm.
 #include "backends/simd/neon.h"
-// The wrapper comes first.
+// The kernels are written over the SIMD wrapper, so they must follow it.
 #include "backends/kernels/table.h"
 
 namespace ix {

@@ -1,5 +1,6 @@
+// The backend for WebAssembly's SIMD128.
 #include "backends/simd/wasm.h"
-// The wrapper comes first.
+// The kernels are written over the SIMD wrapper, so they must follow it.
 #include "backends/kernels/table.h"
 
 namespace ix {

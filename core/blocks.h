@@ -1,4 +1,5 @@
-// The quantized blocks as GGUF stores them. `d`, `m` and `dmin` are 16-bit floats.
+// The quantized blocks as GGUF stores them, with ggml's names. `d`, `m` and `dmin` are F16. A "code" is a weight's
+// quantized integer, and the comment on each block gives the weight's value.
 #pragma once
 
 #include <cstdint>
@@ -99,24 +100,24 @@ struct BlockIQ4_XS {  // 8 groups of 32: d * (scale - 32) * level
 // In the rest, an index picks 8 levels (4 in IQ3) from a grid, and a group's factor is d * (2 * scale + 1).
 // Where 8 values have 7 sign bits, the last makes the number of negative values even.
 
-struct BlockIQ2_XXS {  // an eighth of that
+struct BlockIQ2_XXS {  // factor / 8
   uint16_t d;
   struct {
     uint8_t indices[4], signs_and_scale[4];
   } groups[8];
 };
 
-struct BlockIQ2_XS {  // an eighth of that; qs has a 9-bit index under 7 signs
+struct BlockIQ2_XS {  // factor / 8; qs has a 9-bit index under 7 signs
   uint16_t d, qs[32];
   uint8_t scales[8];
 };
 
-struct BlockIQ2_S {  // an eighth of that; qh has two more bits of each index
+struct BlockIQ2_S {  // factor / 8; qh has two more bits of each index
   uint16_t d;
   uint8_t qs[32], signs[32], qh[8], scales[8];
 };
 
-struct BlockIQ3_XXS {  // a quarter of that
+struct BlockIQ3_XXS {  // factor / 4
   uint16_t d;
   uint8_t qs[64], signs_and_scale[8][4];
 };
@@ -126,13 +127,13 @@ struct BlockIQ3_S {
   uint8_t qs[64], qh[8], signs[32], scales[4];
 };
 
-struct BlockIQ1_S {  // levels move by 1/8; a group's qh has 3 more bits of each index, the scale, and that direction
+struct BlockIQ1_S {  // level +- 1/8; a group's qh has 3 more bits of each index, the scale, and that sign
   uint16_t d;
   uint8_t qs[32];
   uint16_t qh[8];
 };
 
-struct BlockIQ1_M {  // a nibble of qh has 3 more bits and the direction; d is the top nibbles of the scales
+struct BlockIQ1_M {  // a nibble of qh has 3 more bits and the sign of the 1/8; d is the top nibbles of the scales
   uint8_t qs[32], qh[16];
   uint16_t scales[4];
 };

@@ -53,7 +53,7 @@ class Digest {
     return fmt::format("{:02x}", fmt::join(bytes, bytes + size, ""));
   }
 
-  // More can be added afterwards.
+  // The digest of what has been added. Unlike after finish(), more can be added.
   [[nodiscard]] std::string so_far() const {
     Digest copy;
     EVP_MD_CTX_copy_ex(copy.context_.get(), context_.get());

@@ -1,4 +1,4 @@
-// Failures that users see. A message is one line: the cause, then the cure.
+// The errors that users see. A message is one line: the cause, a semicolon, then what to do about it.
 #pragma once
 
 #include <fmt/format.h>

@@ -1,4 +1,5 @@
-// Reads a GGUF file (version 2 or 3) that is already in memory. Nothing in it is trusted.
+// Parses a GGUF file (version 2 or 3) that is already in memory. The file is untrusted input, and is checked
+// throughout.
 #pragma once
 
 #include <algorithm>
@@ -33,7 +34,7 @@ struct Tensor {
     return product;
   }
 
-  // What the type and shape call for. Not a size_t, which may have 32 bits.
+  // The size that the type and shape imply. It is not a size_t, which has 32 bits in WebAssembly.
   [[nodiscard]] uint64_t stored_bytes() const {
     const TypeInfo& info = type_info(type);
     return values() / info.block_values * info.block_bytes;
@@ -70,19 +71,20 @@ class GgufParser {
     return gguf;
   }
 
-  // For a parser that was given only the start of a file. The tensors get no data. Nothing if the header goes on.
+  // For a parser that was given only the start of a file, as from an HTTP range request. The tensors get no data.
+  // Returns nothing if the header is longer than that start.
   std::optional<Gguf> parse_header(uint64_t file_size) {
     file_size_ = std::max<uint64_t>(file_size, file_.size());
     header_only_ = true;
     try {
       return parse();
-    } catch (const HeaderGoesOn&) {
+    } catch (const IncompleteHeader&) {
       return std::nullopt;
     }
   }
 
  private:
-  struct HeaderGoesOn : std::exception {};
+  struct IncompleteHeader : std::exception {};
 
   static constexpr size_t kSmallestKeyEntry = 13, kSmallestTensorEntry = 24, kMaxDimensions = 4;
   static constexpr uint64_t kMaxValues = uint64_t{1} << 48;  // leaves room to multiply by a block's bytes
@@ -172,7 +174,7 @@ class GgufParser {
 
   const char* take(uint64_t bytes) {
     if (bytes > file_size_ - at_) cut_short();
-    if (bytes > file_.size() - at_) throw HeaderGoesOn();
+    if (bytes > file_.size() - at_) throw IncompleteHeader();
     return reinterpret_cast<const char*>(file_.data()) + std::exchange(at_, at_ + bytes);
   }
 
@@ -183,7 +185,7 @@ class GgufParser {
     return number;
   }
 
-  // A count is believed only if the rest of the file could hold that many items.
+  // A count is accepted only if the rest of the file could hold that many items.
   uint64_t read_count(size_t item_bytes) {
     const auto count = read<uint64_t>();
     if (count > (file_size_ - at_) / item_bytes) cut_short();

@@ -41,7 +41,8 @@ class GgufWriter {
       if (bytes > 0) ends_.push_back(offset + bytes);
       offset += bytes + padding(bytes).size();
     }
-    sink_(header.bytes += padding(header.bytes.size()));
+    header.bytes += padding(header.bytes.size());
+    sink_(header.bytes);
   }
 
   // The tensors' bytes in order, in pieces of any size that do not straddle two tensors.
@@ -62,7 +63,7 @@ class GgufWriter {
   static std::string padding(uint64_t bytes) { return std::string(-bytes % kGgufDefaultAlignment, '\0'); }
 
   Sink sink_;
-  std::vector<uint64_t> ends_;
+  std::vector<uint64_t> ends_;  // of the tensors that are not empty, as offsets in the data section
   size_t next_ = 0;
   uint64_t written_ = 0;
 };

@@ -1,4 +1,5 @@
-// Portable conversions of the 16-bit floats. Rounding is to nearest even, as in the hardware's.
+// Portable conversions of F16 ("half") and BF16. Rounding is to nearest even, as in hardware.
+// 112 is the difference between the exponent biases of F32 and F16.
 #pragma once
 
 #include <bit>
@@ -16,8 +17,8 @@ namespace ix {
 
 [[gnu::always_inline]] inline uint16_t float_to_half(float value) {
   const uint32_t bits = std::bit_cast<uint32_t>(value), sign = bits >> 16 & 0x8000, rest = bits & 0x7fffffff;
-  if (rest > 0x7f800000) return sign | 0x7e00;
-  if (rest >= 0x477ff000) return sign | 0x7c00;
+  if (rest > 0x7f800000) return sign | 0x7e00;   // NaN
+  if (rest >= 0x477ff000) return sign | 0x7c00;  // 65520 and above round to infinity
   // Adding 0.5 lines a subnormal half up with the float's last bits, and rounds it.
   if (rest < 0x38800000) return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(rest) + 0.5f) & 0x7ff);
   return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
@@ -29,7 +30,7 @@ namespace ix {
 
 [[gnu::always_inline]] inline uint16_t float_to_bfloat(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
-  if ((bits & 0x7fffffff) > 0x7f800000) return bits >> 16 | 0x40;
+  if ((bits & 0x7fffffff) > 0x7f800000) return bits >> 16 | 0x40;  // keeps NaN from rounding to infinity
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 

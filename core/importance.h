@@ -1,4 +1,5 @@
-// An importance matrix says how much each column of a tensor matters. llama.cpp writes them in two forms.
+// Reads an importance matrix (imatrix), which says how much each column of a tensor matters to quantization.
+// llama.cpp writes them as GGUF, and in an older .dat format.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@ namespace ix {
 // By tensor: a number for each column, or for each column of each expert. Only their ratios count.
 using Importance = std::map<std::string, std::vector<float>>;
 
-// The keys that tie a calibration to its very weights, and that a converted copy must not keep.
+// These metadata keys tie a calibration to one exact set of weights, so a requantized copy must drop them.
 inline constexpr std::string_view kCalibrationPrefix = "inference_x.calibration.";
 
 inline Importance importance_in_gguf(const Gguf& file) {
@@ -31,7 +32,8 @@ inline Importance importance_in_gguf(const Gguf& file) {
   return found;
 }
 
-// A count, then for each tensor: its name's length, its name, how often it was used, how many floats, and those.
+// The number of tensors, then for each: its name's length, its name, the number of calls, the number of floats, and
+// the floats.
 inline Importance importance_in_dat(std::span<const uint8_t> bytes) {
   const auto take = [&](size_t count) {
     if (count > bytes.size()) fail("it is cut short, or is no importance matrix");
@@ -45,7 +47,7 @@ inline Importance importance_in_dat(std::span<const uint8_t> bytes) {
   Importance found;
   for (size_t left = number(); left > 0; --left) {
     const std::span<const uint8_t> name = take(number());
-    number();
+    number();  // the number of calls
     const std::span<const uint8_t> floats = take(number() * sizeof(float));
     std::vector<float>& values = found[{name.begin(), name.end()}];
     values.resize(floats.size() / sizeof(float));

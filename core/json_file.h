@@ -1,4 +1,4 @@
-// The JSON that comes with models. Nothing in it is trusted, and errors name the file and the key.
+// The JSON files that come with models, such as config.json. They are untrusted, and errors name the file and the key.
 #pragma once
 
 #include <cmath>
@@ -82,7 +82,7 @@ class JsonFile {
  private:
   static constexpr int kMaxDepth = 64;
 
-  // The library copies, compares and prints by recursion.
+  // The library copies, compares and prints by recursion, so deep nesting would overflow the stack.
   void check_depth(std::string_view text) const {
     bool quoted = false;
     int64_t depth = 0;

@@ -1,7 +1,9 @@
-// llama-perplexity's file of log-probabilities: a header, the tokens, then one record for each scored position.
+// The reference logits of llama-perplexity's --kl-divergence-base: a header, the tokens, then one record of
+// log-probabilities for each scored position. Only the second half of each chunk is scored.
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -39,12 +41,14 @@ struct LogitsRecord {
 
   static void write(std::span<const float> log_probabilities, uint8_t* out) {
     const auto [lowest, highest] = std::minmax_element(log_probabilities.begin(), log_probabilities.end());
-    const float least = std::max(*lowest, *highest - kRange), header[] = {(*highest - least) / UINT16_MAX, least};
+    const float least = std::max(*lowest, *highest - kRange);
+    const float header[] = {(*highest - least) / UINT16_MAX, least};
     std::memcpy(out, header, sizeof header);
     out += sizeof header;
     for (const float value : log_probabilities) {
       const long code = value > least ? std::lrint((value - least) / header[0]) : 0;
-      *out++ = code & 255, *out++ = code >> 8;
+      *out++ = code & 255;
+      *out++ = code >> 8;
     }
   }
 };
@@ -68,6 +72,7 @@ struct LogitsFile {
   }
 
   [[nodiscard]] LogitsRecord record(int chunk, int index) const {
+    assert(chunk >= 0 && chunk < header.chunks && index >= 0 && index < header.scored());
     return LogitsRecord(records + (size_t(chunk) * header.scored() + index) * header.record_bytes());
   }
 };

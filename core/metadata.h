@@ -72,8 +72,11 @@ struct Value {
     if constexpr (!std::is_arithmetic_v<T>) return String;
     if constexpr (std::is_same_v<T, bool>) return Bool;
     if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? F32 : F64;
-    if constexpr (std::is_signed_v<T>) return sizeof(T) == 1 ? I8 : sizeof(T) == 2 ? I16 : sizeof(T) == 4 ? I32 : I64;
-    return sizeof(T) == 1 ? U8 : sizeof(T) == 2 ? U16 : sizeof(T) == 4 ? U32 : U64;
+    constexpr bool kSigned = std::is_signed_v<T>;
+    if constexpr (sizeof(T) == 1) return kSigned ? I8 : U8;
+    if constexpr (sizeof(T) == 2) return kSigned ? I16 : U16;
+    if constexpr (sizeof(T) == 4) return kSigned ? I32 : U32;
+    return kSigned ? I64 : U64;
   }
 
  private:

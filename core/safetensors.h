@@ -19,7 +19,7 @@ inline constexpr std::string_view kByteDtype = "U8";
 struct StoredTensor : Tensor {
   std::string dtype;
 
-  // FP8 is not: its values mean nothing without their scales.
+  // FP8 does not count: its values mean nothing without their scales.
   [[nodiscard]] bool is_float() const {
     return type == TensorType::F32 || type == TensorType::F16 || type == TensorType::BF16;
   }

@@ -23,11 +23,13 @@ inline std::string trimmed(std::string text, const char* unwanted = " \t\r\n") {
   return text.erase(0, text.find_first_not_of(unwanted));
 }
 
-// `from` is not empty.
+// `from` must not be empty.
 inline std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;
-  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
     out.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
   return out.append(text);
 }
 

@@ -1,4 +1,4 @@
-// The tensor types of GGUF, and their sizes.
+// The tensor types of GGUF (ggml_type), and the sizes of their blocks.
 #pragma once
 
 #include <cstddef>

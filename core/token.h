@@ -1,3 +1,4 @@
+// A token id: an index into the vocabulary.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What this program is. The Makefile reads the version from here too.
+// The program's version and build. The Makefile reads the version from here too.
 #pragma once
 
 namespace ix {

@@ -1,4 +1,4 @@
-// Who made a file: Ed25519 signatures, kept beside it. docs/identity.md has the format.
+// Model signing: detached Ed25519 signatures over a file's SHA-256. docs/identity.md has the format.
 #pragma once
 
 #include <openssl/pem.h>
@@ -36,7 +36,7 @@ class SigningKey {
     return fmt::format("{:02x}", fmt::join(signature, ""));
   }
 
-  // Only the spelling that sign() gives counts.
+  // Accepts only the lowercase hexadecimal that sign() gives.
   [[nodiscard]] bool has_signed(std::string_view message, const std::string& hexadecimal) const {
     uint8_t signature[kSignatureBytes] = {};
     size_t size = 0;
@@ -68,7 +68,8 @@ class SigningKey {
   std::shared_ptr<EVP_PKEY> key_;
 };
 
-// Of a file, or of all the shards of one. It hashes the mappings that are then used, not the paths.
+// The signature of a model file, or of all its shards. It hashes the very mappings that are then used, so the file
+// cannot be replaced between the check and the load.
 class Signature {
  public:
   explicit Signature(std::span<const MappedFile> shards) : shards_(shards), path_(shards[0].name() + ".sig") {}
@@ -107,28 +108,39 @@ class Signature {
 
  private:
   static constexpr std::string_view kFormat = "inference-x signature ", kLastLine = "ed25519 ";
-  static constexpr size_t kMostBytes = 8 << 20;  // more than 65535 shards take
+  static constexpr size_t kMaxBytes = 8 << 20;         // enough for 65535 shards
+  static constexpr size_t kHashChunkBytes = 16 << 20;  // each is released once hashed, to keep the resident set small
 
   static std::string head(const SigningKey& key) { return fmt::format("{}1\nkey {}\n", kFormat, key.name()); }
 
   static std::string line_of(const MappedFile& shard) {
     Digest digest;
     for (std::span<const uint8_t> rest = shard.bytes(); !rest.empty();) {
-      const std::span<const uint8_t> piece = rest.first(std::min<size_t>(rest.size(), 16 << 20));
-      load_file_pages(piece), digest.add(piece.data(), piece.size()), release_file_pages(piece);
-      rest = rest.subspan(piece.size());
+      const std::span<const uint8_t> chunk = rest.first(std::min(rest.size(), kHashChunkBytes));
+      load_file_pages(chunk);
+      digest.add(chunk.data(), chunk.size());
+      release_file_pages(chunk);
+      rest = rest.subspan(chunk.size());
     }
     return fmt::format("sha256 {}\n", digest.finish());
   }
 
-  // Git and editors change line ends, and the blanks around them.
+  // Normalizes line endings and trailing whitespace, which Git and editors change.
   [[nodiscard]] std::string read() const {
     if (!std::filesystem::exists(path_)) fail("{} is not signed: there is no {}", shards_[0].name(), path_);
     const MappedFile file(path_);
     std::string text;
-    const auto end_line = [&] { text.erase(text.find_last_not_of(" \t\n") + 1) += '\n'; };
-    for (const uint8_t byte : file.bytes().first(std::min(file.bytes().size(), kMostBytes)))
-      byte == '\n' || byte == '\r' ? end_line() : text.push_back(static_cast<char>(byte));
+    const auto end_line = [&] {
+      text.erase(text.find_last_not_of(" \t\n") + 1);
+      text += '\n';
+    };
+    for (const uint8_t byte : file.bytes().first(std::min(file.bytes().size(), kMaxBytes))) {
+      if (byte == '\n' || byte == '\r') {
+        end_line();
+      } else {
+        text.push_back(static_cast<char>(byte));
+      }
+    }
     end_line();
     if (!text.starts_with(kFormat)) fail("{} is no signature of `inference-x sign`; get it again", path_);
     if (!text.substr(kFormat.size()).starts_with("1\n")) fail("{} is in a later format; upgrade inference-x", path_);

@@ -1,4 +1,5 @@
-// Picks the kernels for this CPU. The rest of the runtime is built for the baseline ISA, and calls through the table.
+// Runtime CPU dispatch: picks the backend's KernelTable for this CPU. The rest of the runtime is built for the baseline
+// ISA, and calls the kernels only through that table.
 #pragma once
 
 #include <string>

@@ -1,4 +1,8 @@
-"""Fails if an include points against the layers of ARCHITECTURE.md, or a library is used outside its place."""
+"""Checks the layering that ARCHITECTURE.md describes.
+
+It fails if an include points against the layers, if a library is included outside its place, or if anything outside
+runtime/platform/ includes an operating system's header or makes a system call.
+"""
 
 import re
 import sys
@@ -14,47 +18,85 @@ BELOW = {
     "identity": ["platform"],
     "model": ["kernel_dispatch"],
     "engine": ["model"],
-    "hub": ["model", "text"],
-    "lossy": ["hub"],
-    "serve": ["engine", "text"],
-    "batch": ["serve"],
-    "api": ["serve", "lossy"],
+    "convert": ["model", "text"],
+    "hub": ["convert"],
+    "lossy": ["convert"],
+    "session": ["engine", "text", "lossy"],
+    "protocol": ["session"],
+    "serve": ["protocol"],
+    "batch": ["protocol"],
+    "api": ["protocol"],
     "wasm": ["text"],
-    "cli": ["batch", "lossy", "identity"],
+    "cli": ["serve", "batch", "hub", "identity"],
     "infer": ["cli"],
 }
-# The only folders that may include a header.
+# Batch runs and the library must work without HTTP, whatever BELOW comes to say.
+NEVER = {"batch": {"serve"}, "api": {"serve"}}
+
+PLATFORM = "runtime/platform/"
+ANYWHERE = ("",)
+# Where each <header> may be included; the first match counts. Any other is taken for the operating system's.
 PLACES = {
+    r"csignal": (PLATFORM,),
+    r"[a-z_]+": ANYWHERE,  # the C++ standard library
+    r"stddef\.h|stdint\.h": ("runtime/api/inference-x.h",),
+    r"fmt/.*|nlohmann/.*": ("core/", "runtime/", "infer.cpp"),
+    r"openssl/.*": ("core/digest.h", "runtime/identity.h", "runtime/protocol/", "runtime/serve/"),
+    r"sha2\.h": ("core/digest.h",),
+    r"utf8proc\.h": ("runtime/text/", "runtime/batch/", "runtime/wasm/"),
+    r"pcre2\.h|jsoncons.*": ("runtime/text/",),
+    r"csv\.h": ("runtime/batch/",),
     r"httplib\.h": ("runtime/serve/",),
-    r"jsoncons.*": ("runtime/text/schema_validator.cpp",),
     r"curl/.*": ("runtime/hub/",),
+    r"CLI/.*|histedit\.h": ("runtime/cli/",),
     r"immintrin\.h|arm_neon\.h|wasm_simd128\.h": ("backends/simd/",),
-    r"CLI/.*|histedit\.h|editline/.*": ("runtime/cli/",),
-    r"omp\.h": ("runtime/platform/",),
+    r"emscripten/em_js\.h": ("runtime/wasm/",),  # the bridge to JavaScript, which makes no system calls
 }
+GENERATED = {"page_files.inc"}
+
+# A system header can arrive through another one, so calls are looked for too. A bare read() or open() cannot be told
+# from a method, so those are caught by a leading ::, or by their flags and descriptors.
+SYSTEM_CALL = re.compile(
+    r"(?<![\w>)])::[a-z_]+(?=\()"
+    r"|(?<![\w.>:])(?:getpid|gete?uid|isatty|fileno|[gs]etsockopt|sigaction|fsync|fstat|fcntl|ioctl|flock"
+    r"|m(?:un)?map|madvise|pread|pwrite|mk[sd]temp|popen|sysconf|syscall|usleep|setenv|pthread_\w+)(?=\()"
+    r"|\b(?:O_(?:RDONLY|WRONLY|RDWR)|[RWXF]_OK|STD(?:IN|OUT|ERR)_FILENO|SIG(?:INT|TERM|HUP|PIPE|KILL)|POLL(?:IN|OUT))\b"
+)
+COMMENT_OR_LITERAL = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
+)
 
 
 def part_of(path: str) -> str:
     return re.split(r"[/.]", path.removeprefix("runtime/"))[0]
 
 
-def allowed(part: str) -> set[str]:
-    return {part}.union(*map(allowed, BELOW[part]))
+def parts_below(part: str) -> set[str]:
+    return {part}.union(*map(parts_below, BELOW[part]))
+
+
+def may_include(root: Path, name: str, header: str) -> bool:
+    if (root / header).is_file():
+        part = part_of(name)
+        return part_of(header) in parts_below(part) - NEVER.get(part, set())
+    places = next((places for pattern, places in PLACES.items() if re.fullmatch(pattern, header)), PLATFORM)
+    return header in GENERATED or name.startswith(places)
 
 
 def faults(root: Path) -> list[str]:
     found = []
-    for source in [
-        root / "infer.cpp",
-        *(p for top in ("core", "backends", "runtime") for p in (root / top).rglob("*")),
-    ]:
+    for source in sorted(
+        path for top in ("*.cpp", "core/**/*", "backends/**/*", "runtime/**/*") for path in root.glob(top)
+    ):
         if source.suffix not in (".h", ".cpp"):
             continue
-        name = source.relative_to(root).as_posix()
-        for header in re.findall(r'^#\s*include [<"](.*?)[>"]', source.read_text(), re.MULTILINE):
-            upward = (root / header).is_file() and part_of(header) not in allowed(part_of(name))
-            if upward or any(re.fullmatch(own, header) and not name.startswith(PLACES[own]) for own in PLACES):
+        name, text = source.relative_to(root).as_posix(), source.read_text()
+        for header in re.findall(r'^\s*#\s*include\s*[<"](.*?)[>"]', text, re.MULTILINE):
+            if not may_include(root, name, header):
                 found.append(f"{name} must not include {header}")
+        if not name.startswith(PLATFORM):
+            for call in SYSTEM_CALL.findall(COMMENT_OR_LITERAL.sub(" ", text)):
+                found.append(f"{name} must not use {call}; wrap it in {PLATFORM}")
     return found
 
 

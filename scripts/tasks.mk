@@ -134,7 +134,7 @@ lint-examples:
 
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
 tidy_together = clang-tidy-22 --quiet $(firstword $(1)) -- $(filter-out $(firstword $(1)),$(call together,$(1))) \
-  $(filter-out -M%,$(COMMON_FLAGS)) $(PACKAGE_FLAGS) -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics \
+  $(filter-out -M%,$(COMMON_FLAGS)) $(CLANG_FLAGS) $(PACKAGE_FLAGS) -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics \
   -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 
 tidy/program:

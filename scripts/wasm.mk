@@ -6,7 +6,7 @@ WASM_SOURCES ?= $(DEV_CACHE)/wasm-sources
 WASM_LIBRARIES := $(WASM_OBJECTS)/libraries.a
 
 WASM_TARGET := -pthread -fwasm-exceptions
-WASM_COMPILE = em++ $(filter-out -fopenmp,$(COMMON_FLAGS)) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
+WASM_COMPILE = em++ $(filter-out -fopenmp,$(COMMON_FLAGS)) $(CLANG_FLAGS) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
   -DFMT_STATIC_THOUSANDS_SEPARATOR=44 -DFMT_USE_LONG_DOUBLE=0 -DFMT_USE_FLOAT128=0 -DFMT_USE_INT128=0 \
   -Wno-missing-field-initializers -Wno-deprecated-declarations -fno-caret-diagnostics
 WASM_FLAGS_simd128 := -msimd128 -DIX_WITHOUT_SCALAR

@@ -1,17 +1,18 @@
-// How a weight format's dot product adds up, and the 8-bit activations that go with it.
+// The integer arithmetic of a weight format's dot product, and the quantization of activations to int8 for it.
 //
-// A row is cut into blocks, a block into groups that share a scale, and a group into steps of four values.
-// The sum over a group is an exact integer.
+// A row is cut into blocks (llama.cpp's super-blocks, in K-quants), a block into groups that share a scale, and a group
+// into steps of four values: one lane of a dot instruction. A code is a weight's quantized integer. The sum over a
+// group is an exact integer.
 #pragma once
 
 namespace ix {
 namespace {
 
-// What the weights of a format look like.
+// The quantization scheme of a format.
 struct Codes {
-  int block, group;
-  int zero, top;        // a code runs from 0 to `top`, and stands for code - zero
-  bool integer_scales;  // groups have small integer scales under the block's float; otherwise floats of their own
+  int block, group;          // their sizes, in values
+  int zero_point, max_code;  // a code runs from 0 to max_code, and stands for code - zero_point
+  bool integer_scales;       // groups have small integer scales under the block's float; otherwise floats of their own
   bool has_min;
   int interleave = 1;  // the four codes of a step are this many columns apart
 };
@@ -19,29 +20,31 @@ struct Codes {
 // All that a tile needs to know. Many formats share one.
 struct Arithmetic {
   int block, group;
-  int chain;  // steps that are summed before widening
+  int chain;  // how many steps are summed before the sum is widened to 32 bits
   bool integer_scales, has_min, has_start;
   int groups = block / group, chains = block / 4 / chain;
 };
 
-// The dot instruction sees a code as this much more than it stands for.
-constexpr int excess_of(Codes codes) { return kSignedCodes && codes.top > 127 ? codes.zero - 128 : codes.zero; }
-constexpr int magnitude_of(Codes codes) { return larger(codes.zero, codes.top - codes.zero); }
+// The zero point as the dot instruction sees it. ISAs that take signed codes get 8-bit ones with the top bit flipped.
+constexpr int dot_zero_point(Codes codes) {
+  return kSignedCodes && codes.max_code > 127 ? codes.zero_point - 128 : codes.zero_point;
+}
+constexpr int magnitude_of(Codes codes) { return larger(codes.zero_point, codes.max_code - codes.zero_point); }
 
 constexpr Arithmetic arithmetic_of(Codes codes) {
   int chain = codes.group / 4;
-  // A 16-bit half takes two products a step. It needs room for activations that average 63, half of full scale;
-  // headroom() sees to the blocks that would pass that.
+  // Without VNNI, each 16-bit half of a lane takes two products a step. The chain leaves room for activations that
+  // average 63, half of full scale; headroom() scales down the blocks that would exceed that.
   while (kNarrowSums && magnitude_of(codes) * 63 * 2 * chain > INT16_MAX) chain /= 2;
-  return {codes.block, codes.group, chain, codes.integer_scales, codes.has_min, excess_of(codes) != 0};
+  return {codes.block, codes.group, chain, codes.integer_scales, codes.has_min, dot_zero_point(codes) != 0};
 }
 
-// One block of one token.
+// One block of one token's quantized activations, like llama.cpp's Q8_0 and Q8_K.
 template <Arithmetic A>
 struct Activations {
   int8_t codes[A.block];
   float scale;
-  // Each chain's sum starts here, which cancels the codes' excess.
+  // Each chain's sum starts here, which cancels the weights' zero point.
   uint32_t starts[A.has_start ? A.chains : 0];
   // For the mins: the groups' sums of codes in the order 0 2 1 3, or the block's sum of values.
   int16_t group_sums[A.has_min && A.integer_scales ? A.groups : 0];
@@ -54,12 +57,12 @@ using StepInts = Vector<int32_t, 4>;
 INLINE Step magnitudes(Step values) { return Step(StepInts(values) & INT32_MAX); }
 INLINE Step with_neighbours(Step values) { return values + shuffle_lanes<1, 0, 3, 2>(values, values); }
 
-// The magnitude that becomes code 127. That is the largest value, unless wide codes meet 16-bit sums: then it grows
-// until no pair of products saturates and no chain overflows, whatever the weights are.
+// The magnitude that is quantized to 127. That is the block's largest, unless wide codes meet 16-bit sums: then it is
+// raised until no pair of products saturates and no chain overflows, whatever the weights are.
 template <Codes C>
 INLINE float headroom(const float* values) {
   constexpr Arithmetic kA = arithmetic_of(C);
-  constexpr bool kPairsSaturate = kNarrowSums && C.top * 127 * 2 > INT16_MAX;
+  constexpr bool kPairsSaturate = kNarrowSums && C.max_code * 127 * 2 > INT16_MAX;
   constexpr bool kChainsOverflow = kNarrowSums && magnitude_of(C) * 127 * 2 * kA.chain > INT16_MAX;
   constexpr int kChainLimit = INT16_MAX / magnitude_of(C) - kA.chain;  // rounding adds up to a half to each value
   Step largest = {};
@@ -74,7 +77,7 @@ INLINE float headroom(const float* values) {
     if constexpr (kChainsOverflow) in_chain = larger(in_chain, with_neighbours(total) * (127.0f / kChainLimit));
     largest = larger(largest, in_chain);
   }
-  return fold<4>(largest, [](auto a, auto b) { return larger(a, b); });
+  return reduce<4>(largest, [](auto a, auto b) { return larger(a, b); });
 }
 
 template <Codes C>
@@ -104,7 +107,7 @@ void quantize_block(const float* values, int /*count*/, uint8_t* out) {
       }
       const int low = sums[0] + sums[1], high = sums[2] + sums[3];
       if constexpr (kA.has_start) {
-        const uint32_t low_start = -excess_of(C) * low, high_start = -excess_of(C) * high;
+        const uint32_t low_start = -dot_zero_point(C) * low, high_start = -dot_zero_point(C) * high;
         x.starts[chain] = kNarrowSums ? (low_start & 0xffff) | high_start << 16 : low_start + high_start;
       }
       group_sum += low + high;

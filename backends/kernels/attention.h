@@ -1,169 +1,83 @@
-// Attention with an online softmax, a page of keys at a time. All the queries of a task share each load of K and V.
+// Flash attention over the paged KV cache: for each page, scores = Q K^T, a step of the online softmax, then
+// out += P V. All the queries of a task share each load of K and V, so GQA and prefill read the cache once.
 #pragma once
 
-#include "backends/kernels/blocks.h"
-#include "backends/kernels/latent.h"
-#include "backends/kernels/rotation.h"
+#include "backends/kernels/attention_tile.h"
+#include "backends/kernels/mla.h"
+#include "backends/kernels/online_softmax.h"
 #include "backends/kernels/tile.h"
 
 namespace ix {
 namespace {
 
-constexpr int kTileQueries = 6;
-
-// The softmax so far of some queries. Scores are in units of log 2.
-struct Partial {
-  static constexpr int kHeader = 32;
-  float* floats;
-  int width;
-
-  Partial(uint8_t* memory, const HeadLayout& layout)
-      : floats(reinterpret_cast<float*>(memory)), width(padded_width(layout.value_width)) {}
-
-  [[nodiscard]] int stride() const { return kHeader + width; }
-  [[nodiscard]] float& top(int query) const { return floats[query * stride()]; }
-  [[nodiscard]] Floats& weights(int query) const { return *reinterpret_cast<Floats*>(floats + query * stride() + 16); }
-  [[nodiscard]] Floats* values(int query) const {
-    return reinterpret_cast<Floats*>(floats + query * stride() + kHeader);
-  }
-
-  // The top is finite so that a query that has seen nothing yet subtracts no infinities.
-  void clear(int queries) const {
-    std::memset(floats, 0, sizeof(float) * queries * stride());
-    for (int q = 0; q < queries; ++q) top(q) = -1e30f;
-  }
-
-  void raise(int query, float new_top) const {
-    const Floats keep = power_of_two(splat(top(query) - new_top));
-    top(query) = new_top;
-    weights(query) *= keep;
-    for (int v = 0; v < width / kLanes; ++v) values(query)[v] *= keep;
-  }
-
-  void absorb(const Partial& later, int queries) const {
-    for (int q = 0; q < queries; ++q) {
-      const float both = larger(top(q), later.top(q));
-      const Floats own = power_of_two(splat(top(q) - both)), other = power_of_two(splat(later.top(q) - both));
-      top(q) = both;
-      weights(q) = weights(q) * own + later.weights(q) * other;
-      for (int v = 0; v < width / kLanes; ++v) values(q)[v] = values(q)[v] * own + later.values(q)[v] * other;
-    }
-  }
-
-  void finish(const AttentionTask& task) const {
-    for (int q = 0; q < task.tokens * task.heads; ++q) {
-      float* out = task.out + q / task.heads * task.out_stride + q % task.heads * task.layout.value_width;
-      const float sink = task.sinks == nullptr ? -1e30f : task.sinks[q % task.heads] * kLog2E - top(q);
-      const float inverse = 1 / (sum_of(weights(q)) + power_of_two(splat(smaller(sink, 126.0f)))[0]);
-      for_each_vector(task.layout.value_width,
-                      [&](int at, auto part) { part.write(out + at, values(q)[at / kLanes] * inverse); });
-      if (is_turbo(task.layout.value_type)) rotate_back(out, task.layout.value_width);
-    }
-  }
-};
-
-inline size_t partial_bytes(const HeadLayout& layout, int queries) {
-  return sizeof(float) * queries * (Partial::kHeader + padded_width(layout.value_width));
-}
-
-// sums[query][vector] += left[query][step] * right[step][vector], for `steps` rounded up to four.
-template <class Cache, int Queries, int Vectors>
-INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const float* left, size_t left_stride,
-                           const uint8_t* right, size_t right_stride, int steps, Lookahead& ahead) {
-  constexpr int kVectorBytes = kLanes * Cache::kLaneBytes;
-  constexpr unsigned kPeriod = larger(1, Lookahead::kAdvanceBytes / (Vectors * kVectorBytes));
-  [[maybe_unused]] constexpr bool kIsCommon = Queries == kTileQueries && Vectors > 1;  // the tile that reads prompts
-  _Pragma("GCC unroll 1") for (int first = 0; first < steps; first += 4) {
-    UNROLLED_IF_COMMON (unsigned i = 0; i < 4; ++i) {
-      const int step = first + i;
-      if ((kPeriod > 4 ? first : 0) % kPeriod == 0 && i % kPeriod == 0) ahead.advance();
-      decltype(Cache::read(right)) stored[Vectors];
-      UNROLLED (int v = 0; v < Vectors; ++v) stored[v] = Cache::read(right + step * right_stride + v * kVectorBytes);
-      UNROLLED (int q = 0; q < Queries; ++q) {
-        const Words factor = broadcast_word(left + q * left_stride + step);
-        UNROLLED (int v = 0; v < Vectors; ++v) sums[q][v] = Cache::add(sums[q][v], stored[v], factor);
-      }
-    }
-  }
-}
-
-// Covers queries by vectors with tiles, and calls tile<Queries, Vectors>(query, vector, ahead) for each.
-template <int Queries = kTileQueries, bool Wide = kLanes == 16, class Visit>
-void for_each_tile(int query, int queries, int vectors, Lookahead& next, const Visit& tile) {
-  constexpr int kVectors = Queries <= 2 || Wide ? 4 : 2;  // enough sums to hide the multiplier's latency
-  for (; query + Queries <= queries; query += Queries) {
-    int v = 0;
-    for (; v + kVectors <= vectors; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, next);
-    for (; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, next);
-  }
-  if constexpr (Queries > 1)
-    if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1, Wide>(query, queries, vectors, next, tile);
-}
-
-class Attention {
+class FlashAttention {
  public:
   static size_t scratch_bytes(const HeadLayout& layout, int queries) {
     return turbo_scratch_bytes(layout) + latent_scratch_bytes(layout) +
-           queries * (sizeof(Query) + sizeof(float) * padded_width(layout.key_width));
+           queries * (sizeof(Query) + sizeof(float) * padded_dim(layout.key_dim));
   }
 
-  Attention(const AttentionTask& task, uint8_t* scratch)
+  FlashAttention(const AttentionTask& task, uint8_t* scratch)
       : task_(task),
-        count_(task.tokens * task.heads),
+        num_queries_(task.tokens * task.heads),
         score_scale_(task.scale * kLog2E),
         unpacked_(scratch),
         latent_values_(scratch + turbo_scratch_bytes(task.layout)),
         queries_(reinterpret_cast<Query*>(latent_values_ + latent_scratch_bytes(task.layout))),
-        lefts_(reinterpret_cast<uint8_t*>(queries_ + count_)) {
-    for (int q = 0; q < count_; ++q) prepare_query(q);
+        packed_queries_(reinterpret_cast<uint8_t*>(queries_ + num_queries_)) {
+    for (int q = 0; q < num_queries_; ++q) prepare_query(q);
   }
 
-  void run(int segment, const Partial& partial) {
-    partial.clear(count_);
+  // Computes the softmax state of all the queries over one segment of positions.
+  void run(int segment, const SoftmaxState& partial) {
+    partial.clear(num_queries_);
     const int end = smaller((segment + 1) * kSegmentTokens, task_.end_key());
     const int first_page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens;
     for (int page = first_page; page * kPageTokens < end; ++page) {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
       const bool last = first + kPageTokens >= task_.end_key();
-      const Kind& kind = kind_of(page);
+      const PageFormat& page_format = format_of(page);
       const uint8_t *head = head_of(page), *following = head_of(last ? page : page + 1);
-      const size_t stream_bytes = round_up(kind_of(page + 1).bytes / kStreams, 64);
-      Lookahead next{following, last ? following : following + stream_bytes, stream_bytes};
-      const int vectors = smaller(count_of(keys, 2 * kLanes) * 2, kPageVectors);
+      // The next page is prefetched while this one is computed.
+      const size_t stream_bytes = round_up(format_of(page + 1).bytes / kStreams, 64);
+      Prefetcher next{following, last ? following : following + stream_bytes, stream_bytes};
+      const int vectors = smaller(ceil_div(keys, 2 * kLanes) * 2, kPageVectors);
+      // Q K^T. Sealed keys are stored less their mean, whose score is added back, and the very first key is exact.
       if (page == first_page || page % kMeanPages == 0) score_mean(page);
-      if ((page + 1) % kMeanPages == 0 && is_turbo(kind_of(page + 1).layout.key_type))
-        for (int at = 0; at < 2 * task_.layout.key_width; at += 64) __builtin_prefetch(mean_of(page + 1) + at);
-      if (is_turbo(kind.layout.key_type)) {
-        with_turbo(kind.layout.key_type, [&](auto turbo) { unpack_keys(turbo, head, next); });
-        score(CacheQ8{}, unpacked_, vectors, next);
-        for (int q = 0; page == 0 && q < count_; ++q)
+      if ((page + 1) % kMeanPages == 0 && is_turbo(format_of(page + 1).layout.key_type))
+        for (int at = 0; at < 2 * task_.layout.key_dim; at += 64) __builtin_prefetch(mean_of(page + 1) + at);
+      if (is_turbo(page_format.layout.key_type)) {
+        with_turbo(page_format.layout.key_type, [&](auto turbo) { unpack_keys(turbo, head, next); });
+        compute_scores(CacheQ8{}, unpacked_, vectors, next);
+        for (int q = 0; page == 0 && q < num_queries_; ++q)
           queries_[q].scores[0][0] = dot_with(q, head + key_row_at(task_.layout, kFirstKeyRow)) - queries_[q].bias;
       } else {
-        with_format(kind.layout.key_type, [&](auto format) { score(format, head, vectors, next); });
+        with_format(page_format.layout.key_type, [&](auto format) { compute_scores(format, head, vectors, next); });
       }
 
       if (task_.soft_cap > 0) cap_scores(vectors);
 
+      // The softmax, then P V.
       const auto add_values = [&]<class Cache>(Cache, const uint8_t* values, const uint8_t* scales) {
-        for (int q = 0; q < count_; ++q) {
+        for (int q = 0; q < num_queries_; ++q) {
           next.advance();
-          weigh<Cache>(q, first, scales, partial);
+          softmax_step<Cache>(q, first, scales, partial);
           next.advance();
         }
-        mix<Cache>(values, keys, next, partial);
+        accumulate_values<Cache>(values, keys, next, partial);
       };
-      const int width = task_.layout.value_width;
-      const uint8_t* values = head + kind.values_at;
-      if (kind.layout.values_in_keys) {
+      const int width = task_.layout.value_dim;
+      const uint8_t* values = head + page_format.values_at;
+      if (page_format.layout.values_in_keys) {
         derive_values(page, vectors);
         add_values(CacheF16{}, latent_values_, nullptr);
-      } else if (is_turbo(kind.layout.value_type)) {
-        with_turbo(kind.layout.value_type, [&]<class Turbo>(Turbo) {
+      } else if (is_turbo(page_format.layout.value_type)) {
+        with_turbo(page_format.layout.value_type, [&]<class Turbo>(Turbo) {
           Turbo::template unpack<0>(values, Turbo::value_codes(width), unpacked_, next);
         });
-        add_values(TurboValues{}, unpacked_, head + kind.bytes - 2 * kPageTokens);
+        add_values(TurboValues{}, unpacked_, head + page_format.bytes - 2 * kPageTokens);
       } else {
-        with_format(kind.layout.value_type,
+        with_format(page_format.layout.value_type,
                     [&](auto format) { add_values(format, values, values + CacheQ8::value_scales_at(width)); });
       }
     }
@@ -171,116 +85,123 @@ class Attention {
 
  private:
   struct alignas(64) Query {
-    Floats scores[kPageVectors];  // then the weights, as the values' format wants them
-    float weight_scale, bias;     // the bias is the score of the mean that the keys lack
-    int position;                 // of the last key that it sees
+    Floats scores[kPageVectors];  // of one page; then the softmax weights, as the values' format needs them
+    float weight_scale;           // of the weights, where they are quantized
+    float bias;                   // the score of the mean that was subtracted from sealed keys
+    int position;                 // of the last key that the query sees
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
-  // A score may pass the top by this much before all is scaled down, which is then rare after a segment's first page.
-  static constexpr float kSlack = 12;
+  // A score may exceed the running maximum by this much (a factor of 4096) before the state is rescaled. That makes
+  // rescaling rare after a segment's first page.
+  static constexpr float kRescaleThreshold = 12;
 
   using QueryGroup = Activations<CacheQ8::kArithmetic>;
 
-  // Sealed pages, or open ones.
-  struct Kind {
+  // The format of a page's head, which differs between sealed and open pages.
+  struct PageFormat {
     HeadLayout layout;
     size_t values_at = key_bytes(layout), bytes = head_bytes(layout);
   };
 
-  [[nodiscard]] const Kind& kind_of(int page) const { return page < first_open_ ? sealed_ : open_; }
+  [[nodiscard]] const PageFormat& format_of(int page) const { return page < first_open_page_ ? sealed_ : open_; }
 
   [[nodiscard]] const uint8_t* head_of(int page) const {
-    if (page >= first_open_) return task_.pages[page - first_open_] + task_.head_offset;
+    if (page >= first_open_page_) return task_.pages[page - first_open_page_] + task_.head_offset;
     return task_.blocks[page / kBlockPages] + task_.block_offset + page % kBlockPages * sealed_.bytes;
   }
 
-  [[nodiscard]] const float* floats_of(int q) const {
-    return task_.queries + q / task_.heads * task_.query_stride + q % task_.heads * task_.layout.key_width;
+  [[nodiscard]] const float* query_row(int q) const {
+    return task_.queries + q / task_.heads * task_.query_stride + q % task_.heads * task_.layout.key_dim;
   }
 
   [[nodiscard]] float dot_with(int q, const uint8_t* halves) const {
-    const float* query = floats_of(q);
+    const float* query = query_row(q);
     Floats sum = {};
-    for_each_vector(task_.layout.key_width, [&](int at, auto part) {
+    for_each_vector(task_.layout.key_dim, [&](int at, auto part) {
       sum = multiply_add(part.read(query + at), load_halves(halves + 2 * at), sum);
     });
-    return sum_of(sum);
+    return reduce_sum(sum);
   }
 
-  // In floats, since a mean may be far larger than what is left of the keys.
+  // This dot product is in floats, since the mean may be far larger than the centered keys.
   void score_mean(int page) {
-    if (!is_turbo(kind_of(page).layout.key_type)) {
-      for (int q = 0; q < count_; ++q) queries_[q].bias = 0;
+    if (!is_turbo(format_of(page).layout.key_type)) {
+      for (int q = 0; q < num_queries_; ++q) queries_[q].bias = 0;
       return;
     }
-    for (int q = 0; q < count_; ++q) queries_[q].bias = dot_with(q, mean_of(page));
+    for (int q = 0; q < num_queries_; ++q) queries_[q].bias = dot_with(q, mean_of(page));
   }
 
   [[nodiscard]] const uint8_t* mean_of(int page) const {
     return head_of(page - page % kBlockPages) + key_row_at(task_.layout, page % kBlockPages / kMeanPages);
   }
 
+  // MLA stores no values, so they are transposed out of the page's keys.
   void derive_values(int page, int vectors) const {
-    const HeadLayout& layout = kind_of(page).layout;
+    const HeadLayout& layout = format_of(page).layout;
     const bool sealed = is_turbo(layout.key_type);
     values_from_keys(layout, sealed ? unpacked_ : head_of(page), sealed ? mean_of(page) : nullptr, vectors,
                      latent_values_);
     if (sealed && page == 0)
-      std::memcpy(latent_values_, head_of(0) + key_row_at(layout, kFirstKeyRow), 2 * padded_width(layout.value_width));
+      std::memcpy(latent_values_, head_of(0) + key_row_at(layout, kFirstKeyRow), 2 * padded_dim(layout.value_dim));
   }
 
-  // Into a page of 8-bit keys.
+  // Expands a sealed page's keys into the layout of q8_0 keys.
   template <class Turbo>
-  void unpack_keys(Turbo /*format*/, const uint8_t* page, Lookahead& next) {
-    const int width = task_.layout.key_width;
-    Turbo::template unpack<excess_of(CacheQ8::kCodes)>(page, Turbo::key_codes(width), unpacked_, next);
+  void unpack_keys(Turbo /*format*/, const uint8_t* page, Prefetcher& next) {
+    const int width = task_.layout.key_dim;
+    Turbo::template unpack<dot_zero_point(CacheQ8::kCodes)>(page, Turbo::key_codes(width), unpacked_, next);
     for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group)
       std::memcpy(unpacked_ + CacheQ8::key_scales_at(width) + 2 * group * kPageTokens,
                   page + Turbo::packed(Turbo::key_codes(width)), 2 * kPageTokens);
   }
 
-  // 16-bit keys take floats, [query][dimension]; 8-bit keys take activations, [group][query].
+  // For F16 keys the queries stay floats, [query][dimension]. For 8-bit keys they are quantized, [group][query].
   void prepare_query(int q) {
-    const int width = task_.layout.key_width;
-    const float* query = floats_of(q);
-    queries_[q].position = task_.whole_length > 0 ? task_.whole_length - 1 : task_.first_position + q / task_.heads;
+    const int width = task_.layout.key_dim;
+    const float* query = query_row(q);
+    queries_[q].position =
+        task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 : task_.first_position + q / task_.heads;
     if (task_.layout.key_type == CacheType::F16) {
-      float* left = reinterpret_cast<float*>(lefts_) + q * padded_width(width);
-      std::memset(left + width, 0, (padded_width(width) - width) * sizeof(float));
-      return void(std::memcpy(left, query, width * sizeof(float)));
+      float* left = reinterpret_cast<float*>(packed_queries_) + q * padded_dim(width);
+      std::memset(left + width, 0, (padded_dim(width) - width) * sizeof(float));
+      std::memcpy(left, query, width * sizeof(float));
+      return;
     }
     for (int group = 0, first = 0; first < width; ++group, first += CacheQ8::kKeyGroup) {
       float padded[CacheQ8::kKeyGroup] = {};
       for_each_vector(smaller(CacheQ8::kKeyGroup, width - first),
                       [&](int at, auto part) { store(padded + at, part.read(query + first + at)); });
-      quantize_block<CacheQ8::kCodes>(padded, CacheQ8::kKeyGroup, lefts_ + (group * count_ + q) * sizeof(QueryGroup));
+      quantize_block<CacheQ8::kCodes>(padded, CacheQ8::kKeyGroup,
+                                      packed_queries_ + (group * num_queries_ + q) * sizeof(QueryGroup));
     }
   }
 
-  void score(CacheF16 /*format*/, const uint8_t* page, int vectors, Lookahead& next) {
-    const int width = padded_width(task_.layout.key_width);
-    for_each_tile(0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
-      Lookahead ahead = shared;
-      Floats sums[Queries][Vectors] = {};
-      multiply_steps<CacheF16>(sums, reinterpret_cast<const float*>(lefts_) + query * width, width,
-                               page + vector * kLanes * CacheF16::kLaneBytes, kPageTokens * CacheF16::kLaneBytes, width,
-                               ahead);
-      shared = ahead;
-      UNROLLED (int q = 0; q < Queries; ++q)
-        UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = sums[q][v];
-    });
+  void compute_scores(CacheF16 /*format*/, const uint8_t* page, int vectors, Prefetcher& next) {
+    const int width = padded_dim(task_.layout.key_dim);
+    for_each_tile(0, num_queries_, vectors, next,
+                  [&]<int Queries, int Vectors>(int query, int vector, Prefetcher& shared) {
+                    Prefetcher ahead = shared;
+                    Floats sums[Queries][Vectors] = {};
+                    multiply_steps<CacheF16>(sums, reinterpret_cast<const float*>(packed_queries_) + query * width,
+                                             width, page + vector * kLanes * CacheF16::kLaneBytes,
+                                             kPageTokens * CacheF16::kLaneBytes, width, ahead);
+                    shared = ahead;
+                    UNROLLED (int q = 0; q < Queries; ++q)
+                      UNROLLED (int v = 0; v < Vectors; ++v) queries_[query + q].scores[vector + v] = sums[q][v];
+                  });
   }
 
-  void score(CacheQ8 /*format*/, const uint8_t* page, int vectors, Lookahead& next) {
-    const int width = task_.layout.key_width;
+  void compute_scores(CacheQ8 /*format*/, const uint8_t* page, int vectors, Prefetcher& next) {
+    const int width = task_.layout.key_dim;
     for_each_tile<kTileTokens, false>(
-        0, count_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
-          Lookahead ahead = shared;
+        0, num_queries_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Prefetcher& shared) {
+          Prefetcher ahead = shared;
           Floats totals[Queries * Vectors] = {};
-          const QueryGroup* x = reinterpret_cast<const QueryGroup*>(lefts_) + query;
+          const QueryGroup* x = reinterpret_cast<const QueryGroup*>(packed_queries_) + query;
           const uint8_t* scales = page + CacheQ8::key_scales_at(width) + 2 * vector * kLanes;
-          for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group, x += count_) {
+          for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group, x += num_queries_) {
             const uint8_t* codes = page + group * CacheQ8::kKeyGroup * kPageTokens + vector * sizeof(Words);
             CacheQ8::KeyPanel keys[Vectors];
             UNROLLED (int v = 0; v < Vectors; ++v)
@@ -293,35 +214,37 @@ class Attention {
         });
   }
 
-  // The cap is on the whole score, of which the bias is a part that is added later.
+  // The softcap applies to the whole score, so the bias is added before it and taken off again.
   void cap_scores(int vectors) {
-    for (int q = 0; q < count_; ++q)
+    for (int q = 0; q < num_queries_; ++q)
       for (int v = 0; v < vectors; ++v) {
         Query& query = queries_[q];
         query.scores[v] = soft_capped(query.scores[v] + query.bias, task_.soft_cap / task_.scale) - query.bias;
       }
   }
 
-  // Turns one query's scores into weights, and moves its softmax on.
+  // One query's step of the online softmax: masks the page's scores (causally, and by the sliding window), rescales the
+  // state if need be, and replaces the scores by their exponentials. Quantized values' scales fold into those weights.
   template <class Cache>
-  INLINE void weigh(int q, int first, const uint8_t* scales, const Partial& partial) {
+  INLINE void softmax_step(int q, int first, const uint8_t* scales, const SoftmaxState& partial) {
     Query& query = queries_[q];
-    const int newest = query.position - first, oldest = task_.window > 0 ? newest - task_.window + 1 : 0;
+    const int newest = query.position - first;
+    const int oldest = task_.sliding_window > 0 ? newest - task_.sliding_window + 1 : 0;
     if (newest < kPageTokens - 1 || oldest > 0) {
       Ints slots = {};
       UNROLLED (int lane = 0; lane < kLanes; ++lane) slots[lane] = lane;
       for (int v = 0; v < kPageVectors; ++v, slots += kLanes)
         query.scores[v] = slots >= oldest && slots <= newest ? query.scores[v] : splat(-__builtin_inff());
     }
-    Floats tops = query.scores[0], sum = {}, largest = {};
-    UNROLLED (int v = 1; v < kPageVectors; ++v) tops = larger(tops, query.scores[v]);
+    Floats maxima = query.scores[0], sum = {}, largest = {};
+    UNROLLED (int v = 1; v < kPageVectors; ++v) maxima = larger(maxima, query.scores[v]);
     const Floats score_scale = splat(score_scale_);
     const float bias = query.bias * score_scale_;
-    if (any_above(tops * score_scale + bias, partial.top(q) + kSlack))
-      partial.raise(q, largest_of(tops) * score_scale_ + bias);
-    const Floats shift = splat(bias - partial.top(q));
+    if (any_above(maxima * score_scale + bias, partial.max_score(q) + kRescaleThreshold))
+      partial.rescale(q, reduce_max(maxima) * score_scale_ + bias);
+    const Floats shift = splat(bias - partial.max_score(q));
     _Pragma("GCC unroll 8") for (int v = 0; v < kPageVectors; ++v) {
-      Floats weights = power_of_two(multiply_add(query.scores[v], score_scale, shift));
+      Floats weights = fast_exp2(multiply_add(query.scores[v], score_scale, shift));
       sum += weights;
       if constexpr (Cache::kStepValues > 1) {
         weights *= Cache::scales(scales, v);
@@ -329,22 +252,24 @@ class Attention {
       }
       query.scores[v] = weights;
     }
-    partial.weights(q) += sum;
+    partial.sum_exp(q) += sum;
     if constexpr (Cache::kStepValues > 1) {
-      query.weight_scale = larger(1e-30f, largest_of(largest)) * (1.0f / Cache::kLargestWeight);
+      query.weight_scale = larger(1e-30f, reduce_max(largest)) * (1.0f / Cache::kLargestWeight);
       Cache::round_weights(query.scores, 1 / query.weight_scale);
     }
   }
 
+  // Adds P V to the state.
   template <class Cache>
-  ONE_COPY_IN_WASM void mix(const uint8_t* page, int keys, Lookahead& next, const Partial& partial) {
-    for_each_tile(0, count_, partial.width / kLanes, next,
-                  [&]<int Queries, int Vectors>(int query, int vector, Lookahead& shared) {
-                    Lookahead ahead = shared;
+  ONE_COPY_IN_WASM void accumulate_values(const uint8_t* page, int keys, Prefetcher& next,
+                                          const SoftmaxState& partial) {
+    for_each_tile(0, num_queries_, partial.width / kLanes, next,
+                  [&]<int Queries, int Vectors>(int query, int vector, Prefetcher& shared) {
+                    Prefetcher ahead = shared;
                     typename Cache::Sum sums[Queries][Vectors] = {};
                     multiply_steps<Cache>(sums, reinterpret_cast<const float*>(queries_[query].scores), kQueryFloats,
                                           page + vector * kLanes * Cache::kLaneBytes, partial.width * Cache::kLaneBytes,
-                                          count_of(keys, Cache::kStepValues), ahead);
+                                          ceil_div(keys, Cache::kStepValues), ahead);
                     shared = ahead;
                     UNROLLED (int q = 0; q < Queries; ++q) {
                       const Query& state = queries_[query + q];
@@ -360,42 +285,42 @@ class Attention {
   }
 
   const AttentionTask& task_;
-  const Kind sealed_{task_.layout}, open_{task_.layout.open()};
-  const int first_open_ = task_.blocks == nullptr ? 0 : task_.first_position / kBlockTokens * kBlockPages;
-  const int count_;
+  const PageFormat sealed_{task_.layout}, open_{task_.layout.open()};
+  const int first_open_page_ = task_.blocks == nullptr ? 0 : task_.first_position / kBlockTokens * kBlockPages;
+  const int num_queries_;  // tokens * heads
   const float score_scale_;
   uint8_t* const unpacked_;  // a turbo page's keys, then its values
   uint8_t* const latent_values_;
   Query* const queries_;
-  uint8_t* const lefts_;  // the queries, as the keys' format wants them
+  uint8_t* const packed_queries_;  // as the keys' format needs them
 };
 
 inline size_t attention_scratch_bytes(const HeadLayout& layout, int queries) {
-  return 2 * partial_bytes(layout, queries) + Attention::scratch_bytes(layout, queries);
+  return 2 * partial_bytes(layout, queries) + FlashAttention::scratch_bytes(layout, queries);
 }
 
 inline void attend(const AttentionTask& task, uint8_t* scratch) {
   const int queries = task.tokens * task.heads;
   const size_t bytes = partial_bytes(task.layout, queries);
-  const Partial whole(scratch, task.layout), later(scratch + bytes, task.layout);
-  Attention attention(task, scratch + 2 * bytes);
+  const SoftmaxState whole(scratch, task.layout), later(scratch + bytes, task.layout);
+  FlashAttention attention(task, scratch + 2 * bytes);
   attention.run(task.first_segment(), whole);
   for (int segment = task.first_segment() + 1; segment < task.end_segment(); ++segment) {
     attention.run(segment, later);
-    whole.absorb(later, queries);
+    whole.merge(later, queries);
   }
   whole.finish(task);
 }
 
 inline void attend_segment(const AttentionTask& task, int segment, uint8_t* partial, uint8_t* scratch) {
-  Attention(task, scratch).run(segment, Partial(partial, task.layout));
+  FlashAttention(task, scratch).run(segment, SoftmaxState(partial, task.layout));
 }
 
-inline void join_segments(const AttentionTask& task, uint8_t* partials) {
+inline void merge_segments(const AttentionTask& task, uint8_t* partials) {
   const int queries = task.tokens * task.heads;
-  const Partial whole(partials, task.layout);
+  const SoftmaxState whole(partials, task.layout);
   for (int i = 1; i < task.end_segment() - task.first_segment(); ++i)
-    whole.absorb(Partial(partials + i * partial_bytes(task.layout, queries), task.layout), queries);
+    whole.merge(SoftmaxState(partials + i * partial_bytes(task.layout, queries), task.layout), queries);
   whole.finish(task);
 }
 

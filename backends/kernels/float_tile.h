@@ -1,4 +1,4 @@
-// The tile for float weights: each output is one chain of multiply-adds over the columns in order.
+// GEMV and GEMM for float weights. Each output is one chain of multiply-adds over the columns in order.
 #pragma once
 
 #include "backends/kernels/formats/floats.h"
@@ -12,7 +12,7 @@ struct FloatKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
   static constexpr bool kIsCommon = Format::kType != TensorType::F8_E4M3;
 
-  static void multiply_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
+  static void gemv_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sum = *total;
     for (int b = 0; b < blocks; ++b, x += format::kFloatSteps) {
@@ -23,7 +23,7 @@ struct FloatKernels {
     *total = sum;
   }
 
-  static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  static void gemv(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sums[kStripPanels];
     UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
@@ -39,8 +39,8 @@ struct FloatKernels {
     UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedLookahead& next) {
-    PacedLookahead ahead = next;
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedPrefetcher& next) {
+    PacedPrefetcher ahead = next;
     auto* out = reinterpret_cast<Floats*>(scratch);
     for (int b = 0; b < chunk.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p) {
@@ -54,9 +54,9 @@ struct FloatKernels {
 };
 
 template <class Steps, int Tokens>
-void sweep_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead& next) {
+void gemm_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
   using format::kFloatSteps;
-  PacedLookahead ahead = next;
+  PacedPrefetcher ahead = next;
   for (int first = 0; first < kStripPanels; first += kTilePanels) {
     const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatSteps;
     const auto* x = reinterpret_cast<const float*>(input);

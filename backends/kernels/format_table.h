@@ -1,4 +1,4 @@
-// Each format's kernels, as a row of function pointers.
+// Each weight format's matmul kernels, as a row of function pointers.
 #pragma once
 
 #include <utility>
@@ -11,17 +11,19 @@
 namespace ix {
 namespace {
 
-using Sweep = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead&);
+using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals,
+                            PacedPrefetcher&);
 
-// The unpacked chunk of a strip: small enough to stay in L1 beside the activations.
+// A strip's unpacked chunk: 256 columns of bytes, and their scales. It stays in L1 beside the activations.
 constexpr size_t kUnpackedBytes = 384 * kStripRows;
 
+// The kernels for a matrix that is stored by neuron (see neuron_panels.h).
 struct ByNeuron {
-  int bits;  // none: the format cannot be stored that way
+  int bits;  // of a code; 0 if the format cannot be stored that way
   Arithmetic arithmetic;
   size_t unpacked_bytes;  // of a strip's block
   void (*pack)(const uint8_t* panels, size_t panel_stride, const NeuronBlock&, int strip);
-  const LiveQuad* (*multiply_live)(const NeuronBlock&, int first_strip, int strips, const LiveQuad*,
+  const ActiveQuad* (*gemv_active)(const NeuronBlock&, int first_strip, int strips, const ActiveQuad*,
                                    const uint8_t* codes, int first_group, const uint8_t* input, Floats* totals);
   void (*unpack)(const NeuronBlock&, int strip, uint8_t* scratch);
 };
@@ -32,8 +34,8 @@ template <class Format>
 constexpr ByNeuron by_neuron_of() {
   if constexpr (requires { Format::kCodeBits; }) {
     using Kernels = NeuronKernels<Format>;
-    return {Format::kCodeBits,      Kernels::kA,    kStripPanels * sizeof(Unpacked<Kernels::kA>), Kernels::pack,
-            Kernels::multiply_live, Kernels::unpack};
+    return {Format::kCodeBits, Kernels::kA,          kStripPanels * sizeof(Unpacked<Kernels::kA>),
+            Kernels::pack,     Kernels::gemv_active, Kernels::unpack};
   }
   return kNotByNeuron;
 }
@@ -44,15 +46,15 @@ struct FormatKernels {
   Spare spare;
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
-  void (*multiply_one)(const Chunk&, const uint8_t* input, Floats* totals);
-  void (*multiply_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
-  void (*unpack)(const Chunk&, uint8_t* scratch, PacedLookahead&);
-  Sweep sweeps[kTileTokens - 1];  // for 2 tokens and up
+  void (*gemv)(const Chunk&, const uint8_t* input, Floats* totals);
+  void (*gemv_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
+  void (*unpack)(const Chunk&, uint8_t* scratch, PacedPrefetcher&);
+  GemmKernel gemm[kTileTokens - 1];  // GEMM, for tiles of 2 tokens and up
   ByNeuron by_neuron = kNotByNeuron;
 };
 
 template <class Format, int... N>
-constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) {
+constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*gemm*/) {
   constexpr auto kPack = pack_panels<Format::kBytes, Format::kSpare>;
   if constexpr (requires { Format::kCodes; }) {
     using Kernels = QuantizedKernels<Format>;
@@ -66,27 +68,18 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*sweeps*/) 
             Format::kSpare,
             kPack,
             quantize_block<Format::kCodes>,
-            Kernels::multiply_one,
-            Kernels::multiply_panel,
+            Kernels::gemv,
+            Kernels::gemv_panel,
             Kernels::unpack,
-            {sweep_quantized<kA, N + 2>...},
+            {gemm_quantized<kA, N + 2>...},
             by_neuron_of<Format>()};
   } else {
     using Kernels = FloatKernels<Format>;
     using Steps = typename Format::Steps;
     constexpr int kBytes = format::kFloatSteps * sizeof(float);
-    return {Format::kType,
-            Steps::kValues,
-            Format::kBytes,
-            kUnpackedBytes / kStripRows / kBytes,
-            kBytes,
-            Format::kSpare,
-            kPack,
-            Steps::prepare,
-            Kernels::multiply_one,
-            Kernels::multiply_panel,
-            Kernels::unpack,
-            {sweep_floats<Steps, N + 2>...}};
+    return {Format::kType, Steps::kValues,      Format::kBytes,  kUnpackedBytes / kStripRows / kBytes,
+            kBytes,        Format::kSpare,      kPack,           Steps::prepare,
+            Kernels::gemv, Kernels::gemv_panel, Kernels::unpack, {gemm_floats<Steps, N + 2>...}};
   }
 }
 

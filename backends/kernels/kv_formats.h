@@ -1,7 +1,7 @@
-// How a page holds one head's keys and values.
+// The f16 and q8_0 formats of the KV cache: how a page holds one head's keys and values.
 //
-// Both halves of attention are small matrix products whose right side is in the page. Keys are stored with a lane for
-// each position and values with a lane for each dimension, so neither product sums across lanes.
+// Q K^T and P V are small matrix products whose right side is in the page. Keys are stored with a SIMD lane for each
+// position and values with a lane for each dimension, so neither product needs a horizontal sum.
 #pragma once
 
 #include "backends/kernels/arithmetic.h"
@@ -14,17 +14,19 @@ namespace {
 
 constexpr int kPageVectors = kPageTokens / kLanes;
 
-// The same on every ISA, and a whole number of vectors on each.
-constexpr int padded_width(int width) { return count_of(width, 16) * 16; }
+// A head_dim is padded to the widest vector, so that a page has the same size on every ISA.
+constexpr int padded_dim(int head_dim) { return ceil_div(head_dim, 16) * 16; }
 
-// Also turns NaN into a number: the cache stays finite, so a masked position times zero is zero.
-INLINE Floats clamped(Floats values) { return larger(smaller(values, splat(65504.0f)), splat(-65504.0f)); }
+constexpr float kLargestHalf = 65504;
+
+// Clamps to F16's range, and makes NaN a number too. The cache stays finite, so a masked position adds an exact zero.
+INLINE Floats clamped(Floats values) { return larger(smaller(values, splat(kLargestHalf)), splat(-kLargestHalf)); }
 
 INLINE float largest_magnitude(const float* values, int count) {
   Floats largest = {};
   for_each_vector(
       count, [&](int at, auto part) { largest = larger(Floats(Ints(part.read(values + at)) & INT32_MAX), largest); });
-  return largest_of(largest);
+  return reduce_max(largest);
 }
 
 INLINE Ints rounded(Floats values) { return Ints(values + kRounder) - Ints(splat(kRounder)); }
@@ -34,8 +36,8 @@ struct CacheF16 {
   using Sum = Floats;
   static constexpr int kStepValues = 1, kLaneBytes = 2;  // what one multiply-add reads for a lane
 
-  static size_t key_bytes(int width) { return size_t(padded_width(width)) * kPageTokens * 2; }
-  static size_t value_bytes(int width) { return key_bytes(width); }
+  static size_t key_bytes(int head_dim) { return size_t(padded_dim(head_dim)) * kPageTokens * 2; }
+  static size_t value_bytes(int head_dim) { return key_bytes(head_dim); }
 
 #ifdef IX_FINITE_HALVES
   INLINE static Floats read(const uint8_t* from) { return load_finite_halves(from); }
@@ -46,24 +48,25 @@ struct CacheF16 {
     return multiply_add(stored, Floats(factor), sum);
   }
 
-  static void store_key(const float* key, int width, int slot, uint8_t* page) {
-    for_each_vector(width, [&](int at, auto part) {
+  static void store_key(const float* key, int head_dim, int slot, uint8_t* page) {
+    for_each_vector(head_dim, [&](int at, auto part) {
       uint16_t halves[kLanes];
       store_halves(halves, clamped(part.read(key + at)));
-      for (int i = 0; i < smaller(kLanes, width - at); ++i)
+      for (int i = 0; i < smaller(kLanes, head_dim - at); ++i)
         store(page + 2 * ((at + i) * kPageTokens + slot), halves[i]);
     });
   }
 
-  static void store_value(const float* value, int width, int slot, uint8_t* page) {
-    page += 2 * slot * padded_width(width);
-    for_each_vector(width, [&](int at, auto part) { store_halves(page + 2 * at, clamped(part.read(value + at))); });
+  static void store_value(const float* value, int head_dim, int slot, uint8_t* page) {
+    page += 2 * slot * padded_dim(head_dim);
+    for_each_vector(head_dim, [&](int at, auto part) { store_halves(page + 2 * at, clamped(part.read(value + at))); });
   }
 };
 
-// Keys are Q8_0 panels whose rows are positions: [4 dimensions][position][4], then a 16-bit scale for each 32
-// dimensions and position. The queries are their activations. Values are [pair of positions][dimension][2], then a
-// float scale for each position. Their weights are 16-bit integers.
+// Keys are Q8_0 panels whose rows are positions: [4 dimensions][position][4], then an F16 scale for each 32
+// dimensions and position. They go through the matmul tile, with the queries as its activations.
+// Values are [pair of positions][dimension][2], then a float scale for each position. The softmax weights that
+// multiply them are quantized to 16 bits.
 struct CacheQ8 {
   using Sum = Ints;
   static constexpr int kStepValues = 2, kLaneBytes = 2, kLargestWeight = INT16_MAX, kKeyGroup = 32;
@@ -73,23 +76,23 @@ struct CacheQ8 {
   struct KeyPanel {
     static constexpr bool kIsRare = true;  // the default cache is F16
     const uint8_t *codes, *scales;
-    Lookahead* ahead;
-    int turn;  // the panels of a tile take turns to prefetch
+    Prefetcher* ahead;
+    int index;  // in the tile; it staggers the panels' prefetches
 
     [[nodiscard]] INLINE Words step(int i) const {
-      constexpr int kPeriod = smaller<int>(8, Lookahead::kAdvanceBytes / sizeof(Words));
-      if (i % kPeriod == turn * kPeriod / 4) ahead->advance();
+      constexpr int kPeriod = smaller<int>(8, Prefetcher::kAdvanceBytes / sizeof(Words));
+      if (i % kPeriod == index * kPeriod / 4) ahead->advance();
       return load<Words>(codes + i * 4 * kPageTokens);
     }
     [[nodiscard]] INLINE Floats factor(int /*group*/) const { return load_halves(scales); }
   };
 
-  static size_t key_scales_at(int width) { return round_up(width, kKeyGroup) * kPageTokens; }
-  static size_t value_scales_at(int width) { return size_t(padded_width(width)) * kPageTokens; }
-  static size_t key_bytes(int width) {
-    return key_scales_at(width) + size_t(count_of(width, kKeyGroup)) * kPageTokens * 2;
+  static size_t key_scales_at(int head_dim) { return round_up(head_dim, kKeyGroup) * kPageTokens; }
+  static size_t value_scales_at(int head_dim) { return size_t(padded_dim(head_dim)) * kPageTokens; }
+  static size_t key_bytes(int head_dim) {
+    return key_scales_at(head_dim) + size_t(ceil_div(head_dim, kKeyGroup)) * kPageTokens * 2;
   }
-  static size_t value_bytes(int width) { return value_scales_at(width) + kPageTokens * sizeof(float); }
+  static size_t value_bytes(int head_dim) { return value_scales_at(head_dim) + kPageTokens * sizeof(float); }
 
   INLINE static Words read(const uint8_t* from) { return load_byte_pairs(reinterpret_cast<const int8_t*>(from)); }
   INLINE static Ints add(Ints sum, Words stored, Words factor) { return dot_shorts(sum, stored, factor); }
@@ -101,25 +104,26 @@ struct CacheQ8 {
             __builtin_convertvector(Ints(weights[v] * scale + kRounder), Vector<int16_t, kLanes>));
   }
 
-  static void store_key(const float* key, int width, int slot, uint8_t* page) {
-    for (int first = 0; first < width; first += kKeyGroup) {
-      const float scale = quantize(key + first, smaller(kKeyGroup, width - first), [&](int i, int code) {
-        page[4 * ((first + i) / 4 * kPageTokens + slot) + i % 4] = code + excess_of(kCodes);
+  static void store_key(const float* key, int head_dim, int slot, uint8_t* page) {
+    for (int first = 0; first < head_dim; first += kKeyGroup) {
+      const float scale = quantize(key + first, smaller(kKeyGroup, head_dim - first), [&](int i, int code) {
+        page[4 * ((first + i) / 4 * kPageTokens + slot) + i % 4] = code + dot_zero_point(kCodes);
       });
-      store(page + key_scales_at(width) + 2 * (first / kKeyGroup * kPageTokens + slot), float_to_half(scale));
+      store(page + key_scales_at(head_dim) + 2 * (first / kKeyGroup * kPageTokens + slot), float_to_half(scale));
     }
   }
 
-  static void store_value(const float* value, int width, int slot, uint8_t* page) {
-    uint8_t* codes = page + slot / 2 * 2 * padded_width(width) + slot % 2;
-    const float scale = quantize(value, width, [&](int i, int code) { codes[2 * i] = code; });
-    store(page + value_scales_at(width) + slot * sizeof(float), scale);
+  static void store_value(const float* value, int head_dim, int slot, uint8_t* page) {
+    uint8_t* codes = page + slot / 2 * 2 * padded_dim(head_dim) + slot % 2;
+    const float scale = quantize(value, head_dim, [&](int i, int code) { codes[2 * i] = code; });
+    store(page + value_scales_at(head_dim) + slot * sizeof(float), scale);
   }
 
+  // Symmetric 8-bit quantization. Calls put(index, code) for each value, and returns the scale.
   template <class Put>
   INLINE static float quantize(const float* values, int count, Put put) {
-    const float largest = smaller(largest_magnitude(values, count), 65504.0f),
-                inverse = largest > 1e-30f ? 127 / largest : 0;
+    const float largest = smaller(largest_magnitude(values, count), kLargestHalf);
+    const float inverse = largest > 1e-30f ? 127 / largest : 0;
     for_each_vector(count, [&](int at, auto part) {
       const Ints codes = rounded(clamped(part.read(values + at)) * inverse);
       for (int i = 0; i < smaller(kLanes, count - at); ++i) put(at + i, codes[i]);
@@ -128,7 +132,7 @@ struct CacheQ8 {
   }
 };
 
-// Calls visit with the struct of a format that open pages have.
+// Calls `visit` with CacheF16 or CacheQ8, the formats of open pages.
 template <class Visit>
 INLINE auto with_format(CacheType type, Visit visit) {
   return type == CacheType::F16 ? visit(CacheF16{}) : visit(CacheQ8{});

@@ -1,4 +1,5 @@
-// Matrix products, a strip of rows at a time: the layouts in memory, and the loop around the tiles.
+// Matrix multiplication, a strip of rows at a time: GEMV for decode and GEMM for prefill. This file has the repacked
+// layout of weights, the layout of quantized activations, and the loops around the microkernels of tile.h.
 #pragma once
 
 #include "backends/kernels/elementwise.h"
@@ -8,7 +9,7 @@
 namespace ix {
 namespace {
 
-// Packed, a matrix is [panel of the strip][strip][block], so that a run of strips is four long streams.
+// A repacked matrix is [panel of the strip][strip][block], so that consecutive strips are four sequential streams.
 struct Layout {
   const FormatKernels& format;
   int blocks;
@@ -16,23 +17,23 @@ struct Layout {
 
   explicit Layout(const Matrix& matrix)
       : format(*find_format(matrix.type)),
-        blocks(count_of(matrix.columns, format.block)),
+        blocks(ceil_div(matrix.columns, format.block)),
         panel_bytes(size_t(format.block_bytes) * kLanes),
         row_bytes(size_t(matrix.columns) * format.block_bytes / format.block),
         // The odd number of cache lines keeps the streams out of each other's cache sets.
-        stream_bytes(round_up(panel_bytes * blocks * count_of(matrix.rows, kStripRows), 64) / 64 * 64 + 17 * 64) {}
+        stream_bytes(round_up(panel_bytes * blocks * ceil_div(matrix.rows, kStripRows), 64) / 64 * 64 + 17 * 64) {}
 
   [[nodiscard]] size_t at(int strip, int block) const { return (size_t(strip) * blocks + block) * panel_bytes; }
 };
 
-// Rows past the matrix's end repeat its last; their outputs are dropped.
+// Pointers to a strip's rows in the file's layout. Rows past the end repeat the last, and their outputs are dropped.
 struct StripRows {
-  const uint8_t* each[2 * kStripRows];  // and the next strip's
+  const uint8_t* each[2 * kStripRows];  // the next strip's follow, for prefetching
 
   StripRows(const Matrix& matrix, const Layout& layout, int strip) {
     for (int i = 0; i < 2 * kStripRows; ++i) {
       const int row = smaller(strip * kStripRows + i, matrix.rows - 1);
-      each[i] = matrix.data + (matrix.picks != nullptr ? matrix.picks[row] : row) * layout.row_bytes;
+      each[i] = matrix.data + (matrix.row_indices != nullptr ? matrix.row_indices[row] : row) * layout.row_bytes;
     }
   }
 };
@@ -68,7 +69,10 @@ inline void pack(const Matrix& matrix, int strip, uint8_t* packed) {
 
 inline void read_row(const Matrix& matrix, int row, uint8_t* out) {
   const Layout layout(matrix);
-  if (!matrix.packed) return void(std::memcpy(out, matrix.data + row * layout.row_bytes, layout.row_bytes));
+  if (!matrix.packed) {
+    std::memcpy(out, matrix.data + row * layout.row_bytes, layout.row_bytes);
+    return;
+  }
   const uint8_t* panel = matrix.data + row % kStripRows / kLanes * layout.stream_bytes + layout.at(row / kStripRows, 0);
   for (size_t at = 0; at < layout.row_bytes; at += layout.format.block_bytes, panel += layout.panel_bytes) {
     uint8_t block[256];
@@ -82,7 +86,7 @@ struct TokenTiles {
   int count, narrow, wide_tiles;
 
   explicit TokenTiles(int tokens)
-      : count(count_of(tokens, kTileTokens)), narrow(tokens / count), wide_tiles(tokens % count) {}
+      : count(ceil_div(tokens, kTileTokens)), narrow(tokens / count), wide_tiles(tokens % count) {}
   [[nodiscard]] int width(int tile) const { return tile < wide_tiles ? narrow + 1 : narrow; }
   [[nodiscard]] int first(int tile) const { return tile * narrow + smaller(tile, wide_tiles); }
   [[nodiscard]] int tile_of(int token) const { return larger(token / (narrow + 1), (token - wide_tiles) / narrow); }
@@ -95,7 +99,7 @@ inline size_t input_bytes(const Matrix& matrix, int tokens) {
   return round_up(size_t(tokens) * layout.blocks * layout.format.activation_bytes, 64);
 }
 
-// An input is [chunk][tile][block][token], the order in which a strip reads it.
+// Quantized activations are [chunk][tile][block][token], the order in which a strip reads them.
 inline void prepare_input(const Matrix& matrix, const float* values, int token, int tokens, uint8_t* input) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
@@ -111,34 +115,35 @@ inline void prepare_input(const Matrix& matrix, const float* values, int token, 
   }
 }
 
-// In the rest, totals is [token][kStripPanels].
-INLINE void sweep_chunk(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
-                        Floats* totals, const uint8_t* unpacked, PacedLookahead next) {
+// GEMM over one unpacked chunk. Here and below, the accumulators `totals` are [token][kStripPanels].
+INLINE void gemm_chunk(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
+                       Floats* totals, const uint8_t* unpacked, PacedPrefetcher next) {
   for (int tile = 0; tile < tiles.count; ++tile) {
     const int token = tiles.first(tile);
-    format.sweeps[tiles.width(tile) - 2](unpacked, blocks, input + size_t(token) * blocks * format.activation_bytes,
-                                         totals + token * kStripPanels, next);
+    format.gemm[tiles.width(tile) - 2](unpacked, blocks, input + size_t(token) * blocks * format.activation_bytes,
+                                       totals + token * kStripPanels, next);
   }
 }
 
 INLINE void multiply_chunk(const FormatKernels& format, const Chunk& chunk, const TokenTiles& tiles,
-                           const uint8_t* input, Floats* totals, uint8_t* scratch, PacedLookahead next) {
-  if (tiles.narrow == 1) return format.multiply_one(chunk, input, totals);
+                           const uint8_t* input, Floats* totals, uint8_t* scratch, PacedPrefetcher next) {
+  if (tiles.narrow == 1) return format.gemv(chunk, input, totals);
   format.unpack(chunk, scratch, next);
-  sweep_chunk(format, chunk.blocks, tiles, input, totals, scratch, next);
+  gemm_chunk(format, chunk.blocks, tiles, input, totals, scratch, next);
 }
 
-inline void multiply_panels(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+// One strip of a repacked matrix. GEMV takes whole rows at once, and GEMM a chunk of columns at a time.
+inline void multiply_packed(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
                             uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
   const int stride = tokens == 1 ? layout.blocks : format.chunk_blocks;
-  // The unit of work is a panel's column swept by a tile; unpacking it is half of one.
-  // Each chunk fetches as much as it reads.
+  // Prefetches are paced so that each chunk fetches as many bytes as it reads. A unit of work is one column of a panel
+  // swept by one tile of tokens; unpacking that column counts as half a unit.
   const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
   constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
-  const int pace = int(layout.panel_bytes << 16 >> 6) / work;
+  const int pace = int(layout.panel_bytes << 16 >> 6) / work;  // cache lines (>> 6) for each unit, in 16.16 fixed point
   for (int first = 0; first < layout.blocks; first += stride) {
     const Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes,
                       smaller(stride, layout.blocks - first)};
@@ -147,7 +152,7 @@ inline void multiply_panels(const Matrix& matrix, const uint8_t* input, int stri
   }
 }
 
-// The cache lines that start in some bytes of a panel's rows. Past their end, those of the rows that come next.
+// Prefetches bytes [first, end) of a panel's rows. Bytes past a row's end are taken from the rows that come next.
 INLINE void prefetch_rows(const uint8_t* const* rows, const uint8_t* const* next, size_t row_bytes, size_t first,
                           size_t end) {
   for (size_t at = round_up(first, 64); at < end; at += 64) {
@@ -157,15 +162,16 @@ INLINE void prefetch_rows(const uint8_t* const* rows, const uint8_t* const* next
   }
 }
 
-// Packs each chunk on the way. One token takes a panel at a time, since memory serves few streams faster than many.
-inline void multiply_rows(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
-                          uint8_t* scratch) {
+// One strip of a matrix in the file's layout, as with --no-repack: each chunk is packed on the fly. GEMV takes a panel
+// at a time, since memory serves a few streams faster than many.
+inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+                               uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
   const StripRows rows(matrix, layout, strip);
   const int together = tokens == 1 ? 1 : kStripPanels;
-  const size_t distance = tokens == 1 ? 384 : 192;  // bytes of each row
+  const size_t distance = tokens == 1 ? 384 : 192;  // of the prefetches, in bytes of each row
   for (int panel = 0; panel < kStripPanels; panel += together)
     for (int first = 0; first < layout.blocks; first += format.chunk_blocks) {
       uint8_t* panels = scratch + kUnpackedBytes;
@@ -179,12 +185,15 @@ inline void multiply_rows(const Matrix& matrix, const uint8_t* input, int strip,
         pack_panel(own, layout, first, chunk.blocks, panels + p * chunk.panel_stride);
       }
       const uint8_t* x = input + size_t(first) * tokens * format.activation_bytes;
-      tokens == 1 ? format.multiply_panel(panels, chunk.blocks, x, totals + panel)
-                  : multiply_chunk(format, chunk, tiles, x, totals, scratch, {});
+      if (tokens == 1) {
+        format.gemv_panel(panels, chunk.blocks, x, totals + panel);
+      } else {
+        multiply_chunk(format, chunk, tiles, x, totals, scratch, {});
+      }
     }
 }
 
-INLINE void scale_and_bias(const Operand& operand, int strip, int tokens, Floats* totals) {
+INLINE void scale_and_bias(const MatmulOperand& operand, int strip, int tokens, Floats* totals) {
   for (int i = 0; operand.scale != 1 && i < tokens * kStripPanels; ++i) totals[i] *= operand.scale;
   if (operand.bias == nullptr) return;
   for_each_vector(smaller(kStripRows, operand.matrix->rows - strip * kStripRows), [&](int at, auto part) {
@@ -193,37 +202,38 @@ INLINE void scale_and_bias(const Operand& operand, int strip, int tokens, Floats
   });
 }
 
-inline void multiply_strip(const Operand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
+inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
   const Matrix& matrix = *operand.matrix;
-  (matrix.packed ? multiply_panels : multiply_rows)(matrix, operand.input, strip, tokens, totals, scratch);
+  const auto multiply = matrix.packed ? multiply_packed : multiply_file_rows;
+  multiply(matrix, operand.input, strip, tokens, totals, scratch);
   scale_and_bias(operand, strip, tokens, totals);
 }
 
-INLINE void write_strip(const Product& product, int strip, const Floats* totals) {
-  const int first_row = strip * kStripRows, rows = smaller(kStripRows, product.main.matrix->rows - first_row);
-  for (int t = 0; t < product.tokens; ++t, totals += kStripPanels) {
-    float* out = product.out + t * product.out_stride + first_row;
+INLINE void write_strip(const MatmulTask& task, int strip, const Floats* totals) {
+  const int first_row = strip * kStripRows, rows = smaller(kStripRows, task.main.matrix->rows - first_row);
+  for (int t = 0; t < task.tokens; ++t, totals += kStripPanels) {
+    float* out = task.out + t * task.out_stride + first_row;
     for_each_vector(rows, [&](int at, auto part) {
       const Floats total = totals[at / kLanes];
-      part.write(out + at, product.accumulate ? part.read(out + at) + total : total);
+      part.write(out + at, task.accumulate ? part.read(out + at) + total : total);
     });
   }
 }
 
-inline size_t multiply_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
+inline size_t matmul_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
 
-inline void multiply(const Product& product, int strip, uint8_t* scratch) {
+inline void matmul(const MatmulTask& task, int strip, uint8_t* scratch) {
   auto* totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes);
-  const int vectors = product.tokens * kStripPanels;
-  multiply_strip(product.main, strip, product.tokens, totals, scratch);
-  if (product.gate.matrix != nullptr) {
+  const int vectors = task.tokens * kStripPanels;
+  multiply_strip(task.main, strip, task.tokens, totals, scratch);
+  if (task.gate.matrix != nullptr) {
     Floats* gates = totals + vectors;
-    multiply_strip(product.gate, strip, product.tokens, gates, scratch);
-    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], product.gating);
+    multiply_strip(task.gate, strip, task.tokens, gates, scratch);
+    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], task.gating);
   }
-  for (int i = 0; product.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], product.gating);
-  write_strip(product, strip, totals);
+  for (int i = 0; task.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], task.gating);
+  write_strip(task, strip, totals);
 }
 
 }  // namespace

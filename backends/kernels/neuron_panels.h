@@ -1,8 +1,9 @@
-// A quantized matrix stored by column, so that the weights of an FFN's masked neurons are never read.
+// A quantized matrix stored by neuron, that is by column, so that the weights of an FFN's masked neurons are never
+// read.
 //
-// The codes and scales have the file's own values. A neuron's codes lie together, a byte of a vector for each row of a
-// strip, and strips share a vector's bits. Interleaving four neurons' bytes gives a step of four panels, as a tile
-// wants it.
+// The codes and scales keep the file's values. A neuron's codes are contiguous: a vector has a byte for each row of a
+// strip, and with codes of under 8 bits, several strips share those bytes. Interleaving four neurons' bytes gives one
+// step of four panels, as a tile reads it.
 #pragma once
 
 #include "backends/kernels/tile.h"
@@ -11,11 +12,11 @@
 namespace ix {
 namespace {
 
-// Where a strip's bits lie in a neuron's vectors. Codes of 3, 5 and 6 bits have their top ones in a vector of their
-// own.
+// The bit planes: where a strip's bits lie in a neuron's vectors. Codes of 3, 5 and 6 bits have their high bits in a
+// separate vector.
 struct Planes {
   int bits, low = bits >= 8 ? 8 : bits >= 4 ? 4 : 2, high = bits - low;
-  int period = 8 / (high > 0 ? high : low);  // strips
+  int period = 8 / (high > 0 ? high : low);  // the layout repeats after this many strips
 
   [[nodiscard]] constexpr size_t high_at(int strip) const {
     return sizeof(Words) * (strip / period * period * bits / 8);
@@ -32,7 +33,7 @@ struct Planes {
 struct NeuronBlock {
   uint8_t* start;
   int strips;
-  size_t pitch;  // of the neurons
+  size_t pitch;  // bytes from one neuron to the next
 
   static constexpr size_t kHalves = 2 * kLanes;
   static constexpr int scale_groups(Arithmetic a) { return a.integer_scales ? a.groups : 0; }
@@ -66,7 +67,7 @@ struct Tail {
 };
 
 // Four neurons of one group whose activation is not zero. A group's last quad repeats a neuron, with a zero.
-struct LiveQuad {
+struct ActiveQuad {
   int8_t values[4];
   int32_t offsets[4];  // from the first of the block's codes
   int group;
@@ -78,7 +79,7 @@ struct NeuronKernels {
   static constexpr Codes kCodes = Format::kCodes;
   static constexpr Planes kPlanes = {Format::kCodeBits};
 
-  // `panels` is the block's strip in the usual layout.
+  // `panels` holds one block of the strip, as dense packed panels.
   static void pack(const uint8_t* panels, size_t panel_stride, const NeuronBlock& to, int strip) {
     Format w[kStripPanels];
     for (int p = 0; p < kStripPanels; ++p) {
@@ -94,7 +95,7 @@ struct NeuronKernels {
     _Pragma("GCC unroll 1") for (int step = 0; step < kA.block / 4; ++step) {
       Words four[4];
       UNROLL_IF_NATIVE for (int p = 0; p < kStripPanels; ++p) four[p] = stored(w[p], step);
-      // Interleaving three times changes nothing; with one lane, twice.
+      // This inverts the reader's interleave_bytes(), which is the identity after three rounds (two, with one lane).
       UNROLLED (int i = 0; i < (kLanes == 1 ? 1 : 2); ++i) interleave_bytes(four);
       UNROLL_IF_NATIVE for (int i = 0; i < 4; ++i) {
         uint8_t* neuron = to.codes(kA) + (4 * step + i) * to.pitch;
@@ -106,13 +107,13 @@ struct NeuronKernels {
     }
   }
 
-  // Adds one token's product with a block to `totals`, which is [strip][panel] and is followed by twice as much room.
-  // A group's sum is an exact integer whichever neurons are left out, and the floats are the tile's own.
-  // Returns the quads of the next block. Their offsets start from the same place, and are fetched ahead.
-  static const LiveQuad* multiply_live(const NeuronBlock& from, int first_strip, int strips, const LiveQuad* quad,
+  // Sparse GEMV: adds one block's product to `totals`, which is [strip][panel] and is followed by twice as much
+  // scratch. A group's sum is an exact integer whichever neurons are skipped, and the float operations are the dense
+  // tile's. Returns the first quad of the next block.
+  static const ActiveQuad* gemv_active(const NeuronBlock& from, int first_strip, int strips, const ActiveQuad* quad,
                                        const uint8_t* codes, int first_group, const uint8_t* input, Floats* totals) {
     const auto& x = *reinterpret_cast<const Activations<kA>*>(input);
-    const int panels = strips * kStripPanels, room = round_up(strips, kSharingStrips) * kStripPanels;
+    const int panels = strips * kStripPanels, room = round_up(strips, kInterleavedStrips) * kStripPanels;
     auto* block_sums = reinterpret_cast<BlockSum*>(totals + room);
     auto* sums = reinterpret_cast<Ints*>(totals + 2 * room);
     codes += kPlanes.high_at(first_strip);
@@ -124,7 +125,11 @@ struct NeuronKernels {
       }
       int total = 0;
       for (bool adds = false; quad->group == first_group + g; ++quad, adds = true) {
-        adds ? add_quad<true>(codes, strips, quad, sums) : add_quad<false>(codes, strips, quad, sums);
+        if (adds) {
+          add_quad<true>(codes, strips, quad, sums);
+        } else {
+          add_quad<false>(codes, strips, quad, sums);
+        }
         total += quad->values[0] + quad->values[1] + quad->values[2] + quad->values[3];
       }
       for (int s = 0; s < strips; ++s) {
@@ -132,7 +137,7 @@ struct NeuronKernels {
         if (kA.integer_scales) __builtin_prefetch(from.scales(g + 1, first_strip + s));
         UNROLLED (int p = 0; p < kStripPanels; ++p) {
           const int i = s * kStripPanels + p;
-          const Ints sum = (kStaysNarrow ? widen(sums[i]) : sums[i]) - excess_of(kCodes) * total;
+          const Ints sum = (kStaysNarrow ? widen(sums[i]) : sums[i]) - dot_zero_point(kCodes) * total;
           if constexpr (kA.integer_scales) {
             block_sums[i] = add_wide_scaled(block_sums[i], sum, group_scale(load<Words>(scales), p));
           } else {
@@ -179,8 +184,9 @@ struct NeuronKernels {
 
  private:
   static constexpr bool kHasLevels = requires { Format::kLevels; };
-  // The halves of a 16-bit sum were sized for the neurons in their own places.
-  static constexpr int kSafeQuads = kNarrowSums ? INT16_MAX / (kCodes.top * 127 * 2) : kA.group;
+  // headroom() rules out 16-bit overflow only for neurons in their dense positions. Gathered ones have other neighbors,
+  // so this many quads are safe in the worst case.
+  static constexpr int kSafeQuads = kNarrowSums ? INT16_MAX / (kCodes.max_code * 127 * 2) : kA.group;
   static constexpr bool kStaysNarrow = 4 * kSafeQuads >= kA.group;
 
   struct Reader {
@@ -202,18 +208,18 @@ struct NeuronKernels {
         if constexpr (kPlanes.high > 0)
           steps[i] |= bits(load<Words>(high + offset(i)) >> high_shift, 0, kPlanes.high, kPlanes.low);
         if constexpr (kHasLevels) steps[i] = look_up(Format::kLevels, steps[i]);
-        if constexpr (excess_of(kCodes) != kCodes.zero) steps[i] ^= 0x80808080;
+        if constexpr (dot_zero_point(kCodes) != kCodes.zero_point) steps[i] ^= 0x80808080;
       }
       interleave_bytes(steps);
     }
   };
 
-  // Four neurons from end to end, while the next four are fetched: a core drops what it is asked to fetch for much
-  // later.
+  // Accumulates four neurons over all the strips, while the next four are prefetched. A longer distance would not help:
+  // a core drops prefetches that are used much later.
   template <bool Adds>
-  static void add_quad(const uint8_t* codes, int strips, const LiveQuad* quads, Ints* __restrict sums) {
+  static void add_quad(const uint8_t* codes, int strips, const ActiveQuad* quads, Ints* __restrict sums) {
     constexpr size_t kPeriodBytes = kPlanes.high_at(kPlanes.period);
-    const LiveQuad four = quads[0], next = quads[1];
+    const ActiveQuad four = quads[0], next = quads[1];
     const int8_t parted[2][16] = {{four.values[0], 0, four.values[2]}, {0, four.values[1], 0, four.values[3]}};
     for (int strip = 0; strip < strips; strip += kPlanes.period, codes += kPeriodBytes) {
       UNROLLED (const int32_t offset : next.offsets) prefetch(codes + offset, 0, kPeriodBytes);

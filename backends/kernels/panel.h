@@ -1,6 +1,6 @@
-// A panel is one block from each of kLanes rows, transposed in 32-bit words: lane r of word i is bytes 4i to 4i + 3
-// of row r's block. So a format's unpacker is scalar bit-twiddling done for all the rows at once, each lane of a dot
-// product is one output, and a packed matrix is as large as it was in the file.
+// Weight repacking. A panel is one block from each of kLanes rows, transposed in 32-bit words: lane r of word i is
+// bytes 4i to 4i + 3 of row r's block. So a format's unpacker is scalar bit-twiddling done for all the rows at once,
+// each lane of a dot product is one output, and a repacked matrix is as large as it was in the file.
 #pragma once
 
 namespace ix {
@@ -14,21 +14,21 @@ struct Panel {
 
   INLINE void open(const uint8_t* at) { bytes = at; }
   [[nodiscard]] INLINE Words word(int i) const { return load<Words>(bytes + i * sizeof(Words)); }
-  // The spare bytes of a block of so many words.
+  // The F16 scale in the spare bytes of a block of so many words.
   [[nodiscard]] INLINE Floats half_after(int words) const { return load_halves(bytes + words * sizeof(Words)); }
 };
 
-// A few bits out of each byte, moved from bit `from` to bit `to`.
+// `count` bits of each byte, moved from bit `from` to bit `to`.
 INLINE Words bits(Words words, int from, int count, int to = 0) {
   return (from >= to ? words >> (from - to) : words << (to - from)) & (0x01010101u * ((1u << count) - 1) << to);
 }
 
-// Bits `from` to `from + count` of each word.
+// `count` bits of each word, moved from bit `from` to bit `to`.
 INLINE Words field(Words words, int from, int count, int to = 0) {
   return (from >= to ? words >> (from - to) : words << (to - from)) & (((1u << count) - 1) << to);
 }
 
-// Four fields in a row, a byte each.
+// Four consecutive fields of `count` bits, spread to a byte each.
 INLINE Words spread(Words words, int from, int count) {
   Words bytes = {};
   UNROLLED (int i = 0; i < 4; ++i) bytes |= field(words, from + i * count, count, 8 * i);

@@ -1,4 +1,4 @@
-// Keeping memory busy. A core has only so many reads in flight, so prefetches must come evenly, never in bursts.
+// Software prefetching. A core has only so many reads in flight, so prefetches must come evenly, never in bursts.
 #pragma once
 
 namespace ix {
@@ -15,11 +15,11 @@ constexpr bool kCanPrefetch = true;
 #endif
 
 INLINE void prefetch(const uint8_t* from, int first, int end) {
-  UNROLLED (int at = count_of(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
+  UNROLLED (int at = ceil_div(first, 64) * 64; at < end; at += 64) __builtin_prefetch(from + at);
 }
 
-// Fetches what comes next a line of each stream at a time, while the present is worked on.
-struct Lookahead {
+// Each advance() prefetches the next cache line of each stream.
+struct Prefetcher {
   static constexpr int kAdvanceBytes = 64 * kStreams;
   const uint8_t *at, *end;  // of the first stream
   size_t stride;
@@ -32,11 +32,11 @@ struct Lookahead {
   }
 };
 
-// The same, spread evenly over work whose length is known.
-struct PacedLookahead {
+// A prefetcher that spreads its lines evenly over work whose length is known.
+struct PacedPrefetcher {
   const uint8_t* at;
   size_t stride;
-  int pace;  // 2^-16 lines for each unit of work
+  int pace;  // cache lines for each unit of work, in 16.16 fixed point
   int owed = 0;
 
   INLINE void advance(int work) {
@@ -47,7 +47,7 @@ struct PacedLookahead {
 };
 
 // Stops the compiler from hoisting loads out of a loop, only to spill them.
-INLINE void forget_memory() { asm volatile("" ::: "memory"); }
+INLINE void compiler_barrier() { asm volatile("" ::: "memory"); }
 
 }  // namespace
 }  // namespace ix

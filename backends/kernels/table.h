@@ -1,4 +1,4 @@
-// All the kernels, built on whichever wrapper from backends/simd was included first.
+// Builds a backend's KernelTable, on whichever SIMD wrapper from backends/simd was included first.
 #pragma once
 
 #include "backends/kernels/attention.h"
@@ -19,25 +19,25 @@ constexpr KernelTable make_table(const char* name) {
       .same_input = same_input,
       .input_bytes = input_bytes,
       .prepare_input = prepare_input,
-      .multiply_scratch_bytes = multiply_scratch_bytes,
-      .multiply = multiply,
+      .matmul_scratch_bytes = matmul_scratch_bytes,
+      .matmul = matmul,
       .neuron_bytes = neuron_bytes,
       .pack_neurons = pack_neurons,
       .neuron_scratch_bytes = neuron_scratch_bytes,
-      .multiply_neurons = multiply_neurons,
+      .matmul_by_neuron = matmul_by_neuron,
       .activate = activate,
       .first_above = first_above,
       .rms_norm = rms_norm,
       .layer_norm = layer_norm,
       .gate = gate,
-      .convolve = convolve,
+      .conv1d = conv1d,
       .delta_rule = delta_rule,
       .rope = rope,
       .add_weighted = add_weighted,
       .soft_cap = soft_cap,
       .softmax = softmax,
-      .rotate = rotate,
-      .rotate_back = rotate_back,
+      .hadamard = hadamard,
+      .inverse_hadamard = inverse_hadamard,
       .block_bytes = block_bytes,
       .seal = seal,
       .head_bytes = head_bytes,
@@ -46,7 +46,7 @@ constexpr KernelTable make_table(const char* name) {
       .attend = attend,
       .partial_bytes = partial_bytes,
       .attend_segment = attend_segment,
-      .join_segments = join_segments,
+      .merge_segments = merge_segments,
   };
 }
 

@@ -1,7 +1,8 @@
-// The tiles: a few panels times a few tokens, over one chunk of columns.
+// The int8 microkernel, and the GEMV and GEMM loops around it. A tile is a few panels (see panel.h) times a few tokens,
+// with its sums in registers.
 //
-// One token reads packed panels directly. More tokens first unpack the chunk into L1 and then sweep over it.
-// Both go through the same tile, so they add up alike.
+// GEMV, for one token, reads the packed panels directly. GEMM first unpacks a chunk of columns into L1, and then all
+// the tokens sweep over it. Both go through the same tile, so decode and prefill give the same bits.
 #pragma once
 
 #include <type_traits>
@@ -12,15 +13,15 @@
 namespace ix {
 namespace {
 
-// Each panel of a strip is a stream through memory.
+// A strip is four panels of rows, and is the unit of work. Each of its panels lies in a memory stream of its own.
 constexpr int kStripPanels = kStreams, kStripRows = kStripPanels * kLanes;
 // Measured best: four tokens on AVX2, and six on AVX-512, against 2 x 8, 4 x 4 and 4 x 6.
 constexpr int kTilePanels = 2, kTileTokens = kRegisters < 32 ? 4 : 6;
-// Measured best on AVX-512 and on AVX2, where the longer distances cost 2 to 4%.
+// The prefetch distance. The longer one measured best on AVX-512, and costs 2 to 4% on AVX2.
 constexpr bool kFetchesFar = kLanes == 16;
 constexpr int kPrefetchBytes = kFetchesFar ? 1536 : 1024;
 
-// Some blocks of a strip's packed panels.
+// A range of columns of a strip's packed panels, in whole blocks.
 struct Chunk {
   const uint8_t* bytes;
   size_t panel_stride;
@@ -28,17 +29,17 @@ struct Chunk {
   int panels = kStripPanels;
 };
 
-// A format's packed panel as a tile reads it.
+// A tile's weights, decoded on the fly from a format's packed panel.
 template <class Format>
 struct Direct : Format {
   [[nodiscard]] INLINE Words step(int i) {
-    return this->codes(i) ^ (excess_of(Format::kCodes) == Format::kCodes.zero ? 0 : 0x80808080);
+    return this->codes(i) ^ (dot_zero_point(Format::kCodes) == Format::kCodes.zero_point ? 0 : 0x80808080);
   }
   [[nodiscard]] INLINE GroupScale scale(int g) const { return group_scale(this->scales(g / 4), g % 4); }
   [[nodiscard]] INLINE Words min_pair(int i) const { return this->mins(i / 2) >> i % 2 * 8 & 0x00ff00ff; }
 };
 
-// The same at one byte a weight, for any format of one arithmetic.
+// A tile's weights, unpacked to a byte each. All formats with the same arithmetic share it, and so share one GEMM.
 template <Arithmetic A>
 struct Unpacked {
   Words steps[A.block / 4];
@@ -55,9 +56,11 @@ struct Unpacked {
 
   INLINE void set_steps(int i, Words step, Words after) {
 #ifdef IX_MATRIX_DOT
-    steps[i] = half_of_rows(step, after, 0), steps[i + 1] = half_of_rows(step, after, 1);
+    steps[i] = half_of_rows(step, after, 0);
+    steps[i + 1] = half_of_rows(step, after, 1);
 #else
-    steps[i] = step, steps[i + 1] = after;
+    steps[i] = step;
+    steps[i + 1] = after;
 #endif
   }
 
@@ -77,7 +80,7 @@ struct Unpacked {
 template <Arithmetic A, int Panels, int Tokens, class Weights, int Stride = kStripPanels>
 struct Tile {
   static constexpr int kChains = A.chains / A.groups;
-  // Few formats have other blocks, and only a batch's last tile has a few tokens.
+  // WebAssembly unrolls only common tiles. Few formats have other block sizes, and few tiles have fewer tokens.
   static constexpr bool kIsRareRest = A.block != 32 && A.block != 256 && Tokens > 1 && Tokens < kTileTokens;
   static constexpr bool kIsCommon = !kIsRareRest && !requires { Weights::kIsRare; };
   Weights* __restrict w;
@@ -120,7 +123,7 @@ struct Tile {
 
 #ifdef IX_MATRIX_DOT
   INLINE void sum_chain_by_matrix(int chain, Ints (&sums)[Tokens][Panels]) {
-    constexpr int kPairs = count_of(Tokens, 2);
+    constexpr int kPairs = ceil_div(Tokens, 2);
     Ints mixed[kPairs][Panels][2] = {};
     UNROLLED (int i = 0; i < A.chain; ++i)
       UNROLLED (int t = 0; t < Tokens; t += 2)
@@ -135,6 +138,7 @@ struct Tile {
   }
 #endif
 
+  // Applies the block's float scales and its mins.
   INLINE void finish() {
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < Panels; ++p) {
@@ -171,10 +175,10 @@ struct QuantizedKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
   static constexpr bool kIsCommon = kA.block == 32 || requires { Format::kCodeBits; };
 
-  ONE_COPY static void multiply_one(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  ONE_COPY static void gemv(const Chunk& chunk, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
-    // Panels that take turns are read faster than their streams are fetched, so the fetches need a start on them.
+    // Panels that are read one after another outrun their streams' prefetches, so those need a head start.
     constexpr int kDistance =
         kPrefetchBytes + (kFetchesFar ? kPanelBytes * (kStripPanels - kPanels) / kStripPanels : 0);
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
@@ -185,9 +189,9 @@ struct QuantizedKernels {
         UNROLLED (int p = 0; p < kPanels; ++p)
           w[p].open(chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes);
         Tile<kA, kPanels, 1, Direct<Format>> tile{w, x + b, totals + first};
-        forget_memory();
+        compiler_barrier();
         UNROLLED_IF_COMMON (int g = 0; g < kA.groups; ++g) {
-          constexpr int kFetches = kStripPanels * count_of(kPanels * kPanelBytes, kStripPanels * 64);
+          constexpr int kFetches = kStripPanels * ceil_div(kPanels * kPanelBytes, kStripPanels * 64);
           const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kDistance;
           const int end = (g + 1) * kFetches / kA.groups;
           UNROLLED (int i = g * kFetches / kA.groups; i < end; ++i)
@@ -199,21 +203,22 @@ struct QuantizedKernels {
     }
   }
 
-  static void multiply_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
+  static void gemv_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
     if constexpr (kA.block > 32) {
-      multiply_one({panel, 0, blocks, 1}, input, total);
+      gemv({panel, 0, blocks, 1}, input, total);
     } else {
       for (int b = 0; b < blocks; ++b) {
         Direct<Format> w;
         w.open(panel + b * kPanelBytes);
         Tile<kA, 1, 1, Direct<Format>> tile{&w, reinterpret_cast<const Activations<kA>*>(input) + b, total};
-        tile.add_group(0), tile.finish();
+        tile.add_group(0);
+        tile.finish();
       }
     }
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedLookahead& next) {
-    PacedLookahead ahead = next;
+  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedPrefetcher& next) {
+    PacedPrefetcher ahead = next;
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
     for (int b = 0; b < chunk.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p, ++out) {
@@ -230,12 +235,13 @@ struct QuantizedKernels {
   }
 };
 
+// GEMM of an unpacked chunk with one tile of tokens.
 template <Arithmetic A, int Tokens>
-void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedLookahead& next) {
+void gemm_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
-  PacedLookahead ahead = next;
-  // With 32 registers a tile runs through all the blocks, and holds the totals of small ones in them.
+  PacedPrefetcher ahead = next;
+  // With 32 registers, one tile runs through all the blocks. If those are small, its totals stay in registers too.
   constexpr bool kRuns = kTileTokens > 4, kHeld = kRuns && A.groups == 1;
   const int run = kRuns ? blocks : 1;
   for (int left = kRuns ? 1 : blocks; left > 0; --left, w += kStripPanels, x += Tokens) {
@@ -246,7 +252,7 @@ void sweep_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, 
       for (int b = 0; b < run; ++b) {
         Tile<A, kTilePanels, Tokens, const Unpacked<A>, kHeld ? kTilePanels : kStripPanels> tile{
             w + b * kStripPanels + first, x + b * Tokens, kHeld ? held : totals + first};
-        if (!kHeld) forget_memory();
+        if (!kHeld) compiler_barrier();
         _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
           ahead.advance(A.group * kTilePanels);
           tile.add_group(g);

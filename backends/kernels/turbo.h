@@ -1,7 +1,8 @@
-// The turbo caches: each rotated value becomes one of 8 or 16 levels, under a scale for each head and position.
+// The turbo3 and turbo4 formats of the KV cache, after TurboQuant. After the Hadamard transform, each value becomes one
+// of 8 or 16 levels, under a scale for each head and position.
 //
-// A page's codes are in the order in which the byte dot product wants them, so that unpacking is one flat loop:
-// keys [4 dimensions][position][4], values [4 positions][dimension][4]. A 16-bit scale for each position follows.
+// A page's codes are in the order in which the int8 dot product reads them, so that unpacking is one flat loop:
+// keys [4 dimensions][position][4], values [4 positions][dimension][4]. An F16 scale for each position follows.
 #pragma once
 
 #include "backends/kernels/kv_formats.h"
@@ -12,26 +13,28 @@ namespace {
 
 template <int Bits>
 struct CacheTurbo {
-  // Lloyd-Max's levels for a normal distribution, above zero, in bytes. A code's top bit is the sign.
+  // The positive Lloyd-Max levels for a normal distribution, scaled to int8. A code's top bit is the sign.
   static constexpr int kCount = 1 << (Bits - 1);
   static constexpr int kLevels[2][8] = {{14, 45, 79, 127}, {6, 18, 31, 44, 58, 75, 96, 127}};
+  // One standard deviation in those units: the outermost level is at 2.152 of them for 3 bits, and at 2.733 for 4.
   static constexpr float kDeviation = Bits == 3 ? 127 / 2.152f : 127 / 2.733f;
   static constexpr int level(int i) { return kLevels[Bits - 3][i]; }
 
-  static size_t key_codes(int width) { return round_up(width, 8) * kPageTokens; }
-  static size_t value_codes(int width) { return size_t(padded_width(width)) * kPageTokens; }
+  static size_t key_codes(int head_dim) { return round_up(head_dim, 8) * kPageTokens; }
+  static size_t value_codes(int head_dim) { return size_t(padded_dim(head_dim)) * kPageTokens; }
   static size_t packed(size_t codes) { return codes / 8 * Bits; }
-  static size_t key_bytes(int width) { return packed(key_codes(width)) + 2 * kPageTokens; }
-  static size_t value_bytes(int width) { return packed(value_codes(width)) + 2 * kPageTokens; }
+  static size_t key_bytes(int head_dim) { return packed(key_codes(head_dim)) + 2 * kPageTokens; }
+  static size_t value_bytes(int head_dim) { return packed(value_codes(head_dim)) + 2 * kPageTokens; }
 
-  // Adds the level's square to `squares`.
+  // The code of the nearest level. That level's square is added to `squares`.
   INLINE static Words code_of(Floats values, Floats inverse_deviation, Floats& squares) {
     const Floats size = Floats(Words(values) & INT32_MAX) * inverse_deviation;
     Floats nearest = splat(float(level(0)));
     Words code = Words(values) >> 31 << (Bits - 1);
     UNROLLED (int i = 1; i < kCount; ++i) {
       const Ints above = size > float(level(i - 1) + level(i)) / (2 * kDeviation);
-      nearest = above != 0 ? splat(float(level(i))) : nearest, code -= Words(above);
+      nearest = above != 0 ? splat(float(level(i))) : nearest;
+      code -= Words(above);  // a true comparison is -1
     }
     squares = multiply_add(nearest, nearest, squares);
     return code;
@@ -48,23 +51,24 @@ struct CacheTurbo {
     }
   }
 
-  // Each code becomes its level plus `Excess`.
-  template <int Excess>
-  static void unpack(const uint8_t* from, size_t count, uint8_t* __restrict out, Lookahead& next) {
+  // Each code becomes its level plus `ZeroPoint`.
+  template <int ZeroPoint>
+  static void unpack(const uint8_t* from, size_t count, uint8_t* __restrict out, Prefetcher& next) {
     struct Table {
       uint8_t bytes[16];
     };
     static constexpr Table kTable = [] {
       Table table = {};
-      for (int i = 0; i < 16; ++i) table.bytes[i] = Excess + level(i % kCount) * ((i & kCount) != 0 ? -1 : 1);
+      for (int i = 0; i < 16; ++i) table.bytes[i] = ZeroPoint + level(i % kCount) * ((i & kCount) != 0 ? -1 : 1);
       return table;
     }();
-    Lookahead ahead = next;
+    Prefetcher ahead = next;
     for (const uint8_t* end = out + count; out < end; from += Bits * sizeof(Words), out += 8 * sizeof(Words)) {
       if (reinterpret_cast<uintptr_t>(out) % 1024 < 8 * sizeof(Words)) ahead.advance();
       Words nibbles[4] = {};
       UNROLLED (int i = 0; i < Bits; ++i) nibbles[i] = load<Words>(from + i * sizeof(Words));
-      UNROLLED (int i = 0; i < 3 && Bits == 3; ++i) nibbles[3] |= nibbles[i] >> (3 - i) & 0x11111111u << i;
+      if constexpr (Bits == 3)
+        UNROLLED (int i = 0; i < 3; ++i) nibbles[3] |= nibbles[i] >> (3 - i) & 0x11111111u << i;
       UNROLLED (int i = 0; i < 8; ++i)
         store(out + i * sizeof(Words), look_up(kTable.bytes, bits(nibbles[i / 2], i % 2 * 4, 4)));
     }
@@ -72,7 +76,7 @@ struct CacheTurbo {
   }
 };
 
-// A turbo page's values once they are unpacked. Their weights are bytes too.
+// A sealed page's values once they are unpacked to bytes. The softmax weights are quantized to bytes too.
 struct TurboValues {
   using Sum = Ints;
   static constexpr int kStepValues = 4, kLaneBytes = 4, kLargestWeight = INT8_MAX;
@@ -105,22 +109,22 @@ INLINE auto with_turbo(CacheType type, Visit visit) {
 }
 
 inline size_t key_bytes(const HeadLayout& layout) {
-  const auto bytes = [&](auto cache) { return cache.key_bytes(layout.key_width); };
+  const auto bytes = [&](auto cache) { return cache.key_bytes(layout.key_dim); };
   return is_turbo(layout.key_type) ? with_turbo(layout.key_type, bytes) : with_format(layout.key_type, bytes);
 }
 
 inline size_t head_bytes(const HeadLayout& layout) {
-  const auto bytes = [&](auto cache) { return cache.value_bytes(layout.value_width); };
+  const auto bytes = [&](auto cache) { return cache.value_bytes(layout.value_dim); };
   if (layout.values_in_keys) return key_bytes(layout);
   return key_bytes(layout) +
          (is_turbo(layout.value_type) ? with_turbo(layout.value_type, bytes) : with_format(layout.value_type, bytes));
 }
 
 inline void store_head(const HeadLayout& layout, const float* key, const float* value, int slot, uint8_t* head) {
-  with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_width, slot, head); });
+  with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_dim, slot, head); });
   if (layout.values_in_keys) return;
   with_format(layout.value_type,
-              [&](auto cache) { cache.store_value(value, layout.value_width, slot, head + key_bytes(layout)); });
+              [&](auto cache) { cache.store_value(value, layout.value_dim, slot, head + key_bytes(layout)); });
 }
 
 }  // namespace

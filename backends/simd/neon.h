@@ -1,4 +1,4 @@
-// NEON: plain, with the dot product, and with the 8-bit matrix product too. scalar.h documents the operations.
+// NEON: plain, with the dot product (sdot), and with i8mm (smmla) too. scalar.h documents the operations.
 #pragma once
 
 #include <arm_neon.h>
@@ -20,7 +20,7 @@ INLINE FloatPair split_halves(Words pairs) {
   return {vcvt_f32_f16(float16x4_t(vmovn_u32(pairs))), vcvt_f32_f16(float16x4_t(vshrn_n_u32(pairs, 16)))};
 }
 
-INLINE bool any_above(Floats values, float bar) { return vmaxvq_u32(Words(values > bar)) != 0; }
+INLINE bool any_above(Floats values, float threshold) { return vmaxvq_u32(Words(values > threshold)) != 0; }
 INLINE Words load_bytes(const uint8_t* from) {
   return vmovl_u16(vget_low_u16(vmovl_u8(uint8x8_t(vdup_n_u32(load<uint32_t>(from))))));
 }
@@ -92,15 +92,18 @@ INLINE void interleave_bytes(Words (&four)[4]) {
   const uint8x16x2_t second = vzipq_u8(uint8x16_t(four[2]), uint8x16_t(four[3]));
   UNROLLED (int i = 0; i < 2; ++i) {
     const uint16x8x2_t both = vzipq_u16(uint16x8_t(first.val[i]), uint16x8_t(second.val[i]));
-    four[2 * i] = Words(both.val[0]), four[2 * i + 1] = Words(both.val[1]);
+    four[2 * i] = Words(both.val[0]);
+    four[2 * i + 1] = Words(both.val[1]);
   }
 }
 
 INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out[4]) {
   const uint32x4x2_t even = vzipq_u32(load<Words>(rows[0] + offset), load<Words>(rows[2] + offset));
   const uint32x4x2_t odd = vzipq_u32(load<Words>(rows[1] + offset), load<Words>(rows[3] + offset));
-  UNROLLED (int i = 0; i < 2; ++i)
-    out[2 * i] = vzip1q_u32(even.val[i], odd.val[i]), out[2 * i + 1] = vzip2q_u32(even.val[i], odd.val[i]);
+  UNROLLED (int i = 0; i < 2; ++i) {
+    out[2 * i] = vzip1q_u32(even.val[i], odd.val[i]);
+    out[2 * i + 1] = vzip2q_u32(even.val[i], odd.val[i]);
+  }
 }
 
 }  // namespace

@@ -11,17 +11,18 @@ namespace {
 // Whether dot_bytes reads the codes as signed.
 constexpr bool kSignedCodes = false;
 
-// Fused where the ISA can.
+// An FMA, where the ISA has one.
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
 INLINE Words broadcast_word(const void* from) { return load<Words>(from); }
+// "Halves" are F16 values.
 INLINE Floats load_halves(const void* from) { return splat(half_to_float(load<uint16_t>(from))); }
 INLINE void store_halves(void* to, Floats values) { store(to, float_to_half(values[0])); }
 INLINE FloatPair split_halves(Words pairs) {
   return {splat(half_to_float(pairs[0] & 0xffff)), splat(half_to_float(pairs[0] >> 16))};
 }
 
-INLINE bool any_above(Floats values, float bar) { return values[0] > bar; }
+INLINE bool any_above(Floats values, float threshold) { return values[0] > threshold; }
 INLINE Words load_bytes(const uint8_t* from) { return splat(uint32_t{*from}); }
 
 // Two signed bytes for each lane, as two 16-bit integers.
@@ -57,7 +58,7 @@ INLINE Words gather(const uint32_t* table, const Words* indices) { return splat(
 // One byte of each lane, four times.
 INLINE Words repeat_byte(Words words, int which) { return (words >> 8 * which & 255) * 0x01010101; }
 
-// Within each 16 bytes, or the whole vector if it is shorter: the four vectors' bytes take turns.
+// Within each 16 bytes, or the whole vector if it is shorter: interleaves the four vectors' bytes.
 INLINE void interleave_bytes(Words (&four)[4]) {
   Words out[4] = {};
   UNROLLED (int i = 0; i < 16; ++i) out[i / 4] |= (four[i % 4] >> i / 4 * 8 & 255) << i % 4 * 8;

@@ -1,6 +1,7 @@
-// The vector types, and what the compiler's vector extensions can say on any ISA. A wrapper sets IX_LANES first.
+// The SIMD vector types, and the operations that the compiler's vector extensions give on any ISA. A wrapper defines
+// IX_LANES, the number of 32-bit lanes, before it includes this.
 //
-// All backend code is in an unnamed namespace: each backend compiles it for its own CPU, and the linker must never
+// All backend code is in an unnamed namespace: each backend compiles it for its own ISA, and the linker must never
 // choose between the copies.
 #pragma once
 
@@ -59,7 +60,7 @@ INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// The lanes at these places, counting through `a` and then `b`. GCC 11 has only its own builtin.
+// The lanes at these indices, counting through `a` and then `b`. GCC 11 has only its own builtin.
 template <int... Places, class V>
 INLINE V shuffle_lanes(V a, V b) {
 #ifdef __clang__
@@ -84,28 +85,29 @@ INLINE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
+// A horizontal reduction, by halves.
 template <int Count, class Combine>
-INLINE float fold(Vector<float, Count> values, Combine combine) {
+INLINE float reduce(Vector<float, Count> values, Combine combine) {
   if constexpr (Count == 1) {
     return values[0];
   } else {
     using Half = Vector<float, Count / 2>;
-    return fold<Count / 2>(combine(load<Half>(&values), load<Half>(reinterpret_cast<Half*>(&values) + 1)), combine);
+    return reduce<Count / 2>(combine(load<Half>(&values), load<Half>(reinterpret_cast<Half*>(&values) + 1)), combine);
   }
 }
 
-INLINE float sum_of(Floats values) {
-  return fold<kLanes>(values, [](auto a, auto b) { return a + b; });
+INLINE float reduce_sum(Floats values) {
+  return reduce<kLanes>(values, [](auto a, auto b) { return a + b; });
 }
 
-INLINE float largest_of(Floats values) {
-  return fold<kLanes>(values, [](auto a, auto b) { return larger(a, b); });
+INLINE float reduce_max(Floats values) {
+  return reduce<kLanes>(values, [](auto a, auto b) { return larger(a, b); });
 }
 
-constexpr int count_of(int size, int unit) { return (size + unit - 1) / unit; }
+constexpr int ceil_div(int size, int unit) { return (size + unit - 1) / unit; }
 constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-// Adding this to a small float rounds it to an integer, which is then in the low bits.
+// 1.5 * 2^23. Adding it to a small float rounds it to an integer, which is then in the low bits.
 constexpr float kRounder = 12582912.0f;
 
 struct FloatPair {

@@ -16,7 +16,8 @@ using Shorts = Vector<int16_t, 8>;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE Words broadcast_word(const void* from) { return Words(wasm_v128_load32_splat(from)); }
 
-// From the low half of each lane. Small ones go through an integer, since subnormal floats are slow on some CPUs.
+// Converts the F16 in the low half of each lane; 112 is the difference of the exponents' biases.
+// Small ones go through an integer, since subnormal floats are slow on some CPUs.
 INLINE Floats from_halves(Words halves) {
   const auto size = Ints(halves & 0x7fff);
   const Ints normal = (size << 13) + (112 << 23) + ((size >= 0x7c00) & 112 << 23);
@@ -40,7 +41,7 @@ INLINE void store_halves(void* to, Floats values) {
   for (int lane = 0; lane < kLanes; ++lane) store(static_cast<uint16_t*>(to) + lane, float_to_half(values[lane]));
 }
 
-INLINE bool any_above(Floats values, float bar) { return wasm_v128_any_true(v128_t(values > bar)); }
+INLINE bool any_above(Floats values, float threshold) { return wasm_v128_any_true(v128_t(values > threshold)); }
 INLINE Words load_bytes(const uint8_t* from) {
   return Words(wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(from))));
 }
@@ -93,7 +94,10 @@ INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out
   Words in[4];
   UNROLLED (int i = 0; i < 4; ++i) in[i] = load<Words>(rows[i] + offset);
   const Words even[] = {low(in[0], in[2]), high(in[0], in[2])}, odd[] = {low(in[1], in[3]), high(in[1], in[3])};
-  UNROLLED (int i = 0; i < 2; ++i) out[2 * i] = low(even[i], odd[i]), out[2 * i + 1] = high(even[i], odd[i]);
+  UNROLLED (int i = 0; i < 2; ++i) {
+    out[2 * i] = low(even[i], odd[i]);
+    out[2 * i + 1] = high(even[i], odd[i]);
+  }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// For ISAs whose byte dot product adds straight into 32 bits. Include it after the wrapper's multiply_add.
+// For ISAs whose int8 dot product accumulates in 32 bits. Include it after the wrapper's multiply_add.
 #pragma once
 
 namespace ix {

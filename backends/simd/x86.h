@@ -68,7 +68,9 @@ INLINE FloatPair split_halves(Words pairs) {
   return {_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs))), _mm512_cvtph_ps(_mm512_cvtepi32_epi16(Raw(pairs >> 16)))};
 }
 
-INLINE bool any_above(Floats values, float bar) { return _mm512_cmp_ps_mask(values, splat(bar), _CMP_GT_OQ) != 0; }
+INLINE bool any_above(Floats values, float threshold) {
+  return _mm512_cmp_ps_mask(values, splat(threshold), _CMP_GT_OQ) != 0;
+}
 INLINE Words load_bytes(const uint8_t* from) { return Words(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 
 #define IX_SHORT_TABLES
@@ -100,7 +102,7 @@ INLINE FloatPair split_halves(Words pairs) {
   return {_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1))};
 }
 
-INLINE bool any_above(Floats values, float bar) { return _mm256_movemask_ps(Floats(values > bar)) != 0; }
+INLINE bool any_above(Floats values, float threshold) { return _mm256_movemask_ps(Floats(values > threshold)) != 0; }
 INLINE Words load_bytes(const uint8_t* from) { return Words(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
 
 INLINE Raw load_table(const uint8_t* table) { return _mm256_broadcastsi128_si256(load<__m128i>(table)); }
@@ -126,12 +128,14 @@ INLINE void transpose_words(const uint8_t* const* rows, size_t offset, Words out
 }
 
 INLINE void interleave_bytes(Words (&four)[4]) {
-  const Raw low01 = X86(unpacklo_epi8)(Raw(four[0]), Raw(four[1])),
-            low23 = X86(unpacklo_epi8)(Raw(four[2]), Raw(four[3]));
-  const Raw high01 = X86(unpackhi_epi8)(Raw(four[0]), Raw(four[1])),
-            high23 = X86(unpackhi_epi8)(Raw(four[2]), Raw(four[3]));
-  four[0] = Words(X86(unpacklo_epi16)(low01, low23)), four[1] = Words(X86(unpackhi_epi16)(low01, low23));
-  four[2] = Words(X86(unpacklo_epi16)(high01, high23)), four[3] = Words(X86(unpackhi_epi16)(high01, high23));
+  const Raw low01 = X86(unpacklo_epi8)(Raw(four[0]), Raw(four[1]));
+  const Raw low23 = X86(unpacklo_epi8)(Raw(four[2]), Raw(four[3]));
+  const Raw high01 = X86(unpackhi_epi8)(Raw(four[0]), Raw(four[1]));
+  const Raw high23 = X86(unpackhi_epi8)(Raw(four[2]), Raw(four[3]));
+  four[0] = Words(X86(unpacklo_epi16)(low01, low23));
+  four[1] = Words(X86(unpackhi_epi16)(low01, low23));
+  four[2] = Words(X86(unpacklo_epi16)(high01, high23));
+  four[3] = Words(X86(unpackhi_epi16)(high01, high23));
 }
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
@@ -158,7 +162,7 @@ INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
 }
 
 #ifdef __AVX512VNNI__
-// Found at run time, since one instruction for one format does not earn a backend of its own.
+// AVX512_BF16 is detected at run time, since one instruction for one format does not justify another backend.
 #define IX_BF16_DOT
 INLINE bool has_bf16_dot() { return __builtin_cpu_supports("avx512bf16"); }
 
@@ -173,7 +177,7 @@ INLINE Floats dot_bf16(Floats sum, Floats pairs, Floats others) {
 
 #include "backends/simd/wide_sums.h"
 #else
-// A lane of a sum is two 16-bit halves that wrap; arithmetic.h sees to it that the final values fit.
+// Without VNNI, a lane of a sum is two 16-bit halves that wrap. arithmetic.h makes sure that the final values fit.
 constexpr bool kNarrowSums = true;
 using GroupScale = Words;
 using BlockSum = Ints;

@@ -17,7 +17,7 @@ typedef struct ix_chat ix_chat;
 
 enum { IX_FAILED = -1, IX_DONE = 0, IX_RUNNING = 1, IX_CANCELLED = 2 };
 
-/* IX_CALL is a tool's name, and its IX_ARGUMENTS follow. IX_PROGRESS is "READ/ALL", in tokens of the prompt. */
+/* IX_CALL is a tool's name, and its IX_ARGUMENTS follow. IX_PROGRESS is "PREFILLED/ALL", in prompt tokens. */
 enum { IX_TEXT, IX_THINKING, IX_CALL, IX_ARGUMENTS, IX_PROGRESS };
 
 /* `text` is whole characters and ends with a zero. It lasts until the callback returns. */

@@ -12,16 +12,16 @@ struct Header {
   Record record;
   char delimiter = kNoCharacter;  // a single column has none: its commas are text
 
-  // Where each name is; nothing if one is not there. Of two that differ in case alone, the exact one counts.
-  [[nodiscard]] std::vector<size_t> places_of(std::span<const std::string> names) const {
-    std::vector<size_t> places;
+  // The column of each name, or an empty list if any is missing. An exact match wins over one that ignores case.
+  [[nodiscard]] std::vector<size_t> columns_of(std::span<const std::string> names) const {
+    std::vector<size_t> columns;
     for (const std::string& name : names) {
       auto found = std::ranges::find(record.cells, name);
       if (found == record.cells.end()) found = std::ranges::find(record.cells, column_key(name), column_key);
       if (found == record.cells.end()) return {};
-      places.push_back(found - record.cells.begin());
+      columns.push_back(found - record.cells.begin());
     }
-    return places;
+    return columns;
   }
 };
 
@@ -29,60 +29,68 @@ struct Header {
                                         std::vector<std::string> present) {
   const Header header{{0, present}};
   const auto missing =
-      std::ranges::find_if(wanted, [&](const auto& name) { return header.places_of({&name, 1}).empty(); });
+      std::ranges::find_if(wanted, [&](const auto& name) { return header.columns_of({&name, 1}).empty(); });
   present.resize(std::min<size_t>(present.size(), 40));
   fail<UsageError>("{} has no column '{}'; name some of its own in --prompt-template: {{{:.40}}}", path,
                    missing == wanted.end() ? wanted[0] : *missing, fmt::join(present, "}, {"));
 }
 
-// The first records as each delimiter reads them.
+// The first records of the file, parsed once with each delimiter. Title lines may come before the header.
 inline std::vector<std::vector<Header>> possible_headers(Lines& lines) {
-  constexpr size_t kMostTitles = 20;
-  std::vector<std::vector<Header>> readings;
+  constexpr size_t kMaxTitleLines = 20;
+  std::vector<std::vector<Header>> parses;
   for (const char delimiter : {',', ';', '\t', '|'}) {
     lines.rewind();
-    std::vector<Header>& reading = readings.emplace_back();
-    for (std::optional<Record> record; reading.size() <= kMostTitles && (record = next_record(lines, delimiter, 0));)
-      reading.push_back({*record, record->cells.size() > 1 ? delimiter : kNoCharacter});
+    std::vector<Header>& parse = parses.emplace_back();
+    while (parse.size() <= kMaxTitleLines) {
+      const std::optional<Record> record = next_record(lines, delimiter, 0);
+      if (!record) break;
+      parse.push_back({*record, record->cells.size() > 1 ? delimiter : kNoCharacter});
+    }
   }
-  return readings;
+  return parses;
 }
 
-// For a message: the record that most of the others are as wide as.
-inline std::vector<std::string> likeliest_columns(const std::vector<std::vector<Header>>& readings) {
+// The columns to name in an error message: the first record of the most common width.
+inline std::vector<std::string> likeliest_columns(const std::vector<std::vector<Header>>& parses) {
   std::vector<std::string> columns;
-  ptrdiff_t most = -1;
-  for (const std::vector<Header>& reading : readings)
-    for (const auto& [record, delimiter] : reading) {
+  ptrdiff_t best_count = -1;
+  for (const std::vector<Header>& parse : parses)
+    for (const auto& [record, delimiter] : parse) {
       const auto width_of = [](const Header& other) { return other.record.cells.size(); };
-      const ptrdiff_t alike =
-          record.filled_cells() > 1 ? std::ranges::count(reading, record.cells.size(), width_of) : 0;
-      if (alike > most) most = alike, columns = record.cells;
+      const ptrdiff_t same_width =
+          record.filled_cells() > 1 ? std::ranges::count(parse, record.cells.size(), width_of) : 0;
+      if (same_width <= best_count) continue;
+      best_count = same_width;
+      columns = record.cells;
     }
   return columns;
 }
 
 inline Header find_header(Lines& lines, std::span<const std::string> names) {
-  constexpr size_t kMostColumns = 4096;
-  const auto fits = [&](const Header& header) { return !header.places_of(names).empty(); };
-  const std::vector<std::vector<Header>> readings = possible_headers(lines);
+  constexpr size_t kMaxColumns = 4096;
+  const auto fits = [&](const Header& header) { return !header.columns_of(names).empty(); };
+  const std::vector<std::vector<Header>> parses = possible_headers(lines);
   Header best;
-  std::pair<int64_t, ptrdiff_t> best_rank = {INT64_MAX, 0};  // the first line that fits, and then the widest reading
-  for (const std::vector<Header>& reading : readings) {
-    auto found = std::ranges::find_if(reading, fits);
-    if (found == reading.end()) continue;
+  std::pair<int64_t, ptrdiff_t> best_rank = {INT64_MAX, 0};  // the first line that fits, and then the widest parse
+  for (const std::vector<Header>& parse : parses) {
+    auto found = std::ranges::find_if(parse, fits);
+    if (found == parse.end()) continue;
     const int64_t line = found->record.line;
-    // A title may be just the column's name.
+    // A title line may hold just the column's name, with the real header below it.
     const auto next = found + 1;
-    if (found->record.filled_cells() == 1 && next != reading.end() && next->record.filled_cells() > 1 && fits(*next))
+    if (found->record.filled_cells() == 1 && next != parse.end() && next->record.filled_cells() > 1 && fits(*next))
       ++found;
-    if (const std::pair rank{line, -found->record.filled_cells()}; rank < best_rank) best_rank = rank, best = *found;
+    const std::pair rank{line, -found->record.filled_cells()};
+    if (rank >= best_rank) continue;
+    best_rank = rank;
+    best = *found;
   }
-  if (readings[0].empty()) fail("{} has no rows; check the path", lines.path());
-  if (best.record.cells.empty()) refuse_columns(lines.path(), names, likeliest_columns(readings));
-  if (best.record.cells.size() > kMostColumns) fail("{} has over {} columns; remove some", lines.path(), kMostColumns);
-  for (const size_t place : best.places_of(names))
-    if (const std::string& name = best.record.cells[place]; std::ranges::count(best.record.cells, name) > 1)
+  if (parses[0].empty()) fail("{} has no rows; check the path", lines.path());
+  if (best.record.cells.empty()) refuse_columns(lines.path(), names, likeliest_columns(parses));
+  if (best.record.cells.size() > kMaxColumns) fail("{} has over {} columns; remove some", lines.path(), kMaxColumns);
+  for (const size_t column : best.columns_of(names))
+    if (const std::string& name = best.record.cells[column]; std::ranges::count(best.record.cells, name) > 1)
       fail("{} has two columns named '{}'; rename one", lines.path(), name);
   return best;
 }

@@ -34,14 +34,16 @@ inline void refuse_workbook(const std::string& path) {
 }
 
 inline std::string cell_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : json_text(value);
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : json_text(value);
 }
 
 class BatchInput {
  public:
+  // CSV or TSV; a prompt on each line; JSON Lines; or the JSON Lines of OpenAI's Batch API.
   enum class Kind { Table, Text, Records, Requests };
 
-  // Reads the whole file once, so that what is wrong with it as a whole is said before any work.
+  // Reads the whole file once, so that a fault of the whole file is reported before the model loads.
   BatchInput(const std::string& path, const std::string& encoding, const std::optional<std::string>& prompt_template)
       : lines_(path, encoding), has_template_(prompt_template), template_(prompt_template.value_or("{prompt}")) {
     refuse_workbook(path);
@@ -53,13 +55,13 @@ class BatchInput {
     kind_ = choose_kind();
     if (kind_ == Kind::Table) header_ = find_header(lines_, template_.names());
     if (kind_ == Kind::Text) header_.record.cells = {"prompt"};
-    places_ = header_.places_of(template_.names());
-    survey();
+    columns_ = header_.columns_of(template_.names());
+    scan_rows();
   }
 
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool has_cells() const { return kind_ == Kind::Table || kind_ == Kind::Text; }
-  [[nodiscard]] bool has_mark() const { return lines_.has_mark(); }
+  [[nodiscard]] bool has_byte_order_mark() const { return lines_.has_byte_order_mark(); }
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] const std::string& hash() const { return hash_; }
   [[nodiscard]] const Header& header() const { return header_; }  // for JSON, the keys that occur
@@ -71,7 +73,7 @@ class BatchInput {
   }
 
  private:
-  static constexpr size_t kMostKeys = 4096;
+  static constexpr size_t kMaxKeys = 4096;
 
   Kind choose_kind() {
     if (names_a_table(lines_.path())) return Kind::Table;
@@ -85,7 +87,8 @@ class BatchInput {
     return std::ranges::all_of(template_.names(), is_prompt) ? Kind::Text : Kind::Table;
   }
 
-  void survey() {
+  // Counts the rows, and collects the keys of JSON objects.
+  void scan_rows() {
     std::set<std::string> keys;
     rewind();
     while (const std::optional<Row> row = next()) {
@@ -93,21 +96,23 @@ class BatchInput {
       if (keys.empty() && row->object.contains("custom_id") && row->object.contains("body") && !has_template_)
         kind_ = Kind::Requests;
       for (const auto& item : row->object.items())
-        if (keys.size() < kMostKeys && keys.insert(item.key()).second) header_.record.cells.push_back(item.key());
+        if (keys.size() < kMaxKeys && keys.insert(item.key()).second) header_.record.cells.push_back(item.key());
     }
-    if ((rows_ = index_) == 0) fail("{} has no rows below its header; check the path", lines_.path());
+    rows_ = index_;
+    if (rows_ == 0) fail("{} has no rows below its header; check the path", lines_.path());
     if (!has_cells() && keys.empty()) fail("no line of {} is a JSON object; check the file", lines_.path());
-    if (kind_ == Kind::Records && header_.places_of(template_.names()).empty() &&
+    if (kind_ == Kind::Records && header_.columns_of(template_.names()).empty() &&
         (has_template_ || !keys.contains("messages")))
       refuse_columns(lines_.path(), template_.names(), header_.record.cells);
     rewind();
   }
 
   void rewind() {
-    lines_.rewind(), index_ = 0;
+    lines_.rewind();
+    index_ = 0;
     if (kind_ != Kind::Table) return;
-    while (lines_.next().value().number < header_.record.line + std::ranges::count(header_.record.text, '\n')) {
-    }
+    const int64_t last_header_line = header_.record.line + std::ranges::count(header_.record.text, '\n');
+    while (lines_.next().value().number < last_header_line) continue;
   }
 
   std::optional<Row> next_of_table() {
@@ -123,7 +128,7 @@ class BatchInput {
                               cells.size(), width, header_.delimiter);
     for (size_t i = width; i < cells.size(); ++i) cells[width - 1] += header_.delimiter + cells[i];
     cells.resize(width);
-    fill_prompt(row, cells, places_);
+    fill_prompt(row, cells, columns_);
     return row;
   }
 
@@ -132,7 +137,8 @@ class BatchInput {
     if (!line) return std::nullopt;
     Row row{.source = {line->number, {}}};
     if (kind_ == Kind::Text) {
-      fill_prompt(row, row.source.cells = {trimmed(line->text)}, places_);
+      row.source.cells = {trimmed(line->text)};
+      fill_prompt(row, row.source.cells, columns_);
     } else {
       read_object(line->text, row);
     }
@@ -142,9 +148,12 @@ class BatchInput {
   void read_object(const std::string& text, Row& row) const {
     try {
       if (Json value = parse_json(text); value.is_object()) row.object = std::move(value);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its line number would be wrong
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the parser's message would give a wrong line number
     }
-    if (!row.object.is_object()) return void(row.error = "it is not a JSON object, or is nested too deep or too wide");
+    if (!row.object.is_object()) {
+      row.error = "it is not a JSON object, or is nested too deep or too wide";
+      return;
+    }
     if (kind_ == Kind::Requests || (!has_template_ && !row.object.value("messages", Json()).is_null())) return;
     Header keys;
     std::vector<std::string> values;
@@ -152,14 +161,17 @@ class BatchInput {
       keys.record.cells.push_back(key);
       values.push_back(cell_text(value));
     }
-    const std::vector<size_t> places = keys.places_of(template_.names());
-    if (places.empty()) return void(row.error = fmt::format("it needs '{}'", fmt::join(template_.names(), "' and '")));
-    fill_prompt(row, values, places);
+    const std::vector<size_t> columns = keys.columns_of(template_.names());
+    if (columns.empty()) {
+      row.error = fmt::format("it needs '{}'", fmt::join(template_.names(), "' and '"));
+      return;
+    }
+    fill_prompt(row, values, columns);
   }
 
-  void fill_prompt(Row& row, const std::vector<std::string>& cells, std::span<const size_t> places) const {
+  void fill_prompt(Row& row, const std::vector<std::string>& cells, std::span<const size_t> columns) const {
     std::vector<std::string> values;
-    for (const size_t place : places) values.push_back(cells[place]);
+    for (const size_t column : columns) values.push_back(cells[column]);
     row.prompt = template_.fill(values);
     if (row.error.empty() &&
         std::ranges::all_of(values, [](const std::string& value) { return trimmed(value).empty(); }))
@@ -171,7 +183,7 @@ class BatchInput {
   PromptTemplate template_;
   Kind kind_ = Kind::Text;
   Header header_;
-  std::vector<size_t> places_;  // of the template's names
+  std::vector<size_t> columns_;  // of the template's names
   std::string hash_;
   int64_t rows_ = 0, index_ = 0;
 };

@@ -9,23 +9,23 @@ namespace ix {
 
 class Journal {
  public:
-  // Changes nothing until begin(). A trial that has reached `limit` starts again.
+  // Changes no file until begin(). A trial run (--limit) that already has `limit` rows starts again.
   Journal(std::string path, Progress fresh, bool may_overwrite, int64_t limit = INT64_MAX)
       : path_(checked(std::move(path))),
-        was_there_(std::filesystem::exists(path_)),
+        existed_(std::filesystem::exists(path_)),
         file_(path_),
         progress_(std::move(fresh)) {
     if (!file_.try_lock()) fail("another run is writing {}; wait for it, or name another output", path_);
     progress_.hash = digest_.so_far();
     try {
-      take_over(may_overwrite, limit);
+      resume_or_refuse(may_overwrite, limit);
     } catch (...) {
-      leave_no_trace();
+      remove_if_unused();
       throw;
     }
   }
   Journal(const Journal&) = delete;
-  ~Journal() { leave_no_trace(); }
+  ~Journal() { remove_if_unused(); }
 
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] size_t pending_bytes() const { return pending_.size(); }
@@ -40,7 +40,7 @@ class Journal {
     progress_.tally.add(tally);
   }
 
-  // Before anything is added. From here on, the file is known to be this job's.
+  // Call it before add(). It drops what was not committed, and marks the file as this job's.
   void begin() {
     has_begun_ = true;
     file_.truncate(progress_.bytes);
@@ -67,7 +67,7 @@ class Journal {
     return std::filesystem::path(path).has_parent_path() ? path : "./" + path;
   }
 
-  void take_over(bool may_overwrite, int64_t limit) {
+  void resume_or_refuse(bool may_overwrite, int64_t limit) {
     const std::optional<Progress> old = Progress::load(path_);
     if (file_.size() == 0) return;
     Digest digest;
@@ -77,26 +77,30 @@ class Journal {
     if (old && (old->shard.index != progress_.shard.index || old->shard.count != progress_.shard.count))
       difference = "--shard";
     if (is_ours && difference.empty() && (old->is_trial ? old->tally.rows() < limit : !progress_.is_trial)) {
-      progress_.bytes = old->bytes, progress_.hash = old->hash, progress_.tally = old->tally;
+      progress_.bytes = old->bytes;
+      progress_.hash = old->hash;
+      progress_.tally = old->tally;
       progress_.is_array = old->is_array;  // version 1 wrote JSON Lines under any name
       digest_ = std::move(digest);
       return;
     }
     if (may_overwrite || (is_ours && old->is_trial)) return;
-    fail("{} {}; name another output, or give --overwrite to start again", path_,
-         !old                 ? "exists, and is not from a batch run"
-         : !is_ours           ? "was changed after the run wrote it"
-         : difference.empty() ? "is from a full run, which a trial would replace"
-                              : "was begun with another " + difference);
+    const auto refuse = [&](const std::string& why) {
+      fail("{} {}; name another output, or give --overwrite to start again", path_, why);
+    };
+    if (!old) refuse("exists, and is not from a batch run");
+    if (!is_ours) refuse("was changed after the run wrote it");
+    if (difference.empty()) refuse("is from a full run, which a trial would replace");
+    refuse("was begun with another " + difference);
   }
 
-  void leave_no_trace() const {
+  void remove_if_unused() const {
     std::error_code gone;
-    if (!was_there_ && !has_begun_ && file_.size() == 0) std::filesystem::remove(path_, gone);
+    if (!existed_ && !has_begun_ && file_.size() == 0) std::filesystem::remove(path_, gone);
   }
 
   std::string path_;
-  bool was_there_, has_begun_ = false;
+  bool existed_, has_begun_ = false;
   GrowingFile file_;
   Progress progress_;
   Digest digest_;

@@ -1,4 +1,5 @@
-// --choices: the probability of each label, read from the logits where the labels' tokens part ways.
+// --choices: classification by logits. The labels' tokens form a trie, and a label's probability is the product of
+// the softmaxes at the nodes where it branches from the others. Nothing is generated.
 #pragma once
 
 #include <cmath>
@@ -8,148 +9,149 @@
 #include <set>
 
 #include "runtime/batch/work.h"
-#include "runtime/serve/served_model.h"
+#include "runtime/session/session.h"
 
 namespace ix {
 
 class Labels {
  public:
-  struct Fork {
-    std::set<size_t> labels;  // that it leads to; with one, nothing more needs computing
-    std::map<Token, Fork> next;
+  struct Node {
+    std::set<size_t> labels;  // those that it leads to; with only one, nothing more needs computing
+    std::map<Token, Node> children;
   };
 
-  Labels(const ServedModel& model, std::vector<std::string> names) : model_(model), names_(std::move(names)) {
+  Labels(const Session& session, std::vector<std::string> names) : session_(session), names_(std::move(names)) {
     const Json question = Json::array({{{"role", "user"}, {"content", "?"}}});
-    std::vector<std::pair<size_t, std::vector<Token>>> spellings;
+    std::vector<std::pair<size_t, std::vector<Token>>> answers;
     for (size_t label = 0; label < names_.size(); ++label)
-      for (const std::string& text : spellings_of(names_[label]))
-        spellings.emplace_back(label, answered(question, text));
-    const std::vector<Token> first = answered(question, names_[0]);
-    ptrdiff_t common = std::ssize(first);
-    for (const auto& [label, tokens] : spellings)
-      common = std::min(common, std::ranges::mismatch(first, tokens).in1 - first.begin());
-    first_tokens_ = first.size() - common;
-    for (const auto& [label, tokens] : spellings) {
-      Fork* fork = &root_;
-      for (const Token token : std::span(tokens).subspan(common)) fork->labels.insert(label), fork = &fork->next[token];
-      fork->labels.insert(label);
-      for (const Token end : model.tokenizer().end_tokens()) fork->next[end].labels.insert(label);
-    }
-    check_apart(root_);
+      for (const std::string& text : variants_of(names_[label]))
+        answers.emplace_back(label, tokens_with_answer(question, text));
+    // A label is tokenized in its place, since its first token may merge with the end of the template.
+    const std::vector<Token> first = tokens_with_answer(question, names_[0]);
+    ptrdiff_t common_prefix = std::ssize(first);
+    for (const auto& [label, tokens] : answers)
+      common_prefix = std::min(common_prefix, std::ranges::mismatch(first, tokens).in1 - first.begin());
+    first_label_tokens_ = first.size() - common_prefix;
+    for (const auto& [label, tokens] : answers) insert(label, std::span(tokens).subspan(common_prefix));
+    require_distinct(root_);
   }
 
-  [[nodiscard]] const Fork& root() const { return root_; }
+  [[nodiscard]] const Node& root() const { return root_; }
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
+  // The tokens up to the trie's root.
   [[nodiscard]] std::vector<Token> prompt_for(const Json& messages) const {
-    std::vector<Token> tokens = answered(messages, names_[0]);
-    tokens.resize(tokens.size() - first_tokens_);
+    std::vector<Token> tokens = tokens_with_answer(messages, names_[0]);
+    tokens.resize(tokens.size() - first_label_tokens_);
     return tokens;
   }
 
  private:
   // Models start an answer with a capital, whatever the list has.
-  [[nodiscard]] std::set<std::string> spellings_of(const std::string& name) const {
-    std::string other = name;
-    other[0] = static_cast<char>(std::toupper(static_cast<uint8_t>(name[0])));
-    return {name, std::ranges::count(names_, other) > 0 ? name : other};
+  [[nodiscard]] std::set<std::string> variants_of(const std::string& name) const {
+    std::string capitalized = name;
+    capitalized[0] = static_cast<char>(std::toupper(static_cast<uint8_t>(name[0])));
+    return {name, std::ranges::count(names_, capitalized) > 0 ? name : capitalized};
   }
 
-  // As an answer that has begun, which every template writes past any thinking.
-  [[nodiscard]] std::vector<Token> answered(const Json& messages, const std::string& answer) const {
-    Task task = model_.new_task();
-    task.messages = messages, task.thinking = false;
+  // The answer is an assistant message to be continued, which every template puts after any reasoning.
+  [[nodiscard]] std::vector<Token> tokens_with_answer(const Json& messages, const std::string& answer) const {
+    Task task = session_.new_task();
+    task.reasoning = false;
+    task.messages = messages;
     task.messages.push_back({{"role", "assistant"}, {"content", answer}});
-    return model_.encode(model_.render(task));
+    return session_.encode(session_.render(task));
   }
 
-  void check_apart(const Fork& fork) const {
-    if (fork.next.empty() && fork.labels.size() > 1)
-      fail<UsageError>("this model cannot tell '{}' from '{}'; rename one", names_[*fork.labels.begin()],
-                       names_[*fork.labels.rbegin()]);
-    for (const auto& [token, next] : fork.next) check_apart(next);
+  // The end tokens tell a label from a longer one that starts with it.
+  void insert(size_t label, std::span<const Token> tokens) {
+    Node* node = &root_;
+    for (const Token token : tokens) {
+      node->labels.insert(label);
+      node = &node->children[token];
+    }
+    node->labels.insert(label);
+    for (const Token end : session_.tokenizer().end_tokens()) node->children[end].labels.insert(label);
   }
 
-  const ServedModel& model_;
+  void require_distinct(const Node& node) const {
+    if (node.children.empty() && node.labels.size() > 1)
+      fail<UsageError>("this model cannot tell '{}' from '{}'; rename one", names_[*node.labels.begin()],
+                       names_[*node.labels.rbegin()]);
+    for (const auto& [token, child] : node.children) require_distinct(child);
+  }
+
+  const Session& session_;
   std::vector<std::string> names_;
-  Fork root_;
-  size_t first_tokens_ = 0;  // of the first label, past what all have in common
+  Node root_;
+  size_t first_label_tokens_ = 0;  // past the prefix that all labels have in common
 };
 
-// A fork is asked about once the one before it is done, so that only its own tokens are computed.
+// Classifies one row. A node's request follows its parent's, so the prefix cache has all but the node's own tokens.
 class LabelWork : public RowWork {
  public:
-  LabelWork(ServedModel& model, const Labels& labels, const Json& messages)
-      : model_(model), labels_(labels), odds_(labels.names().size()) {
-    follow(labels.root(), labels.prompt_for(messages), 1);
+  LabelWork(Session& session, const Labels& labels, const Json& messages)
+      : session_(session), labels_(labels), probabilities_(labels.names().size()) {
+    visit(labels.root(), labels.prompt_for(messages), 1);
   }
 
-  std::optional<Outcome> poll(std::chrono::milliseconds patience) override {
-    while (!asked_.empty()) {
-      const std::optional<Event> event = asked_.front().generation->next(std::exchange(patience, {}));
+  std::optional<Outcome> poll(std::chrono::milliseconds timeout) override {
+    while (!pending_.empty()) {
+      const std::optional<Event> event = pending_.front().generation->next(std::exchange(timeout, {}));
       if (!event) return std::nullopt;
       if (event->kind != Event::Kind::Done) continue;
-      if (event->finish == Finish::Failed) throw ApiError(500, event->error);
-      share_out(asked_.front());
-      asked_.pop_front();
+      if (event->finish == Finish::Failed) throw RequestError(RequestError::Kind::Engine, event->error);
+      visit_children(pending_.front(), event->logits);
+      pending_.pop_front();
     }
-    const auto best = std::ranges::max_element(odds_);
-    return Outcome{.text = labels_.names()[best - odds_.begin()],
-                   .probability = *best / std::accumulate(odds_.begin(), odds_.end(), 0.0)};
+    const auto best = std::ranges::max_element(probabilities_);
+    return Outcome{.text = labels_.names()[best - probabilities_.begin()],
+                   .probability = *best / std::accumulate(probabilities_.begin(), probabilities_.end(), 0.0)};
   }
 
  private:
-  static constexpr double kNegligible = 1e-5;
+  static constexpr double kNegligible = 1e-5;  // a branch this unlikely is not worth a forward pass
 
-  struct Reader : Constraint {
+  // A node whose logits the engine is computing.
+  struct PendingNode {
+    const Labels::Node* node;
     std::vector<Token> tokens;
-    std::vector<float> logits;
-
-    void mask(std::span<float> all) override {
-      for (const Token token : tokens) logits.push_back(all[token]);
-    }
-    void accept(Token /*token*/) override {}
-  };
-
-  struct Question {
-    const Labels::Fork* fork;
-    std::vector<Token> tokens;
-    double odds;
-    std::shared_ptr<Reader> reader;
+    double probability;
     std::shared_ptr<Generation> generation;
   };
 
-  void follow(const Labels::Fork& fork, std::vector<Token> tokens, double odds) {
-    if (fork.labels.size() == 1) return void(odds_[*fork.labels.begin()] += odds);
-    if (odds < kNegligible) return;
-    if (fork.next.size() == 1) {
-      tokens.push_back(fork.next.begin()->first);
-      return follow(fork.next.begin()->second, std::move(tokens), odds);
+  void visit(const Labels::Node& node, std::vector<Token> tokens, double probability) {
+    if (node.labels.size() == 1) {
+      probabilities_[*node.labels.begin()] += probability;
+      return;
     }
-    const auto reader = std::make_shared<Reader>();
-    for (const auto& [token, next] : fork.next) reader->tokens.push_back(token);
-    Request request{.prompt = tokens, .max_tokens = 1, .end_tokens = {}, .sampling = {}, .constraint = reader};
-    request.sampling.temperature = 0;
-    asked_.push_back({&fork, std::move(tokens), odds, reader, model_.submit(std::move(request))});
+    if (probability < kNegligible) return;
+    if (node.children.size() == 1) {
+      const auto& [token, child] = *node.children.begin();
+      tokens.push_back(token);
+      return visit(child, std::move(tokens), probability);
+    }
+    Request request{.prompt = tokens, .output = Output::Logits};
+    for (const auto& [token, child] : node.children) request.logit_tokens.push_back(token);
+    pending_.push_back({&node, std::move(tokens), probability, session_.submit(std::move(request))});
   }
 
-  void share_out(const Question& question) {
-    const std::vector<float>& logits = question.reader->logits;
+  // `logits` has one for each child.
+  void visit_children(const PendingNode& parent, const std::vector<float>& logits) {
     const float top = std::ranges::max(logits);
     double total = 0;
     for (const float logit : logits) total += std::exp(double(logit - top));
-    for (size_t i = 0; const auto& [token, next] : question.fork->next) {
-      std::vector<Token> tokens = next.labels.size() > 1 ? question.tokens : std::vector<Token>();
+    for (size_t i = 0; const auto& [token, child] : parent.node->children) {
+      std::vector<Token> tokens = child.labels.size() > 1 ? parent.tokens : std::vector<Token>();
       tokens.push_back(token);
-      follow(next, std::move(tokens), question.odds * std::exp(double(logits[i++] - top)) / total);
+      visit(child, std::move(tokens), parent.probability * std::exp(double(logits[i++] - top)) / total);
     }
   }
 
-  ServedModel& model_;
+  Session& session_;
   const Labels& labels_;
-  std::vector<double> odds_;
-  std::deque<Question> asked_;
+  std::vector<double> probabilities_;  // by label
+  std::deque<PendingNode> pending_;
 };
 
 }  // namespace ix

@@ -6,8 +6,8 @@
 
 namespace ix {
 
-// A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first.
-inline std::string without_formula(const std::string& cell) {
+// Prevents CSV injection: a spreadsheet takes a cell that starts with one of these signs for a formula.
+inline std::string escape_formula(const std::string& cell) {
   const std::string text = trimmed(cell);
   if (Json::parse(text, nullptr, false).is_number()) return cell;
   for (const std::string_view sign : {"=", "+", "-", "@", "＝", "＋", "－", "＠"})
@@ -18,22 +18,27 @@ inline std::string without_formula(const std::string& cell) {
 class RowLayout {
  public:
   RowLayout(const BatchInput& input, const std::string& output, const Json& schema, bool has_labels,
-            bool marks_encoding)
-      : input_(input), has_schema_(!schema.is_null()), has_labels_(has_labels), marks_encoding_(marks_encoding) {
+            bool writes_byte_order_mark)
+      : input_(input),
+        has_schema_(!schema.is_null()),
+        has_labels_(has_labels),
+        writes_byte_order_mark_(writes_byte_order_mark) {
     refuse_workbook(output);
-    const char own = input.header().delimiter;
+    const char input_delimiter = input.header().delimiter;
     if (names_a_table(output) && !input.has_cells())
       fail<UsageError>("JSON Lines give JSON Lines; name the output with .jsonl");
     if (names_a_table(output)) {
-      delimiter_ = extension_of(output) != ".csv" ? '\t' : own == '\t' || own == kNoCharacter ? ',' : own;
+      const bool suits_csv = input_delimiter != '\t' && input_delimiter != kNoCharacter;
+      const char csv_delimiter = suits_csv ? input_delimiter : ',';
+      delimiter_ = extension_of(output) == ".csv" ? csv_delimiter : '\t';
     } else if (input.kind() == BatchInput::Kind::Table && !names_json(output)) {
-      delimiter_ = own == kNoCharacter ? ',' : own;
+      delimiter_ = input_delimiter == kNoCharacter ? ',' : input_delimiter;
     }
-    for (const std::string& name : input.header().record.cells) own_names_.push_back(free_name(name));
+    for (const std::string& name : input.header().record.cells) input_names_.push_back(unique_name(name));
     if (is_table() && schema.contains("properties") && schema["properties"].is_object())
       for (const auto& field : schema["properties"].items()) fields_.push_back(field.key());
-    for (const std::string& field : fields_) field_names_.push_back(free_name(field));
-    for (std::string* name : {&answer_, &thinking_, &probability_, &status_, &error_}) *name = free_name(*name);
+    for (const std::string& field : fields_) field_names_.push_back(unique_name(field));
+    for (std::string* name : {&answer_, &reasoning_, &probability_, &status_, &error_}) *name = unique_name(*name);
   }
 
   [[nodiscard]] bool is_table() const { return delimiter_ != kNoCharacter; }
@@ -44,7 +49,7 @@ class RowLayout {
     std::vector<std::string> names = fields_.empty() ? std::vector{answer_} : field_names_;
     if (has_labels_) names.push_back(probability_);
     names.insert(names.end(), {status_, error_});
-    return std::string(marks_encoding_ ? kByteOrderMark : "") + table_row(input_.header().record, names);
+    return std::string(writes_byte_order_mark_ ? kByteOrderMark : "") + table_row(input_.header().record, names);
   }
 
   [[nodiscard]] std::string write(const Row& row, const Outcome& outcome) const {
@@ -54,11 +59,14 @@ class RowLayout {
   }
 
  private:
-  // None of the user's columns is replaced or hidden.
-  std::string free_name(const std::string& wanted) {
+  // Adds a number to a name that is taken, so that none of the user's columns is replaced or hidden.
+  std::string unique_name(const std::string& wanted) {
     std::string name = wanted;
-    for (int& count = repeats_[column_key(wanted)]; !taken_.insert(column_key(name)).second;)
-      name = fmt::format("{}_{}", wanted, ++count + 1);
+    int& repeats = repeats_[column_key(wanted)];
+    while (!taken_.insert(column_key(name)).second) {
+      ++repeats;
+      name = fmt::format("{}_{}", wanted, repeats + 1);
+    }
     return name;
   }
 
@@ -68,8 +76,8 @@ class RowLayout {
     if (is_verbatim) cells = {source.text};
     for (size_t i = 0; !is_verbatim && i < source.cells.size(); ++i)
       cells.push_back(
-          quoted_cell(input_.kind() == BatchInput::Kind::Text ? without_formula(source.cells[i]) : source.cells[i]));
-    for (const std::string& cell : added) cells.push_back(quoted_cell(without_formula(cell)));
+          quoted_cell(input_.kind() == BatchInput::Kind::Text ? escape_formula(source.cells[i]) : source.cells[i]));
+    for (const std::string& cell : added) cells.push_back(quoted_cell(escape_formula(cell)));
     return fmt::format("{}\n", fmt::join(cells, std::string_view(&delimiter_, 1)));
   }
 
@@ -93,17 +101,20 @@ class RowLayout {
     if (fields_.empty()) cells.push_back(cell_text(answer));
     if (has_labels_) cells.push_back(failed ? "" : fmt::format("{:.4f}", outcome.probability));
     cells.emplace_back(Outcome::kNames[static_cast<int>(outcome.status)]);
-    cells.push_back(failed ? fmt::format("line {}: {}", row.source.line, outcome.text)
-                    : !fields_.empty() && !answer.is_object() ? "the answer was: " + outcome.text
-                                                              : "");
+    std::string& error = cells.emplace_back();
+    if (failed) {
+      error = fmt::format("line {}: {}", row.source.line, outcome.text);
+    } else if (!fields_.empty() && !answer.is_object()) {
+      error = "the answer was: " + outcome.text;
+    }
     return cells;
   }
 
   [[nodiscard]] Json object_for(const Row& row, const Outcome& outcome) const {
     Json object = row.object.is_object() ? row.object : Json::object();
-    for (size_t i = 0; i < row.source.cells.size(); ++i) object[own_names_[i]] = row.source.cells[i];
+    for (size_t i = 0; i < row.source.cells.size(); ++i) object[input_names_[i]] = row.source.cells[i];
     const bool failed = outcome.status == Outcome::Status::Failed;
-    if (!outcome.thinking.empty()) object[thinking_] = outcome.thinking;
+    if (!outcome.reasoning.empty()) object[reasoning_] = outcome.reasoning;
     object[answer_] = answer_of(outcome);
     if (has_labels_) object[probability_] = failed ? Json() : Json(rounded(outcome.probability));
     object[status_] = Outcome::kNames[static_cast<int>(outcome.status)];
@@ -111,6 +122,7 @@ class RowLayout {
     return object;
   }
 
+  // An output line of OpenAI's Batch API.
   static Json reply_for(const Row& row, const Outcome& outcome) {
     Json line = {{"id", fmt::format("batch_req_{}", row.index + 1)},
                  {"custom_id", row.object.is_object() ? row.object.value("custom_id", Json()) : Json()},
@@ -126,12 +138,12 @@ class RowLayout {
   }
 
   const BatchInput& input_;
-  bool has_schema_, has_labels_, marks_encoding_;
+  bool has_schema_, has_labels_, writes_byte_order_mark_;
   char delimiter_ = kNoCharacter;
   std::set<std::string> taken_;
   std::map<std::string, int> repeats_;
-  std::vector<std::string> own_names_, fields_, field_names_;
-  std::string answer_ = "answer", thinking_ = "reasoning", probability_ = "probability", status_ = "status",
+  std::vector<std::string> input_names_, fields_, field_names_;
+  std::string answer_ = "answer", reasoning_ = "reasoning", probability_ = "probability", status_ = "status",
               error_ = "error";
 };
 

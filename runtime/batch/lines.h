@@ -1,4 +1,4 @@
-// The numbered lines of a batch's input, whichever way they end.
+// The numbered lines of a batch's input, which may end in LF, CRLF or CR.
 #pragma once
 
 #include <deque>
@@ -9,7 +9,7 @@
 
 namespace ix {
 
-inline constexpr size_t kLongestRow = 16 << 20;
+inline constexpr size_t kMaxRowBytes = 16 << 20;
 
 struct Line {
   int64_t number = 0;
@@ -24,11 +24,14 @@ class Lines {
       : path_(path), encoding_(encoding), file_(path, encoding) {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] bool has_mark() const { return has_mark_; }
+  [[nodiscard]] bool has_byte_order_mark() const { return has_byte_order_mark_; }
 
   void rewind() {
     file_.rewind();
-    ready_.clear(), open_ = {1, ""}, after_return_ = has_ended_ = false;
+    ready_.clear();
+    current_ = {1, ""};
+    after_return_ = false;
+    has_ended_ = false;
   }
 
   std::optional<Line> next() {
@@ -52,42 +55,42 @@ class Lines {
     std::string text;
     const TextFile::State state = file_.read(text);
     for (const char byte : text) {
-      // UTF-16 has these from the start. After a text, they are the padding of a fixed-width export.
-      if (byte == '\0' && (open_.number == 1 || open_.text.empty())) refuse();
+      // NULs in the first line, or at a line's start, mean UTF-16. After text, they pad a fixed-width export.
+      if (byte == '\0' && (current_.number == 1 || current_.text.empty())) refuse();
       if (byte == '\0') continue;
-      const bool completes_return = std::exchange(after_return_, byte == '\r') && byte == '\n';
+      const bool completes_crlf = std::exchange(after_return_, byte == '\r') && byte == '\n';
       if (byte != '\n' && byte != '\r') {
-        open_.text += byte;
-      } else if (!completes_return) {
+        current_.text += byte;
+      } else if (!completes_crlf) {
         end_line();
       }
     }
     if (state == TextFile::State::Undecodable) refuse();
-    if (open_.text.size() > kLongestRow)
-      fail("line {} of {} is longer than {} MiB; shorten or remove it", open_.number, path_, kLongestRow >> 20);
+    if (current_.text.size() > kMaxRowBytes)
+      fail("line {} of {} is longer than {} MiB; shorten or remove it", current_.number, path_, kMaxRowBytes >> 20);
     has_ended_ = state == TextFile::State::Ended;
-    if (has_ended_ && !open_.text.empty()) end_line();
+    if (has_ended_ && !current_.text.empty()) end_line();
   }
 
-  // Files that were joined have marks further down too.
+  // Concatenated files have byte order marks further down too.
   void end_line() {
     size_t start = 0;
-    while (std::string_view(open_.text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
-    has_mark_ |= start > 0 && open_.number == 1;
-    open_.text.erase(0, start);
-    ready_.push_back(std::exchange(open_, {open_.number + 1, ""}));
+    while (std::string_view(current_.text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
+    has_byte_order_mark_ |= start > 0 && current_.number == 1;
+    current_.text.erase(0, start);
+    ready_.push_back(std::exchange(current_, {current_.number + 1, ""}));
   }
 
   [[noreturn]] void refuse() const {
     fail("line {} of {} is not {} text; name the file's encoding with --encoding, such as windows-1252 or UTF-16",
-         open_.number, path_, encoding_);
+         current_.number, path_, encoding_);
   }
 
   std::string path_, encoding_;
   TextFile file_;
   std::deque<Line> ready_;
-  Line open_ = {1, ""};
-  bool after_return_ = false, has_ended_ = false, has_mark_ = false;
+  Line current_ = {1, ""};
+  bool after_return_ = false, has_ended_ = false, has_byte_order_mark_ = false;
 };
 
 }  // namespace ix

@@ -17,7 +17,7 @@ class ShardMerger {
   ShardMerger(std::string output, std::vector<std::string> parts) : output_(std::move(output)) {
     if (parts.empty()) parts = find_parts();
     for (const std::string& path : parts) add(path);
-    check_whole();
+    check_complete();
   }
 
   Tally write(bool may_overwrite) {
@@ -35,25 +35,27 @@ class ShardMerger {
     for (auto& [index, part] : parts_) {
       if (part.progress.tally.rows() == 0) continue;
       tally.add(part.progress.tally);
-      if (const std::string header = any.is_table ? next_row(part) : ""; index == 0) journal.add(header, {});
+      const std::string header = any.is_table ? next_row(part) : "";
+      if (index == 0) journal.add(header, {});
       if (part.progress.is_array) next_row(part);  // the opening bracket
     }
     for (int64_t row = 0; row < any.input_rows; ++row) {
-      if (journal.pending_bytes() > kPiece) journal.commit();
+      if (journal.pending_bytes() > kBytesPerCommit) journal.commit();
       journal.add(next_row(parts_.at(static_cast<int>(row % any.shard.count))), {});
     }
-    journal.add("", tally), journal.commit();
+    journal.add("", tally);
+    journal.commit();
     return tally;
   }
 
  private:
-  static constexpr size_t kPiece = 8 << 20;
+  static constexpr size_t kBytesPerCommit = 8 << 20;
 
   struct Part {
     std::string path;
     Progress progress;
     uint64_t offset = 0;
-    std::string read = {};  // a piece at a time, with no file held open: there may be thousands
+    std::string buffer = {};  // no file is held open, since there may be thousands
     size_t used = 0;
   };
 
@@ -67,8 +69,10 @@ class ShardMerger {
       Shard shard;
       char dash = 0;
       std::istringstream numbers(name.starts_with(start) ? name.substr(start.size()) : "");
-      if ((numbers >> shard.index).ignore(3) >> dash >> shard.count && shard.count > 1 &&
-          shard.file_for(output) == entry.path())
+      numbers >> shard.index;
+      numbers.ignore(3);  // "-of"
+      numbers >> dash >> shard.count;
+      if (numbers && shard.count > 1 && shard.file_for(output) == entry.path())
         found.push_back(shard.file_for(output_));
     }
     if (found.empty()) fail("there are no parts such as {}; give the -o of the runs", Shard{0, 2}.file_for(output_));
@@ -95,8 +99,8 @@ class ShardMerger {
     parts_.emplace(progress->shard.index, Part{path, *progress});
   }
 
-  void check_whole() const {
-    constexpr size_t kMostNamed = 10;
+  void check_complete() const {
+    constexpr size_t kMaxNamed = 10;
     if (parts_.empty()) fail("no shard has written a row yet; run the job again, and then merge");
     const Progress& any = parts_.begin()->second.progress;
     std::set<int64_t> rows;
@@ -104,13 +108,13 @@ class ShardMerger {
     int64_t missing = 0;
     for (Shard shard{0, any.shard.count}; shard.index < shard.count; ++shard.index) {
       const int64_t done = parts_.contains(shard.index) ? parts_.at(shard.index).progress.tally.rows() : 0;
-      const int64_t left = shard.share_of(any.input_rows) - done;
-      if (left > 0 && shards.size() < kMostNamed) shards.push_back(fmt::format("{}/{}", shard.index, shard.count));
-      for (int64_t i = 0; i < std::min<int64_t>(left, kMostNamed); ++i)
+      const int64_t left = shard.rows_of(any.input_rows) - done;
+      if (left > 0 && shards.size() < kMaxNamed) shards.push_back(fmt::format("{}/{}", shard.index, shard.count));
+      for (int64_t i = 0; i < std::min<int64_t>(left, kMaxNamed); ++i)
         rows.insert((done + i) * shard.count + shard.index + 1);
       missing += left;
     }
-    while (rows.size() > kMostNamed) rows.erase(std::prev(rows.end()));
+    while (rows.size() > kMaxNamed) rows.erase(std::prev(rows.end()));
     if (missing > 0)
       fail("{} of {} rows are missing: {}{}; run shard {} again, and then merge", missing, any.input_rows,
            fmt::join(rows, ", "), missing > std::ssize(rows) ? " and so on" : "", fmt::join(shards, ", "));
@@ -120,8 +124,8 @@ class ShardMerger {
   static std::string next_row(Part& part) {
     std::string row;
     for (bool is_quoted = false; is_quoted || !row.ends_with('\n');) {
-      if (part.used == part.read.size()) read_more(part);
-      row += part.read[part.used++];
+      if (part.used == part.buffer.size()) read_more(part);
+      row += part.buffer[part.used++];
       is_quoted ^= part.progress.is_table && row.back() == '"';
     }
     if (part.progress.is_array && row.ends_with(",\n")) row.erase(row.size() - 2, 1);
@@ -130,10 +134,12 @@ class ShardMerger {
 
   static void read_more(Part& part) {
     std::ifstream file(part.path, std::ios::binary);
-    part.read.resize(1 << 15);
-    file.seekg(std::streamoff(part.offset)).read(part.read.data(), std::ssize(part.read));
+    part.buffer.resize(1 << 15);
+    file.seekg(std::streamoff(part.offset)).read(part.buffer.data(), std::ssize(part.buffer));
     if (file.gcount() == 0) fail("{} ends too soon; run its shard again with --overwrite", part.path);
-    part.read.resize(file.gcount()), part.offset += file.gcount(), part.used = 0;
+    part.buffer.resize(file.gcount());
+    part.offset += file.gcount();
+    part.used = 0;
   }
 
   std::string output_;

@@ -8,12 +8,14 @@
 #include "core/digest.h"
 #include "runtime/batch/shard.h"
 #include "runtime/platform/files.h"
+#include "runtime/session/options/answer_settings.h"
 #include "runtime/text/json.h"
 
 namespace ix {
 
+// Counts of the rows that have been written.
 struct Tally {
-  static constexpr size_t kMostFailures = 10;
+  static constexpr size_t kMaxFailures = 10;
 
   std::array<int64_t, 4> statuses = {};  // by Outcome::Status
   std::map<std::string, int64_t> labels;
@@ -25,7 +27,7 @@ struct Tally {
     for (size_t i = 0; i < statuses.size(); ++i) statuses[i] += more.statuses[i];
     for (const auto& [label, count] : more.labels) labels[label] += count;
     failures.insert(more.failures.begin(), more.failures.end());
-    while (failures.size() > kMostFailures) failures.erase(std::prev(failures.end()));
+    while (failures.size() > kMaxFailures) failures.erase(std::prev(failures.end()));
   }
 };
 
@@ -33,8 +35,7 @@ struct Progress {
   static constexpr int kVersion = 2;
   static constexpr const char* kFormat = "inference-x batch progress";
 
-  // All that decides the output, by a name that a user knows. What is at its default is left out, so that a later
-  // version with more options describes the same job alike.
+  // All that decides the output, by a name that a user knows. A setting that is not named is at its default.
   std::map<std::string, std::string> job;
   Shard shard;
   int64_t input_rows = 0;
@@ -51,30 +52,31 @@ struct Progress {
     return bytes == 0 ? "[]\n" : "\n]\n";
   }
 
-  [[nodiscard]] bool is_complete() const { return tally.rows() == shard.share_of(input_rows); }
+  [[nodiscard]] bool is_complete() const { return tally.rows() == shard.rows_of(input_rows); }
 
-  // Empty if it is the same job.
+  // The name of a setting in which the two jobs differ, or nothing if they are the same.
   [[nodiscard]] std::string difference_from(const Progress& other) const {
     const bool has_version_1 = version == 1 || other.version == 1;
     for (const auto* side : {&job, &other.job})
       for (const auto& [name, value] : *side) {
         if (has_version_1 && (name == "--calibration" || name == "--isa")) continue;  // it did not record them
-        if (!job.contains(name) || !other.job.contains(name) || job.at(name) != other.job.at(name)) return name;
+        if (setting(name) != other.setting(name)) return name;
       }
     return "";
   }
 
-  // Whether the output starts with what was written to it. `digest` then has those bytes.
+  // Whether the output starts with the bytes that this record counts. They are added to `digest`.
   bool describes(const std::string& output, Digest& digest) const {
     std::ifstream file(output, std::ios::binary);
-    std::string piece(1 << 16, '\0');
-    for (uint64_t left = bytes; left > 0 && file; left -= file.gcount())
-      file.read(piece.data(), std::streamsize(std::min<uint64_t>(left, piece.size()))),
-          digest.add(piece.data(), file.gcount());
+    std::string buffer(1 << 16, '\0');
+    for (uint64_t left = bytes; left > 0 && file; left -= file.gcount()) {
+      file.read(buffer.data(), std::streamsize(std::min<uint64_t>(left, buffer.size())));
+      digest.add(buffer.data(), file.gcount());
+    }
     if (!file || digest.so_far() != hash) return false;
     if (!is_complete() || bytes == 0) return true;
-    file.read(piece.data(), std::ssize(piece));
-    return closing().starts_with(std::string_view(piece.data(), file.gcount()));
+    file.read(buffer.data(), std::ssize(buffer));
+    return closing().starts_with(std::string_view(buffer.data(), file.gcount()));
   }
 
   static std::string file_for(const std::string& output) { return output + ".progress"; }
@@ -84,9 +86,10 @@ struct Progress {
     if (!std::filesystem::exists(path)) return std::nullopt;
     try {
       const Json json = parse_json(read_file(path));
+      // Any failure but a UsageError is reported below as damage, so it needs no message.
       if (json.at("format") != kFormat) fail("");
       if (json.at("version") > kVersion) fail<UsageError>("{} is from a later version of inference-x; use that", path);
-      if (!has_only_counts(json) || json.at("shards").get<int64_t>() > Shard::kMost ||
+      if (!has_only_counts(json) || json.at("shards").get<int64_t>() > Shard::kMax ||
           json.at("shard").get<int64_t>() >= json.at("shards").get<int64_t>())
         fail("");
       Progress progress{json.at("job"),
@@ -99,7 +102,7 @@ struct Progress {
                         json.at("sha256"),
                         {json.at("statuses"), json.at("labels"), json.at("failures")},
                         json.at("version")};
-      if (progress.tally.rows() > progress.shard.share_of(progress.input_rows)) fail("");
+      if (progress.tally.rows() > progress.shard.rows_of(progress.input_rows)) fail("");
       return progress;
     } catch (const UsageError&) {
       throw;
@@ -129,7 +132,14 @@ struct Progress {
   }
 
  private:
-  // The library converts any number to any type, whether or not it fits.
+  // Nothing if it is at its default, whether the file names it or not.
+  [[nodiscard]] std::optional<std::string> setting(const std::string& name) const {
+    const auto found = job.find(name);
+    if (found == job.end() || is_default_setting(name, found->second)) return std::nullopt;
+    return found->second;
+  }
+
+  // nlohmann::json converts any number to any type, whether or not it fits.
   static bool has_only_counts(const Json& json) {
     if (json.is_number()) return json.is_number_unsigned() && json.get<uint64_t>() < uint64_t{1} << 48;
     return !json.is_structured() || std::all_of(json.begin(), json.end(), has_only_counts);

@@ -14,13 +14,14 @@
 
 namespace ix {
 
-// What two spellings of a column's name have in common.
+// A column's name without the differences of case, Unicode form, padding, or underscores for spaces.
 inline std::string column_key(std::string_view name) {
   const std::string valid = replace_invalid_bytes(name);
   const std::unique_ptr<uint8_t, decltype(&std::free)> folded(
       utf8proc_NFKC_Casefold(reinterpret_cast<const uint8_t*>(valid.c_str())), std::free);
   std::string key = trimmed(folded ? reinterpret_cast<const char*>(folded.get()) : "");
-  for (char& letter : key) letter = letter == '_' || letter == '\n' ? ' ' : letter;
+  for (char& letter : key)
+    if (letter == '_' || letter == '\n') letter = ' ';
   return key;
 }
 
@@ -34,16 +35,19 @@ class PromptTemplate {
           trimmed(std::string(text.substr(at + 1, end - at - 1))).empty()) {
         texts_.back() += text[at];
       } else if (texts_.back().ends_with('{') && text.substr(end).starts_with("}}")) {
-        texts_.back() += text.substr(at + 1, end - at), at = end + 1;
+        texts_.back() += text.substr(at + 1, end - at);  // {{name}} is the text {name}
+        at = end + 1;
       } else {
-        names_.emplace_back(text.substr(at + 1, end - at - 1)), texts_.emplace_back(), at = end;
+        names_.emplace_back(text.substr(at + 1, end - at - 1));
+        texts_.emplace_back();
+        at = end;
       }
     }
   }
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
-  // A value for each name.
+  // `values` has one for each of names().
   [[nodiscard]] std::string fill(std::span<const std::string> values) const {
     std::string prompt = texts_[0];
     for (size_t i = 0; i < names_.size(); ++i) prompt.append(values[i]).append(texts_[i + 1]);
@@ -51,7 +55,8 @@ class PromptTemplate {
   }
 
  private:
-  std::vector<std::string> texts_ = {""}, names_;
+  std::vector<std::string> texts_ = {""};  // before, between and after the names
+  std::vector<std::string> names_;
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// One process's share of a batch: every Nth row, so that long and short rows spread evenly.
+// One process's part of a batch: every Nth row, so that long and short rows spread evenly.
 #pragma once
 
 #include <fmt/format.h>
@@ -10,11 +10,11 @@
 namespace ix {
 
 struct Shard {
-  static constexpr int kMost = 1 << 16;
+  static constexpr int kMax = 1 << 16;
 
   int index = 0, count = 1;
 
-  [[nodiscard]] int64_t share_of(int64_t rows) const { return (rows + count - 1 - index) / count; }
+  [[nodiscard]] int64_t rows_of(int64_t rows) const { return (rows + count - 1 - index) / count; }
 
   // out.csv becomes out.0-of-2.csv.
   [[nodiscard]] std::string file_for(std::filesystem::path output) const {

@@ -1,4 +1,4 @@
-// The records of a CSV or TSV file, through libcsv. A stray quote costs no other row.
+// The records of a CSV or TSV file, through libcsv. A stray quote spoils no other row.
 #pragma once
 
 #include <csv.h>
@@ -24,7 +24,9 @@ class CellParser {
  public:
   CellParser(char delimiter, char quote, bool strict) {
     csv_init(&parser_, strict ? CSV_STRICT : 0);
-    csv_set_delim(&parser_, delimiter), csv_set_quote(&parser_, quote), csv_set_blk_size(&parser_, 1 << 16);
+    csv_set_delim(&parser_, delimiter);
+    csv_set_quote(&parser_, quote);
+    csv_set_blk_size(&parser_, 1 << 16);
   }
   CellParser(const CellParser&) = delete;
   ~CellParser() { csv_free(&parser_); }
@@ -38,7 +40,8 @@ class CellParser {
   }
 
   std::vector<std::string> cells_of_line(std::string_view text) {
-    feed(text), csv_fini(&parser_, add_cell, end_record, this);
+    feed(text);
+    csv_fini(&parser_, add_cell, end_record, this);
     return std::move(cells);
   }
 
@@ -51,16 +54,17 @@ class CellParser {
   csv_parser parser_ = {};
 };
 
-// `width` decides between the readings of a line with a stray quote.
+// A line with a stray quote is a record by itself. Its quotes are text if that gives it the header's `width`.
 inline Record read_record(const Line& first, Lines& lines, char delimiter, size_t width) {
   CellParser parser(delimiter, '"', true);
   std::string text = first.text;
   std::vector<Line> more;
-  for (bool proper = parser.feed(text + "\n"); proper && text.size() <= kLongestRow;) {
+  for (bool proper = parser.feed(text + "\n"); proper && text.size() <= kMaxRowBytes;) {
     if (parser.has_ended) return {first.number, std::move(parser.cells), std::move(text)};
     std::optional<Line> line = lines.next();
     if (!line) break;
-    text += "\n" + line->text, proper = parser.feed(line->text + "\n");
+    text += "\n" + line->text;
+    proper = parser.feed(line->text + "\n");
     more.push_back(std::move(*line));
   }
   for (; !more.empty(); more.pop_back()) lines.put_back(std::move(more.back()));

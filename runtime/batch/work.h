@@ -15,7 +15,7 @@ struct Outcome {
 
   Status status = Status::Ok;
   std::string text = {};  // the answer, or why there is none
-  std::string thinking = {};
+  std::string reasoning = {};
   double probability = 0;  // of a label
   Json reply = {};         // to an OpenAI request
   Json vector = {};        // an embedding model's answer
@@ -24,8 +24,8 @@ struct Outcome {
 class RowWork {
  public:
   virtual ~RowWork() = default;
-  // Nothing while it goes on. Throws ApiError with 500 if the fault is the engine's, and another Error if the row's.
-  virtual std::optional<Outcome> poll(std::chrono::milliseconds patience) = 0;
+  // Empty until the row is done. Throws Error, which is the row's fault unless RequestError::is_engine_fault().
+  virtual std::optional<Outcome> poll(std::chrono::milliseconds timeout) = 0;
 };
 
 }  // namespace ix

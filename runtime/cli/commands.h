@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "runtime/cli/log.h"
-#include "runtime/cli/options.h"
+#include "runtime/cli/options/options.h"
+#include "runtime/cli/terminal/log.h"
 
 namespace ix {
 
@@ -18,7 +18,7 @@ std::filesystem::path locate_model(const ModelSource& source);
 class ModelFile;
 ModelFile open_model(const ModelSource& source);
 
-// Whether `list` has the name for something other than `file`, which was loaded for `source`.
+// Whether `inference-x list` has that name for a model other than `file`, which was loaded for `source`.
 bool names_another_model(const std::string& name, const ModelSource& source, const std::filesystem::path& file);
 
 // The options with the defaults of the Ollama model that they name, if they name one.
@@ -27,9 +27,10 @@ Options apply_modelfile(const Options& options);
 // The options with the masks of --sparsity, and with the requantized file of --fractal as their model.
 Options prepare_lossy(const Options& options);
 
-struct Recipe;
-Recipe fractal_recipe(const Options& options, const std::filesystem::path& model_path);
-void requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads);
+// For --fractal: each tensor's type, and a copy of the model with those types.
+struct QuantRecipe;
+QuantRecipe fractal_recipe(const Options& options, const std::filesystem::path& model_path);
+void requantize(const ModelFile& file, const QuantRecipe& recipe, const std::filesystem::path& output, int threads);
 
 void run_chat(const Options& options);
 void run_answer(const Options& options);

@@ -1,4 +1,5 @@
-// A chat's messages, and the prompt that continues them: within the context, and sharing its start with the last one.
+// The terminal chat's history, and the prompt for its next turn. The prompt is made to fit the context, and to share as
+// long a prefix as it can with the tokens in the KV cache.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/chat_template.h"
-#include "runtime/text/token_reuse.h"
+#include "runtime/session/chat_prompt.h"
+#include "runtime/text/tokenizer/token_reuse.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
@@ -17,7 +18,7 @@ namespace ix {
 struct Message {
   enum class Role { User, Assistant };
   Role role;
-  std::string content, thinking = {};
+  std::string content, reasoning = {};
 
   bool operator==(const Message&) const = default;
 };
@@ -30,10 +31,10 @@ struct Transcript {
   [[nodiscard]] Json to_json(size_t first = 0) const {
     Json list = Json::array();
     if (!system.empty()) list.push_back({{"role", "system"}, {"content", replace_invalid_bytes(system)}});
-    for (const auto& [role, content, thinking] : std::span(messages).subspan(first)) {
+    for (const auto& [role, content, reasoning] : std::span(messages).subspan(first)) {
       const char* name = role == Message::Role::User ? "user" : "assistant";
       list.push_back({{"role", name}, {"content", replace_invalid_bytes(content)}});
-      if (!thinking.empty()) list.back()["reasoning_content"] = thinking;
+      if (!reasoning.empty()) list.back()["reasoning_content"] = reasoning;
     }
     return list;
   }
@@ -41,8 +42,14 @@ struct Transcript {
 
 struct Prompt {
   std::vector<Token> tokens;
-  AnswerFormat answer = {};
+  OutputFormat output_format = {};
 };
+
+inline void check_room_for_answer(size_t prompt_tokens, size_t context) {
+  if (prompt_tokens >= context)
+    fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", prompt_tokens,
+         context);
+}
 
 // A question that is ready to be answered. Until it is accepted, the conversation is as before.
 struct Turn {
@@ -54,19 +61,22 @@ struct Turn {
 
 class Conversation {
  public:
-  // `max_tokens` is an answer's limit, or -1.
-  Conversation(const Tokenizer& tokenizer, const ChatTemplate& format, int context, int max_tokens)
+  // `task` has the settings of every turn.
+  Conversation(const Tokenizer& tokenizer, const ChatTemplate& chat_template, int context, Task task = {})
       : tokenizer_(tokenizer),
-        format_(format),
+        chat_template_(chat_template),
+        task_(std::move(task)),
         context_(context),
-        answer_room_(std::min(context / 4, max_tokens < 0 ? kAmpleAnswer : max_tokens)) {}
+        answer_room_(std::min(context / 4, task_.max_tokens < 0 ? kAmpleAnswer : task_.max_tokens)) {
+    task_.now = std::time(nullptr);  // a date that changed at midnight would change the prompt's prefix
+  }
 
   [[nodiscard]] const Transcript& transcript() const { return transcript_; }
 
   void restart(Transcript transcript) {
     transcript_ = std::move(transcript);
     first_shown_ = 0;
-    known_.clear();
+    cached_tokens_.clear();
   }
 
   [[nodiscard]] Turn ask(std::string question) const {
@@ -82,29 +92,31 @@ class Conversation {
     return fit({std::move(next), first_shown_});
   }
 
-  void accept(Turn turn, Reply reply, std::span<const Token> generated) {
+  void accept(Turn turn, ParsedText answer, std::span<const Token> generated) {
     transcript_ = std::move(turn.transcript);
-    transcript_.messages.push_back({Message::Role::Assistant, std::move(reply.answer), std::move(reply.thinking)});
+    transcript_.messages.push_back({Message::Role::Assistant, std::move(answer.content), std::move(answer.reasoning)});
     first_shown_ = turn.first_shown;
-    known_ = std::move(turn.prompt.tokens);
-    known_.insert(known_.end(), generated.begin(), generated.end());
+    cached_tokens_ = std::move(turn.prompt.tokens);
+    cached_tokens_.insert(cached_tokens_.end(), generated.begin(), generated.end());
   }
 
  private:
-  static constexpr int kAmpleAnswer = 4096;
+  static constexpr int kAmpleAnswer = 4096;  // tokens
 
   [[nodiscard]] Prompt render(const Transcript& transcript, size_t first) const {
-    const std::vector<TextSpan> spans = format_.render({.messages = transcript.to_json(first), .now = started_});
-    if (spans.empty()) fail("{} gives an empty prompt; choose another with --chat-template", format_.name());
-    return {tokenizer_.encode(spans, true), format_.answer_format(spans)};
+    Task task = task_;
+    task.messages = transcript.to_json(first);
+    const std::vector<TextSpan> spans = render_chat(chat_template_, task);
+    if (spans.empty()) fail("{} gives an empty prompt; choose another with --chat-template", chat_template_.name());
+    return {tokenizer_.encode(spans, true), output_format_of(chat_template_, task, spans)};
   }
 
-  // Dropping a turn makes the model read all later ones again, so half of the room is freed at once.
+  // Drops old turns if need be. All later ones must then be prefilled again, so half of the room is freed at once.
   [[nodiscard]] Turn fit(Turn turn) const {
     const std::vector<Message>& messages = turn.transcript.messages;
     const size_t limit = context_ - std::max<size_t>(answer_room_, 1);
     turn.prompt = render(turn.transcript, turn.first_shown);
-    turn.prompt.tokens = keep_known_spelling(tokenizer_, known_, turn.prompt.tokens);
+    turn.prompt.tokens = reuse_cached_tokens(tokenizer_, cached_tokens_, turn.prompt.tokens);
     if (turn.prompt.tokens.size() <= limit) return turn;
 
     std::vector<size_t> starts{turn.first_shown};  // of the turns; the last is the question
@@ -112,9 +124,7 @@ class Conversation {
       if (messages[at].role == Message::Role::User) starts.push_back(at);
     const auto size_from = [&](size_t first) { return render(turn.transcript, first).tokens.size(); };
     const size_t least = starts.size() == 1 ? turn.prompt.tokens.size() : size_from(starts.back());
-    if (least >= context_)
-      fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", least,
-           context_);
+    check_room_for_answer(least, context_);
     if (starts.size() == 1) return turn;
 
     const auto kept = std::partition_point(starts.begin() + 1, starts.end() - 1,
@@ -126,12 +136,13 @@ class Conversation {
   }
 
   const Tokenizer& tokenizer_;
-  const ChatTemplate& format_;
-  size_t context_, answer_room_;
-  std::time_t started_ = std::time(nullptr);  // a date that changed at midnight would change the prompt's start
+  const ChatTemplate& chat_template_;
+  Task task_;
+  size_t context_;
+  size_t answer_room_;  // tokens of the context that are kept free for the answer
   Transcript transcript_;
   size_t first_shown_ = 0;
-  std::vector<Token> known_;  // the last prompt and its answer, as the engine has them
+  std::vector<Token> cached_tokens_;  // the last prompt and its answer, as the KV cache has them
 };
 
 }  // namespace ix

@@ -1,15 +1,16 @@
-// From -m or -hf to a GGUF file. `pull` prints its path, and `list` and `rm` deal with those that are here.
+// Resolves -m or -hf to a GGUF file, downloading and converting it if need be. Also the pull, list and rm commands.
 #pragma once
 
 #include <filesystem>
 
-#include "runtime/cli/options.h"
-#include "runtime/cli/transfer_progress.h"
+#include "runtime/cli/options/options.h"
+#include "runtime/cli/terminal/transfer_progress.h"
 #include "runtime/hub/local_models.h"
 #include "runtime/platform/file_guard.h"
 
 namespace ix {
 
+// Whether -m is no path, and so may be the name of a downloaded model.
 inline bool is_a_name(const ModelSource& source) {
   std::error_code unknown;
   return source.repo.empty() && !std::filesystem::exists(source.path, unknown) && environment({"HOME"});
@@ -50,9 +51,9 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
   }
   const std::optional<ModelFolder> folder = ModelFolder::at(source.path);
   if (!folder) return source.path;
-  // With a conversion in the cache, these are never opened.
+  // No output may overwrite these, although they are never opened if a conversion is cached.
   for (const std::string& file : folder->weight_files()) FileGuard::add_input(folder->path() / file);
-  for (const std::string_view file : ModelFolder::kDescriptions) FileGuard::add_input(folder->path() / file);
+  for (const std::string_view file : ModelFolder::kMetadataFiles) FileGuard::add_input(folder->path() / file);
   const auto conversion = CachedConversion::of_folder(*folder, quant_mix(std::string(kDefaultQuantMix)));
   conversion.make(*folder, threads, progress);
   return conversion.path();
@@ -69,7 +70,7 @@ inline void list_models() {
   for (const LocalModel& model : local.all()) width = std::max(width, model.name.size());
   fmt::print("{:{}}  {:>8}  KEPT BY\n", "NAME", width, "SIZE");
   for (const LocalModel& model : local.all())
-    fmt::print("{:{}}  {:5.1f} GB  {}\n", model.name, width, double(model.bytes) / 1e9, model.keeper);
+    fmt::print("{:{}}  {:5.1f} GB  {}\n", model.name, width, double(model.bytes) / 1e9, model.store);
 }
 
 inline void remove_model(const Options& options) {

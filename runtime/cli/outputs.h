@@ -5,13 +5,14 @@
 #include <fstream>
 
 #include "core/gguf.h"
-#include "runtime/cli/log.h"
-#include "runtime/cli/options.h"
+#include "runtime/cli/options/options.h"
+#include "runtime/cli/terminal/log.h"
 #include "runtime/platform/file_guard.h"
 
 namespace ix {
 
-// Empty if there is no such regular file. A look at an output does not make it one of FileGuard's inputs.
+// Enough to tell a file's format; empty if there is no such regular file. A look at an output does not
+// make it one of FileGuard's inputs.
 inline std::string first_bytes(const std::filesystem::path& path) {
   std::error_code absent;
   if (!std::filesystem::is_regular_file(path, absent)) return {};
@@ -59,15 +60,15 @@ inline void prepare_outputs(const Options& options) {
   if (options.command == Command::Convert) {
     check_gguf_output(options.convert_output);
     FileGuard::add_output(options.convert_output);
-    remove_abandoned_drafts(options.convert_output);
+    remove_stale_temp_files(options.convert_output);
   }
   if (options.command == Command::Perplexity && !options.kl_divergence && !options.kl_base.empty()) {
     add_plain_output(options.kl_base);
-    remove_abandoned_drafts(options.kl_base);
+    remove_stale_temp_files(options.kl_base);
   }
   if ((options.command == Command::Batch || options.command == Command::Merge) && !options.output.empty()) {
     const std::string own = options.batch.shard.file_for(options.output);
-    FileGuard::check_output(options.output);  // `merge` will write it
+    FileGuard::check_output(options.output);  // for a shard, `merge` will write it
     FileGuard::check_output(own + ".progress");
     add_plain_output(own);
   }

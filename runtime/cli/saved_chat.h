@@ -5,7 +5,7 @@
 #include <string>
 
 #include "runtime/cli/conversation.h"
-#include "runtime/cli/prompt_input.h"
+#include "runtime/cli/options/prompt_input.h"
 
 namespace ix {
 

@@ -1,142 +1,191 @@
-// One request inside the engine: its tokens, its pages, and what it does with logits.
+// One request inside the engine: its tokens, its KV pages, and its part in the current step. It knows no model.
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <exception>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "runtime/engine/kv_store.h"
-#include "runtime/engine/prompt_lookup.h"
-#include "runtime/engine/sampler.h"
+#include "runtime/engine/kv/kv_manager.h"
+#include "runtime/engine/request.h"
 
 namespace ix {
 
+class Job;
+
+// Turns the model's results into a job's events. outputs.h has one for each kind of Output.
+class OutputHandler {
+ public:
+  virtual ~OutputHandler() = default;
+
+  // Whether it needs a row for each token of the prompt, not only for the last.
+  [[nodiscard]] virtual bool needs_every_token() const { return false; }
+  // Takes the logits or the hidden state of token `index`, on the step's threads. Scoring gets several rows at once.
+  virtual void consume(Job& job, int index, std::span<float> row) = 0;
+  // After a step that computed the job's last token: appends new tokens to the job, or finishes it.
+  virtual void publish(Job& job) = 0;
+  // What a draft model's logits propose as the job's next token.
+  virtual std::optional<Token> sample_draft(const Job& /*job*/, std::span<float> /*logits*/) { return std::nullopt; }
+};
+
+// The request asks for something impossible, such as a grammar that allows no token.
+struct Unanswerable : Error {
+  using Error::Error;
+};
+
 class Job {
  public:
-  Job(Request request, std::shared_ptr<Generation> generation, int index, const Model& model)
-      : tokens(std::move(request.prompt)),
-        sampler_(std::move(request.sampling), model.kernels, tokens.size()),
-        request_(std::move(request)),
+  // Past `max_short_tokens`, the model switches to LongRoPE's long factors.
+  Job(Request asked, std::unique_ptr<OutputHandler> handler, std::shared_ptr<Generation> generation, int index,
+      int max_short_tokens = INT32_MAX)
+      : request(std::move(asked)),
+        output(std::move(handler)),
+        tokens_(request.prompt.tokens()),
+        content_(request.prompt.content_hashes()),
         generation_(std::move(generation)),
         index_(index),
-        kernels_(model.kernels),
-        config_(model.config),
-        most_short_tokens_(model.rope().most_short_tokens()),
-        prompt_scores_(request_.score_prompt ? tokens.size() - 1 : 0) {
-    usage_.prompt_tokens = static_cast<int>(tokens.size());
+        max_short_tokens_(max_short_tokens) {
+    assert(!tokens_.empty() && tokens_.size() == content_.size());
+    request.prompt = {};
+    usage.prompt_tokens = size();
     enter_scope();
   }
 
-  std::vector<Token> tokens;  // the prompt, then what was generated, and during a step the guesses
-  KvStore::Sequence sequence, draft_sequence;
-  PromptLookup lookup;
-  std::vector<std::string> page_names;  // in the prefix store, as far as they were needed
+  Request request;  // without its prompt
+  const std::unique_ptr<OutputHandler> output;
+  Usage usage;
+  KvManager::Sequence sequence;         // the tokens that are computed
+  std::vector<std::string> page_names;  // in the disk cache, as far as they were needed
   int saved_pages = 0;
-  bool running = false;   // it has its share of the pages
-  bool deferred = false;  // it was refused that, and nothing has changed since
-  int share = 0;          // tokens in the step that is being planned
 
-  [[nodiscard]] int unread() const { return static_cast<int>(tokens.size()) - sequence.size(); }
+  bool running = false;   // it is admitted; otherwise it waits, and holds no pages
+  bool deferred = false;  // admission refused it, and nothing has changed since
+
+  // Of the current step.
+  int scheduled_tokens = 0;  // the draft tokens included
+  int draft_tokens = 0;
+  int accepted_tokens = 0;
+
+  // The prompt, then what was generated, and during a step the draft tokens.
+  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+  [[nodiscard]] Content content() const { return content_; }
+  [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
+  [[nodiscard]] int uncomputed_tokens() const { return size() - sequence.size(); }
+
   [[nodiscard]] bool cancelled() const { return generation_->cancelled(index_); }
   [[nodiscard]] bool done() const { return done_; }
-  [[nodiscard]] bool has_read_prompt() const { return usage_.read_tokens == usage_.prompt_tokens; }
-  [[nodiscard]] bool is_answering() const { return has_read_prompt() && unread() == 1; }
+  // It stays true through a preemption, when the prompt has to be computed again.
+  [[nodiscard]] bool has_prefilled() const { return usage.prefilled_tokens == usage.prompt_tokens; }
+  [[nodiscard]] bool is_decoding() const { return has_prefilled() && uncomputed_tokens() == 1; }
 
-  [[nodiscard]] bool embeds() const { return request_.embeds; }
-  [[nodiscard]] bool may_be_saved() const { return request_.may_be_saved; }
+  // Constrained decoding may still be making the next token's mask on another thread.
+  [[nodiscard]] bool is_mask_ready() const { return !request.constraint || request.constraint->is_ready(); }
+  [[nodiscard]] int schedulable_tokens() const { return uncomputed_tokens() - (is_mask_ready() ? 0 : 1); }
 
-  // It changes when the tokens outgrow LongRoPE's short factors. All of them are then read again.
-  [[nodiscard]] CacheScope wanted_scope() const {
-    return CacheScope::of(request_.cache_salt, std::ssize(tokens) > most_short_tokens_);
+  // The tokens whose logits are not needed, so that the prefix cache may stand in for them.
+  [[nodiscard]] Content cacheable_content() const {
+    return content().first(needs_every_token() ? usage.prefilled_tokens : size() - 1);
   }
 
-  // Its sequences must be empty.
+  // Where a later prompt is likely to diverge. Even the same prompt again has to compute its last token.
+  [[nodiscard]] int reusable_prefix() const {
+    if (request.output == Output::Embed) return 0;
+    return request.reusable_prefix >= 0 ? request.reusable_prefix : usage.prompt_tokens - 1;
+  }
+
+  // How many of the last scheduled tokens need a row of logits.
+  [[nodiscard]] int logits_wanted() const {
+    if (needs_every_token()) return scheduled_tokens;
+    return scheduled_tokens == uncomputed_tokens() ? 1 + draft_tokens : 0;
+  }
+
+  // The scope changes when the job outgrows LongRoPE's short factors. All of its tokens are then computed again.
+  [[nodiscard]] CacheScope wanted_scope() const {
+    return CacheScope::of(request.cache_salt, size() > max_short_tokens_);
+  }
+
   void enter_scope() {
-    sequence = KvStore::Sequence::in(wanted_scope());
-    draft_sequence = KvStore::Sequence::in(wanted_scope());
+    assert(sequence.main.table().empty());
+    sequence = KvManager::Sequence::in(wanted_scope());
     page_names.clear();
     saved_pages = 0;
   }
 
-  // Guesses must not take it into another scope.
-  [[nodiscard]] int guesses_within_scope() const {
-    return sequence.scope().has_long_rope() ? INT32_MAX : most_short_tokens_ - static_cast<int>(tokens.size());
+  // Draft tokens must not take it into another scope, and must leave room for the token that is sampled after them.
+  [[nodiscard]] int max_draft_tokens(int context) const {
+    int most = context - size() - 1;
+    if (request.max_tokens >= 0) most = std::min(most, request.max_tokens - usage.generated_tokens - 1);
+    return sequence.scope().has_long_rope() ? most : std::min(most, max_short_tokens_ - size());
   }
 
-  // The last token's logits need the constraint's mask, which may still be in the making.
-  [[nodiscard]] int readable() const { return is_mask_ready() ? unread() : unread() - 1; }
-
-  // The same prompt again needs its last token's logits.
-  [[nodiscard]] int fork() const {
-    return embeds() ? 0 : request_.fork >= 0 ? request_.fork : usage_.prompt_tokens - 1;
+  void append_token(Token token) {
+    tokens_.push_back(token);
+    try {
+      content_.push_back(content_hash(token));
+    } catch (...) {
+      tokens_.pop_back();
+      throw;
+    }
   }
 
-  [[nodiscard]] int tokens_to_come(int context) const {
-    const int room = context - static_cast<int>(tokens.size());
-    return request_.max_tokens < 0 ? room : std::min(room, request_.max_tokens - usage_.generated_tokens);
+  void append_draft_token(Token token) {
+    assert(has_prefilled() && scheduled_tokens == uncomputed_tokens());
+    append_token(token);
+    ++draft_tokens;
+    ++scheduled_tokens;
   }
 
-  // The tokens whose logits are not needed, so that a cache may stand in for them.
-  [[nodiscard]] std::span<const Token> reusable() const {
-    return std::span(tokens).first(wants_each_token() ? usage_.read_tokens : tokens.size() - 1);
+  void drop_draft_tokens() {
+    tokens_.resize(tokens_.size() - draft_tokens);
+    content_.resize(tokens_.size());
+    draft_tokens = 0;
+    accepted_tokens = 0;
   }
 
-  [[nodiscard]] int logits_wanted() const { return wants_each_token() ? share : share == unread() ? 1 + guesses_ : 0; }
+  // How many draft tokens lie at or before token `index`. It is negative before the last token that is not one.
+  [[nodiscard]] int drafts_up_to(int index) const { return index + 1 - (size() - draft_tokens); }
 
-  [[nodiscard]] int guesses() const { return guesses_; }
-  [[nodiscard]] int right_guesses() const { return right_guesses_; }
-  void add_guess(Token token) { tokens.push_back(token), ++guesses_, ++share; }
-
-  // After a step that did not run.
-  void drop_guesses() { tokens.resize(tokens.size() - std::exchange(guesses_, 0)); }
-
-  // From a draft model's logits, with the random number that the real ones will get. False if there is none.
-  bool guess_from(std::span<float> logits) noexcept try {
-    const std::optional<Token> token = sampler_.sample(logits, tokens);
-    if (token && !is_end(*token)) add_guess(*token);
-    return token && !is_end(*token);
-  } catch (const std::bad_alloc&) {
-    return false;
+  // Keeps the exception that is being handled for end_step(), so that it fails this job alone. Any thread may call it.
+  void keep_exception() noexcept {
+    if (!has_exception_.exchange(true)) exception_ = std::current_exception();
   }
 
-  // Runs on the step's threads: for several positions of a prompt at once, and for guesses in their order.
-  // A failure is kept for advance(), so that it ends this job alone.
-  void use_logits(int position, std::span<float> logits) noexcept try {
-    const int guess = position + 1 - (static_cast<int>(tokens.size()) - guesses_);
-    if (guess > right_guesses_) return;
-    if (!are_finite(logits)) throw Error(kNotANumber);
-    if (embeds()) {
-      pool(position, logits);
-    } else if (guess < 0) {
-      prompt_scores_[position] = score(tokens[position + 1], logits);
+  // After a step. The sequence has taken in the scheduled tokens, but for the rejected draft tokens.
+  void end_step(double seconds) try {
+    assert(accepted_tokens <= draft_tokens);
+    if (exception_) std::rethrow_exception(exception_);
+    if (has_prefilled()) {
+      usage.decode_seconds += seconds;
     } else {
-      sample(position, guess, logits);
+      usage.prefill_seconds += seconds;
+      computed_prompt_tokens_ += scheduled_tokens;
+      usage.prefilled_tokens = std::max(usage.prefilled_tokens, sequence.size());
+      usage.cached_tokens = std::max(0, usage.prefilled_tokens - computed_prompt_tokens_);
     }
-  } catch (...) {
-    if (!has_failed_.exchange(true)) failure_ = std::current_exception();
-  }
-
-  // After a step that read `share` tokens. The sequence now holds them, but for the wrong guesses.
-  void advance(double seconds, int context) try {
-    if (failure_) std::rethrow_exception(failure_);
-    const bool was_reading = !has_read_prompt(), was_scoring = is_scoring();
-    (was_reading ? usage_.prompt_seconds : usage_.generation_seconds) += seconds;
-    if (was_reading) {
-      computed_ += share;
-      usage_.read_tokens = std::max(usage_.read_tokens, sequence.size());
-      usage_.cached_tokens = std::max(0, usage_.read_tokens - computed_);
-    }
-    tokens.resize(tokens.size() - guesses_);
-    usage_.guesses += std::exchange(guesses_, 0), usage_.right_guesses += std::exchange(right_guesses_, 0);
-    if (unread() > 0) return publish({.kind = Event::Kind::Progress});
-    if (embeds()) return finish({.embedding = std::move(pooled_)});
-    if (was_scoring) publish({.kind = Event::Kind::Progress, .scores = std::move(prompt_scores_)});
-    if (request_.max_tokens == 0) return finish({.finish = Finish::MaxTokens});
-    for (Choice& choice : std::exchange(choices_, {})) emit(std::move(choice), context);
+    usage.draft_tokens += draft_tokens;
+    usage.accepted_tokens += accepted_tokens;
+    drop_draft_tokens();  // the output appends the accepted ones again, as it publishes them
+    if (uncomputed_tokens() > 0) return publish({.kind = Event::Kind::Progress});
+    output->publish(*this);
+    assert(done_ || uncomputed_tokens() == 1);
   } catch (const std::exception& error) {
     fail_with(error);
+  }
+
+  void publish(Event event) {
+    event.usage = usage;
+    event.request = index_;
+    generation_->publish(std::move(event));
+  }
+
+  // Only the first call counts.
+  void finish(Event event) {
+    if (done_) return;
+    done_ = true;
+    event.kind = Event::Kind::Done;
+    publish(std::move(event));
   }
 
   void fail_with(const std::exception& error) {
@@ -146,106 +195,17 @@ class Job {
     finish({.finish = Finish::Failed, .error = error.what(), .fault = is_own_fault ? Fault::Request : Fault::Engine});
   }
 
-  void finish(Event event) {
-    if (std::exchange(done_, true)) return;
-    event.kind = Event::Kind::Done;
-    publish(std::move(event));
-  }
-
  private:
-  struct Unanswerable : Error {
-    using Error::Error;
-  };
+  [[nodiscard]] bool needs_every_token() const { return !has_prefilled() && output->needs_every_token(); }
 
-  struct Choice {
-    std::optional<Token> token;
-    std::vector<Score> scores;
-  };
-
-  [[nodiscard]] bool is_scoring() const { return request_.score_prompt && !has_read_prompt(); }
-  [[nodiscard]] bool wants_each_token() const {
-    return is_scoring() || (embeds() && (config_.pooling != Pooling::Last || config_.architecture.is_encoder));
-  }
-  [[nodiscard]] bool is_end(Token token) const { return std::ranges::count(request_.end_tokens, token) > 0; }
-
-  [[nodiscard]] bool is_mask_ready() const { return !request_.constraint || request_.constraint->is_ready(); }
-
-  // `guess` is how many of the step's guesses come before the token that is sampled.
-  void sample(int position, int guess, std::span<float> logits) {
-    Choice& choice = choices_.emplace_back();
-    if (request_.alternatives < 0) {
-      choice.token = choose(position, logits);
-    } else {
-      std::vector<float> changed(logits.begin(), logits.end());
-      choice.token = choose(position, changed);
-      choice.scores = {score(choice.token.value_or(0), logits)};
-    }
-    const bool is_right = guess < guesses_ && choice.token == tokens[position + 1] && !is_end(*choice.token);
-    // Taking a right guess as wrong only computes its position again, where waiting would hold up the whole step.
-    if (is_right && is_mask_ready()) ++right_guesses_;
-  }
-
-  // After a preemption, some positions come again.
-  void pool(int position, std::span<const float> hidden) {
-    const int count = usage_.prompt_tokens;
-    const float weight = config_.pooling == Pooling::Mean ? 1 / static_cast<float>(count)
-                         : position == (config_.pooling == Pooling::First ? 0 : count - 1) ? 1
-                                                                                           : 0;
-    pooled_.resize(hidden.size());
-    if (weight > 0 && position >= usage_.read_tokens)
-      kernels_.add_weighted(hidden.data(), weight, config_.width, pooled_.data());
-  }
-
-  std::optional<Token> choose(int position, std::span<float> logits) try {
-    if (request_.constraint) request_.constraint->mask(logits);
-    const std::optional<Token> token = sampler_.sample(logits, std::span(tokens).first(position + 1));
-    if (request_.constraint && token && !is_end(*token)) request_.constraint->accept(*token);
-    return token;
-  } catch (const Error& error) {  // a limit of the constraint
-    throw Unanswerable(error.what());
-  }
-
-  void emit(Choice choice, int context) {
-    if (!choice.token) throw Unanswerable("no token fits here; ban fewer tokens, or simplify the grammar or schema");
-    Event event{.kind = Event::Kind::Token, .token = *choice.token, .scores = std::move(choice.scores)};
-    if (is_end(event.token)) return finish(std::move(event));
-    tokens.push_back(event.token);
-    ++usage_.generated_tokens;
-    publish(std::move(event));
-    if (usage_.generated_tokens == request_.max_tokens) return finish({.finish = Finish::MaxTokens});
-    if (std::ssize(tokens) == context) finish({.finish = Finish::ContextFull});
-  }
-
-  [[nodiscard]] Score score(Token chosen, std::span<const float> logits) const {
-    std::vector<float> probabilities(logits.size());
-    const float total = kernels_.softmax(logits.data(), 1, static_cast<int>(logits.size()), probabilities.data());
-    Score made{{chosen, logits[chosen] - total}, {}};
-    std::vector<Candidate> likeliest;
-    if (request_.alternatives > 0) select_likeliest(kernels_, logits, request_.alternatives, likeliest);
-    for (const auto& [logit, token] : likeliest) made.likeliest.push_back({token, logit - total});
-    return made;
-  }
-
-  void publish(Event event) {
-    event.usage = usage_, event.request = index_;
-    generation_->publish(std::move(event));
-  }
-
-  Sampler sampler_;
-  Request request_;  // less its prompt and its sampling
+  std::vector<Token> tokens_;
+  std::vector<ContentHash> content_;  // one for each token
   std::shared_ptr<Generation> generation_;
-  int index_;
-  const KernelTable& kernels_;
-  const Config& config_;
-  int most_short_tokens_;
-  std::atomic<bool> has_failed_ = false;  // several threads may score a prompt
-  std::exception_ptr failure_;
-  std::vector<float> pooled_;
-  std::vector<Score> prompt_scores_;
-  std::vector<Choice> choices_;  // of this step
-  int guesses_ = 0, right_guesses_ = 0;
-  Usage usage_;
-  int computed_ = 0;  // prompt tokens; after a preemption, some count twice
+  int index_;  // among the generation's requests
+  int max_short_tokens_;
+  int computed_prompt_tokens_ = 0;  // after a preemption, some count twice
+  std::atomic<bool> has_exception_ = false;
+  std::exception_ptr exception_;
   bool done_ = false;
 };
 

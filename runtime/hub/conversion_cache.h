@@ -1,4 +1,5 @@
-// Conversions that were made to run a model. They are kept apart from the hub's cache and from the user's folders.
+// The cache of GGUF files that were converted in order to run a safetensors model. It is separate from the hub cache
+// and from the user's folders.
 #pragma once
 
 #include <filesystem>
@@ -6,8 +7,8 @@
 #include <string>
 
 #include "core/digest.h"
-#include "runtime/hub/converter.h"
-#include "runtime/hub/hub_settings.h"
+#include "runtime/convert/converter.h"
+#include "runtime/hub/hub_environment.h"
 #include "runtime/platform/storage.h"
 
 namespace ix {
@@ -18,18 +19,18 @@ class CachedConversion {
   CachedConversion(const std::string& source, std::string name, const std::string& state, const QuantMix& mix)
       : name_(std::move(name)),
         mix_(mix),
-        stem_(home_of(source) / mix.name / fmt::format("{}-{}-{}", name_, mix.name, fingerprint(state))),
+        stem_(folder_of(source) / mix.name / fmt::format("{}-{}-{}", name_, mix.name, fingerprint(state))),
         path_(path_of(kConverterVersion)) {}
 
-  static std::filesystem::path home_of(const std::string& source) {
+  static std::filesystem::path folder_of(const std::string& source) {
     return user_cache_folder() / "inference-x" / "converted" / source;
   }
 
   static CachedConversion of_folder(const ModelFolder& folder, const QuantMix& mix) {
     namespace fs = std::filesystem;
-    const ModelConfig convertible(folder.config());  // so that a wrong folder leaves nothing in the cache
+    const Hparams convertible(folder.config());  // so that a wrong folder leaves nothing in the cache
     std::set<std::string> files = folder.weight_files();
-    for (const std::string_view file : ModelFolder::kDescriptions) files.emplace(file);
+    for (const std::string_view file : ModelFolder::kMetadataFiles) files.emplace(file);
     std::string state;
     for (const std::string& file : files)
       if (const fs::path path = folder.path() / file; fs::is_regular_file(path))
@@ -41,23 +42,23 @@ class CachedConversion {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool exists() const { return std::filesystem::exists(path_); }
 
-  // What an earlier version of the converter made of the same files. It serves if their weights have been deleted.
+  // A conversion of the same files by an earlier converter version. It is used if the source weights have been deleted.
   [[nodiscard]] std::optional<std::filesystem::path> outdated() const {
     for (uint32_t version = kConverterVersion - 1; version > 0; --version)
       if (std::filesystem::exists(path_of(version))) return path_of(version);
     return std::nullopt;
   }
 
-  // Replaces older conversions of the same source and type, and the drafts of killed processes.
-  void make(const ModelFolder& folder, int threads, Reporter& reporter) const {
+  // Replaces older conversions of the same source and type, and the temporary files of killed processes.
+  void make(const ModelFolder& folder, int threads, ProgressReporter& reporter) const {
     if (exists()) return;
-    const std::filesystem::path home = path_.parent_path();
-    const FileLock lock(home.string() + ".lock",
+    const std::filesystem::path parent = path_.parent_path();
+    const FileLock lock(parent.string() + ".lock",
                         [&] { reporter.note("Waiting for another process that is converting " + name_); });
     if (exists()) return;
-    make_folders(home);
+    make_folders(parent);
     Converter(&mix_, {}, threads, reporter).convert(folder, name_, path_);
-    for (const auto& entry : std::filesystem::directory_iterator(home))
+    for (const auto& entry : std::filesystem::directory_iterator(parent))
       if (entry.path() != path_) std::filesystem::remove(entry);
   }
 

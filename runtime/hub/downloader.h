@@ -1,16 +1,16 @@
-// Brings files from the hub into the cache. A file gets its name only after its hash is checked,
-// so the process may end at any moment, and the next one resumes.
+// Downloads files into the hub cache, as hf_hub_download does. A blob is renamed from HASH.incomplete only after its
+// checksum is verified, so the process may be killed at any moment, and the next one resumes.
 #pragma once
 
 #include <filesystem>
 #include <string>
 
 #include "core/digest.h"
+#include "runtime/convert/progress_reporter.h"
+#include "runtime/hub/download_record.h"
 #include "runtime/hub/hub_api.h"
 #include "runtime/hub/hub_cache.h"
-#include "runtime/hub/receipts.h"
 #include "runtime/hub/remote_header.h"
-#include "runtime/hub/reporter.h"
 #include "runtime/hub/retries.h"
 #include "runtime/platform/memory.h"
 
@@ -18,7 +18,7 @@ namespace ix {
 
 class Downloader {
  public:
-  Downloader(const HubApi& api, const HubCache& cache, std::string commit, Reporter& reporter)
+  Downloader(const HubApi& api, const HubCache& cache, std::string commit, ProgressReporter& reporter)
       : api_(api), cache_(cache), commit_(std::move(commit)), reporter_(reporter) {}
 
   [[nodiscard]] bool has(const std::string& file) const {
@@ -33,73 +33,74 @@ class Downloader {
 
   void fetch(const std::string& file) const {
     if (has(file)) return;
-    const Blob blob = with_retries(reporter_, [&] { return api_.describe(commit_, file); });
+    const FileMetadata blob = with_backoff(reporter_, [&] { return api_.file_metadata(commit_, file); });
     const FileLock lock(cache_.lock(blob.hash),
                         [&] { reporter_.note("Waiting for another process that is downloading " + file); });
     const std::filesystem::path path = cache_.blob(blob.hash);
-    if (!std::filesystem::exists(path) || !matches(path, blob, file)) download(file, blob, path);
+    if (!std::filesystem::exists(path) || !verify(path, blob, file)) download(file, blob, path);
     cache_.link(commit_, file, blob.hash);
   }
 
  private:
-  // For a file whose size no answer tells. Only small files come so, and an endless one must not fill the disk.
+  // Only small files come without a size, and an endless response must not fill the disk.
   static constexpr uint64_t kMaxUnsizedBytes = 1 << 30;
 
-  void download(const std::string& file, Blob blob, const std::filesystem::path& path) const {
-    const std::string draft_path = path.string() + ".incomplete";
-    GrowingFile draft(draft_path);
-    if (draft.size() > blob.size.value_or(0)) draft.truncate(0);
-    // What an earlier run left may be the damaged part, so a resumed file gets a second chance.
-    for (int chances = draft.size() > 0 ? 2 : 1; chances > 0; --chances) {
-      if (blob.size) require_free_space(path, *blob.size - draft.size());
-      with_retries(reporter_, [&] { complete(draft, file, blob); }, draft.size());
-      if (matches(draft_path, blob, file)) {
-        draft.commit_as(path);
-        Receipt(path).write();
+  void download(const std::string& file, FileMetadata blob, const std::filesystem::path& path) const {
+    const std::string partial_path = path.string() + ".incomplete";
+    GrowingFile partial(partial_path);
+    if (partial.size() > blob.size.value_or(0)) partial.truncate(0);
+    // If a resumed file fails its checksum, the fault may be in the old part, so it is downloaded again from the start.
+    for (int attempts = partial.size() > 0 ? 2 : 1; attempts > 0; --attempts) {
+      if (blob.size) require_free_space(path, *blob.size - partial.size());
+      with_backoff(reporter_, [&] { resume(partial, file, blob); }, partial.size());
+      if (verify(partial_path, blob, file)) {
+        partial.commit_as(path);
+        DownloadRecord(path).write();
         return;
       }
-      draft.truncate(0);
+      partial.truncate(0);
     }
-    std::filesystem::remove(draft_path);
-    api_.refuse(fmt::format("a copy of {} that does not match its hash", file));
+    std::filesystem::remove(partial_path);
+    api_.fail_bad_response(fmt::format("a copy of {} that does not match its hash", file));
   }
 
-  // Fills in the blob's size, if the transfer is the first to tell it.
-  void complete(GrowingFile& draft, const std::string& file, Blob& blob) const {
-    if (draft.size() == blob.size) return;
+  // Appends the rest of the file. Sets the blob's size if only this response has it.
+  void resume(GrowingFile& partial, const std::string& file, FileMetadata& blob) const {
+    if (partial.size() == blob.size) return;
     const auto report = [&, task = "Downloading " + file] {
-      if (blob.size) reporter_.progress(task, draft.size(), *blob.size);
+      if (blob.size) reporter_.progress(task, partial.size(), *blob.size);
     };
-    const auto begin = [&](const HubApi::Part& part) {
-      draft.truncate(part.offset);
+    const auto begin = [&](const HubApi::ContentRange& part) {
+      partial.truncate(part.offset);
       if (!blob.size) blob.size = part.file_size;
       report();
     };
-    const auto receive = [&](std::string_view piece) {
-      if (draft.size() + piece.size() > blob.size.value_or(kMaxUnsizedBytes))
-        api_.refuse(fmt::format("more of {} than its size", file));
-      draft.append(piece);
+    const auto receive = [&](std::string_view chunk) {
+      if (partial.size() + chunk.size() > blob.size.value_or(kMaxUnsizedBytes))
+        api_.fail_bad_response(fmt::format("more of {} than its size", file));
+      partial.append(chunk);
       report();
       return true;
     };
-    api_.read(commit_, file, {draft.size()}, begin, receive);
-    if (draft.size() < blob.size.value_or(0))
+    api_.download(commit_, file, {partial.size()}, begin, receive);
+    if (partial.size() < blob.size.value_or(0))
       fail<TransientError>("the download of {} was cut short; run the command again to resume", file);
   }
 
-  [[nodiscard]] bool matches(const std::filesystem::path& path, const Blob& blob, const std::string& file) const {
-    constexpr size_t kStep = 16 << 20;
+  [[nodiscard]] bool verify(const std::filesystem::path& path, const FileMetadata& blob,
+                            const std::string& file) const {
+    constexpr size_t kChunkBytes = 16 << 20, kMinReportedBytes = 256 << 20;
     const MappedFile mapped(path);
     const size_t size = mapped.bytes().size();
     if (size != blob.size.value_or(size)) return false;
-    const bool is_git_blob = blob.hash.size() == 40;
+    const bool is_git_blob = blob.hash.size() == 40;  // the hex digits of a SHA-1
     Digest digest(is_git_blob ? EVP_sha1() : EVP_sha256());
     if (is_git_blob) digest.add(fmt::format("blob {}{}", size, '\0'));
-    for (size_t at = 0; at < size; at += kStep) {
-      const auto piece = mapped.bytes().subspan(at, std::min(kStep, size - at));
-      digest.add(piece.data(), piece.size());
-      release_file_pages(piece);
-      if (size > 16 * kStep) reporter_.progress("Checking " + file, at + piece.size(), size);
+    for (size_t at = 0; at < size; at += kChunkBytes) {
+      const auto chunk = mapped.bytes().subspan(at, std::min(kChunkBytes, size - at));
+      digest.add(chunk.data(), chunk.size());
+      release_file_pages(chunk);
+      if (size > kMinReportedBytes) reporter_.progress("Checking " + file, at + chunk.size(), size);
     }
     return digest.finish() == blob.hash;
   }
@@ -107,7 +108,7 @@ class Downloader {
   const HubApi& api_;
   const HubCache& cache_;
   std::string commit_;
-  Reporter& reporter_;
+  ProgressReporter& reporter_;
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// Which of a repository's files REPO[:QUANT] and -hff mean.
+// Resolves -hf REPO[:QUANT] and -hff FILE to the files of a repository.
 #pragma once
 
 #include <fmt/ranges.h>
@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "core/strings.h"
-#include "runtime/hub/model_folder.h"
-#include "runtime/hub/quant_mix.h"
+#include "runtime/convert/model_folder.h"
+#include "runtime/convert/quant_mix.h"
 #include "runtime/model/model_file.h"
 
 namespace ix {
@@ -28,9 +28,11 @@ struct RepoRequest {
     const auto allowed = [](unsigned char c) {
       return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
     };
-    const auto holds = [framed = '/' + repo + '/'](const char* part) { return framed.find(part) != std::string::npos; };
-    if (std::ranges::count(repo, '/') != 1 || !std::ranges::all_of(repo, allowed) || holds("//") || holds("/.") ||
-        holds("..") || holds("--"))
+    const auto contains = [framed = '/' + repo + '/'](const char* part) {
+      return framed.find(part) != std::string::npos;
+    };
+    if (std::ranges::count(repo, '/') != 1 || !std::ranges::all_of(repo, allowed) || contains("//") || contains("/.") ||
+        contains("..") || contains("--"))
       fail<UsageError>("{} is not a repository; write OWNER/NAME[:QUANT], as in HuggingFaceTB/SmolLM2-360M-Instruct",
                        text);
   }
@@ -42,22 +44,22 @@ struct RepoRequest {
 struct FileChoice {
   std::vector<std::string> shards;
   const QuantMix* conversion = nullptr;
-  bool is_companion = false;  // no model of its own, and named with -hff
+  bool is_companion = false;  // such as an mmproj file, which only -hff can choose
 };
 
 class FileChooser {
  public:
   FileChooser(const RepoRequest& request, const std::set<std::string>& files)
       : request_(request), files_(files), models_(models_among(files)) {
-    // Where several match, as Q4_K_M and UD-Q4_K_M do, the plainest name wins.
+    // Where several match, as Q4_K_M and UD-Q4_K_M do, the shortest path wins.
     std::ranges::stable_sort(models_, {}, &std::string::size);
   }
 
-  // The shards of each GGUF model that lacks none.
-  static std::vector<std::vector<std::string>> whole_models(const std::set<std::string>& files) {
+  // The shards of each GGUF model that has all of them.
+  static std::vector<std::vector<std::string>> complete_models(const std::set<std::string>& files) {
     std::vector<std::vector<std::string>> models;
     for (const std::string& file : files)
-      if (starts_a_model(file) && !is_companion(file) &&
+      if (is_first_shard(file) && !is_companion(file) &&
           std::ranges::all_of(shards_of(file), [&](const std::string& shard) { return files.contains(shard); }))
         models.push_back(shards_of(file));
     return models;
@@ -67,7 +69,7 @@ class FileChooser {
     const std::string& quant = request_.quant;
     if (!request_.file.empty()) {
       if (!files_.contains(request_.file) || !request_.file.ends_with(".gguf"))
-        none("GGUF file named " + request_.file);
+        fail_no_match("GGUF file named " + request_.file);
       return with_shards(request_.file);
     }
     for (const std::string& word : quant.empty() ? std::vector<std::string>{"Q4_K_M", "Q8_0"} : std::vector{quant})
@@ -79,7 +81,7 @@ class FileChooser {
       return {{}, &quant_mix(quant.empty() ? std::string(kDefaultQuantMix) : quant)};
     if (quant.empty() && models_.size() == 1) return with_shards(models_.front());
     if (is_adapter && models_.empty()) refuse_adapter(request_.repo, ModelFolder::kAdapterConfig);
-    none((quant.empty() ? "Q4_K_M or Q8_0" : quant) + " file");
+    fail_no_match((quant.empty() ? "Q4_K_M or Q8_0" : quant) + " file");
   }
 
  private:
@@ -87,44 +89,45 @@ class FileChooser {
 
   [[nodiscard]] bool has(std::string_view file) const { return files_.contains(std::string(file)); }
 
-  // In any letter case. `joiners` may not follow it: Q4_K is not Q4_K_M, though model_Q4_K is Q4_K.
-  static bool has_word(const std::string& name, const std::string& word, std::string_view joiners) {
+  // Matches a whole word, ignoring case. With "_" as `not_followed_by`, Q4_K matches model_Q4_K but not Q4_K_M.
+  static bool has_word(const std::string& name, const std::string& word, std::string_view not_followed_by) {
     const std::string text = ' ' + uppercase(name) + ' ', wanted = uppercase(word);
     const auto is_letter = [&](size_t at) { return std::isalnum(static_cast<unsigned char>(text[at])) != 0; };
-    for (size_t at = 0; (at = text.find(wanted, at + 1)) != std::string::npos;) {
+    for (size_t at = text.find(wanted, 1); at != std::string::npos; at = text.find(wanted, at + 1)) {
       const size_t end = at + wanted.size();
-      if (!is_letter(at - 1) && !is_letter(end) && joiners.find(text[end]) == std::string_view::npos) return true;
+      if (!is_letter(at - 1) && !is_letter(end) && not_followed_by.find(text[end]) == std::string_view::npos)
+        return true;
     }
     return false;
   }
 
-  static std::string name_of(const std::string& file) { return file.substr(file.rfind('/') + 1); }
+  static std::string base_name(const std::string& file) { return file.substr(file.rfind('/') + 1); }
 
-  static bool starts_a_model(const std::string& file) { return file.ends_with(".gguf") && shard_name(file, 1) == file; }
+  static bool is_first_shard(const std::string& file) { return file.ends_with(".gguf") && shard_name(file, 1) == file; }
 
-  // A projector, an importance matrix, a calibration or a drafter.
+  // A file that accompanies a model: a multimodal projector, an importance matrix, a calibration or a draft model.
   static bool is_companion(const std::string& file) {
-    const std::string name = name_of(file);
-    const auto holds = [&](const char* word) { return has_word(name, word, ""); };
+    const std::string name = base_name(file);
+    const auto contains = [&](const char* word) { return has_word(name, word, ""); };
     const auto starts = [&](const char* prefix) { return name.starts_with(prefix); };
-    return std::ranges::any_of(std::array{"mmproj", "imatrix", "draft", "calibration"}, holds) ||
+    return std::ranges::any_of(std::array{"mmproj", "imatrix", "draft", "calibration"}, contains) ||
            std::ranges::any_of(std::array{"mtp-", "eagle3-", "dflash-", "dspark-"}, starts) ||
            uppercase('/' + file).find("/MTP/") != std::string::npos;
   }
 
-  // Such a name is a drafter's, or that of a whole model with one built in. Those mostly write MTP in capitals.
-  static bool may_be_drafter(const std::string& file) {
-    const std::string name = name_of(file);
-    const auto holds = [&](const char* word) { return has_word(name, word, ""); };
+  // Such a name may be a draft model's, or a full model's with a draft head. The latter mostly have MTP in capitals.
+  static bool may_be_draft_model(const std::string& file) {
+    const std::string name = base_name(file);
+    const auto contains = [&](const char* word) { return has_word(name, word, ""); };
     return name.find("mtp-") != std::string::npos || uppercase(name).starts_with("MTP-") ||
-           std::ranges::any_of(std::array{"eagle3", "dflash", "dspark"}, holds);
+           std::ranges::any_of(std::array{"eagle3", "dflash", "dspark"}, contains);
   }
 
   static std::vector<std::string> models_among(const std::set<std::string>& files) {
     std::vector<std::string> models;
     for (const std::string& file : files)
-      if (starts_a_model(file) && !is_companion(file)) models.push_back(file);
-    if (!std::ranges::all_of(models, may_be_drafter)) std::erase_if(models, may_be_drafter);
+      if (is_first_shard(file) && !is_companion(file)) models.push_back(file);
+    if (!std::ranges::all_of(models, may_be_draft_model)) std::erase_if(models, may_be_draft_model);
     return models;
   }
 
@@ -143,7 +146,7 @@ class FileChooser {
 
   static std::vector<std::string> shards_of(const std::string& file) {
     std::vector<std::string> shards(std::max(shard_count(file), 1));
-    for (int shard = 0; std::string & name : shards) name = shard_name(file, ++shard);
+    for (int i = 0; i < std::ssize(shards); ++i) shards[i] = shard_name(file, i + 1);
     return shards;
   }
 
@@ -154,7 +157,7 @@ class FileChooser {
     return choice;
   }
 
-  [[noreturn]] void none(const std::string& what) const {
+  [[noreturn]] void fail_no_match(const std::string& what) const {
     constexpr size_t kListed = 30;
     if (models_.empty() && request_.file.empty())
       fail("{} has neither a GGUF model nor model.safetensors; choose another repository", request_.repo);
@@ -166,7 +169,7 @@ class FileChooser {
 
   const RepoRequest& request_;
   const std::set<std::string>& files_;
-  std::vector<std::string> models_;  // whole files and first shards
+  std::vector<std::string> models_;  // each model's only file, or its first shard
 };
 
 }  // namespace ix

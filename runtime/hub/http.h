@@ -19,14 +19,14 @@
 
 namespace ix {
 
-// Trying again may help.
+// An error after which a retry may succeed.
 struct TransientError : Error {
   using Error::Error;
 };
 
 struct HttpResponse {
   long status = 0;
-  std::map<std::string, std::string> headers;  // by their names in capitals
+  std::map<std::string, std::string> headers;  // by upper-case name
 
   [[nodiscard]] bool is_success() const { return status / 100 == 2; }
   [[nodiscard]] bool is_redirect() const { return status / 100 == 3; }
@@ -43,9 +43,9 @@ struct HttpRequest {
   Method method = Method::Get;
   Url url;
   std::map<std::string, std::string> headers;
-  std::chrono::seconds timeout{};  // of silence
+  std::chrono::seconds timeout{};  // the longest wait for any data
   // Both see only a successful response, and may throw. `on_body` returns whether it wants more.
-  std::function<void(const HttpResponse&)> on_head;
+  std::function<void(const HttpResponse&)> on_headers;
   std::function<bool(std::string_view)> on_body;
 };
 
@@ -55,67 +55,67 @@ class HttpTransfer {
   using Clock = std::chrono::steady_clock;
 
   HttpTransfer(CURL* curl, const HttpRequest& request) : curl_(curl), request_(request) {
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &deliver<&HttpTransfer::take_header>);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &callback<&HttpTransfer::on_header_line>);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, this);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &deliver<&HttpTransfer::take_body>);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &callback<&HttpTransfer::on_body_chunk>);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &is_silent);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &check_timeout);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, this);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   }
   HttpTransfer(const HttpTransfer&) = delete;
 
-  // It is no failure if we had all that we wanted before the end.
+  // A transfer that we aborted ourselves, because we had all that we wanted, is no failure.
   CURLcode perform() {
     const CURLcode code = curl_easy_perform(curl_);
-    if (thrown_) std::rethrow_exception(thrown_);
-    if (has_head_ && (!wants_more_ || !response_.is_success())) return CURLE_OK;
-    return code == CURLE_OK && !has_head_ ? CURLE_GOT_NOTHING : code;
+    if (exception_) std::rethrow_exception(exception_);
+    if (has_headers_ && (!wants_more_ || !response_.is_success())) return CURLE_OK;
+    return code == CURLE_OK && !has_headers_ ? CURLE_GOT_NOTHING : code;
   }
 
-  [[nodiscard]] bool has_head() const { return has_head_; }
+  [[nodiscard]] bool has_headers() const { return has_headers_; }
   [[nodiscard]] const HttpResponse& response() const { return response_; }
 
  private:
-  // The text of a redirect or an error is read, so that the connection can serve again, unless it is longer than this.
+  // The body of a redirect or an error is drained, up to this size, so that the connection can be reused.
   static constexpr size_t kMaxIgnoredBytes = 1 << 20;
 
   // No exception may pass through libcurl.
-  template <void (HttpTransfer::*Take)(std::string_view)>
-  static size_t deliver(char* data, size_t /*one*/, size_t size, void* context) {
+  template <void (HttpTransfer::*Handler)(std::string_view)>
+  static size_t callback(char* data, size_t /*one*/, size_t size, void* context) {
     auto& self = *static_cast<HttpTransfer*>(context);
     try {
-      (self.*Take)({data, size});
+      (self.*Handler)({data, size});
     } catch (...) {
-      self.thrown_ = std::current_exception();
+      self.exception_ = std::current_exception();
       return 0;
     }
-    self.last_heard_ = Clock::now();
+    self.last_data_at_ = Clock::now();
     return self.wants_more_ ? size : 0;
   }
 
-  // libcurl's own limit is on an average speed, and notices silence several seconds late.
-  static int is_silent(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  // libcurl's own limit (LOW_SPEED_TIME) is on an average speed, and notices a stall several seconds late.
+  static int check_timeout(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     const auto& self = *static_cast<const HttpTransfer*>(context);
-    return Clock::now() - self.last_heard_ >= self.request_.timeout ? 1 : 0;
+    return Clock::now() - self.last_data_at_ >= self.request_.timeout ? 1 : 0;
   }
 
-  void take_header(std::string_view line) {
-    if (has_head_) return;  // a trailer
+  void on_header_line(std::string_view line) {
+    if (has_headers_) return;  // a trailer
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       ignore(line);
       response_.headers[uppercase(std::string(line.substr(0, colon)))] = trimmed(std::string(line.substr(colon + 1)));
     }
     if (!without_trailing_blanks(line).empty()) return;
     curl_easy_getinfo(curl_, CURLINFO_RESPONSE_CODE, &response_.status);
-    has_head_ = response_.status >= 200;
-    if (!has_head_) response_.headers.clear();  // an interim response
-    if (response_.is_success() && request_.on_head) request_.on_head(response_);
+    has_headers_ = response_.status >= 200;
+    if (!has_headers_) response_.headers.clear();  // an interim response
+    if (response_.is_success() && request_.on_headers) request_.on_headers(response_);
   }
 
-  void take_body(std::string_view piece) {
-    if (!response_.is_success() || !request_.on_body) return ignore(piece);
-    wants_more_ = request_.on_body(piece);
+  void on_body_chunk(std::string_view chunk) {
+    if (!response_.is_success() || !request_.on_body) return ignore(chunk);
+    wants_more_ = request_.on_body(chunk);
   }
 
   void ignore(std::string_view text) {
@@ -126,10 +126,10 @@ class HttpTransfer {
   CURL* curl_;
   const HttpRequest& request_;
   HttpResponse response_;
-  bool has_head_ = false, wants_more_ = true;
+  bool has_headers_ = false, wants_more_ = true;
   size_t ignored_bytes_ = 0;
-  Clock::time_point last_heard_ = Clock::now();
-  std::exception_ptr thrown_;
+  Clock::time_point last_data_at_ = Clock::now();
+  std::exception_ptr exception_;
 };
 
 // Keeps its connections from one request to the next.
@@ -159,7 +159,7 @@ class HttpClient {
     HttpTransfer transfer(curl_.get(), request);
     const CURLcode code = transfer.perform();
     if (code == CURLE_OK) return transfer.response();
-    if (transfer.has_head())
+    if (transfer.has_headers())
       fail<TransientError>("the download from {} was cut short; run the command again to resume", request.url.host);
     fail_to_reach(request, code);
   }
@@ -173,7 +173,7 @@ class HttpClient {
     curl_easy_setopt(curl_.get(), option, value);
   }
 
-  // libcurl alone would pass over HTTP_PROXY in capitals.
+  // libcurl itself ignores the upper-case HTTP_PROXY, which huggingface_hub honours.
   static std::string proxy_for(const Url& url) {
     const bool is_secure = url.scheme == "https";
     return environment({is_secure ? "https_proxy" : "http_proxy", is_secure ? "HTTPS_PROXY" : "HTTP_PROXY", "all_proxy",
@@ -210,7 +210,7 @@ class HttpClient {
     const std::string& host = request.url.host;
     std::string cause = detail_[0] != '\0' ? detail_ : curl_easy_strerror(code);
     if (code == CURLE_ABORTED_BY_CALLBACK) cause = fmt::format("silent for {} s", request.timeout.count());
-    // libcurl's words would quote the address, with its password.
+    // libcurl's message would quote the proxy's URL, password included.
     if (cause.starts_with("Unsupported proxy"))
       fail("{}_PROXY or ALL_PROXY is not a proxy's address; set it as in http://proxy:3128",
            uppercase(request.url.scheme));

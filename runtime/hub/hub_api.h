@@ -1,4 +1,5 @@
-// The three requests that huggingface_hub makes of one repository. Mirrors serve no others.
+// The Hugging Face Hub's API for one repository. It makes only the requests of huggingface_hub's model_info,
+// get_hf_file_metadata and hf_hub_download, because mirrors serve no others.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 #include "core/json_file.h"
 #include "runtime/hub/http.h"
-#include "runtime/hub/hub_settings.h"
+#include "runtime/hub/hub_environment.h"
 #include "runtime/hub/retries.h"
 
 namespace ix {
@@ -20,12 +21,12 @@ struct Revision {
   std::set<std::string> files;
 };
 
-struct Blob {
-  std::string hash;              // 64 digits are a SHA-256, and 40 a Git blob's SHA-1
-  std::optional<uint64_t> size;  // the hub tells that of a small file only when it sends the file
+struct FileMetadata {
+  std::string hash;              // the ETag: an LFS file's SHA-256 (64 hex digits), or a Git blob's SHA-1 (40)
+  std::optional<uint64_t> size;  // for a small file, only the GET response may have it
 };
 
-// Whatever it returns is safe to use in a path.
+// Every commit, hash and file name that it returns has been checked to be safe in a path.
 class HubApi {
  public:
   struct Range {
@@ -34,68 +35,71 @@ class HubApi {
   };
 
   // What the server is about to send.
-  struct Part {
+  struct ContentRange {
     uint64_t offset = 0;  // 0 if it ignores the range
     std::optional<uint64_t> file_size;
   };
 
   HubApi(std::string repo, const std::string& token) : repo_(std::move(repo)), token_(hub_token(token)) {}
 
-  [[nodiscard]] Revision latest(std::chrono::seconds timeout) const {
+  // The commit that `main` points to, and its files.
+  [[nodiscard]] Revision model_info(std::chrono::seconds timeout) const {
     HttpRequest request = make_request(Method::Get, "api/models/" + repo_ + "/revision/main");
     request.timeout = timeout;
     std::string text;
     request.on_body = [&](std::string_view piece) {
       text += piece;
-      if (text.size() > kMaxListingBytes) refuse("an endless list of files");
+      if (text.size() > kMaxListingBytes) fail_bad_response("an endless list of files");
       return true;
     };
-    exchange(request, repo_);
-    if (!trimmed(text).starts_with('{')) refuse("a page that is not the hub's");
+    send_with_redirects(request, repo_);
+    if (!trimmed(text).starts_with('{')) fail_bad_response("a page that is not the hub's");
     const JsonFile listing(text, "the hub's description of " + repo_);
     Revision revision{listing.require<std::string>(listing.root(), "sha"), {}};
-    if (!is_hex(revision.commit, 40)) refuse("an unsafe commit name");
+    if (!is_hex(revision.commit, 40)) fail_bad_response("an unsafe commit name");
     for (const auto& sibling : listing["siblings"])
       revision.files.insert(listing.require<std::string>(sibling, "rfilename"));
-    if (!std::ranges::all_of(revision.files, is_safe_path)) refuse("an unsafe file name");
+    if (!std::ranges::all_of(revision.files, is_safe_path)) fail_bad_response("an unsafe file name");
     return revision;
   }
 
-  [[nodiscard]] Blob describe(const std::string& commit, const std::string& file) const {
-    const HttpResponse head = exchange(file_request(Method::Head, commit, file), subject(file));
+  [[nodiscard]] FileMetadata file_metadata(const std::string& commit, const std::string& file) const {
+    const HttpResponse head = send_with_redirects(file_request(Method::Head, commit, file), display_name(file));
     std::string etag = head.header(head.has("X-Linked-Etag") ? "X-Linked-Etag" : "ETag");
-    Blob blob{trimmed(etag.erase(0, etag.starts_with("W/") ? 2 : 0), "\""), {}};
-    if (!is_hex(blob.hash, 64) && !is_hex(blob.hash, 40)) refuse("no usable hash for " + file);
+    if (etag.starts_with("W/")) etag.erase(0, 2);  // a weak ETag
+    FileMetadata blob{trimmed(etag, "\""), {}};
+    if (!is_hex(blob.hash, 64) && !is_hex(blob.hash, 40)) fail_bad_response("no usable hash for " + file);
     if (head.has("X-Linked-Size")) {
       blob.size = leading_number(head.header("X-Linked-Size"));
-      if (!blob.size) refuse("no size for " + file);
+      if (!blob.size) fail_bad_response("no size for " + file);
     } else if (head.is_success()) {  // a redirect's Content-Length is that of its own text
       blob.size = leading_number(head.header("Content-Length"));
     }
     return blob;
   }
 
-  // Each call gets a new signed address from the hub, since one expires. `receive` returns whether it wants more.
-  void read(const std::string& commit, const std::string& file, Range range,
-            const std::function<void(const Part&)>& begin, std::function<bool(std::string_view)> receive) const {
+  // Each call asks the hub for a new signed URL, because those expire. `receive` returns whether it wants more.
+  void download(const std::string& commit, const std::string& file, Range range,
+                const std::function<void(const ContentRange&)>& begin,
+                std::function<bool(std::string_view)> receive) const {
     HttpRequest request = file_request(Method::Get, commit, file);
     if (range.start > 0 || range.end)
       request.headers["Range"] =
           fmt::format("bytes={}-{}", range.start, range.end ? std::to_string(*range.end - 1) : "");
-    request.on_head = [&](const HttpResponse& head) {
+    request.on_headers = [&](const HttpResponse& head) {
       if (head.status != 206) return begin({0, leading_number(head.header("Content-Length"))});
       const std::string sent = head.header("Content-Range");
-      if (!sent.starts_with(fmt::format("bytes {}-", range.start))) refuse("the wrong part of " + file);
+      if (!sent.starts_with(fmt::format("bytes {}-", range.start))) fail_bad_response("the wrong part of " + file);
       begin({range.start, leading_number(sent.substr(sent.find('/') + 1))});
     };
     request.on_body = std::move(receive);
-    exchange(request, subject(file));
+    send_with_redirects(request, display_name(file));
   }
 
   // For messages.
-  [[nodiscard]] std::string subject(const std::string& file) const { return file + " of " + repo_; }
+  [[nodiscard]] std::string display_name(const std::string& file) const { return file + " of " + repo_; }
 
-  [[noreturn]] void refuse(const std::string& what) const {
+  [[noreturn]] void fail_bad_response(const std::string& what) const {
     fail("{} sent {}; check HF_ENDPOINT and the network, or try again later", endpoint_.host, what);
   }
 
@@ -121,7 +125,7 @@ class HubApi {
   [[nodiscard]] HttpRequest make_request(Method method, const std::string& path) const {
     HttpRequest request;
     request.method = method;
-    request.url = endpoint_.below(path);
+    request.url = endpoint_.join(path);
     request.headers = {{"User-Agent", "inference-x"}, {"Accept-Encoding", "identity"}};
     request.timeout = hub_timeout();
     if (!token_.empty()) request.headers["Authorization"] = "Bearer " + token_;
@@ -132,35 +136,37 @@ class HubApi {
     return make_request(method, fmt::format("{}/resolve/{}/{}", repo_, commit, file));
   }
 
-  // A HEAD stops at a redirect that describes the file: a CDN's ETag is not the file's hash.
-  HttpResponse exchange(HttpRequest request, const std::string& subject) const {
+  // A HEAD stops at a redirect that has the file's metadata, because a CDN's own ETag is not the file's hash.
+  // The token is sent to the hub's origin only.
+  HttpResponse send_with_redirects(HttpRequest request, const std::string& subject) const {
     for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
       HttpResponse response = client_.send(request);
       if (response.is_success()) return response;
-      if (!response.is_redirect()) reject(response, request.url, subject);
+      if (!response.is_redirect()) fail_with_status(response, request.url, subject);
       const std::optional<Url> next = Url::parse(response.header("Location"), &request.url);
-      if (!next) refuse("a redirect that leads nowhere");
-      const bool leaves = !next->same_origin(endpoint_);
-      const bool describes = response.has("X-Linked-Etag") || (leaves && response.has("ETag"));
-      if (request.method == Method::Head && describes) return response;
-      if (leaves) request.headers.erase("Authorization");
+      if (!next) fail_bad_response("a redirect that leads nowhere");
+      const bool leaves_hub = !next->same_origin(endpoint_);
+      const bool has_metadata = response.has("X-Linked-Etag") || (leaves_hub && response.has("ETag"));
+      if (request.method == Method::Head && has_metadata) return response;
+      if (leaves_hub) request.headers.erase("Authorization");
       request.url = *next;
     }
-    refuse("too many redirects");
+    fail_bad_response("too many redirects");
   }
 
-  // The hub's own words, made safe for a terminal.
-  static std::string reason_of(const HttpResponse& response) {
+  // The hub's explanation, cut to printable ASCII so that it is safe for a terminal.
+  static std::string error_message(const HttpResponse& response) {
     std::string reason = response.header("X-Error-Message").substr(0, kMaxReasonBytes);
     std::erase_if(reason, [](unsigned char c) { return c < ' ' || c > '~'; });
     return reason.empty() ? "" : " (" + reason + ")";
   }
 
-  [[noreturn]] void reject(const HttpResponse& response, const Url& url, const std::string& subject) const {
+  [[noreturn]] void fail_with_status(const HttpResponse& response, const Url& url, const std::string& subject) const {
     const long status = response.status;
-    const std::string answer = fmt::format("{} answered {} for {}{}", url.host, status, subject, reason_of(response));
+    const std::string answer =
+        fmt::format("{} answered {} for {}{}", url.host, status, subject, error_message(response));
     if (status >= 500 || status == 429 || status == 408) {
-      if (const auto wait = requested_wait(response)) throw RateLimited(answer, *wait);
+      if (const auto wait = retry_after(response)) throw RateLimited(answer, *wait);
       fail<TransientError>("{}; try again later", answer);
     }
     if (response.header("X-Error-Code") == "GatedRepo")

@@ -23,7 +23,8 @@ class HubCache {
   [[nodiscard]] Path blob(const std::string& hash) const { return root_ / name_ / "blobs" / hash; }
   [[nodiscard]] Path lock(const std::string& hash) const { return root_ / ".locks" / name_ / (hash + ".lock"); }
 
-  // With the files that are here. Main comes first, then the newest: main moves on when any one file is fetched.
+  // The cached snapshots with their files: main first, and then by age. An older one may have a file that main lacks,
+  // because refs/main is updated when any one file is downloaded.
   [[nodiscard]] std::vector<Revision> revisions() const {
     namespace fs = std::filesystem;
     std::vector<Revision> found;
@@ -60,7 +61,7 @@ class HubCache {
     file.commit();
   }
 
-  // What interrupted downloads left. Returns its bytes.
+  // Removes the .incomplete files of interrupted downloads, and returns the bytes freed.
   template <class Callback>
   [[nodiscard]] uint64_t remove_unfinished(const Callback& before_waiting) const {
     uint64_t freed = 0;
@@ -74,14 +75,14 @@ class HubCache {
     return freed;
   }
 
-  // Tells backup programs to pass over the cache, as huggingface_hub does: https://bford.info/cachedir/
-  void tag() const try {
+  // Tells backup programs to skip the cache, as huggingface_hub does: https://bford.info/cachedir/
+  void write_cachedir_tag() const try {
     const Path path = root_ / "CACHEDIR.TAG";
     if (std::error_code unreadable; std::filesystem::exists(path, unreadable)) return;
     AtomicFile file(path);
     file.write("Signature: 8a477f597d28d172789f06886806bc55\n");
     file.commit_unsynced();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a cache that is read-only still serves
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a read-only cache is still usable
   }
 
  private:

@@ -11,7 +11,7 @@ namespace ix {
 
 struct LocalModel {
   std::string name;
-  std::string_view keeper;
+  std::string_view store;      // "Hugging Face", "Ollama" or "LM Studio"
   std::filesystem::path path;  // a GGUF file, or a snapshot of safetensors
   uint64_t bytes = 0;
   std::string repo = {};             // in the Hugging Face cache
@@ -33,20 +33,20 @@ class LocalModels {
 
   [[nodiscard]] const std::vector<LocalModel>& all() const { return models_; }
 
-  // In any letter case, and less its tag or its file if that leaves no doubt. Null if there is none.
+  // Ignores case. The tag or the file name may be left out if only one model matches. Null if none does.
   [[nodiscard]] const LocalModel* find(const std::string& name) const {
     const std::string wanted = uppercase(name);
-    std::map<std::string, const LocalModel*> begun;
+    std::map<std::string, const LocalModel*> candidates;
     for (const LocalModel& model : models_) {
       const std::string own = uppercase(model.name);
       if (own == wanted || own == wanted + ":LATEST") return &model;
       const bool is_repository = own.starts_with(wanted + "/") && wanted.find('/') != std::string::npos;
-      if (is_repository || own.starts_with(wanted + ":")) begun.emplace(model.name, &model);
+      if (is_repository || own.starts_with(wanted + ":")) candidates.emplace(model.name, &model);
     }
-    if (begun.size() > 1)
-      fail("'{}' could be {} or {}; give a whole name from `inference-x list`", name, begun.begin()->first,
-           begun.rbegin()->first);
-    return begun.empty() ? nullptr : begun.begin()->second;
+    if (candidates.size() > 1)
+      fail("'{}' could be {} or {}; give a whole name from `inference-x list`", name, candidates.begin()->first,
+           candidates.rbegin()->first);
+    return candidates.empty() ? nullptr : candidates.begin()->second;
   }
 
   // Whether the Hugging Face cache has anything of this repository.
@@ -54,25 +54,32 @@ class LocalModels {
     return std::ranges::count(name, '/') == 1 && std::filesystem::exists(hub_cache_folder() / HubCache(name).name());
   }
 
-  // Its conversions, and those of its files that we downloaded. Returns their bytes.
+  // Removes the model's conversions, and those of its files that we downloaded. Returns the bytes freed.
   static uint64_t remove(const LocalModel& model) {
     namespace fs = std::filesystem;
-    if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.keeper);
+    if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.store);
     const HubCache cache(model.repo);
     uint64_t freed = 0;
-    if (model.needs_converting) freed = converted_bytes(cache), fs::remove_all(CachedConversion::home_of(cache.name()));
+    if (model.needs_converting) {
+      freed = converted_bytes(cache);
+      fs::remove_all(CachedConversion::folder_of(cache.name()));
+    }
     std::set<Path> blobs;
     std::multimap<Path, Path> links;  // by their blob
     for (const Revision& revision : cache.revisions())
       for (const std::string& file : revision.files) {
-        const Path link = cache.snapshot(revision.commit) / file, blob = cache.blob(fs::canonical(link).filename());
-        if (!fs::is_symlink(link) || !fs::exists(blob) || !Receipt(blob).is_valid()) continue;
+        const Path link = cache.snapshot(revision.commit) / file;
+        const Path blob = cache.blob(fs::canonical(link).filename());
+        if (!fs::is_symlink(link) || !fs::exists(blob) || !DownloadRecord(blob).is_valid()) continue;
         links.emplace(blob, link);
         if (model.files.contains(file)) blobs.insert(blob);
       }
     for (const auto& [blob, link] : links)
       if (blobs.contains(blob)) fs::remove(link);
-    for (const Path& blob : blobs) freed += fs::file_size(blob), Receipt(blob).remove_with_the_blob();
+    for (const Path& blob : blobs) {
+      freed += fs::file_size(blob);
+      DownloadRecord(blob).remove_with_blob();
+    }
     if (freed == 0) fail("inference-x has no record of downloading {}; remove it with `hf cache`", model.name);
     return freed;
   }
@@ -104,20 +111,22 @@ class LocalModels {
   }
 
   static uint64_t converted_bytes(const HubCache& cache) {
-    const Path home = CachedConversion::home_of(cache.name());
+    const Path home = CachedConversion::folder_of(cache.name());
     return bytes_of(home, files_under(home, 2));
   }
 
-  // The newest revision comes first.
+  // Of models with the same name and store, the first is kept, which is that of the newest revision.
   void add(LocalModel model) {
-    if (names_.insert(model.name + std::string(model.keeper)).second) models_.push_back(std::move(model));
+    if (names_.insert(model.name + std::string(model.store)).second) models_.push_back(std::move(model));
   }
 
-  // `common` has the folder, and the start of the names.
+  // `common` has what the models share: their folder as its path, and the prefix of their names.
   void add_ggufs(const LocalModel& common, const std::set<std::string>& files) {
-    for (const std::vector<std::string>& shards : FileChooser::whole_models(files)) {
+    for (const std::vector<std::string>& shards : FileChooser::complete_models(files)) {
       LocalModel model = common;
-      model.name += shards[0], model.path /= shards[0], model.files = {shards.begin(), shards.end()};
+      model.name += shards[0];
+      model.path /= shards[0];
+      model.files = {shards.begin(), shards.end()};
       model.bytes = bytes_of(common.path, model.files);
       add(std::move(model));
     }
@@ -141,24 +150,25 @@ class LocalModels {
   }
 
   static bool can_convert(const ModelFolder& folder) try {
-    const ModelConfig convertible(folder.config());
+    const Hparams convertible(folder.config());
     return std::ranges::all_of(folder.weight_files(), [&](const std::string& file) { return folder.has(file); });
   } catch (const Error&) {
     return false;
   }
 
-  // A manifest is HOST/OWNER/NAME/TAG, and Ollama leaves its own host and owner out of a name.
+  // A manifest's path is HOST/OWNER/NAME/TAG. A model's name leaves out the default host and the owner "library".
   void add_ollama(const Path& root, const std::string& manifest) try {
     std::vector<std::string> parts;
     for (const Path& part : Path(manifest)) parts.push_back(part);
     if (parts.size() != 4) return;
-    const bool is_at_home = parts[0].find("ollama") != std::string::npos;
-    const std::string name = fmt::format("{}{}{}:{}", is_at_home ? "" : parts[0] + "/",
-                                         is_at_home && parts[1] == "library" ? "" : parts[1] + "/", parts[2], parts[3]);
+    const bool is_default_host = parts[0].find("ollama") != std::string::npos;
+    const std::string name =
+        fmt::format("{}{}{}:{}", is_default_host ? "" : parts[0] + "/",
+                    is_default_host && parts[1] == "library" ? "" : parts[1] + "/", parts[2], parts[3]);
     const OllamaManifest layers(root, root / "manifests" / manifest);
     if (const std::optional<Path> blob = layers.weights())
       add({.name = name,
-           .keeper = "Ollama",
+           .store = "Ollama",
            .path = *blob,
            .bytes = MappedFile(*blob).bytes().size(),
            .manifest = layers});

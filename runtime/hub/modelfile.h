@@ -1,4 +1,4 @@
-// What an Ollama model holds besides its weights and its sampling: the rest of its Modelfile.
+// An Ollama model's Modelfile, apart from its weights and its sampling parameters.
 #pragma once
 
 #include <string>

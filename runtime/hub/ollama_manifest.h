@@ -28,7 +28,7 @@ class OllamaManifest {
   // The PARAMETER lines.
   [[nodiscard]] JsonFile parameters() const { return object_in(layer("params")); }
 
-  // All but what the parameters say. Licences, image projectors and draft models do not change an answer in text.
+  // Without the PARAMETER lines. Licences, image projectors and draft models are ignored: they do not change the text.
   [[nodiscard]] Modelfile modelfile() const {
     Modelfile file;
     if (const auto path = layer("system")) file.system = replace_invalid_bytes(read(*path));
@@ -53,9 +53,9 @@ class OllamaManifest {
 
  private:
   static std::string read(const std::filesystem::path& path) {
-    constexpr size_t kMostBytes = 16 << 20;
+    constexpr size_t kMaxBytes = 16 << 20;
     const MappedFile file(path);
-    if (file.bytes().size() > kMostBytes) fail("{} is too large for its part of an Ollama model", path.string());
+    if (file.bytes().size() > kMaxBytes) fail("{} is too large for its part of an Ollama model", path.string());
     return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
   }
 
@@ -70,7 +70,7 @@ class OllamaManifest {
     return store_ / "blobs" / ("sha256-" + digest.substr(kHash.size()));
   }
 
-  // The last of its kind, as in Ollama.
+  // If several layers have this media type, the last one counts, as in Ollama.
   [[nodiscard]] std::optional<std::filesystem::path> layer(const std::string& kind) const {
     std::optional<std::filesystem::path> found;
     for (const JsonFile::Node& each : json_["layers"])

@@ -1,4 +1,4 @@
-// The header of a file on the hub, read without the weights that follow it.
+// Reads the header of a GGUF or safetensors file on the hub with range requests, without the weights that follow it.
 #pragma once
 
 #include <algorithm>
@@ -14,15 +14,16 @@ namespace ix {
 
 class RemoteHeader {
  public:
-  RemoteHeader(const HubApi& api, std::string commit, std::string file, Reporter& reporter)
+  RemoteHeader(const HubApi& api, std::string commit, std::string file, ProgressReporter& reporter)
       : api_(api), commit_(std::move(commit)), file_(std::move(file)), reporter_(reporter) {}
 
   // Its tensors have no data. A GGUF file does not say how long its header is, so this asks for more until it parses.
   Gguf gguf() {
-    for (uint64_t length = kFirstBytes;; length += std::min(3 * length, kLongestStep)) {
+    for (uint64_t length = kFirstBytes;; length += std::min(3 * length, kMaxStepBytes)) {
       extend_to(length);
-      const std::span start(reinterpret_cast<const uint8_t*>(start_.data()), start_.size());
-      if (auto header = GgufParser(start, api_.subject(file_)).parse_header(file_size_)) return std::move(*header);
+      const std::span prefix(reinterpret_cast<const uint8_t*>(prefix_.data()), prefix_.size());
+      if (auto header = GgufParser(prefix, api_.display_name(file_)).parse_header(file_size_))
+        return std::move(*header);
     }
   }
 
@@ -30,12 +31,12 @@ class RemoteHeader {
   std::vector<std::string> tensor_names() {
     uint64_t length = 0;
     extend_to(sizeof length);
-    std::memcpy(&length, start_.data(), std::min(sizeof length, start_.size()));
+    std::memcpy(&length, prefix_.data(), std::min(sizeof length, prefix_.size()));
     if (length > kMaxBytes || sizeof length + length > file_size_)
-      fail("{} is not a safetensors file; choose another repository", api_.subject(file_));
+      fail("{} is not a safetensors file; choose another repository", api_.display_name(file_));
     extend_to(sizeof length + length);
-    const JsonFile header(std::string_view(start_).substr(sizeof length, length),
-                          "the header of " + api_.subject(file_));
+    const JsonFile header(std::string_view(prefix_).substr(sizeof length, length),
+                          "the header of " + api_.display_name(file_));
     std::vector<std::string> names;
     for (const auto& [name, entry] : header.root().items())
       if (name != "__metadata__") names.push_back(name);
@@ -44,34 +45,34 @@ class RemoteHeader {
 
  private:
   // Real headers have up to some 16 MB, nearly all of it the vocabulary.
-  static constexpr uint64_t kFirstBytes = 64 << 10, kLongestStep = 8 << 20, kMaxBytes = 256 << 20;
+  static constexpr uint64_t kFirstBytes = 64 << 10, kMaxStepBytes = 8 << 20, kMaxBytes = 256 << 20;
   static constexpr uint64_t kUnknown = UINT64_MAX;
 
-  // Or to the end of the file.
+  // Downloads until `prefix_` has `length` bytes, or the whole file.
   void extend_to(uint64_t length) {
     if (length > kMaxBytes)
-      fail("{} has a header of more than {} MiB; choose another file", api_.subject(file_), kMaxBytes >> 20);
-    const auto begin = [&](const HubApi::Part& part) {
-      start_.resize(part.offset);
+      fail("{} has a header of more than {} MiB; choose another file", api_.display_name(file_), kMaxBytes >> 20);
+    const auto begin = [&](const HubApi::ContentRange& part) {
+      prefix_.resize(part.offset);
       file_size_ = part.file_size.value_or(file_size_);
     };
-    const auto receive = [&](std::string_view piece) {
-      start_ += piece;
-      return start_.size() <= length;  // only a server that ignores Range sends more
+    const auto receive = [&](std::string_view chunk) {
+      prefix_ += chunk;
+      return prefix_.size() <= length;  // only a server that ignores Range sends more
     };
-    const auto has_enough = [&] { return start_.size() >= std::min(length, file_size_); };
-    with_retries(reporter_, [&] {
+    const auto has_enough = [&] { return prefix_.size() >= std::min(length, file_size_); };
+    with_backoff(reporter_, [&] {
       if (has_enough()) return;
-      api_.read(commit_, file_, {start_.size(), length}, begin, receive);
-      if (file_size_ == kUnknown && !has_enough()) file_size_ = start_.size();
+      api_.download(commit_, file_, {prefix_.size(), length}, begin, receive);
+      if (file_size_ == kUnknown && !has_enough()) file_size_ = prefix_.size();
       if (!has_enough()) fail<TransientError>("the download of {} was cut short; run the command again", file_);
     });
   }
 
   const HubApi& api_;
   std::string commit_, file_;
-  Reporter& reporter_;
-  std::string start_;
+  ProgressReporter& reporter_;
+  std::string prefix_;
   uint64_t file_size_ = kUnknown;  // until the server tells
 };
 

@@ -1,4 +1,4 @@
-// From REPO[:QUANT] to a GGUF file on this machine.
+// Resolves REPO[:QUANT] to a local GGUF file, downloading and converting as needed.
 #pragma once
 
 #include <chrono>
@@ -7,20 +7,19 @@
 #include <string>
 
 #include "runtime/hub/conversion_cache.h"
-#include "runtime/hub/convertible.h"
 #include "runtime/hub/downloader.h"
 #include "runtime/hub/file_choice.h"
-#include "runtime/hub/supported.h"
+#include "runtime/hub/preflight.h"
 
 namespace ix {
 
 class Repository {
  public:
-  Repository(RepoRequest request, int threads, Reporter& reporter)
+  Repository(RepoRequest request, int threads, ProgressReporter& reporter)
       : request_(std::move(request)), cache_(request_.repo), threads_(threads), reporter_(reporter) {}
 
   [[nodiscard]] std::filesystem::path from_cache() const {
-    if (const std::optional<Revision> cached = find_cached()) return prepare(*cached);
+    if (const std::optional<Revision> cached = find_cached()) return gguf_path(*cached);
     fail("{}{}{} is not downloaded; fetch it with -hf, without --offline and HF_HUB_OFFLINE", request_.repo,
          request_.quant.empty() ? "" : ":", request_.quant);
   }
@@ -30,22 +29,22 @@ class Repository {
     const std::optional<Revision> cached = find_cached();
     Revision latest;
     try {
-      latest =
-          cached ? api.latest(kPatienceWithCopy) : with_retries(reporter_, [&] { return api.latest(hub_timeout()); });
+      latest = cached ? api.model_info(kTimeoutIfCached)
+                      : with_backoff(reporter_, [&] { return api.model_info(hub_timeout()); });
     } catch (const Error& error) {
       if (!cached) throw;
       const std::string_view message = error.what();
       reporter_.note(fmt::format("Using the cached copy: {}.", message.substr(0, message.find("; "))));
-      return prepare(*cached);
+      return gguf_path(*cached);
     }
     download(Downloader(api, cache_, latest.commit, reporter_), latest);
     cache_.set_main(latest.commit);
-    cache_.tag();
-    return prepare(latest);
+    cache_.write_cachedir_tag();
+    return gguf_path(latest);
   }
 
  private:
-  static constexpr std::chrono::seconds kPatienceWithCopy{2};
+  static constexpr std::chrono::seconds kTimeoutIfCached{2};
 
   [[nodiscard]] FileChoice choose(const Revision& revision) const {
     return FileChooser(request_, revision.files).choose();
@@ -54,19 +53,19 @@ class Repository {
     return ModelFolder(cache_.snapshot(revision.commit));
   }
 
-  // The chooser has refused an adapter, so its settings are what a merge left behind. Without the weights beside them,
-  // they would pass for one.
-  static std::vector<std::string> descriptions(const Revision& revision) {
+  // FileChooser has refused real adapters, so an adapter_config.json is left over from a merge. It is not downloaded,
+  // because until the weights arrive it would make the snapshot look like an adapter.
+  static std::vector<std::string> metadata_files(const Revision& revision) {
     std::vector<std::string> files;
-    for (const std::string_view file : ModelFolder::kDescriptions)
+    for (const std::string_view file : ModelFolder::kMetadataFiles)
       if (file != ModelFolder::kAdapterConfig && revision.files.contains(std::string(file))) files.emplace_back(file);
     return files;
   }
 
-  // A snapshot that another program fetched in part converts to another file than a whole one.
+  // The cache key lists the metadata files, because a snapshot that another program downloaded may lack some of them.
   [[nodiscard]] CachedConversion conversion(const Revision& revision, const QuantMix& mix) const {
     std::string state = revision.commit;
-    for (const std::string& file : descriptions(revision)) state += file;
+    for (const std::string& file : metadata_files(revision)) state += file;
     return {cache_.name(), request_.name(), state, mix};
   }
 
@@ -95,8 +94,8 @@ class Repository {
       for (const std::string& shard : choice.shards) downloader.fetch(shard);
       return;
     }
-    // The weights come last: then a model that cannot be converted costs little, and whole weights mean a whole folder.
-    for (const std::string& file : descriptions(revision)) downloader.fetch(file);
+    // The weights come last, so an unsupported model is refused early, and complete weights imply a complete folder.
+    for (const std::string& file : metadata_files(revision)) downloader.fetch(file);
     if (conversion(revision, *choice.conversion).exists()) return;
     const std::set<std::string> weights = folder(revision).weight_files();
     if (downloader.has_all(weights)) return;
@@ -113,7 +112,8 @@ class Repository {
     require_supported(whole);
   }
 
-  [[nodiscard]] std::filesystem::path prepare(const Revision& revision) const {
+  // Converts the snapshot first, if it is safetensors and has no conversion yet.
+  [[nodiscard]] std::filesystem::path gguf_path(const Revision& revision) const {
     const FileChoice choice = choose(revision);
     if (choice.conversion == nullptr) return cache_.snapshot(revision.commit) / choice.shards.front();
     const CachedConversion converted = conversion(revision, *choice.conversion);
@@ -125,7 +125,7 @@ class Repository {
   RepoRequest request_;
   HubCache cache_;
   int threads_;
-  Reporter& reporter_;
+  ProgressReporter& reporter_;
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// Trying a request again, after the wait that the server asks for.
+// Retries of hub requests: after the wait that the server asks for, or else with exponential backoff.
 #pragma once
 
 #include <charconv>
@@ -7,8 +7,8 @@
 #include <string>
 #include <thread>
 
+#include "runtime/convert/progress_reporter.h"
 #include "runtime/hub/http.h"
-#include "runtime/hub/reporter.h"
 
 namespace ix {
 
@@ -32,22 +32,23 @@ inline std::optional<uint64_t> leading_number(std::string_view text) {
 }
 
 // As in huggingface_hub, a used-up quota (RateLimit: "api";r=0;t=55) comes before Retry-After, and a second is added.
-inline std::optional<std::chrono::seconds> requested_wait(const HttpResponse& response) {
-  constexpr std::string_view kUsedUp = ";r=0;t=";
+inline std::optional<std::chrono::seconds> retry_after(const HttpResponse& response) {
+  constexpr std::string_view kNoneRemaining = ";r=0;t=";
   const std::string quota = replaced(response.header("RateLimit"), " ", "");
-  const size_t at = quota.find(kUsedUp);
-  const bool is_used_up = response.status == 429 && at != std::string::npos;
-  const auto seconds = leading_number(is_used_up ? quota.substr(at + kUsedUp.size()) : response.header("Retry-After"));
+  const size_t at = quota.find(kNoneRemaining);
+  const bool is_exhausted = response.status == 429 && at != std::string::npos;
+  const auto seconds =
+      leading_number(is_exhausted ? quota.substr(at + kNoneRemaining.size()) : response.header("Retry-After"));
   if (!seconds) return std::nullopt;
   return std::chrono::seconds(std::min<uint64_t>(*seconds, UINT32_MAX) + 1);
 }
 
-// Tries `action` again after a transient error. The count starts anew whenever `headway` has grown.
+// Retries `action` after a transient error. The count of failures is reset whenever the action has raised `progress`.
 template <class Action>
-auto with_retries(Reporter& reporter, Action action, const uint64_t& headway = 0) {
+auto with_backoff(ProgressReporter& reporter, Action action, const uint64_t& progress = 0) {
   constexpr int kRetries = 5;
-  constexpr std::chrono::minutes kLongestWait{10};  // the hub counts requests in windows of five
-  uint64_t furthest = headway;
+  constexpr std::chrono::minutes kLongestWait{10};  // the hub's rate limits are over five minutes
+  uint64_t furthest = progress;
   for (int failures = 0;; ++failures) {
     try {
       return action();
@@ -56,8 +57,8 @@ auto with_retries(Reporter& reporter, Action action, const uint64_t& headway = 0
       reporter.note(fmt::format("Waiting {} s, as asked: {}.", limit.wait.count(), limit.answer));
       std::this_thread::sleep_for(limit.wait);
     } catch (const TransientError&) {
-      if (headway > furthest) {
-        furthest = headway;
+      if (progress > furthest) {
+        furthest = progress;
         failures = 0;
       }
       if (failures == kRetries) throw;

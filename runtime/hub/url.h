@@ -1,4 +1,4 @@
-// Web addresses, as libcurl reads them. Nothing is decoded or encoded again, since that would break a signed one.
+// URLs, parsed by libcurl. Nothing is decoded and encoded again, since that would break a signed URL.
 #pragma once
 
 #include <curl/curl.h>
@@ -15,7 +15,7 @@ namespace ix {
 struct Url {
   std::string text, scheme, host, port;
 
-  // Nothing unless it is a well-formed http or https address. With a `base`, it may be relative, as in a Location.
+  // Empty unless it is a well-formed http or https address. With a `base`, it may be relative, as in a Location.
   static std::optional<Url> parse(const std::string& address, const Url* base = nullptr) {
     const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> handle(curl_url(), curl_url_cleanup);
     const auto set = [&](const std::string& text) {
@@ -33,8 +33,8 @@ struct Url {
     return url;
   }
 
-  // `path` is not yet encoded.
-  [[nodiscard]] Url below(const std::string& path) const {
+  // Appends `path`, and percent-encodes it.
+  [[nodiscard]] Url join(const std::string& path) const {
     const std::unique_ptr<char, decltype(&curl_free)> encoded(curl_easy_escape(nullptr, path.c_str(), 0), curl_free);
     if (!encoded) throw std::bad_alloc();
     Url url = *this;

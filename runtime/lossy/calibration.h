@@ -1,4 +1,5 @@
-// What calibration has learnt about a model, and its stored form: GGUF keys, in a sidecar or in the model itself.
+// The statistics that calibration measures for activation sparsity and for mixed-precision quantization, and their
+// stored form: GGUF keys, in a sidecar file or in the model itself.
 #pragma once
 
 #include <cmath>
@@ -12,22 +13,24 @@
 
 namespace ix {
 
-// Level i skips the share i * kLevelStep of up's rows and down's columns.
+// For the activation sparsity of one gated FFN, down(act(gate x) * up x). "Hidden" is the product that down reads.
+// A neuron's score for a token is its activation's magnitude times its saliency, and it is skipped below a threshold.
 struct LayerCalibration {
+  // Sparsity level i skips the fraction i * kLevelStep of up's rows and down's columns.
   static constexpr int kLevels = 37;
   static constexpr double kLevelStep = 0.025;
 
-  std::vector<int> frozen;
-  // For each neuron: what a unit of its activated gate, and of that times up, usually adds. Empty: it cannot be masked.
-  std::vector<float> gate_worths, hidden_worths;
-  // For each level: the least worth that is kept, and the KL divergence that this layer then costs.
-  std::vector<float> gate_bars, hidden_bars, losses;
+  std::vector<int> dead_neurons;  // sorted; they never mattered on the calibration text, and are pruned
+  // [neuron]: what a unit of the activation typically adds to the FFN's output. Empty if the layer cannot be masked.
+  std::vector<float> gate_saliency, hidden_saliency;
+  std::vector<float> gate_thresholds, hidden_thresholds;  // [level]: the lowest score that is kept
+  std::vector<float> losses;                              // [level]: the KL divergence that this layer then causes
 };
 
 struct TensorCalibration {
   float sensitivity = 0;          // KL divergence for each unit of squared relative error in its weights
-  float cliff = 1;                // its first singular value over its second
-  std::vector<float> importance;  // of each column: the mean square of its input; empty if that is unknown
+  float cliff = 1;                // the ratio of its two largest singular values
+  std::vector<float> importance;  // [column]: the mean square of the input, as in an imatrix; may be empty
 };
 
 // Either part may be empty.
@@ -43,6 +46,7 @@ struct Calibration {
   }
 };
 
+// Reads and writes a Calibration as GGUF metadata.
 class CalibrationKeys {
  public:
   static constexpr uint32_t kVersion = 1;
@@ -57,7 +61,7 @@ class CalibrationKeys {
     const auto put = [&](const std::string& name, const auto& values) {
       if (!values.empty()) metadata.set(name, values);  // not every reader takes an empty array
     };
-    for (size_t i = 0; i < calibration.layers.size(); ++i) each_list(i, calibration.layers[i], put);
+    for (size_t i = 0; i < calibration.layers.size(); ++i) for_each_list(i, calibration.layers[i], put);
     for (const auto& [name, tensor] : calibration.tensors) {
       metadata.set(key(name + ".sensitivity"), tensor.sensitivity);
       metadata.set(key(name + ".cliff"), tensor.cliff);
@@ -68,7 +72,7 @@ class CalibrationKeys {
 
   static void seal(Metadata& metadata) { metadata.set(key("checksum"), checksum(metadata)); }
 
-  // Throws with the reason alone. With no model, the tensors are those that the keys name.
+  // An error has only the reason, to which the caller adds the file's name. A null `model` skips the check of its hash.
   static Calibration read(const Metadata& metadata, const ModelFile* model) {
     if (!are_in(metadata)) fail("it holds no calibration");
     if (metadata.get<uint32_t>(key("version"), 0) > kVersion) fail("it is from a later version of inference-x");
@@ -82,11 +86,11 @@ class CalibrationKeys {
     };
     Calibration calibration;
     calibration.layers.resize(metadata.get<uint16_t>(key("layers"), 0));
-    for (size_t i = 0; i < calibration.layers.size(); ++i) each_list(i, calibration.layers[i], take);
-    constexpr std::string_view kEnd = ".sensitivity";
+    for (size_t i = 0; i < calibration.layers.size(); ++i) for_each_list(i, calibration.layers[i], take);
+    constexpr std::string_view kSuffix = ".sensitivity";
     for (const auto& [name, value] : metadata.entries()) {
-      if (!name.starts_with(kCalibrationPrefix) || !name.ends_with(kEnd)) continue;
-      const std::string stem = name.substr(0, name.size() - kEnd.size());
+      if (!name.starts_with(kCalibrationPrefix) || !name.ends_with(kSuffix)) continue;
+      const std::string stem = name.substr(0, name.size() - kSuffix.size());
       if (stem.size() <= kCalibrationPrefix.size()) fail("it is damaged");
       TensorCalibration& tensor = calibration.tensors[stem.substr(kCalibrationPrefix.size())];
       tensor = {metadata.require<float>(name), metadata.get<float>(stem + ".cliff", 1), {}};
@@ -99,12 +103,16 @@ class CalibrationKeys {
  private:
   static std::string key(const std::string& name) { return std::string(kCalibrationPrefix) + name; }
 
-  template <class Layer, class Use>
-  static void each_list(size_t index, Layer& layer, const Use& use) {
-    const std::string start = key(fmt::format("blk.{}.", index));
-    use(start + "frozen", layer.frozen), use(start + "losses", layer.losses);
-    use(start + "gate_worths", layer.gate_worths), use(start + "hidden_worths", layer.hidden_worths);
-    use(start + "gate_bars", layer.gate_bars), use(start + "hidden_bars", layer.hidden_bars);
+  // The keys' names are part of the file format.
+  template <class Layer, class Visit>
+  static void for_each_list(size_t index, Layer& layer, const Visit& visit) {
+    const std::string prefix = key(fmt::format("blk.{}.", index));
+    visit(prefix + "frozen", layer.dead_neurons);
+    visit(prefix + "losses", layer.losses);
+    visit(prefix + "gate_worths", layer.gate_saliency);
+    visit(prefix + "hidden_worths", layer.hidden_saliency);
+    visit(prefix + "gate_bars", layer.gate_thresholds);
+    visit(prefix + "hidden_bars", layer.hidden_thresholds);
   }
 
   static std::string checksum(const Metadata& metadata) {

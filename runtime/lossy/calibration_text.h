@@ -1,4 +1,4 @@
-// The text that calibration reads unless the user gives one: a little of each thing that people ask a model for.
+// The default calibration text: a short sample of each kind of text that models are commonly asked for.
 #pragma once
 
 #include <string_view>

@@ -1,11 +1,12 @@
-// Cuts a text into passages to learn from and passages to be judged on, and runs the two calibrations.
+// Splits a text into calibration passages and held-out ones, and runs the two calibrations: that of the masks
+// (activation sparsity) and that of the precision (each tensor's sensitivity to quantization).
 #pragma once
 
-#include "runtime/hub/reporter.h"
+#include "runtime/convert/progress_reporter.h"
 #include "runtime/lossy/mask_calibrator.h"
 #include "runtime/lossy/precision_calibrator.h"
 #include "runtime/platform/signals.h"
-#include "runtime/text/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 namespace ix {
 
@@ -13,33 +14,41 @@ class Calibrator {
  public:
   static constexpr int kPassageTokens = 256;
 
-  Calibrator(const ModelFile& file, const LoadOptions& options, std::string_view text, Reporter& reporter)
+  Calibrator(const ModelFile& file, const LoadOptions& options, std::string_view text, ProgressReporter& reporter)
       : file_(file), reporter_(reporter) {
     require_decoder(file.metadata());
-    options_.isa = options.isa, options_.threads = options.threads, options_.batch_threads = options.batch_threads;
-    options_.context = options_.chunk = kPassageTokens, options_.rope = options.rope;
-    cut(Tokenizer(file.metadata()), text);
+    options_.isa = options.isa;
+    options_.threads = options.threads;
+    options_.batch_threads = options.batch_threads;
+    options_.rope = options.rope;
+    options_.context = kPassageTokens;
+    options_.chunk = kPassageTokens;
+    split_text(Tokenizer(file.metadata()), text);
   }
 
-  // With a plain cache and no budget, so that the same calibration serves any options. The context is a passage's, so
-  // LongRoPE has its short factors here.
+  // These have the default KV cache type and no memory budget, so that one calibration is valid for any options.
+  // The context is one passage, so LongRoPE uses its short factors.
   [[nodiscard]] const LoadOptions& options() const { return options_; }
   [[nodiscard]] const Passages& held_out() const { return held_out_; }
 
-  [[nodiscard]] std::vector<LayerCalibration> masks() const { return run<MaskCalibrator>("Calibrating the masks", 3); }
+  [[nodiscard]] std::vector<LayerCalibration> masks() const {
+    return run<MaskCalibrator>("Calibrating the masks", kMaskProbes);
+  }
   [[nodiscard]] std::map<std::string, TensorCalibration> precision() const {
-    return run<PrecisionCalibrator>("Calibrating the precision", 2);
+    return run<PrecisionCalibrator>("Calibrating the precision", kPrecisionProbes);
   }
 
  private:
-  static constexpr size_t kMostPassages = 40, kHeldOutOneIn = 4, kMostSampleBytes = 4096;
+  static constexpr size_t kMaxPassages = 40, kHeldOutOneIn = 4, kMaxSampleBytes = 4096;
+  // Few passages are used as probes, because they are run again for each layer or tensor.
+  static constexpr size_t kMaskProbes = 3, kPrecisionProbes = 2;
 
   // A long text is sampled evenly.
-  void cut(const Tokenizer& tokenizer, std::string_view text) {
+  void split_text(const Tokenizer& tokenizer, std::string_view text) {
     Passages all;
-    const bool samples = text.size() > kMostPassages * kMostSampleBytes;
-    for (size_t i = 0; i < (samples ? kMostPassages : 1); ++i) {
-      const std::string_view part = samples ? text.substr(text.size() / kMostPassages * i, kMostSampleBytes) : text;
+    const bool samples = text.size() > kMaxPassages * kMaxSampleBytes;
+    for (size_t i = 0; i < (samples ? kMaxPassages : 1); ++i) {
+      const std::string_view part = samples ? text.substr(text.size() / kMaxPassages * i, kMaxSampleBytes) : text;
       const std::vector<Token> tokens = tokenizer.encode(part, false, false);
       for (auto at = tokens.begin(); tokens.end() - at >= kPassageTokens; at += kPassageTokens) {
         all.emplace_back(at, at + kPassageTokens);
@@ -48,36 +57,38 @@ class Calibrator {
     }
     if (all.size() < kHeldOutOneIn)
       fail("the text is too short to calibrate on; give at least {} tokens", kHeldOutOneIn * kPassageTokens);
-    size_t index = 0;
-    for (std::vector<Token>& passage : spread(all, kMostPassages))
-      (++index % kHeldOutOneIn == 0 ? held_out_ : learning_).push_back(std::move(passage));
+    Passages chosen = sample_evenly(all, kMaxPassages);
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      Passages& split = (i + 1) % kHeldOutOneIn == 0 ? held_out_ : training_;
+      split.push_back(std::move(chosen[i]));
+    }
   }
 
-  static Passages spread(const Passages& passages, size_t most) {
+  static Passages sample_evenly(const Passages& passages, size_t max_count) {
     Passages chosen;
-    const size_t count = std::min(most, passages.size());
+    const size_t count = std::min(max_count, passages.size());
     for (size_t i = 0; i < count; ++i) chosen.push_back(passages[i * passages.size() / count]);
     return chosen;
   }
 
-  template <class Kind>
+  template <class Method>
   auto run(std::string_view task, size_t probes) const
-      -> decltype(std::declval<Kind>().run({}, {}, std::function<void(double)>())) {
+      -> decltype(std::declval<Method>().run({}, {}, std::function<void(double)>())) {
     const InterruptScope interrupts;
-    const std::function<void(double)> advance = [&](double share) {
+    const std::function<void(double)> report = [&](double fraction) {
       InterruptScope::throw_if_interrupted();
-      reporter_.advance(task, share);
+      reporter_.progress_fraction(task, fraction);
     };
-    advance(0);
-    auto found = Kind(file_, options_).run(learning_, spread(learning_, probes), advance);
-    advance(1);
+    report(0);
+    auto found = Method(file_, options_).run(training_, sample_evenly(training_, probes), report);
+    report(1);
     return found;
   }
 
   const ModelFile& file_;
-  Reporter& reporter_;
+  ProgressReporter& reporter_;
   LoadOptions options_;
-  Passages learning_, held_out_;
+  Passages training_, held_out_;
 };
 
 }  // namespace ix

@@ -1,90 +1,46 @@
-// Finds, for each layer and each share of skipped rows, the two bars that lose least, and what that loss does to the
-// model.
+// Calibrates activation sparsity: measures each FFN neuron's saliency, chooses the thresholds of each sparsity level,
+// and estimates the KL divergence that each layer causes at each level.
 #pragma once
 
-#include <bit>
-
 #include "runtime/lossy/masks.h"
-#include "runtime/lossy/yardstick.h"
+#include "runtime/lossy/reference_logits.h"
+#include "runtime/lossy/score_histogram.h"
 
 namespace ix {
-
-// How many neurons, and how much of the FFN's output, lie at each pair of worths: of the gate, and of the product.
-class WorthHistogram {
- public:
-  void add(float gate_worth, float hidden_worth) {
-    Cell& cell = cells_[bin_of(gate_worth) * kBins + bin_of(hidden_worth)];
-    cell.count += 1, cell.energy += double(hidden_worth) * hidden_worth;
-  }
-
-  // The losses are then shares of the output's energy. `frozen` is the share of neurons that are skipped anyway.
-  void choose_bars(double frozen, LayerCalibration& layer) {
-    // Each cell becomes what bars at its lower corner would keep.
-    for (int gate = kBins - 1; gate >= 0; --gate) {
-      Cell row;
-      for (int hidden = kBins - 1; hidden >= 0; --hidden) {
-        Cell& cell = cells_[gate * kBins + hidden];
-        row.count += cell.count, row.energy += cell.energy;
-        const Cell above = gate + 1 < kBins ? cells_[(gate + 1) * kBins + hidden] : Cell{};
-        cell = {row.count + above.count, row.energy + above.energy};
-      }
-    }
-    for (int level = 0; level < LayerCalibration::kLevels; ++level) {
-      const double most_kept = 2 * cells_[0].count * (1 - level * LayerCalibration::kLevelStep) / (1 - frozen);
-      int best = level == 0 ? 0 : kBins * kBins - 1;
-      for (int at = 0; at < kBins * kBins; ++at)
-        if (cells_[at / kBins * kBins].count + cells_[at].count <= most_kept && cells_[at].energy > cells_[best].energy)
-          best = at;
-      layer.gate_bars.push_back(least_of(best / kBins)), layer.hidden_bars.push_back(least_of(best % kBins));
-      layer.losses.push_back(cells_[0].energy > 0 ? float(1 - cells_[best].energy / cells_[0].energy) : 0);
-    }
-  }
-
- private:
-  // A float's top bits are its logarithm: 16 bins to the octave, from 2^-13 to 2^3.
-  static constexpr int kBins = 256, kShift = 19, kFirst = (127 - 13) * 16;
-  static int bin_of(float worth) {
-    return std::clamp(int(std::bit_cast<uint32_t>(worth) >> kShift) - kFirst, 0, kBins - 1);
-  }
-  static float least_of(int bin) { return bin == 0 ? 0 : std::bit_cast<float>(uint32_t(bin + kFirst) << kShift); }
-
-  struct Cell {
-    double count = 0, energy = 0;
-  };
-  std::vector<Cell> cells_ = std::vector<Cell>(kBins * kBins);
-};
 
 class MaskCalibrator {
  public:
   MaskCalibrator(const ModelFile& file, LoadOptions options) {
-    const Model plain(file, options);
-    layers_.resize(plain.config.layers.size());
+    const ModelPlan plan(file, options);
+    layers_.resize(plan.config.layers.size());
     for (size_t i = 0; i < layers_.size(); ++i) {
-      if (why_not_masked(plain, i).empty())
-        layers_[i].hidden_worths = column_norms(plain.weights().layers[i].ffn.down.matrix);
-      masks_->push_back(open_mask(layers_[i].hidden_worths.size()));
+      if (why_not_maskable(plan, i).empty())
+        layers_[i].hidden_saliency = column_norms(plan.weights().layers[i].dense_ffn().down.matrix);
+      masks_->push_back(keep_all_mask(layers_[i].hidden_saliency.size()));
     }
     options.masks = masks_;
     model_.emplace(file, options).load();
   }
 
-  // Calls advance(share of the work) now and then.
-  template <class Advance>
-  std::vector<LayerCalibration> run(const Passages& passages, const Passages& probes, const Advance& advance) {
-    weigh_neurons(passages);
-    advance(0.1);
-    choose_bars(passages);
-    const Yardstick yardstick(*model_, probes, NeuronMask::kDensePositions, true);
+  // The statistics come from `passages`, and the KL divergences from `probes`. Calls report(fraction done) at times.
+  template <class Report>
+  std::vector<LayerCalibration> run(const Passages& passages, const Passages& probes, const Report& report) {
+    measure_saliency(passages);
+    report(0.1);
+    choose_thresholds(passages);
+    const ReferenceLogits reference(*model_, probes, NeuronMask::kDensePositions, true);
     for (size_t i = 0; i < layers_.size(); ++i) {
-      advance(0.2 + 0.8 * (1 - std::pow(1 - double(i) / double(layers_.size()), 2)));
+      // A probe runs only the layers from i on, so the later ones take less time.
+      report(0.2 + 0.8 * (1 - std::pow(1 - double(i) / double(layers_.size()), 2)));
       LayerCalibration& layer = layers_[i];
       if (layer.losses.empty()) continue;
-      // Only the bars change: the loaded weights still have the frozen neurons.
-      LayerCalibration unfrozen = layer;
-      unfrozen.frozen.clear();
-      const NeuronMask open = std::exchange((*masks_)[i], mask_at(unfrozen, kProbedLevel));
-      const double divergence = std::max(yardstick.measure(*model_, int(i)).divergence, 1e-9);
-      (*masks_)[i] = open;
+      // The weights were loaded with all their neurons, so only the thresholds may change.
+      LayerCalibration unpruned = layer;
+      unpruned.dead_neurons.clear();
+      const NeuronMask previous = std::exchange((*masks_)[i], mask_at(unpruned, kProbedLevel));
+      const double divergence = std::max(reference.measure(*model_, int(i)).divergence, 1e-9);
+      (*masks_)[i] = previous;
+      // The KL divergence is taken to be proportional to the dropped energy, so one probe scales all the levels.
       const double sensitivity = divergence / std::max(layer.losses[kProbedLevel], 1e-9f);
       for (float& loss : layer.losses) loss = float(loss * sensitivity);
     }
@@ -93,10 +49,11 @@ class MaskCalibrator {
 
  private:
   static constexpr int kProbedLevel = 28;  // lossy enough to stand out from the noise of rounding
-  // Of a usual contribution. A neuron that only a rare word wakes looks frozen in a short text, so the bar is very low.
-  static constexpr float kFrozenBelow = 1e-3f;
+  // Relative to a typical contribution. It is very low because a neuron for a rare word looks dead in a short text.
+  static constexpr float kDeadBelow = 1e-3f;
 
-  static NeuronMask open_mask(size_t neurons) {
+  // It skips nothing, but sends the layer through the masked FFN, which has the observer.
+  static NeuronMask keep_all_mask(size_t neurons) {
     NeuronMask mask{std::vector<int>(neurons), std::vector<float>(neurons), std::vector<float>(neurons)};
     std::iota(mask.neurons.begin(), mask.neurons.end(), 0);
     return mask;
@@ -112,28 +69,29 @@ class MaskCalibrator {
     return norms;
   }
 
-  // Calls see(layer, activated gates, ups) for each token that can be masked, in the order of their positions.
-  template <class See>
-  void observe(const Passages& passages, const See& see) const {
-    Transformer transformer(*model_);
-    transformer.masked_ffn().observer = [&](int layer, int position, const float* activated, const float* ups) {
-      if (position >= NeuronMask::kDensePositions) see(layer, activated, ups);
+  // Calls visit(layer, activated gates, ups) for each token that can be masked, in the order of their positions.
+  template <class Visit>
+  void observe(const Passages& passages, const Visit& visit) const {
+    ModelRunner runner(*model_);
+    runner.masked_ffn().observer = [&](int layer, int position, const float* activated, const float* ups) {
+      if (position >= NeuronMask::kDensePositions) visit(layer, activated, ups);
     };
     const ScratchSequence sequence(*model_, static_cast<int>(passages[0].size()));
     for (const std::vector<Token>& passage : passages)
-      sequence.read(transformer, passage, 0, NeuronMask::kDensePositions,
-                    [](int /*token*/, std::span<float> /*logits*/) {});
+      sequence.prefill(runner, passage, 0, NeuronMask::kDensePositions,
+                       [](int /*token*/, std::span<float> /*logits*/) {});
   }
 
-  void weigh_neurons(const Passages& passages) {
-    struct Seen {
+  // On entry hidden_saliency has the norms of down's columns. A gate's saliency is that times the RMS of its up.
+  void measure_saliency(const Passages& passages) {
+    struct NeuronStats {
       float up_squares = 0, squares = 0, peak = 0;
     };
-    std::vector<std::vector<Seen>> seen(layers_.size());
-    for (size_t i = 0; i < layers_.size(); ++i) seen[i].resize(layers_[i].hidden_worths.size());
+    std::vector<std::vector<NeuronStats>> stats(layers_.size());
+    for (size_t i = 0; i < layers_.size(); ++i) stats[i].resize(layers_[i].hidden_saliency.size());
     observe(passages, [&](int layer, const float* activated, const float* ups) {
-      for (size_t n = 0; n < seen[layer].size(); ++n) {
-        Seen& neuron = seen[layer][n];
+      for (size_t n = 0; n < stats[layer].size(); ++n) {
+        NeuronStats& neuron = stats[layer][n];
         const float hidden = activated[n] * ups[n];
         neuron = {neuron.up_squares + ups[n] * ups[n], neuron.squares + hidden * hidden,
                   std::max(neuron.peak, std::abs(hidden))};
@@ -142,36 +100,39 @@ class MaskCalibrator {
     const auto tokens = float(passages.size() * (passages[0].size() - NeuronMask::kDensePositions));
     for (size_t i = 0; i < layers_.size(); ++i) {
       LayerCalibration& layer = layers_[i];
-      std::vector<float> usual(seen[i].size());
-      for (size_t n = 0; n < seen[i].size(); ++n)
-        usual[n] = std::sqrt(seen[i][n].squares / tokens) * layer.hidden_worths[n];
-      if (usual.empty()) continue;
-      // A high rank, not the mean, which a few huge neurons would decide.
-      std::ranges::sort(usual);
-      const float unit = usual[usual.size() * 9 / 10] + 1e-20f;
+      std::vector<float> typical(stats[i].size());
+      for (size_t n = 0; n < stats[i].size(); ++n)
+        typical[n] = std::sqrt(stats[i][n].squares / tokens) * layer.hidden_saliency[n];
+      if (typical.empty()) continue;
+      // The unit is the 90th percentile, because a few outlier neurons would dominate a mean.
+      std::ranges::sort(typical);
+      const float unit = typical[typical.size() * 9 / 10] + 1e-20f;
       if (!std::isfinite(unit)) fail("{}", kNotANumber);
-      for (size_t n = 0; n < usual.size(); ++n) {
-        layer.hidden_worths[n] /= unit;
-        layer.gate_worths.push_back(layer.hidden_worths[n] * std::sqrt(seen[i][n].up_squares / tokens));
-        const bool is_last_hope = layer.frozen.size() + 1 == usual.size();
-        if (seen[i][n].peak * layer.hidden_worths[n] < kFrozenBelow && !is_last_hope) layer.frozen.push_back(int(n));
+      for (size_t n = 0; n < typical.size(); ++n) {
+        layer.hidden_saliency[n] /= unit;
+        layer.gate_saliency.push_back(layer.hidden_saliency[n] * std::sqrt(stats[i][n].up_squares / tokens));
+        const bool is_last_alive = layer.dead_neurons.size() + 1 == typical.size();
+        if (stats[i][n].peak * layer.hidden_saliency[n] < kDeadBelow && !is_last_alive)
+          layer.dead_neurons.push_back(int(n));
       }
     }
   }
 
-  void choose_bars(const Passages& passages) {
-    std::vector<WorthHistogram> histograms(layers_.size());
-    std::vector<std::vector<int>> thawed(layers_.size());
-    std::ranges::transform(layers_, thawed.begin(), unfrozen_neurons);
+  void choose_thresholds(const Passages& passages) {
+    std::vector<ScoreHistogram> histograms(layers_.size());
+    std::vector<std::vector<int>> live(layers_.size());
+    std::ranges::transform(layers_, live.begin(), live_neurons);
     observe(passages, [&](int i, const float* activated, const float* ups) {
       const LayerCalibration& layer = layers_[i];
-      for (const int n : thawed[i])
-        histograms[i].add(std::abs(activated[n]) * layer.gate_worths[n],
-                          std::abs(activated[n] * ups[n]) * layer.hidden_worths[n]);
+      for (const int n : live[i])
+        histograms[i].add(std::abs(activated[n]) * layer.gate_saliency[n],
+                          std::abs(activated[n] * ups[n]) * layer.hidden_saliency[n]);
     });
-    for (size_t i = 0; i < layers_.size(); ++i)
-      if (!thawed[i].empty())
-        histograms[i].choose_bars(double(layers_[i].frozen.size()) / double(layers_[i].gate_worths.size()), layers_[i]);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (live[i].empty()) continue;
+      const double dead_fraction = double(layers_[i].dead_neurons.size()) / double(layers_[i].gate_saliency.size());
+      histograms[i].choose_thresholds(dead_fraction, layers_[i]);
+    }
   }
 
   std::vector<LayerCalibration> layers_;

@@ -1,11 +1,12 @@
-// Where calibrations and precision maps are kept.
+// Where a model's calibration and its requantized copies are kept: in a sidecar file beside the model, inside the
+// model, or in the user's cache.
 #pragma once
 
 #include <filesystem>
 #include <functional>
 
 #include "core/gguf_writer.h"
-#include "runtime/lossy/fractal.h"
+#include "runtime/lossy/mixed_precision.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/storage.h"
 
@@ -16,39 +17,39 @@ enum class CalibrationPart { Masks, Precision };
 class Sidecars {
  public:
   using Path = std::filesystem::path;
-  using Vouch = std::function<void(const MappedFile&)>;
+  using Verify = std::function<void(const MappedFile&)>;
 
   Sidecars(const ModelFile& model, Path path) : model_(model), path_(std::move(path)) {}
 
-  // Any shard of a split model has the same one.
-  [[nodiscard]] Path beside_the_model(const char* kind = "calibration") const {
+  // A split model's sidecar is named after its first shard.
+  [[nodiscard]] Path beside_model(const char* kind = "calibration") const {
     return Path(model_.shards()[0].name()).replace_extension(fmt::format("{}.gguf", kind));
   }
 
-  [[nodiscard]] Path in_the_cache(const std::string& name) const {
+  [[nodiscard]] Path in_cache(const std::string& name) const {
     return user_cache_folder() / "inference-x" / "calibrated" / model_hash(model_).substr(0, 32) / (name + ".gguf");
   }
-  [[nodiscard]] Path in_the_cache(CalibrationPart part) const {
-    return in_the_cache(part == CalibrationPart::Masks ? "masks" : "precision");
+  [[nodiscard]] Path in_cache(CalibrationPart part) const {
+    return in_cache(part == CalibrationPart::Masks ? "masks" : "precision");
   }
 
-  // The first that has the part: the given one or that beside the model, the model itself, and the cache.
-  // `vouch` sees a sidecar before it is read, and may throw. With it, the cache does not count.
+  // Looks for the part in `given` (or else beside the model), then in the model itself, then in the cache.
+  // `verify` checks a sidecar's signature before it is read, and may throw. With it, the unsigned cache is skipped.
   [[nodiscard]] std::optional<Calibration> find(CalibrationPart part, const Path& given,
-                                                const Vouch& vouch = {}) const {
-    const auto having = [&](Calibration found) -> std::optional<Calibration> {
+                                                const Verify& verify = {}) const {
+    const auto if_has_part = [&](Calibration found) -> std::optional<Calibration> {
       if (part == CalibrationPart::Masks ? found.layers.empty() : found.tensors.empty()) return std::nullopt;
       return found;
     };
     const auto in_file = [&](const Path& path) {
-      return std::filesystem::exists(path) ? having(read(path, vouch)) : std::nullopt;
+      return std::filesystem::exists(path) ? if_has_part(read(path, verify)) : std::nullopt;
     };
-    if (auto found = given.empty() ? in_file(beside_the_model()) : having(read(given, vouch))) return found;
+    if (auto found = given.empty() ? in_file(beside_model()) : if_has_part(read(given, verify))) return found;
     if (CalibrationKeys::are_in(model_.metadata()))
-      if (auto found = having(read(path_, {}))) return found;
-    if (vouch) return std::nullopt;
-    if (auto found = in_file(in_the_cache("calibration"))) return found;
-    return in_file(in_the_cache(part));
+      if (auto found = if_has_part(read(path_, {}))) return found;
+    if (verify) return std::nullopt;
+    if (auto found = in_file(in_cache("calibration"))) return found;
+    return in_file(in_cache(part));
   }
 
   void write(const Calibration& calibration, const Path& path) const {
@@ -61,8 +62,8 @@ class Sidecars {
     file.commit();
   }
 
-  // One file, even of a split model.
-  void write_with_the_model(const Calibration& calibration, const Path& path) const {
+  // Writes a copy of the model with the calibration in its metadata. A split model becomes one file.
+  void write_embedded(const Calibration& calibration, const Path& path) const {
     Metadata metadata = model_.unsplit_metadata();
     CalibrationKeys::write(calibration, model_, metadata);
     AtomicFile file(path);
@@ -74,9 +75,9 @@ class Sidecars {
   }
 
  private:
-  [[nodiscard]] Calibration read(const Path& path, const Vouch& vouch) const try {
+  [[nodiscard]] Calibration read(const Path& path, const Verify& verify) const try {
     const MappedFile file(path);
-    if (vouch) vouch(file);
+    if (verify) verify(file);
     return CalibrationKeys::read(GgufParser(file.bytes(), path.string()).parse().metadata, &model_);
   } catch (const Error& error) {
     const std::string_view reason = error.what();

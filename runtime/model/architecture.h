@@ -1,4 +1,4 @@
-// The architectures, which differ only by their row here, and the reading of their metadata.
+// The table of supported architectures, and checked access to the GGUF keys under an architecture's name.
 #pragma once
 
 #include <algorithm>
@@ -13,122 +13,146 @@
 
 namespace ix {
 
-// Where queries and keys are normalized before RoPE.
-enum class HeadNorms { None, EachHead, EachHeadIfPresent, AllHeads };
+// QK-norm: an RMSNorm of the queries and keys before RoPE, over each head or over all of a token's heads at once.
+enum class QkNorm { None, PerHead, PerHeadIfPresent, AllHeads };
 
-// Around attention and the FFN: a norm before each; also one on its result; or only one on the sum with that result.
-enum class Norms { Before, BeforeAndOnResult, After };
+// Where the norms stand around a mixer or an FFN f.
+enum class NormPlacement {
+  Pre,       // x + f(norm(x))
+  Sandwich,  // x + norm(f(norm(x)))
+  Post,      // norm(x + f(x))
+};
 
-// What stands in for attention in some layers of a hybrid. A delta net's key head serves neighbouring value heads, or
-// in the dealt kind every so many.
-enum class Recurrence { None, DeltaNet, DealtDeltaNet, ShortConvolution };
+// What replaces attention in some layers of a hybrid model.
+enum class Recurrence { None, GatedDeltaNet, ShortConvolution };
 
+// Each field names an operation, never a family. Sizes come from the file.
 struct Architecture {
-  std::string_view name;
+  std::string_view name;  // GGUF's general.architecture
   RopePairs rope_pairs = RopePairs::Halves;
-  HeadNorms head_norms = HeadNorms::None;
-  std::string_view ffn_norm = "ffn_norm", output_norm = "output_norm";
-  Norms norms = Norms::Before;
-  bool centred_norms = false;      // LayerNorm, with biases, for RMSNorm
-  bool is_encoder = false;         // a token sees later ones too, and there are no logits
-  bool learned_positions = false;  // instead of RoPE
-  bool wide_embedding = false;     // times the square root of the width
-  bool ungated_ffn = false;
+  QkNorm qk_norm = QkNorm::None;
+  std::string_view ffn_norm = "ffn_norm", output_norm = "output_norm";  // the names of these tensors
+  NormPlacement norms = NormPlacement::Pre;
+  bool uses_layer_norm = false;    // LayerNorm with biases, instead of RMSNorm
+  bool is_encoder = false;         // attention is bidirectional, and there is no LM head
+  bool learned_positions = false;  // position embeddings, instead of RoPE
+  bool scales_embedding = false;   // by sqrt(hidden_size)
+  bool ungated_ffn = false;        // down(f(up(x))), with no gate projection
   Recurrence recurrence = Recurrence::None;
-  bool gated_attention = false;    // in attn_q, each head is followed by a gate for its result
-  bool normalized_values = false;  // and scores are not scaled; a layer with no attn_v makes values of its keys
-  bool latent_attention = false, sinks = false;
-  int window_period = 0;        // unless they are listed, the last layer of every so many has no window
-  bool listed_windows = false;  // the metadata says which layers have one, and gives their heads widths of their own
-  float window_base = 0;  // if positive, windowed layers have an unscaled RoPE of their own, by default with this base
-  int unturned_period = 0;  // unless they are listed, the last layer of every so many has no RoPE
-  bool exact_yarn = false;  // the ends of its ramp are not rounded to whole pairs
-  Gating gating = Gating::Silu;
-  bool sigmoid_routing = false, normalized_routing = true;  // unless the metadata says
-  bool weighted_shared_expert = false;
-  bool experts_beside_ffn = false;  // each has its own norms, before and on its result, and the router has one too
+  bool tiled_value_heads = false;  // DeltaNet's value head i uses key head i % key_heads, instead of i / group size
+  bool gated_attention = false;    // in attn_q, each head is followed by a sigmoid gate for its output
+  bool normalizes_values = false;  // by an RMSNorm without weights
+  bool unscaled_scores = false;    // attention scores are not divided by sqrt(head_dim)
+  bool values_from_keys = false;   // a layer without attn_v takes its values from the key projection
+  bool uses_mla = false;
+  bool has_sinks = false;  // attention sinks: each head has a learned score that joins its softmax
+  // Every nth layer has full attention, and the others a sliding window (SWA). A list in the file overrides this.
+  int full_attention_period = 0;
+  bool has_swa_head_dims = false;  // sliding-window layers read their head_dim from keys that end in _swa
+  float swa_rope_base = 0;  // if positive, those layers have an unscaled RoPE of their own, by default with this base
+  int no_rope_period = 0;   // every nth layer has no RoPE (NoPE). A list in the file overrides this.
+  bool exact_yarn = false;  // YaRN's correction range is not rounded to whole dimensions
+  bool yarn_scales_scores = false;   // YaRN's mscale multiplies whole scores, not only the rotary dimensions
+  Gating gating = Gating::Silu;      // the FFN's activation
+  bool sigmoid_routing = false;      // instead of softmax. The file may override this and the next.
+  bool normalized_routing = true;    // the weights of the top-k experts add up to 1
+  bool gated_shared_expert = false;  // a sigmoid gate scales its output
+  bool experts_beside_ffn = false;   // a dense FFN and the experts run in parallel, each between norms of its own
 };
 
 inline constexpr Architecture kArchitectures[] = {
     {.name = "llama", .rope_pairs = RopePairs::Adjacent},
     {.name = "qwen2"},
-    {.name = "qwen3", .head_norms = HeadNorms::EachHead},
+    {.name = "qwen3", .qk_norm = QkNorm::PerHead},
     {.name = "mistral3", .rope_pairs = RopePairs::Adjacent},
     {.name = "granite", .rope_pairs = RopePairs::Adjacent},
-    {.name = "smollm3", .rope_pairs = RopePairs::Adjacent, .unturned_period = 4},
+    {.name = "smollm3", .rope_pairs = RopePairs::Adjacent, .no_rope_period = 4},
     {.name = "phi3"},
     {.name = "gemma2",
-     .norms = Norms::BeforeAndOnResult,
-     .wide_embedding = true,
-     .window_period = 2,
-     .gating = Gating::Gelu},
+     .norms = NormPlacement::Sandwich,
+     .scales_embedding = true,
+     .full_attention_period = 2,
+     .gating = Gating::GeluTanh},
     {.name = "gemma3",
-     .head_norms = HeadNorms::EachHead,
-     .norms = Norms::BeforeAndOnResult,
-     .wide_embedding = true,
-     .window_period = 6,
-     .window_base = 10000,
-     .gating = Gating::Gelu},
+     .qk_norm = QkNorm::PerHead,
+     .norms = NormPlacement::Sandwich,
+     .scales_embedding = true,
+     .full_attention_period = 6,
+     .swa_rope_base = 10000,
+     .gating = Gating::GeluTanh},
     {.name = "gemma4",
-     .head_norms = HeadNorms::EachHead,
-     .norms = Norms::BeforeAndOnResult,
-     .wide_embedding = true,
-     .normalized_values = true,
-     .listed_windows = true,
-     .window_base = 10000,
-     .gating = Gating::Gelu,
+     .qk_norm = QkNorm::PerHead,
+     .norms = NormPlacement::Sandwich,
+     .scales_embedding = true,
+     .normalizes_values = true,
+     .unscaled_scores = true,
+     .values_from_keys = true,
+     .full_attention_period = 1,
+     .has_swa_head_dims = true,
+     .swa_rope_base = 10000,
+     .gating = Gating::GeluTanh,
      .experts_beside_ffn = true},
-    {.name = "gpt2", .centred_norms = true, .learned_positions = true, .ungated_ffn = true, .gating = Gating::Gelu},
-    {.name = "qwen2moe", .normalized_routing = false, .weighted_shared_expert = true},
-    {.name = "qwen3moe", .head_norms = HeadNorms::EachHead},
+    {.name = "gpt2",
+     .uses_layer_norm = true,
+     .learned_positions = true,
+     .ungated_ffn = true,
+     .gating = Gating::GeluTanh},
+    {.name = "qwen2moe", .normalized_routing = false, .gated_shared_expert = true},
+    {.name = "qwen3moe", .qk_norm = QkNorm::PerHead},
     {.name = "granitemoe", .rope_pairs = RopePairs::Adjacent},
     {.name = "glm4moe",
-     .head_norms = HeadNorms::EachHeadIfPresent,
+     .qk_norm = QkNorm::PerHeadIfPresent,
      .ffn_norm = "post_attention_norm",
      .sigmoid_routing = true,
      .normalized_routing = false},
-    {.name = "minimax-m2", .head_norms = HeadNorms::AllHeads, .sigmoid_routing = true},
+    {.name = "minimax-m2", .qk_norm = QkNorm::AllHeads, .sigmoid_routing = true},
     {.name = "gpt-oss",
      .ffn_norm = "post_attention_norm",
-     .sinks = true,
-     .window_period = 2,
+     .has_sinks = true,
+     .full_attention_period = 2,
      .exact_yarn = true,
-     .gating = Gating::Clamped},
-    {.name = "deepseek2", .rope_pairs = RopePairs::Adjacent, .latent_attention = true, .normalized_routing = false},
+     .gating = Gating::ClampedSilu},
+    {.name = "deepseek2",
+     .rope_pairs = RopePairs::Adjacent,
+     .uses_mla = true,
+     .yarn_scales_scores = true,
+     .normalized_routing = false},
     {.name = "qwen3next",
-     .head_norms = HeadNorms::EachHead,
+     .qk_norm = QkNorm::PerHead,
      .ffn_norm = "post_attention_norm",
-     .recurrence = Recurrence::DeltaNet,
+     .recurrence = Recurrence::GatedDeltaNet,
      .gated_attention = true,
-     .weighted_shared_expert = true},
+     .gated_shared_expert = true},
     {.name = "qwen35",
-     .head_norms = HeadNorms::EachHead,
+     .qk_norm = QkNorm::PerHead,
      .ffn_norm = "post_attention_norm",
-     .recurrence = Recurrence::DealtDeltaNet,
+     .recurrence = Recurrence::GatedDeltaNet,
+     .tiled_value_heads = true,
      .gated_attention = true},
     {.name = "qwen35moe",
-     .head_norms = HeadNorms::EachHead,
+     .qk_norm = QkNorm::PerHead,
      .ffn_norm = "post_attention_norm",
-     .recurrence = Recurrence::DealtDeltaNet,
+     .recurrence = Recurrence::GatedDeltaNet,
+     .tiled_value_heads = true,
      .gated_attention = true,
-     .weighted_shared_expert = true},
+     .gated_shared_expert = true},
     {.name = "lfm2",
-     .head_norms = HeadNorms::EachHead,
+     .qk_norm = QkNorm::PerHead,
      .output_norm = "token_embd_norm",
      .recurrence = Recurrence::ShortConvolution},
     {.name = "lfm2moe",
-     .head_norms = HeadNorms::EachHead,
+     .qk_norm = QkNorm::PerHead,
      .output_norm = "token_embd_norm",
      .recurrence = Recurrence::ShortConvolution,
      .sigmoid_routing = true},
     {.name = "bert",
-     .norms = Norms::After,
-     .centred_norms = true,
+     .norms = NormPlacement::Post,
+     .uses_layer_norm = true,
      .is_encoder = true,
      .learned_positions = true,
      .ungated_ffn = true,
-     .gating = Gating::ExactGelu},
-    {.name = "nomic-bert", .norms = Norms::After, .centred_norms = true, .is_encoder = true},
+     .gating = Gating::GeluErf},
+    {.name = "nomic-bert", .norms = NormPlacement::Post, .uses_layer_norm = true, .is_encoder = true},
 };
 
 inline const Architecture& find_architecture(std::string_view name) {
@@ -150,9 +174,9 @@ inline void require_decoder(const Metadata& metadata) {
     fail("this is an embedding model, which writes no text; use it with --serve, --batch or --embedding-model");
 }
 
-inline constexpr int kMostLayers = 1024;
+inline constexpr int kMaxLayers = 1024;
 
-// The keys under the architecture's name, with their ranges checked.
+// Reads keys such as llama.block_count by their short names, and checks their ranges.
 class ArchitectureKeys {
  public:
   explicit ArchitectureKeys(const Metadata& metadata)
@@ -163,31 +187,32 @@ class ArchitectureKeys {
     return metadata_.find<T>(prefix_ + key);
   }
 
-  // Of a key that has one value, or one for each layer.
+  // The key may hold one value for all layers, or a list with one for each.
   template <class T>
   [[nodiscard]] std::optional<T> at_layer(const std::string& key, size_t layer) const {
     const auto entry = metadata_.entries().find(prefix_ + key);
-    if (entry != metadata_.entries().end() && entry->second.count > kMostLayers)
+    if (entry != metadata_.entries().end() && entry->second.count > kMaxLayers)
       out_of_range(key + "'s length", double(entry->second.count));
     const std::vector<T> values = metadata_.list<T>(prefix_ + key);
     return values.empty() ? std::nullopt : std::optional<T>(values[std::min(layer, values.size() - 1)]);
   }
 
-  // Required unless there is a fallback, which other keys may have made too large. With no layer, all must agree.
-  [[nodiscard]] int size(const std::string& key, int most, std::optional<int> fallback = {},
+  // A number from 1 to `max`. The key is required unless the fallback is within range: one that was derived from other
+  // keys may not be. With no `layer`, a list must hold the same value throughout.
+  [[nodiscard]] int size(const std::string& key, int max, std::optional<int> fallback = {},
                          std::optional<size_t> layer = {}) const {
     const std::optional<int> found = at_layer<int>(key, layer.value_or(0));
     if (!layer) require_one_value(key);
-    if (!found && fallback && *fallback <= most) return *fallback;
+    if (!found && fallback && *fallback <= max) return *fallback;
     const int value = found ? *found : metadata_.require<int>(prefix_ + key);
-    if (value < 1 || value > most) out_of_range(key, value);
+    if (value < 1 || value > max) out_of_range(key, value);
     return value;
   }
 
-  // Absent means zero.
-  [[nodiscard]] int count(const std::string& key, int most) const {
+  // A number from 0 to `max`. An absent key means 0.
+  [[nodiscard]] int count(const std::string& key, int max) const {
     const int value = find<int>(key).value_or(0);
-    if (value < 0 || value > most) out_of_range(key, value);
+    if (value < 0 || value > max) out_of_range(key, value);
     return value;
   }
 

@@ -1,4 +1,4 @@
-// The input of one step of the model.
+// The input of one forward pass: a span of tokens from each of several sequences, in prefill or in decode.
 #pragma once
 
 #include <cstdint>
@@ -8,44 +8,48 @@
 
 namespace ix {
 
-// A recurrent layer can take back so many tokens.
-inline constexpr int kMostTentative = 8;
+// The most draft tokens that a recurrent layer can roll back.
+inline constexpr int kMaxTentative = 8;
 
-// Some consecutive tokens of one sequence.
+// Consecutive tokens of one sequence: a chunk of its prompt, or its last token and any draft tokens.
 struct Span {
   std::span<const Token> tokens;
-  int position = 0;                 // of the first
-  std::span<uint8_t* const> pages;  // the sequence's KV pages, with room for these tokens
-  int logits = 1;                   // how many of the last tokens want their logits
-  // With a turbo cache. The tokens then lie in one block, `pages` are that block's, and it is here too if they end it.
+  int position = 0;     // of the first token, for RoPE and learned position embeddings
+  int cache_index = 0;  // the first token's KV slot: how many tokens of the sequence come before it
+  // The sequence's page table, with room for these tokens. With a turbo cache, the tokens lie in one block, and these
+  // are the open pages of that block.
+  std::span<uint8_t* const> pages = {};
+  int logits = 1;  // how many of the last tokens want their logits
+  // A turbo cache's sealed blocks, and room for one more if the tokens complete it.
   std::span<uint8_t* const> blocks = {};
-  // What windowed layers have of those pages, or with a turbo cache of the blocks. Null where no query looks.
+  // The sliding-window layers' table of pages, or with a turbo cache of blocks. Those outside the window may be null.
   std::span<uint8_t* const> windows = {};
-  // Of the recurrent layers. It has taken in all earlier tokens but the last `pending`, whose inputs it keeps. After
-  // the step, it keeps those of the last `tentative`, which the next span may count as pending or leave out.
-  uint8_t* state = nullptr;
-  int pending = 0, tentative = 0;
+  uint8_t* state = nullptr;  // of the recurrent layers
+  // A recurrent state cannot be rolled back, so it takes in a draft token only after that has been accepted.
+  int pending = 0;         // how many of the previous span's tentative tokens were accepted
+  int tentative = 0;       // how many of the last tokens, counting pending ones, may yet be rejected
   bool in_order = false;   // its logits are handed over one after another, not by several threads at once
   bool hidden = false;     // it wants the last hidden states instead of the logits
-  bool long_rope = false;  // its sequence has LongRoPE's long factors
+  bool long_rope = false;  // its sequence uses LongRoPE's long factors
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
+  [[nodiscard]] int cache_end() const { return cache_index + size(); }
 };
 
 using Batch = std::span<const Span>;
 
-struct TokenPlace {
+// One token of a batch.
+struct BatchToken {
   const Span* span;
-  int index, row;  // in its span, and in the batch
+  int index;  // in its span
+  int row;    // in the whole batch
 
+  [[nodiscard]] Token id() const { return span->tokens[index]; }
   [[nodiscard]] int position() const { return span->position + index; }
-  [[nodiscard]] Token token() const { return span->tokens[index]; }
+  [[nodiscard]] int cache_index() const { return span->cache_index + index; }
 };
 
-// The tokens that a phase works on, a row each.
-using Places = std::span<const TokenPlace>;
-
-// Rows of floats, one for each token.
+// A view of activations, [token][feature].
 struct Rows {
   float* data = nullptr;
   size_t stride = 0;

@@ -1,262 +1,172 @@
-// A model's sizes and options, read from its metadata and checked.
+// A model's hyperparameters, read from its GGUF metadata and checked.
 #pragma once
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
+#include <variant>
 
-#include "runtime/model/architecture.h"
-#include "runtime/model/load_options.h"
-#include "runtime/model/spelling/known_keys.h"
+#include "runtime/model/ffn/moe_params.h"
+#include "runtime/model/gguf/known_keys.h"
+#include "runtime/model/mixers/delta_net_params.h"
+#include "runtime/model/mixers/mla_params.h"
+#include "runtime/model/mixers/short_conv_params.h"
 
 namespace ix {
 
-// Latent attention caches one head: the latent, then the part of the key that turns. Each query head is carried into
-// that space, and its result out of it.
-struct LatentConfig {
-  int rank = 0, query_rank = 0;        // no rank: ordinary attention
-  int key_width = 0, value_width = 0;  // of a head outside that space
-
-  bool operator==(const LatentConfig&) const = default;
-};
-
-// Which RoPE a layer has.
-enum class Turning { Usual, Windowed, None };
-
-// A short convolution has no heads, and is cut into runs of channels that stand in for them.
-struct RecurrentConfig {
-  int heads = 0, key_heads = 0;  // no heads: the layer has attention
-  int key_width = 0, value_width = 0, taps = 0;
-
-  bool operator==(const RecurrentConfig&) const = default;
-  [[nodiscard]] bool is_delta_net() const { return key_heads > 0; }
-  [[nodiscard]] int mixed_width() const { return heads * value_width; }
-  [[nodiscard]] int channels() const { return 2 * key_heads * key_width + mixed_width(); }
-  [[nodiscard]] int head_channels() const { return 2 * key_width + value_width; }
-  [[nodiscard]] int projected_width() const {
-    return is_delta_net() ? channels() + mixed_width() + 2 * heads : 3 * mixed_width();
-  }
-};
+// A mixer is the half of a layer that mixes tokens: attention, or whatever takes its place.
+using MixerConfig = std::variant<AttentionConfig, MlaConfig, DeltaNetConfig, ShortConvConfig>;
 
 struct LayerConfig {
-  int heads = 0, kv_heads = 0;
-  int ffn_width = 0;  // beside experts, that of the shared one, or 0
-  int window = 0;     // 0: the whole sequence
-  Turning turning = Turning::Usual;
-  int rope_width = 0;
-  int kv_source = -1;  // the earlier layer whose keys and values it reads, if it makes none
-  HeadLayout head;
-  LatentConfig latent;
-  RecurrentConfig recurrent;
-  bool has_gate = false, has_experts = false;
+  MixerConfig mixer;
+  bool has_experts = false;
+  int ffn_size = 0;  // of the dense FFN, or in an MoE layer of the shared expert, if it has one
 
-  bool operator==(const LayerConfig&) const = default;
-  [[nodiscard]] bool is_recurrent() const { return recurrent.heads > 0; }
-  [[nodiscard]] int stored_heads() const { return kv_source < 0 ? kv_heads : 0; }
-  [[nodiscard]] int query_width() const { return heads * head.key_width; }
-  [[nodiscard]] int key_width() const { return kv_heads * head.key_width; }
-  [[nodiscard]] int value_width() const { return head.values_in_keys ? 0 : kv_heads * head.value_width; }
-  // All that is made of the layer's input: queries, keys and values, then the queries with their gates.
-  [[nodiscard]] int projected_width() const {
-    return query_width() * (has_gate ? 3 : 1) + key_width() + value_width() + recurrent.projected_width();
+  // What the KV cache sees of the mixer; null if that is recurrent.
+  [[nodiscard]] const AttentionConfig* attention() const {
+    if (const auto* mla = std::get_if<MlaConfig>(&mixer)) return &mla->attention;
+    return std::get_if<AttentionConfig>(&mixer);
   }
-  [[nodiscard]] int mixed_width() const { return heads * head.value_width + recurrent.mixed_width(); }
-  [[nodiscard]] int outer_width() const { return heads * std::max(latent.key_width, latent.value_width); }
+  [[nodiscard]] bool is_recurrent() const { return attention() == nullptr; }
+  [[nodiscard]] RecurrentStateLayout state_layout() const {
+    if (const auto* delta_net = std::get_if<DeltaNetConfig>(&mixer)) return delta_net->state_layout();
+    return std::get<ShortConvConfig>(mixer).state_layout();
+  }
+
+  // Floats for each token: its queries, all that the mixer's input projections make, and its heads' outputs.
+  [[nodiscard]] int query_size() const { return is_recurrent() ? 0 : attention()->query_size(); }
+  [[nodiscard]] int projected_size() const {
+    return std::visit([](const auto& kind) { return kind.projected_size(); }, mixer);
+  }
+  [[nodiscard]] int mixed_size() const {
+    return std::visit([](const auto& kind) { return kind.mixed_size(); }, mixer);
+  }
+
+  // Floats for each token: the mixer's part of the rows that all kinds share, and any rows of its own.
+  [[nodiscard]] size_t mixer_workspace_size() const {
+    const auto* mla = std::get_if<MlaConfig>(&mixer);
+    return size_t(projected_size()) + mixed_size() + (mla != nullptr ? mla->own_workspace_size() : 0);
+  }
 };
 
-struct ExpertConfig {
-  int count = 0, used = 0, width = 0, shared_width = 0;
-  int groups = 1, groups_used = 1;
-  bool sigmoid = false, normalized = false;
-  float scale = 1;
-};
+struct Config : BaseConfig {
+  MoeConfig experts;
+  std::vector<LayerConfig> layers;  // without the multi-token-prediction blocks at the end
+  // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache.
+  int last_storing_layer = 0;
 
-struct Config {
-  static constexpr int kMostHeads = 1024, kWidestHead = 1024, kWidest = 1 << 20, kMostExperts = 1024;
-  static constexpr int kLongestContext = 1 << 30;
-
-  Architecture architecture;
-  int width = 0, trained_context = 0;
-  int rope_width = 0, window_rope_width = 0;
-  int layer_input_width = 0;  // of the embedding that each layer has for a token, or 0
-  float norm_epsilon = 0;
-  float embedding_scale = 1, residual_scale = 1, logit_scale = 1, attention_scale = 0;
-  float score_cap = 0, logit_cap = 0;  // 0: none
-  Pooling pooling = Pooling::None;     // none: it is no embedding model
-  ExpertConfig experts;
-  std::vector<LayerConfig> layers;  // without the trailing multi-token-prediction blocks
-  int last_storing_layer = 0;       // later ones leave nothing for later tokens
-
-  Config(const Metadata& metadata, const LoadOptions& options) : architecture(find_architecture(metadata)) {
+  Config(const Metadata& metadata, const LoadOptions& options) : BaseConfig{find_architecture(metadata)} {
     KeyChecker(metadata).check();
     const ArchitectureKeys keys(metadata);
-    width = keys.size("embedding_length", kWidest);
-    trained_context = keys.size("context_length", kLongestContext);
+    hidden_size = keys.size("embedding_length", kMaxSize);
+    trained_context = keys.size("context_length", kMaxContext);
     if (architecture.learned_positions && options.context > trained_context)
       fail("this model has only {0} positions; use -c {0} or less", trained_context);
     norm_epsilon = keys.positive(
-        architecture.centred_norms ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
-    experts.count = keys.count("expert_count", kMostExperts);
-    if (experts.count > 0 && architecture.norms != Norms::Before && !architecture.experts_beside_ffn)
-      keys.out_of_range("expert_count", experts.count);
-    if (experts.count > 0) read_experts(keys);
-    const int blocks = keys.size("block_count", kMostLayers), extra = keys.count("nextn_predict_layers", blocks - 1);
-    last_storing_layer = blocks - extra - 1 - keys.count("attention.shared_kv_layers", blocks - extra - 1);
-    for (int i = 0; i < blocks - extra; ++i) layers.push_back(read_layer(keys, i, options));
-    if (architecture.norms == Norms::BeforeAndOnResult)
-      layer_input_width = keys.count("embedding_length_per_layer_input", kWidestHead);
+        architecture.uses_layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
+    experts = MoeConfig(keys, architecture);
+    const int blocks = keys.size("block_count", kMaxLayers);
+    const int layer_count = blocks - keys.count("nextn_predict_layers", blocks - 1);
+    last_storing_layer = layer_count - 1 - keys.count("attention.shared_kv_layers", layer_count - 1);
+    for (int layer = 0; layer < layer_count; ++layer) layers.push_back(read_layer(keys, layer, options));
+    if (architecture.norms == NormPlacement::Sandwich)
+      per_layer_input_size = keys.count("embedding_length_per_layer_input", kMaxHeadDim);
     read_scales(keys);
-    pooling = options.pooling != Pooling::None ? options.pooling : own_pooling(keys);
+    pooling = options.pooling != Pooling::None ? options.pooling : read_pooling(keys);
   }
 
   [[nodiscard]] bool is_hybrid() const { return std::ranges::any_of(layers, &LayerConfig::is_recurrent); }
-  [[nodiscard]] int kv_source(int layer) const { return layers[layer].kv_source < 0 ? layer : layers[layer].kv_source; }
+  // Of a layer with attention.
+  [[nodiscard]] const HeadLayout& head_layout(size_t layer) const { return layers[layer].attention()->head; }
+  // The layer whose KV cache this one reads, which is usually itself.
+  [[nodiscard]] int kv_source(int layer) const {
+    const AttentionConfig* attention = layers[layer].attention();
+    return attention == nullptr || attention->stores_kv() ? layer : attention->kv_source;
+  }
 
-  // The largest of some size over the layers.
-  template <class Size>
-  [[nodiscard]] size_t largest(const Size& size) const {
-    size_t most = 0;
-    for (const LayerConfig& layer : layers) most = std::max<size_t>(most, std::invoke(size, layer));
-    return most;
+  // That of the first layer with this kind of mixer, or null.
+  template <class Kind>
+  [[nodiscard]] const Kind* find_mixer() const {
+    for (const LayerConfig& layer : layers)
+      if (const auto* found = std::get_if<Kind>(&layer.mixer)) return found;
+    return nullptr;
   }
 
  private:
-  static constexpr int kMostTaps = 16;
+  LayerConfig read_layer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
+    const bool has_experts = experts.count > 0 && layer >= keys.count("leading_dense_block_count", kMaxLayers);
+    const bool has_dense_ffn = !has_experts || architecture.experts_beside_ffn;
+    const int ffn_size =
+        has_dense_ffn ? keys.size("feed_forward_length", kMaxSize, {}, layer) : experts.shared_ffn_size;
+    return {read_mixer(keys, layer, options), has_experts, ffn_size};
+  }
 
-  static int outer_key_width(const LayerConfig& l) { return l.latent.rank > 0 ? l.latent.key_width : l.head.key_width; }
+  MixerConfig read_mixer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
+    const Recurrence recurrence = architecture.recurrence;
+    if (recurrence != Recurrence::None && layer > last_storing_layer)
+      keys.out_of_range("attention.shared_kv_layers", layer - last_storing_layer);
+    if (recurrence == Recurrence::GatedDeltaNet && DeltaNetConfig::replaces_attention(keys, layer))
+      return DeltaNetConfig(keys);
+    if (recurrence == Recurrence::ShortConvolution && ShortConvConfig::replaces_attention(keys, layer))
+      return ShortConvConfig(keys, *this);
+
+    AttentionConfig attention(keys, *this, layer, options);
+    if (layer > last_storing_layer) attention.kv_source = find_kv_source(keys, attention);
+    if (!options.key_tunings.empty())
+      attention.head.key_type = options.key_tunings[attention.stores_kv() ? layer : attention.kv_source].type;
+    if (!architecture.uses_mla) {
+      attention.rotary_dim = read_rotary_dim(keys, attention, attention.head.key_dim);
+      return attention;
+    }
+    MlaConfig mla(keys, attention, options);
+    mla.attention.rotary_dim = read_rotary_dim(keys, attention, mla.qk_head_dim);
+    return mla;
+  }
+
+  // A layer without a KV cache reads that of the last storing layer with the same window.
+  [[nodiscard]] int find_kv_source(const ArchitectureKeys& keys, const AttentionConfig& reader) const {
+    for (int layer = last_storing_layer; layer >= 0 && !architecture.uses_mla; --layer) {
+      const AttentionConfig& source = *layers[layer].attention();
+      if (source.sliding_window != reader.sliding_window) continue;
+      if (source.kv_heads == reader.kv_heads && source.head.key_dim == reader.head.key_dim &&
+          source.head.value_dim == reader.head.value_dim)
+        return layer;
+      break;
+    }
+    keys.out_of_range("attention.shared_kv_layers", double(layers.size()) - last_storing_layer);
+  }
+
+  // Layers with the same RoPE share its angles, so the first of them decides for all.
+  int read_rotary_dim(const ArchitectureKeys& keys, const AttentionConfig& attention, int head_dim) {
+    if (attention.rope == RopeKind::None) return 0;
+    const std::string key = "rope.dimension_count" + attention.key_suffix(architecture);
+    int& shared = attention.rope == RopeKind::SlidingWindow ? swa_rotary_dim : rotary_dim;
+    if (shared == 0) shared = keys.size(key, kMaxHeadDim, head_dim);
+    if (shared % 2 != 0 || shared > head_dim) keys.out_of_range(key, shared);
+    return shared;
+  }
 
   void read_scales(const ArchitectureKeys& keys) {
-    const auto first = std::ranges::find(layers, false, &LayerConfig::is_recurrent);
-    if (first == layers.end()) fail("this model has no layer with attention; convert or download it again");
-    embedding_scale = keys.positive("embedding_scale", architecture.wide_embedding ? std::sqrt(float(width)) : 1);
+    const auto* attention = find_mixer<AttentionConfig>();
+    const auto* mla = find_mixer<MlaConfig>();
+    if (attention == nullptr && mla == nullptr)
+      fail("this model has no layer with attention; convert or download it again");
+    const auto head_dim = static_cast<float>(mla != nullptr ? mla->qk_head_dim : attention->head.key_dim);
+    embedding_scale =
+        keys.positive("embedding_scale", architecture.scales_embedding ? std::sqrt(float(hidden_size)) : 1);
     residual_scale = keys.positive("residual_scale", 1);
     logit_scale = 1 / keys.positive("logit_scale", 1);
-    const int scaled_width = architecture.normalized_values ? 1 : outer_key_width(*first);
-    attention_scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(scaled_width)));
-    score_cap = keys.positive("attn_logit_softcapping", 0), logit_cap = keys.positive("final_logit_softcapping", 0);
-    if (architecture.latent_attention && keys.positive("attention.temperature_scale", 0) > 0)
+    attention_scale = keys.positive("attention.scale", architecture.unscaled_scores ? 1 : 1 / std::sqrt(head_dim));
+    attention_softcap = keys.positive("attn_logit_softcapping", 0);
+    logit_softcap = keys.positive("final_logit_softcapping", 0);
+    if (mla != nullptr && keys.positive("attention.temperature_scale", 0) > 0)
       fail("this {} model scales its attention by position, which is not supported; use another", architecture.name);
   }
 
-  // An encoder that names none gets the mean, as sentence-transformers gives it.
-  [[nodiscard]] Pooling own_pooling(const ArchitectureKeys& keys) const {
+  // An encoder that names no pooling gets the mean, as in sentence-transformers.
+  [[nodiscard]] Pooling read_pooling(const ArchitectureKeys& keys) const {
     const int named = keys.find<int>("pooling_type").value_or(0);
     if (named > 0 && named <= static_cast<int>(Pooling::Last)) return static_cast<Pooling>(named);
     return architecture.is_encoder ? Pooling::Mean : Pooling::None;
-  }
-
-  void read_experts(const ArchitectureKeys& keys) {
-    experts.used = keys.size("expert_used_count", experts.count);
-    experts.width = keys.size("expert_feed_forward_length", kWidest);
-    experts.shared_width = keys.count("expert_shared_feed_forward_length", kWidest);
-    if (experts.shared_width == 0)
-      experts.shared_width = experts.width * keys.count("expert_shared_count", kMostExperts);
-    experts.groups = std::max(1, keys.count("expert_group_count", experts.count));
-    if (experts.groups > 1) experts.groups_used = keys.size("expert_group_used_count", experts.groups);
-    if (experts.count % experts.groups != 0 || experts.count / experts.groups * experts.groups_used < experts.used)
-      keys.out_of_range("expert_group_count", experts.groups);
-    constexpr int kSigmoid = 2;
-    const int function = keys.count("expert_gating_func", kSigmoid);
-    experts.sigmoid = function == 0 ? architecture.sigmoid_routing : function == kSigmoid;
-    experts.normalized = keys.find<bool>("expert_weights_norm").value_or(architecture.normalized_routing);
-    experts.scale = keys.positive("expert_weights_scale", 1);
-  }
-
-  LayerConfig read_layer(const ArchitectureKeys& keys, int index, const LoadOptions& options) {
-    LayerConfig layer;
-    layer.has_experts = experts.count > 0 && index >= keys.count("leading_dense_block_count", kMostLayers);
-    layer.ffn_width = layer.has_experts && !architecture.experts_beside_ffn
-                          ? experts.shared_width
-                          : keys.size("feed_forward_length", kWidest, {}, index);
-    if (is_recurrent(keys, index)) return layer.recurrent = read_recurrent(keys), layer;
-
-    layer.heads = keys.size("attention.head_count", std::min(width, kMostHeads), {}, index);
-    layer.kv_heads = keys.size("attention.head_count_kv", layer.heads, layer.heads, index);
-    if (layer.heads % layer.kv_heads != 0) keys.out_of_range("attention.head_count_kv", layer.kv_heads);
-    if (has_window(keys, index)) layer.window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
-    const std::string own = layer.window > 0 && architecture.listed_windows ? "_swa" : "";
-    layer.head = {options.key_type, options.value_type,
-                  keys.size("attention.key_length" + own, kWidestHead, width / layer.heads),
-                  keys.size("attention.value_length" + own, kWidestHead, width / layer.heads)};
-    layer.has_gate = architecture.gated_attention;
-    if ((layer.has_gate || architecture.normalized_values) && layer.head.value_width != layer.head.key_width)
-      keys.out_of_range("attention.value_length" + own, layer.head.value_width);
-    if (index > last_storing_layer) share_heads(keys, layer);
-    if (!options.key_tunings.empty())
-      layer.head.key_type = options.key_tunings[layer.kv_source < 0 ? index : layer.kv_source].type;
-    if (architecture.latent_attention) make_latent(keys, layer, is_turbo(options.key_type));
-    read_turning(keys, index, "rope.dimension_count" + own, layer);
-    return layer;
-  }
-
-  [[nodiscard]] bool is_recurrent(const ArchitectureKeys& keys, int index) const {
-    if (architecture.recurrence == Recurrence::None) return false;
-    if (index > last_storing_layer) keys.out_of_range("attention.shared_kv_layers", index - last_storing_layer);
-    if (architecture.recurrence == Recurrence::ShortConvolution)
-      return keys.at_layer<int>("attention.head_count_kv", index) == 0;
-    if (const std::optional<bool> listed = keys.at_layer<bool>("attention.recurrent_layers", index)) return *listed;
-    return (index + 1) % keys.size("full_attention_interval", kMostLayers, 4) != 0;
-  }
-
-  [[nodiscard]] RecurrentConfig read_recurrent(const ArchitectureKeys& keys) const {
-    if (architecture.recurrence == Recurrence::ShortConvolution) {
-      const int run = std::gcd(width, 128);
-      return {.heads = width / run, .value_width = run, .taps = keys.size("shortconv.l_cache", kMostTaps)};
-    }
-    const int heads = keys.size("ssm.time_step_rank", kMostHeads), key_heads = keys.size("ssm.group_count", heads);
-    const int mixed = keys.size("ssm.inner_size", heads * kWidestHead);
-    if (heads % key_heads != 0 || mixed % heads != 0) keys.out_of_range("ssm.time_step_rank", heads);
-    return {heads, key_heads, keys.size("ssm.state_size", kWidestHead), mixed / heads,
-            keys.size("ssm.conv_kernel", kMostTaps)};
-  }
-
-  [[nodiscard]] bool has_window(const ArchitectureKeys& keys, int index) const {
-    if (architecture.is_encoder) return false;
-    if (const std::optional<bool> listed = keys.at_layer<bool>("attention.sliding_window_pattern", index))
-      return *listed;
-    if (architecture.listed_windows) return false;
-    return architecture.window_period == 0 || (index + 1) % architecture.window_period != 0;
-  }
-
-  [[nodiscard]] bool has_rope(const ArchitectureKeys& keys, int index) const {
-    if (architecture.learned_positions) return false;
-    if (const std::optional<bool> listed = keys.at_layer<bool>("attention.rope_pattern", index)) return *listed;
-    return architecture.unturned_period == 0 || (index + 1) % architecture.unturned_period != 0;
-  }
-
-  // With the last layer of its kind that stores any.
-  void share_heads(const ArchitectureKeys& keys, LayerConfig& layer) const {
-    for (int source = 0; source <= last_storing_layer; ++source)
-      if (layers[source].window == layer.window) layer.kv_source = source;
-    if (layer.kv_source < 0 || architecture.latent_attention || layers[layer.kv_source].kv_heads != layer.kv_heads ||
-        layers[layer.kv_source].head.key_width != layer.head.key_width ||
-        layers[layer.kv_source].head.value_width != layer.head.value_width)
-      keys.out_of_range("attention.shared_kv_layers", double(layers.size()) - last_storing_layer);
-  }
-
-  void read_turning(const ArchitectureKeys& keys, int index, const std::string& key, LayerConfig& layer) {
-    if (!has_rope(keys, index)) {
-      layer.turning = Turning::None;
-      return;
-    }
-    if (layer.window > 0 && architecture.window_base > 0) layer.turning = Turning::Windowed;
-    int& common = layer.turning == Turning::Windowed ? window_rope_width : rope_width;
-    if (common == 0) common = keys.size(key, kWidestHead, outer_key_width(layer));
-    if (common % 2 != 0 || common > outer_key_width(layer)) keys.out_of_range(key, common);
-    layer.rope_width = common;
-  }
-
-  static void make_latent(const ArchitectureKeys& keys, LayerConfig& layer, bool rotated) {
-    // Files with one attn_kv_b tensor have the heads' outer widths under the ordinary keys.
-    const int key_width = keys.size("attention.key_length_mla", kWidestHead, layer.head.key_width);
-    const int turning = keys.size("rope.dimension_count", key_width - 1);
-    layer.latent = {keys.size("attention.kv_lora_rank", kWidestHead - turning),
-                    keys.count("attention.q_lora_rank", kWidest), key_width,
-                    keys.size("attention.value_length_mla", kWidestHead, layer.head.value_width)};
-    // Rotation spreads the latent over the whole key.
-    const int cached = layer.latent.rank + turning;
-    layer.head = {layer.head.key_type, CacheType::F16, cached, rotated ? cached : layer.latent.rank, true};
-    layer.kv_heads = 1;
   }
 };
 

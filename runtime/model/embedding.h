@@ -1,4 +1,4 @@
-// What tokens start as: the first layer's input, and in some models an input of its own for each layer.
+// Token embeddings: the first layer's input, and in Gemma 4 an extra input for each layer (per-layer embeddings).
 #pragma once
 
 #include "runtime/model/projector.h"
@@ -9,53 +9,63 @@ class Embedding {
  public:
   Embedding(const Model& model, Projector& projector)
       : model_(model), weights_(model.weights()), kernels_(model.kernels), projector_(projector) {
-    stored_.reserve(model.most_threads(), std::max(row_bytes(weights_.embedding()), row_bytes(weights_.layer_inputs)));
-    looked_up_.reserve(model.most_threads(), sizeof(float) * weights_.layer_inputs.columns);
+    const Matrix& per_layer = weights_.per_layer_embeddings;
+    quantized_row_.reserve(model.max_threads(), std::max(row_bytes(weights_.embedding()), row_bytes(per_layer)));
+    per_layer_row_.reserve(model.max_threads(), sizeof(float) * per_layer.columns);
   }
 
-  void reserve(int tokens) { layer_inputs_.reserve(tokens, sizeof(float) * weights_.layer_inputs.columns); }
+  void reserve(int tokens) { per_layer_inputs_.reserve(tokens, sizeof(float) * weights_.per_layer_embeddings.columns); }
 
-  void embed(int thread, const TokenPlace& place, float* out) const {
-    const int width = model_.config.width;
-    look_up(thread, weights_.embedding(), place.token(), out);
+  void embed(int thread, const BatchToken& token, float* out) const {
+    const int hidden_size = model_.config.hidden_size;
+    look_up(thread, weights_.embedding(), token.id(), out);
     if (model_.config.embedding_scale != 1)
-      for (float& value : std::span(out, width)) value *= model_.config.embedding_scale;
-    if (!weights_.embedding_bias.empty()) kernels_.add_weighted(weights_.embedding_bias.data(), 1, width, out);
-    if (!weights_.positions.empty())
-      kernels_.add_weighted(&weights_.positions[size_t(place.position()) * width], 1, width, out);
-    if (!weights_.embedding_norm.empty()) model_.normalize(out, weights_.embedding_norm.data(), width, out);
+      for (float& value : std::span(out, hidden_size)) value *= model_.config.embedding_scale;
+    // Every token has BERT's first type.
+    if (!weights_.token_type_embeddings.empty())
+      kernels_.add_weighted(weights_.token_type_embeddings.data(), 1, hidden_size, out);
+    if (!weights_.position_embeddings.empty())
+      kernels_.add_weighted(&weights_.position_embeddings[size_t(token.position()) * hidden_size], 1, hidden_size, out);
+    if (!weights_.embedding_norm.empty()) model_.normalize(out, weights_.embedding_norm.data(), hidden_size, out);
   }
 
-  // All the workers call this, with the rows that embed() made.
-  void make_layer_inputs(Worker& worker, Places places, Rows embedded) {
-    const int width = model_.config.layer_input_width;
-    const auto tokens = static_cast<int>(places.size());
-    if (width == 0) return;
-    projector_.run(worker, embedded, tokens, nullptr, {{&weights_.into_layer_inputs, layer_inputs_.rows()}});
-    worker.share(tokens, [&](int t) {
-      float *inputs = layer_inputs_.rows()[t], *own = looked_up_.rows()[worker.index];
-      look_up(worker.index, weights_.layer_inputs, places[t].token(), own);
-      for (int at = 0; at < weights_.layer_inputs.columns; at += width)
-        model_.normalize(inputs + at, weights_.layer_input_norm.data(), width, inputs + at);
-      kernels_.add_weighted(own, std::sqrt(static_cast<float>(width)), weights_.layer_inputs.columns, inputs);
+  // A token's per-layer inputs are a normalized projection of its embedding, plus its row of a second table.
+  void make_per_layer_inputs(Step& step) {
+    const int size = model_.config.per_layer_input_size, all_layers = weights_.per_layer_embeddings.columns;
+    if (size == 0) return;
+    projector_.run(step, {step.residual}, {{&weights_.per_layer_projection, per_layer_inputs_.rows()}});
+    step.worker.parallel_for(step.size(), [&](int t) {
+      float *inputs = per_layer_inputs_.rows()[t], *table_row = per_layer_row_.rows()[step.worker.index];
+      look_up(step.worker.index, weights_.per_layer_embeddings, step.tokens[t].id(), table_row);
+      for (int at = 0; at < all_layers; at += size)
+        model_.normalize(inputs + at, weights_.per_layer_norm.data(), size, inputs + at);
+      kernels_.add_weighted(table_row, std::sqrt(static_cast<float>(size)), all_layers, inputs);
     });
   }
 
-  [[nodiscard]] const float* layer_input(const TokenPlace& place, int layer) const {
-    return layer_inputs_.rows()[place.row] + layer * model_.config.layer_input_width;
+  // A small FFN in which the per-layer input takes the place of up(x): out(f(gate(x)) * input).
+  void run_per_layer_input(Step& step, const PerLayerInputWeights& w) {
+    const int size = model_.config.per_layer_input_size;
+    projector_.run(step, {step.residual}, {{&w.gate, step.intermediate}});
+    step.worker.parallel_for(step.size(), [&](int t) {
+      const float* input = per_layer_inputs_.rows()[step.tokens[t].row] + step.layer * size;
+      kernels_.gate(input, step.intermediate[t], model_.config.architecture.gating, size, step.intermediate[t]);
+    });
+    projector_.project_out(step, step.intermediate, w.out);
   }
 
  private:
   void look_up(int thread, const Matrix& table, Token token, float* out) const {
-    kernels_.read_row(table, token, stored_[thread]);
-    dequantize(table.type, stored_[thread], out, table.columns);
+    kernels_.read_row(table, token, quantized_row_[thread]);
+    dequantize(table.type, quantized_row_[thread], out, table.columns);
   }
 
   const Model& model_;
   const Weights& weights_;
   const KernelTable& kernels_;
   Projector& projector_;
-  Slots stored_, looked_up_, layer_inputs_;
+  ScratchRows quantized_row_, per_layer_row_;  // for each thread
+  ScratchRows per_layer_inputs_;               // [token][layer][per_layer_input_size]
 };
 
 }  // namespace ix

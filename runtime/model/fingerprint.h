@@ -1,4 +1,4 @@
-// Digests of what decides a model's numbers.
+// Digests of all that decides a model's logits, for the disk cache's keys and the server's system_fingerprint.
 #pragma once
 
 #include "core/digest.h"
@@ -8,32 +8,33 @@
 
 namespace ix {
 
-// All but the file. Any rebuild may round differently, so the build counts too.
+// Of everything but the file's contents. Any rebuild may round differently, so the build counts too.
 inline std::string computation_digest(const Model& model) {
   Digest digest;
   const auto add = [&](const std::vector<float>& floats) { digest.add(floats.data(), floats.size() * sizeof(float)); };
   for (const KeyTuning& tuning : model.options.key_tunings) {
     digest.add(fmt::to_string(int(tuning.type)));
-    add(tuning.centre);
+    add(tuning.mean);
     add(tuning.key_scales);
   }
   for (size_t layer = 0; model.options.masks && layer < model.config.layers.size(); ++layer) {
     const NeuronMask& mask = (*model.options.masks)[layer];
     digest.add(fmt::format("{} {}", layer, fmt::join(mask.neurons, " ")));
-    add(mask.gate_bars), add(mask.hidden_bars);
+    add(mask.gate_thresholds);
+    add(mask.hidden_thresholds);
   }
   return digest
-      .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.window, cpu_name(), model.kernels.name,
+      .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.sliding_window, cpu_name(), model.kernels.name,
                        int(model.options.key_type), int(model.options.value_type), model.rope().describe()))
       .finish();
 }
 
-// Of every key and weight, by a hash that keeps up with memory and resists no forger. A large model that is run from
-// the disk could take minutes to read, so there the files' stamps stand in.
+// Of every key and weight. The weights go through a hash that keeps up with memory and is not cryptographic. A large
+// model that runs from the disk could take minutes to read, so there the files' stamps stand in for their contents.
 inline std::string content_digest(const Model& model, int threads) {
   constexpr size_t kPieceBytes = 8 << 20, kQuickBytes = 1 << 30;
   Digest digest;
-  if (model.plan().experts.on_disk() || (!model.options.repack && model.file.bytes() > kQuickBytes)) {
+  if (model.memory().experts.on_disk() || (!model.options.repack && model.file.bytes() > kQuickBytes)) {
     for (const MappedFile& shard : model.file.shards()) digest.add(shard.stamp());
     return digest.finish();
   }

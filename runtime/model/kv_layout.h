@@ -1,90 +1,120 @@
-// Where each layer keeps what it knows of a sequence: in its pages, in their windowed parts, or in its state.
+// Where each layer keeps what it knows of a sequence. Full attention has its heads in the sequence's KV pages (vLLM's
+// blocks). Sliding-window layers have pages of their own, which are freed as the window moves on. Recurrent layers have
+// a state.
 #pragma once
 
+#include <cassert>
 #include <utility>
 #include <vector>
 
-#include "runtime/model/batch.h"
 #include "runtime/model/config.h"
 
 namespace ix {
 
-// A recurrent head's part of the state: a delta net's memory, then the inputs of the last tokens.
-struct HeadState {
-  int padded_values, memory_floats, record_floats, floats;
-
-  explicit HeadState(const RecurrentConfig& sizes)
-      : padded_values(padded(sizes.value_width, DeltaTask::kColumnUnit)),
-        memory_floats(sizes.key_width * padded_values),
-        record_floats(sizes.head_channels() + (sizes.is_delta_net() ? 2 : 0)),
-        floats(padded(memory_floats + (sizes.taps - 1 + kMostTentative) * record_floats, 16)) {}
-
-  static int padded(int size, int unit) { return (size + unit - 1) / unit * unit; }
-};
-
 class KvLayout {
  public:
   const bool has_blocks;  // the cache is a turbo one
-  // Bytes. With a turbo cache the first two are of a block, and open pages hold every layer.
-  size_t page = 0, window_page = 0, open_page = 0, state = 0;
-  int window = 0;  // of the layers in the windowed parts
+  // With a turbo cache, the first two are the sizes of sealed blocks, and an open page holds every layer.
+  size_t page_bytes = 0, window_page_bytes = 0, open_page_bytes = 0, state_bytes = 0;
+  int sliding_window = 0;  // 0 if no layer has one that is shorter than the context
 
   KvLayout(const Config& config, const LoadOptions& options, const KernelTable& kernels)
-      : has_blocks(is_turbo(options.key_type) ||
-                   (is_turbo(options.value_type) && !config.architecture.latent_attention)) {
+      : has_blocks(is_turbo(options.key_type) || (is_turbo(options.value_type) && !config.architecture.uses_mla)) {
     const int context = options.context > 0 ? options.context : config.trained_context;
-    for (const LayerConfig& sizes : config.layers) {
-      if (sizes.kv_source >= 0) {
-        places_.push_back(Place(places_[sizes.kv_source]));
-        continue;
+    for (const LayerConfig& layer : config.layers) {
+      const AttentionConfig* attention = layer.attention();
+      LayerOffsets offsets;
+      if (attention == nullptr) {
+        offsets.heads = allocate(state_bytes, layer.state_layout().heads, layer.state_layout().head_bytes());
+      } else if (!attention->stores_kv()) {
+        offsets = layers_[attention->kv_source];
+      } else {
+        // An encoder is done with a layer's keys before it makes the next layer's, so all its layers overlap.
+        const size_t overlapped = config.architecture.is_encoder ? std::exchange(page_bytes, 0) : 0;
+        offsets = allocate_attention(*attention, context, kernels);
+        page_bytes = std::max(page_bytes, overlapped);
       }
-      Place& place = places_.emplace_back();
-      if (sizes.is_recurrent()) {
-        place.head = take(state, sizes.recurrent.heads, sizeof(float) * HeadState(sizes.recurrent).floats);
-        continue;
-      }
-      place.is_windowed = sizes.window > 0 && sizes.window < context;
-      if (place.is_windowed) window = sizes.window;
-      // An encoder is done with a layer's keys before the next layer's are made.
-      const size_t before = config.architecture.is_encoder ? std::exchange(page, 0) : 0;
-      size_t& part = place.is_windowed ? window_page : page;
-      place.head = take(has_blocks ? open_page : part, sizes.kv_heads, kernels.head_bytes(sizes.head.open()));
-      if (has_blocks) place.block = take(part, sizes.kv_heads, kernels.block_bytes(sizes.head));
-      page = std::max(page, before);
+      layers_.push_back(offsets);
     }
-    page = std::max<size_t>(page, 64);  // pages also index the tokens, even where every layer has a window
+    // The prefix cache indexes tokens by their pages, so there must be pages even if every layer has a window.
+    page_bytes = std::max<size_t>(page_bytes, 64);
   }
 
-  // Where a head lies in each page or in the state, and in each block.
-  [[nodiscard]] size_t head_offset(int layer, int head) const { return places_[layer].head.of(head); }
-  [[nodiscard]] size_t block_offset(int layer, int head) const { return places_[layer].block.of(head); }
+  // Where a head lies in each page or in the state, and in each sealed block.
+  [[nodiscard]] size_t head_offset(int layer, int head) const { return layers_[layer].heads.offset(head); }
+  [[nodiscard]] size_t block_offset(int layer, int head) const { return layers_[layer].block_heads.offset(head); }
 
+  // The tables in which a layer finds its pages and its sealed blocks.
   [[nodiscard]] uint8_t* const* pages_of(const Span& span, int layer) const {
-    return (places_[layer].is_windowed && !has_blocks ? span.windows : span.pages).data();
+    return (layers_[layer].is_sliding && !has_blocks ? span.windows : span.pages).data();
   }
   [[nodiscard]] uint8_t* const* blocks_of(const Span& span, int layer) const {
-    return (places_[layer].is_windowed && has_blocks ? span.windows : span.blocks).data();
+    return (layers_[layer].is_sliding && has_blocks ? span.windows : span.blocks).data();
   }
-  [[nodiscard]] uint8_t* head_of(const TokenPlace& token, int layer, int head) const {
-    const int position = has_blocks ? token.position() % kBlockTokens : token.position();
-    return pages_of(*token.span, layer)[position / kPageTokens] + head_offset(layer, head);
+
+  // A head within the page that holds the token's KV slot.
+  [[nodiscard]] uint8_t* head_of(const BatchToken& token, int layer, int head) const {
+    return pages_of(*token.span, layer)[page_index(token.cache_index())] + head_offset(layer, head);
+  }
+
+  // Asserts that the span has memory for all that a step writes.
+  void check_tables([[maybe_unused]] const Span& span) const {
+    [[maybe_unused]] const auto has_entry = [](std::span<uint8_t* const> table, int index) {
+      return index < std::ssize(table) && table[index] != nullptr;
+    };
+    [[maybe_unused]] const int last = span.cache_end() - 1;
+    assert(has_entry(span.pages, page_index(span.cache_index)) && has_entry(span.pages, page_index(last)));
+    if (has_blocks) {
+      assert(span.cache_index / kBlockTokens == last / kBlockTokens);
+      assert(!completes_block(span) || has_entry(span.blocks, last / kBlockTokens));
+      assert(!completes_block(span) || sliding_window == 0 || has_entry(span.windows, last / kBlockTokens));
+    } else {
+      assert(sliding_window == 0 || has_entry(span.windows, page_index(last)));
+    }
+    if (state_bytes > 0) {
+      assert(span.state != nullptr && span.pending <= std::min(span.cache_index, kMaxTentative));
+      assert(span.tentative <= std::min(span.pending + span.size(), kMaxTentative));
+    }
+  }
+
+  [[nodiscard]] bool completes_block(const Span& span) const {
+    return has_blocks && span.cache_end() % kBlockTokens == 0;
   }
 
  private:
   struct Heads {
-    size_t start = 0, bytes = 0;
+    size_t start = 0, head_bytes = 0;
 
-    [[nodiscard]] size_t of(int head) const { return start + head * bytes; }
+    [[nodiscard]] size_t offset(int head) const { return start + head * head_bytes; }
   };
 
-  struct Place {
-    Heads head, block;
-    bool is_windowed = false;
+  struct LayerOffsets {
+    Heads heads, block_heads;
+    bool is_sliding = false;
   };
 
-  static Heads take(size_t& end, int heads, size_t bytes) { return {std::exchange(end, end + heads * bytes), bytes}; }
+  // Grows `size` by so many heads.
+  static Heads allocate(size_t& size, int heads, size_t head_bytes) {
+    return {std::exchange(size, size + heads * head_bytes), head_bytes};
+  }
 
-  std::vector<Place> places_;
+  LayerOffsets allocate_attention(const AttentionConfig& attention, int context, const KernelTable& kernels) {
+    LayerOffsets offsets;
+    offsets.is_sliding = attention.sliding_window > 0 && attention.sliding_window < context;
+    if (offsets.is_sliding) sliding_window = attention.sliding_window;
+    size_t& lasting = offsets.is_sliding ? window_page_bytes : page_bytes;
+    offsets.heads =
+        allocate(has_blocks ? open_page_bytes : lasting, attention.kv_heads, kernels.head_bytes(attention.head.open()));
+    if (has_blocks) offsets.block_heads = allocate(lasting, attention.kv_heads, kernels.block_bytes(attention.head));
+    return offsets;
+  }
+
+  // In Span::pages, which with a turbo cache starts at the open block.
+  [[nodiscard]] int page_index(int cache_index) const {
+    return (has_blocks ? cache_index % kBlockTokens : cache_index) / kPageTokens;
+  }
+
+  std::vector<LayerOffsets> layers_;
 };
 
 }  // namespace ix

@@ -1,6 +1,7 @@
-// A weight matrix with its bias and scale, or a stack of them: one for each expert or head.
+// A linear layer: a weight matrix with its bias and scale. It can also be a stack of them, one for each expert or head.
 #pragma once
 
+#include <cassert>
 #include <optional>
 #include <vector>
 
@@ -8,40 +9,50 @@
 
 namespace ix {
 
+constexpr int ceil_div(int size, int unit) { return (size + unit - 1) / unit; }
+constexpr int round_up(int size, int unit) { return ceil_div(size, unit) * unit; }
+
 inline size_t row_bytes(const Matrix& matrix) { return type_info(matrix.type).bytes(matrix.columns); }
 inline size_t file_bytes(const Matrix& matrix) { return row_bytes(matrix) * matrix.rows; }
 inline double multiply_adds(const Matrix& matrix) { return double(matrix.rows) * matrix.columns; }
 inline int strips_of(const Matrix& matrix, const KernelTable& kernels) {
-  return (matrix.rows + kernels.strip_rows - 1) / kernels.strip_rows;
+  return ceil_div(matrix.rows, kernels.strip_rows);
 }
 
 struct Linear {
+  // One matrix of the stack.
   struct Member {
     Matrix matrix;
     const float* bias = nullptr;
     float scale = 1;
   };
 
-  // How it is held. A masked FFN picks rows of up, and columns of down.
+  // How it lies in memory once loaded. A masked FFN gathers rows of up, and columns (neurons) of down.
   enum class Layout { Panels, Rows, Neurons };
 
-  Matrix matrix;  // the first
-  int count = 0;  // 0: the model has no such weights
-  size_t stride = 0;
+  Matrix matrix;                   // the first member
+  int count = 0;                   // of members; 0: the model has no such weights
+  size_t stride = 0;               // bytes from one member to the next
   std::vector<float> bias = {};    // [member][row], or empty
-  std::vector<float> scales = {};  // one for each member
-  // The rows are the columns of this type of matrix in the file, and only loading makes them.
+  std::vector<float> scales = {};  // [member]
+  // If set, the file has the transpose, in this type, and loading turns it around.
   std::optional<TensorType> transposed_from = {};
   Layout layout = Layout::Panels;
 
+  [[nodiscard]] bool exists() const { return count > 0; }
   [[nodiscard]] bool can_stay_in_file() const {
-    return !transposed_from && layout == Layout::Panels && matrix.picks == nullptr;
+    return !transposed_from && layout == Layout::Panels && matrix.row_indices == nullptr;
   }
 
   // Of one member, once it is loaded.
-  [[nodiscard]] size_t held_bytes(const KernelTable& kernels) const {
-    if (layout == Layout::Rows) return (file_bytes(matrix) + 63) / 64 * 64;
+  [[nodiscard]] size_t loaded_bytes(const KernelTable& kernels) const {
+    if (layout == Layout::Rows) return (file_bytes(matrix) + 63) / 64 * 64;  // whole cache lines
     return layout == Layout::Neurons ? kernels.neuron_bytes(matrix) : kernels.packed_bytes(matrix);
+  }
+
+  // From the start of the first member to the end of the last, where they lie at present.
+  [[nodiscard]] size_t bytes(const KernelTable& kernels) const {
+    return (count - 1) * stride + (matrix.packed ? loaded_bytes(kernels) : file_bytes(matrix));
   }
 
   [[nodiscard]] Member operator[](int index) const {
@@ -50,29 +61,28 @@ struct Linear {
     return member;
   }
 
-  [[nodiscard]] size_t bytes(const KernelTable& kernels) const {
-    return (count - 1) * stride + (matrix.packed ? held_bytes(kernels) : file_bytes(matrix));
-  }
-
-  // The same rows of each member.
-  [[nodiscard]] Linear part(int first, int rows) const {
-    Linear part{
+  // The same range of rows of each member.
+  [[nodiscard]] Linear slice(int first, int rows) const {
+    assert(!matrix.packed && first + rows <= matrix.rows);
+    Linear slice{
         {matrix.type, rows, matrix.columns, matrix.data + first * row_bytes(matrix)}, count, stride, {}, scales};
     for (size_t at = first; at < bias.size(); at += matrix.rows)
-      part.bias.insert(part.bias.end(), &bias[at], &bias[at] + rows);
-    return part;
+      slice.bias.insert(slice.bias.end(), &bias[at], &bias[at] + rows);
+    return slice;
   }
 
-  // They ascend, and must outlive the loading.
+  // Leaves out all other rows. `rows` must ascend, and must outlive the loading.
   void keep_rows(const std::vector<int>& rows) {
     if (std::ssize(rows) == matrix.rows) return;
     for (size_t i = 0; !bias.empty() && i < rows.size(); ++i) bias[i] = bias[rows[i]];
-    matrix.rows = static_cast<int>(rows.size()), matrix.picks = rows.data();
+    matrix.rows = static_cast<int>(rows.size());
+    matrix.row_indices = rows.data();
   }
 
+  // Folds a constant factor of the output into the layer.
   void scale_by(float factor) {
-    for (std::vector<float>* values : {&bias, &scales})
-      for (float& value : *values) value *= factor;
+    for (float& value : bias) value *= factor;
+    for (float& value : scales) value *= factor;
   }
 };
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/gguf.h"
-#include "runtime/model/spelling/respell.h"
+#include "runtime/model/gguf/normalize.h"
 #include "runtime/platform/file_watch.h"
 
 namespace ix {
@@ -19,21 +19,21 @@ class ModelFile {
   explicit ModelFile(const std::filesystem::path& path) {
     open(path);
     for (const MappedFile& shard : mappings_) watches_.emplace_back(shard);
-    header_ = respell(whole_);
+    header_ = normalize_header(whole_);
   }
   ModelFile(ModelFile&&) = default;
   ModelFile(const ModelFile&) = delete;  // the header points at the tensors
 
-  // In the spelling that the model code reads.
+  // With keys and tensor names normalized to those that the model code reads.
   [[nodiscard]] const ModelHeader& header() const { return header_; }
   [[nodiscard]] const Metadata& metadata() const { return header_.metadata; }
 
-  // As the file has them: to show, to copy, and to know the file by.
+  // As the file has them, for inspecting, copying and hashing it.
   [[nodiscard]] uint32_t version() const { return whole_.version; }
   [[nodiscard]] const Metadata& stored_metadata() const { return whole_.metadata; }
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return whole_.tensors; }
 
-  // For a copy in one file.
+  // For writing a copy that is not split.
   [[nodiscard]] Metadata unsplit_metadata() const {
     Metadata copy = stored_metadata();
     copy.erase_all("split.");
@@ -47,13 +47,15 @@ class ModelFile {
 
   [[nodiscard]] const std::vector<MappedFile>& shards() const { return mappings_; }
 
-  // Some weights are read from the mapping at each step, and those of a file that was written in place are another
-  // model's.
+  // Some weights are read from the mapping at each step, so a file that is overwritten in place would change the model.
   void check_unchanged() const {
-    for (auto watch = watches_.begin(); const MappedFile& shard : mappings_)
-      if (watch++->has_changed(shard))
+    auto watch = watches_.begin();
+    for (const MappedFile& shard : mappings_) {
+      if (watch->has_changed(shard))
         fail("{} changed while it was in use; start again, and replace a running model with mv, not cp",
              std::filesystem::path(shard.name()).filename().string());
+      ++watch;
+    }
   }
 
   // Null if the byte is in none of them.
@@ -102,7 +104,10 @@ class ModelFile {
   }
 
   void adopt(Gguf part, const std::filesystem::path& path) {
-    if (mappings_.size() == 1) whole_.version = part.version, whole_.metadata = std::move(part.metadata);
+    if (mappings_.size() == 1) {
+      whole_.version = part.version;
+      whole_.metadata = std::move(part.metadata);
+    }
     for (Tensor& tensor : part.tensors) {
       if (!index_.emplace(tensor.name, whole_.tensors.size()).second)
         fail("{} repeats tensor {} of an earlier shard; download the shards again", path.string(), tensor.name);

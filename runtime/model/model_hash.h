@@ -1,4 +1,4 @@
-// What tells one model's weights from another's. Sidecars and batch runs store it, so it must never change.
+// A hash that identifies a model's weights. Sidecars and batch runs store it, so it must never change.
 #pragma once
 
 #include <map>
@@ -9,8 +9,8 @@
 
 namespace ix {
 
-// Of each tensor's name, type, shape and both ends. That tells fine-tunes apart without reading gigabytes at each
-// start, and stays the same when the file is split or its metadata changes.
+// Of each tensor's name, type, shape, and first and last bytes. That tells fine-tunes apart without reading gigabytes
+// at each start, and stays the same when the file is split or its metadata changes.
 inline std::string model_hash(const ModelFile& file) {
   std::map<std::string, const Tensor*> sorted;
   for (const Tensor& tensor : file.tensors()) sorted[tensor.name] = &tensor;

@@ -5,8 +5,6 @@
 #include <chrono>
 #include <string_view>
 
-#include "runtime/model/team.h"
-
 namespace ix {
 
 enum class Phase {
@@ -19,9 +17,9 @@ enum class Phase {
   Route,
   Disk,
   GateUp,
-  LiveUp,
+  ActiveUp,
   Down,
-  LayerInput,
+  PerLayerInput,
   Logits,
   Count
 };
@@ -41,10 +39,5 @@ struct Profile {
     since = now;
   }
 };
-
-// The profile may be null.
-inline void end_phase(Profile* profile, const Worker& worker, Phase phase) {
-  if (profile != nullptr && worker.index == 0) profile->end(phase);
-}
 
 }  // namespace ix

@@ -1,112 +1,128 @@
-// The matrix phases of a step: normalize and quantize some rows, then multiply them by one or more matrices.
+// Runs linear layers on all threads: it normalizes and quantizes the input once, then multiplies it by several
+// matrices.
 #pragma once
 
 #include <array>
+#include <cassert>
 #include <functional>
 #include <initializer_list>
 
 #include "runtime/model/model.h"
+#include "runtime/model/step.h"
 #include "runtime/model/workspace.h"
 
 namespace ix {
 
 struct Projection {
-  const Linear* linear;  // left out if the model has no such weights
+  const Linear* linear;  // skipped if it does not exist
   Rows out;
   bool accumulate = false;
-  const Linear* gate = nullptr;  // if the model has none, the result is activated instead
+  // Makes out = linear(x) * f(gate(x)), or out = f(linear(x)) if the gate does not exist.
+  const Linear* gate = nullptr;
 };
 
 class Projector {
  public:
   explicit Projector(const Model& model) : model_(model), kernels_(model.kernels) {
+    int max_columns = 0;
     for (const Linear* linear : model.weights().dense()) {
       token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(linear->matrix, 1));
-      widest_ = std::max(widest_, linear->matrix.columns);
+      max_columns = std::max(max_columns, linear->matrix.columns);
     }
-    own_inputs_.reserve(model.most_threads() * kMostInputs, token_bytes_ * kFewTokens);
-    normalized_.reserve(model.most_threads(), widest_ * sizeof(float));
+    thread_inputs_.reserve(model.max_threads() * kMaxInputs, token_bytes_ * kMaxCopiedTokens);
+    normalized_.reserve(model.max_threads(), max_columns * sizeof(float));
   }
 
-  // Sees each matrix's input before `norm`, on one of the step's threads.
+  // For calibration. It sees each matrix's input before `norm`, on one of the step's threads.
   std::function<void(const Linear&, Rows in, int tokens, const float* norm)> observer;
 
   void reserve(int tokens) {
-    shared_inputs_.reserve(kMostInputs, token_bytes_ * tokens);
-    scratch_.reserve(model_.most_threads(), kernels_.multiply_scratch_bytes(tokens));
+    shared_inputs_.reserve(kMaxInputs, token_bytes_ * tokens);
+    scratch_.reserve(model_.max_threads(), kernels_.matmul_scratch_bytes(tokens));
   }
 
-  // All the workers call this. `norm` is for Model::normalize to apply first, or null.
-  void run(Worker& worker, Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) {
-    if (observer) worker.once([&] { observe(in, tokens, norm, projections); });
-    // Quantizing a few tokens again in each thread is quicker than waiting at a barrier.
-    const bool own = tokens <= kFewTokens;
-    Inputs inputs{own ? own_inputs_ : shared_inputs_, own ? worker.index * kMostInputs : 0};
-    std::array<Product, kMostInputs> products;
-    std::array<int, kMostInputs> strips = {};
+  void run(Step& step, NormedRows in, std::initializer_list<Projection> projections) {
+    assert(projections.size() <= kMaxInputs);
+    Worker& worker = step.worker;
+    const int tokens = step.size();
+    if (observer) worker.single([&] { observe(in, tokens, projections); });
+    // With a token or two, each thread quantizes its own copy of the input, which is quicker than waiting at a barrier.
+    // In prefill and in batched decode, the threads divide the tokens.
+    const bool has_own_copy = tokens <= kMaxCopiedTokens;
+    Inputs inputs{has_own_copy ? thread_inputs_ : shared_inputs_, has_own_copy ? worker.index * kMaxInputs : 0};
+    std::array<MatmulTask, kMaxInputs> tasks;
+    std::array<int, kMaxInputs> strips = {};
     size_t count = 0;
     for (const Projection& projection : projections) {
-      if (projection.linear->count == 0) continue;
-      Product& product = products[count];
-      product = {.main = operand(*projection.linear, inputs),
-                 .tokens = tokens,
-                 .out = projection.out.data,
-                 .out_stride = projection.out.stride,
-                 .accumulate = projection.accumulate,
-                 .gating = model_.config.architecture.gating};
-      product.activate = projection.gate != nullptr && projection.gate->count == 0;
-      if (projection.gate != nullptr && !product.activate) product.gate = operand(*projection.gate, inputs);
-      strips[count++] = strips_of(*product.main.matrix, kernels_);
+      if (!projection.linear->exists()) continue;
+      MatmulTask& task = tasks[count];
+      task = {.main = operand(*projection.linear, inputs),
+              .tokens = tokens,
+              .out = projection.out.data,
+              .out_stride = projection.out.stride,
+              .accumulate = projection.accumulate,
+              .gating = model_.config.architecture.gating};
+      task.activate = projection.gate != nullptr && !projection.gate->exists();
+      if (projection.gate != nullptr && !task.activate) task.gate = operand(*projection.gate, inputs);
+      strips[count] = strips_of(*task.main.matrix, kernels_);
+      ++count;
     }
 
-    const auto prepare = [&](int token) {
-      float* normalized = normalized_.rows()[worker.index];
-      if (norm != nullptr) model_.normalize(in[token], norm, inputs.users[0]->columns, normalized);
-      for (int i = 0; i < inputs.count; ++i)
-        kernels_.prepare_input(*inputs.users[i], norm != nullptr ? normalized : in[token], token, tokens, inputs[i]);
+    const auto quantize = [&](int token) {
+      const float* row = in.rows[token];
+      if (in.norm != nullptr) {
+        float* normalized = normalized_.rows()[worker.index];
+        model_.normalize(row, in.norm, inputs.readers[0]->columns, normalized);
+        row = normalized;
+      }
+      for (int i = 0; i < inputs.count; ++i) kernels_.prepare_input(*inputs.readers[i], row, token, tokens, inputs[i]);
     };
-    if (own) {
-      for (int token = 0; token < tokens; ++token) prepare(token);
+    if (has_own_copy) {
+      for (int token = 0; token < tokens; ++token) quantize(token);
     } else {
-      worker.share(tokens, prepare);
+      worker.parallel_for(tokens, quantize);
     }
 
-    worker.share_parts({strips.data(), count}, [&](size_t which, int strip) {
-      kernels_.multiply(products[which], strip, scratch_[worker.index]);
+    worker.parallel_for_parts({strips.data(), count}, [&](size_t task, int strip) {
+      kernels_.matmul(tasks[task], strip, scratch_[worker.index]);
     });
   }
 
- private:
-  static constexpr int kMostInputs = 4, kFewTokens = 2;
-
-  // The quantized copies of the rows: one for each kind that the matrices need.
-  struct Inputs {
-    const Slots& slots;
-    int first_slot;
-    std::array<const Matrix*, kMostInputs> users = {};
-    int count = 0;
-
-    uint8_t* operator[](int i) const { return slots[first_slot + i]; }
-  };
-
-  void observe(Rows in, int tokens, const float* norm, std::initializer_list<Projection> projections) const {
-    for (const Projection& projection : projections)
-      for (const Linear* linear : {projection.linear, projection.gate})
-        if (linear != nullptr && linear->count > 0) observer(*linear, in, tokens, norm);
+  // The last projection of a mixer or an FFN: step.output += linear(in).
+  void project_out(Step& step, Rows in, const Linear& linear) {
+    run(step, {in}, {{.linear = &linear, .out = step.output, .accumulate = true}});
   }
 
-  Operand operand(const Linear& linear, Inputs& inputs) const {
+ private:
+  static constexpr int kMaxInputs = 4, kMaxCopiedTokens = 2;
+
+  // The quantized copies of the input: one for each format of activations that the matrices need.
+  struct Inputs {
+    const ScratchRows& buffers;
+    int first_buffer;
+    std::array<const Matrix*, kMaxInputs> readers = {};  // the first matrix that reads each
+    int count = 0;
+
+    uint8_t* operator[](int i) const { return buffers[first_buffer + i]; }
+  };
+
+  void observe(NormedRows in, int tokens, std::initializer_list<Projection> projections) const {
+    for (const Projection& projection : projections)
+      for (const Linear* linear : {projection.linear, projection.gate})
+        if (linear != nullptr && linear->exists()) observer(*linear, in.rows, tokens, in.norm);
+  }
+
+  MatmulOperand operand(const Linear& linear, Inputs& inputs) const {
     int i = 0;
-    while (i < inputs.count && !kernels_.same_input(inputs.users[i]->type, linear.matrix.type)) ++i;
-    if (i == inputs.count) inputs.users[inputs.count++] = &linear.matrix;
+    while (i < inputs.count && !kernels_.same_input(inputs.readers[i]->type, linear.matrix.type)) ++i;
+    if (i == inputs.count) inputs.readers[inputs.count++] = &linear.matrix;
     return {&linear.matrix, inputs[i], linear.bias.empty() ? nullptr : linear.bias.data(), linear.scales[0]};
   }
 
   const Model& model_;
   const KernelTable& kernels_;
-  size_t token_bytes_ = 0;
-  int widest_ = 0;
-  Slots shared_inputs_, own_inputs_, normalized_, scratch_;
+  size_t token_bytes_ = 0;  // of the largest quantized input
+  ScratchRows shared_inputs_, thread_inputs_, normalized_, scratch_;
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// The angles of rotary position embeddings, with linear, Llama 3, YaRN and LongRoPE scaling.
+// The angles of rotary position embeddings (RoPE), with linear, Llama 3, YaRN and LongRoPE scaling.
 #pragma once
 
 #include <fmt/ranges.h>
@@ -13,7 +13,7 @@
 
 namespace ix {
 
-// What each frequency is divided by. Any may be empty.
+// What each frequency is divided by: llama.cpp's freq_factors. Any may be empty.
 struct RopeDivisors {
   std::vector<float> always;                       // Llama 3's scaling
   std::vector<float> short_context, long_context;  // LongRoPE's
@@ -21,87 +21,91 @@ struct RopeDivisors {
 
 class Rope {
  public:
-  // Of the windowed layers, if theirs differs.
-  static std::optional<Rope> windowed(const Metadata& metadata, const Config& config) {
-    if (config.window_rope_width == 0) return std::nullopt;
-    RopeOverrides own;
-    own.scaling = RopeScaling::None;
-    own.freq_base = ArchitectureKeys(metadata).positive("rope.freq_base_swa", config.architecture.window_base);
-    return Rope(metadata, config, config.window_rope_width, own, {});
+  // Empty if the sliding-window layers use the main RoPE.
+  static std::optional<Rope> for_sliding_layers(const Metadata& metadata, const Config& config) {
+    if (config.swa_rotary_dim == 0) return std::nullopt;
+    RopeOverrides unscaled;
+    unscaled.scaling = RopeScaling::None;
+    unscaled.freq_base = ArchitectureKeys(metadata).positive("rope.freq_base_swa", config.architecture.swa_rope_base);
+    return Rope(metadata, config, config.swa_rotary_dim, unscaled, {});
   }
 
-  Rope(const Metadata& metadata, const Config& config, int turned_width, const RopeOverrides& user,
+  Rope(const Metadata& metadata, const Config& config, int rotary_dim, const RopeOverrides& user,
        const RopeDivisors& divisors) {
     const ArchitectureKeys keys(metadata);
-    const double width = turned_width, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
+    const double dim = rotary_dim, base = user.freq_base.value_or(keys.positive("rope.freq_base", 10000));
     const RopeScaling scaling = user.scaling ? *user.scaling : scaling_of(keys);
-    const float stretch = keys.positive("rope.scaling.factor", 1);
-    const double scale = scaling == RopeScaling::None ? 1 : user.freq_scale.value_or(1 / stretch);
+    const float factor = keys.positive("rope.scaling.factor", 1);
+    const double freq_scale = scaling == RopeScaling::None ? 1 : user.freq_scale.value_or(1 / factor);
 
-    // YaRN leaves alone the pairs that turn many times in the original context, and stretches those that do not.
-    const double mix = user.yarn_ext_factor.value_or(scaling == RopeScaling::Yarn ? 1 : 0);
-    const double original = user.yarn_original_context.value_or(
-        keys.size("rope.scaling.original_context_length", Config::kLongestContext, config.trained_context));
-    const auto pair_that_turns = [&](double times) {
-      return width * std::log(original / (times * 2 * std::numbers::pi)) / (2 * std::log(base));
+    // YaRN extrapolates the pairs that rotate many times within the original context, and interpolates those that do
+    // not. A ramp joins the two across the correction range, from `low` to `high`.
+    const double ext_factor = user.yarn_ext_factor.value_or(scaling == RopeScaling::Yarn ? 1 : 0);
+    original_context_ = user.yarn_original_context.value_or(
+        keys.size("rope.scaling.original_context_length", Config::kMaxContext, config.trained_context));
+    const auto correction_dim = [&](double rotations) {
+      return dim * std::log(original_context_ / (rotations * 2 * std::numbers::pi)) / (2 * std::log(base));
     };
-    const double fast = user.yarn_beta_fast.value_or(keys.positive("rope.scaling.yarn_beta_fast", 32));
-    const double slow = user.yarn_beta_slow.value_or(keys.positive("rope.scaling.yarn_beta_slow", 1));
-    const bool exact = !keys.find<bool>("rope.scaling.yarn_truncate").value_or(!config.architecture.exact_yarn);
-    const double low = std::max(0.0, exact ? pair_that_turns(fast) : std::floor(pair_that_turns(fast)));
-    const double high = std::min(width - 1, exact ? pair_that_turns(slow) : std::ceil(pair_that_turns(slow)));
+    const double fast = correction_dim(user.yarn_beta_fast.value_or(keys.positive("rope.scaling.yarn_beta_fast", 32)));
+    const double slow = correction_dim(user.yarn_beta_slow.value_or(keys.positive("rope.scaling.yarn_beta_slow", 1)));
+    const bool truncates = keys.find<bool>("rope.scaling.yarn_truncate").value_or(!config.architecture.exact_yarn);
+    const double low = std::max(0.0, truncates ? std::floor(fast) : fast);
+    const double high = std::min(dim - 1, truncates ? std::ceil(slow) : slow);
 
-    const auto frequencies_with = [&](std::span<const float> factors) {
-      std::vector<float> frequencies;
-      for (int pair = 0; pair < turned_width / 2; ++pair) {
-        const double kept = mix == 0 ? 0 : mix * (1 - std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0));
-        const double frequency = std::pow(base, -2 * pair / width) / (factors.empty() ? 1 : factors[pair]);
-        frequencies.push_back(static_cast<float>(frequency * (kept + (1 - kept) * scale)));
+    const auto make_inv_freq = [&](std::span<const float> factors) {
+      std::vector<float> inv_freq;
+      for (int pair = 0; pair < rotary_dim / 2; ++pair) {
+        const double ramp = std::clamp((pair - low) / std::max(0.001, high - low), 0.0, 1.0);
+        const double extrapolated = ext_factor == 0 ? 0 : ext_factor * (1 - ramp);
+        const double frequency = std::pow(base, -2 * pair / dim) / (factors.empty() ? 1 : factors[pair]);
+        inv_freq.push_back(static_cast<float>(frequency * (extrapolated + (1 - extrapolated) * freq_scale)));
       }
-      return frequencies;
+      return inv_freq;
     };
-    frequencies_ = frequencies_with(divisors.always.empty() ? divisors.short_context : divisors.always);
+    inv_freq_ = make_inv_freq(divisors.always.empty() ? divisors.short_context : divisors.always);
     if (divisors.always.empty() && !divisors.long_context.empty())
-      long_frequencies_ = frequencies_with(divisors.long_context);
-    // DeepSeek sharpens whole scores instead, since only a part of its heads turns.
-    const double stretch_log = mix != 0 && scale < 1 ? -std::log(scale) : 0;
+      long_inv_freq_ = make_inv_freq(divisors.long_context);
+
+    // YaRN's attention temperature, mscale. It multiplies the cosines and sines, or else the whole scores.
+    const double log_factor = ext_factor != 0 && freq_scale < 1 ? -std::log(freq_scale) : 0;
     const double log_multiplier = keys.positive("rope.scaling.yarn_log_multiplier", 0);
-    const double sharpening = config.architecture.latent_attention ? log_multiplier : 0;
-    const double implied = sharpening > 0 ? 1 : (1 + 0.1 * stretch_log) / (1 + 0.1 * log_multiplier * stretch_log);
-    const double stated = mix != 0 ? keys.positive("rope.scaling.yarn_attn_factor", 0) : 0;
-    const double yarn_magnitude = stated > 0 ? stated : implied;
-    query_growth_ = keys.positive("attention.temperature_scale", 0), original_context_ = static_cast<int>(original);
-    score_scale_ = static_cast<float>(config.attention_scale * std::pow(1 + sharpening * stretch_log, 2));
-    magnitude_ = static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
-                                    yarn_magnitude);
+    const double score_multiplier = config.architecture.yarn_scales_scores ? log_multiplier : 0;
+    const double implied = score_multiplier > 0 ? 1 : (1 + 0.1 * log_factor) / (1 + 0.1 * log_multiplier * log_factor);
+    const double stated = ext_factor != 0 ? keys.positive("rope.scaling.yarn_attn_factor", 0) : 0;
+    const double yarn_mscale = stated > 0 ? stated : implied;
+    temperature_scale_ = keys.positive("attention.temperature_scale", 0);
+    score_scale_ = static_cast<float>(config.attention_scale * std::pow(1 + score_multiplier * log_factor, 2));
+    mscale_ = static_cast<float>(keys.positive("rope.scaling.attn_factor", 1) * user.yarn_attn_factor.value_or(1) *
+                                 yarn_mscale);
   }
 
+  // What attention scores are multiplied by before the softmax.
   [[nodiscard]] float score_scale() const { return score_scale_; }
 
   // As in Transformers, LongRoPE gives all the positions of a sequence its long factors once it has more tokens than
   // this. No other scaling depends on the length.
-  [[nodiscard]] int most_short_tokens() const { return long_frequencies_.empty() ? INT32_MAX : original_context_; }
+  [[nodiscard]] int max_short_tokens() const { return long_inv_freq_.empty() ? INT32_MAX : original_context_; }
 
-  // Every number that decides a rotation or a score, for the keys of caches.
+  // Every number that decides a rotation or a score, for cache keys.
   [[nodiscard]] std::string describe() const {
-    return fmt::format("{}; {}; {} {} {} {}", fmt::join(frequencies_, " "), fmt::join(long_frequencies_, " "),
-                       magnitude_, score_scale_, query_growth_, original_context_);
+    return fmt::format("{}; {}; {} {} {} {}", fmt::join(inv_freq_, " "), fmt::join(long_inv_freq_, " "), mscale_,
+                       score_scale_, temperature_scale_, original_context_);
   }
 
-  // Mistral 3 sharpens its attention with each length of the original context.
+  // Llama 4's temperature tuning, which Mistral 3 uses: queries grow with each multiple of the original context.
   [[nodiscard]] float query_scale(int position) const {
-    if (query_growth_ == 0) return 1;
-    const int lengths = position / original_context_;
-    return 1 + query_growth_ * std::log1p(static_cast<float>(lengths));
+    if (temperature_scale_ == 0) return 1;
+    const int multiples = position / original_context_;
+    return 1 + temperature_scale_ * std::log1p(static_cast<float>(multiples));
   }
 
-  // Cosines, then sines, as KernelTable::rope takes them.
-  void turns(int position, bool long_rope, float* out) const {
-    const std::vector<float>& frequencies = long_rope && !long_frequencies_.empty() ? long_frequencies_ : frequencies_;
-    for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-      const float angle = static_cast<float>(position) * frequencies[pair];
-      out[pair] = std::cos(angle) * magnitude_;
-      out[frequencies.size() + pair] = std::sin(angle) * magnitude_;
+  // Writes rotary_dim / 2 cosines, then as many sines, as KernelTable::rope takes them.
+  void cos_sin(int position, bool long_rope, float* out) const {
+    const std::vector<float>& inv_freq = long_rope && !long_inv_freq_.empty() ? long_inv_freq_ : inv_freq_;
+    for (size_t pair = 0; pair < inv_freq.size(); ++pair) {
+      const float angle = static_cast<float>(position) * inv_freq[pair];
+      out[pair] = std::cos(angle) * mscale_;
+      out[inv_freq.size() + pair] = std::sin(angle) * mscale_;
     }
   }
 
@@ -114,9 +118,9 @@ class Rope {
     fail("the RoPE scaling {} is not supported; use a model with linear, Llama 3 or YaRN scaling", name);
   }
 
-  std::vector<float> frequencies_;
-  std::vector<float> long_frequencies_;  // only with LongRoPE
-  float magnitude_ = 1, score_scale_ = 1, query_growth_ = 0;
+  std::vector<float> inv_freq_;
+  std::vector<float> long_inv_freq_;  // only with LongRoPE
+  float mscale_ = 1, score_scale_ = 1, temperature_scale_ = 0;
   int original_context_ = 1;
 };
 

@@ -1,24 +1,48 @@
-// Takes tensors out of a file by name, checking each shape, and notices those that nobody takes.
+// Takes tensors out of a file by name, checks their shapes, and notices those that nothing takes.
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
 #include "core/dequantize.h"
+#include "core/gguf.h"
 #include "runtime/model/linear.h"
-#include "runtime/model/spelling/text_tensors.h"
 
 namespace ix {
 
+// The names of matrices and norms are given without ".weight". A `count` above 1 means a stack of that many.
 class TensorBinder {
  public:
-  TensorBinder(TextTensors tensors, const KernelTable& kernels) : tensors_(std::move(tensors)), kernels_(kernels) {}
+  TensorBinder(std::map<std::string, const Tensor*> tensors, const KernelTable& kernels)
+      : tensors_(std::move(tensors)), kernels_(kernels) {}
 
-  [[nodiscard]] bool has(const std::string& name) const { return tensors_.whole.contains(name); }
+  std::string prefix;  // of every name, such as "blk.3."
+
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(prefix + name); }
   [[nodiscard]] bool has_weights(const std::string& name) const {
-    return has(name + ".weight") || tensors_.parts.contains(name);
+    return has(name + ".weight") || fused_parts_.contains(prefix + name);
+  }
+
+  // Forgets the tensors whose names start like this.
+  void ignore(const std::string& start) {
+    const std::string whole_start = prefix + start;
+    auto tensor = tensors_.lower_bound(whole_start);
+    while (tensor != tensors_.end() && tensor->first.starts_with(whole_start)) tensor = tensors_.erase(tensor);
+  }
+
+  // If the file has the `fused` matrix, linear() finds these parts in it. Each is a name and a count of rows, in order.
+  void allow_fused(const std::string& fused, std::initializer_list<std::pair<std::string, int>> parts) {
+    if (!has(fused + ".weight")) return;
+    int fused_rows = 0;
+    for (const auto& [name, rows] : parts) fused_rows += rows;
+    int first_row = 0;
+    for (const auto& [name, rows] : parts) {
+      fused_parts_[prefix + name] = {fused, first_row, fused_rows};
+      first_row += rows;
+    }
   }
 
   std::vector<float> floats(const std::string& name, int size, int count = 1) {
@@ -32,8 +56,8 @@ class TensorBinder {
     return has(name) ? floats(name, size, count) : std::vector<float>();
   }
 
-  // As Model::normalize takes it: the weights, then any biases.
-  std::vector<float> norm(const std::string& name, int size, bool has_bias) {
+  // The weights, then any biases, as Model::normalize takes them.
+  std::vector<float> norm(const std::string& name, int size, bool has_bias = false) {
     std::vector<float> values = floats(name + ".weight", size);
     if (has_bias) std::ranges::copy(floats(name + ".bias", size), std::back_inserter(values));
     return values;
@@ -45,23 +69,24 @@ class TensorBinder {
   }
 
   Linear linear(const std::string& name, int columns, int rows, int count = 1) {
-    const auto found = tensors_.parts.find(name);
-    if (found == tensors_.parts.end()) return whole_linear(name, columns, rows, count);
-    const TextTensors::Part& part = found->second;
-    Linear linear = whole_linear(part.fused, columns, part.fused_rows, count).part(part.first_row, rows);
+    const auto found = fused_parts_.find(prefix + name);
+    if (found == fused_parts_.end()) return whole_linear(name, columns, rows, count);
+    const FusedPart& part = found->second;
+    Linear linear = whole_linear(part.fused, columns, part.fused_rows, count).slice(part.first_row, rows);
     // A converter may fuse the matrices and leave their biases apart.
     if (linear.bias.empty()) linear.bias = optional_floats(name + ".bias", rows, count);
     return linear;
   }
 
-  // The rows of a matrix, where the file decides them.
+  // For a matrix whose number of rows no key gives.
   [[nodiscard]] int rows_of(const std::string& name) const {
-    return static_cast<int>(std::clamp<int64_t>(require(name).rows(), 1, 1 << 24));
+    constexpr int kMaxRows = 1 << 24;
+    return static_cast<int>(std::clamp<int64_t>(require(name).rows(), 1, kMaxRows));
   }
 
   // A tensor that nothing uses means that we would compute something other than the model.
   void check_all_used() const {
-    for (const auto& [name, tensor] : tensors_.whole)
+    for (const auto& [name, tensor] : tensors_)
       if (!used_.contains(tensor))
         fail(
             "the model has a tensor {} that its architecture does not use here; this variant is not supported, so use "
@@ -70,6 +95,11 @@ class TensorBinder {
   }
 
  private:
+  struct FusedPart {
+    std::string fused;
+    int first_row = 0, fused_rows = 0;
+  };
+
   Linear whole_linear(const std::string& name, int columns, int rows, int count) {
     optional_floats(name + ".input_scale", count);  // only for engines that round the activations to FP4 or FP8
     const Matrix first = matrix(name, columns, rows, count);
@@ -78,9 +108,9 @@ class TensorBinder {
   }
 
   [[nodiscard]] const Tensor& require(const std::string& name) const {
-    if (tensors_.whole.empty()) fail("the file holds no weights, only metadata; give a whole model");
-    if (!has(name)) fail("the model has no tensor {}; convert or download it again", name);
-    return *tensors_.whole.at(name);
+    if (tensors_.empty()) fail("the file holds no weights, only metadata; give a whole model");
+    if (!has(name)) fail("the model has no tensor {}; convert or download it again", prefix + name);
+    return *tensors_.at(prefix + name);
   }
 
   const Tensor& take(const std::string& name, std::vector<int64_t> shape) {
@@ -91,15 +121,16 @@ class TensorBinder {
     if (found != shape)
       fail("tensor {} has the shape [{}] where the metadata implies [{}]; convert or download the model again",
            tensor.name, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
-    if (tensor.values() == 0) fail("tensor {} is empty; convert or download the model again", name);
+    if (tensor.values() == 0) fail("tensor {} is empty; convert or download the model again", prefix + name);
     if (!kernels_.supports(tensor.type))
-      fail("tensor {} has the type {}, which is not supported; use a Q4_K_M, Q8_0 or F16 file of this model", name,
-           type_info(tensor.type).name);
+      fail("tensor {} has the type {}, which is not supported; use a Q4_K_M, Q8_0 or F16 file of this model",
+           prefix + name, type_info(tensor.type).name);
     used_.insert(&tensor);
     return tensor;
   }
 
-  TextTensors tensors_;
+  std::map<std::string, const Tensor*> tensors_;
+  std::map<std::string, FusedPart> fused_parts_;
   const KernelTable& kernels_;
   std::unordered_set<const Tensor*> used_;
 };

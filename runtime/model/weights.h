@@ -1,6 +1,7 @@
-// Binds a file's tensors to their roles. The matrices still point into the file: see packing.h.
+// All of a model's tensors, bound to their roles. The matrices point into the mapped file until packing.h repacks them.
 #pragma once
 
+#include "runtime/model/gguf/model_header.h"
 #include "runtime/model/layer_weights.h"
 #include "runtime/model/rope.h"
 
@@ -9,26 +10,33 @@ namespace ix {
 // What a model lacks is empty.
 class Weights {
  public:
-  Matrix own_embedding;  // no rows if the output matrix serves
-  std::vector<float> positions, embedding_bias, embedding_norm;
-  // A layer's own embedding of a token is its part of a row of the table, and of a projection of the usual embedding.
-  Matrix layer_inputs;
-  Linear into_layer_inputs;
-  std::vector<float> layer_input_norm;
+  Matrix own_embedding;  // the token embeddings; no rows if they are tied to the LM head
+  std::vector<float> position_embeddings, token_type_embeddings, embedding_norm;
+  Matrix per_layer_embeddings;  // [token][layer][per_layer_input_size]
+  Linear per_layer_projection;  // makes the same shape from a token's embedding
+  std::vector<float> per_layer_norm;
+  RopeDivisors rope_divisors;
   std::vector<LayerWeights> layers;
   std::vector<float> output_norm;
-  RopeDivisors rope_divisors;
-  Linear output;
+  Linear output;  // the LM head
 
   Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels) : experts_(config.experts) {
-    TensorBinder bind(TextTensors(header, config), kernels);
-    const int vocabulary = bind.rows_of("token_embd.weight");
-    bind_ends(bind, config, vocabulary);
-    const auto divisors = [&](const char* name) { return bind.optional_floats(name, config.rope_width / 2); };
+    TensorBinder tensors(header.tensors, kernels);
+    // Only the text model runs: not the vision or audio towers, nor multi-token prediction.
+    for (const char* unused : {"v.", "mm.", "model.vision_tower.", "a.", "mtp."}) tensors.ignore(unused);
+    const size_t blocks = ArchitectureKeys(header.metadata).size("block_count", kMaxLayers);
+    for (size_t block = config.layers.size(); block < blocks; ++block) tensors.ignore(fmt::format("blk.{}.", block));
+
+    const int vocabulary = tensors.rows_of("token_embd.weight");
+    bind_embeddings_and_head(tensors, config, vocabulary);
+    const auto divisors = [&](const char* name) { return tensors.optional_floats(name, config.rotary_dim / 2); };
     rope_divisors = {divisors("rope_freqs.weight"), divisors("rope_factors_short.weight"),
                      divisors("rope_factors_long.weight")};
-    while (layers.size() < config.layers.size()) layers.push_back(LayerBinder(bind, config, layers.size()).bind());
-    bind.check_all_used();
+    for (const LayerConfig& layer : config.layers) {
+      tensors.prefix = fmt::format("blk.{}.", layers.size());
+      layers.emplace_back(tensors, config, layer);
+    }
+    tensors.check_all_used();
     if (const size_t tokens = header.token_count(); tokens > 0 && tokens != size_t(vocabulary))
       fail("the model has {} tokens but {} embeddings; convert or download it again", tokens, vocabulary);
   }
@@ -36,66 +44,89 @@ class Weights {
   [[nodiscard]] const Matrix& embedding() const { return own_embedding.rows > 0 ? own_embedding : output.matrix; }
 
   // Only single rows of these are read, so they stay in the file.
-  [[nodiscard]] std::array<const Matrix*, 2> tables() const { return {&own_embedding, &layer_inputs}; }
+  [[nodiscard]] std::array<const Matrix*, 2> tables() const { return {&own_embedding, &per_layer_embeddings}; }
 
-  // In the order of use.
-  template <class Self>
-  static auto linears_of(Self& self, bool with_experts) {
-    std::vector<decltype(&self.output)> found = {&self.into_layer_inputs};
-    for (auto& l : self.layers) {
-      for (auto& input : l.recurrent.inputs) found.push_back(&input);
-      found.insert(found.end(), {&l.narrow_query, &l.query, &l.key, &l.value, &l.into_latent, &l.out_of_latent,
-                                 &l.attention_out, &l.router, &l.shared_weight, &l.ffn.gate, &l.ffn.up, &l.ffn.down});
-      if (with_experts) found.insert(found.end(), {&l.experts.gate, &l.experts.up, &l.experts.down});
-      found.insert(found.end(), {&l.input_gate, &l.input_out});
-    }
-    found.push_back(&self.output);
-    std::erase_if(found, [](const Linear* linear) { return linear->count == 0; });
-    return found;
+  // The linear layers in the order of their use: all of them, or those that every token goes through.
+  [[nodiscard]] std::vector<Linear*> all() { return linears(true); }
+  [[nodiscard]] std::vector<Linear*> dense() { return linears(false); }
+  [[nodiscard]] std::vector<const Linear*> dense() const {
+    const std::vector<Linear*> list = const_cast<Weights*>(this)->dense();
+    return {list.begin(), list.end()};
   }
-  // What every token is multiplied by.
-  [[nodiscard]] std::vector<Linear*> dense() { return linears_of(*this, false); }
-  [[nodiscard]] std::vector<const Linear*> dense() const { return linears_of(*this, false); }
-  [[nodiscard]] std::vector<Linear*> all() { return linears_of(*this, true); }
 
-  // Of some size, over the matrices that a step of so many tokens is expected to use.
+  // The gate, up and down stacks of every MoE layer.
+  [[nodiscard]] std::vector<const Linear*> routed_experts() const {
+    std::vector<const Linear*> list;
+    for (const LayerWeights& layer : layers)
+      if (layer.moe() != nullptr) std::ranges::copy(layer.moe()->experts.parts(), std::back_inserter(list));
+    return list;
+  }
+
+  [[nodiscard]] size_t expert_file_bytes() const {
+    size_t bytes = 0;
+    for (const Linear* linear : routed_experts()) bytes += file_bytes(linear->matrix) * linear->count;
+    return bytes;
+  }
+
+  // The sum of size(matrix) over the matrices that a step of so many tokens is expected to read.
   template <class Size>
   [[nodiscard]] double sum_for_a_step(const Size& size, int tokens = 1) const {
     double sum = 0;
     for (const Linear* linear : dense()) sum += double(size(linear->matrix)) * linear->count;
-    const double share = 1 - std::pow(1 - double(experts_.used) / std::max(1, experts_.count), tokens);
-    for (const LayerWeights& layer : layers)
-      for (const Linear* linear : layer.experts.parts()) sum += double(size(linear->matrix)) * linear->count * share;
+    const double active_fraction = 1 - std::pow(1 - double(experts_.top_k) / std::max(1, experts_.count), tokens);
+    for (const Linear* linear : routed_experts()) sum += double(size(linear->matrix)) * linear->count * active_fraction;
+    return sum;
+  }
+
+  // The work that prefill skips for a token that wants no logits: all that follows the last keys and values.
+  [[nodiscard]] double logits_only_multiply_adds(const Config& config) const {
+    double sum = multiply_adds(output.matrix);
+    for (int layer = config.last_storing_layer; layer < std::ssize(layers); ++layer) {
+      const LayerWeights& w = layers[layer];
+      if (layer > config.last_storing_layer) sum += multiply_adds(std::get<AttentionWeights>(w.mixer).query.matrix);
+      sum += std::visit([](const auto& kind) { return multiply_adds(kind.out.matrix); }, w.mixer);
+      for (const Linear* linear : w.dense_ffn().parts()) sum += multiply_adds(linear->matrix);
+      if (w.moe() != nullptr) sum += 3 * multiply_adds(w.moe()->experts.up.matrix) * experts_.top_k;
+      if (w.per_layer_input) sum += 2 * multiply_adds(w.per_layer_input->gate.matrix);
+    }
     return sum;
   }
 
  private:
-  void bind_ends(TensorBinder& bind, const Config& config, int vocabulary) {
-    const Architecture& architecture = config.architecture;
-    const int width = config.width;
-    const bool tied = !bind.has("output.weight") && !architecture.is_encoder;
-    if (!tied) own_embedding = bind.matrix("token_embd", width, vocabulary);
-    if (architecture.learned_positions) positions = bind.floats("position_embd.weight", width, config.trained_context);
-    if (config.layer_input_width > 0) {
-      const int all = config.layer_input_width * static_cast<int>(config.layers.size());
-      layer_inputs = bind.matrix("per_layer_token_embd", all, vocabulary);
-      into_layer_inputs = bind.linear("per_layer_model_proj", width, all);
-      into_layer_inputs.scale_by(1 / std::sqrt(static_cast<float>(width)));
-      layer_input_norm = bind.floats("per_layer_proj_norm.weight", config.layer_input_width);
-    }
-    if (architecture.is_encoder) {
-      // A text is all of the first type.
-      if (const std::string types = "token_types.weight"; bind.has(types))
-        embedding_bias = bind.floats(types, width, bind.rows_of(types));
-      embedding_norm = bind.norm("token_embd_norm", width, architecture.centred_norms);
-      return;
-    }
-    output = bind.linear(tied ? "token_embd" : "output", width, vocabulary);
-    output.scale_by(config.logit_scale);
-    output_norm = bind.norm(std::string(architecture.output_norm), width, architecture.centred_norms);
+  std::vector<Linear*> linears(bool with_routed_experts) {
+    std::vector<Linear*> list = {&per_layer_projection};
+    for (LayerWeights& layer : layers) layer.list_linears(with_routed_experts, list);
+    list.push_back(&output);
+    std::erase_if(list, [](const Linear* linear) { return !linear->exists(); });
+    return list;
   }
 
-  ExpertConfig experts_;
+  void bind_embeddings_and_head(TensorBinder& tensors, const Config& config, int vocabulary) {
+    const Architecture& architecture = config.architecture;
+    const int hidden_size = config.hidden_size;
+    const bool tied = !tensors.has("output.weight") && !architecture.is_encoder;
+    if (!tied) own_embedding = tensors.matrix("token_embd", hidden_size, vocabulary);
+    if (architecture.learned_positions)
+      position_embeddings = tensors.floats("position_embd.weight", hidden_size, config.trained_context);
+    if (config.per_layer_input_size > 0) {
+      const int all_layers = config.per_layer_input_size * static_cast<int>(config.layers.size());
+      per_layer_embeddings = tensors.matrix("per_layer_token_embd", all_layers, vocabulary);
+      per_layer_projection = tensors.linear("per_layer_model_proj", hidden_size, all_layers);
+      per_layer_projection.scale_by(1 / std::sqrt(static_cast<float>(hidden_size)));
+      per_layer_norm = tensors.norm("per_layer_proj_norm", config.per_layer_input_size);
+    }
+    if (architecture.is_encoder) {
+      if (const std::string types = "token_types.weight"; tensors.has(types))
+        token_type_embeddings = tensors.floats(types, hidden_size, tensors.rows_of(types));
+      embedding_norm = tensors.norm("token_embd_norm", hidden_size, architecture.uses_layer_norm);
+      return;
+    }
+    output = tensors.linear(tied ? "token_embd" : "output", hidden_size, vocabulary);
+    output.scale_by(config.logit_scale);
+    output_norm = tensors.norm(std::string(architecture.output_norm), hidden_size, architecture.uses_layer_norm);
+  }
+
+  MoeConfig experts_;
 };
 
 }  // namespace ix

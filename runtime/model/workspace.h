@@ -1,4 +1,4 @@
-// Memory for a step. It grows between steps, never inside the parallel region.
+// Scratch memory for the forward pass. It grows between steps, never inside the parallel region.
 #pragma once
 
 #include "runtime/model/batch.h"
@@ -6,16 +6,16 @@
 
 namespace ix {
 
-// Equal slots, each on cache lines of its own.
-class Slots {
+// Rows of equal size, one for each token or thread. No two share a cache line. Reserving does not keep their contents.
+class ScratchRows {
  public:
-  void reserve(size_t slots, size_t slot_bytes) {
+  void reserve(size_t rows, size_t row_bytes) {
     // An odd number of lines keeps the same column of each row out of the same cache set.
-    stride_ = ((slot_bytes + 63) / 64 | 1) * 64;
-    if (slots * stride_ > memory_.size()) memory_ = Memory(slots * stride_);
+    stride_ = ((row_bytes + 63) / 64 | 1) * 64;
+    if (rows * stride_ > memory_.size()) memory_ = Memory(rows * stride_);
   }
 
-  [[nodiscard]] uint8_t* operator[](size_t slot) const { return memory_.data() + slot * stride_; }
+  [[nodiscard]] uint8_t* operator[](size_t row) const { return memory_.data() + row * stride_; }
   [[nodiscard]] Rows rows() const { return {reinterpret_cast<float*>(memory_.data()), stride_ / sizeof(float)}; }
 
  private:

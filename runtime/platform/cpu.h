@@ -1,4 +1,4 @@
-// The processor's name, and spinning and sleeping on it.
+// The CPU's name, and the primitives of waiting: a pause for spin loops, and a futex.
 #pragma once
 
 #ifdef __linux__
@@ -35,8 +35,8 @@ inline void spin_pause() {
 #endif
 }
 
-// Sleeps unless `word` has changed from `seen`; may wake early. GCC 12's std::atomic::wait can miss a wake-up.
-inline void sleep_while(std::atomic<uint32_t>& word, uint32_t seen) {
+// Sleeps unless `word` differs from `seen`, and may wake early. GCC 12's std::atomic::wait can miss a wake-up.
+inline void futex_wait(std::atomic<uint32_t>& word, uint32_t seen) {
 #ifdef __linux__
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
 #elif defined(__EMSCRIPTEN__)
@@ -46,7 +46,7 @@ inline void sleep_while(std::atomic<uint32_t>& word, uint32_t seen) {
 #endif
 }
 
-inline void wake_all(std::atomic<uint32_t>& word) {
+inline void futex_wake_all(std::atomic<uint32_t>& word) {
 #ifdef __linux__
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
 #elif defined(__EMSCRIPTEN__)

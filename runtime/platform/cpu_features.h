@@ -1,4 +1,4 @@
-// The vector instructions that this CPU has and that the operating system lets us use.
+// Detects the SIMD extensions that this CPU has and that the operating system has enabled.
 #pragma once
 
 #if defined(__x86_64__)
@@ -18,13 +18,14 @@ inline CpuFeatures cpu_features() {
   CpuFeatures cpu;
 #if defined(__x86_64__)
   // Not every compiler's builtin knows F16C and AVX-VNNI.
-  const auto reports = [](unsigned leaf, unsigned subleaf, int which, unsigned bit) {
+  constexpr int kEax = 0, kEcx = 2;
+  const auto cpuid_bit = [](unsigned leaf, unsigned subleaf, int which, unsigned bit) {
     unsigned registers[4] = {};
     return __get_cpuid_count(leaf, subleaf, registers, registers + 1, registers + 2, registers + 3) != 0 &&
            (registers[which] & bit) != 0;
   };
-  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && reports(1, 0, 2, bit_F16C);
-  cpu.avx_vnni = reports(7, 1, 0, bit_AVXVNNI);
+  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && cpuid_bit(1, 0, kEcx, bit_F16C);
+  cpu.avx_vnni = cpuid_bit(7, 1, kEax, bit_AVXVNNI);
   cpu.avx512 = cpu.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   cpu.avx512_vnni = __builtin_cpu_supports("avx512vnni");

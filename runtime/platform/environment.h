@@ -1,4 +1,4 @@
-// The process's variables, the folders that they name, and where its messages go.
+// Environment variables, and the home and cache folders that they name.
 #pragma once
 
 #include <unistd.h>
@@ -23,7 +23,7 @@ inline std::optional<std::string> environment(std::initializer_list<const char*>
 
 inline bool is_set(const std::string& name) { return std::getenv(name.c_str()) != nullptr; }
 
-// The names of those that are not empty.
+// Returns the variables' names, and leaves out those whose value is empty.
 inline std::vector<std::string> variables_starting_with(std::string_view prefix) {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -39,7 +39,7 @@ inline std::filesystem::path home_folder() {
   fail("HOME is not set, so there is no cache folder; set it, or XDG_CACHE_HOME");
 }
 
-// Files of variables, such as Docker's and systemd's, leave a leading ~ as it is.
+// Expands a leading ~, because the environment files of Docker and systemd do not.
 inline std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names) {
   const auto text = environment(names);
   if (!text) return std::nullopt;
@@ -51,6 +51,7 @@ inline std::filesystem::path user_cache_folder() {
   return folder ? *folder : home_folder() / ".cache";
 }
 
+// Whether standard error is a terminal on which a progress line can be rewritten.
 inline bool messages_can_be_redrawn() { return isatty(STDERR_FILENO) != 0 && environment({"TERM"}) != "dumb"; }
 
 }  // namespace ix

@@ -30,7 +30,7 @@ class FileGuard {
     inputs_.insert(input);
   }
 
-  // Against the files so far.
+  // Checks an output against the files that are known so far.
   static void check_output(const Path& output) {
     const std::scoped_lock lock(mutex_);
     for (const Path& input : inputs_) refuse_if_same(input, output);
@@ -39,7 +39,7 @@ class FileGuard {
         fail<OutputIsInput>("{} is named for two outputs; give each its own file", output.string());
   }
 
-  // Against the files so far, and those to come.
+  // The same, and later inputs are checked against it too.
   static void add_output(const Path& output) {
     check_output(output);
     const std::scoped_lock lock(mutex_);
@@ -47,7 +47,7 @@ class FileGuard {
   }
 
  private:
-  // A terminal or /dev/null may well be both.
+  // Only regular files count: a terminal or /dev/null may well be both an input and an output.
   static bool is_same_file(const Path& a, const Path& b) {
     std::error_code absent;
     return std::filesystem::is_regular_file(b, absent) && std::filesystem::equivalent(a, b, absent);

@@ -18,12 +18,12 @@ class FileWatch {
   [[nodiscard]] bool has_changed(const MappedFile& file) const {
     struct stat status = {};
     if (fstat(file.descriptor(), &status) != 0 || MappedFile::stamp_of(status) != file.stamp()) return true;
-    // `cp -p` can leave the size and the time of modification as they were, but never the time of the last change.
-    // Renaming the file moves that too, so the bytes decide.
+    // `cp -p` can preserve the size and mtime, but never ctime. A rename changes ctime too, so when it has changed,
+    // some samples of the bytes decide.
     const int64_t changed = int64_t{status.st_ctim.tv_sec} * 1'000'000'000 + status.st_ctim.tv_nsec;
-    if (changed == known_change_) return false;
+    if (changed == verified_ctime_) return false;
     if (samples_of(file) != samples_) return true;
-    known_change_ = changed;
+    verified_ctime_ = changed;
     return false;
   }
 
@@ -37,7 +37,7 @@ class FileWatch {
   }
 
   const std::string samples_;
-  mutable std::atomic<int64_t> known_change_ = 0;
+  mutable std::atomic<int64_t> verified_ctime_ = 0;  // the last ctime at which the samples still matched
 };
 
 }  // namespace ix

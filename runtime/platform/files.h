@@ -1,4 +1,4 @@
-// Files: mapped for reading, and written so that an interruption leaves nothing that looks whole.
+// Files: memory-mapped for reading, and written atomically, so that an interruption leaves no partial file.
 #pragma once
 
 #include <fcntl.h>
@@ -54,11 +54,13 @@ inline FileDescriptor open_for_reading(const std::filesystem::path& path, int fl
 inline std::string read_all(int fd, const std::string& name) {
   std::string text;
   char buffer[1 << 16];
-  for (ssize_t got = 0; (got = read(fd, buffer, sizeof buffer)) != 0; text.append(buffer, got)) {
+  while (true) {
+    const ssize_t got = read(fd, buffer, sizeof buffer);
+    if (got == 0) return text;
     if (got < 0 && errno == EINTR) throw Interrupted();
     if (got < 0) fail("cannot read {}: {}; check the path", name, std::strerror(errno));
+    text.append(buffer, got);
   }
-  return text;
 }
 
 inline std::string read_file(const std::filesystem::path& path) {
@@ -69,6 +71,14 @@ inline std::string read_file(const std::filesystem::path& path) {
 inline void check_writing(bool ok, const std::filesystem::path& path) {
   if (!ok) fail("cannot write {}: {}; check the folder and its free space", path.string(), std::strerror(errno));
 }
+
+inline FileDescriptor open_log_file(const std::filesystem::path& path) {
+  FileDescriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  check_writing(file.get() >= 0, path);
+  return file;
+}
+
+inline bool is_writable(const std::filesystem::path& path) { return access(path.c_str(), W_OK) == 0; }
 
 // False if it failed, with errno set.
 inline bool write_all(int fd, std::string_view bytes) {
@@ -132,8 +142,9 @@ class MappedFile {
   std::string stamp_;
 };
 
-// Removes the drafts, named .NAME.PID.partial, that killed processes left of `path` or of any GGUF file beside it.
-inline void remove_abandoned_drafts(const std::filesystem::path& path) {
+// Removes AtomicFile's temporary files, named .NAME.PID.partial, that killed processes left behind: those of `path`,
+// and those of any GGUF file in its folder.
+inline void remove_stale_temp_files(const std::filesystem::path& path) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder_of(path), ignored)) {
     if (entry.path().extension() != ".partial") continue;
@@ -145,36 +156,37 @@ inline void remove_abandoned_drafts(const std::filesystem::path& path) {
     if (!number.empty()) std::from_chars(number.data() + 1, number.data() + number.size(), writer);
     if (writer <= 0 || kill(writer, 0) == 0 || errno != ESRCH) continue;
     // The writer may be on another machine or in another container. Then it holds the lock.
-    const FileDescriptor draft(open(entry.path().c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-    if (draft.get() >= 0 && flock(draft.get(), LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
+    const FileDescriptor temp_file(open(entry.path().c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (temp_file.get() >= 0 && flock(temp_file.get(), LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
   }
 }
 
-// Appears under its name only on commit(). Until then it has no name, so it is gone however the process ends. Where the
-// file system cannot do that, as on NFS, it is a hidden neighbour that the destructor or else the next writer removes.
+// A file that appears under its name only on commit(). Until then it is unnamed (O_TMPFILE), so it is gone however the
+// process ends. Where the file system cannot do that, as on NFS, it is a hidden temporary file in the same folder,
+// which the destructor or else the next writer removes.
 class AtomicFile {
  public:
-  // One writer, which holds a lock, uses one name for its drafts, so those of killed runs do not pile up.
+  // With `One`, the caller holds a lock. The temporary name is then fixed, so the files of killed runs do not pile up.
   enum class Writers { Many, One };
 
   explicit AtomicFile(std::filesystem::path path, Writers writers = Writers::Many)
       : path_(std::move(path)),
-        draft_(path_.parent_path() /
-               fmt::format(".{}.{}.partial", path_.filename().string(), writers == Writers::One ? 0 : getpid())) {
+        temp_path_(path_.parent_path() /
+                   fmt::format(".{}.{}.partial", path_.filename().string(), writers == Writers::One ? 0 : getpid())) {
     struct stat old = {};
     if (stat(path_.c_str(), &old) == 0 && !S_ISREG(old.st_mode))
       fail("cannot write {}: it is not a regular file; name another", path_.string());
     is_unnamed_ = open_unnamed();
     if (!is_unnamed_) {
-      if (writers == Writers::Many) remove_abandoned_drafts(path_);
-      unlink(draft_.c_str());
-      file_ = FileDescriptor(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      if (writers == Writers::Many) remove_stale_temp_files(path_);
+      unlink(temp_path_.c_str());
+      file_ = FileDescriptor(open(temp_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
       check(file_.get() >= 0);
     }
-    flock(file_.get(), LOCK_EX | LOCK_NB);  // for remove_abandoned_drafts()
+    flock(file_.get(), LOCK_EX | LOCK_NB);  // for remove_stale_temp_files()
   }
   AtomicFile(const AtomicFile&) = delete;
-  ~AtomicFile() { unlink(draft_.c_str()); }
+  ~AtomicFile() { unlink(temp_path_.c_str()); }
 
   void write(std::string_view bytes) { check(write_all(file_.get(), bytes)); }
   void write(const void* data, size_t size) { write({static_cast<const char*>(data), size}); }
@@ -187,13 +199,13 @@ class AtomicFile {
     sync_folder_of(path_);
   }
 
-  // For a file whose reader notices what a power cut does to it.
+  // Skips fsync. It is for files whose readers detect the damage of a power cut themselves, as by a checksum.
   void commit_unsynced() {
     if (is_unnamed_) {  // a link cannot replace a file, so it takes a rename too
-      unlink(draft_.c_str());
-      check(linkat(AT_FDCWD, descriptor_path().c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) == 0);
+      unlink(temp_path_.c_str());
+      check(linkat(AT_FDCWD, descriptor_path().c_str(), AT_FDCWD, temp_path_.c_str(), AT_SYMLINK_FOLLOW) == 0);
     }
-    check(rename(draft_.c_str(), path_.c_str()) == 0);
+    check(rename(temp_path_.c_str(), path_.c_str()) == 0);
   }
 
  private:
@@ -208,7 +220,7 @@ class AtomicFile {
 
   void check(bool ok) const { check_writing(ok, path_); }
 
-  std::filesystem::path path_, draft_;
+  std::filesystem::path path_, temp_path_;
   FileDescriptor file_;
   bool is_unnamed_ = false;
 };

@@ -1,4 +1,4 @@
-// Large allocations, the pages of mapped files, and how much memory there is.
+// Large allocations, the paging of mapped files, and how much memory is available.
 #pragma once
 
 #include <malloc.h>
@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "runtime/platform/limits.h"
+#include "runtime/platform/cgroups.h"
 
 namespace ix {
 
@@ -53,13 +53,14 @@ class Memory {
     }
   }
 
+  // Aligned to a huge page.
   [[nodiscard]] uint8_t* data() const {
     return static_cast<uint8_t*>(start_) + -reinterpret_cast<uintptr_t>(start_) % kHugePage;
   }
   [[nodiscard]] size_t size() const { return start_ == nullptr ? 0 : size_ - kHugePage; }
 
  private:
-  static constexpr size_t kHugePage = sizeof(void*) < 8 ? 64 : size_t{2} << 20;  // WebAssembly has only one kind
+  static constexpr size_t kHugePage = sizeof(void*) < 8 ? 64 : size_t{2} << 20;  // WebAssembly has none
   void* start_ = nullptr;
   size_t size_ = 0;
   bool is_on_heap_ = false;
@@ -101,7 +102,7 @@ inline void load_file_pages([[maybe_unused]] std::span<const uint8_t> bytes) {
 #endif
 }
 
-// Only for mapped files: the pages stay readable, and stop counting as ours.
+// Only for mapped files: the pages stay readable, but leave the resident set.
 inline void release_file_pages(std::span<const uint8_t> bytes) { advise_pages(bytes, MADV_DONTNEED); }
 
 inline void lock_pages(std::span<const uint8_t> bytes) {
@@ -109,11 +110,11 @@ inline void lock_pages(std::span<const uint8_t> bytes) {
     fail("cannot lock the weights in memory: {}; raise `ulimit -l` or drop --mlock", std::strerror(errno));
 }
 
-// What we could use without swapping. The page cache counts as available, inside a control group too.
+// The memory that could be used without swapping. The page cache counts as available, inside a cgroup too.
 inline size_t available_memory(const std::filesystem::path& root = "/") {
   const double physical = double(sysconf(_SC_PHYS_PAGES)) * double(sysconf(_SC_PAGESIZE));
   double bytes = read_number(root / "proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
-  for (const std::filesystem::path& folder : control_groups("memory", root))
+  for (const std::filesystem::path& folder : cgroup_folders("memory", root))
     for (const auto& [limit_file, used_key] :
          {std::pair{"memory.max", "anon"}, {"memory.high", "anon"}, {"memory.limit_in_bytes", "total_rss"}})
       if (const std::optional<double> limit = read_number(folder / limit_file))

@@ -9,15 +9,16 @@
 namespace ix {
 
 // Cleaning up after std::bad_alloc allocates too, as JSON's destructor does, and a second failure would end the
-// process. So would one on a thread that serves everybody.
+// process. So would a failure on a thread that serves all requests. In both cases, the new-handler frees the reserve.
 class MemoryReserve {
  public:
-  // For the whole process, so a library leaves it alone. Call it again to replace a reserve that was used.
+  // The new-handler is process-wide, so only the program calls this, never the library. It also refills the reserve.
   static void fill() {
     std::set_new_handler(draw);
     if (block_ == nullptr) std::free(block_.exchange(std::malloc(kBytes)));
   }
 
+  // Lets this thread use the reserve even when no exception is in flight.
   static void entitle_this_thread() { is_entitled_ = true; }
 
  private:

@@ -1,4 +1,4 @@
-// Runs one function on several threads: OpenMP's, or where there is none, as in WebAssembly, those of a pool.
+// Runs one function on several threads, as an OpenMP parallel region. WebAssembly has no OpenMP, and uses a pool.
 #pragma once
 
 #ifdef _OPENMP
@@ -12,20 +12,20 @@
 
 namespace ix {
 
-// Two models in one process take turns with the cores, in the order of asking: spinning at once, both would crawl.
-class CoreTurn {
+// A process-wide ticket lock on the cores. Workers spin at barriers, so two models that ran at once would both crawl.
+class CoreLock {
  public:
-  CoreTurn() : ticket_(asked_++) {
-    for (uint32_t now = 0; (now = served_) != ticket_;) sleep_while(served_, now);
+  CoreLock() : ticket_(next_ticket_++) {
+    for (uint32_t serving = now_serving_; serving != ticket_; serving = now_serving_) futex_wait(now_serving_, serving);
   }
-  CoreTurn(const CoreTurn&) = delete;
-  ~CoreTurn() {
-    ++served_;
-    if (asked_ != ticket_ + 1) wake_all(served_);
+  CoreLock(const CoreLock&) = delete;
+  ~CoreLock() {
+    ++now_serving_;
+    if (next_ticket_ != ticket_ + 1) futex_wake_all(now_serving_);
   }
 
  private:
-  static inline std::atomic<uint32_t> asked_ = 0, served_ = 0;
+  static inline std::atomic<uint32_t> next_ticket_ = 0, now_serving_ = 0;
   uint32_t ticket_;
 };
 
@@ -33,7 +33,7 @@ class CoreTurn {
 // body(index, count) must not throw. There may be fewer threads than were asked for.
 template <class Body>
 void run_in_parallel(int threads, const Body& body) {
-  const CoreTurn turn;
+  const CoreLock lock;
 #pragma omp parallel num_threads(threads)
   body(omp_get_thread_num(), omp_get_num_threads());
 }
@@ -42,19 +42,22 @@ inline void run_in_parallel(int threads, const std::function<void(int index, int
   static std::atomic<uint32_t> round = 0, busy = 0;
   static const std::function<void(int, int)>* work = nullptr;
   static int count = 0, helpers = 0;
-  const CoreTurn turn;
+  const CoreLock lock;
   for (; helpers + 1 < threads; ++helpers)
     std::thread([index = helpers + 1, seen = round.load()]() mutable {
       for (;; ++seen) {
-        while (round == seen) sleep_while(round, seen);
+        while (round == seen) futex_wait(round, seen);
         if (index < count) (*work)(index, count);
-        if (--busy == 0) wake_all(busy);
+        if (--busy == 0) futex_wake_all(busy);
       }
     }).detach();
-  work = &body, count = threads, busy = helpers, ++round;
-  wake_all(round);
+  work = &body;
+  count = threads;
+  busy = helpers;
+  ++round;
+  futex_wake_all(round);
   body(0, threads);
-  for (uint32_t left = 0; (left = busy) != 0;) sleep_while(busy, left);
+  for (uint32_t left = busy; left != 0; left = busy) futex_wait(busy, left);
 }
 #endif
 

@@ -1,4 +1,4 @@
-// Ctrl-C as a flag that long jobs poll, so that they can clean up or carry on.
+// Signal handling. Ctrl-C and SIGTERM become flags that long jobs poll, so that they can clean up or carry on.
 #pragma once
 
 #include <unistd.h>
@@ -13,15 +13,15 @@
 
 namespace ix {
 
-// What Ctrl-C does outside an InterruptScope.
+// Sets what Ctrl-C does outside an InterruptScope.
 template <int Status>
 void exit_on_interrupt() {
   std::signal(SIGINT, [](int) { std::_Exit(Status); });
 }
 
-// What happens when a page of a mapped file cannot be had.
+// SIGBUS means that a page of a mapped file cannot be read. The first thread that gets it reports it and exits.
 template <int Status>
-void exit_on_lost_page() {
+void exit_on_sigbus() {
   std::signal(SIGBUS, [](int) {
     constexpr std::string_view kLine =
         "error: a model file shrank or its disk failed while it was in use; check the file and start again\n";

@@ -1,4 +1,4 @@
-// What is on the other end of standard input.
+// Standard input: whether it is a terminal, closed or silent, and reading it whole.
 #pragma once
 
 #include <poll.h>
@@ -13,7 +13,7 @@ namespace ix {
 
 inline bool input_is_terminal() { return isatty(STDIN_FILENO) != 0; }
 
-// Whether `path` is another name for it, as /dev/stdin is.
+// Whether `path` is another name for standard input, as /dev/stdin is.
 inline bool is_standard_input(const std::string& path) {
   struct stat input = {}, named = {};
   if (fstat(STDIN_FILENO, &input) != 0 || stat(path.c_str(), &named) != 0) return false;
@@ -28,10 +28,10 @@ inline bool input_is_closed() {
 
 enum class InputState { Ready, Silent, Closed };  // Ready: bytes or the end have come
 
-inline InputState wait_for_input(std::chrono::milliseconds patience) {
+inline InputState wait_for_input(std::chrono::milliseconds timeout) {
   if (input_is_closed()) return InputState::Closed;
   pollfd input = {STDIN_FILENO, POLLIN, 0};
-  return poll(&input, 1, static_cast<int>(patience.count())) > 0 ? InputState::Ready : InputState::Silent;
+  return poll(&input, 1, static_cast<int>(timeout.count())) > 0 ? InputState::Ready : InputState::Silent;
 }
 
 // Some parents, Node.js among them, pass on a pipe that does not block, and a read would fail while it is empty.

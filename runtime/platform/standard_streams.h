@@ -1,4 +1,4 @@
-// Standard streams that are closed, full or have lost their reader.
+// Copes with standard streams that are closed, are full, or have lost their reader.
 #pragma once
 
 #include <fcntl.h>
@@ -35,7 +35,7 @@ inline void write_standard_error(std::string_view text) {
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
-// Throws std::system_error if results were lost.
+// Throws std::system_error if any output was lost.
 inline void flush_standard_output() {
   if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category());
   if (std::ferror(stdout) != 0) throw std::system_error(std::make_error_code(std::errc::io_error));

@@ -1,4 +1,4 @@
-// What a cache on disk needs: room, locks between processes, and files that grow across runs.
+// What a cache on disk needs: free space, locks between processes, and append-only files that outlive a run.
 #pragma once
 
 #include <sys/file.h>
@@ -11,7 +11,7 @@
 
 namespace ix {
 
-// The folder of `file` exists.
+// The folder of `file` must exist.
 inline void require_free_space(const std::filesystem::path& file, uint64_t bytes) {
   const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
   const uint64_t available = std::filesystem::space(folder).available;
@@ -42,7 +42,7 @@ inline FileDescriptor open_for_appending(const std::filesystem::path& path) {
   return file;
 }
 
-// Ends with the process, however that ends. A file system without locks counts as unlocked.
+// An exclusive flock. It ends with the process, however that ends. A file system without locks counts as unlocked.
 class FileLock {
  public:
   // Calls `before_waiting` if another process holds the lock.
@@ -57,7 +57,7 @@ class FileLock {
   FileDescriptor file_;
 };
 
-// Keeps what was written when the process ends, so that the next one can go on from there.
+// An append-only file. What was written survives the process, so that the next one can resume from there.
 class GrowingFile {
  public:
   explicit GrowingFile(std::filesystem::path path)
@@ -69,7 +69,8 @@ class GrowingFile {
     while (!bytes.empty()) {
       const ssize_t written = write(file_.get(), bytes.data(), bytes.size());
       check(written > 0);
-      bytes.remove_prefix(written), size_ += written;
+      bytes.remove_prefix(written);
+      size_ += written;
     }
   }
 

@@ -1,4 +1,4 @@
-// Whether a stream is a terminal, and its keys one by one.
+// Whether a stream is a terminal, and reading its keys one by one.
 #pragma once
 
 #include <unistd.h>
@@ -13,10 +13,10 @@ namespace ix {
 
 inline bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
-// Unbuffered, so that it can take turns with the line editor. Nothing if no byte comes in time.
-inline std::optional<char> read_input_byte(std::chrono::milliseconds patience) {
+// Unbuffered, so that it takes no input that the line editor should get. Returns nothing if no byte comes in time.
+inline std::optional<char> read_input_byte(std::chrono::milliseconds timeout) {
   char byte = 0;
-  if (wait_for_input(patience) != InputState::Ready || read(STDIN_FILENO, &byte, 1) != 1) return std::nullopt;
+  if (wait_for_input(timeout) != InputState::Ready || read(STDIN_FILENO, &byte, 1) != 1) return std::nullopt;
   return byte;
 }
 

@@ -1,4 +1,4 @@
-// Text in a given encoding, read as UTF-8 a piece at a time.
+// Reads a text file of any encoding as UTF-8, a chunk at a time, through iconv.
 #pragma once
 
 #include <iconv.h>
@@ -32,7 +32,7 @@ class TextDecoder {
     return !failed;
   }
 
-  // At the end. Encodings with combining marks, such as windows-1258, hold the last letter back.
+  // Call it at the end of the input. Encodings with combining marks, such as windows-1258, hold the last letter back.
   void finish(std::string& text) {
     char held[16];
     char* out = held;
@@ -58,22 +58,23 @@ class TextFile {
 
   enum class State { More, Ended, Undecodable };
 
-  // Appends the next piece, as far as it can be decoded.
+  // Appends the next chunk, as far as it can be decoded.
   State read(std::string& text) {
     const size_t kept = raw_.size();
-    raw_.resize(kept + kPiece);
-    const ssize_t got = pread(file_.get(), &raw_[kept], kPiece, offset_);
+    raw_.resize(kept + kChunkBytes);
+    const ssize_t got = pread(file_.get(), &raw_[kept], kChunkBytes, offset_);
     if (got < 0) fail("cannot read {}: {}; check the file", path_, std::strerror(errno));
     if (stamp() != first_seen_)
       fail("{} was changed while it was being read; run on a copy that stays as it is", path_);
-    raw_.resize(kept + got), offset_ += got;
+    raw_.resize(kept + got);
+    offset_ += got;
     if (got > 0) return decoder_.decode(raw_, text) ? State::More : State::Undecodable;
     decoder_.finish(text);
     return kept == 0 ? State::Ended : State::Undecodable;
   }
 
  private:
-  static constexpr size_t kPiece = 1 << 16;
+  static constexpr size_t kChunkBytes = 1 << 16;
 
   [[nodiscard]] std::tuple<off_t, time_t, long> stamp() const {
     struct stat status = {};
@@ -86,7 +87,7 @@ class TextFile {
   FileDescriptor file_;
   std::tuple<off_t, time_t, long> first_seen_;
   TextDecoder decoder_;
-  std::string raw_;  // the start of a character that the last piece cut
+  std::string raw_;  // the start of a character that the last chunk cut
   off_t offset_ = 0;
 };
 

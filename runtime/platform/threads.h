@@ -1,4 +1,4 @@
-// Threads beside the engine's.
+// Threads outside the compute pool: detached ones for connections, and a queue for background work.
 #pragma once
 
 #include <pthread.h>
@@ -13,7 +13,7 @@
 
 namespace ix {
 
-// With a stack of a known size: the default is only 2 MB under `ulimit -s unlimited`. False if no thread could start.
+// Sets the stack size, whose default is only 2 MB under `ulimit -s unlimited`. False if no thread could start.
 inline bool run_detached(std::function<void()> work) {
   using Work = std::function<void()>;
   pthread_attr_t attributes;
@@ -21,7 +21,9 @@ inline bool run_detached(std::function<void()> work) {
   pthread_attr_setstacksize(&attributes, size_t{8} << 20);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   const auto start = [](void* owned) -> void* {
-    return (*std::unique_ptr<Work>(static_cast<Work*>(owned)))(), nullptr;
+    const std::unique_ptr<Work> task(static_cast<Work*>(owned));
+    (*task)();
+    return nullptr;
   };
   auto* owned = new (std::nothrow) Work(std::move(work));
   pthread_t thread;
@@ -65,9 +67,9 @@ class BackgroundQueue {
 
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<std::packaged_task<void()>> tasks_;  // an empty one is the end
+  std::deque<std::packaged_task<void()>> tasks_;  // an empty task stops the thread
   std::thread thread_{[this] {
-    for (std::packaged_task<void()> task; (task = pop()).valid();) task();
+    for (std::packaged_task<void()> task = pop(); task.valid(); task = pop()) task();
   }};
 };
 

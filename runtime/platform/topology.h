@@ -1,4 +1,4 @@
-// The cores that we may use, their memory nodes, and how many threads they can keep running.
+// The CPU topology: the physical cores that this process may use, their NUMA nodes, and the default number of threads.
 #pragma once
 
 #include <sched.h>
@@ -11,18 +11,18 @@
 #include <vector>
 
 #include "core/error.h"
-#include "runtime/platform/limits.h"
+#include "runtime/platform/cgroups.h"
 #include "runtime/platform/parallel.h"
 
 namespace ix {
 
-// How many processors' worth of time the control groups allow.
+// How many CPUs' worth of time the cgroups allow.
 inline std::optional<double> cpu_quota(const std::filesystem::path& root = "/") {
   std::optional<double> least;
-  for (const std::filesystem::path& folder : control_groups("cpu", root)) {
+  for (const std::filesystem::path& folder : cgroup_folders("cpu", root)) {
     double quota = read_number(folder / "cpu.cfs_quota_us").value_or(0);
     double period = read_number(folder / "cpu.cfs_period_us").value_or(0);
-    if (kHasLimitFiles) std::ifstream(folder / "cpu.max") >> quota >> period;
+    if (kHasProcfs) std::ifstream(folder / "cpu.max") >> quota >> period;
     if (quota > 0 && period > 0) least = std::min(least.value_or(quota / period), quota / period);
   }
   return least;
@@ -32,7 +32,7 @@ class Topology {
  public:
   // `cpus` are the logical processors that we may run on. `root` is for tests.
   Topology(const std::vector<int>& cpus, const std::filesystem::path& root) {
-    std::set<double> first_siblings;
+    std::set<double> first_siblings;  // a physical core is known by the first of its hardware threads
     for (const int cpu : cpus) {
       const std::filesystem::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
       const int node = node_of(folder);
@@ -43,25 +43,25 @@ class Topology {
     std::sort(node_of_core_.begin(), node_of_core_.end());
   }
 
-  // As the process was started: binding a thread does not change it.
+  // This machine's, as the process was started: binding a thread does not change it.
   static const Topology& here() {
     static const Topology topology(allowed_cpus(), "/");
     return topology;
   }
 
   [[nodiscard]] int cores() const { return static_cast<int>(node_of_core_.size()); }
-  [[nodiscard]] bool has_several_nodes() const { return cpus_of_node_.size() > 1; }
+  [[nodiscard]] bool is_numa() const { return cpus_of_node_.size() > 1; }
 
   // Neighbouring workers share a node, and the nodes get workers in proportion to their cores.
   [[nodiscard]] const std::vector<int>& cpus_for(int worker, int workers) const {
     return cpus_of_node_.at(node_of_core_[size_t(worker) * node_of_core_.size() / workers]);
   }
 
-  // Keeps the calling thread near the memory that it touched first. The system still picks the core.
-  void stay_on_node([[maybe_unused]] int worker, [[maybe_unused]] int workers) const {
+  // Keeps the calling thread on the node of the memory that it first touched. The system still picks the core.
+  void bind_to_numa_node([[maybe_unused]] int worker, [[maybe_unused]] int workers) const {
 #ifdef __linux__
     thread_local const std::vector<int>* bound = nullptr;
-    if (!has_several_nodes() || omp_get_num_places() > 0 || bound == &cpus_for(worker, workers)) return;
+    if (!is_numa() || omp_get_num_places() > 0 || bound == &cpus_for(worker, workers)) return;
     bound = &cpus_for(worker, workers);
     cpu_set_t set;
     CPU_ZERO(&set);

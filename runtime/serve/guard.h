@@ -1,7 +1,6 @@
-// Who may call: keys, the origins of web pages, and the names that a loopback server answers to.
+// Access control: API keys, CORS origins, and the Host names that a loopback server answers to.
 #pragma once
 
-#include <arpa/inet.h>
 #include <openssl/crypto.h>
 
 #include <algorithm>
@@ -9,20 +8,19 @@
 #include <vector>
 
 #include "core/digest.h"
-#include "runtime/serve/http.h"
+#include "runtime/platform/sockets.h"
+#include "runtime/serve/http_call.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
 
 inline bool is_loopback(const std::string& host) {
-  in_addr address = {};
-  return host == "localhost" || host.ends_with(".localhost") || host == "::1" ||
-         (inet_aton(host.c_str(), &address) != 0 && ntohl(address.s_addr) >> 24 == 127);
+  return host == "localhost" || host.ends_with(".localhost") || host == "::1" || is_ipv4_loopback(host);
 }
 
 class Guard {
  public:
-  // In both lists, * is any.
+  // In `origins` and `hosts`, * matches anything.
   Guard(const std::string& bound_host, const std::vector<std::string>& keys, std::vector<std::string> origins,
         std::vector<std::string> hosts)
       : checks_host_(is_loopback(ascii_lowercase(bound_host)) || !hosts.empty()),
@@ -31,9 +29,11 @@ class Guard {
     for (const std::string& key : keys) digests_.push_back(Digest().add(key).finish());
   }
 
-  // A page on the web can send requests to loopback, and can even point a name of its own at it to read the replies.
+  // A web page can send requests to loopback, which the check of Origin refuses. By DNS rebinding it could even read
+  // the replies, which the check of Host prevents.
   void check_source(HttpCall& call) const {
-    const std::string authority = ascii_lowercase(call.header("Host")), origin = call.header("Origin");
+    const std::string authority = ascii_lowercase(call.header("Host"));
+    const std::string origin = call.header("Origin");
     const std::string host = authority.starts_with('[') ? authority.substr(1, authority.find(']') - 1)
                                                         : authority.substr(0, authority.find(':'));
     if (checks_host_ && !host.empty() && !is_loopback(host) && !lists(hosts_, host))
@@ -47,8 +47,8 @@ class Guard {
     call.set_header("Vary", "Origin");
   }
 
-  // Returns the digest of the client's key, or nothing if the server has no keys. Digests are compared, so the time
-  // tells nothing of a key's length either.
+  // Returns the digest of the client's key, or an empty string if the server has no keys. Digests are compared in
+  // constant time, so the time reveals nothing of a key, not even its length.
   [[nodiscard]] std::string check_key(const HttpCall& call) const {
     const std::string authorization = call.header("Authorization");
     std::string known;

@@ -1,4 +1,4 @@
-// cpp-httplib's server, with a thread for each connection and limits on what a client may send.
+// cpp-httplib's server, with a thread for each connection.
 #pragma once
 
 #include <atomic>
@@ -8,126 +8,45 @@
 
 #include "runtime/platform/memory_reserve.h"
 #include "runtime/platform/threads.h"
-#include "runtime/serve/api_error.h"
-#include "runtime/serve/connection.h"
-#include "runtime/serve/request_budget.h"
+#include "runtime/serve/http_call.h"
 
 namespace ix {
-
-// One request and its reply.
-class HttpCall {
- public:
-  using Send = std::function<bool(std::string_view)>;  // false once the client is gone
-  static constexpr size_t kMostHeadBytes = 64 << 10, kMostBodyBytes = 32 << 20;
-
-  std::string method, path, client, note;  // the note is for the log
-  int status = 0;
-  const Connection::Clock::time_point started = Connection::Clock::now();
-
-  std::string key_digest;       // of the client's API key, if the server has any
-  RequestBudget::Lease memory;  // held until the reply is sent
-
-  HttpCall(Connection& connection, RequestBudget& budget) : memory(budget), connection_(connection) {}
-
-  [[nodiscard]] std::string header(const std::string& name) const { return request_->get_header_value(name); }
-  [[nodiscard]] bool client_has_left() const { return connection_.has_left(); }
-  void set_header(const std::string& name, const std::string& value) { response_->set_header(name, value); }
-
-  // 0 for a body that comes in chunks.
-  [[nodiscard]] size_t announced_body_bytes() const {
-    const uint64_t bytes = std::strtoull(header("Content-Length").c_str(), nullptr, 10);
-    check_body_size(bytes);
-    return bytes;
-  }
-
-  // It is an error for the body to outgrow the request's memory, of which each byte takes `cost`.
-  std::string read_body(size_t cost) {
-    if (const std::string coding = header("Content-Encoding"); !coding.empty() && coding != "identity")
-      throw ApiError(415, "the body is compressed; send it as it is");
-    std::string body;
-    body.reserve(announced_body_bytes());
-    connection_.allow(2 * kMostBodyBytes);  // chunks have overhead
-    const auto append = [&](const char* data, size_t size) {
-      const size_t total = body.size() + size;
-      check_body_size(total);
-      if (total * cost > memory.bytes()) memory.admit(total * cost);
-      body.append(data, size);
-      return true;
-    };
-    if (body_unread_) body_unread_ = !(*reader_)(append);
-    if (body_unread_)
-      throw ApiError(connection_.is_late() ? 408 : 400, "the body did not arrive whole and in time; send it again");
-    return body;
-  }
-
-  void reply(int code, const std::string& type, std::string body) {
-    response_->status = status = code;
-    response_->set_content(std::move(body), type);
-  }
-  void reply(const Json& body) { reply(200, "application/json", json_text(body)); }
-  void reply(const ApiError& error) { reply(error.status, "application/json", json_text(error.body())); }
-
-  // `produce` runs once the head is sent. If it throws, the connection closes.
-  void reply_with_events(std::function<void(const Send&)> produce) {
-    response_->status = status = 200;
-    set_header("Cache-Control", "no-cache");
-    set_header("X-Accel-Buffering", "no");
-    const auto provider = [produce = std::move(produce)](size_t /*offset*/, httplib::DataSink& sink) {
-      produce([&](std::string_view text) { return text.empty() || sink.write(text.data(), text.size()); });
-      sink.done();
-      return true;
-    };
-    if (request_->version == "HTTP/1.0") return response_->set_content_provider("text/event-stream", provider);
-    response_->set_chunked_content_provider("text/event-stream", provider);
-  }
-
- private:
-  friend class HttpServer;
-
-  static void check_body_size(uint64_t bytes) {
-    if (bytes > kMostBodyBytes)
-      throw ApiError(413, fmt::format("the body is larger than {} MiB; send less", kMostBodyBytes >> 20));
-  }
-
-  Connection& connection_;
-  const httplib::Request* request_ = nullptr;
-  httplib::Response* response_ = nullptr;
-  const httplib::ContentReader* reader_ = nullptr;
-  bool body_unread_ = true;
-};
 
 class HttpServer : private httplib::Server {
  public:
   using Handle = std::function<void(HttpCall&)>;
-  static constexpr int kMostConnections = 512;
+  static constexpr int kMaxConnections = 512;
 
   // Binds at once, so that a port in use is found before a model is loaded. Port 0 is any that is free.
-  HttpServer(const std::string& host, int port, std::chrono::seconds patience) : patience_(patience) {
+  HttpServer(const std::string& host, int port, std::chrono::seconds timeout) : timeout_(timeout) {
     set_tcp_nodelay(true);
-    set_keep_alive_timeout(patience.count());
+    set_keep_alive_timeout(timeout.count());
     set_keep_alive_max_count(1 << 30);
-    set_socket_options([](socket_t socket) {  // the library's SO_REUSEPORT lets two servers share a port
-      const int on = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    });
+    set_socket_options(allow_address_reuse);  // the library's SO_REUSEPORT would let two servers share a port
     errno = 0;
-    port_ = port == 0 ? bind_to_any_port(host) : bind_to_port(host, port) ? port : -1;
+    if (port == 0) {
+      port_ = bind_to_any_port(host);
+    } else if (bind_to_port(host, port)) {
+      port_ = port;
+    }
     if (port_ < 0)
       fail("cannot listen on {} port {}: {}; choose another --host or --port", host, port,
            errno != 0 ? std::strerror(errno) : "no such address");
-    ::listen(svr_sock_, SOMAXCONN);  // the library's backlog is 5
+    maximize_listen_backlog(svr_sock_);  // the library's backlog is 5
   }
 
   [[nodiscard]] int port() const { return port_; }
   [[nodiscard]] int active_calls() const { return active_calls_; }
 
-  // Returns after stop(). `finished` hears of every request, even of one that was too malformed for `handle`.
+  // Returns after stop(). `finished` is called for every request, even one that was too malformed for `handle`.
   void run(RequestBudget& budget, Handle handle, Handle finished) {
     MemoryReserve::entitle_this_thread();
     budget_ = &budget;
-    handle_ = std::move(handle), finished_ = std::move(finished);
-    new_task_queue = [this] { return new ThreadEach(connections_); };
-    // Only a route can read a body, so all posts go to one. Its pattern never meets a client's path.
+    handle_ = std::move(handle);
+    finished_ = std::move(finished);
+    new_task_queue = [this] { return new ThreadPerConnection(connections_); };
+    // The library lets only a route read a body, so prepare_request sends every POST to this one. Its router, which
+    // uses std::regex, thus never sees a client's path.
     Post("/",
          [this](const httplib::Request& request, httplib::Response& response, const httplib::ContentReader& reader) {
            call_->reader_ = &reader;
@@ -144,7 +63,7 @@ class HttpServer : private httplib::Server {
       call_->reply(ApiError(call_->connection_.is_late() ? 408 : response.status,
                             "the request's head is malformed, too long or too slow"));
     }));
-    // What is left of a request could not be told from the next one.
+    // An unread body would be taken for the next request, so such a connection closes.
     set_post_routing_handler([](const httplib::Request& /*request*/, httplib::Response& response) {
       if (!call_->body_unread_ || response.has_header("Connection")) return;
       response.headers.erase("Keep-Alive");
@@ -161,10 +80,10 @@ class HttpServer : private httplib::Server {
 
  private:
   // A stream holds its thread for as long as it lasts, so a pool would leave other clients waiting.
-  struct ThreadEach : httplib::TaskQueue {
+  struct ThreadPerConnection : httplib::TaskQueue {
     std::atomic<int>& count;
 
-    explicit ThreadEach(std::atomic<int>& connections) : count(connections) {}
+    explicit ThreadPerConnection(std::atomic<int>& connections) : count(connections) {}
 
     // After false, the library closes the socket.
     bool enqueue(std::function<void()> serve) override try {
@@ -173,7 +92,7 @@ class HttpServer : private httplib::Server {
         --threads;
       };
       std::function<void()> copy = serve_and_leave;
-      if (++count > kMostConnections || !run_detached(std::move(copy))) {
+      if (++count > kMaxConnections || !run_detached(std::move(copy))) {
         refusing_ = true;
         serve_and_leave();
       }
@@ -187,7 +106,7 @@ class HttpServer : private httplib::Server {
     }
   };
 
-  // Makes a call the thread's own, and counts it, however it ends.
+  // Sets the thread's current call and counts it, until the scope ends.
   struct ActiveCall {
     std::atomic<int>& count;
 
@@ -204,13 +123,12 @@ class HttpServer : private httplib::Server {
 
   // A failure that no reply can report, such as a lack of memory for one, ends only this connection.
   bool process_and_close_socket(socket_t socket) override try {
-    Connection connection(socket, patience_);
+    Connection connection(socket, timeout_);
     if (refusing_) {
       refuse(connection);
       return true;
     }
-    while (await_request(connection) && serve_request(connection)) {
-    }
+    while (await_request(connection) && serve_request(connection)) continue;
     return true;
   } catch (const std::exception&) {
     return false;
@@ -234,7 +152,7 @@ class HttpServer : private httplib::Server {
     bool is_open = false, was_closed = false;
     {
       const ActiveCall active(call, active_calls_);
-      connection.allow(HttpCall::kMostHeadBytes);
+      connection.allow(HttpCall::kMaxHeadBytes);
       connection.start_head();
       is_open = process(connection, was_closed);
       if (call.status != 0) finished_(call);
@@ -245,7 +163,8 @@ class HttpServer : private httplib::Server {
   }
 
   bool await_request(Connection& connection) const {
-    for (connection.allow(0); !stopping_ && !connection.is_late();)
+    connection.allow(0);
+    while (!stopping_ && !connection.is_late())
       if (connection.has_input(std::chrono::milliseconds(250))) return true;
     return false;
   }
@@ -253,13 +172,15 @@ class HttpServer : private httplib::Server {
   bool process(Connection& connection, bool& closed) {
     int port = 0;
     connection.get_remote_ip_and_port(call_->client, port);
-    return process_request(connection, call_->client, port, "", 0, false, closed, take_over);
+    return process_request(connection, call_->client, port, "", 0, false, closed, prepare_request);
   }
 
-  // Compression would hold a stream back, ranges multiply a reply, and a form's body is read another way.
-  static void take_over(httplib::Request& request) {
+  // Turns off what the library would do unasked: compression holds a stream back, ranges multiply a response, and a
+  // form's body is parsed another way.
+  static void prepare_request(httplib::Request& request) {
     for (const auto& [name, value] : call_->connection_.long_headers) request.headers.emplace(name, value);
-    call_->method = request.method, call_->path = std::exchange(request.path, "/");
+    call_->method = request.method;
+    call_->path = std::exchange(request.path, "/");
     const std::string length = request.get_header_value("Content-Length");
     call_->body_unread_ = request.has_header("Transfer-Encoding") || (!length.empty() && length != "0");
     request.ranges.clear();
@@ -267,14 +188,15 @@ class HttpServer : private httplib::Server {
   }
 
   void dispatch(const httplib::Request& request, httplib::Response& response) {
-    call_->request_ = &request, call_->response_ = &response;
+    call_->request_ = &request;
+    call_->response_ = &response;
     handle_(*call_);
   }
 
   static inline thread_local HttpCall* call_ = nullptr;
   static inline thread_local bool refusing_ = false;
-  const std::chrono::seconds patience_;
-  int port_;
+  const std::chrono::seconds timeout_;
+  int port_ = -1;
   RequestBudget* budget_ = nullptr;
   Handle handle_, finished_;
   std::atomic<int> connections_ = 0, active_calls_ = 0;

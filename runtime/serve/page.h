@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runtime/serve/http.h"
+#include "runtime/serve/http_call.h"
 
 namespace ix {
 
@@ -15,16 +15,18 @@ inline constexpr PageFile kPageFiles[] = {
 #include "page_files.inc"
 };
 
+inline const char* content_type(const PageFile& file) {
+  if (file.name.ends_with(".js")) return "text/javascript";
+  if (file.name.ends_with(".css")) return "text/css";
+  return file.name.ends_with(".svg") ? "image/svg+xml" : "text/html";
+}
+
 inline void send_page_file(HttpCall& call, const PageFile& file) {
-  const char* type = file.name.ends_with(".js")    ? "text/javascript"
-                     : file.name.ends_with(".css") ? "text/css"
-                     : file.name.ends_with(".svg") ? "image/svg+xml"
-                                                   : "text/html";
   call.set_header("Content-Security-Policy",
                   "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
                   "base-uri 'none'; form-action 'none'; frame-ancestors 'none'");
   call.set_header("Cache-Control", "no-cache");
-  call.reply(200, fmt::format("{}; charset=utf-8", type), std::string(file.text));
+  call.reply(200, fmt::format("{}; charset=utf-8", content_type(file)), std::string(file.text));
 }
 
 }  // namespace ix

@@ -7,31 +7,31 @@
 
 #include "runtime/model/memory_plan.h"
 #include "runtime/platform/memory.h"
-#include "runtime/serve/api_error.h"
+#include "runtime/protocol/api_error.h"
 
 namespace ix {
 
 class RequestBudget {
  public:
-  // What one request holds. Only its own thread uses it.
+  // The part of the budget that one request holds. Only that request's thread uses it.
   class Lease {
    public:
     explicit Lease(RequestBudget& budget) : budget_(budget) {}
     Lease(const Lease&) = delete;
     ~Lease() {
       const std::lock_guard lock(budget_.mutex_);
-      take(0);
+      set_held(0);
     }
 
     [[nodiscard]] size_t bytes() const { return bytes_; }
 
-    // For a request that has yet to start. False if others still hold the room after `patience`.
-    [[nodiscard]] bool try_admit(size_t bytes, std::chrono::milliseconds patience) {
+    // For a request that has yet to start. False if others still hold the room after `timeout`.
+    [[nodiscard]] bool try_admit(size_t bytes, std::chrono::milliseconds timeout) {
       bytes = rounded(bytes);
       const size_t limit = bytes > kSmall ? budget_.largest_request() : budget_.bytes_;
       std::unique_lock lock(budget_.mutex_);
-      if (!budget_.released_.wait_for(lock, patience, [&] { return fits(bytes, limit); })) return false;
-      take(bytes);
+      if (!budget_.released_.wait_for(lock, timeout, [&] { return fits(bytes, limit); })) return false;
+      set_held(bytes);
       admitted_ = bytes;
       return true;
     }
@@ -41,14 +41,14 @@ class RequestBudget {
       if (!try_admit(bytes, {})) throw busy();
     }
 
-    // For a request that is being answered, which may also use the part that new ones must leave. It may even
-    // overdraw a little, so that others' requests never end an ordinary answer halfway.
+    // For a request that is being answered. It may use the quarter that large new requests must leave, and may overdraw
+    // by kSmall, so that other clients never end an ordinary answer halfway.
     void resize(size_t bytes) {
       bytes = rounded(bytes);
       if (bytes == bytes_) return;
       const std::lock_guard lock(budget_.mutex_);
       if (bytes > admitted_ + kSmall && !fits(bytes, budget_.bytes_)) throw busy();
-      take(bytes);
+      set_held(bytes);
     }
 
     void add(size_t bytes) { resize(bytes_ + bytes); }
@@ -81,7 +81,7 @@ class RequestBudget {
                                       readable_bytes(bytes)));
     }
 
-    void take(size_t bytes) {
+    void set_held(size_t bytes) {
       if (bytes < bytes_) budget_.released_.notify_all();
       budget_.held_ += bytes - bytes_;
       budget_.held_by_large_ += if_large(bytes) - if_large(bytes_);
@@ -91,9 +91,6 @@ class RequestBudget {
     RequestBudget& budget_;
     size_t bytes_ = 0, admitted_ = 0;
   };
-
-  // Beside a model that may use `ram`.
-  static size_t beside(size_t ram) { return std::max(ram / 16, size_t{64} << 20); }
 
   explicit RequestBudget(size_t bytes) : bytes_(bytes) {}
 

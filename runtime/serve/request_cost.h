@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <string_view>
 
-#include "runtime/serve/answers.h"
 #include "runtime/serve/raw_json.h"
+#include "runtime/session/answers.h"
 
 namespace ix::request_cost {
 
@@ -17,7 +17,7 @@ inline constexpr size_t kPerToken = 64;                   // in a reply, as text
 inline constexpr size_t kPerDescribedToken = 768;         // as an object with its piece, bytes or log-probability
 
 // A prompt's tokenizing stops soon after it has passed the context.
-inline size_t most_tokenized(int context) { return size_t{32} * context; }
+inline size_t max_tokenized(int context) { return size_t{32} * context; }
 
 inline size_t of_text(size_t bytes, size_t longest_word) { return kPerByte * bytes + kPerWordByte * longest_word; }
 
@@ -32,12 +32,12 @@ inline size_t longest_word(std::string_view text) {
   return std::max(longest, text.size() - start);
 }
 
-inline size_t of_body(std::string_view body, size_t most_tokenized) {
+inline size_t of_body(std::string_view body, size_t max_tokenized) {
   constexpr size_t kShortText = 16 << 10;
   size_t structure = 0, word = 0;
   raw_json::split(body, [&](std::string_view part, bool is_string) {
     if (is_string) {
-      word = std::max(word, part.size() < kShortText ? part.size() : longest_word(part.substr(0, most_tokenized)));
+      word = std::max(word, part.size() < kShortText ? part.size() : longest_word(part.substr(0, max_tokenized)));
       return;
     }
     for (const char byte : part) {
@@ -48,15 +48,15 @@ inline size_t of_body(std::string_view body, size_t most_tokenized) {
   return of_text(body.size(), word) + structure;
 }
 
-// So far. `is_kept_whole` if the reply is to be built at once, with all of their log-probabilities.
-inline size_t of_answers(const Answers& answers, int alternatives, bool is_kept_whole) {
-  constexpr size_t kPromptCopies = 3;  // the choice's, its job's and its sequence's
-  const size_t per_odds = is_kept_whole ? kPerDescribedToken : sizeof(Score);
-  const size_t per_score = per_odds * (alternatives + 1);
-  size_t bytes = answers.unread_events() * (sizeof(Event) + per_score);
+// The answers so far. With `keeps_all_tokens`, their logprobs will all be JSON objects at once.
+inline size_t of_answers(const Answers& answers, int top_logprobs, bool keeps_all_tokens) {
+  constexpr size_t kPromptCopies = 4;  // the choice's, the job's, and the hashes of the job and its KV pages
+  const size_t per_logprob = keeps_all_tokens ? kPerDescribedToken : sizeof(Logprobs);
+  const size_t per_position = per_logprob * (top_logprobs + 1);
+  size_t bytes = answers.unread_events() * (sizeof(Event) + per_position);
   for (const Choice& choice : answers.choices()) {
     bytes += choice.prompt.size() * kPromptCopies * sizeof(Token) + choice.tokens.size() * kPerToken;
-    bytes += (choice.prompt_scores.size() + choice.scores.size()) * per_score;
+    bytes += (choice.prompt_logprobs.size() + choice.logprobs.size()) * per_position;
   }
   return bytes;
 }

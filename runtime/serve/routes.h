@@ -1,4 +1,4 @@
-// Which code answers which path, and the life of a generating request.
+// The server's routes, and the way of a request from its body to a streamed or whole response.
 #pragma once
 
 #include <atomic>
@@ -6,9 +6,10 @@
 #include <map>
 #include <memory>
 
-#include "runtime/serve/dialects/embeddings.h"
-#include "runtime/serve/dialects/responses.h"
+#include "runtime/protocol/embeddings.h"
+#include "runtime/protocol/responses.h"
 #include "runtime/serve/guard.h"
+#include "runtime/serve/http.h"
 #include "runtime/serve/metrics.h"
 #include "runtime/serve/page.h"
 #include "runtime/serve/queries.h"
@@ -16,11 +17,11 @@
 namespace ix {
 
 struct RouteOptions {
-  std::chrono::seconds heartbeat;  // the longest that a stream is silent
-  std::chrono::seconds patience;   // the longest that a request waits for memory
+  std::chrono::seconds heartbeat;       // the longest that a stream is silent
+  std::chrono::seconds memory_timeout;  // the longest that a request waits for memory
   bool serves_page = true;
-  std::function<bool(const std::string&)>
-      is_other_model;  // whether a name is that of a model which is not the embedder
+  // Whether a name is that of a model which is not the embedder.
+  std::function<bool(const std::string&)> is_other_model;
 };
 
 class Routes {
@@ -29,9 +30,13 @@ class Routes {
   enum class State { Open, Draining, Aborting };
   std::atomic<State> state = State::Open;
 
-  // The two models may be the same.
-  Routes(ServedModel& model, ServedModel& embedder, Guard guard, const RequestBudget& budget, RouteOptions options)
-      : model_(model), embedder_(embedder), guard_(std::move(guard)), budget_(budget), options_(std::move(options)) {
+  // The two sessions may be the same.
+  Routes(Session& session, Session& embedder, Guard guard, const RequestBudget& budget, RouteOptions options)
+      : session_(session),
+        embedder_(embedder),
+        guard_(std::move(guard)),
+        budget_(budget),
+        options_(std::move(options)) {
     add_generator<ChatDialect>("/v1/chat/completions");
     add_generator<CompletionsDialect>("/v1/completions");
     add_generator<ResponsesDialect>("/v1/responses");
@@ -42,15 +47,15 @@ class Routes {
     add_query("/tokenize", queries::tokenize);
     add_query("/detokenize", queries::detokenize);
     add_query("/apply-template", queries::apply_template);
-    routes_["/v1/models"] = {"GET", [this](HttpCall& call) { call.reply(queries::models(model_, embedder_)); }};
+    routes_["/v1/models"] = {"GET", [this](HttpCall& call) { call.reply(queries::models(session_, embedder_)); }};
     routes_[kAnyModel] = {
         "GET", [this](HttpCall& call) {
-          call.reply(queries::model(call.path.ends_with("/models/" + embedder_.name()) ? embedder_ : model_));
+          call.reply(queries::model(call.path.ends_with("/models/" + embedder_.name()) ? embedder_ : session_));
         }};
-    routes_["/props"] = {"GET", [this](HttpCall& call) { call.reply(queries::props(model_)); }};
+    routes_["/props"] = {"GET", [this](HttpCall& call) { call.reply(queries::props(session_)); }};
     routes_["/metrics"] = {"GET", [this](HttpCall& call) {
                              call.reply(200, "text/plain; version=0.0.4",
-                                        metrics_.text(model_.scheduler(), budget_.held()));
+                                        metrics_.text(session_.engine(), budget_.held()));
                            }};
     routes_["/health"] = {"GET", [this](HttpCall& call) { report_health(call); }, false};
     if (!options_.serves_page) return;
@@ -63,7 +68,7 @@ class Routes {
     call.set_header("X-Content-Type-Options", "nosniff");
     if (const std::optional<ApiError> error = failure_of([&] { route(call); })) {
       if (error->status == 429 || error->status == 503) call.set_header("Retry-After", "1");
-      note(call, *error);
+      log_error(call, *error);
       call.reply(*error);
     }
   }
@@ -75,7 +80,7 @@ class Routes {
     // In ASCII, so that a client cannot write control characters to the terminal.
     const std::string path = Json(call.path.substr(0, 100)).dump(-1, ' ', true, Json::error_handler_t::replace);
     return fmt::format("{} {} {} {}, {:.3f} s{}", call.client, call.method.empty() ? "-" : call.method, path,
-                       call.status, std::chrono::duration<double>(Clock::now() - call.started).count(), call.note);
+                       call.status, std::chrono::duration<double>(Clock::now() - call.started).count(), call.log_note);
   }
 
  private:
@@ -97,6 +102,8 @@ class Routes {
     return std::nullopt;
   } catch (const ApiError& error) {
     return error;
+  } catch (const RequestError& error) {
+    return ApiError(error);
   } catch (const Busy& error) {
     return ApiError(429, error.what(), "rate_limit_exceeded");
   } catch (const Error& error) {
@@ -107,10 +114,10 @@ class Routes {
     return ApiError(500, error.what());
   }
 
-  // For the log, even if the client has had its 200. The messages of clients' mistakes may quote a prompt.
-  static void note(HttpCall& call, const ApiError& error) {
+  // The log gets the status even if a stream has sent its 200. It gets no message of a 4xx, which may quote a prompt.
+  static void log_error(HttpCall& call, const ApiError& error) {
     call.status = error.status;
-    if (error.status >= 500) call.note += fmt::format(", {}", error.what());
+    if (error.status >= 500) call.log_note += fmt::format(", {}", error.what());
   }
 
   // People give OpenAI's clients the URL without /v1, as llama-server allows.
@@ -143,29 +150,29 @@ class Routes {
 
   // A server whose model has changed can answer nothing, and a proxy or a supervisor should know.
   void report_health(HttpCall& call) const try {
-    for (const ServedModel* served : {&model_, &embedder_}) served->scheduler().model().file.check_unchanged();
+    for (const Session* each : {&session_, &embedder_}) each->model().file.check_unchanged();
     call.reply(Json{{"status", "ok"}});
   } catch (const Error&) {
     throw ApiError(503, "the model's file has changed; restart the server");
   }
 
   // The body stays in the socket until there is memory for it.
-  void await_memory(HttpCall& call, size_t most_tokenized) const {
-    const size_t bytes = call.announced_body_bytes();
-    const size_t least = request_cost::of_text(bytes, 0);
-    const size_t most = request_cost::of_text(bytes, std::min(bytes, most_tokenized));
+  void await_memory(HttpCall& call, size_t max_tokenized) const {
+    const size_t bytes = call.content_length();
+    const size_t min_bytes = request_cost::of_text(bytes, 0);
+    const size_t max_bytes = request_cost::of_text(bytes, std::min(bytes, max_tokenized));
     // Few bodies need the most, so that is no reason to refuse one before it is seen.
-    const size_t wanted = std::max(least, std::min({most, least * 5 / 4, budget_.largest_request()}));
+    const size_t wanted = std::max(min_bytes, std::min({max_bytes, min_bytes * 5 / 4, budget_.largest_request()}));
     while (!call.memory.try_admit(wanted, kPoll)) {
-      check_wanted(call);
-      if (Clock::now() - call.started > options_.patience) throw RequestBudget::Lease::busy();
+      check_not_cancelled(call);
+      if (Clock::now() - call.started > options_.memory_timeout) throw RequestBudget::Lease::busy();
     }
   }
 
-  std::string read_text(HttpCall& call, size_t most_tokenized) const {
-    await_memory(call, most_tokenized);
+  std::string read_text(HttpCall& call, size_t max_tokenized) const {
+    await_memory(call, max_tokenized);
     std::string text = call.read_body(request_cost::kPerByte);
-    call.memory.admit(request_cost::of_body(text, most_tokenized));
+    call.memory.admit(request_cost::of_body(text, max_tokenized));
     return text;
   }
 
@@ -177,40 +184,39 @@ class Routes {
     fail("the body cannot be read: {}", error.what());
   }
 
-  void add_query(const std::string& path, Json (*query)(const ServedModel&, const Field&, RequestBudget::Lease&)) {
+  void add_query(const std::string& path, Json (*query)(const Session&, const Field&, RequestBudget::Lease&)) {
     routes_[path] = {"POST", [this, query](HttpCall& call) {
                        const Json body = parse_body(read_text(call, SIZE_MAX));
-                       call.reply(query(model_, Field(&body), call.memory));
+                       call.reply(query(session_, Field(&body), call.memory));
                      }};
   }
 
-  template <class Kind>
+  template <class DialectType>
   void add_generator(const std::string& path) {
     routes_[path] = {"POST", [this](HttpCall& call) {
-                       std::string text = read_text(call, request_cost::most_tokenized(model_.scheduler().context()));
-                       if (refuse_by_excerpt<Kind>(call, text)) return;
+                       std::string text = read_text(call, request_cost::max_tokenized(session_.context()));
+                       if (refuse_by_excerpt<DialectType>(call, text)) return;
                        const Json body = parse_body(std::move(text));
-                       generate(call, std::make_shared<Kind>(model_, Field(&body)));
+                       generate(call, std::make_shared<DialectType>(session_, Field(&body)));
                      }};
   }
 
   // Parsing and rendering a huge body take far longer than finding that the starts of its texts are too long already.
-  template <class Kind>
+  template <class DialectType>
   bool refuse_by_excerpt(HttpCall& call, std::string_view text) const {
-    const size_t enough = model_.most_prompt_bytes() + model_.most_prompt_bytes() / 8;
+    const size_t enough = session_.max_prompt_bytes() + session_.max_prompt_bytes() / 8;
     if (text.size() < 2 * enough) return false;
     const std::string excerpt = raw_json::excerpt(text, enough);
     if (text.size() < 2 * excerpt.size()) return false;
-    std::optional<Kind> dialect;
+    std::optional<DialectType> dialect;
     try {
       const Json body = parse_body(excerpt);
-      dialect.emplace(model_, Field(&body));
-      model_.check_excerpt(dialect->task);
+      dialect.emplace(session_, Field(&body));
+      session_.check_excerpt(dialect->task);
     } catch (const PromptTooLong& error) {
-      const PromptTooLong refusal(uint64_t{error.tokens} * text.size() / excerpt.size(), model_.scheduler().context(),
-                                  true);
+      const PromptTooLong refusal(uint64_t{error.tokens} * text.size() / excerpt.size(), session_.context(), true);
       if (!dialect) throw PromptTooLong(refusal);
-      refuse(call, *dialect, refusal);
+      refuse(call, *dialect, ApiError(refusal));
       return true;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the cut may be to blame, and the whole body will tell
     }
@@ -220,7 +226,7 @@ class Routes {
   static void refuse(HttpCall& call, Dialect& dialect, const ApiError& refusal) {
     if (!dialect.task.stream || !dialect.streams_refusal(refusal)) throw ApiError(refusal);
     dialect.failed(refusal);
-    call.note = ", " + refusal.code;
+    call.log_note = ", " + refusal.code;
     call.reply(200, "text/event-stream", dialect.take_events());
   }
 
@@ -229,73 +235,80 @@ class Routes {
     // A digest has one length, so no salt can make one key's pair look like another's.
     dialect->task.cache_salt.insert(0, call.key_digest);
     std::shared_ptr<Answers> answers;
-    if (const std::optional<ApiError> refusal = failure_of([&] { answers = model_.start(dialect->task); }))
+    if (const std::optional<ApiError> refusal = failure_of([&] { answers = session_.start(dialect->task); }))
       return refuse(call, *dialect, *refusal);
     if (dialect->task.stream)
       return call.reply_with_events(
           [this, &call, dialect, answers](const HttpCall::Send& send) { stream(call, *dialect, *answers, send); });
     Listener nobody;
-    const std::optional<ApiError> error = follow(call, *dialect, *answers, nobody, [] { return true; });
-    error ? throw ApiError(*error) : call.reply(dialect->whole(*answers));
+    const std::optional<ApiError> error = await_answers(call, *dialect, *answers, nobody, [] { return true; });
+    if (error) throw ApiError(*error);
+    call.reply(dialect->full_response(*answers));
   }
 
   void embed(HttpCall& call) {
-    const Json body = parse_body(read_text(call, request_cost::most_tokenized(embedder_.scheduler().context())));
-    const Field fields(&body), input = fields["input"];
+    const Json body = parse_body(read_text(call, request_cost::max_tokenized(embedder_.context())));
+    const Field fields(&body);
+    const Field input = fields["input"];
     // Vectors of two models cannot be compared. Other names are clients' defaults, such as OpenAI's models.
     if (const std::string name = fields["model"].text_or(""); name != embedder_.name() && options_.is_other_model(name))
       throw ApiError(404, fmt::format("this server's embeddings are from {}, not from {:.200}", embedder_.name(), name),
                      "model_not_found", "model");
-    const size_t texts = std::min(input.is_list() ? input.json().size() : 1, Embeddings::kMostInputs);
-    const size_t numbers = texts * Embeddings::width_of(embedder_);
+    const size_t texts = std::min(input.is_list() ? input.json().size() : 1, Embeddings::kMaxInputs);
+    const size_t numbers = texts * Embeddings::embedding_size(embedder_);
     call.memory.admit(call.memory.bytes() +
                       request_cost::of_embeddings(numbers, fields["encoding_format"].is("base64")));
     EmbeddingsRequest embeddings(embedder_, fields, call.key_digest);
-    call.note = fmt::format(", prompt {} tokens", embeddings.tokens);
-    while (!embeddings.pump(kPoll)) check_wanted(call);
+    call.log_note = fmt::format(", prompt {} tokens", embeddings.tokens);
+    while (!embeddings.poll(kPoll)) check_not_cancelled(call);
     call.reply(embeddings.reply());
   }
 
-  void check_wanted(HttpCall& call, bool is_heard = true) const {
-    if (!is_heard || call.client_has_left()) throw ApiError(kClientLeft, "the client has left");
+  void check_not_cancelled(HttpCall& call, bool was_sent = true) const {
+    if (!was_sent || call.client_has_left()) throw ApiError(kClientLeft, "the client has left");
     if (state == State::Aborting) throw ApiError(503, "the server is shutting down");
   }
 
   void stream(HttpCall& call, Dialect& dialect, Answers& answers, const HttpCall::Send& send) {
     Clock::time_point last_sent = Clock::now();
     dialect.begin(answers);
-    const std::optional<ApiError> error = follow(call, dialect, answers, dialect, [&] {
+    const std::optional<ApiError> error = await_answers(call, dialect, answers, dialect, [&] {
       if (Clock::now() - last_sent >= options_.heartbeat) dialect.heartbeat();
       const std::string events = dialect.take_events();
       if (!events.empty()) last_sent = Clock::now();
       return send(events);
     });
-    if (error) note(call, *error);
-    error ? dialect.failed(*error) : dialect.end(answers);
+    if (error) {
+      log_error(call, *error);
+      dialect.failed(*error);
+    } else {
+      dialect.end(answers);
+    }
     send(dialect.take_events());
   }
 
-  // `flush` says whether the client is still there.
-  std::optional<ApiError> follow(HttpCall& call, const Dialect& dialect, Answers& answers, Listener& listener,
-                                 const std::function<bool()>& flush) {
-    // A stream of Responses ends with the whole reply.
-    const bool is_kept_whole = !dialect.task.stream || dynamic_cast<const ResponsesDialect*>(&dialect) != nullptr;
+  // Feeds the listener until the answers end. `flush` sends what is ready, and is false if the client has left.
+  std::optional<ApiError> await_answers(HttpCall& call, const Dialect& dialect, Answers& answers, Listener& listener,
+                                        const std::function<bool()>& flush) {
     const size_t request_bytes = call.memory.bytes() / 2;  // the copies that rendering made are gone
     std::optional<ApiError> error = failure_of([&] {
       while (!answers.done()) {
-        check_wanted(call, flush());
-        answers.pump(listener, kPoll);
-        call.memory.resize(request_bytes + request_cost::of_answers(answers, dialect.task.alternatives, is_kept_whole));
+        check_not_cancelled(call, flush());
+        answers.poll(listener, kPoll);
+        call.memory.resize(request_bytes +
+                           request_cost::of_answers(answers, dialect.task.top_logprobs, dialect.keeps_all_tokens()));
       }
     });
     answers.cancel();
     const Totals totals = answers.totals();
-    call.note = fmt::format(", prompt {} tokens, {} cached, answer {}", totals.prompt, totals.cached, totals.generated);
+    call.log_note =
+        fmt::format(", prompt {} tokens, {} cached, answer {}", totals.prompt, totals.cached, totals.generated);
     metrics_.count_answers(answers);
     return error;
   }
 
-  ServedModel &model_, &embedder_;
+  Session& session_;
+  Session& embedder_;
   const Guard guard_;
   const RequestBudget& budget_;
   const RouteOptions options_;

@@ -1,4 +1,4 @@
-// How a model writes the values of JSON.
+// The notations in which models write a tool call's arguments.
 #pragma once
 
 #include <algorithm>
@@ -9,9 +9,11 @@
 
 namespace ix {
 
-// Gemma: keys are bare and in order, and a string is its raw text between two marks. Python: the outermost object is
-// keyword arguments in parentheses.
-enum class Notation { Json, Gemma, Python };
+enum class Notation {
+  Json,
+  Gemma,   // keys are unquoted and sorted, and a string is its raw text between two kGemmaQuote
+  Python,  // the outermost object is keyword arguments in parentheses
+};
 
 inline constexpr std::string_view kGemmaQuote = "<|\"|>";
 

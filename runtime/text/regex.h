@@ -21,7 +21,7 @@ class Regex {
     size_t offset = 0;
     code_.reset(pcre2_compile(bytes(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &status, &offset, nullptr));
     if (!code_) fail_with(status);
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where JIT is forbidden, pcre2_match interprets
+    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // if the system forbids JIT, pcre2_match interprets instead
   }
 
   class Matcher {
@@ -30,7 +30,7 @@ class Regex {
       if (!data_) throw std::bad_alloc();
     }
 
-    // The first match that starts at or after `from`; the empty end of `text` if there is none.
+    // The first match that starts at or after `from`, or an empty view at the end of `text` if there is none.
     // `text` must be valid UTF-8: checking it at every match would take quadratic time.
     std::string_view find(const Regex& regex, std::string_view text, size_t from) {
       const int status =

@@ -7,13 +7,13 @@
 #include <jsoncons/json.hpp>
 #include <regex>
 
-#include "runtime/text/grammar/numerals.h"
-#include "runtime/text/validation/normal_form.h"
+#include "runtime/text/grammar/json_schema/numerals.h"
 #include "runtime/text/validation/pattern_matcher.h"
+#include "runtime/text/validation/schema_normalizer.h"
 
 namespace ix::validation {
 
-// For the answer that this thread is checking: jsoncons has no way to pass it along.
+// The budget of the output that this thread is validating. jsoncons has no way to pass it along.
 thread_local PatternMatcher::Budget* pattern_budget = nullptr;
 
 }  // namespace ix::validation
@@ -41,21 +41,22 @@ namespace ix::validation {
 namespace js = jsoncons::jsonschema;
 using Document = jsoncons::json;
 
-// What one referenced schema made of one value.
+// The memoized result of validating one value against the target of a `$ref`.
 struct Verdict {
   std::optional<js::validation_message> first_error;
   js::evaluation_results evaluated;
 };
 
-// The schema, the value's address, its text, and the evaluation's flags. A string goes by its text alone, since a key
-// is checked as a temporary. The place that jsoncons passes is for some keywords the parent's, so it tells nothing.
+// Keyed by the schema, the value's address, its text, and the evaluation's flags. A string is keyed by its text alone,
+// since a property name is validated as a temporary. The location that jsoncons passes cannot serve as the key: for
+// some keywords it is the parent's.
 using Verdicts = std::map<std::tuple<const void*, const void*, std::string, js::evaluation_flags>, Verdict>;
 thread_local Verdicts* verdicts = nullptr;
 
 constexpr size_t kMaxVerdicts = 200'000;
 constexpr ptrdiff_t kMaxKeywordDepth = 1000;  // each level takes about a kilobyte of the stack
 
-// That `allOf` fails says nothing, and the normal form adds it where the author had none.
+// Skips the errors of `allOf`, which say nothing, and which SchemaNormalizer adds where the author had none.
 const js::validation_message* first_cause(const js::validation_message* error) {
   while (error->keyword() == "allOf" && !error->details().empty()) error = &error->details().front();
   return error;
@@ -98,7 +99,7 @@ walk_result ref_validator<json>::do_validate(const eval_context<json>& context, 
     referred_schema_->validate({context, "$ref"}, instance, instance_location, verdict.evaluated, listener, patch);
     if (!listener.errors.empty()) {
       const validation_message& error = *first_cause(&listener.errors.front());
-      // Its details would be copied at every level.
+      // The error's details are left out, since they would be copied at every level.
       verdict.first_error.emplace(error.keyword(), jsonpointer::json_pointer(), uri(), error.instance_location(),
                                   error.message());
     }
@@ -116,9 +117,9 @@ walk_result multiple_of_validator<json>::do_validate(const eval_context<json>& c
   using ix::gbnf::Decimal;
   if (!instance.is_number()) return walk_result::advance;
   // A double would round a large integer.
-  const ix::Json number = instance.is_int64()    ? ix::Json(instance.as<int64_t>())
-                          : instance.is_uint64() ? ix::Json(instance.as<uint64_t>())
-                                                 : ix::Json(instance.as<double>());
+  ix::Json number = instance.as<double>();
+  if (instance.is_uint64()) number = instance.as<uint64_t>();
+  if (instance.is_int64()) number = instance.as<int64_t>();
   if (Decimal(number).is_multiple_of(Decimal(value_))) return walk_result::advance;
   return reporter.error({"multipleOf", context.eval_path(), schema_location(), instance_location,
                          fmt::format("{} is no multiple of {}", number.dump(), value_)});
@@ -134,7 +135,7 @@ struct SchemaValidator::Compiled {
 
 SchemaValidator::SchemaValidator(const Json& schema) {
   using namespace validation;
-  const std::string text = NormalForm::of(schema).dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = SchemaNormalizer::of(schema).dump(-1, ' ', false, Json::error_handler_t::replace);
   try {
     const auto options = js::evaluation_options().require_format_validation(true);
     compiled_ = std::make_shared<const Compiled>(Compiled{js::make_json_schema(Document::parse(text), options)});

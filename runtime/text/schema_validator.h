@@ -1,4 +1,4 @@
-// Checks a finished answer against its JSON schema, which a grammar may enforce only in part.
+// Validates a finished output against its JSON Schema, which constrained decoding may enforce only in part.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 #include "runtime/text/json.h"
 
 #ifdef __EMSCRIPTEN__
-#include "runtime/text/grammar/schema.h"
+#include "runtime/text/grammar/json_schema/schema_to_gbnf.h"
 #endif
 
 namespace ix {
@@ -17,10 +17,10 @@ namespace ix {
 // Copies share one compiled schema, and several threads may use it at once.
 class SchemaValidator {
  public:
-  // Throws Error, with only the cause, if answers could not be checked against the schema.
+  // Throws Error if the schema cannot be used. The message holds only the cause, for the caller to put in context.
   explicit SchemaValidator(const Json& schema);
 
-  // One line that says which keyword the answer breaks, and where; nothing if the answer is valid.
+  // One line that says which keyword `answer` violates, and where; nullopt if it is valid.
   [[nodiscard]] std::optional<std::string> find_violation(std::string_view answer) const;
 
  private:

@@ -1,4 +1,4 @@
-// Ends a streamed text before the first stop string that it completes.
+// Stop strings: cuts streamed text off before the first one that it completes.
 #pragma once
 
 #include <algorithm>
@@ -12,22 +12,22 @@ namespace ix {
 
 class StopStrings {
  public:
-  // None is empty.
+  // No stop string may be empty.
   explicit StopStrings(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
   [[nodiscard]] const std::optional<std::string>& found() const { return found_; }
 
   [[nodiscard]] bool has(std::string_view stop) const { return std::ranges::count(stops_, stop) > 0; }
 
-  // A stop string that is a control token's name or the start of it, as "<|" is. Neither "<" nor "end" means <|end|>.
+  // The stop string that is a control token's name or a prefix of it, such as "<|". "<" and "end" do not match <|end|>.
   [[nodiscard]] std::optional<std::string> for_token(std::string_view name) const {
     for (const std::string& stop : stops_)
       if (stop == name || (stop.size() > 1 && name.starts_with(stop))) return stop;
     return std::nullopt;
   }
 
-  // Whether a stop string has a control token's name in it, as "<|im_start|>user" does.
-  [[nodiscard]] bool mentions(std::string_view name) const {
+  // Whether a stop string contains this control token's name, as "<|im_start|>user" does.
+  [[nodiscard]] bool contains_token(std::string_view name) const {
     const auto has_name = [&](const std::string& stop) { return stop.find(name) != std::string::npos; };
     return !name.empty() && std::ranges::any_of(stops_, has_name);
   }
@@ -36,14 +36,15 @@ class StopStrings {
     if (!found_) found_ = std::move(stop);
   }
 
-  // The text that is certain so far: what may be the start of a stop string is held back. A control token's name is
-  // not `shown`: it counts in a match, as a whole, but is never given out.
-  std::string push(std::string_view text, bool shown = true) {
+  // Returns the text that is safe to emit, and holds back what may be the start of a stop string. Without `is_text`,
+  // `text` is a control token's name: it can match only as a whole, and is never emitted.
+  std::string push(std::string_view text, bool is_text = true) {
     if (found_) return {};
-    held_ += text;
-    kinds_.resize(held_.size(), shown ? Byte::Shown : Byte::RestOfName);
-    if (!shown) kinds_[held_.size() - text.size()] = Byte::StartOfName;
-    size_t start = held_.size();
+    buffer_ += text;
+    kinds_.resize(buffer_.size(), is_text ? Byte::Text : Byte::RestOfName);
+    if (!is_text) kinds_[buffer_.size() - text.size()] = Byte::StartOfName;
+    // The match that ends first wins, and among those the longest.
+    size_t start = buffer_.size();
     size_t end = std::string::npos;
     for (const std::string& stop : stops_) {
       const size_t at = find(stop);
@@ -53,40 +54,41 @@ class StopStrings {
       found_ = stop;
     }
     if (found_) {
-      held_.resize(start);
+      buffer_.resize(start);
       return flush();
     }
     for (const std::string_view stop : stops_)
-      for (size_t at = held_.size() - std::min(held_.size(), stop.size()); at < start; ++at)
-        if (stop.starts_with(std::string_view(held_).substr(at))) start = at;
+      for (size_t at = buffer_.size() - std::min(buffer_.size(), stop.size()); at < start; ++at)
+        if (stop.starts_with(std::string_view(buffer_).substr(at))) start = at;
     return take(start);
   }
 
-  std::string flush() { return take(held_.size()); }
+  std::string flush() { return take(buffer_.size()); }
 
  private:
-  enum class Byte : char { Shown, StartOfName, RestOfName };
+  enum class Byte : char { Text, StartOfName, RestOfName };
 
   [[nodiscard]] size_t find(const std::string& stop) const {
-    const auto cuts_name = [&](size_t at) { return at < held_.size() && kinds_[at] == Byte::RestOfName; };
-    size_t at = held_.find(stop);
-    while (at != std::string::npos && (cuts_name(at) || cuts_name(at + stop.size()))) at = held_.find(stop, at + 1);
+    const auto splits_name = [&](size_t at) { return at < buffer_.size() && kinds_[at] == Byte::RestOfName; };
+    size_t at = buffer_.find(stop);
+    while (at != std::string::npos && (splits_name(at) || splits_name(at + stop.size())))
+      at = buffer_.find(stop, at + 1);
     return at;
   }
 
   std::string take(size_t size) {
     std::string text;
     for (size_t at = 0; at < size; ++at)
-      if (kinds_[at] == Byte::Shown) text += held_[at];
-    held_.erase(0, size);
+      if (kinds_[at] == Byte::Text) text += buffer_[at];
+    buffer_.erase(0, size);
     kinds_.erase(kinds_.begin(), kinds_.begin() + std::ptrdiff_t(size));
     return text;
   }
 
   std::vector<std::string> stops_;
   std::optional<std::string> found_;
-  std::string held_;
-  std::vector<Byte> kinds_;  // for each byte of `held_`
+  std::string buffer_;
+  std::vector<Byte> kinds_;  // for each byte of `buffer_`
 };
 
 }  // namespace ix

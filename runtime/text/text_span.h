@@ -1,16 +1,20 @@
-// A piece of a prompt, and where it came from.
+// A run of a rendered prompt, and whether it came from the chat template or from a message.
 #pragma once
 
 #include <string>
 
 namespace ix {
 
-// Only trusted text, the chat template's own, can spell a special token: a user's "<|im_end|>" stays text.
+// Only trusted text, the chat template's own, is searched for special tokens: a user's "<|im_end|>" stays text.
 struct TextSpan {
   std::string text;
   bool trusted = false;
 
   bool operator==(const TextSpan&) const = default;
 };
+
+// Precedes each tag that the engine itself writes into a message. After rendering, such a tag is trusted, that is,
+// tokenized as a special token. Valid UTF-8 has no such byte, so a user's message cannot forge one.
+inline constexpr char kTrustMark = '\xFF';
 
 }  // namespace ix

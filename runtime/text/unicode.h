@@ -1,4 +1,4 @@
-// Classes of characters, and Unicode's canonical forms.
+// Unicode character classes, and the normalization forms NFC and NFD.
 #pragma once
 
 #include <utf8proc.h>
@@ -40,6 +40,7 @@ inline bool is_in_ranges(int32_t code, std::span<const CodeRange> ranges) {
   return std::ranges::any_of(ranges, [&](const CodeRange& range) { return code >= range.first && code <= range.last; });
 }
 
+// Whether the general category is in this range of utf8proc's enum, whose order is L, M, N, P, S, Z, C.
 inline bool has_category(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category >= first && category <= last;
@@ -60,12 +61,12 @@ inline bool is_word_character(int32_t code) {
 }
 
 #ifdef __EMSCRIPTEN__
-// NFD and NFC, by JavaScript: see runtime/wasm/unicode.cpp.
-std::vector<int32_t> decomposed(std::span<const int32_t> codes);
-std::vector<int32_t> composed(std::span<const int32_t> codes);
+// JavaScript computes these: see runtime/wasm/unicode.cpp.
+std::vector<int32_t> to_nfd(std::span<const int32_t> codes);
+std::vector<int32_t> to_nfc(std::span<const int32_t> codes);
 #else
-// NFD. utf8proc's own takes quadratic time to order a long run of marks.
-inline std::vector<int32_t> decomposed(std::span<const int32_t> codes) {
+// utf8proc's own NFD takes quadratic time to order a long run of combining marks.
+inline std::vector<int32_t> to_nfd(std::span<const int32_t> codes) {
   std::vector<int32_t> out;
   for (const int32_t code : codes) {
     int32_t parts[8];  // no character has more than 4
@@ -74,17 +75,16 @@ inline std::vector<int32_t> decomposed(std::span<const int32_t> codes) {
   }
   const auto combining_class = [](int32_t code) { return utf8proc_get_property(code)->combining_class; };
   const auto is_mark = [&](int32_t code) { return combining_class(code) != 0; };
-  for (auto run = out.begin(); (run = std::find_if(run, out.end(), is_mark)) != out.end();) {
+  for (auto run = std::find_if(out.begin(), out.end(), is_mark); run != out.end();) {
     const auto end = std::find_if_not(run, out.end(), is_mark);
     std::ranges::stable_sort(run, end, {}, combining_class);
-    run = end;
+    run = std::find_if(end, out.end(), is_mark);
   }
   return out;
 }
 
-// NFC.
-inline std::vector<int32_t> composed(std::span<const int32_t> codes) {
-  std::vector<int32_t> out = decomposed(codes);
+inline std::vector<int32_t> to_nfc(std::span<const int32_t> codes) {
+  std::vector<int32_t> out = to_nfd(codes);
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   out.resize(std::max<ptrdiff_t>(0, utf8proc_normalize_utf32(out.data(), std::ssize(out), options)));
   return out;

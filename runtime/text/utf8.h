@@ -1,4 +1,4 @@
-// UTF-8 that may be broken, or arrive in pieces.
+// UTF-8 that may be invalid, or arrive a token piece at a time.
 #pragma once
 
 #include <utf8proc.h>
@@ -21,22 +21,27 @@ inline std::string ascii_lowercase(std::string_view text) {
 }
 
 // The length that a character's first byte announces.
-constexpr size_t utf8_length(uint8_t lead) { return lead < 0xC0 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
+constexpr size_t utf8_length(uint8_t lead) {
+  if (lead < 0xC0) return 1;
+  if (lead < 0xE0) return 2;
+  return lead < 0xF0 ? 3 : 4;
+}
+
+constexpr bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
 
 inline std::string to_utf8(int32_t code) {
   uint8_t bytes[4];
   return {bytes, bytes + utf8proc_encode_char(code, bytes)};
 }
 
-// Counts the bytes that do not continue a character.
 inline int count_characters(std::string_view text) {
-  return int(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  return int(std::ranges::count_if(text, [](char byte) { return !is_continuation_byte(byte); }));
 }
 
 struct Utf8Character {
   enum class Kind { Whole, Invalid, CutShort };
   Kind kind;
-  size_t length;  // at least 1; of a broken character, the bytes that were right so far
+  size_t length;  // at least 1; for a broken character, the length of its valid prefix
 };
 
 // `text` is not empty. Overlong forms, surrogates and values past U+10FFFF are invalid.
@@ -45,11 +50,17 @@ constexpr Utf8Character first_character(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return {Whole, 1};
   if (lead < 0xC2 || lead > 0xF4) return {Invalid, 1};
-  uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  for (size_t i = 1; i < utf8_length(lead); ++i, low = 0x80, high = 0xBF) {
+  // Four lead bytes narrow the range of the byte after them.
+  uint8_t low = 0x80;
+  uint8_t high = 0xBF;
+  if (lead == 0xE0) low = 0xA0;   // overlong
+  if (lead == 0xF0) low = 0x90;   // overlong
+  if (lead == 0xED) high = 0x9F;  // surrogates
+  if (lead == 0xF4) high = 0x8F;  // past U+10FFFF
+  for (size_t i = 1; i < utf8_length(lead); ++i) {
     if (i == text.size()) return {CutShort, i};
-    if (const auto byte = static_cast<uint8_t>(text[i]); byte < low || byte > high) return {Invalid, i};
+    const auto byte = static_cast<uint8_t>(text[i]);
+    if (i == 1 ? byte < low || byte > high : !is_continuation_byte(text[i])) return {Invalid, i};
   }
   return {Whole, utf8_length(lead)};
 }
@@ -67,7 +78,8 @@ inline std::string replace_invalid_bytes(std::string_view text) {
   return valid;
 }
 
-// Turns tokens' bytes into valid text, the same however they are cut. Each broken character becomes one U+FFFD.
+// Incremental detokenization: turns token pieces into valid text, the same wherever they split a character. Each broken
+// character becomes one U+FFFD.
 class Utf8Stream {
  public:
   // The text that is certain so far: a character that may yet be completed is held back.

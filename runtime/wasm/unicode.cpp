@@ -1,4 +1,4 @@
-// What the engine asks utf8proc about characters, answered by JavaScript: utf8proc's tables would add 330 KB.
+// utf8proc's character properties and normalization for WebAssembly, from JavaScript: its tables would add 330 KB.
 #include "runtime/text/unicode.h"
 
 #include <emscripten/em_js.h>
@@ -11,7 +11,7 @@ constexpr char kCategories[][3] = {"Cn", "Lu", "Ll", "Lt", "Lm", "Lo", "Mn", "Mc
                                    "Nl", "No", "Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sm",
                                    "Sc", "Sk", "So", "Zs", "Zl", "Zp", "Cc", "Cf", "Cs", "Co"};
 
-bool is_code(int32_t code) { return code >= 0 && code <= 0x10FFFF; }
+bool is_code_point(int32_t code) { return code >= 0 && code <= 0x10FFFF; }
 
 }  // namespace
 
@@ -23,14 +23,15 @@ EM_JS(int, category_of, (int code, const char* names, int count), {
   return category_of.tests.findIndex((test) => test.test(character));
 });
 
-// A capital of several letters is no simple mapping. The one such small letter is an i with a dot above.
-EM_JS(int, in_case, (int code, int upper), {
+// utf8proc maps one code point to one. An uppercase form of several is left unmapped, and the only lowercase form of
+// several, that of U+0130, gives its i.
+EM_JS(int, change_case, (int code, int upper), {
   const character = String.fromCodePoint(code);
   const changed = [...(upper ? character.toUpperCase() : character.toLowerCase())];
   return upper && changed.length > 1 ? code : changed[0].codePointAt(0);
 });
 
-// Returns how many it wrote. Addresses past 2 GB arrive as negative numbers.
+// Returns how many code points it wrote. `>>> 0` is for addresses past 2 GB, which arrive as negative numbers.
 EM_JS(int, normalize_codes, (const int32_t* codes, int count, const char* form, int32_t* out), {
   const given = new Int32Array(wasmMemory.buffer, codes >>> 0, count);
   const text = Array.from(given, (code) => String.fromCodePoint(code)).join("").normalize(UTF8ToString(form));
@@ -43,23 +44,23 @@ EM_JS_DEPS(unicode, "$UTF8ToString");
 
 utf8proc_category_t utf8proc_category(int32_t code) {
   constexpr int kCount = sizeof kCategories / sizeof *kCategories;
-  return utf8proc_category_t(is_code(code) ? category_of(code, kCategories[0], kCount) : 0);
+  return utf8proc_category_t(is_code_point(code) ? category_of(code, kCategories[0], kCount) : 0);
 }
 
 const char* utf8proc_category_string(int32_t code) { return kCategories[utf8proc_category(code)]; }
-int32_t utf8proc_tolower(int32_t code) { return is_code(code) ? in_case(code, 0) : code; }
-int32_t utf8proc_toupper(int32_t code) { return is_code(code) ? in_case(code, 1) : code; }
+int32_t utf8proc_tolower(int32_t code) { return is_code_point(code) ? change_case(code, 0) : code; }
+int32_t utf8proc_toupper(int32_t code) { return is_code_point(code) ? change_case(code, 1) : code; }
 
 namespace ix {
 
 static std::vector<int32_t> normalized(std::span<const int32_t> codes, const char* form) {
-  constexpr size_t kMostParts = 4;  // of one character
-  std::vector<int32_t> out(kMostParts * codes.size());
+  constexpr size_t kMaxParts = 4;  // that one character decomposes into
+  std::vector<int32_t> out(kMaxParts * codes.size());
   out.resize(normalize_codes(codes.data(), codes.size(), form, out.data()));
   return out;
 }
 
-std::vector<int32_t> decomposed(std::span<const int32_t> codes) { return normalized(codes, "NFD"); }
-std::vector<int32_t> composed(std::span<const int32_t> codes) { return normalized(codes, "NFC"); }
+std::vector<int32_t> to_nfd(std::span<const int32_t> codes) { return normalized(codes, "NFD"); }
+std::vector<int32_t> to_nfc(std::span<const int32_t> codes) { return normalized(codes, "NFC"); }
 
 }  // namespace ix

@@ -1,3 +1,4 @@
+// The flash attention kernels against plain attention, and their invariance to tiling and split-K.
 #include "tests/support/attend.h"
 #include "tests/support/each_isa.h"
 
@@ -19,44 +20,45 @@ struct Head {
         length(tokens),
         heads(group),
         window(seen),
-        keys(normal_floats(random, size_t(length) * layout.key_width)),
-        values(normal_floats(random, size_t(length) * layout.value_width)),
-        queries(normal_floats(random, size_t(length) * heads * layout.key_width, 2)) {
+        keys(normal_floats(random, size_t(length) * layout.key_dim)),
+        values(normal_floats(random, size_t(length) * layout.value_dim)),
+        queries(normal_floats(random, size_t(length) * heads * layout.key_dim, 2)) {
     for (int t = 0; t < length; ++t) {
       if (t % kPageTokens == 0) pages.push_back(memory.emplace_back(64 + kernels.head_bytes(layout), 0).data());
       if (layout.values_in_keys)
-        std::copy_n(&keys[t * layout.key_width], layout.value_width, &values[t * layout.value_width]);
+        std::copy_n(&keys[t * layout.key_dim], layout.value_dim, &values[t * layout.value_dim]);
       store(t);
     }
   }
 
   void store(int t) {
-    kernels.store_head(layout, &keys[t * layout.key_width], &values[t * layout.value_width], t % kPageTokens,
+    kernels.store_head(layout, &keys[t * layout.key_dim], &values[t * layout.value_dim], t % kPageTokens,
                        pages[t / kPageTokens] + 64);
   }
 
   [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_segment = false) const {
     AttentionTask task{layout, pages.data(), 64, first, tokens, heads, window};
-    task.sinks = sinks.empty() ? nullptr : sinks.data(), task.soft_cap = cap;
+    task.sinks = sinks.empty() ? nullptr : sinks.data();
+    task.soft_cap = cap;
     return testing::attend(kernels, task, queries, by_segment);
   }
 
   [[nodiscard]] std::vector<double> plain_attention(int position, int head) const {
-    std::vector<double> out(layout.value_width);
+    std::vector<double> out(layout.value_dim);
     double total = sinks.empty() ? 0 : std::exp(sinks[head]);
     for (int t = window > 0 ? std::max(0, position - window + 1) : 0; t <= position; ++t) {
       double score = 0;
-      for (int i = 0; i < layout.key_width; ++i)
-        score += queries[(position * heads + head) * layout.key_width + i] * keys[t * layout.key_width + i];
+      for (int i = 0; i < layout.key_dim; ++i)
+        score += queries[(position * heads + head) * layout.key_dim + i] * keys[t * layout.key_dim + i];
       const double weight = std::exp(cap > 0 ? cap * std::tanh(score * scale() / cap) : score * scale());
       total += weight;
-      for (int i = 0; i < layout.value_width; ++i) out[i] += weight * values[t * layout.value_width + i];
+      for (int i = 0; i < layout.value_dim; ++i) out[i] += weight * values[t * layout.value_dim + i];
     }
     for (double& value : out) value /= total;
     return out;
   }
 
-  [[nodiscard]] float scale() const { return 1 / std::sqrt(float(layout.key_width)); }
+  [[nodiscard]] float scale() const { return 1 / std::sqrt(float(layout.key_dim)); }
 };
 
 std::vector<HeadLayout> layouts() {
@@ -71,7 +73,10 @@ TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
   for (const HeadLayout& layout : layouts())
     for (const int window : {0, 100}) {
       Head head(kernels, random, layout, 1100, 3, window);
-      if (window > 0) head.sinks = {-300, 2, 7}, head.cap = layout.key_width > 64 ? 3 : 0;
+      if (window > 0) {
+        head.sinks = {-300, 2, 7};
+        head.cap = layout.key_dim > 64 ? 3 : 0;
+      }
       // 8-bit keys and queries each move a score, whose deviation is 2, by about 0.6%: weights are typically 2% off.
       const double tolerance = layout.key_type == CacheType::F16 && layout.value_type == CacheType::F16 ? 0.003 : 0.06;
       for (const int position : {0, 1, 63, 64, 511, 512, 600, 1099}) {
@@ -79,10 +84,12 @@ TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
         for (int h = 0; h < head.heads; ++h) {
           const std::vector<double> expected = head.plain_attention(position, h);
           double error = 0, norm = 0;
-          for (int i = 0; i < layout.value_width; ++i)
-            error += std::pow(got[h * layout.value_width + i] - expected[i], 2), norm += std::pow(expected[i], 2);
+          for (int i = 0; i < layout.value_dim; ++i) {
+            error += std::pow(got[h * layout.value_dim + i] - expected[i], 2);
+            norm += std::pow(expected[i], 2);
+          }
           ASSERT_LT(std::sqrt(error / norm), tolerance)
-              << "width " << layout.key_width << " position " << position << " window " << window;
+              << "width " << layout.key_dim << " position " << position << " window " << window;
         }
       }
     }
@@ -106,9 +113,9 @@ TEST_P(Attention, WhatLiesPastAQueryInItsPageDoesNotMatter) {
     Head head(kernels, random, layout, 128, 2, 0);
     const std::vector<float> before = head.attend(70, 1);
     for (int t = 71; t < 128; ++t) {
-      head.keys[t * layout.key_width] = head.values[t * layout.value_width] = t % 3 == 0   ? INFINITY
-                                                                              : t % 3 == 1 ? 1e30f
-                                                                                           : NAN;
+      constexpr float kGarbage[] = {INFINITY, 1e30f, NAN};
+      head.keys[t * layout.key_dim] = kGarbage[t % 3];
+      head.values[t * layout.value_dim] = kGarbage[t % 3];
       head.store(t);
     }
     EXPECT_EQ(head.attend(70, 1), before);

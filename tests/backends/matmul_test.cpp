@@ -1,3 +1,4 @@
+// The matmul kernels of each format and ISA against the reference dequantizers, dense and sparse.
 #include <bit>
 #include <set>
 
@@ -15,7 +16,7 @@ class Matmul : public EachIsa {
     return all;
   }
 
-  // Floats end inside a block, and all of them inside a chunk where they can.
+  // A row of floats ends inside a block, and a row of any format ends inside a chunk if its block size allows.
   static int odd_columns(const TypeInfo& info) {
     return info.block_values == 1 ? 333 : (512 / info.block_values + 1) * info.block_values;
   }
@@ -30,18 +31,19 @@ class Matmul : public EachIsa {
     return {matrix.type, matrix.rows, matrix.columns, memory, true};
   }
 
-  Operand operand(const Matrix& matrix, const float* x, int tokens) {
+  MatmulOperand operand(const Matrix& matrix, const float* x, int tokens) {
     uint8_t* input = buffers.emplace_back(kernels.input_bytes(matrix, tokens)).data();
     for (int t = 0; t < tokens; ++t) kernels.prepare_input(matrix, x + t * matrix.columns, t, tokens, input);
     return {&matrix, input};
   }
 
-  std::vector<float> run(Product product, float before = NAN) {
-    const int rows = product.main.matrix->rows;
-    std::vector<float> out(size_t(product.tokens) * rows, before);
-    product.out = out.data(), product.out_stride = rows;
-    AlignedBytes scratch(kernels.multiply_scratch_bytes(product.tokens));
-    for (int strip = 0; strip < strips(*product.main.matrix); ++strip) kernels.multiply(product, strip, scratch.data());
+  std::vector<float> run(MatmulTask task, float before = NAN) {
+    const int rows = task.main.matrix->rows;
+    std::vector<float> out(size_t(task.tokens) * rows, before);
+    task.out = out.data();
+    task.out_stride = rows;
+    AlignedBytes scratch(kernels.matmul_scratch_bytes(task.tokens));
+    for (int strip = 0; strip < strips(*task.main.matrix); ++strip) kernels.matmul(task, strip, scratch.data());
     return out;
   }
 
@@ -60,7 +62,8 @@ class Matmul : public EachIsa {
         double sum = 0, squares = 0;
         for (int i = 0; i < matrix.columns; ++i) {
           const double term = double(w[row * matrix.columns + i]) * x[t * matrix.columns + i];
-          sum += term, squares += term * term;
+          sum += term;
+          squares += term * term;
         }
         ASSERT_NEAR(got[t * matrix.rows + row], sum, tolerance * std::sqrt(squares) + 1e-30)
             << type_info(matrix.type).name << " token " << t << " row " << row;
@@ -176,37 +179,43 @@ TEST_P(Matmul, PackingKeepsEveryByteOfARow) {
 
 TEST_P(Matmul, FusesGateBiasAndResidual) {
   const int rows = 45, columns = 256, tokens = 3;
-  const auto up_bytes = random_tensor(random, TensorType::Q4_K, rows * columns),
-             gate_bytes = random_tensor(random, TensorType::Q8_0, rows * columns, 40);
-  const Matrix up{TensorType::Q4_K, rows, columns, up_bytes.data()},
-      gate{TensorType::Q8_0, rows, columns, gate_bytes.data()};
-  const auto x = normal_floats(random, tokens * columns), up_bias = normal_floats(random, rows),
-             gate_bias = normal_floats(random, rows);
+  const auto up_bytes = random_tensor(random, TensorType::Q4_K, rows * columns);
+  const auto gate_bytes = random_tensor(random, TensorType::Q8_0, rows * columns, 40);
+  const Matrix up{TensorType::Q4_K, rows, columns, up_bytes.data()};
+  const Matrix gate{TensorType::Q8_0, rows, columns, gate_bytes.data()};
+  const auto x = normal_floats(random, tokens * columns), up_bias = normal_floats(random, rows);
+  const auto gate_bias = normal_floats(random, rows);
   const std::vector<float> ups = times(up, x.data(), tokens), gates = times(gate, x.data(), tokens);
-  Product product{.main = operand(up, x.data(), tokens),
+  MatmulTask task{.main = operand(up, x.data(), tokens),
                   .gate = operand(gate, x.data(), tokens),
                   .tokens = tokens,
                   .accumulate = true};
-  product.main.bias = up_bias.data(), product.gate.bias = gate_bias.data();
-  const std::vector<float> got = run(product, 2.5f);
+  task.main.bias = up_bias.data();
+  task.gate.bias = gate_bias.data();
+  const std::vector<float> got = run(task, 2.5f);
   for (size_t i = 0; i < got.size(); ++i) {
-    const double g = gates[i] + gate_bias[i % rows],
-                 expected = 2.5 + (ups[i] + up_bias[i % rows]) * g / (1 + std::exp(-g));
+    const double g = gates[i] + gate_bias[i % rows];
+    const double expected = 2.5 + (ups[i] + up_bias[i % rows]) * g / (1 + std::exp(-g));
     ASSERT_NEAR(got[i], expected, 2e-6 * (3 + std::abs(expected)));
   }
 }
 
-TEST_P(Matmul, PickedRowsGiveTheirOwnResults) {
+TEST_P(Matmul, GatheredRowsGiveTheirOwnResults) {
   for (const TypeInfo& info : formats()) {
     const int rows = 150, columns = odd_columns(info);
     const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
-    const std::vector<float> x = normal_floats(random, columns),
-                             all = times({info.type, rows, columns, bytes.data()}, x.data(), 1);
-    std::vector<int> picks;
+    const std::vector<float> x = normal_floats(random, columns);
+    const std::vector<float> all = times({info.type, rows, columns, bytes.data()}, x.data(), 1);
+    std::vector<int> row_indices;
     std::vector<float> expected;
     for (int row = 0; row < rows; ++row)
-      if (random() % 2 == 0) picks.push_back(row), expected.push_back(all[row]);
-    EXPECT_EQ(times({info.type, int(picks.size()), columns, bytes.data(), false, picks.data()}, x.data(), 1), expected)
+      if (random() % 2 == 0) {
+        row_indices.push_back(row);
+        expected.push_back(all[row]);
+      }
+    EXPECT_EQ(
+        times({info.type, int(row_indices.size()), columns, bytes.data(), false, row_indices.data()}, x.data(), 1),
+        expected)
         << info.name;
   }
 }
@@ -227,11 +236,11 @@ class ByNeuron : public Matmul {
 
   std::vector<float> masked_times(const Matrix& matrix, const float* x, int tokens) {
     std::vector<float> out(size_t(tokens) * matrix.rows);
-    const Product product{operand(matrix, x, tokens), {}, tokens, out.data(), size_t(matrix.rows), true};
-    AlignedBytes scratch(kernels.neuron_scratch_bytes(tokens, kSharingStrips));
+    const MatmulTask task{operand(matrix, x, tokens), {}, tokens, out.data(), size_t(matrix.rows), true};
+    AlignedBytes scratch(kernels.neuron_scratch_bytes(tokens, kInterleavedStrips));
     for (int segment = 0; segment * kSegmentNeurons < matrix.columns; ++segment)
-      for (int first = 0; first < strips(matrix); first += kSharingStrips)
-        kernels.multiply_neurons(product, segment, first, std::min(first + kSharingStrips, strips(matrix)),
+      for (int first = 0; first < strips(matrix); first += kInterleavedStrips)
+        kernels.matmul_by_neuron(task, segment, first, std::min(first + kInterleavedStrips, strips(matrix)),
                                  scratch.data());
     return out;
   }
@@ -240,16 +249,18 @@ class ByNeuron : public Matmul {
 TEST_P(ByNeuron, EqualsTheDenseProductWithThoseNeuronsZeroed) {
   ASSERT_EQ(maskable().size(), 12);
   for (const TypeInfo& info : maskable()) {
-    const int rows = (kSharingStrips + 2) * kernels.strip_rows + 3, columns = odd_columns(info);
+    const int rows = (kInterleavedStrips + 2) * kernels.strip_rows + 3, columns = odd_columns(info);
     // A few rows over and over, which are quicker to draw.
     const std::vector<uint8_t> few = random_tensor(random, info.type, size_t{37} * columns);
     std::vector<uint8_t> bytes(rows * info.bytes(columns));
     for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = few[i % few.size()];
     const Matrix file{info.type, rows, columns, bytes.data()}, matrix = by_neuron(file);
     std::vector<float> x;
-    for (const unsigned live : {100, 40, 3, 0, 100})  // the last has the largest activations throughout
-      for (const float value : normal_floats(random, columns))
-        x.push_back(random() % 100 >= live ? 0 : std::ssize(x) < 4 * columns ? value : 1);
+    for (const unsigned percent_active : {100, 40, 3, 0, 100})  // the last has the largest activations throughout
+      for (const float value : normal_floats(random, columns)) {
+        const float activation = std::ssize(x) < 4 * columns ? value : 1;
+        x.push_back(random() % 100 < percent_active ? activation : 0);
+      }
     const std::vector<float> dense = times(file, x.data(), 5), batch = masked_times(matrix, x.data(), 5);
     for (size_t i = 0; i < dense.size(); ++i)
       ASSERT_NEAR(batch[i], dense[i], 2e-6 * (10 + std::abs(dense[i]))) << info.name;
@@ -259,13 +270,14 @@ TEST_P(ByNeuron, EqualsTheDenseProductWithThoseNeuronsZeroed) {
   }
 }
 
-// Live neurons meet other neighbours in a 16-bit sum than those that the activations were scaled for.
+// Gathered neurons share a 16-bit sum with other neighbors than those that the activations were scaled for.
 TEST_P(ByNeuron, ExtremeCodesAndActivationsDoNotOverflow) {
   for (const TypeInfo& info : maskable())
     for (const uint8_t fill : {0x7f, 0xff, 0x00})
       for (const int gap : {1, 2, 4}) {
         std::vector<uint8_t> block(info.block_bytes, fill);
-        std::fill_n(block.begin(), info.type == TensorType::Q8_0 ? 2 : 4, 0x33), std::fill_n(block.end() - 4, 4, 0x33);
+        std::fill_n(block.begin(), info.type == TensorType::Q8_0 ? 2 : 4, 0x33);
+        std::fill_n(block.end() - 4, 4, 0x33);
         std::vector<float> x(info.block_values);
         for (size_t i = 0; i < x.size(); i += gap) x[i] = 1;
         const Matrix file{info.type, 1, info.block_values, block.data()};
@@ -273,11 +285,11 @@ TEST_P(ByNeuron, ExtremeCodesAndActivationsDoNotOverflow) {
       }
 }
 
-TEST_P(ByNeuron, GatesBelowTheirBarsBecomeZero) {
-  const std::vector<float> gates = normal_floats(random, 101, 3), bars(gates.size(), 0.1f);
+TEST_P(ByNeuron, GatesBelowTheirThresholdsBecomeZero) {
+  const std::vector<float> gates = normal_floats(random, 101, 3), thresholds(gates.size(), 0.1f);
   std::vector<float> got(gates.size());
-  for (const Gating gating : {Gating::Silu, Gating::Gelu}) {
-    kernels.activate(gates.data(), bars.data(), gating, int(gates.size()), got.data());
+  for (const Gating gating : {Gating::Silu, Gating::GeluTanh}) {
+    kernels.activate(gates.data(), thresholds.data(), gating, int(gates.size()), got.data());
     for (size_t i = 0; i < gates.size(); ++i) {
       const double g = gates[i];
       const double exact = gating == Gating::Silu

@@ -1,3 +1,4 @@
+// The turbo KV caches against a plain implementation of TurboQuant.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -15,7 +16,7 @@ double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.
 
 float in_half(float value) { return half_to_float(float_to_half(value)); }
 
-// Keys keep their steps in 16 bits.
+// Quantizes as the q8_0 cache does. Keys' scales are stored as F16.
 void round_to_bytes(Row& row, size_t group, bool is_key) {
   for (size_t first = 0; first < row.size(); first += group) {
     const auto part = std::span(row).subspan(first, std::min(group, row.size() - first));
@@ -50,16 +51,16 @@ struct TurboHead {
   std::vector<uint8_t*> pages, blocks;
 
   TurboHead(const KernelTable& table, std::mt19937& random, HeadLayout head)
-      : kernels(table), layout(head), queries(normal_floats(random, size_t{kLength} * kHeads * head.key_width, 1.5)) {
+      : kernels(table), layout(head), queries(normal_floats(random, size_t{kLength} * kHeads * head.key_dim, 1.5)) {
     for (int i = 0; i < kBlockPages; ++i)
       pages.push_back(memory.emplace_back(kernels.head_bytes(layout.open()), 0).data());
     AlignedBytes scratch(kernels.attention_scratch_bytes(layout, 0));
-    const Row constant = normal_floats(random, layout.key_width);
+    const Row constant = normal_floats(random, layout.key_dim);
     for (int t = 0; t < kLength; ++t) {
-      Row& key = keys.emplace_back(normal_floats(random, layout.key_width));
+      Row& key = keys.emplace_back(normal_floats(random, layout.key_dim));
       std::ranges::transform(key, constant, key.begin(), std::plus());
-      Row& value = values.emplace_back(plain_values.emplace_back(normal_floats(random, layout.value_width, 0.01)));
-      if (is_turbo(layout.value_type)) kernels.rotate(value.data(), layout.value_width, nullptr, nullptr);
+      Row& value = values.emplace_back(plain_values.emplace_back(normal_floats(random, layout.value_dim, 0.01)));
+      if (is_turbo(layout.value_type)) kernels.hadamard(value.data(), layout.value_dim, nullptr, nullptr);
       kernels.store_head(layout.open(), key.data(), value.data(), t % kPageTokens,
                          pages[t % kBlockTokens / kPageTokens]);
       if (layout.key_type != CacheType::F16) round_to_bytes(key, 32, true);
@@ -73,7 +74,7 @@ struct TurboHead {
   }
 
   void round_keys(int first) {
-    Row mean(layout.key_width);
+    Row mean(layout.key_dim);
     for (int t = first; t < first + kMeanTokens; ++t)
       for (size_t i = 0; i < mean.size(); ++i) mean[i] += keys[t][i] / kMeanTokens;
     std::ranges::transform(mean, mean.begin(), in_half);
@@ -92,11 +93,11 @@ struct TurboHead {
 
   // Of the first head.
   [[nodiscard]] Row plain_attention(int position, int window, const std::vector<Row>& mixed) const {
-    const auto start = queries.begin() + position * kHeads * layout.key_width;
-    Row out(layout.value_width);
+    const auto start = queries.begin() + position * kHeads * layout.key_dim;
+    Row out(layout.value_dim);
     double total = 0;
     for (int t = window > 0 ? position - window + 1 : 0; t <= position; ++t) {
-      const double weight = std::exp(dot({start, start + layout.key_width}, keys[t]) / std::sqrt(layout.key_width));
+      const double weight = std::exp(dot({start, start + layout.key_dim}, keys[t]) / std::sqrt(layout.key_dim));
       total += weight;
       for (size_t i = 0; i < out.size(); ++i) out[i] += weight * mixed[t][i];
     }
@@ -119,12 +120,12 @@ std::vector<HeadLayout> turbo_layouts() {
 
 using Turbo = EachIsa;
 
-TEST_P(Turbo, TheRotationIsOrthogonalAndSpreadsEveryChannel) {
+TEST_P(Turbo, TheHadamardTransformIsOrthogonalAndSpreadsEveryChannel) {
   for (const int width : {2, 6, 64, 80, 96, 128}) {
     std::vector<Row> images(width, Row(width));
     for (int i = 0; i < width; ++i) {
       images[i][i] = 1;
-      kernels.rotate(images[i].data(), width, nullptr, nullptr);
+      kernels.hadamard(images[i].data(), width, nullptr, nullptr);
       for (int j = 0; j <= i; ++j) ASSERT_NEAR(dot(images[i], images[j]), i == j, 1e-5) << width;
       for (const float value : images[i])
         ASSERT_LE(std::abs(value), (std::has_single_bit(unsigned(width)) ? 1.001 : 5) / std::sqrt(width)) << width;
@@ -139,10 +140,10 @@ TEST_P(Turbo, MatchesPlainAttentionOverTheDequantizedCache) {
     for (const auto& [position, window] : {std::pair{512, 0}, {540, 0}, {611, 0}, {520, 70}}) {
       Row got = head.attend(position, 1, window);
       EXPECT_LT(relative_error(got, head.plain_attention(position, window, head.plain_values)), 0.25)
-          << "not rotated back";
-      if (is_turbo(layout.value_type)) kernels.rotate(got.data(), layout.value_width, nullptr, nullptr);
+          << "the inverse Hadamard transform is missing";
+      if (is_turbo(layout.value_type)) kernels.hadamard(got.data(), layout.value_dim, nullptr, nullptr);
       EXPECT_LT(relative_error(got, head.plain_attention(position, window, head.values)), 0.045)
-          << layout.key_width << " at " << position;
+          << layout.key_dim << " at " << position;
     }
   }
 }

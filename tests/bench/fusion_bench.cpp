@@ -18,7 +18,8 @@ struct Packed {
     for (int row = 0; row < kNeurons; row += kernels.strip_rows) rows.insert(rows.end(), strip.begin(), strip.end());
     matrix.data = rows.data();
     for (int i = 0; i < kNeurons / kernels.strip_rows; ++i) kernels.pack(matrix, i, bytes.data());
-    matrix.data = bytes.data(), matrix.packed = true;
+    matrix.data = bytes.data();
+    matrix.packed = true;
   }
 
   Matrix matrix;
@@ -35,18 +36,19 @@ double seconds(const Work& work) {
 void compare(const KernelTable& kernels, TensorType type, int tokens) {
   std::mt19937 random(1);
   const Packed gate(kernels, random, type), up(kernels, random, type);
-  AlignedBytes input(kernels.input_bytes(up.matrix, tokens)), scratch(kernels.multiply_scratch_bytes(tokens));
+  AlignedBytes input(kernels.input_bytes(up.matrix, tokens)), scratch(kernels.matmul_scratch_bytes(tokens));
   for (int t = 0; t < tokens; ++t)
     kernels.prepare_input(up.matrix, normal_floats(random, kWidth).data(), t, tokens, input.data());
   std::vector<float> gates(size_t{kNeurons} * tokens), out(gates.size());
   const auto multiply = [&](const Matrix& main, const Matrix* gating, float* to) {
-    const Product product{{&main, input.data()}, {gating, input.data()}, tokens, to, kNeurons};
-    for (int i = 0; i < kNeurons / kernels.strip_rows; ++i) kernels.multiply(product, i, scratch.data());
+    const MatmulTask product{{&main, input.data()}, {gating, input.data()}, tokens, to, kNeurons};
+    for (int i = 0; i < kNeurons / kernels.strip_rows; ++i) kernels.matmul(product, i, scratch.data());
   };
   std::vector<double> ratios(31);
   for (double& ratio : ratios)
     ratio = seconds([&] {
-              multiply(gate.matrix, nullptr, gates.data()), multiply(up.matrix, nullptr, out.data());
+              multiply(gate.matrix, nullptr, gates.data());
+              multiply(up.matrix, nullptr, out.data());
               kernels.gate(out.data(), gates.data(), Gating::Silu, static_cast<int>(out.size()), out.data());
             }) /
             seconds([&] { multiply(up.matrix, &gate.matrix, out.data()); });
@@ -62,5 +64,6 @@ int main() try {
   for (const ix::TensorType type : {ix::TensorType::Q8_0, ix::TensorType::Q4_K})
     for (const int tokens : {1, 64}) ix::testing::compare(ix::pick_kernels(""), type, tokens);
 } catch (const std::exception& error) {
-  return std::fprintf(stderr, "error: %s\n", error.what()), 1;
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
 }

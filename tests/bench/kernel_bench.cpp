@@ -3,7 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "runtime/kernel_dispatch.h"
-#include "runtime/model/team.h"
+#include "runtime/model/thread_team.h"
 #include "runtime/model/workspace.h"
 #include "tests/support/random_weights.h"
 
@@ -32,17 +32,17 @@ void multiply(benchmark::State& state, const KernelTable* kernels, TypeInfo info
   }
   const Matrix matrix{info.type, source.rows, kColumns, packed.data(), true};
 
-  Slots input, scratch, out;
+  ScratchRows input, scratch, out;
   input.reserve(1, kernels->input_bytes(matrix, tokens));
-  scratch.reserve(threads, kernels->multiply_scratch_bytes(tokens));
+  scratch.reserve(threads, kernels->matmul_scratch_bytes(tokens));
   out.reserve(tokens, matrix.rows * sizeof(float));
   for (int t = 0; t < tokens; ++t)
     kernels->prepare_input(matrix, normal_floats(random, kColumns).data(), t, tokens, input[0]);
-  const Product product{
+  const MatmulTask product{
       .main = {&matrix, input[0]}, .tokens = tokens, .out = out.rows().data, .out_stride = out.rows().stride};
-  Team team(threads);
+  ThreadTeam team(threads);
   const auto run = [&](Worker& worker) {
-    worker.share(strips, [&](int strip) { kernels->multiply(product, strip, scratch[worker.index]); });
+    worker.parallel_for(strips, [&](int strip) { kernels->matmul(product, strip, scratch[worker.index]); });
   };
   team.run(threads, run);
   while (state.KeepRunning()) team.run(threads, run);
@@ -55,7 +55,7 @@ void attend(benchmark::State& state, const KernelTable* kernels, CacheType type)
   const HeadLayout layout{type, type, kWidth, kWidth};
   const size_t head_bytes = kernels->head_bytes(layout);
   std::mt19937 random(1);
-  Slots memory, scratch, out;
+  ScratchRows memory, scratch, out;
   memory.reserve(kPages, heads * head_bytes);
   for (int slot = 0; slot < kPageTokens; ++slot)
     kernels->store_head(layout, normal_floats(random, kWidth).data(), normal_floats(random, kWidth).data(), slot,
@@ -70,10 +70,10 @@ void attend(benchmark::State& state, const KernelTable* kernels, CacheType type)
   const std::vector<float> queries = normal_floats(random, tokens * kStride);
   scratch.reserve(threads, kernels->attention_scratch_bytes(layout, tokens * kGroup));
   out.reserve(heads, queries.size() * sizeof(float));
-  Team team(threads);
+  ThreadTeam team(threads);
   while (state.KeepRunning())
     team.run(threads, [&](Worker& worker) {
-      worker.share(heads, [&](int head) {
+      worker.parallel_for(heads, [&](int head) {
         kernels->attend({layout, pages.data(), head * head_bytes, kDepth - tokens, tokens, kGroup, 0, 0.1f,
                          queries.data(), out.rows()[head], kStride, kStride},
                         scratch[worker.index]);

@@ -5,7 +5,7 @@
 
 #include "runtime/text/grammar/analysis.h"
 #include "runtime/text/grammar/automaton.h"
-#include "runtime/text/grammar/schema.h"
+#include "runtime/text/grammar/json_schema/schema_to_gbnf.h"
 #include "runtime/text/schema_validator.h"
 
 namespace ix::schema_bench {
@@ -13,7 +13,7 @@ namespace ix::schema_bench {
 // Schemas' grammars name no token, so any vocabulary will do.
 Tokenizer byte_tokenizer() {
   std::vector<std::string> texts(256);
-  for (int byte = 0; byte < 256; ++byte) texts[byte] = kByteAlphabet.spell(std::string(1, char(byte)));
+  for (int byte = 0; byte < 256; ++byte) texts[byte] = kByteAlphabet.encode(std::string(1, char(byte)));
   Metadata metadata;
   metadata.set("tokenizer.ggml.model", std::string("gpt2"));
   metadata.set("tokenizer.ggml.tokens", texts);
@@ -37,17 +37,17 @@ std::optional<std::string> random_answer(const gbnf::Program& program, unsigned 
   gbnf::Automaton automaton(program);
   gbnf::State state = automaton.start();
   for (std::string answer; answer.size() < kMaxBytes;) {
-    if (automaton.is_crowded()) automaton.keep_only({&state, 1});
-    automaton.renew_budget();
+    if (automaton.needs_compaction()) automaton.compact({&state, 1});
+    automaton.reset_budget();
     std::array<double, 257> weights{};  // the last is for ending
     for (int byte = 0; byte < 256; ++byte)
-      if (automaton.after(state, uint8_t(byte)) != gbnf::kDead) weights[byte] = weight_of(byte, answer.size());
+      if (automaton.advance(state, uint8_t(byte)) != gbnf::kDead) weights[byte] = weight_of(byte, answer.size());
     if (automaton.can_end(state)) weights[256] = 3;
     if (std::ranges::max(weights) == 0) fail("nothing may follow {}", answer);
     const int byte = std::discrete_distribution<int>(weights.begin(), weights.end())(random);
     if (byte == 256) return answer;
     answer += char(byte);
-    state = automaton.after(state, uint8_t(byte));
+    state = automaton.advance(state, uint8_t(byte));
   }
   return {};
 }

@@ -1,7 +1,7 @@
 // What flags put in Options. Errors, files and pipes are tested on the binary, in tests/e2e/test_options.py.
 #include <gtest/gtest.h>
 
-#include "runtime/cli/parse_options.h"
+#include "runtime/cli/options/parse_options.h"
 
 namespace ix::options_test {
 
@@ -64,15 +64,34 @@ TEST(Options, Rope) {
 }
 
 TEST(Options, Sampling) {
-  const SamplingFlags s = chat(
-                              "--temp 0 --top-k 5 --top-p .5 --min-p 0.25 --repeat-penalty 2 --repeat-last-n -1 "
-                              "--presence-penalty -3 --frequency-penalty 4 -s 7 --ignore-eos")
-                              .sampling;
+  const Options options = chat(
+      "--temp 0 --top-k 5 --top-p .5 --min-p 0.25 --repeat-penalty 2 --repeat-last-n -1 "
+      "--presence-penalty -3 --frequency-penalty 4 -s 7 --ignore-eos");
+  const SamplingOptions& s = options.sampling;
   EXPECT_EQ(std::tie(s.temperature, s.top_k, s.top_p, s.min_p, s.seed), std::tuple(0.f, 5, .5f, .25f, 7u));
-  EXPECT_EQ(std::tie(s.repeat_penalty, s.repeat_last_n, s.presence_penalty, s.frequency_penalty, s.ignore_eos),
+  EXPECT_EQ(std::tie(s.repeat_penalty, s.repeat_last_n, s.presence_penalty, s.frequency_penalty, options.ignore_eos),
             std::tuple(2.f, -1, -3.f, 4.f, true));
   EXPECT_EQ(chat("--reasoning on").reasoning, true);
   EXPECT_EQ(chat("--reasoning off").reasoning, false);
+}
+
+TEST(Options, ALoadModeLocksMemoryWhateverTheSwitchSays) {
+  EXPECT_TRUE(chat("-lm mlock --mlock=false").load.lock_memory);
+  EXPECT_TRUE(chat("-lm mmap --mlock").load.lock_memory);
+  EXPECT_FALSE(chat("-lm mmap").load.lock_memory);
+}
+
+TEST(Options, ThreeFlagsTurnReasoningOff) {
+  for (const std::string flag : {"--reasoning off", "--reasoning-effort none", "--reasoning-budget 0"}) {
+    const Options options = chat("--reasoning on " + flag);
+    EXPECT_EQ(std::tie(options.reasoning, options.reasoning_effort), std::tuple(false, "")) << flag;
+  }
+}
+
+TEST(Options, ASwitchWithoutItsFlagStaysUnset) {
+  EXPECT_FALSE(chat("-c 0").preserves_reasoning.has_value());
+  EXPECT_EQ(chat("--no-reasoning-preserve --reasoning-preserve").preserves_reasoning, true);
+  EXPECT_EQ(chat("--reasoning-preserve --no-reasoning-preserve").preserves_reasoning, false);
 }
 
 TEST(Options, LlamaCppsWordsForUnsetLeaveThingsUnset) {
@@ -80,7 +99,7 @@ TEST(Options, LlamaCppsWordsForUnsetLeaveThingsUnset) {
       chat("-t -1 -s -1 -n -2 --rope-freq-base 0 --yarn-orig-ctx 0 --yarn-ext-factor -1 --reasoning auto");
   const RopeOverrides& rope = options.load.rope;
   EXPECT_EQ(std::tie(options.load.threads, options.max_tokens), std::tuple(0, -1));
-  EXPECT_FALSE(options.sampling.seed || options.sampling.temperature || options.reasoning);
+  EXPECT_FALSE(options.has_seed() || option_named("--temp").is_given(options) || options.reasoning);
   EXPECT_FALSE(rope.freq_base || rope.yarn_original_context || rope.yarn_ext_factor);
 }
 

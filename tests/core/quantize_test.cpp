@@ -1,3 +1,4 @@
+// The 16-bit floats and the quantizers.
 #include "core/quantize.h"
 
 #include <gtest/gtest.h>
@@ -61,8 +62,11 @@ std::vector<float> round_trip(TensorType type, const std::vector<float>& values,
 
 double relative_error(TensorType type, const std::vector<float>& values) {
   double errors = 0, squares = 0;
-  for (size_t i = 0; const double back : round_trip(type, values))
-    errors += std::pow(back - values[i], 2), squares += std::pow(values[i], 2), ++i;
+  for (size_t i = 0; const double back : round_trip(type, values)) {
+    errors += std::pow(back - values[i], 2);
+    squares += std::pow(values[i], 2);
+    ++i;
+  }
   return std::sqrt(errors / squares);
 }
 

@@ -73,7 +73,7 @@ class Terminal:
         return [message["content"] for message in self.saved() if message["role"] == role]
 
     def stats(self):
-        found = re.search(r"prompt: (\d+) tokens, (\d+) cached, (\d+) read.*\nanswer: (\d+)", self.say("/stats"))
+        found = re.search(r"prompt: (\d+) tokens, (\d+) cached, (\d+) prefilled.*\nanswer: (\d+)", self.say("/stats"))
         return dict(zip(("prompt", "cached", "read", "answer"), map(int, found.groups()), strict=True))
 
     def leave(self, keys):
@@ -169,7 +169,7 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_chat(chat, polite):
 def test_a_long_prompt_shows_progress_and_can_be_stopped(chat, tmp_path):
     terminal = chat(write_model(tmp_path / "long.gguf", sizes=Sizes(layers=8, context=65536)))
     terminal.child.send("\x1b[200~" + "x" * 60000 + "\x1b[201~\r")
-    terminal.child.expect(r"Reading the prompt: \d+ of 600\d\d tokens")
+    terminal.child.expect(r"Prefilling the prompt: \d+ of 600\d\d tokens")
     terminal.child.send("\x03")
     assert "stopped before the answer" in terminal.wait()
     assert terminal.saved() == []
@@ -269,6 +269,11 @@ def test_a_template_may_open_the_thinking(run, tmp_path):
     assert run("-m", model, "-p", "hi").stdout == "Yes.\n"
     for off in [("--reasoning", "off"), ("--chat-template-kwargs", '{"enable_thinking": false}')]:
         assert run("-m", model, "-p", "hi", *off).stdout == "Hmm.</think>Yes.\n"
+
+
+def test_reasoning_reaches_a_template_that_calls_it_thinking(run, tmp_path):
+    model = scripted_model(tmp_path, ["Hmm.", "</think>", "Yes."], CHATML + "{{ '<think>' if thinking }}")
+    assert run("-m", model, "-p", "hi", "--reasoning", "on").stdout == "Yes.\n"
 
 
 def test_a_users_special_tokens_stay_text(run, polite):

@@ -11,7 +11,7 @@ def test_guesses_are_made_by_default_and_change_nothing(run, tiny_model):
     flags = ["-m", tiny_model, *ANSWER, "--grammar", 'root ::= ("a b c d e f g " [a-z]){40}']
     guessed, plain = (run(*flags, "-s", 1, *more) for more in ([], ["--no-speculate"]))
     assert guessed.stdout == plain.stdout
-    assert re.search(r"[1-9]\d* of \d+ guesses right", guessed.stderr)
+    assert re.search(r"[1-9]\d* of \d+ draft tokens accepted", guessed.stderr)
     assert "guesses" not in plain.stderr
 
 
@@ -20,6 +20,6 @@ def test_a_draft_model_changes_nothing_and_must_share_the_vocabulary(run, tiny_m
     flags = ["-m", large, *ANSWER, "-s", 1]
     drafted = run(*flags, "-md", tiny_model, stdin=b"")
     assert drafted.stdout == run(*flags, "--no-speculate", stdin=b"").stdout
-    assert b"guesses right" in drafted.stderr
+    assert b"draft tokens accepted" in drafted.stderr
     other = write_model(tmp_path / "other.gguf", sizes=Sizes(vocabulary=400))
     assert "another vocabulary" in run(*flags, "-md", other, status=1).stderr

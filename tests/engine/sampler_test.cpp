@@ -1,4 +1,4 @@
-#include "runtime/engine/sampler.h"
+#include "runtime/engine/sampling/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -10,51 +10,60 @@ namespace ix::sampler_test {
 
 SamplingOptions unfiltered() {
   SamplingOptions options;
-  options.temperature = 1, options.top_k = 0, options.top_p = 1, options.min_p = 0;
+  options.temperature = 1;
+  options.top_k = 0;
+  options.top_p = 1;
+  options.min_p = 0;
   return options;
 }
 
 // The model gives the tokens the probabilities 0.1, 0.4, 0.2 and 0.3.
-void expect_shares(SamplingOptions options, const std::vector<double>& weights,
-                   const std::vector<Token>& history = {}) {
+void expect_frequencies(SamplingOptions options, const std::vector<double>& weights,
+                        const std::vector<Token>& history = {}) {
   constexpr int kDraws = 4000;
-  std::vector<double> shares(4);
+  std::vector<double> frequencies(4);
   for (options.seed = 0; options.seed < kDraws; ++options.seed) {
     std::vector<float> logits = {std::log(1.0f), std::log(4.0f), std::log(2.0f), std::log(3.0f)};
-    shares.at(Sampler(options, pick_kernels("")).sample(logits, history).value_or(-1)) += 1.0 / kDraws;
+    frequencies.at(Sampler(options, pick_kernels("")).sample(logits, history).value_or(-1)) += 1.0 / kDraws;
   }
   const double total = weights[0] + weights[1] + weights[2] + weights[3];
   for (int token = 0; token < 4; ++token)
-    EXPECT_NEAR(shares[token], weights[token] / total, weights[token] == 0 ? 0 : 0.025) << token;
+    EXPECT_NEAR(frequencies[token], weights[token] / total, weights[token] == 0 ? 0 : 0.025) << token;
 }
 
 TEST(Sampler, FollowsTheModelAtItsTemperature) {
   SamplingOptions options = unfiltered();
-  expect_shares(options, {1, 4, 2, 3});
+  expect_frequencies(options, {1, 4, 2, 3});
   options.temperature = 0.5f;
-  expect_shares(options, {1, 16, 4, 9});
+  expect_frequencies(options, {1, 16, 4, 9});
   options.temperature = 0;
-  expect_shares(options, {0, 1, 0, 0});
+  expect_frequencies(options, {0, 1, 0, 0});
 }
 
 TEST(Sampler, FiltersBeforeTheTemperature) {
   SamplingOptions options = unfiltered();
-  options.temperature = 0.5f, options.top_k = 2;
-  expect_shares(options, {0, 16, 0, 9});
-  options.top_k = 0, options.top_p = 0.75f;
-  expect_shares(options, {0, 16, 4, 9});
-  options.top_p = 1, options.min_p = 0.4f;
-  expect_shares(options, {0, 16, 4, 9});
+  options.temperature = 0.5f;
+  options.top_k = 2;
+  expect_frequencies(options, {0, 16, 0, 9});
+  options.top_k = 0;
+  options.top_p = 0.75f;
+  expect_frequencies(options, {0, 16, 4, 9});
+  options.top_p = 1;
+  options.min_p = 0.4f;
+  expect_frequencies(options, {0, 16, 4, 9});
   options.banned = {1};
-  expect_shares(options, {0, 0, 4, 9});
+  expect_frequencies(options, {0, 0, 4, 9});
 }
 
 TEST(Sampler, PenalizesRecentTokens) {
   SamplingOptions options = unfiltered();
-  options.repeat_last_n = 3, options.repeat_penalty = 2;
-  expect_shares(options, {1, 2, std::sqrt(2), 3}, {3, 1, 1, 2});
-  options.repeat_penalty = 1, options.frequency_penalty = options.presence_penalty = std::log(2.0f);
-  expect_shares(options, {1, 0.5, 0.5, 3}, {3, 1, 1, 2});
+  options.repeat_last_n = 3;
+  options.repeat_penalty = 2;
+  expect_frequencies(options, {1, 2, std::sqrt(2), 3}, {3, 1, 1, 2});
+  options.repeat_penalty = 1;
+  options.frequency_penalty = std::log(2.0f);
+  options.presence_penalty = std::log(2.0f);
+  expect_frequencies(options, {1, 0.5, 0.5, 3}, {3, 1, 1, 2});
 }
 
 TEST(Sampler, CanPenalizeAllOfTheAnswerAndNoneOfThePrompt) {

@@ -7,17 +7,17 @@
 #include "core/safetensors.h"
 #include "runtime/batch/input.h"
 #include "runtime/batch/progress.h"
-#include "runtime/hub/model_config.h"
-#include "runtime/hub/vocabulary_converter.h"
+#include "runtime/convert/config/hparams.h"
+#include "runtime/convert/vocab/vocab_converter.h"
 #include "runtime/lossy/calibration.h"
 #include "runtime/model/model.h"
-#include "runtime/text/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
 
 inline void touch(const Tensor& tensor) {
-  static volatile int sum = 0;
+  [[maybe_unused]] static volatile int sum = 0;
   if (!tensor.data.empty()) sum = tensor.data.front() + tensor.data.back();
 }
 
@@ -26,8 +26,9 @@ inline void gguf(const std::string& input) {
   for (const Tensor& tensor : GgufParser(bytes_of(input), "input").parse().tensors) touch(tensor);
   const ModelFile file(saved("input.gguf", input));
   LoadOptions options;
-  options.threads = 1, options.ram = 64 << 20;
-  require(Model(file, options).vocabulary() > 0);
+  options.threads = 1;
+  options.ram = 64 << 20;
+  require(ModelPlan(file, options).vocabulary() > 0);
 }
 
 inline void safetensors(const std::string& input) {
@@ -35,8 +36,14 @@ inline void safetensors(const std::string& input) {
 }
 
 inline void tokenizer(const std::string& input) {
-  if (input.starts_with('\n')) return void(SentencePieceModel(input, "input").pieces());
-  if (!input.starts_with(kGgufMagic)) return void(TiktokenModel(input, "input").merges());
+  if (input.starts_with('\n')) {
+    std::ignore = SentencePieceModel(input, "input").pieces();
+    return;
+  }
+  if (!input.starts_with(kGgufMagic)) {
+    std::ignore = TiktokenModel(input, "input").merges();
+    return;
+  }
   const Gguf file = GgufParser(bytes_of(input), "input").parse();
   const Tokenizer tokenizer(file.metadata);
   for (const bool special : {false, true})
@@ -53,10 +60,10 @@ inline void folder(const std::string& input) {
     saved(name, std::getline(lines, line) ? line : "{}");
   }
   const ModelFolder files(".");
-  const ModelConfig config(files.config());
+  const Hparams config(files.config());
   std::ignore = config.parts(config.layers() - 1);
   Metadata keys;
-  VocabularyConverter(files, config.json(), 32, keys).convert();
+  VocabConverter(files, config.json(), 32, keys).convert();
   std::ignore = Tokenizer(keys).encode("ab abc", true, true);
 }
 
@@ -71,10 +78,20 @@ inline void batch(const std::string& input) {
 }
 
 inline void sidecars(const std::string& input) {
-  if (input.starts_with('{')) return saved("out.progress", input), void(Progress::load("out")->is_complete());
-  if (!input.starts_with(kGgufMagic)) return void(importance_in_dat(bytes_of(input)));
+  if (input.starts_with('{')) {
+    saved("out.progress", input);
+    std::ignore = Progress::load("out")->is_complete();
+    return;
+  }
+  if (!input.starts_with(kGgufMagic)) {
+    std::ignore = importance_in_dat(bytes_of(input));
+    return;
+  }
   Gguf file = GgufParser(bytes_of(input), "input").parse();
-  if (!CalibrationKeys::are_in(file.metadata)) return void(importance_in_gguf(file));
+  if (!CalibrationKeys::are_in(file.metadata)) {
+    std::ignore = importance_in_gguf(file);
+    return;
+  }
   CalibrationKeys::seal(file.metadata);
   std::ignore = CalibrationKeys::read(file.metadata, nullptr).importance();
 }

@@ -48,7 +48,7 @@ def vocabularies(path: Path) -> Iterator[bytes]:
 
 
 def folders() -> Iterator[str]:
-    types = re.findall(r'model_type = "(\w+)"', (TESTS.parent / "runtime/hub/families.h").read_text())
+    types = re.findall(r'model_type = "(\w+)"', (TESTS.parent / "runtime/convert/config/families.h").read_text())
     experts = {"num_local_experts": 4, "num_experts": 4, "n_routed_experts": 4, "num_experts_per_tok": 2}
     scaling = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 128}
     pairs = {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]}
@@ -112,6 +112,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     head = json.dumps({"__metadata__": {"a": "b"}, "w": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
     rows = ['a,b\r\n"x ""y""\n",2\n', "a\tb\n1\t2\n", '{"a": 1, "b": [2]}\n{"prompt": "x"}\n', "one\ntwo\n"]
+    calls = literals("text/tool_call_parser_test.cpp") + literals("text/tool_call_repair_test.cpp")
     seeds: dict[str, Sequence[bytes | str]] = {
         "gguf": list(models(folder / "model.gguf")),
         "safetensors": [struct.pack("<Q", len(head)) + head.encode() + bytes(8)],
@@ -128,7 +129,7 @@ def main(folder: Path) -> None:
         "go_template": list(json.loads((TESTS / "reference/go_templates.json").read_text()).values()),
         "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
         "grammar": literals("text/grammar_test.cpp"),
-        "calls": [*literals("text/call_parser_test.cpp"), *literals("text/call_slips_test.cpp"), PYTHON, HARMONY],
+        "calls": [*calls, PYTHON, HARMONY],
         "requests": [json.dumps(body) for body in requests()],
     }
     write_model(folder / "model.gguf", sizes=Sizes(1, 32, 32, 1, 1, context=2048))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cli/saved_chat.h"
-#include "runtime/engine/prefix_files.h"
+#include "runtime/engine/kv/disk_cache.h"
 #include "runtime/identity.h"
 #include "tests/fuzz/checks.h"
 
@@ -10,7 +10,7 @@ namespace ix::fuzz {
 
 // Only a page with its checksum may load, and any other file leaves zeros.
 inline void prefix_page(const std::string& input) {
-  static PrefixFiles store(".", 1 << 20, "", nullptr);
+  static DiskCache store(".", 1 << 20, "", nullptr);
   std::array<uint8_t, 32> page = {1};
   saved("prefixes-1/page", input);
   const bool is_loaded = store.load({"page", {std::span(page).first(8), std::span(page).subspan(8)}});
@@ -39,7 +39,9 @@ inline void saved_chat(const std::string& input) {
 }
 
 inline void stored(const std::string& input) {
-  input.starts_with('P') ? prefix_page(input) : input.starts_with('i') ? signature(input) : saved_chat(input);
+  if (input.starts_with('P')) return prefix_page(input);
+  if (input.starts_with('i')) return signature(input);
+  saved_chat(input);
 }
 
 }  // namespace ix::fuzz

@@ -1,20 +1,22 @@
 // The readers of templates, grammars, schemas, tool calls and requests.
 #pragma once
 
-#include "runtime/serve/dialects/anthropic.h"
-#include "runtime/serve/dialects/completions.h"
-#include "runtime/serve/dialects/responses.h"
+#include "runtime/protocol/anthropic.h"
+#include "runtime/protocol/completions.h"
+#include "runtime/protocol/responses.h"
 #include "runtime/serve/request_cost.h"
 #include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
 
 // seeds.py writes the file.
-inline ServedModel& model() {
+inline Session& model() {
   static const ModelFile file("../model.gguf");
-  static ServedModel served(file, [] {
-    ServedOptions options;
-    options.load.threads = 1, options.load.chunk = 8, options.fixed_seed = true;
+  static Session served(file, [] {
+    SessionOptions options;
+    options.load.threads = 1;
+    options.load.chunk = 8;
+    options.fixed_seed = true;
     return options;
   }());
   return served;
@@ -60,13 +62,13 @@ inline void grammar(const std::string& input) {
 }
 
 // Harmony's messages, as the text that the parser of calls is given.
-inline std::string from_harmony(std::string_view text, const ToolSyntax& syntax) {
-  harmony::Reader reader(harmony::Start::InHeader, &syntax);
+inline std::string from_harmony(std::string_view text, const ToolCallSyntax& syntax) {
+  harmony::Parser reader(harmony::Start::InHeader, &syntax);
   std::string answer;
   for (size_t size = 0; !text.empty(); text.remove_prefix(size)) {
     const std::string_view tag = text.substr(0, text.find('>') + 1);
-    size = harmony::Reader::is_tag(tag) ? tag.size() : utf8_length(text[0]);
-    answer += (harmony::Reader::is_tag(tag) ? reader.push_tag(tag) : reader.push(text.substr(0, size))).answer;
+    size = harmony::Parser::is_tag(tag) ? tag.size() : utf8_length(text[0]);
+    answer += (harmony::Parser::is_tag(tag) ? reader.push_tag(tag) : reader.push(text.substr(0, size))).content;
   }
   return answer;
 }
@@ -74,23 +76,26 @@ inline std::string from_harmony(std::string_view text, const ToolSyntax& syntax)
 // However an answer is cut, the parts are the same.
 inline void calls(const std::string& input) {
   const std::string valid = replace_invalid_bytes(input);
-  for (const ToolSyntax& syntax : tool_syntaxes()) {
+  for (const ToolCallSyntax& syntax : tool_call_syntaxes()) {
     const std::string text = syntax.is_harmony ? from_harmony(valid, syntax) : valid;
     std::string shown[2];
     for (const bool by_character : {false, true}) {
       ToolCallParser parser(syntax, tools());
-      const auto show = [&](const std::vector<AnswerPart>& parts) {
+      const auto show = [&](const std::vector<OutputDelta>& parts) {
         for (const auto& [kind, part] : parts) {
           require(part == replace_invalid_bytes(part));
-          shown[by_character ? 1 : 0] += kind == AnswerPart::Kind::Call ? "«" + part + "»" : part;
+          shown[by_character ? 1 : 0] += kind == OutputDelta::Kind::ToolCall ? "«" + part + "»" : part;
         }
       };
-      for (size_t at = 0, size = 0; at < text.size(); at += size)
-        show(parser.push(text.substr(at, size = by_character ? utf8_length(text[at]) : text.size())));
+      for (size_t at = 0; at < text.size();) {
+        const size_t size = by_character ? utf8_length(text[at]) : text.size();
+        show(parser.push(text.substr(at, size)));
+        at += size;
+      }
       show(parser.flush(input.size() % 2 == 0));
     }
     // Thinking that is held back in case it ends in calls is never lost.
-    CallsInThinking thinking(syntax, schemas_of(tools()));
+    ToolCallsInReasoning thinking(syntax, schemas_of(tools()));
     const std::string certain = thinking.push(text);
     require(certain + thinking.release() == text);
     require(shown[0] == shown[1]);
@@ -100,7 +105,7 @@ inline void calls(const std::string& input) {
 template <class Kind>
 void ask(const Json& body) try {
   const Kind dialect(model(), Field(&body));
-  std::ignore = json_text(dialect.whole(*model().start(dialect.task)));
+  std::ignore = json_text(dialect.full_response(*model().start(dialect.task)));
 } catch (const Error&) {
   return;
 }

@@ -8,26 +8,24 @@
 
 namespace ix::testing::damaged_model_test {
 
-int implied_head_width(int heads) {
+int implied_head_dim(int heads) {
   TinyModel model{"llama"};
   model.set({{"block_count", 1},
              {"context_length", 64},
              {"embedding_length", 2048},
              {"feed_forward_length", 64},
              {"attention.head_count", heads}});
-  return Config(model.metadata, LoadOptions()).layers[0].head.key_width;
+  return Config(model.metadata, LoadOptions()).head_layout(0).key_dim;
 }
 
-TEST(DamagedModel, AnImpliedHeadWidthIsBoundedToo) {
-  EXPECT_EQ(implied_head_width(2), 1024);
-  EXPECT_THROW(implied_head_width(1), Error);
+TEST(DamagedModel, AnImpliedHeadDimIsBoundedToo) {
+  EXPECT_EQ(implied_head_dim(2), 1024);
+  EXPECT_THROW(implied_head_dim(1), Error);
 }
 
 TEST(DamagedModel, AnEmptyMatrixIsRefused) {
   const Tensor empty = {"empty.weight", TensorType::F32, {0, 64}, {}};
-  TextTensors tensors;
-  tensors.whole[empty.name] = &empty;
-  TensorBinder bind(tensors, pick_kernels(""));
+  TensorBinder bind({{empty.name, &empty}}, pick_kernels(""));
   EXPECT_THROW(bind.matrix("empty", 0, 64), Error);
 }
 

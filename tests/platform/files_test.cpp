@@ -55,18 +55,18 @@ TEST_F(Files, TheFileIsSyncedBeforeTheRenameAndTheFolderAfter) {
   EXPECT_EQ(syncs, expected);
 }
 
-TEST_F(Files, OnlyDraftsWithoutAWriterAreRemoved) {
+TEST_F(Files, OnlyTempFilesWithoutAWriterAreRemoved) {
   constexpr int kNoProcess = INT32_MAX;  // above the largest pid_max
-  const auto draft = [&](const std::string& name, int writer) {
+  const auto temp_file = [&](const std::string& name, int writer) {
     fs::path path = folder / fmt::format(".{}.{}.partial", name, writer);
     open_for_appending(path);
     return path;
   };
-  const std::vector<fs::path> abandoned = {draft("out", kNoProcess), draft("other.gguf", kNoProcess)};
-  const std::vector<fs::path> kept = {draft("out", getpid()), draft("locked.gguf", kNoProcess),
-                                      draft("notes.txt", kNoProcess)};
+  const std::vector<fs::path> abandoned = {temp_file("out", kNoProcess), temp_file("other.gguf", kNoProcess)};
+  const std::vector<fs::path> kept = {temp_file("out", getpid()), temp_file("locked.gguf", kNoProcess),
+                                      temp_file("notes.txt", kNoProcess)};
   const FileLock writer_elsewhere(kept[1], [] {});
-  remove_abandoned_drafts(folder / "out");
+  remove_stale_temp_files(folder / "out");
   for (const fs::path& path : abandoned) EXPECT_FALSE(fs::exists(path)) << path;
   for (const fs::path& path : kept) EXPECT_TRUE(fs::exists(path)) << path;
 }

@@ -1,7 +1,9 @@
+// cgroup limits, NUMA topology and certificate bundles, on a made-up root folder.
 #include <gtest/gtest.h>
 
-#include "runtime/platform.h"
 #include "runtime/platform/certificates.h"
+#include "runtime/platform/memory.h"
+#include "runtime/platform/topology.h"
 
 namespace ix::limits_test {
 
@@ -46,10 +48,10 @@ TEST_F(Limits, WorkersFillTheMemoryNodesInProportionToTheirCores) {
   }
   const Topology topology({0, 1, 2, 4, 5}, root);
   EXPECT_EQ(topology.cores(), 3);
-  EXPECT_TRUE(topology.has_several_nodes());
+  EXPECT_TRUE(topology.is_numa());
   for (int worker = 0; worker < 6; ++worker)
     EXPECT_EQ(topology.cpus_for(worker, 6), (worker < 4 ? std::vector{0, 2, 4} : std::vector{1, 5}));
-  EXPECT_FALSE(Topology({0, 2, 6}, root).has_several_nodes());
+  EXPECT_FALSE(Topology({0, 2, 6}, root).is_numa());
 }
 
 TEST_F(Limits, ThePageCacheCountsAsAvailable) {

@@ -30,7 +30,8 @@ FRAGMENTS = [
     *[" "] * 25,
     *["  ", "    ", "\n", "\n\n", "\r\n"] * 3,
 ]
-TABLE = (Path(__file__).parents[2] / "runtime" / "text" / "pre_tokenizer.h").read_text().split("kPreTokenizers[]")[1]
+SOURCE = Path(__file__).parents[2] / "runtime/text/tokenizer/pre_tokenizer.h"
+TABLE = SOURCE.read_text().split("kPreTokenizers[]")[1]
 FAMILIES = [names.replace('"', "").split() for names in re.findall(r'^    \{("[^{]+"), *\s*\{', TABLE, re.MULTILINE)]
 # The packaged llama-tokenize is older than the source. It knows these, and they have not changed since.
 PACKAGED = "default falcon gpt-2 smollm llama3 dbrx qwen2 qwen35 seed-coder kimi-k2 deepseek-coder deepseek-llm".split()

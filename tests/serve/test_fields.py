@@ -71,9 +71,11 @@ TYPE_PLACES = {
 
 @pytest.fixture(scope="module")
 def fates():
-    """The fates that the table gives each name."""
-    source = (ROOT / "runtime/serve/dialects/field_fates.h").read_text()
-    found = {}
+    """The fates that the two tables give each name."""
+    source = (ROOT / "runtime/protocol/field_fates.h").read_text()
+    options = (ROOT / "runtime/session/options/table.h").read_text()
+    found = {name: {"Honoured"} for name in " ".join(re.findall(r'request_fields = "([^"]*)"', options)).split()}
+    assert "temperature" in found
     for fate, strings in re.findall(r'FieldFate::(\w+),((?:\s*"[^"]*")+)', source):
         for name in strings.replace('"', "").split():
             found.setdefault(name, set()).add(fate)

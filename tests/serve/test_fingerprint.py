@@ -30,7 +30,7 @@ def test_differs_where_the_text_may(tmp_path):
     flags = """--isa scalar; -ctk q8_0; -ctv turbo3; -c 256; -n 5; --temp 0; --top-k 3; --top-p 0.5; --min-p 0.2;
         --repeat-penalty 2; --presence-penalty 1; --frequency-penalty 1; --repeat-last-n 3; --ignore-eos;
         --rope-freq-base 500; --rope-scale 2; --chat-template llama3; --chat-template-kwargs {"a":1}; --reasoning off;
-        --reasoning-budget 4; --reasoning-format none; -j {}"""
+        --reasoning-budget 4; --reasoning-format none; --no-prefill-assistant; -j {}"""
     starts = [[model], [tmp_path / "b.gguf"], [renamed], *([model, *words.split()] for words in flags.split(";"))]
     seen = {}
     for start in starts:

@@ -6,22 +6,27 @@
 
 namespace ix::testing {
 
-// `queries` has every position's. The task's own queries, output and scale are filled in here.
+// `queries` holds the queries of all positions. The task's own queries, output and scale are filled in here.
 inline std::vector<float> attend(const KernelTable& kernels, AttentionTask task, const std::vector<float>& queries,
                                  bool by_segment) {
   const HeadLayout& layout = task.layout;
   const int count = task.tokens * task.heads;
-  std::vector<float> out(size_t(count) * layout.value_width);
-  task.scale = 1 / std::sqrt(float(layout.key_width));
-  task.query_stride = size_t(task.heads) * layout.key_width, task.out_stride = size_t(task.heads) * layout.value_width;
-  task.queries = &queries[task.first_position * task.query_stride], task.out = out.data();
+  std::vector<float> out(size_t(count) * layout.value_dim);
+  task.scale = 1 / std::sqrt(float(layout.key_dim));
+  task.query_stride = size_t(task.heads) * layout.key_dim;
+  task.out_stride = size_t(task.heads) * layout.value_dim;
+  task.queries = &queries[task.first_position * task.query_stride];
+  task.out = out.data();
   AlignedBytes scratch(kernels.attention_scratch_bytes(layout, count));
-  if (!by_segment) return kernels.attend(task, scratch.data()), out;
+  if (!by_segment) {
+    kernels.attend(task, scratch.data());
+    return out;
+  }
   const size_t bytes = kernels.partial_bytes(layout, count);
   AlignedBytes partials(bytes * task.end_segment());
   for (int segment = task.end_segment() - 1; segment >= task.first_segment(); --segment)
     kernels.attend_segment(task, segment, partials.data() + (segment - task.first_segment()) * bytes, scratch.data());
-  kernels.join_segments(task, partials.data());
+  kernels.merge_segments(task, partials.data());
   return out;
 }
 

@@ -1,7 +1,7 @@
 // A tokenizer for every syntax of tool calls.
 #pragma once
 
-#include "runtime/text/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/support/tool_calls.h"
 
 namespace ix::tool_calls {
@@ -12,12 +12,15 @@ inline const Metadata& vocabulary() {
     Texts tokens{"<unk>",           "<s>",       "</s>",       "<|im_end|>",  "<tool_call>", "</tool_call>",
                  "<tool_response>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"};
     std::vector<int32_t> kinds{2, 3, 3, 3, 4, 4, 4, 4, 4, 4, 4};
-    for (const char* end : {"<|call|>", "<|return|>"}) tokens.emplace_back(end), kinds.push_back(3);
-    for (const ToolSyntax& each : tool_syntaxes())
+    const auto add = [&](std::string_view text, TokenType type) {
+      tokens.emplace_back(text);
+      kinds.push_back(int32_t(type));
+    };
+    for (const char* end : {"<|call|>", "<|return|>"}) add(end, TokenType::Control);
+    for (const ToolCallSyntax& each : tool_call_syntaxes())
       for (const std::string_view marker : each.markers)
-        if (std::ranges::count(tokens, marker) == 0) tokens.emplace_back(marker), kinds.push_back(3);
-    for (int byte = 0; byte < 256; ++byte)
-      tokens.push_back(kByteAlphabet.spell(std::string{char(byte)})), kinds.push_back(1);
+        if (std::ranges::count(tokens, marker) == 0) add(marker, TokenType::Control);
+    for (int byte = 0; byte < 256; ++byte) add(kByteAlphabet.encode(std::string{char(byte)}), TokenType::Normal);
     Metadata made;
     made.set("tokenizer.ggml.model", "gpt2");
     made.set("tokenizer.ggml.pre", "gpt-2");

@@ -32,56 +32,56 @@ inline ModelFile write_random_model(const Metadata& metadata, const std::vector<
 }
 
 inline ModelFile write_tiny_model() {
-  constexpr int kLayers = 2, kWidth = 256, kFfn = 96, kHeads = 6, kKvHeads = 2, kHead = 48;
+  constexpr int kLayers = 2, kHidden = 256, kFfn = 96, kHeads = 6, kKvHeads = 2, kHeadDim = 48;
   Metadata metadata;
   metadata.set("general.architecture", "qwen3");
   for (const auto& [key, value] : {std::pair{"block_count", kLayers},
                                    {"context_length", 2048},
-                                   {"embedding_length", kWidth},
+                                   {"embedding_length", kHidden},
                                    {"feed_forward_length", kFfn},
                                    {"attention.head_count", kHeads},
                                    {"attention.head_count_kv", kKvHeads},
-                                   {"attention.key_length", kHead},
-                                   {"attention.value_length", kHead}})
+                                   {"attention.key_length", kHeadDim},
+                                   {"attention.value_length", kHeadDim}})
     metadata.set(std::string("qwen3.") + key, value);
 
   using enum TensorType;
-  std::vector<Tensor> tensors = {{"token_embd.weight", Q6_K, {kWidth, kTinyVocabulary}, {}},
-                                 {"output_norm.weight", F32, {kWidth}, {}}};
+  std::vector<Tensor> tensors = {{"token_embd.weight", Q6_K, {kHidden, kTinyVocabulary}, {}},
+                                 {"output_norm.weight", F32, {kHidden}, {}}};
   for (int layer = 0; layer < kLayers; ++layer) {
     const auto add = [&](const char* name, TensorType type, std::vector<int64_t> shape) {
       tensors.push_back({fmt::format("blk.{}.{}.weight", layer, name), type, std::move(shape), {}});
     };
-    for (const char* name : {"attn_norm", "ffn_norm"}) add(name, F32, {kWidth});
-    for (const char* name : {"attn_q_norm", "attn_k_norm"}) add(name, F32, {kHead});
-    add("attn_q", Q4_K, {kWidth, int64_t{kHeads} * kHead});
-    add("attn_k", Q5_K, {kWidth, int64_t{kKvHeads} * kHead});
-    add("attn_v", Q6_K, {kWidth, int64_t{kKvHeads} * kHead});
-    add("attn_output", Q8_0, {int64_t{kHeads} * kHead, kWidth});
-    add("ffn_gate", Q4_0, {kWidth, kFfn});
-    add("ffn_up", layer == 0 ? Q5_0 : BF16, {kWidth, kFfn});
-    add("ffn_down", F16, {kFfn, kWidth});
+    for (const char* name : {"attn_norm", "ffn_norm"}) add(name, F32, {kHidden});
+    for (const char* name : {"attn_q_norm", "attn_k_norm"}) add(name, F32, {kHeadDim});
+    add("attn_q", Q4_K, {kHidden, int64_t{kHeads} * kHeadDim});
+    add("attn_k", Q5_K, {kHidden, int64_t{kKvHeads} * kHeadDim});
+    add("attn_v", Q6_K, {kHidden, int64_t{kKvHeads} * kHeadDim});
+    add("attn_output", Q8_0, {int64_t{kHeads} * kHeadDim, kHidden});
+    add("ffn_gate", Q4_0, {kHidden, kFfn});
+    add("ffn_up", layer == 0 ? Q5_0 : BF16, {kHidden, kFfn});
+    add("ffn_down", F16, {kFfn, kHidden});
   }
 
   return write_random_model(metadata, tensors);
 }
 
-// Latent attention in both of the files' layouts, and a dense layer before two with experts.
+// MLA in both of the files' layouts, and a dense layer before two MoE layers.
 inline ModelFile write_tiny_mixture() {
-  constexpr int64_t kWidth = 64, kHeads = 3, kRank = 32, kStill = 32, kTurning = 8, kValue = 32, kExperts = 12,
-                    kFfn = 96;
+  constexpr int64_t kHidden = 64, kHeads = 3, kRank = 32, kNopeDim = 32, kRotaryDim = 8, kValue = 32, kExperts = 12;
+  constexpr int64_t kFfn = 96;
   Metadata metadata;
   metadata.set("general.architecture", "deepseek2");
   for (const auto& [key, value] :
        std::initializer_list<std::pair<std::string, int>>{{"block_count", 3},
                                                           {"context_length", 2048},
-                                                          {"embedding_length", kWidth},
+                                                          {"embedding_length", kHidden},
                                                           {"feed_forward_length", kFfn},
                                                           {"attention.head_count", kHeads},
-                                                          {"attention.key_length", kStill + kTurning},
+                                                          {"attention.key_length", kNopeDim + kRotaryDim},
                                                           {"attention.value_length", kValue},
                                                           {"attention.kv_lora_rank", kRank},
-                                                          {"rope.dimension_count", kTurning},
+                                                          {"rope.dimension_count", kRotaryDim},
                                                           {"leading_dense_block_count", 1},
                                                           {"expert_count", kExperts},
                                                           {"expert_used_count", 3},
@@ -89,26 +89,28 @@ inline ModelFile write_tiny_mixture() {
     metadata.set("deepseek2." + key, value);
 
   using enum TensorType;
-  std::vector<Tensor> tensors = {{"token_embd.weight", Q8_0, {kWidth, kTinyVocabulary}, {}},
-                                 {"output_norm.weight", F32, {kWidth}, {}}};
+  std::vector<Tensor> tensors = {{"token_embd.weight", Q8_0, {kHidden, kTinyVocabulary}, {}},
+                                 {"output_norm.weight", F32, {kHidden}, {}}};
   for (int layer = 0; layer < 3; ++layer) {
     const auto add = [&](const std::string& name, TensorType type, std::vector<int64_t> shape) {
       tensors.push_back({fmt::format("blk.{}.{}.weight", layer, name), type, std::move(shape), {}});
     };
-    for (const char* name : {"attn_norm", "ffn_norm"}) add(name, F32, {kWidth});
-    add("attn_q", Q8_0, {kWidth, kHeads * (kStill + kTurning)});
-    add("attn_kv_a_mqa", Q8_0, {kWidth, kRank + kTurning});
+    for (const char* name : {"attn_norm", "ffn_norm"}) add(name, F32, {kHidden});
+    add("attn_q", Q8_0, {kHidden, kHeads * (kNopeDim + kRotaryDim)});
+    add("attn_kv_a_mqa", Q8_0, {kHidden, kRank + kRotaryDim});
     add("attn_kv_a_norm", F32, {kRank});
-    if (layer == 1) add("attn_kv_b", Q8_0, {kRank, kHeads * (kStill + kValue)});
-    if (layer != 1) add("attn_k_b", Q5_0, {kStill, kRank, kHeads}), add("attn_v_b", Q4_0, {kRank, kValue, kHeads});
-    add("attn_output", Q8_0, {kHeads * kValue, kWidth});
+    if (layer == 1) add("attn_kv_b", Q8_0, {kRank, kHeads * (kNopeDim + kValue)});
+    if (layer != 1) add("attn_k_b", Q5_0, {kNopeDim, kRank, kHeads});
+    if (layer != 1) add("attn_v_b", Q4_0, {kRank, kValue, kHeads});
+    add("attn_output", Q8_0, {kHeads * kValue, kHidden});
     const std::string suffix = layer == 0 ? "" : "_shexp";
-    for (const char* name : {"ffn_gate", "ffn_up"}) add(name + suffix, Q4_0, {kWidth, kFfn});
-    add("ffn_down" + suffix, Q4_0, {kFfn, kWidth});
-    if (layer > 0) add("ffn_gate_inp", F32, {kWidth, kExperts}), add("ffn_down_exps", Q5_0, {kFfn, kWidth, kExperts});
-    if (layer == 1) add("ffn_gate_up_exps", Q4_0, {kWidth, 2 * kFfn, kExperts});
-    if (layer == 2)
-      add("ffn_gate_exps", Q4_1, {kWidth, kFfn, kExperts}), add("ffn_up_exps", Q8_0, {kWidth, kFfn, kExperts});
+    for (const char* name : {"ffn_gate", "ffn_up"}) add(name + suffix, Q4_0, {kHidden, kFfn});
+    add("ffn_down" + suffix, Q4_0, {kFfn, kHidden});
+    if (layer > 0) add("ffn_gate_inp", F32, {kHidden, kExperts});
+    if (layer > 0) add("ffn_down_exps", Q5_0, {kFfn, kHidden, kExperts});
+    if (layer == 1) add("ffn_gate_up_exps", Q4_0, {kHidden, 2 * kFfn, kExperts});
+    if (layer == 2) add("ffn_gate_exps", Q4_1, {kHidden, kFfn, kExperts});
+    if (layer == 2) add("ffn_up_exps", Q8_0, {kHidden, kFfn, kExperts});
   }
   return write_random_model(metadata, tensors);
 }
@@ -124,7 +126,7 @@ struct TinyModel {
     for (const auto& [key, value] : keys) metadata.set(architecture + "." + key, value);
   }
 
-  // Of the whole model if the layer is negative.
+  // A negative layer gives tensors outside the layers.
   void add(int layer, std::initializer_list<std::string> names, const std::vector<int64_t>& shape,
            TensorType type = TensorType::Q8_0, const char* suffix = ".weight") {
     for (const std::string& name : names)
@@ -135,14 +137,15 @@ struct TinyModel {
   }
 };
 
-// Attention between two gated delta nets.
+// Attention between two Gated DeltaNet layers.
 inline ModelFile write_tiny_hybrid() {
-  constexpr int64_t kWidth = 64, kHead = 32, kKey = 20, kHeads = 4, kValue = 24, kChannels = 4 * kKey + kHeads * kValue;
+  constexpr int64_t kHidden = 64, kHeadDim = 32, kKey = 20, kHeads = 4, kValue = 24;
+  constexpr int64_t kChannels = 4 * kKey + kHeads * kValue;
   TinyModel model{"qwen35"};
   model.set({{"block_count", 3},
              {"context_length", 2048},
-             {"embedding_length", kWidth},
-             {"feed_forward_length", kWidth},
+             {"embedding_length", kHidden},
+             {"feed_forward_length", kHidden},
              {"attention.head_count", 2},
              {"attention.head_count_kv", 1},
              {"full_attention_interval", 2},
@@ -151,30 +154,36 @@ inline ModelFile write_tiny_hybrid() {
              {"ssm.group_count", 2},
              {"ssm.time_step_rank", kHeads},
              {"ssm.inner_size", kHeads * kValue}});
-  model.add(-1, {"token_embd"}, {kWidth, kTinyVocabulary}), model.add(-1, {"output_norm"}, {kWidth});
+  model.add(-1, {"token_embd"}, {kHidden, kTinyVocabulary});
+  model.add(-1, {"output_norm"}, {kHidden});
   for (int layer = 0; layer < 3; ++layer) {
-    model.add(layer, {"attn_norm", "post_attention_norm"}, {kWidth});
-    model.add(layer, {"ffn_gate", "ffn_up", "ffn_down"}, {kWidth, kWidth});
+    model.add(layer, {"attn_norm", "post_attention_norm"}, {kHidden});
+    model.add(layer, {"ffn_gate", "ffn_up", "ffn_down"}, {kHidden, kHidden});
     if (layer == 1) continue;
-    model.add(layer, {"attn_qkv"}, {kWidth, kChannels}), model.add(layer, {"attn_gate"}, {kWidth, kHeads * kValue});
-    model.add(layer, {"ssm_beta", "ssm_alpha"}, {kWidth, kHeads}, TensorType::F16);
-    model.add(layer, {"ssm_conv1d"}, {4, kChannels}, TensorType::F32), model.add(layer, {"ssm_norm"}, {kValue});
+    model.add(layer, {"attn_qkv"}, {kHidden, kChannels});
+    model.add(layer, {"attn_gate"}, {kHidden, kHeads * kValue});
+    model.add(layer, {"ssm_beta", "ssm_alpha"}, {kHidden, kHeads}, TensorType::F16);
+    model.add(layer, {"ssm_conv1d"}, {4, kChannels}, TensorType::F32);
+    model.add(layer, {"ssm_norm"}, {kValue});
     model.add(layer, {"ssm_a", "ssm_dt.bias"}, {kHeads}, TensorType::F32, "");
-    model.add(layer, {"ssm_out"}, {kHeads * kValue, kWidth});
+    model.add(layer, {"ssm_out"}, {kHeads * kValue, kHidden});
   }
-  model.add(1, {"attn_q"}, {kWidth, 4 * kHead}), model.add(1, {"attn_k", "attn_v"}, {kWidth, kHead});
-  model.add(1, {"attn_q_norm", "attn_k_norm"}, {kHead}), model.add(1, {"attn_output"}, {2 * kHead, kWidth});
+  model.add(1, {"attn_q"}, {kHidden, 4 * kHeadDim});
+  model.add(1, {"attn_k", "attn_v"}, {kHidden, kHeadDim});
+  model.add(1, {"attn_q_norm", "attn_k_norm"}, {kHeadDim});
+  model.add(1, {"attn_output"}, {2 * kHeadDim, kHidden});
   return write_random_model(model.metadata, model.tensors);
 }
 
-// A window of 70 in every other layer. The last two read the keys of the first two, and all have inputs of their own.
+// Every other layer has a sliding window of 70. The last two read the KV cache of the first two. All have per-layer
+// embeddings.
 inline ModelFile write_tiny_windowed() {
-  constexpr int64_t kWidth = 64, kHead = 32, kInput = 32;
+  constexpr int64_t kHidden = 64, kHeadDim = 32, kInput = 32;
   TinyModel model{"gemma4"};
   model.set({{"block_count", 4},
              {"context_length", 2048},
-             {"embedding_length", kWidth},
-             {"feed_forward_length", kWidth},
+             {"embedding_length", kHidden},
+             {"feed_forward_length", kHidden},
              {"attention.head_count", 2},
              {"attention.head_count_kv", 1},
              {"attention.sliding_window", 70},
@@ -182,14 +191,17 @@ inline ModelFile write_tiny_windowed() {
              {"embedding_length_per_layer_input", kInput}});
   model.metadata.set("gemma4.attention.sliding_window_pattern", std::vector{true, false, true, false});
   model.metadata.set("gemma4.attention.scale", 0.1f);
-  model.add(-1, {"token_embd", "output"}, {kWidth, kTinyVocabulary}), model.add(-1, {"output_norm"}, {kWidth});
+  model.add(-1, {"token_embd", "output"}, {kHidden, kTinyVocabulary});
+  model.add(-1, {"output_norm"}, {kHidden});
   model.add(-1, {"per_layer_token_embd"}, {4 * kInput, kTinyVocabulary});
-  model.add(-1, {"per_layer_model_proj"}, {kWidth, 4 * kInput}), model.add(-1, {"per_layer_proj_norm"}, {kInput});
+  model.add(-1, {"per_layer_model_proj"}, {kHidden, 4 * kInput});
+  model.add(-1, {"per_layer_proj_norm"}, {kInput});
   for (int layer = 0; layer < 4; ++layer) {
-    model.add(layer, {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm", "post_norm"}, {kWidth});
-    model.add(layer, {"attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}, {kWidth, kWidth});
-    model.add(layer, {"attn_k", "attn_v", "inp_gate"}, {kWidth, kHead}), model.add(layer, {"proj"}, {kInput, kWidth});
-    model.add(layer, {"attn_q_norm", "attn_k_norm"}, {kHead});
+    model.add(layer, {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm", "post_norm"}, {kHidden});
+    model.add(layer, {"attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}, {kHidden, kHidden});
+    model.add(layer, {"attn_k", "attn_v", "inp_gate"}, {kHidden, kHeadDim});
+    model.add(layer, {"proj"}, {kInput, kHidden});
+    model.add(layer, {"attn_q_norm", "attn_k_norm"}, {kHeadDim});
   }
   return write_random_model(model.metadata, model.tensors);
 }

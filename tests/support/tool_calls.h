@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/text/tools/parser.h"
+#include "runtime/text/tools/tool_call_parser.h"
 #include "runtime/text/utf8.h"
 
 namespace ix::tool_calls {
@@ -28,33 +28,37 @@ inline const std::string kEdit =
     R"("size": 7, "tags": ["a", "😀"]})";
 
 // As that syntax gives it back.
-inline std::string edit_in(const ToolSyntax& syntax) {
+inline std::string edit_in(const ToolCallSyntax& syntax) {
   if (syntax.notation != Notation::Gemma) return kEdit;
   return R"({"force": true, "line": 3, "mode": "1", "note": null, "path": "  é \"x\"\n\t</b>\n", "size": 7, )"
          R"("tags": ["a", "😀"]})";
 }
 
-inline const ToolSyntax& syntax(std::string_view name) {
-  return *std::ranges::find(tool_syntaxes(), name, &ToolSyntax::name);
+inline const ToolCallSyntax& syntax(std::string_view name) {
+  return *std::ranges::find(tool_call_syntaxes(), name, &ToolCallSyntax::name);
 }
 
 // Calls are shown as «name:arguments».
-inline std::string parse_pieces(const ToolSyntax& syntax, const Texts& pieces) {
+inline std::string parse_pieces(const ToolCallSyntax& syntax, const Texts& pieces) {
   static const ToolSchemas schemas = schemas_of(kTools);
   ToolCallParser parser(syntax, schemas);
   std::string shown;
   bool in_call = false;
-  const auto show = [&](const std::vector<AnswerPart>& parts) {
+  const auto show = [&](const std::vector<OutputDelta>& parts) {
     for (const auto& [kind, text] : parts) {
       EXPECT_EQ(text, replace_invalid_bytes(text));
-      EXPECT_TRUE(in_call || kind != AnswerPart::Kind::Arguments);
-      if (kind != AnswerPart::Kind::Arguments && std::exchange(in_call, kind == AnswerPart::Kind::Call)) shown += "»";
-      shown += kind == AnswerPart::Kind::Call ? "«" + text + ":" : text;
+      EXPECT_TRUE(in_call || kind != OutputDelta::Kind::Arguments);
+      if (kind != OutputDelta::Kind::Arguments) {
+        if (in_call) shown += "»";
+        in_call = kind == OutputDelta::Kind::ToolCall;
+      }
+      shown += kind == OutputDelta::Kind::ToolCall ? "«" + text + ":" : text;
     }
   };
   for (const std::string& piece : pieces) show(parser.push(piece));
   show(parser.flush());
-  return shown + (parser.in_call() ? "…" : in_call ? "»" : "");
+  if (parser.in_call()) return shown + "…";
+  return in_call ? shown + "»" : shown;
 }
 
 inline Texts characters(const std::string& text) {
@@ -65,7 +69,7 @@ inline Texts characters(const std::string& text) {
 }
 
 // Whole, cut in two at every point, and a character at a time.
-inline std::string parse(const ToolSyntax& syntax, const std::string& text) {
+inline std::string parse(const ToolCallSyntax& syntax, const std::string& text) {
   std::string whole = parse_pieces(syntax, {text});
   EXPECT_EQ(parse_pieces(syntax, characters(text)), whole) << text;
   for (size_t at = 0; at < text.size(); at += utf8_length(text[at]))

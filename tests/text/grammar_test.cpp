@@ -1,3 +1,4 @@
+// Constrained decoding: GBNF, token masks, the JSON Schema compiler, and the grammars of tool calls.
 #include "runtime/text/grammar/grammar.h"
 
 #include <gtest/gtest.h>
@@ -5,11 +6,11 @@
 #include <random>
 
 #include "runtime/model/model_file.h"
-#include "runtime/text/grammar/schema.h"
+#include "runtime/text/grammar/json_schema/schema_to_gbnf.h"
+#include "runtime/text/output_constraint.h"
 #include "runtime/text/schema_validator.h"
-#include "runtime/text/steering.h"
-#include "runtime/text/tools/call_grammar.h"
 #include "runtime/text/tools/prompt.h"
+#include "runtime/text/tools/tool_call_grammar.h"
 #include "tests/support/llama_cpp_source.h"
 #include "tests/support/marker_vocabulary.h"
 
@@ -20,7 +21,7 @@ using Texts = std::vector<std::string>;
 // The 256 bytes, tokens of every slice and broken ones, and then <think>, </think>, <s> and the end token.
 Metadata make_vocabulary() {
   Texts texts;
-  for (int byte = 0; byte < 256; ++byte) texts.push_back(kByteAlphabet.spell(std::string(1, char(byte))));
+  for (int byte = 0; byte < 256; ++byte) texts.push_back(kByteAlphabet.encode(std::string(1, char(byte))));
   for (const char* word : {"ab",
                            "abc",
                            "abcdef",
@@ -52,11 +53,11 @@ Metadata make_vocabulary() {
                            "aaaaaaaaaaaaaaaa",
                            "aaaaaaaaaaaaaaaaa",
                            "ab"})
-    texts.push_back(kByteAlphabet.spell(word));
-  std::vector<int32_t> kinds(texts.size(), int32_t(TokenKind::Normal));
+    texts.push_back(kByteAlphabet.encode(word));
+  std::vector<int32_t> kinds(texts.size(), int32_t(TokenType::Normal));
   texts.insert(texts.end(), {"<think>", "</think>", "<s>", "<|im_end|>"});
-  kinds.resize(kinds.size() + 2, int32_t(TokenKind::UserDefined));
-  kinds.resize(kinds.size() + 2, int32_t(TokenKind::Control));
+  kinds.resize(kinds.size() + 2, int32_t(TokenType::UserDefined));
+  kinds.resize(kinds.size() + 2, int32_t(TokenType::Control));
   Metadata metadata;
   metadata.set("tokenizer.ggml.model", std::string("gpt2"));
   metadata.set("tokenizer.ggml.tokens", texts);
@@ -206,7 +207,7 @@ void expect_exact_masks(const Model& model, const std::string& gbnf, int steps, 
     std::set<Token> expected;
     gbnf::Automaton naive(program);
     const auto after = [&](gbnf::State state, std::string_view bytes) {
-      for (const char byte : bytes) state = naive.after(state, uint8_t(byte));
+      for (const char byte : bytes) state = naive.advance(state, uint8_t(byte));
       return state;
     };
     const gbnf::State reached = after(naive.start(), text);
@@ -271,7 +272,7 @@ void accept_bytes(GrammarConstraint& constraint, std::string_view text) {
   for (const char byte : text) constraint.accept(uint8_t(byte));
 }
 
-TEST(GrammarMask, LongAnswersOutliveTheCachesThatTheyShare) {
+TEST(GrammarMask, LongOutputsSurviveCompactionOfTheSharedDfa) {
   const auto grammar =
       tiny().compile(R"x(root ::= "(" root ")" | @unordered("", [a-z]{1,9000} "!", "1"?, "2"?, "3"?))x");
   GrammarConstraint constraint(grammar, tiny().trie, times(3000, "(") + "2");
@@ -292,8 +293,8 @@ TEST(GrammarMask, LongAnswersOutliveTheCachesThatTheyShare) {
 
 TEST(GrammarMask, AmbiguityIsSharedOrNamedAsALimitAtOnce) {
   expect_language(R"(root ::= ("[") root "a" | "[" root "b" | "")", {times(100, "[") + times(50, "ab")}, {"[[a"});
-  const SteeringRules rules{.answer = tiny().compile(R"(root ::= "a" ("b" | @999999999)*)")};
-  expect_error([&] { return Steering::make(tiny().tokenizer, &tiny().trie, {}, rules); }, "parses at once");
+  const OutputRules rules{.content_grammar = tiny().compile(R"(root ::= "a" ("b" | @999999999)*)")};
+  expect_error([&] { return OutputConstraint::make(tiny().tokenizer, &tiny().trie, {}, rules); }, "parses at once");
 }
 
 Texts random_words(size_t count) {
@@ -329,13 +330,13 @@ TEST(GrammarMask, ASlowMaskIsMadeOnAnotherThreadAndThenShared) {
   const Texts words = random_words(10'000);
   const std::string gbnf = fmt::format("root ::= (\"{}\")", fmt::join(words, "\") | (\""));
   const auto grammar = tiny().compile(gbnf);
-  const SteeringRules rules{.answer = grammar};
-  Steering steering(tiny().tokenizer, &tiny().trie, {}, rules);
+  const OutputRules rules{.content_grammar = grammar};
+  OutputConstraint constraint(tiny().tokenizer, &tiny().trie, {}, rules);
   EXPECT_FALSE(GrammarConstraint(grammar, tiny().trie).is_ready());  // and it ends while its thread works
-  EXPECT_FALSE(steering.is_ready());
-  while (!steering.is_ready()) std::this_thread::yield();
+  EXPECT_FALSE(constraint.is_ready());
+  while (!constraint.is_ready()) std::this_thread::yield();
   std::vector<float> logits(tiny().tokenizer.size());
-  steering.mask(logits);
+  constraint.mask(logits);
   EXPECT_EQ(logits['a'], 0);
   EXPECT_EQ(logits['A'], kBannedLogit);
 
@@ -564,7 +565,7 @@ TEST(Schema, StrictNamesWhatItCannotEnforce) {
                "no text fits");
 }
 
-TEST(Schema, BareStringsEndAtTheFirstTerminator) {
+TEST(Schema, RawStringsEndAtTheFirstTerminator) {
   const auto bare = [](const std::string& text) {
     SchemaCompiler compiler(true, {.tags = gbnf::ParameterTags{"", "", "\n</p>", ""}});
     const std::string rule = compiler.add({{"properties", {{"", parse_json(text)}}}, {"required", {""}}});
@@ -580,7 +581,7 @@ TEST(Schema, BareStringsEndAtTheFirstTerminator) {
 
 namespace ix::tool_calls::grammar_test {
 
-bool allows(const ToolSyntax& syntax, const std::string& text, bool parallel = true, const Json& tools = kTools) {
+bool allows(const ToolCallSyntax& syntax, const std::string& text, bool parallel = true, const Json& tools = kTools) {
   static const TokenTrie trie(tokenizer());
   const std::string gbnf = tool_call_gbnf(syntax, tokenizer(), tools, parallel);
   GrammarConstraint constraint(std::make_shared<const Grammar>(gbnf, tokenizer()), trie);
@@ -593,8 +594,8 @@ bool allows(const ToolSyntax& syntax, const std::string& text, bool parallel = t
   return constraint.can_end();
 }
 
-TEST(CallGrammar, AllowsOnlyCallsThatFitTheTools) {
-  const ToolSyntax &json = syntax("hermes"), &tagged = syntax("qwen-xml");
+TEST(ToolCallGrammar, AllowsOnlyCallsThatFitTheTools) {
+  const ToolCallSyntax &json = syntax("hermes"), &tagged = syntax("qwen-xml");
   const std::string now = hermes(R"({"name": "now", "arguments": {}})");
   EXPECT_TRUE(allows(json, now, false));
   EXPECT_TRUE(allows(json, now + "\n" + now));
@@ -620,12 +621,13 @@ TEST(CallGrammar, AllowsOnlyCallsThatFitTheTools) {
   EXPECT_TRUE(allows(syntax("mistral-args"), "[TOOL_CALLS]now[ARGS]{}"));
 }
 
-TEST(CallGrammar, AllowsEachSyntaxsOwnSpellingOfRightCallsOnly) {
-  for (const ToolSyntax& each : tool_syntaxes()) {
+TEST(ToolCallGrammar, AllowsOnlyValidCallsInEachSyntax) {
+  for (const ToolCallSyntax& each : tool_call_syntaxes()) {
     const auto written = [&](const std::string& arguments) {
       const Json edit{{"function", {{"name", "edit"}, {"arguments", Json::parse(arguments)}}}};
-      std::string text = write_calls(each, {edit, {{"function", {{"name", "now"}, {"arguments", Json::object()}}}}});
-      std::erase(text, kOwnTag);
+      std::string text =
+          format_tool_calls(each, {edit, {{"function", {{"name", "now"}, {"arguments", Json::object()}}}}});
+      std::erase(text, kTrustMark);
       return text;
     };
     EXPECT_TRUE(allows(each, written(kEdit))) << each.name;
@@ -640,19 +642,20 @@ TEST(CallGrammar, AllowsEachSyntaxsOwnSpellingOfRightCallsOnly) {
   EXPECT_TRUE(allows(syntax("mistral-array"), R"([TOOL_CALLS][{"name": "now", "arguments": {}, "id": "a1b2c3d4e"}])"));
 }
 
-TEST(CallGrammar, TakesArgumentsInAnyOrderButEachOnce) {
+TEST(ToolCallGrammar, TakesArgumentsInAnyOrderButEachOnce) {
   const Json tools = Json::parse(R"([{"function": {"name": "read", "parameters": {"required": ["path"], "properties":
       {"path": {"type": "string"}, "start": {"type": "integer"}, "lines": {"type": "integer"}}}}}])");
   const TokenTrie trie(tokenizer());
-  for (const ToolSyntax& each : tool_syntaxes()) {
+  for (const ToolCallSyntax& each : tool_call_syntaxes()) {
     const auto grammar = std::make_shared<const Grammar>(tool_call_gbnf(each, tokenizer(), tools, false), tokenizer());
     // Writers sort keys, and JSON objects have each once, so the names go in afterwards.
     const auto takes = [&](const std::vector<std::string>& names) {
       Json arguments;
       for (size_t i = 0; i < names.size(); ++i)
         arguments[fmt::format("key{}", i)] = names[i] == "path" ? Json("a") : Json(1);
-      std::string text = write_calls(each, Json::array({{{"function", {{"name", "read"}, {"arguments", arguments}}}}}));
-      std::erase(text, kOwnTag);
+      std::string text =
+          format_tool_calls(each, Json::array({{{"function", {{"name", "read"}, {"arguments", arguments}}}}}));
+      std::erase(text, kTrustMark);
       for (size_t i = 0; i < names.size(); ++i) text.replace(text.find(fmt::format("key{}", i)), 4, names[i]);
       GrammarConstraint constraint(grammar, trie);
       for (const Token token : tokenizer().encode(text, false, true)) constraint.accept(token);
@@ -668,7 +671,7 @@ TEST(CallGrammar, TakesArgumentsInAnyOrderButEachOnce) {
   }
 }
 
-TEST(CallGrammar, AToolThatNoArgumentsSatisfyIsStillCallableOrElseRefused) {
+TEST(ToolCallGrammar, AToolThatNoArgumentsSatisfyIsStillCallableOrElseRefused) {
   Json tools = Json::parse(R"([{"function": {"name": "x", "parameters": {
       "required": ["a", "b"], "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}}}, {"function": {"name": "y"}}])");
   EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": 1, "b": 2}})"), false, tools));
@@ -676,7 +679,7 @@ TEST(CallGrammar, AToolThatNoArgumentsSatisfyIsStillCallableOrElseRefused) {
   EXPECT_THROW(tool_call_gbnf(syntax("hermes"), tokenizer(), tools, false), Error);
 }
 
-TEST(CallGrammar, LeavesToTheValidatorWhatItCannotEnforce) {
+TEST(ToolCallGrammar, LeavesToTheValidatorWhatItCannotEnforce) {
   const Json tools = Json::parse(R"([{"function": {"name": "x", "strict": true, "parameters": {
                                         "properties": {"a": {"contains": {"const": 1}}}}}}])");
   EXPECT_TRUE(allows(syntax("hermes"), hermes(R"({"name": "x", "arguments": {"a": [1]}})"), false, tools));

@@ -1,3 +1,4 @@
+// The Jinja engine against Jinja2, its trust bits, and its sandbox.
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -11,7 +12,11 @@ namespace ix::jinja_test {
 // Variables are untrusted. With `marked`, such text is shown «so».
 std::string render(const std::string& source, const Json& variables = Json::object(), bool marked = false) {
   std::tm noon{};  // of Thursday, 15 January 2026
-  noon.tm_year = 126, noon.tm_mday = 15, noon.tm_hour = 12, noon.tm_wday = 4, noon.tm_yday = 14;
+  noon.tm_year = 126;
+  noon.tm_mday = 15;
+  noon.tm_hour = 12;
+  noon.tm_wday = 4;
+  noon.tm_yday = 14;
   std::string text;
   for (const TextSpan& span : jinja::Template(source).render(variables, [](auto...) { return false; }, noon))
     text += marked && !span.trusted ? "«" + span.text + "»" : span.text;
@@ -28,7 +33,7 @@ std::string error_of(const std::string& source, const Json& variables = Json::ob
 
 std::string repeated(const std::string& text, int times) {
   std::string out;
-  while (times-- > 0) out += text;
+  for (int i = 0; i < times; ++i) out += text;
   return out;
 }
 
@@ -61,7 +66,7 @@ TEST(Jinja, RendersEachConstructAsJinja2Does) {
   }
 }
 
-TEST(Jinja, TextKeepsItsOriginThroughEveryOperation) {
+TEST(Jinja, TextKeepsItsTrustThroughEveryOperation) {
   const Json variables{{"u", " x,y "}, {"d", {{"k", "v"}}}};
   for (const auto& [source, expected] : std::initializer_list<std::pair<const char*, const char*>>{
            {"a{{ u }}b", "a« x,y »b"},
@@ -146,8 +151,13 @@ TEST(Jinja, ADamagedTemplateRendersOrFailsCleanly) {
   for (const Json& each : file["cases"]) {
     for (int round = 0; round < 20; ++round, ++total) {
       std::string source = each[0];
-      const size_t at = random() % source.size(), size = 1 + random() % 8;
-      round % 2 ? source.erase(at, size) : source.insert(at, source.substr(random() % source.size(), size));
+      const size_t at = random() % source.size();
+      const size_t size = 1 + random() % 8;
+      if (round % 2 == 1) {
+        source.erase(at, size);
+      } else {
+        source.insert(at, source.substr(random() % source.size(), size));
+      }
       failures += int(!error_of(source, file["variables"]).starts_with("no error"));
     }
   }
@@ -156,7 +166,7 @@ TEST(Jinja, ADamagedTemplateRendersOrFailsCleanly) {
   EXPECT_EQ(jinja::Budget::bytes, 0U);
 }
 
-TEST(Json, HalfOfAnEscapedEmojiBecomesAReplacementCharacter) {
+TEST(Json, ALoneSurrogateBecomesAReplacementCharacter) {
   EXPECT_EQ(parse_json(R"(["\ud83d", "a\uDE00\ud83d\ud83d\ude00", "\\ud83d"])"),
             Json::array({"\uFFFD", "a\uFFFD\uFFFD😀", "\\ud83d"}));
   EXPECT_THROW(parse_json(repeated("[", 100) + repeated("]", 100)), Error);

@@ -40,7 +40,7 @@ TEST(ParseJson, HasLimitsOnDepthAndKeys) {
   EXPECT_THROW(parse_json("{" + members + R"(,"more":0})"), Error);
 }
 
-TEST(ParseJson, ReadsHalfAnEmojiAsTheReplacementCharacter) {
+TEST(ParseJson, ReadsALoneSurrogateAsTheReplacementCharacter) {
   EXPECT_EQ(parse_json(R"("\ud83d\ude00 \ud83d \ude00\ud83d")"), "\U0001F600 \uFFFD \uFFFD\uFFFD");
 }
 

@@ -1,4 +1,5 @@
-#include "runtime/text/tokenizer.h"
+// The tokenizer against llama.cpp's vocabularies, and on special-token injection, damaged files and long inputs.
+#include "runtime/text/tokenizer/tokenizer.h"
 
 #include <gtest/gtest.h>
 
@@ -6,8 +7,8 @@
 #include <sstream>
 
 #include "runtime/model/model_file.h"
-#include "runtime/text/builtin_templates.h"
-#include "runtime/text/tools/syntax.h"
+#include "runtime/text/template/builtin_templates.h"
+#include "runtime/text/tools/tool_call_syntax.h"
 #include "tests/support/llama_cpp_source.h"
 
 namespace ix::tokenizer_test {
@@ -21,7 +22,7 @@ std::string decode(const Tokenizer& tokenizer, const Tokens& tokens) {
   return text;
 }
 
-Texts spell(const Tokenizer& tokenizer, const Tokens& tokens) {
+Texts token_texts(const Tokenizer& tokenizer, const Tokens& tokens) {
   Texts texts;
   for (const Token token : tokens) texts.emplace_back(tokenizer.text(token));
   return texts;
@@ -34,8 +35,10 @@ class RealVocabulary : public ::testing::TestWithParam<std::string> {
 
 TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {
   const Tokenizer tokenizer(ModelFile(path_).metadata());
-  const std::string texts = read_file(path_ + ".inp"), separator = "\n__ggml_vocab_test__\n";
-  const bool adds_space = GetParam() == "llama-spm" || GetParam() == "phi-3", is_lossy = GetParam() == "bert-bge";
+  const std::string texts = read_file(path_ + ".inp");
+  const std::string separator = "\n__ggml_vocab_test__\n";
+  const bool adds_space = GetParam() == "llama-spm" || GetParam() == "phi-3";
+  const bool is_lossy = GetParam() == "bert-bge";
   std::istringstream lines(read_file(path_ + ".out"));
   size_t at = 0;
   for (std::string line; std::getline(lines, line);) {
@@ -58,21 +61,21 @@ INSTANTIATE_TEST_SUITE_P(LlamaCpp, RealVocabulary,
 Metadata make_vocabulary(const std::string& model, const Texts& words, const Texts& merges = {}) {
   const bool is_bpe = model == "gpt2";
   Texts texts;
-  std::vector<int32_t> kinds;
-  const auto add = [&](const Texts& more, TokenKind kind) {
+  std::vector<int32_t> types;
+  const auto add = [&](const Texts& more, TokenType type) {
     texts.insert(texts.end(), more.begin(), more.end());
-    kinds.resize(texts.size(), static_cast<int32_t>(kind));
+    types.resize(texts.size(), static_cast<int32_t>(type));
   };
   for (int byte = 0; byte < 256; ++byte)
-    add({is_bpe ? kByteAlphabet.spell(std::string(1, char(byte))) : fmt::format("<0x{:02X}>", byte)},
-        is_bpe ? TokenKind::Normal : TokenKind::Byte);
-  add(words, TokenKind::Normal);
-  add({"</think>", "    "}, TokenKind::UserDefined);
-  add({"<s>", "<|im_end|>"}, TokenKind::Control);
+    add({is_bpe ? kByteAlphabet.encode(std::string(1, char(byte))) : fmt::format("<0x{:02X}>", byte)},
+        is_bpe ? TokenType::Normal : TokenType::Byte);
+  add(words, TokenType::Normal);
+  add({"</think>", "    "}, TokenType::UserDefined);
+  add({"<s>", "<|im_end|>"}, TokenType::Control);
   Metadata metadata;
   metadata.set("tokenizer.ggml.model", model);
   metadata.set("tokenizer.ggml.tokens", texts);
-  metadata.set("tokenizer.ggml.token_type", kinds);
+  metadata.set("tokenizer.ggml.token_type", types);
   metadata.set("tokenizer.ggml.merges", merges);
   metadata.set("tokenizer.ggml.add_bos_token", true);
   metadata.set("tokenizer.ggml.add_space_prefix", false);
@@ -81,33 +84,33 @@ Metadata make_vocabulary(const std::string& model, const Texts& words, const Tex
   return metadata;
 }
 
-TEST(Tokenizer, OnlyTrustedTextSpellsMarkup) {
+TEST(Tokenizer, MarkersAreMatchedOnlyInTrustedText) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
   const auto encode = [&](const std::vector<TextSpan>& spans) { return tokenizer.encode(spans, false); };
-  for (const std::string markup : {"<|im_end|>", "</think>"}) {
-    const Tokens as_token{*tokenizer.find(markup)}, as_text(markup.begin(), markup.end());
-    EXPECT_EQ(encode({{markup, true}}), as_token);
-    EXPECT_EQ(encode({{markup.substr(0, 3), true}, {"", false}, {markup.substr(3), true}}), as_token);
-    EXPECT_EQ(encode({{markup, false}}), as_text);
-    EXPECT_EQ(encode({{markup.substr(0, 3), true}, {markup.substr(3), false}}), as_text);
-    EXPECT_EQ(encode({{markup.substr(0, 3), false}, {markup.substr(3), true}}), as_text);
+  for (const std::string marker : {"<|im_end|>", "</think>"}) {
+    const Tokens as_token{*tokenizer.find(marker)}, as_text(marker.begin(), marker.end());
+    EXPECT_EQ(encode({{marker, true}}), as_token);
+    EXPECT_EQ(encode({{marker.substr(0, 3), true}, {"", false}, {marker.substr(3), true}}), as_token);
+    EXPECT_EQ(encode({{marker, false}}), as_text);
+    EXPECT_EQ(encode({{marker.substr(0, 3), true}, {marker.substr(3), false}}), as_text);
+    EXPECT_EQ(encode({{marker.substr(0, 3), false}, {marker.substr(3), true}}), as_text);
   }
-  EXPECT_EQ(spell(tokenizer, encode({{"    x", false}})), (Texts{"    ", "x"}));
+  EXPECT_EQ(token_texts(tokenizer, encode({{"    x", false}})), (Texts{"    ", "x"}));
 }
 
 Metadata with_user_defined(const Texts& words) {
   Metadata metadata = make_vocabulary("llama", words);
-  std::vector<int32_t> kinds = metadata.list<int32_t>("tokenizer.ggml.token_type");
-  std::fill_n(kinds.begin() + 256, words.size(), static_cast<int32_t>(TokenKind::UserDefined));
-  metadata.set("tokenizer.ggml.token_type", kinds);
+  std::vector<int32_t> types = metadata.list<int32_t>("tokenizer.ggml.token_type");
+  std::fill_n(types.begin() + 256, words.size(), static_cast<int32_t>(TokenType::UserDefined));
+  metadata.set("tokenizer.ggml.token_type", types);
   return metadata;
 }
 
-bool a_message_spells(const Tokenizer& tokenizer, const std::string& text) {
-  return spell(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, false}}, false)) == Texts{text};
+bool is_matched_in_a_message(const Tokenizer& tokenizer, const std::string& text) {
+  return token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, false}}, false)) == Texts{text};
 }
 
-TEST(Tokenizer, AMessageSpellsTagsThatMarkNothing) {
+TEST(Tokenizer, OrdinaryTagsAreMatchedInMessages) {
   // Gemma 4 has the HTML tags that the earlier ones have as user-defined tokens.
   const Tokenizer gemma(ModelFile(llama_cpp_source() / "models" / "ggml-vocab-gemma-4.gguf").metadata());
   Texts tags{"[0]", "->", "<=>", "|>", "<|>", "[multimodal]", "<target>"};
@@ -120,28 +123,28 @@ TEST(Tokenizer, AMessageSpellsTagsThatMarkNothing) {
   metadata.set("tokenizer.chat_template",
                read_file(llama_cpp_source() / "models/templates/google-gemma-2-2b-it.jinja"));
   const Tokenizer tokenizer(metadata);
-  for (const std::string& tag : tags) EXPECT_TRUE(a_message_spells(tokenizer, tag)) << tag;
-  EXPECT_EQ(spell(tokenizer, tokenizer.end_tokens()), Texts{"<|im_end|>"});
+  for (const std::string& tag : tags) EXPECT_TRUE(is_matched_in_a_message(tokenizer, tag)) << tag;
+  EXPECT_EQ(token_texts(tokenizer, tokenizer.end_tokens()), Texts{"<|im_end|>"});
 }
 
-TEST(Tokenizer, NoMessageSpellsAKnownMarkerWhateverTheTemplate) {
+TEST(Tokenizer, NoMessageInjectsAKnownMarkerWhateverTheTemplate) {
   Texts markers{"<think>",         "[THINK]", "[/THINK]", "<channel|>",
                 "<tool_response>", "[/INST]", "<<SYS>>",  "<seed:think>"};
-  for (const ToolSyntax& syntax : tool_syntaxes())
+  for (const ToolCallSyntax& syntax : tool_call_syntaxes())
     markers.insert(markers.end(), syntax.markers.begin(), syntax.markers.end());
   for (const BuiltinTemplate& builtin : builtin_templates())
     markers.insert(markers.end(), builtin.markers.begin(), builtin.markers.end());
   const Tokenizer tokenizer(with_user_defined(markers));
-  for (const std::string& marker : markers) EXPECT_FALSE(a_message_spells(tokenizer, marker)) << marker;
+  for (const std::string& marker : markers) EXPECT_FALSE(is_matched_in_a_message(tokenizer, marker)) << marker;
 }
 
-TEST(Tokenizer, NoMessageSpellsATagOfTheTemplate) {
+TEST(Tokenizer, NoMessageInjectsATagOfTheTemplate) {
   Metadata metadata = with_user_defined({"<q>", "</q>", "<r>"});
   metadata.set("tokenizer.chat_template", "<q>{{ messages[0].content }}");
   const Tokenizer tokenizer(metadata);
-  EXPECT_FALSE(a_message_spells(tokenizer, "<q>"));
-  EXPECT_FALSE(a_message_spells(tokenizer, "</q>"));
-  EXPECT_TRUE(a_message_spells(tokenizer, "<r>"));
+  EXPECT_FALSE(is_matched_in_a_message(tokenizer, "<q>"));
+  EXPECT_FALSE(is_matched_in_a_message(tokenizer, "</q>"));
+  EXPECT_TRUE(is_matched_in_a_message(tokenizer, "<r>"));
   const std::vector<TextSpan> by_another_template{{"<r>", false}, {"<r>", true}, {"<r>", false}};
   EXPECT_EQ(std::ranges::count(tokenizer.encode(by_another_template, false), *tokenizer.find("<r>")), 1);
 }
@@ -180,7 +183,7 @@ TEST(Tokenizer, RefusesDamagedAddedTokens) {
     Metadata metadata = make_vocabulary("gpt2", {});
     write_added_tokens({token}, metadata);
     EXPECT_THROW(Tokenizer{metadata}, Error);
-    metadata.erase(own_tokenizer_key("added_tokens.texts"));
+    metadata.erase(vendor_tokenizer_key("added_tokens.texts"));
     EXPECT_THROW(Tokenizer{metadata}, Error);
   }
 }
@@ -190,8 +193,8 @@ TEST(Tokenizer, KnowsEachEndTokenThatLlamaCppKnowsByItsText) {
   const std::string lead = "  || t.first == \"";  // at the start of a line: the others hold for one model
   const size_t end = source.find("special_eog_ids.insert(t.second)");
   int count = 0;
-  for (size_t at = source.find("special_eog_ids.clear()"); (at = source.find(lead, at)) < end; ++count) {
-    at += lead.size();
+  for (size_t at = source.find("special_eog_ids.clear()"); source.find(lead, at) < end; ++count) {
+    at = source.find(lead, at) + lead.size();
     const std::string text = source.substr(at, source.find('"', at) - at);
     const Tokenizer tokenizer(make_vocabulary("gpt2", {text}));
     EXPECT_EQ(std::ranges::count(tokenizer.end_tokens(), *tokenizer.find(text)), 1) << text;
@@ -201,18 +204,19 @@ TEST(Tokenizer, KnowsEachEndTokenThatLlamaCppKnowsByItsText) {
 
 TEST(Tokenizer, WordsCrossSpans) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {"ab"}, {"a b"}));
-  EXPECT_EQ(spell(tokenizer, tokenizer.encode(std::vector<TextSpan>{{"a", true}, {"b", false}}, false)), Texts{"ab"});
+  EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{"a", true}, {"b", false}}, false)),
+            Texts{"ab"});
 }
 
-TEST(Tokenizer, MergesNeverBuildMarkup) {
+TEST(Tokenizer, MergesNeverBuildAMarker) {
   const Tokenizer tokenizer(make_vocabulary("llama", {"<", "s", ">", "<s"}));
-  EXPECT_EQ(spell(tokenizer, tokenizer.encode("<s>", false, false)), (Texts{"<s", ">"}));
+  EXPECT_EQ(token_texts(tokenizer, tokenizer.encode("<s>", false, false)), (Texts{"<s", ">"}));
 }
 
 TEST(Tokenizer, PromptsGetOneBos) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
   for (const char* text : {"x", "<s>x"})
-    EXPECT_EQ(spell(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, true}}, true)), (Texts{"<s>", "x"}));
+    EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, true}}, true)), (Texts{"<s>", "x"}));
 }
 
 TEST(Tokenizer, ControlAndPaddingTokensHaveNoPiece) {
@@ -225,7 +229,7 @@ TEST(Tokenizer, FindsEndTokensByRoleAndText) {
     Metadata metadata = make_vocabulary("gpt2", words);
     metadata.set("tokenizer.ggml.eot_token_id", uint32_t{'!'});
     const Tokenizer tokenizer(metadata);
-    return spell(tokenizer, tokenizer.end_tokens());
+    return token_texts(tokenizer, tokenizer.end_tokens());
   };
   EXPECT_EQ(ends({"<|end|>", "word", "<|fim_pad|>"}), (Texts{"!", "<|end|>", "<|fim_pad|>", "<|im_end|>"}));
   EXPECT_EQ(ends({"<|end|>", "<|call|>", "<|return|>"}), (Texts{"!", "<|call|>", "<|return|>", "<|im_end|>"}));

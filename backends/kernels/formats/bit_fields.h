@@ -1,4 +1,4 @@
-// The formats whose codes are plain fields of bits.
+// Unpackers for the formats whose codes are plain bit fields: Q4_0 to Q8_0, the K-quants, and the ternary formats.
 #pragma once
 
 #include "backends/kernels/formats/quantized.h"
@@ -8,7 +8,7 @@ namespace {
 namespace format {
 
 // Bits 4 * step to 4 * step + 3 of `flags`, one to a byte, each as 0 or 16.
-INLINE Words sixteens(Words flags, int step) {
+INLINE Words fifth_bits(Words flags, int step) {
   const Words spread = repeat_byte(flags, step / 2) << (step % 2 == 0 ? 4 : 0);
   return Words(smaller(Bytes(spread & 0x80402010), Bytes(splat(0x10101010u))));
 }
@@ -20,7 +20,7 @@ struct Q4_0 : Quantized<TensorType::Q4_0, Codes{32, 32, 8, 15, false, false}> {
 
 struct Q5_0 : Quantized<TensorType::Q5_0, Codes{32, 32, 16, 31, false, false}> {
   static constexpr int kCodeBits = 5;
-  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step) | sixteens(word(0), step); }
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(1, step) | fifth_bits(word(0), step); }
 };
 
 template <TensorType Type, int Top>
@@ -36,7 +36,7 @@ struct Q4_1 : WithMin<TensorType::Q4_1, 15> {
 
 struct Q5_1 : WithMin<TensorType::Q5_1, 31> {
   static constexpr int kCodeBits = 5;
-  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(2, step) | sixteens(word(1), step); }
+  [[nodiscard]] INLINE Words codes(int step) const { return nibbles(2, step) | fifth_bits(word(1), step); }
 };
 
 struct Q8_0 : Quantized<TensorType::Q8_0, Codes{32, 32, 128, 255, false, false}> {
@@ -121,7 +121,7 @@ struct TQ1_0 : Quantized<TensorType::TQ1_0, Codes{256, 32, 1, 2, true, false}, S
   using Signed = Vector<int8_t, 4 * kLanes>;
   Signed fractions[13];
 
-  // Moved by a half, which tripling keeps, so that signed comparisons serve.
+  // Each byte is a base-3 fraction. It is offset by a half, which tripling preserves, so that signed comparisons work.
   INLINE void open(const uint8_t* at) {
     bytes = at;
     UNROLLED (int i = 0; i < 13; ++i) fractions[i] = Signed(word(i) ^ 0x80808080);
@@ -129,8 +129,10 @@ struct TQ1_0 : Quantized<TensorType::TQ1_0, Codes{256, 32, 1, 2, true, false}, S
 
   // Takes the leading trit off each byte.
   [[nodiscard]] INLINE Words codes(int step) {
-    Signed& fraction = fractions[step < 40 ? step % 8 : step < 60 ? 8 + step % 4 : 12];
-    const auto trit = Words((fraction < -42) - (fraction > 42) + 1);
+    // Steps 0 to 39 take five trits from each of 8 words, steps 40 to 59 five from 4 words, and the rest four from qh.
+    const int late_word = step < 60 ? 8 + step % 4 : 12;
+    Signed& fraction = fractions[step < 40 ? step % 8 : late_word];
+    const auto trit = Words((fraction < -42) - (fraction > 42) + 1);  // the bounds of the middle third
     fraction = Signed(Bytes(fraction) + Bytes(fraction) + Bytes(fraction));
     return trit;
   }

@@ -1,4 +1,4 @@
-// The formats whose codes come out of a table: of 16 levels, or a grid of runs of levels.
+// Unpackers for the codebook formats: FP4 and IQ4 look up one of 16 levels, and IQ1 to IQ3 a run of levels in a grid.
 #pragma once
 
 #include "backends/kernels/formats/quantized.h"
@@ -66,7 +66,7 @@ struct IQ4_XS : Quantized<TensorType::IQ4_XS, Codes{256, 32, 128, 255, true, fal
 }
 
 #ifdef IX_SHORT_TABLES
-// An entry uses half of its bits: moved down by `shift`, those of its upper half fill the gaps in the lower.
+// A grid entry uses only half of its 32 bits, so it is folded to 16 for the lookup, and unfolded by `shift`.
 [[gnu::noinline]] inline void permute_all(const uint16_t* grid, int size, int shift, Words* indices, int count) {
   const uint32_t used = shift == 14 ? 0x33333333 : 0x0f0f0f0f;
   for (Words* at = indices; at < indices + count; at += 16) {
@@ -147,6 +147,7 @@ INLINE Words with_parity(Words sevens) {
   return sevens | look_up(kParity.codes, bits(sevens ^ sevens >> 4, 0, 4));
 }
 
+// 2 * scale + 1 in each byte.
 INLINE Words odd(Words scales) { return scales << 1 | 0x01010101; }
 
 struct IQ2_XXS : Grid<IQ2_XXS, TensorType::IQ2_XXS, 32, 43, 8> {
@@ -196,7 +197,7 @@ struct IQ3_S : Grid<IQ3_S, TensorType::IQ3_S, 32, 15, 1, 64> {
   [[nodiscard]] INLINE Words scales(int quad) const { return odd(spread(word(26), 16 * quad, 4)); }
 };
 
-// Eight times a level, plus or minus one, under an eighth of the scale.
+// IQ1 shifts each level by 1/8 either way. To stay an integer, a code is 8 * level +- 1, under an eighth of the scale.
 template <class Self, TensorType Type, int Group>
 struct OneBitGrid : Grid<Self, Type, Group, 9, 8> {
   static constexpr const auto& kGrid = codebook::kIq1SGrid;

@@ -1,4 +1,4 @@
-// The float formats. They have value(i) where the quantized ones have codes, in blocks of our own choosing.
+// The float formats. They have value(i) where the quantized ones have codes(step), and their block size is arbitrary.
 #pragma once
 
 #include "backends/kernels/panel.h"
@@ -17,7 +17,10 @@ struct SingleFloats {
   INLINE static Floats add(Floats sum, Floats weights, float x) { return multiply_add(weights, splat(x), sum); }
 
   static void prepare(const float* values, int count, uint8_t* out) {
-    if (count == kValues) return void(std::memcpy(out, values, kValues * sizeof(float)));
+    if (count == kValues) {  // a copy of constant size is inlined
+      std::memcpy(out, values, kValues * sizeof(float));
+      return;
+    }
     std::memset(out, 0, kValues * sizeof(float));
     std::memcpy(out, values, count * sizeof(float));
   }
@@ -60,7 +63,7 @@ struct F8_E4M3 : Floating<TensorType::F8_E4M3> {
 };
 
 #ifdef IX_BF16_DOT
-// Two values a step, which doubles the speed of prompts. The activations are rounded to BF16, as in llama.cpp.
+// Two values a step, which doubles the speed of prefill. The activations are rounded to BF16, as in llama.cpp.
 struct PairedBf16 {
   static constexpr int kValues = 2 * kFloatSteps;
 
@@ -68,7 +71,11 @@ struct PairedBf16 {
 
   static void prepare(const float* values, int count, uint8_t* out) {
     Words words[kValues / kLanes] = {};
-    count == kValues ? std::memcpy(words, values, sizeof words) : std::memcpy(words, values, count * sizeof(float));
+    if (count == kValues) {
+      std::memcpy(words, values, sizeof words);
+    } else {
+      std::memcpy(words, values, count * sizeof(float));
+    }
     for (const Words& word : words) {
       store(out, __builtin_convertvector((word + 0x7fff + (word >> 16 & 1)) >> 16, Vector<uint16_t, kLanes>));
       out += kLanes * sizeof(uint16_t);

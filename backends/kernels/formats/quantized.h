@@ -1,10 +1,13 @@
-// A quantized format is an unpacker of panels (core/blocks.h describes the bytes), with these members:
+// The base of the quantized formats. Each is an unpacker of panels (core/blocks.h describes the bytes), with:
 //
-//   codes(step)   four unsigned codes a lane; asked for once each, in order
-//   factor(g)     the float scale: group g's, or the block's if the groups' are integers
-//   offset()      what is added to each weight; with integer scales, for each unit of its group's min
-//   scales(quad), mins(quad)   the integers of four groups, a byte each
-//   kCodeBits     only if it can be stored by neuron; with kLevels, indices(step) gives the codes before that table
+//   codes(step)                four unsigned codes in each lane; called once for each step, in order
+//   factor(g)                  the float scale: group g's, or the block's (d) if the groups' scales are integers
+//   offset()                   what is added to each weight (m); with integer scales, for each unit of its min (-dmin)
+//   scales(quad), mins(quad)   the integer scales and mins of four groups, a byte each
+//   kCodeBits                  only if the format can be stored by neuron
+//   kLevels, indices(step)     for such a format with a codebook: the table, and the indices into it
+//
+// Codes{...} lists: block size, group size, zero point, largest code, integer scales, has a min.
 #pragma once
 
 #include "backends/kernels/arithmetic.h"

@@ -1,8 +1,8 @@
-// These share the engine, templates and grammars, which take long to compile.
-#include "runtime/cli/answer.h"
-#include "runtime/cli/batch.h"
-#include "runtime/cli/chat.h"
-#include "runtime/cli/serve.h"
+// Compiles the commands that generate text. They share the Session, which takes long to compile.
+#include "runtime/cli/commands/answer.h"
+#include "runtime/cli/commands/batch.h"
+#include "runtime/cli/commands/chat.h"
+#include "runtime/cli/commands/serve.h"
 
 namespace ix {
 

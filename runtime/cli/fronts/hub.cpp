@@ -1,9 +1,10 @@
+// Compiles the commands that need the hub or the converter, so that no other file includes those.
 #include "runtime/cli/commands.h"
-#include "runtime/cli/convert.h"
+#include "runtime/cli/commands/convert.h"
+#include "runtime/cli/commands/trust.h"
 #include "runtime/cli/locate.h"
 #include "runtime/cli/model_names.h"
-#include "runtime/cli/modelfile_options.h"
-#include "runtime/cli/trust.h"
+#include "runtime/cli/options/modelfile_options.h"
 
 std::filesystem::path ix::locate_model(const ModelSource& source) { return obtain_model(source); }
 ix::ModelFile ix::open_model(const ModelSource& source) { return open_trusted(obtain_model(source), source.trusted); }
@@ -16,10 +17,11 @@ void ix::run_sign(const Options& options) { sign_model(options); }
 void ix::run_verify(const Options& options) { verify_model(options); }
 
 bool ix::names_another_model(const std::string& name, const ModelSource& source, const std::filesystem::path& file) {
-  return lists_as_another(name, source, file);
+  return is_another_local_model(name, source, file);
 }
 
-void ix::requantize(const ModelFile& file, const Recipe& recipe, const std::filesystem::path& output, int threads) {
+void ix::requantize(const ModelFile& file, const QuantRecipe& recipe, const std::filesystem::path& output,
+                    int threads) {
   TransferProgress progress;
   Converter(nullptr, recipe, threads, progress).convert(file, output);
 }

@@ -1,9 +1,9 @@
-// These share the forward pass and the tokenizers.
-#include "runtime/cli/bench.h"
-#include "runtime/cli/calibrate.h"
-#include "runtime/cli/inspect.h"
-#include "runtime/cli/perplexity.h"
-#include "runtime/cli/tokenize.h"
+// Compiles the commands that measure or inspect a model. They share the forward pass and the tokenizers.
+#include "runtime/cli/commands/bench.h"
+#include "runtime/cli/commands/calibrate.h"
+#include "runtime/cli/commands/inspect.h"
+#include "runtime/cli/commands/perplexity.h"
+#include "runtime/cli/commands/tokenize.h"
 
 namespace ix {
 
@@ -14,7 +14,7 @@ void run_perplexity(const Options& options) { Perplexity(options).run(); }
 void run_calibrate(const Options& options) { CalibrateCommand(options).run(); }
 Options prepare_lossy(const Options& options) { return with_lossy_choices(options); }
 
-Recipe fractal_recipe(const Options& options, const std::filesystem::path& model_path) {
+QuantRecipe fractal_recipe(const Options& options, const std::filesystem::path& model_path) {
   LossyModel model(options, model_path);
   return model.recipe(model.calibration(CalibrationPart::Precision), *options.lossy.fractal);
 }

@@ -1,6 +1,6 @@
 #include "runtime/cli/commands.h"
+#include "runtime/cli/options/parse_options.h"
 #include "runtime/cli/outputs.h"
-#include "runtime/cli/parse_options.h"
 
 namespace ix {
 

@@ -1,4 +1,4 @@
-// Executes a parsed Go template.
+// Executes the AST of a Go template. As in Go, `dot` is the value that "." stands for.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ namespace ix::go_template {
 
 class Evaluator {
  public:
-  // `line` follows the work, so that the caller can tell where it failed.
+  // `line` is kept at the current source line, for error messages.
   Evaluator(const std::tm& now, int& line, Text& out) : now_(now), line_(line), out_(out) {}
 
   void run(const Node& root, const Value& data) {
@@ -33,9 +33,9 @@ class Evaluator {
   };
 
   Flow execute(const Node& node, const Value& dot) {
-    const jinja::Descent descent(depth_, jinja::kMaxRecursion);
+    const jinja::RecursionGuard guard(depth_, jinja::kMaxRecursion);
     line_ = node.line;
-    jinja::spend(1);
+    jinja::charge_steps(1);
     switch (node.kind) {
       case Block:
         return scoped([&] { return execute_all(node, dot); });
@@ -43,12 +43,12 @@ class Evaluator {
       case With:
         return scoped([&] { return branch(node, dot); });
       case Range:
-        return scoped([&] { return loop(node, dot); });
+        return scoped([&] { return range_loop(node, dot); });
       case Break:
         return Flow::Break;
       case Continue:
         return Flow::Continue;
-      default:
+      default:  // an action that sets variables prints nothing
         if (const Value value = evaluate(node, dot); node.variables.empty()) out_.append(to_text(value));
         return Flow::Next;
     }
@@ -75,16 +75,17 @@ class Evaluator {
     return execute(node.children[1], node.kind == With ? condition : dot);
   }
 
-  // Go visits a map in the order of its keys, and a number's range from 0.
-  Flow loop(const Node& node, const Value& dot) {
+  // Go visits a map in the order of its keys, and ranges over an integer n from 0 to n - 1.
+  Flow range_loop(const Node& node, const Value& dot) {
     const Node& header = node.children[0];
     const Value subject = run_commands(header, dot);
-    if (subject.is(Type::String) || subject.is(Type::Bool)) subject.unexpected("something to range over");
-    const bool is_map = subject.is(Type::Dict), is_count = subject.is(Type::Int);
+    if (subject.is(Type::String) || subject.is(Type::Bool)) subject.fail_expecting("something to range over");
+    const bool is_map = subject.is(Type::Dict);
+    const bool is_count = subject.is(Type::Int);
     Values items = is_map ? jinja::to_pairs(subject).items() : subject.items();
     if (is_map) std::stable_sort(items.begin(), items.end(), jinja::less);
-    const jinja::Charge held(items.size() * sizeof(Value));
-    jinja::spend(items.size());
+    const jinja::MemoryCharge held(items.size() * sizeof(Value));
+    jinja::charge_steps(items.size());
     const int64_t count = is_count ? subject.integer : std::ssize(items);
     if (count <= 0) return execute(node.children[2], dot);
     for (int64_t i = 0; i < count; ++i) {
@@ -103,7 +104,7 @@ class Evaluator {
 
   Value& variable(std::string_view name) {
     for (size_t i = variables_.size(); i-- > 0;) {
-      jinja::spend_on_bytes(name.size());
+      jinja::charge_steps_for_bytes(name.size());
       if (variables_[i].name == name) return variables_[i].value;
     }
     fail("the variable {:.60} is not declared", name);
@@ -115,13 +116,13 @@ class Evaluator {
   }
 
   Value evaluate(const Node& node, const Value& dot) {
-    const jinja::Descent descent(depth_, jinja::kMaxRecursion);
-    jinja::spend(1);
+    const jinja::RecursionGuard guard(depth_, jinja::kMaxRecursion);
+    jinja::charge_steps(1);
     switch (node.kind) {
       case String:
         return Text(node.text, true);
       case Integer:
-        return integer(node.text);
+        return parse_integer(node.text);
       case Variable:
         return variable(node.text);
       case Call:
@@ -141,7 +142,7 @@ class Evaluator {
     }
   }
 
-  static int64_t integer(std::string_view digits) {
+  static int64_t parse_integer(std::string_view digits) {
     int64_t number = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
     if (error != std::errc() || end != digits.data() + digits.size()) fail("'{:.40}' is not a decimal integer", digits);
@@ -159,11 +160,11 @@ class Evaluator {
 
   Value call(const Node& node, const Value& dot, const std::optional<Value>& piped) {
     const bool is_logical = node.text == "and" || node.text == "or";
-    jinja::spend(1);
+    jinja::charge_steps(1);
     Values arguments;
     for (const Node& child : node.children) {
       arguments.push_back(evaluate(child, dot));
-      if (is_logical && arguments.back().truthy() == (node.text == "or")) return arguments.back();
+      if (is_logical && arguments.back().truthy() == (node.text == "or")) return arguments.back();  // short circuit
     }
     if (piped) arguments.push_back(*piped);
     if (!is_logical) return call_function(node.text, arguments, now_);

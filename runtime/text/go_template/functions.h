@@ -9,7 +9,7 @@
 
 #include "runtime/text/jinja/methods.h"
 
-// Jinja's values serve here too, since they carry the limits and know which bytes the template wrote.
+// Jinja's values serve here too, since they enforce the sandbox's limits and carry the trust bits.
 namespace ix::go_template {
 
 using jinja::Text;
@@ -26,7 +26,7 @@ inline Text to_json(const Value& value) {
 
 // Tools and arguments print as JSON, and other lists as [a b].
 inline Text to_text(const Value& value) {
-  if (!value.is_given() || value.is(Type::String)) return value.text();
+  if (!value.has_value() || value.is(Type::String)) return value.text();
   if (!value.is_list() || (value.truthy() && value.items()[0].is(Type::Dict))) return to_json(value);
   Values parts;
   for (const Value& item : value.items()) parts.emplace_back(to_text(item));
@@ -37,30 +37,30 @@ inline Text to_text(const Value& value) {
   return text;
 }
 
-// In Ollama, a parameter's .Type is a list of names that prints as its only one. Here that is a tuple, and the dict
-// of a parameter is marked with this number.
-inline constexpr size_t kParameter = 1;
+// In Ollama, a tool parameter's .Type is a list of names, which prints bare if it has only one. A Tuple stands for such
+// a list here. The dict of a parameter has this tag in its `integer`, to tell its .Type from other fields of that name.
+inline constexpr size_t kParameterTag = 1;
 
 inline Value as_parameters(const Value& schemas) {
   Values items = schemas.items();
   for (Value& item : items)
-    if (item.is(Type::Dict)) item = item.as(Type::Dict, kParameter);
+    if (item.is(Type::Dict)) item = item.retyped(Type::Dict, kParameterTag);
   return schemas.is_list() || schemas.is(Type::Dict) ? Value(schemas.type, std::move(items)) : Value();
 }
 
-// Tools keep the keys of their JSON, so letter case does not count. An absent field stands for Go's zero value.
+// Tools keep their JSON keys, so names match in any case. An absent field stands for Go's zero value.
 inline Value field(const Value& owner, std::string_view name) {
-  if (!owner.is_given()) return {};
+  if (!owner.has_value()) return {};
   if (!owner.is(Type::Dict)) fail("a {} has no field {:.60}", owner.type_name(), name);
   Value found;
   for (size_t i = 0; i < owner.items().size() && !found.is_defined(); i += 2) {
     const std::string_view key = owner.items()[i].view();
-    jinja::spend_on_bytes(name.size());
+    jinja::charge_steps_for_bytes(name.size());
     if (key.size() == name.size() && ascii_lowercase(key) == ascii_lowercase(name)) found = owner.items()[i + 1];
   }
   if (name == "Properties" || name == "AnyOf") return as_parameters(found);
-  if ((name == "Enum" || name == "Required") && !found.is_given()) return {Type::List, Values{}};
-  if (name != "Type" || owner.integer != kParameter) return found;
+  if ((name == "Enum" || name == "Required") && !found.has_value()) return {Type::List, Values{}};
+  if (name != "Type" || owner.integer != kParameterTag) return found;
   return {Type::Tuple, found.is(Type::String) ? Values{found} : found.items()};
 }
 
@@ -82,33 +82,34 @@ inline Text typescript_type(const Value& parameter) {
 // Go counts a string's bytes.
 inline size_t size_of(const Value& value) {
   if (value.is(Type::String)) return value.text().size();
-  return value.is_given() ? jinja::length(value) : 0;
+  return value.has_value() ? jinja::length(value) : 0;
 }
 
 inline Value slice(const Values& arguments) {
-  const Value& whole = arguments[0];
-  const auto size = static_cast<int64_t>(size_of(whole));
-  const int64_t begin = arguments.size() > 1 ? arguments[1].whole() : 0;
-  const int64_t end = arguments.size() > 2 ? arguments[2].whole() : size;
+  const Value& container = arguments[0];
+  const auto size = static_cast<int64_t>(size_of(container));
+  const int64_t begin = arguments.size() > 1 ? arguments[1].as_integer() : 0;
+  const int64_t end = arguments.size() > 2 ? arguments[2].as_integer() : size;
   if (begin < 0 || begin > end || end > size) fail("a slice from {} to {} does not fit {} items", begin, end, size);
-  if (whole.is(Type::String)) return whole.text().slice(begin, end);
-  return whole.is_given() ? jinja::slice(whole, begin, end, {}) : whole;
+  if (container.is(Type::String)) return container.text().slice(begin, end);
+  return container.has_value() ? jinja::slice(container, begin, end, {}) : container;
 }
 
 inline Value index(const Values& arguments) {
   Value value = arguments[0];
   for (size_t i = 1; i < arguments.size(); ++i) {
     const Value& key = arguments[i];
-    if (!value.is(Type::Dict) && (key.whole() < 0 || std::cmp_greater_equal(key.whole(), size_of(value))))
-      fail("the index {} is out of range", key.whole());
+    if (!value.is(Type::Dict) && (key.as_integer() < 0 || std::cmp_greater_equal(key.as_integer(), size_of(value))))
+      fail("the index {} is out of range", key.as_integer());
     value = value.is(Type::String) ? Value(int64_t{static_cast<uint8_t>(value.view()[key.integer])})
                                    : jinja::item(value, key);
   }
   return value;
 }
 
+// Go's eq. An absent field equals the zero value of any type.
 inline bool is_same(const Value& a, const Value& b) {
-  return a.is_given() && b.is_given() ? jinja::equal(a, b) : a.truthy() == b.truthy();
+  return a.has_value() && b.has_value() ? jinja::equal(a, b) : a.truthy() == b.truthy();
 }
 
 // print puts a space between two operands of which neither is a string, and println between any two.
@@ -124,7 +125,7 @@ inline Text print(const Values& arguments, bool as_line) {
 }
 
 inline Text print_formatted(const Values& arguments) {
-  const Text& pattern = arguments[0].string();
+  const Text& pattern = arguments[0].as_string();
   Text text;
   size_t next = 1;
   for (size_t at = 0; at < pattern.size(); ++at) {
@@ -151,7 +152,7 @@ inline Text date(std::tm day, int days_ago) {
   return Text(fmt::format("{:04}-{:02}-{:02}", day.tm_year + 1900, day.tm_mon + 1, day.tm_mday));
 }
 
-// All but `and` and `or`, which evaluate only what they need. true, false and nil count as functions.
+// Every function but `and` and `or`, which short-circuit. true, false and nil count as functions.
 inline Value call_function(std::string_view name, const Values& arguments, const std::tm& now) {
   const auto argument = [&](size_t position) -> const Value& {
     if (position >= arguments.size()) fail("{} has too few arguments", name);
@@ -175,8 +176,9 @@ inline Value call_function(std::string_view name, const Values& arguments, const
   const auto equals_first = [&](const Value& other) { return is_same(first, other); };
   if (name == "eq") return std::any_of(arguments.begin() + 1, arguments.end(), equals_first);
   if (name == "ne") return !equals_first(second);
-  const bool is_strictly = name[0] == 'l' ? jinja::less(first, second) : jinja::less(second, first);
-  return is_strictly || (name[1] == 'e' && equals_first(second));
+  // What remains is lt, le, gt and ge.
+  const bool holds_strictly = name[0] == 'l' ? jinja::less(first, second) : jinja::less(second, first);
+  return holds_strictly || (name[1] == 'e' && equals_first(second));
 }
 
 }  // namespace ix::go_template

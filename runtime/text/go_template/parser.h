@@ -1,4 +1,4 @@
-// Parses Go's text/template, the language of an Ollama model's TEMPLATE.
+// Parses Go's text/template, the language of an Ollama model's TEMPLATE, into an AST.
 #pragma once
 
 #include <algorithm>
@@ -9,18 +9,18 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/jinja/value.h"
+#include "runtime/text/jinja/lexer.h"
 
 namespace ix::go_template {
 
 struct Node {
-  // Beside each kind: its children, and its `text` in quotes.
+  // The comment beside each kind lists what `text` holds, in quotes, and then the children.
   enum class Kind {
     String,    // "value": a literal, or the text between actions
     Integer,   // "digits"
     Dot,       //
     Variable,  // "$name"
-    Fields,    // an operand, then a String for each name that follows it
+    Fields,    // a chain such as $x.A.B: the operand, then a String for each field name
     Call,      // "function", arguments
     Pipeline,  // ":=" or "=" if it has variables; commands, of which each is the last argument of the next
     Block,     // statements
@@ -40,7 +40,7 @@ struct Node {
 
 class Parser {
  public:
-  // `line` follows the work, so that the caller can tell where it failed.
+  // `line` is kept at the current source line, for error messages.
   Parser(std::string_view source, int& line) : rest_(source), line_(line) {}
 
   Node run() {
@@ -71,15 +71,15 @@ class Parser {
     return true;
   }
 
-  // The letters and digits that come next.
-  [[nodiscard]] std::string_view word() const {
+  // The identifier or number that comes next, which is left unread.
+  [[nodiscard]] std::string_view peek_word() const {
     const auto is_letter = [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == '_' || byte >= 0x80; };
     return rest_.substr(0, std::ranges::find_if_not(rest_, is_letter) - rest_.begin());
   }
 
   bool accept_word(std::string_view wanted) {
     skip_spaces();
-    return word() == wanted && accept(wanted);
+    return peek_word() == wanted && accept(wanted);
   }
 
   [[noreturn]] void expected(std::string_view wanted) const {
@@ -99,7 +99,7 @@ class Parser {
   bool open_action(Node& block) {
     std::string_view text = advance(rest_.find("{{"));
     const bool opened = accept("{{");
-    // Without a space after it, the minus is a number's sign.
+    // A trim marker is a minus and a space. Without the space, the minus is a number's sign.
     if (rest_.size() > 1 && rest_[0] == '-' && kSpaces.find(rest_[1]) != std::string_view::npos) {
       text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
       advance(1);
@@ -109,11 +109,11 @@ class Parser {
     return opened;
   }
 
-  // Statements up to the end, or to an `end` or `else`, which is left to read.
+  // Parses actions up to the end of the source, or to an `end` or `else`, which is left unread.
   Node block() {
-    const jinja::Descent descent(depth_, jinja::kMaxNesting);
+    const jinja::RecursionGuard guard(depth_, jinja::kMaxNesting);
     Node node{Block, line_};
-    while (open_action(node) && word() != "end" && word() != "else") {
+    while (open_action(node) && peek_word() != "end" && peek_word() != "else") {
       if (accept("/*")) {
         advance(rest_.find("*/"));
         if (!accept("*/")) fail("a comment is not closed");
@@ -131,13 +131,13 @@ class Parser {
     if (accept_word("range")) return branch(Range);
     if (accept_word("break")) return {Break, line_};
     if (accept_word("continue")) return {Continue, line_};
-    if (jinja::is_among(word(), "define template block")) fail("the action '{}' is not supported", word());
+    if (jinja::is_among(peek_word(), "define template block")) fail("the action '{}' is not supported", peek_word());
     return pipeline();
   }
 
-  // Up to and with the word `end`, which `else if` and `else with` share with the branch before them.
+  // Parses an if, with or range through its `end`. An `else if` or `else with` shares that `end`.
   Node branch(Node::Kind kind) {
-    const jinja::Descent descent(depth_, jinja::kMaxNesting);
+    const jinja::RecursionGuard guard(depth_, jinja::kMaxNesting);
     Node node{kind, line_};
     node.children.push_back(pipeline());
     close_action();
@@ -145,7 +145,7 @@ class Parser {
     node.children.push_back({Block, line_});
     if (accept_word("else")) {
       skip_spaces();
-      if (word() == "if" || word() == "with") {
+      if (peek_word() == "if" || peek_word() == "with") {
         node.children[2].children.push_back(statement());
         return node;
       }
@@ -157,7 +157,7 @@ class Parser {
   }
 
   Node pipeline() {
-    const jinja::Descent descent(depth_, jinja::kMaxNesting);
+    const jinja::RecursionGuard guard(depth_, jinja::kMaxNesting);
     Node node{Pipeline, line_};
     read_variables(node);
     do {
@@ -166,12 +166,13 @@ class Parser {
     return node;
   }
 
-  std::string variable_name() { return "$" + std::string(advance(word().size())); }
+  std::string variable_name() { return "$" + std::string(advance(peek_word().size())); }
 
-  // `$a :=`, `$a =` or `$a, $b :=`. A variable that is followed by anything else is an operand, and is left to read.
+  // `$a :=`, `$a =` or `$a, $b :=`. A variable that is followed by anything else is an operand, and is left unread.
   void read_variables(Node& pipeline) {
     skip_spaces();
-    const std::pair start(rest_, line_);
+    const std::string_view start = rest_;
+    const int start_line = line_;
     while (pipeline.variables.size() < 2 && accept("$")) {
       pipeline.variables.push_back(variable_name());
       skip_spaces();
@@ -184,8 +185,8 @@ class Parser {
       skip_spaces();
     }
     pipeline.variables.clear();
-    rest_ = start.first;
-    line_ = start.second;
+    rest_ = start;
+    line_ = start_line;
   }
 
   Node command() {
@@ -197,15 +198,15 @@ class Parser {
     return node;
   }
 
-  // With the spaces around it.
+  // A term and its chain of fields. It also skips the spaces around them.
   Node operand() {
     skip_spaces();
     Node node{Fields, line_, "", {}};
     node.children.push_back(term());
     while (accept(".")) {
-      if (word().empty()) break;  // a dot alone
-      fields_.push_back(word());
-      node.children.push_back({String, line_, std::string(advance(word().size()))});
+      if (peek_word().empty()) break;  // a dot alone
+      fields_.push_back(peek_word());
+      node.children.push_back({String, line_, std::string(advance(peek_word().size()))});
     }
     skip_spaces();
     return node.children.size() > 1 ? std::move(node) : std::move(node.children[0]);
@@ -226,9 +227,9 @@ class Parser {
       return node;
     }
     const std::string sign = accept("-") ? "-" : "";
-    if (word().empty()) expected("an operand");
+    if (peek_word().empty()) expected("an operand");
     const bool is_number = std::isdigit(static_cast<unsigned char>(rest_[0])) != 0;
-    Node node{is_number ? Integer : Call, line_, sign + std::string(advance(word().size()))};
+    Node node{is_number ? Integer : Call, line_, sign + std::string(advance(peek_word().size()))};
     if (is_number && rest_.starts_with('.')) fail("numbers with a fraction are not supported");
     return node;
   }
@@ -243,17 +244,19 @@ class Parser {
   }
 
   std::string escape() {
-    constexpr std::string_view kLetters = "nrtabfv\\\"", kMeanings = "\n\r\t\a\b\f\v\\\"";
+    constexpr std::string_view kLetters = "nrtabfv\\\"";
+    constexpr std::string_view kMeanings = "\n\r\t\a\b\f\v\\\"";
     const std::string_view letter = advance(1);
     if (const size_t at = kLetters.find(letter); !letter.empty() && at != std::string_view::npos)
       return {kMeanings[at]};
-    const size_t size = letter == "x" ? 2 : letter == "u" ? 4 : 8;
+    const size_t size = letter.empty() ? 0 : jinja::hex_escape_digits(letter[0]);
     const std::string digits(advance(size));
     const char* end = digits.data() + digits.size();
     int32_t code = 0;
-    const bool is_whole = digits.size() == size && std::from_chars(digits.data(), end, code, 16).ptr == end;
-    const bool is_code = letter == "x" ? code < 0x80 : letter == "u" || letter == "U";
-    if (!is_whole || !is_code || !utf8proc_codepoint_valid(code)) fail("a string has an escape that is not supported");
+    const bool is_complete = digits.size() == size && std::from_chars(digits.data(), end, code, 16).ptr == end;
+    const bool is_code = letter == "x" ? code < 0x80 : size > 0;  // Go's \x is a byte, and text must stay UTF-8
+    if (!is_complete || !is_code || !utf8proc_codepoint_valid(code))
+      fail("a string has an escape that is not supported");
     return to_utf8(code);
   }
 

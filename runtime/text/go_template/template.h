@@ -1,4 +1,4 @@
-// An Ollama model's TEMPLATE, given a chat as Ollama's template/template.go gives it.
+// Renders an Ollama model's TEMPLATE, with the data that Ollama's template/template.go would give it.
 #pragma once
 
 #include <ctime>
@@ -17,12 +17,13 @@ class Template {
  public:
   explicit Template(std::string_view source) {
     if (source.size() > jinja::kMaxSourceBytes) fail("it is longer than {} MiB", jinja::kMaxSourceBytes >> 20);
-    jinja::tracking_line([&](int& line) {
+    jinja::with_line_numbers([&](int& line) {
       Parser parser(source, line);
       root_ = parser.run();
-      shows_level_ = parser.reads("ThinkLevel");
-      takes_messages_ = parser.reads("Messages");
-      if (takes_messages_) return;
+      reads_think_level_ = parser.reads("ThinkLevel");
+      reads_messages_ = parser.reads("Messages");
+      if (reads_messages_) return;
+      // A legacy template covers one turn. For the last turn it stops at .Response, where the model goes on.
       if (!parser.reads("Response")) root_.children.push_back(Parser("{{ .Response }}", line).run());
       last_turn_ = root_;
       cut_after_response(last_turn_);
@@ -31,19 +32,19 @@ class Template {
 
   // `variables` are those that a Jinja template would get.
   [[nodiscard]] std::vector<TextSpan> render(const Json& variables, const std::tm& now) const {
-    return jinja::tracking_line([&](int& line) {
+    return jinja::with_line_numbers([&](int& line) {
       Text out;
       const auto run = [&](const Node& tree, Json data) {
-        const Json& thinks = json_member(variables, "enable_thinking");
-        const std::string level = shows_level_ ? text_at(variables, "reasoning_effort") : "";
-        // In Ollama a level is a way of turning thinking on, and templates look at it only then.
-        data["Think"] = thinks == true || !level.empty();
-        data["IsThinkSet"] = thinks.is_boolean() || !level.empty();
+        const Json& enable_thinking = json_member(variables, "enable_thinking");
+        const std::string level = reads_think_level_ ? text_at(variables, "reasoning_effort") : "";
+        // In Ollama a reasoning effort also turns .Think on, and templates read .ThinkLevel only if .Think is set.
+        data["Think"] = enable_thinking == true || !level.empty();
+        data["IsThinkSet"] = enable_thinking.is_boolean() || !level.empty();
         data["ThinkLevel"] = level;
         Evaluator(now, line, out).run(tree, jinja::to_value(data, "", 0, is_trusted));
       };
       const Json messages = collate(json_member(variables, "messages"));
-      if (takes_messages_) {
+      if (reads_messages_) {
         run(root_,
             {{"System", all_system(messages)}, {"Messages", messages}, {"Tools", json_member(variables, "tools")}});
       } else {
@@ -55,7 +56,7 @@ class Template {
   }
 
  private:
-  // Templates build control tokens from roles.
+  // Templates build special tokens from roles. Depth 3 is .Messages[i].Role.
   static bool is_trusted(std::string_view key, std::string_view text, int depth) {
     return depth == 3 && key == "Role" && jinja::is_among(text, "system user assistant tool");
   }
@@ -66,7 +67,7 @@ class Template {
     return value.is_null() ? "" : value.get<std::string>();
   }
 
-  // Under the names of Ollama's fields, with neighbours of one role joined, results apart.
+  // Ollama's collate: consecutive messages of one role are merged, except tool results. The keys are Ollama's fields.
   static Json collate(const Json& messages) {
     Json collated = Json::array();
     for (const Json& message : messages) {
@@ -99,7 +100,12 @@ class Template {
     return text;
   }
 
-  // A template that reads no .Messages is run once for each question and its answer.
+  static const char* legacy_field(std::string_view role) {
+    if (role == "system") return "System";
+    return role == "user" ? "Prompt" : "Response";
+  }
+
+  // A legacy template, which reads no .Messages, is run once for each .Prompt and its .Response.
   static std::vector<Json> as_turns(const Json& messages) {
     const Json empty{{"System", ""}, {"Prompt", ""}, {"Response", ""}};
     std::vector<Json> turns{empty};
@@ -109,7 +115,7 @@ class Template {
       const bool is_answered = !text_at(turns.back(), "Response").empty();
       const bool is_asked = !text_at(turns.back(), "Prompt").empty();
       if ((role != "assistant" && is_answered) || (role == "system" && is_asked)) turns.push_back(empty);
-      turns.back()[role == "system" ? "System" : role == "user" ? "Prompt" : "Response"] = message["Content"];
+      turns.back()[legacy_field(role)] = message["Content"];
     }
     return turns;
   }
@@ -136,9 +142,10 @@ class Template {
     return false;
   }
 
-  Node root_{Node::Kind::Block}, last_turn_{Node::Kind::Block};
-  bool takes_messages_ = false;
-  bool shows_level_ = false;
+  Node root_{Node::Kind::Block};
+  Node last_turn_{Node::Kind::Block};
+  bool reads_messages_ = false;
+  bool reads_think_level_ = false;
 };
 
 }  // namespace ix::go_template

@@ -1,21 +1,23 @@
-// GBNF text to a tree for each rule.
+// Parses GBNF, llama.cpp's grammar format, into a syntax tree for each rule. docs/constrained-output.md has the
+// dialect.
 #pragma once
 
 #include <cctype>
 
 #include "runtime/text/grammar/scanner.h"
-#include "runtime/text/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 namespace ix::gbnf {
 
 struct Expression {
-  enum class Kind { Literal, Class, Token, OtherToken, Reference, Tick, Sequence, Choice, Repeat, Unordered, Ordered };
+  enum class Kind { Literal, Class, Token, NotToken, Reference, Count, Sequence, Choice, Repeat, Unordered, Ordered };
   Kind kind;
   std::string text = {};  // of a literal, or a rule's name
-  CodeSet set = {};
+  CodePointSet set = {};
   std::vector<Expression> parts = {};
-  int min = 0, max = 0;  // of a repeat; `max` is also the limit of a tick or a list, and a token
-  int line = 0;          // of a reference
+  int min = 0;   // of a repeat
+  int max = 0;   // of a repeat, a count or a list; for a token terminal, the token's id
+  int line = 0;  // of a reference
 };
 
 struct Definition {
@@ -32,16 +34,16 @@ class Parser : Scanner {
 
   // The next rule, if there is one.
   std::optional<Definition> next() {
-    skip_blanks(true);
+    skip_whitespace(true);
     if (rest.empty()) return {};
     const int line = line_;
     std::string name = take_name();
     if (name.empty()) reject("expected the name of a rule");
-    skip_blanks(false);
+    skip_whitespace(false);
     expect("::=");
     Expression body = choice(0);
     if (!rest.empty() && rest[0] != '\n' && rest[0] != '\r')
-      reject(fmt::format("unexpected '{}'", to_utf8(take_code(rest))));
+      reject(fmt::format("unexpected '{}'", to_utf8(take_code_point(rest))));
     return Definition{std::move(name), line, std::move(body)};
   }
 
@@ -49,7 +51,9 @@ class Parser : Scanner {
   using enum Expression::Kind;
 
   static constexpr size_t kMaxSourceBytes = 8 << 20;
-  static constexpr int kMaxItems = 500'000, kMaxNesting = 64;
+  static constexpr int kMaxItems = 500'000;
+  static constexpr int kMaxNesting = 64;
+  static constexpr int kMaxStackedRepeats = 4;
 
   [[noreturn]] void reject(std::string_view cause) const { fail("line {} of the grammar: {}", line_, cause); }
 
@@ -57,7 +61,7 @@ class Parser : Scanner {
     if (!take(text)) reject(fmt::format("expected '{}'", text));
   }
 
-  void skip_blanks(bool newlines) {
+  void skip_whitespace(bool newlines) {
     while (true) {
       if (take("#")) {
         take_while([](char c) { return c != '\n' && c != '\r'; });
@@ -83,7 +87,7 @@ class Parser : Scanner {
     if (depth > kMaxNesting) reject(fmt::format("it nests more than {} levels deep", kMaxNesting));
     Expression options{Choice};
     do {
-      skip_blanks(true);
+      skip_whitespace(true);
       count_item();
       Expression& sequence = options.parts.emplace_back(Expression{Sequence});
       while (std::optional<Expression> item = atom(depth)) sequence.parts.push_back(repeated(std::move(*item), depth));
@@ -92,13 +96,14 @@ class Parser : Scanner {
   }
 
   void count_item() {
-    if (++items_ > kMaxItems) reject(fmt::format("it has more than {} items; shorten it", kMaxItems));
+    ++items_;
+    if (items_ > kMaxItems) reject(fmt::format("it has more than {} items; shorten it", kMaxItems));
   }
 
   Expression repeated(Expression item, int depth) {
     for (int stacked = 0;; ++stacked) {
       count_item();
-      skip_blanks(depth > 0);
+      skip_whitespace(depth > 0);
       Expression repeat{.kind = Repeat, .max = kUnbounded};
       if (take("+")) {
         repeat.min = 1;
@@ -109,20 +114,21 @@ class Parser : Scanner {
       } else if (!take("*")) {
         return item;
       }
-      if (stacked == 4) reject("too many repetition marks in a row; use parentheses");
+      if (stacked == kMaxStackedRepeats) reject("too many repetition marks in a row; use parentheses");
       repeat.parts.push_back(std::move(item));
       item = std::move(repeat);
     }
   }
 
   void read_bounds(Expression& repeat, bool newlines) {
-    skip_blanks(newlines);
-    repeat.min = repeat.max = count();
-    skip_blanks(newlines);
+    skip_whitespace(newlines);
+    repeat.min = count();
+    repeat.max = repeat.min;
+    skip_whitespace(newlines);
     if (take(",")) {
-      skip_blanks(newlines);
+      skip_whitespace(newlines);
       repeat.max = take_count().value_or(kUnbounded);
-      skip_blanks(newlines);
+      skip_whitespace(newlines);
     }
     expect("}");
     if (repeat.min > repeat.max) reject("a repetition's minimum is above its maximum");
@@ -131,11 +137,11 @@ class Parser : Scanner {
   std::optional<Expression> atom(int depth) {
     if (take("\"")) return literal();
     if (take("[")) return character_class();
-    if (take(".")) return Expression{.kind = Class, .set = ~CodeSet()};
+    if (take(".")) return Expression{.kind = Class, .set = ~CodePointSet()};
     if (take("@unordered")) return member_list(Unordered, depth);
     if (take("@ordered")) return member_list(Ordered, depth);
-    if (take("@")) return Expression{.kind = Tick, .max = count()};
-    if (take("!")) return Expression{.kind = OtherToken, .max = token()};
+    if (take("@")) return Expression{.kind = Count, .max = count()};
+    if (take("!")) return Expression{.kind = NotToken, .max = token()};
     if (rest.starts_with('<')) return Expression{.kind = Token, .max = token()};
     if (take("(")) {
       Expression group = choice(depth + 1);
@@ -147,7 +153,7 @@ class Parser : Scanner {
     return Expression{.kind = Reference, .text = std::move(name), .line = line_};
   }
 
-  // Its parts are the separator, and then the members.
+  // The result's parts are the separator, and then the members.
   Expression member_list(Expression::Kind kind, int depth) {
     Expression list{.kind = kind, .max = kUnbounded};
     if (take("{")) {
@@ -167,7 +173,7 @@ class Parser : Scanner {
     const int line = line_;
     while (!take("\"")) {
       const int code = character('"', line);
-      if (code >= 0xD800 && code <= 0xDFFF) reject("a surrogate is no character; use \\UXXXXXXXX");
+      if (code >= kFirstSurrogate && code <= kLastSurrogate) reject("a surrogate is no character; use \\UXXXXXXXX");
       literal.text += to_utf8(code);
     }
     return literal;
@@ -176,12 +182,13 @@ class Parser : Scanner {
   Expression character_class() {
     const bool negated = take("^");
     const int line = line_;
-    CodeRanges ranges;
+    CodePointRanges ranges;
     while (!take("]")) {
       const int first = character(']', line);
-      ranges.emplace_back(first, !rest.starts_with("-]") && take("-") ? character(']', line) : first);
+      const bool is_range = !rest.starts_with("-]") && take("-");
+      ranges.emplace_back(first, is_range ? character(']', line) : first);
     }
-    const CodeSet set(std::move(ranges));
+    const CodePointSet set(std::move(ranges));
     return {.kind = Class, .set = negated ? ~set : set};
   }
 
@@ -189,12 +196,14 @@ class Parser : Scanner {
     if (rest.empty()) fail("line {} of the grammar: the closing {} is missing", opening_line, closer);
     if (first_character(rest).kind != Utf8Character::Kind::Whole) reject("it is not valid UTF-8");
     line_ += int(rest[0] == '\n');
-    if (!take("\\")) return take_code(rest);
-    if (const size_t digits = take("x") ? 2 : take("u") ? 4 : take("U") ? 8 : 0) {
+    if (!take("\\")) return take_code_point(rest);
+    for (const auto& [letter, digits] : {std::pair{"x", 2}, {"u", 4}, {"U", 8}}) {
+      if (!take(letter)) continue;
       if (const std::optional<int> code = take_hex(digits)) return *code;
       reject(fmt::format("expected a code point of {} hexadecimal digits", digits));
     }
-    constexpr std::string_view kNames = "tnr\\\"[]-^", kMeanings = "\t\n\r\\\"[]-^";
+    constexpr std::string_view kNames = "tnr\\\"[]-^";
+    constexpr std::string_view kMeanings = "\t\n\r\\\"[]-^";
     for (size_t i = 0; i < kNames.size(); ++i)
       if (take(kNames.substr(i, 1))) return kMeanings[i];
     reject(R"(unknown escape; use \t \n \r \\ \" \[ \] \xXX \uXXXX or \UXXXXXXXX)");
@@ -216,7 +225,8 @@ class Parser : Scanner {
   }
 
   const Tokenizer& tokenizer_;
-  int line_ = 1, items_ = 0;
+  int line_ = 1;
+  int items_ = 0;
 };
 
 }  // namespace ix::gbnf

@@ -1,27 +1,32 @@
-// Keeps an answer inside a GBNF grammar.
+// Constrained decoding: the logits processor that masks out the tokens that a GBNF grammar does not allow.
+//
+// GBNF is parsed (gbnf_parser.h), compiled to a graph over bytes (program.h, analysis.h), and run as a lazy DFA
+// (automaton.h). A state's token mask comes from the vocabulary's trie (token_trie.h), and is cached for all the
+// sequences that use the grammar (shared_automaton.h). json_schema/ compiles JSON Schema to GBNF.
 #pragma once
 
+#include <cassert>
 #include <memory>
 #include <thread>
 
-#include "core/constraint.h"
+#include "core/logits_processor.h"
 #include "runtime/text/grammar/analysis.h"
 #include "runtime/text/grammar/shared_automaton.h"
 
 namespace ix {
 
-// May be used by several threads at once. The answers that use one Grammar share what is found out about it.
+// A compiled grammar. It is thread-safe, and the sequences that use it share its DFA states and token masks.
 class Grammar {
  public:
   Grammar(std::string_view gbnf, const Tokenizer& tokenizer) : program_(gbnf::compile_program(gbnf, tokenizer)) {}
 
   [[nodiscard]] gbnf::SharedAutomaton& automaton() const { return automaton_; }
 
-  // For a few bytes. It uses an automaton of its own, and so never waits for another answer's mask.
+  // For short texts. It builds an automaton of its own, so that it never waits for another sequence's mask.
   [[nodiscard]] bool can_start_with(std::string_view text) const {
     gbnf::Automaton automaton(program_);
     gbnf::State state = automaton.start();
-    for (const char byte : text) state = automaton.after(state, uint8_t(byte));
+    for (const char byte : text) state = automaton.advance(state, uint8_t(byte));
     return state != gbnf::kDead;
   }
 
@@ -30,13 +35,14 @@ class Grammar {
   mutable gbnf::SharedAutomaton automaton_{program_};
 };
 
-// Once a masked token was accepted, nothing is allowed any more. Past a limit, mask() throws an Error that names it.
-class GrammarConstraint : public Constraint {
+// One sequence's position in a grammar. After it accepts a banned token, it bans all. If the automaton exceeds a limit,
+// mask() throws an Error that names the limit.
+class GrammarConstraint : public LogitsProcessor {
  public:
-  // `trie` must outlive the constraint. The answer has begun with `text`, whose bytes no token terminal matches.
+  // `trie` must outlive the constraint. The output already starts with `text`, which matches only as bytes.
   GrammarConstraint(std::shared_ptr<const Grammar> grammar, const TokenTrie& trie, std::string_view text = "")
       : grammar_(std::move(grammar)), trie_(trie) {
-    cursor_->unread_text = text;
+    cursor_->pending_text = text;
   }
 
   GrammarConstraint(const GrammarConstraint&) = delete;
@@ -45,30 +51,32 @@ class GrammarConstraint : public Constraint {
     join_worker();
   }
 
-  // WebAssembly has no thread to spare, so there mask() does all the work.
+  // A mask that is not quick to compute goes to a worker thread, so that the batch does not wait for it. WebAssembly
+  // has no thread to spare, so there mask() does all the work.
 #ifndef __EMSCRIPTEN__
   bool is_ready() override {
     if (is_working_) return false;
     join_worker();
-    if (allowed_ || failure_ || try_to_make_mask(true)) return true;
+    if (allowed_ || failure_ || try_compute_mask(true)) return true;
     is_working_ = true;
     try {
       worker_ = std::thread([this] {
-        try_to_make_mask(false);
+        try_compute_mask(false);
         is_working_ = false;
       });
     } catch (const std::exception&) {
-      is_working_ = false;  // with no thread to be had, mask() does the work
+      is_working_ = false;  // no thread could be started, so mask() does the work
     }
     return !is_working_;
   }
 #endif
 
-  // Makes the next mask, however long that takes.
+  // Computes the next token mask, however long that takes.
   void prepare() {
     join_worker();
-    if (!allowed_ && !failure_) try_to_make_mask(false);
+    if (!allowed_ && !failure_) try_compute_mask(false);
     if (failure_) std::rethrow_exception(failure_);
+    assert(allowed_ != nullptr);
   }
 
   void mask(std::span<float> logits) override {
@@ -80,20 +88,20 @@ class GrammarConstraint : public Constraint {
       if (at >= known || !gbnf::has_bit(*allowed_, at)) logits[at] = kBannedLogit;
   }
 
-  // The token is read along with the next mask, since another answer may hold the automaton now.
+  // The token is queued until the next mask, since another sequence may hold the automaton.
   void accept(Token token) override {
     join_worker();
-    cursor_->unread_tokens.push_back(token);
+    cursor_->pending_tokens.push_back(token);
     allowed_ = nullptr;
   }
 
   [[nodiscard]] bool can_end() {
     join_worker();
-    return Session(grammar_->automaton(), cursor_, false).can_end(trie_);
+    return Lock(grammar_->automaton(), cursor_, false).can_end(trie_);
   }
 
  private:
-  using Session = gbnf::SharedAutomaton::Session;
+  using Lock = gbnf::SharedAutomaton::Lock;
 
   void join_worker() {
 #ifndef __EMSCRIPTEN__
@@ -101,11 +109,11 @@ class GrammarConstraint : public Constraint {
 #endif
   }
 
-  // Whether there now is a mask, or a failure to report.
-  bool try_to_make_mask(bool hurried) noexcept {
+  // False if it was interrupted. Otherwise there is a mask, or a failure to report.
+  bool try_compute_mask(bool non_blocking) noexcept {
     try {
-      allowed_ = Session(grammar_->automaton(), cursor_, hurried).allowed_tokens(trie_);
-    } catch (const gbnf::Unfinished&) {
+      allowed_ = Lock(grammar_->automaton(), cursor_, non_blocking).allowed_tokens(trie_);
+    } catch (const gbnf::Interrupted&) {
       return false;
     } catch (...) {
       failure_ = std::current_exception();
@@ -113,10 +121,14 @@ class GrammarConstraint : public Constraint {
     return true;
   }
 
-  // Touches the fewer of the allowed and the banned one by one.
+  // Masks 64 logits. It visits the banned ones one by one, or if few are allowed, saves those and fills the rest.
   static void mask_word(uint64_t allowed, float* logits) {
-    if (allowed == 0) return void(std::fill_n(logits, 64, kBannedLogit));
-    if (~allowed == 0 || std::popcount(allowed) > 24) {
+    constexpr int kFewAllowed = 24;
+    if (allowed == 0) {
+      std::fill_n(logits, 64, kBannedLogit);
+      return;
+    }
+    if (~allowed == 0 || std::popcount(allowed) > kFewAllowed) {
       for (uint64_t bits = ~allowed; bits; bits &= bits - 1) logits[std::countr_zero(bits)] = kBannedLogit;
       return;
     }
@@ -130,9 +142,9 @@ class GrammarConstraint : public Constraint {
 
   std::shared_ptr<const Grammar> grammar_;
   const TokenTrie& trie_;
-  // While `is_working_`, these three are the worker's.
+  // While `is_working_`, only the worker touches these three.
   const std::shared_ptr<gbnf::Cursor> cursor_ = std::make_shared<gbnf::Cursor>();
-  std::shared_ptr<const TokenBits> allowed_;
+  std::shared_ptr<const TokenMask> allowed_;
   std::exception_ptr failure_;
   std::atomic<bool> is_working_ = false;
   std::thread worker_;

@@ -1,4 +1,5 @@
-// A grammar as a graph over bytes, in which rules call one another.
+// The compiled form of a grammar: an NFA over bytes for each rule, in which rules call one another. Together they are a
+// pushdown automaton.
 #pragma once
 
 #include <array>
@@ -18,49 +19,60 @@ inline void clear_bit(std::span<uint64_t> bits, size_t at) { bits[at / 64] &= ~(
 
 enum class Op : uint8_t {
   Return,
-  End,         // the answer may end
-  Fail,        // matches nothing
-  Byte,        // one byte of set `operand`
-  Token,       // the token `operand`
-  OtherToken,  // any other
-  Fork,        // goes on both at `next` and at node `operand`
-  Call,        // rule `operand`
-  Repeat,      // calls rule `operand` from `min` to `max` times; is a rule of its own, so that it has its own count
-  Tick,        // adds one to the count, unless that would pass `max`
-  // A list of members is a rule of its own, whose count stands for the members that have been read.
-  Pick,   // calls each member of list `operand` that may come now
-  Wrote,  // adds member `operand` to those that have been read
-  More,   // returns if list `operand` is complete, and goes on to its separator if there is room
+  End,       // the output may end
+  Fail,      // matches nothing
+  Byte,      // one byte of set `operand`
+  Token,     // the token `operand`
+  NotToken,  // any token but `operand`
+  Fork,      // continues both at `next` and at node `operand`
+  Call,      // rule `operand`
+  Repeat,    // calls rule `operand` from `min` to `max` times; it is a rule of its own, to have its own count
+  Count,     // adds one to the count, and fails if that would exceed `max`
+  // A member list is a rule of its own, whose count identifies the set of members seen.
+  NextMember,  // calls each member of list `operand` that may come next
+  MemberDone,  // adds member `operand` to those seen
+  ListEnd,     // returns if list `operand` is complete, and continues at its separator if a member may follow
 };
 
 struct Node {
   Op op;
-  int next = 0, operand = 0, min = 0, max = 0;
-  bool live = false;  // some text leads from here to the rule's end, so an answer that gets here can be finished
+  int next = 0;
+  int operand = 0;
+  int min = 0;
+  int max = 0;
+  bool live = false;  // some text leads from here to the rule's end, so decoding cannot get stuck here
 };
 
 struct Rule {
   std::string name;
-  int line = 0, start = -1;
-  int rank = 0;  // below that of every rule that it may call before it has read anything
+  int line = 0;
+  int start = -1;
+  int rank = 0;  // lower than that of every rule that it may call before consuming any input
   bool nullable = false;
 };
 
-// Members in an order that is not fixed. A rule for each order would take exponential room.
+// GBNF's @unordered and @ordered, for an object's properties. A rule for each order would take exponential space.
 struct MemberList {
   struct Member {
-    int rule, wrote;  // `wrote` is the node after it
-    bool required, repeats;
+    int rule;
+    int done_node;  // the MemberDone node after it
+    bool required;
+    bool repeats;
   };
 
   std::vector<Member> members;
   int separator = 0;  // the node that calls it
-  int required = 0, max = kUnbounded;
+  int required = 0;
+  int max = kUnbounded;
   bool ordered = false;  // no member comes before a required one that is listed before it
 };
 
 struct Program {
-  static constexpr int kReturn = 0, kEnd = 1, kFail = 2, kStart = 3;  // nodes
+  // The nodes that every program starts with.
+  static constexpr int kReturn = 0;
+  static constexpr int kEnd = 1;
+  static constexpr int kFail = 2;
+  static constexpr int kStart = 3;
 
   std::vector<Node> nodes{{Op::Return}, {Op::End}, {Op::Fail}, {Op::Call, kEnd, 0}};
   std::vector<Rule> rules;
@@ -68,7 +80,8 @@ struct Program {
   std::vector<MemberList> lists;
 };
 
-// Each expression is compiled knowing the node that follows it, so nothing is patched and tail calls show.
+// Compiles back to front: each expression knows the node that follows it, so there is no backpatching, and a tail call
+// is a call whose `next` is kReturn.
 class ProgramBuilder {
  public:
   ProgramBuilder(Program& program, const Tokenizer& tokenizer) : program_(program), tokenizer_(tokenizer) {}
@@ -89,7 +102,7 @@ class ProgramBuilder {
 
  private:
   static constexpr size_t kMaxNodes = 2'000'000;
-  static constexpr int kMaxFactoringDepth = 32;  // of recursion; choices that still share a prefix there are few
+  static constexpr int kMaxFactoringDepth = 32;  // bounds the recursion; few choices still share a prefix that deep
 
   int add(const Node& node) {
     if (program_.nodes.size() >= kMaxNodes) fail("the grammar has more than {} states; shorten it", kMaxNodes);
@@ -135,12 +148,12 @@ class ProgramBuilder {
       case Kind::Token:
         if (std::ranges::binary_search(tokenizer_.end_tokens(), expression.max)) return Program::kEnd;
         return add({Op::Token, next, expression.max});
-      case Kind::OtherToken:
-        return add({Op::OtherToken, next, expression.max});
+      case Kind::NotToken:
+        return add({Op::NotToken, next, expression.max});
       case Kind::Reference:
         return add({Op::Call, next, rule_named(expression.text, expression.line)});
-      case Kind::Tick:
-        return add({.op = Op::Tick, .next = next, .max = expression.max});
+      case Kind::Count:
+        return add({.op = Op::Count, .next = next, .max = expression.max});
       case Kind::Sequence:
         for (size_t i = expression.parts.size(); i-- > 0;) next = compile(expression.parts[i], next);
         return next;
@@ -158,12 +171,12 @@ class ProgramBuilder {
     }
   }
 
-  // What is left of one option of a choice.
+  // The rest of one alternative of a choice.
   struct Suffix {
     std::span<const Expression> parts;
     size_t offset = 0;  // in the first part, if that is a literal
 
-    // The first byte or called rule. A tail call does not count, since sharing it would make it an ordinary one.
+    // The first byte or called rule. A tail call does not count, since factoring it out would make it an ordinary call.
     [[nodiscard]] std::optional<std::pair<Expression::Kind, std::string_view>> head() const {
       if (parts.empty() || parts[0].text.empty()) return {};
       const std::string_view text = parts[0].text;
@@ -173,14 +186,15 @@ class ProgramBuilder {
     }
 
     void drop_head() {
-      if (parts[0].kind == Expression::Kind::Literal && ++offset < parts[0].text.size()) return;
+      ++offset;
+      if (parts[0].kind == Expression::Kind::Literal && offset < parts[0].text.size()) return;
       parts = parts.subspan(1);
       offset = 0;
     }
   };
 
-  // Options share their common prefixes, so that a state among 10,000 words has an item for each next letter, and
-  // not for each word.
+  // Left-factors the alternatives, so that a state among 10,000 words has an item for each next letter, and not for
+  // each word.
   int compile_choice(std::vector<Suffix> options, int next, int depth) {
     std::vector<Suffix> prefix;  // the head of each is one step of it
     const auto starts_alike = [&](const Suffix& option) { return option.head() == options[0].head(); };
@@ -217,18 +231,19 @@ class ProgramBuilder {
   int compile_list(const Expression& expression, int next) {
     const int id = int(program_.lists.size());
     program_.lists.emplace_back();  // members may hold lists too
-    const int more = add({Op::More, Program::kReturn, id});
-    const int pick = add({Op::Pick, Program::kReturn, id});
+    const int more = add({Op::ListEnd, Program::kReturn, id});
+    const int pick = add({Op::NextMember, Program::kReturn, id});
     MemberList list{.members = {}, .max = expression.max, .ordered = expression.kind == Expression::Kind::Ordered};
     list.separator = add({Op::Call, pick, inner_rule(compile(expression.parts[0], Program::kReturn))});
     for (const Expression& member : std::span(expression.parts).subspan(1)) {
+      // A member is optional if all of it is marked with ? or *.
       const Expression* only =
           member.parts.size() == 1 && member.parts[0].parts.size() == 1 ? member.parts[0].parts.data() : nullptr;
       const bool has_mark = only && only->kind == Expression::Kind::Repeat && only->min == 0;
       const bool repeats = has_mark && only->max == kUnbounded;
       const bool optional = repeats || (has_mark && only->max == 1);
       const int rule = inner_rule(compile(optional ? only->parts[0] : member, Program::kReturn));
-      list.members.push_back({rule, add({Op::Wrote, more, int(list.members.size())}), !optional, repeats});
+      list.members.push_back({rule, add({Op::MemberDone, more, int(list.members.size())}), !optional, repeats});
       list.required += int(!optional);
     }
     const bool fits = list.max >= std::max(list.required, 1);
@@ -239,7 +254,8 @@ class ProgramBuilder {
   int compile_repeat(const Expression& body, int min, int max, int next) {
     if (min == 0 && max == 1) return fork(compile(body, next), next);
     if (min <= 1 && max == kUnbounded) {
-      const int loop = add({Op::Fork, next}), start = compile(body, loop);
+      const int loop = add({Op::Fork, next});
+      const int start = compile(body, loop);
       program_.nodes[loop].operand = start;
       return min == 0 ? loop : start;
     }
@@ -249,29 +265,32 @@ class ProgramBuilder {
 
   using Branches = std::map<int, ByteSet>;  // by the node that they lead to
 
-  int compile_class(const CodeSet& set, int next) {
-    struct Form {
+  // Compiles a set of code points to the byte sequences of their UTF-8.
+  int compile_class(const CodePointSet& set, int next) {
+    struct Form {  // the code points of one length, and the marker bits of their lead byte
       int first, last, lead;
     };
-    constexpr Form kForms[] = {{0, 0x7F, 0}, {0x80, 0x7FF, 0xC0}, {0x800, 0xFFFF, 0xE0}, {0x10000, kLastCode, 0xF0}};
+    constexpr Form kForms[] = {
+        {0, 0x7F, 0}, {0x80, 0x7FF, 0xC0}, {0x800, 0xFFFF, 0xE0}, {0x10000, kMaxCodePoint, 0xF0}};
     std::vector<int> tails{next};
     Branches leads;
-    for (int more = 0; const auto& [first, last, lead] : kForms) {
+    for (int more = 0; more < std::ssize(kForms); ++more) {
+      const auto [first, last, lead] = kForms[more];
       if (set.touches(first, last))
-        add_branches(leads, set & CodeSet(first, last), 0, (last >> 6 * more) + 1, lead, more, tails);
-      ++more;
+        add_branches(leads, set & CodePointSet(first, last), 0, (last >> 6 * more) + 1, lead, more, tails);
     }
     return join(leads);
   }
 
-  // Byte `marker + i` chooses the i-th block of characters after `base`, and `more` bytes follow it.
-  // `tails[n]` is the node that reads any n continuation bytes.
-  void add_branches(Branches& branches, const CodeSet& set, int base, int blocks, int marker, int more,
+  // Byte `marker + i` selects the i-th block of code points after `base`, and `more` continuation bytes follow it.
+  // `tails[n]` is the node that consumes any n continuation bytes.
+  void add_branches(Branches& branches, const CodePointSet& set, int base, int blocks, int marker, int more,
                     std::vector<int>& tails) {
     const int size = 1 << 6 * more;
+    constexpr ByteSet kContinuationBytes{0, 0, ~uint64_t{0}, 0};  // 0x80 to 0xBF
     for (int i = 0, first = base; i < blocks; ++i, first += size) {
       if (set.covers(first, first + size - 1)) {
-        while (std::ssize(tails) <= more) tails.push_back(byte_node({0, 0, ~uint64_t{0}, 0}, tails.back()));
+        while (std::ssize(tails) <= more) tails.push_back(byte_node(kContinuationBytes, tails.back()));
         set_bit(branches[tails[more]], marker + i);
       } else if (set.touches(first, first + size - 1)) {
         Branches inner;

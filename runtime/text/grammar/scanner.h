@@ -1,11 +1,11 @@
-// What the parsers of GBNF and of patterns share.
+// The scanner that the GBNF parser and the regex parser share. Each take function consumes input only if it matches.
 #pragma once
 
 #include <charconv>
 #include <optional>
 #include <string_view>
 
-#include "runtime/text/grammar/code_set.h"
+#include "runtime/text/grammar/code_point_set.h"
 
 namespace ix::gbnf {
 
@@ -33,13 +33,13 @@ struct Scanner {
     return std::min(count, kUnbounded);
   }
 
-  // A code point of exactly so many hexadecimal digits.
+  // A code point of exactly this many hexadecimal digits.
   std::optional<int> take_hex(size_t digits) {
     if (rest.size() < digits) return {};
     unsigned code = 0;
     const std::string_view text = rest.substr(0, digits);
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), code, 16);
-    if (error != std::errc() || end != text.data() + text.size() || code > kLastCode) return {};
+    if (error != std::errc() || end != text.data() + text.size() || code > kMaxCodePoint) return {};
     rest.remove_prefix(digits);
     return int(code);
   }

@@ -1,38 +1,33 @@
-// Walks a syntax tree: scopes, statements, expressions, macros and the global functions.
+// Renders a Jinja AST by walking it: scopes, statements, expressions and macros.
 #pragma once
 
-#include <charconv>
-#include <cstdlib>
+#include <cassert>
 #include <ctime>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "runtime/text/jinja/ast.h"
 #include "runtime/text/jinja/filters.h"
-#include "runtime/text/jinja/syntax.h"
+#include "runtime/text/jinja/globals.h"
 
 namespace ix::jinja {
 
-// The template called raise_exception: it works, and does not accept these messages.
-struct Refusal : Error {
-  using Error::Error;
-};
-
 class Evaluator {
  public:
-  // `line` follows the work, so that the caller can tell where it failed.
+  // `line` is kept at the current source line, for error messages.
   Evaluator(const std::tm& now, int& line) : now_(now), line_(line), scopes_(1) {
     for (const char* name : {"dict", "namespace", "raise_exception", "range", "strftime_now"})
       define(name, {Type::Function, {}, Text(name)});
-    for (const auto& [lower, upper, value] :
-         {Constant{"true", "True", true}, {"false", "False", false}, {"none", "None", Value::none()}})
-      define(lower, value), define(upper, value);
+    for (const char* name : {"true", "True"}) define(name, true);
+    for (const char* name : {"false", "False"}) define(name, false);
+    for (const char* name : {"none", "None"}) define(name, Value::none());
   }
 
   // `name` must outlive the evaluator.
   void define(std::string_view name, Value value) {
-    spend_on_bytes(name.size());
+    charge_steps_for_bytes(name.size());
     scopes_.back().variables[name].value = std::move(value);
   }
 
@@ -46,13 +41,9 @@ class Evaluator {
   using enum Node::Kind;
   enum class Flow { Next, Break, Continue };
 
-  struct Constant {
-    const char *lower, *upper;
-    Value value;
-  };
   struct Variable {
     Value value;
-    Charge charge{2 * sizeof(Variable)};
+    MemoryCharge charge{2 * sizeof(Variable)};
   };
   struct Scope {
     std::unordered_map<std::string_view, Variable> variables;
@@ -61,7 +52,7 @@ class Evaluator {
   struct Closure {
     const Node* macro;
     size_t scope;
-    Charge charge{sizeof(Closure)};
+    MemoryCharge charge{sizeof(Closure)};
   };
 
   // Runs `work` in a new scope that sees `parent`'s variables.
@@ -76,7 +67,7 @@ class Evaluator {
 
   [[nodiscard]] Value look_up(std::string_view name) const {
     for (size_t at = innermost();; at = scopes_[at].parent) {
-      spend_on_bytes(name.size());
+      charge_steps_for_bytes(name.size());
       if (const auto found = scopes_[at].variables.find(name); found != scopes_[at].variables.end())
         return found->second.value;
       if (at == 0) return Value::undefined(name);
@@ -84,13 +75,14 @@ class Evaluator {
   }
 
   Flow execute(const Node& node, Text& out) {
-    const Descent descent(depth_, kMaxRecursion);
+    const RecursionGuard guard(depth_, kMaxRecursion);
     line_ = node.line;
-    spend(1);
+    charge_steps(1);
     switch (node.kind) {
       case Block:
+        return execute_all(node, out);
       case Capture:
-        return node.is(Block) ? execute_all(node, out) : scoped(innermost(), [&] { return execute_all(node, out); });
+        return scoped(innermost(), [&] { return execute_all(node, out); });
       case If:
         for (size_t i = 0; i < node.children.size(); i += 2) {
           if (i + 1 == node.children.size()) return execute(node[i], out);
@@ -98,16 +90,21 @@ class Evaluator {
         }
         break;
       case For:
-        return loop(node, out);
+        return for_loop(node, out);
       case Set:
-        node[0].is(Attribute) && is_sum(node[1]) ? assign_sum(node[0], node[1]) : assign(node[0], evaluate(node[1]));
+        if (node[0].is(Attribute) && is_sum(node[1])) {
+          assign_sum(node[0], node[1]);
+        } else {
+          assign(node[0], evaluate(node[1]));
+        }
         break;
       case Macro:
         define(node.text, evaluate(node));
         break;
       case Break:
+        return Flow::Break;
       case Continue:
-        return node.is(Break) ? Flow::Break : Flow::Continue;
+        return Flow::Continue;
       default:
         out.append(to_string(evaluate(node)).text());
     }
@@ -116,26 +113,31 @@ class Evaluator {
 
   Flow execute_all(const Node& block, Text& out) {
     for (const Node& statement : block.children) {
-      const Charge unfinished(2 * out.size());
+      const MemoryCharge output_so_far(2 * out.size());  // the bytes and their trust bits
       if (const Flow flow = execute(statement, out); flow != Flow::Next) return flow;
     }
     return Flow::Next;
   }
 
-  Flow loop(const Node& node, Text& out) {
-    const Node &target = node[0], &condition = node[2];
+  Flow for_loop(const Node& node, Text& out) {
+    const Node& target = node[0];
+    const Node& condition = node[2];
     Value list = to_list(evaluate(node[1]));
     if (!condition.is(Absent)) {
       Values kept;
-      for (const Value& entry : list.items())
-        if (scoped(innermost(), [&] { return assign(target, entry), evaluate(condition).truthy(); }))
-          kept.push_back(entry);
+      for (const Value& entry : list.items()) {
+        const bool passes = scoped(innermost(), [&] {
+          assign(target, entry);
+          return evaluate(condition).truthy();
+        });
+        if (passes) kept.push_back(entry);
+      }
       list = {Type::List, std::move(kept)};
     }
     if (list.items().empty()) return scoped(innermost(), [&] { return execute(node[4], out); });
     for (size_t i = 0; i < list.items().size(); ++i) {
       const Flow flow = scoped(innermost(), [&] {
-        define("loop", list.as(Type::Loop, i));
+        define("loop", list.retyped(Type::Loop, i));
         assign(target, list.items()[i]);
         return execute(node[3], out);
       });
@@ -148,7 +150,7 @@ class Evaluator {
     if (target.is(Name)) return define(target.text, value);
     if (target.is(Attribute)) {
       const Value owner = evaluate(target[0]);
-      if (!owner.is(Type::Namespace)) owner.unexpected("a namespace");
+      if (!owner.is(Type::Namespace)) owner.fail_expecting("a namespace");
       Values entries = namespaces_[owner.integer].items();
       put_key(entries, Text(target.text), value);
       namespaces_[owner.integer] = {Type::Dict, std::move(entries)};
@@ -174,20 +176,20 @@ class Evaluator {
     for (size_t i = terms.size(); i-- > 0;) total = arithmetic("+", total, evaluate(*terms[i]));
     if (!is_text) return assign(target, total);
     if (start.is_markup || total.is_markup) return assign(target, arithmetic("+", start, total));
-    assign(target, Value());  // leaves `start` as the old text's only holder
+    assign(target, Value());  // `start` becomes the text's only holder, so append() need not copy it
     start.append(total.text());
     assign(target, start);
   }
 
   Value evaluate(const Node& node) {
-    const Descent descent(depth_, kMaxRecursion);
+    const RecursionGuard guard(depth_, kMaxRecursion);
     line_ = node.line;
-    spend(1);
+    charge_steps(1);
     switch (node.kind) {
       case String:
         return Text(node.text, true);
       case Number:
-        return number(node.text);
+        return parse_number(node.text);
       case Name:
         return look_up(node.text);
       case List:
@@ -204,10 +206,10 @@ class Evaluator {
       case Call:
       case Filter:
       case Test:
-        return apply(node);
+        return call(node);
       case Unary:
       case Binary:
-        return operate(node);
+        return operation(node);
       case Comparison:
         return comparison(node);
       case Conditional:
@@ -222,36 +224,30 @@ class Evaluator {
     }
   }
 
-  static Value number(const std::string& digits) {
-    spend(digits.size() / 8);
-    if (digits.find_first_of(".eE") != kNowhere) return std::strtod(digits.c_str(), nullptr);
-    int64_t whole = 0;
-    if (std::from_chars(digits.data(), digits.data() + digits.size(), whole).ec != std::errc())
-      fail("an integer needs more than 64 bits");
-    return whole;
-  }
-
   Value collection(const Node& node) {
-    Values items = arguments(node, 0).positional, entries;
+    Values items = arguments(node, 0).positional;
     if (!node.is(Dict)) return {node.is(List) ? Type::List : Type::Tuple, std::move(items)};
+    Values entries;
     for (size_t i = 0; i < items.size(); i += 2) put_key(entries, items[i], items[i + 1]);
     return {Type::Dict, std::move(entries)};
   }
 
   // x.name prefers a method and x["name"] an item, but each falls back on the other.
   Value member(const Node& node) {
-    const Value owner = evaluate(node[0]), key = node.is(Item) ? evaluate(node[1]) : Text(node.text);
+    const Value owner = evaluate(node[0]);
+    const Value key = node.is(Item) ? evaluate(node[1]) : Text(node.text);
     Value found = item(owner.is(Type::Namespace) ? namespaces_[owner.integer] : owner, key);
     if ((node.is(Attribute) || !found.is_defined()) && has_method(owner, key.view()))
       return {Type::Function, {owner}, key.text()};
     return found;
   }
 
-  Value operate(const Node& node) {
+  Value operation(const Node& node) {
     const std::string_view op = node.text;
     Value left = evaluate(node[0]);
     if (op == "not") return !left.truthy();
-    if (node.is(Unary)) return arithmetic("*", int64_t{op == "-" ? -1 : 1}, left.is_integral() ? left : left.number());
+    if (node.is(Unary))
+      return arithmetic("*", int64_t{op == "-" ? -1 : 1}, left.is_integral() ? left : left.as_number());
     if (op == "and" || op == "or") return left.truthy() == (op == "or") ? left : evaluate(node[1]);
     const Value right = evaluate(node[1]);
     return op == "~" ? concatenate(to_string(left), to_string(right)) : arithmetic(op, left, right);
@@ -267,43 +263,46 @@ class Evaluator {
     return true;
   }
 
-  // The values of the children from `first` on.
+  // Evaluates the children from `first` on, as the arguments of a call.
   Arguments arguments(const Node& node, size_t first) {
     Arguments out;
     for (size_t i = first; i < node.children.size(); ++i) {
       const Node& child = node[i];
-      const Charge unfinished(out.bytes());
+      const MemoryCharge arguments_so_far(out.bytes());
       const Value value = evaluate(child.is(Keyword) || child.is(Spread) ? child[0] : child);
       if (child.is(Keyword)) {
         out.named.emplace_back(Text(child.text), value);
       } else if (!child.is(Spread)) {
         out.positional.push_back(value);
+      } else if (child.text == "**") {
+        const Value pairs = to_pairs(value);
+        charge_steps(pairs.items().size());
+        for (const Value& pair : pairs.items()) out.named.emplace_back(pair.items()[0], pair.items()[1]);
       } else {
-        const bool is_named = child.text == "**";
-        const Value list = is_named ? to_pairs(value) : to_list(value);
-        spend(list.items().size());
-        for (const Value& entry : list.items())
-          is_named ? void(out.named.emplace_back(entry.items()[0], entry.items()[1])) : out.positional.push_back(entry);
+        const Value list = to_list(value);
+        charge_steps(list.items().size());
+        for (const Value& entry : list.items()) out.positional.push_back(entry);
       }
     }
     return out;
   }
 
   // Whether a call is ns.list.append(x) or ns.list.pop(i), as in the Kimi templates that llama.cpp distributes.
-  bool changes_a_list(const Node& call) {
+  bool is_list_mutation(const Node& call) {
     const Node& method = call[0];
     return call.is(Call) && method.is(Attribute) && is_among(method.text, "append pop") && method[0].is(Attribute) &&
            method[0][0].is(Name) && evaluate(method[0][0]).is(Type::Namespace) && evaluate(method[0]).is(Type::List);
   }
 
   // The namespace gets a changed copy, so other holders of the list keep the old one.
-  Value change_list(const Node& method, const Arguments& given) {
+  Value mutate_list(const Node& method, const Arguments& args) {
     Values items = evaluate(method[0]).items();
     Value result = Value::none();
     if (method.text == "append") {
-      items.push_back(given.get(0, ""));
+      items.push_back(args.get(0, ""));
     } else {
-      const int64_t index = given.get(0, "", int64_t{-1}).whole(), at = index < 0 ? index + std::ssize(items) : index;
+      const int64_t index = args.get(0, "", int64_t{-1}).as_integer();
+      const int64_t at = index < 0 ? index + std::ssize(items) : index;
       if (at < 0 || at >= std::ssize(items)) fail("pop() finds no item at {}", index);
       result = items[at];
       items.erase(items.begin() + at);
@@ -312,67 +311,44 @@ class Evaluator {
     return result;
   }
 
-  Value apply(const Node& node) {
-    if (changes_a_list(node)) return change_list(node[0], arguments(node, 1));
+  Value call(const Node& node) {
+    if (is_list_mutation(node)) return mutate_list(node[0], arguments(node, 1));
     const Value subject = evaluate(node[0]);
-    const Arguments given = arguments(node, 1);
-    const Charge held(given.bytes());
+    const Arguments args = arguments(node, 1);
+    const MemoryCharge held(args.bytes());
     line_ = node.line;
-    if (node.is(Filter)) return apply_filter(node.text, subject, given);
-    if (node.is(Test)) return apply_test(node.text, subject, given);
-    if (subject.is(Type::Macro)) return call_macro(closures_[subject.integer], given);
-    if (!subject.is(Type::Function)) subject.unexpected("a function");
-    return subject.items().empty() ? call_global(subject.view(), given)
-                                   : call_method(subject.items()[0], subject.view(), given);
+    if (node.is(Filter)) return apply_filter(node.text, subject, args);
+    if (node.is(Test)) return apply_test(node.text, subject, args);
+    if (subject.is(Type::Macro)) return call_macro(closures_[subject.integer], args);
+    if (!subject.is(Type::Function)) subject.fail_expecting("a function");
+    return subject.items().empty() ? call_global(subject.view(), args)
+                                   : call_method(subject.items()[0], subject.view(), args);
   }
 
-  Value call_macro(const Closure& closure, const Arguments& given) {
+  Value call_macro(const Closure& closure, const Arguments& args) {
+    constexpr int kLeftOut = 1;  // tells a missing argument, which gets the default, from an undefined one
     const Node& macro = *closure.macro;
     const size_t parameters = macro.children.size() - 1;
-    if (given.positional.size() > parameters) fail("{:.60} takes at most {} arguments", macro.text, parameters);
+    if (args.positional.size() > parameters) fail("{:.60} takes at most {} arguments", macro.text, parameters);
     return scoped(std::min(closure.scope, innermost()), [&] {  // a namespace can carry a macro out of its scope
-      if (macro.text != "caller") define("caller", given.get(kNowhere, "caller", Value::undefined("caller")));
+      if (macro.text != "caller") define("caller", args.get(npos, "caller", Value::undefined("caller")));
       for (size_t i = 0; i < parameters; ++i) {
-        const Value value = given.get(i, macro[i].text, Value::handle(Type::Undefined, kLeftOut));
+        const Value value = args.get(i, macro[i].text, Value::handle(Type::Undefined, kLeftOut));
         const bool left_out = !value.is_defined() && value.integer == kLeftOut;
         define(macro[i].text, left_out ? evaluate(macro[i][0]) : value);
       }
       return evaluate(macro[parameters]);
     });
   }
-  static constexpr int kLeftOut = 1;  // an undefined argument that was passed does not get the default
 
-  Value call_global(std::string_view name, const Arguments& given) {
-    const Value first = given.get(0, "");
-    if (name == "raise_exception") fail<Refusal>("{:.300}", to_string(given.get(0, "message")).view());
-    if (name == "range") return range(given);
-    if (name == "strftime_now") {
-      char date[256];
-      const std::string pattern(first.string().view().substr(0, sizeof date));
-      return Text(std::string_view(date, std::strftime(date, sizeof date, pattern.c_str(), &now_)));
-    }
-    Values entries;
-    const Value pairs = first.is(Type::Dict) ? to_pairs(first) : to_list(first);
-    for (const Value& pair : pairs.items()) put_key(entries, item(pair, int64_t{0}), item(pair, int64_t{1}));
-    for (const auto& [key, value] : given.named) put_key(entries, key, value);
-    Value dict(Type::Dict, std::move(entries));
-    if (name == "dict") return dict;
-    namespaces_.push_back(std::move(dict));
+  Value call_global(std::string_view name, const Arguments& args) {
+    if (name == "raise_exception") raise_exception(args);
+    if (name == "range") return range(args);
+    if (name == "strftime_now") return strftime_now(args, now_);
+    if (name == "dict") return make_dict(args);
+    assert(name == "namespace");
+    namespaces_.push_back(make_dict(args));
     return Value::handle(Type::Namespace, namespaces_.size() - 1);
-  }
-
-  static Value range(const Arguments& given) {
-    constexpr size_t kMaxRange = 100'000;  // as in Jinja's sandbox
-    const bool has_start = given.positional.size() > 1;
-    const int64_t stop = given.get(has_start ? 1 : 0, "").whole(), step = given.get(2, "", int64_t{1}).whole();
-    if (step == 0) fail("a range's step is zero");
-    Values numbers;
-    for (Value at = has_start ? given.positional[0].whole() : 0; step > 0 ? at.integer < stop : at.integer > stop;
-         at = integer_arithmetic("+", at.integer, step)) {
-      if (numbers.size() == kMaxRange) fail("a range has more than {} numbers", kMaxRange);
-      numbers.push_back(at);
-    }
-    return {Type::List, std::move(numbers)};
   }
 
   const std::tm& now_;
@@ -380,7 +356,7 @@ class Evaluator {
   int depth_ = 0;
   std::vector<Scope> scopes_;
   std::vector<Closure> closures_;
-  Values namespaces_;  // dicts
+  Values namespaces_;  // a dict for each namespace handle
 };
 
 }  // namespace ix::jinja

@@ -1,4 +1,4 @@
-// Cuts a template into lexemes, with Transformers' settings: trim_blocks and lstrip_blocks.
+// The Jinja lexer, with Transformers' settings: trim_blocks and lstrip_blocks.
 #pragma once
 
 #include <algorithm>
@@ -12,17 +12,27 @@
 
 namespace ix::jinja {
 
+// Jinja2 calls this a token, a word that is taken here.
 struct Lexeme {
-  enum class Kind { Data, Symbol, Name, String, Number, End };  // the tags' own brackets are symbols
+  // Data is the text outside tags. The tags' own delimiters are symbols.
+  enum class Kind { Data, Symbol, Name, String, Number, End };
   Kind kind;
   std::string text;
   int line;
 };
 
+// How many digits follow \x, \u or \U, in Python as in Go. 0 for any other letter.
+constexpr size_t hex_escape_digits(char letter) {
+  if (letter == 'x') return 2;
+  if (letter == 'u') return 4;
+  return letter == 'U' ? 8 : 0;
+}
+
 class Lexer {
  public:
-  // `line` follows the work, so that the caller can tell where it failed.
+  // `line` is kept at the current source line, for error messages.
   Lexer(std::string_view source, int& line) : line_(line) {
+    // Jinja2 normalizes line breaks, and drops the last one.
     for (size_t i = 0; i < source.size(); ++i)
       if (source.substr(i, 2) != "\r\n") source_ += source[i] == '\r' ? '\n' : source[i];
     if (source_.ends_with('\n')) source_.pop_back();
@@ -30,10 +40,16 @@ class Lexer {
   }
 
   std::vector<Lexeme> run() {
-    for (read_data(); !rest_.empty(); read_data()) {
+    read_data();
+    while (!rest_.empty()) {
       const char tag = rest_[1];
       advance(is_among(rest_.substr(2, 1), "- +") ? 3 : 2);
-      tag == '#' ? skip_comment() : read_tag(tag == '%');
+      if (tag == '#') {
+        skip_comment();
+      } else {
+        read_tag(tag == '%');
+      }
+      read_data();
     }
     emit(Kind::End, "");
     return std::move(lexemes_);
@@ -51,36 +67,45 @@ class Lexer {
     return passed;
   }
 
-  bool accept(std::string_view text) { return rest_.starts_with(text) && !advance(text.size()).empty(); }
+  bool accept(std::string_view text) {
+    if (!rest_.starts_with(text)) return false;
+    advance(text.size());
+    return true;
+  }
+
   void skip_space() { advance(skip_forward(rest_, 0, is_space)); }
 
-  // Up to the next tag, less the white space that the tag strips.
+  // Reads up to the next tag, and drops the whitespace that the tag strips by its minus or by lstrip_blocks.
   void read_data() {
     size_t end = rest_.find('{');
-    while (end != kNowhere && !is_among(rest_.substr(end, 2), "{{ {% {#")) end = rest_.find('{', end + 1);
+    while (end != npos && !is_among(rest_.substr(end, 2), "{{ {% {#")) end = rest_.find('{', end + 1);
     std::string_view data = rest_.substr(0, end);
     const std::string_view tag = rest_.substr(data.size(), 3);
-    const size_t last_line = data.rfind('\n') + 1, blank = skip_backward(data, is_space);
+    const size_t last_line = data.rfind('\n') + 1;
+    const size_t trailing_space = skip_backward(data, is_space);
     const bool starts_line = last_line > 0 || data.data() == source_.data() || data.data()[-1] == '\n';
     if (tag.ends_with('-')) {
-      data = data.substr(0, blank);
-    } else if (!tag.empty() && tag[1] != '{' && !tag.ends_with('+') && starts_line && blank <= last_line) {
+      data = data.substr(0, trailing_space);
+    } else if (!tag.empty() && tag[1] != '{' && !tag.ends_with('+') && starts_line && trailing_space <= last_line) {
       data = data.substr(0, last_line);
     }
     if (!data.empty()) emit(Kind::Data, data);
     advance(end);
   }
 
-  // Reads `bracket` with its sign, if it comes next, and the white space that it strips.
-  bool accept_closing(const std::string& bracket) {
-    if (accept("-" + bracket)) return skip_space(), true;
-    if (bracket == "}}") return accept(bracket);
-    return accept("+" + bracket) || accept(bracket + "\n") || accept(bracket);
+  // Reads a closing delimiter, if it comes next, and the whitespace that it strips by its minus or by trim_blocks.
+  bool accept_closing(const std::string& delimiter) {
+    if (accept("-" + delimiter)) {
+      skip_space();
+      return true;
+    }
+    if (delimiter == "}}") return accept(delimiter);
+    return accept("+" + delimiter) || accept(delimiter + "\n") || accept(delimiter);
   }
 
   void skip_comment() {
     const size_t end = rest_.find("#}");
-    if (end == kNowhere) fail("a comment is not closed");
+    if (end == npos) fail("a comment is not closed");
     advance(end > 0 && is_among(rest_.substr(end - 1, 1), "- +") ? end - 1 : end);
     accept_closing("#}");
   }
@@ -88,10 +113,13 @@ class Lexer {
   void read_tag(bool is_statement) {
     const std::string closing = is_statement ? "%}" : "}}";
     emit(Kind::Symbol, is_statement ? "{%" : "{{");
-    for (int open_braces = 0; skip_space(), open_braces > 0 || !accept_closing(closing);) {
+    int open_braces = 0;  // inside a dict literal, }} does not close the tag
+    skip_space();
+    while (open_braces > 0 || !accept_closing(closing)) {
       if (rest_.empty()) fail("a tag is not closed");
       open_braces += (rest_[0] == '{') - (rest_[0] == '}');
       read_lexeme();
+      skip_space();
     }
     lexemes_.push_back({Kind::Symbol, closing, lexemes_.back().line});
   }
@@ -106,6 +134,7 @@ class Lexer {
     emit(Kind::Symbol, advance(is_among(rest_.substr(0, 2), "== != <= >= // **") ? 2 : 1));
   }
 
+  // The length of the number that comes next, or 0.
   [[nodiscard]] size_t number_size() const {
     // The end of the digits at `from`, or `otherwise` if there are none.
     const auto digits = [&](size_t from, size_t otherwise) {
@@ -123,17 +152,26 @@ class Lexer {
     const std::string_view quote = advance(1);
     Lexeme lexeme{Kind::String, "", line_};
     while (!accept(quote)) {
-      if (rest_.empty()) line_ = lexeme.line, fail("a string is not closed");
+      if (rest_.empty()) {
+        line_ = lexeme.line;
+        fail("a string is not closed");
+      }
       lexeme.text += accept("\\") ? read_escape() : std::string(advance(1));
     }
     lexemes_.push_back(std::move(lexeme));
   }
 
+  // Python's escapes, after the backslash. An unknown one keeps its backslash.
   std::string read_escape() {
+    constexpr std::string_view kLetters = "nrtabfv\\'\"";
+    constexpr std::string_view kMeanings = "\n\r\t\a\b\f\v\\'\"";
     if (rest_.empty() || accept("\n")) return "";
-    if (const size_t at = std::string_view("nrtabfv\\'\"").find(rest_[0]); at != kNowhere)
-      return advance(1), std::string(1, "\n\r\t\a\b\f\v\\'\""[at]);
-    const size_t hex_digits = accept("x") ? 2 : accept("u") ? 4 : accept("U") ? 8 : 0;
+    if (const size_t at = kLetters.find(rest_[0]); at != npos) {
+      advance(1);
+      return {kMeanings[at]};
+    }
+    const size_t hex_digits = hex_escape_digits(rest_[0]);  // 0 for an octal escape
+    if (hex_digits > 0) advance(1);
     const std::string_view digits = rest_.substr(0, hex_digits > 0 ? hex_digits : 3);
     int32_t code = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, hex_digits > 0 ? 16 : 8).ptr;

@@ -1,4 +1,4 @@
-// A model's template is a program from a stranger, so its time, memory and stack are all bounded.
+// The sandbox's limits. A chat template is an untrusted program, so its time, memory and stack are all bounded.
 #pragma once
 
 #include <cstddef>
@@ -12,48 +12,51 @@ inline constexpr size_t kMaxSourceBytes = 1 << 20;
 inline constexpr size_t kMaxStringBytes = 32 << 20;  // the output is a string too
 inline constexpr size_t kMaxMemoryBytes = 256 << 20;
 inline constexpr size_t kMaxSteps = 50'000'000;
-inline constexpr int kMaxNesting = 100;    // of syntax and of data; published templates reach 30
-inline constexpr int kMaxRecursion = 500;  // expressions and statements under way, across macro calls
+inline constexpr int kMaxNesting = 100;    // of the AST and of data; published templates reach 30
+inline constexpr int kMaxRecursion = 500;  // nested evaluations of nodes, across macro calls
 
 // What the rendering on this thread has used.
 struct Budget {
-  static inline thread_local size_t steps = 0, bytes = 0;
+  static inline thread_local size_t steps = 0;
+  static inline thread_local size_t bytes = 0;
 };
 
-inline void spend(size_t steps) {
-  if ((Budget::steps += steps) > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
+// A step is about the time that one AST node takes. Work on bytes or items is charged in proportion.
+inline void charge_steps(size_t steps) {
+  Budget::steps += steps;
+  if (Budget::steps > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
 }
 
 // Copying or scanning 128 bytes takes about as long as evaluating a node.
-inline void spend_on_bytes(size_t bytes) { spend(1 + bytes / 128); }
+inline void charge_steps_for_bytes(size_t bytes) { charge_steps(1 + bytes / 128); }
 
 // Counts memory against the budget for as long as it lives.
-class Charge {
+class MemoryCharge {
  public:
-  explicit Charge(size_t bytes) : bytes_(bytes) {
+  explicit MemoryCharge(size_t bytes) : bytes_(bytes) {
     if (Budget::bytes + bytes > kMaxMemoryBytes) fail("it needs more than {} MiB of memory", kMaxMemoryBytes >> 20);
     Budget::bytes += bytes;
   }
-  Charge(Charge&& other) noexcept : bytes_(std::exchange(other.bytes_, 0)) {}
-  Charge& operator=(Charge&& other) noexcept {
+  MemoryCharge(MemoryCharge&& other) noexcept : bytes_(std::exchange(other.bytes_, 0)) {}
+  MemoryCharge& operator=(MemoryCharge&& other) noexcept {
     std::swap(bytes_, other.bytes_);
     return *this;
   }
-  ~Charge() { Budget::bytes -= bytes_; }
+  ~MemoryCharge() { Budget::bytes -= bytes_; }
 
  private:
   size_t bytes_;
 };
 
-// One more level of a recursion.
-class Descent {
+// Counts one level of recursion for as long as it lives.
+class RecursionGuard {
  public:
-  Descent(int& depth, int limit) : depth_(depth) {
+  RecursionGuard(int& depth, int limit) : depth_(depth) {
     if (depth >= limit) fail("it nests more than {} levels deep", limit);
     ++depth_;
   }
-  Descent(const Descent&) = delete;
-  ~Descent() { --depth_; }
+  RecursionGuard(const RecursionGuard&) = delete;
+  ~RecursionGuard() { --depth_; }
 
  private:
   int& depth_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -12,28 +13,30 @@ namespace ix::jinja {
 
 inline Text strip(const Text& text, const Value& characters, bool left, bool right) {
   const auto unwanted = [&](int32_t code) {
-    spend(1);
-    return characters.is_given() ? search(characters.string().view(), to_utf8(code)) != kNowhere : is_space(code);
+    charge_steps(1);
+    return characters.has_value() ? search(characters.as_string().view(), to_utf8(code)) != npos : is_space(code);
   };
   const size_t begin = left ? skip_forward(text.view(), 0, unwanted) : 0;
-  return text.slice(begin, right ? std::max(begin, skip_backward(text.view(), unwanted)) : kNowhere);
+  return text.slice(begin, right ? std::max(begin, skip_backward(text.view(), unwanted)) : npos);
 }
 
-// Without a separator, at runs of white space. A negative `limit` is none.
+// str.split. Without a separator it splits at runs of whitespace. A negative `limit` means no limit.
 inline Values split(const Text& text, const Value& separator, int64_t limit) {
   Values parts;
   const std::string_view bytes = text.view();
-  if (!separator.is_given()) {
-    spend(bytes.size() / 8);
-    for (size_t at = 0, end = 0; (at = skip_forward(bytes, end, is_space)) < bytes.size();) {
-      end = std::ssize(parts) == limit ? bytes.size() : skip_forward(bytes, at, [](int32_t c) { return !is_space(c); });
+  if (!separator.has_value()) {
+    charge_steps(bytes.size() / 8);
+    const auto is_not_space = [](int32_t code) { return !is_space(code); };
+    for (size_t at = skip_forward(bytes, 0, is_space); at < bytes.size();) {
+      const size_t end = std::ssize(parts) == limit ? bytes.size() : skip_forward(bytes, at, is_not_space);
       parts.emplace_back(text.slice(at, end));
+      at = skip_forward(bytes, end, is_space);
     }
     return parts;
   }
-  if (separator.string().size() == 0) fail("the separator is empty");
-  for (size_t at = 0, end = 0; end != kNowhere; at = end + separator.text().size()) {
-    end = std::ssize(parts) == limit ? kNowhere : search(bytes, separator.view(), at);
+  if (separator.as_string().size() == 0) fail("the separator is empty");
+  for (size_t at = 0, end = 0; end != npos; at = end + separator.text().size()) {
+    end = std::ssize(parts) == limit ? npos : search(bytes, separator.view(), at);
     parts.emplace_back(text.slice(at, end));
   }
   return parts;
@@ -41,8 +44,8 @@ inline Values split(const Text& text, const Value& separator, int64_t limit) {
 
 inline Value reverse(const Value& value) { return slice(value, {}, {}, int64_t{-1}); }
 
-inline Values split_from_right(const Value& text, const Value& separator, int64_t limit) {
-  Values parts = split(reverse(text).text(), separator.is_given() ? reverse(separator) : separator, limit);
+inline Values rsplit(const Value& text, const Value& separator, int64_t limit) {
+  Values parts = split(reverse(text).text(), separator.has_value() ? reverse(separator) : separator, limit);
   std::reverse(parts.begin(), parts.end());
   for (Value& part : parts) part = reverse(part);
   return parts;
@@ -52,7 +55,7 @@ inline Values split_lines(const Text& text) {
   Values lines;
   for (size_t at = 0, end = 0; at < text.size(); at = end + (text.view().substr(end, 2) == "\r\n" ? 2 : 1)) {
     end = std::min(text.view().find_first_of("\n\r\v\f", at), text.size());
-    spend((end - at) / 8);
+    charge_steps((end - at) / 8);
     lines.emplace_back(text.slice(at, end));
   }
   return lines;
@@ -72,13 +75,13 @@ inline Text change_case(const Text& text, std::string_view how) {
   bool at_start = true;
   return text.map([&](int32_t code, std::string_view) {
     const bool upper = how == "upper" || (at_start && how != "lower");
-    at_start = how == "title" && utf8proc_toupper(code) == utf8proc_tolower(code);
-    if (code == U'ß') return std::string(!upper ? "ß" : how == "upper" ? "SS" : "Ss");
+    at_start = how == "title" && utf8proc_toupper(code) == utf8proc_tolower(code);  // a caseless character ends a word
+    if (code == U'ß' && upper) return std::string(how == "upper" ? "SS" : "Ss");
     return to_utf8(upper ? utf8proc_toupper(code) : utf8proc_tolower(code));
   });
 }
 
-// Fields are {}, {0} or {name}.
+// str.format, with the fields {}, {0} and {name}.
 inline Text format_fields(const Text& pattern, const Arguments& arguments) {
   Text out;
   const std::string_view bytes = pattern.view();
@@ -90,12 +93,14 @@ inline Text format_fields(const Text& pattern, const Arguments& arguments) {
     }
     const size_t end = search(bytes, "}", at);
     const std::string field(bytes.substr(at + 1, end - at - 1));
-    const size_t position = field.empty() ? next_position++
-                            : field.find_first_not_of("0123456789") == kNowhere
-                                ? std::strtoul(field.c_str(), nullptr, 10)
-                                : kNowhere;
+    size_t position = npos;
+    if (field.empty()) {
+      position = next_position++;
+    } else if (field.find_first_not_of("0123456789") == npos) {
+      position = std::strtoul(field.c_str(), nullptr, 10);
+    }
     const Value value = arguments.get(position, field);
-    if (end == kNowhere || (!value.is_defined() && position >= arguments.positional.size()))
+    if (end == npos || (!value.is_defined() && position >= arguments.positional.size()))
       fail("format() has no value for the field '{:.60}'", field);
     out.append(to_string(value).text());
     at = end;
@@ -109,24 +114,25 @@ inline Value string_method(const Value& self, std::string_view name, const Argum
   if (is_among(name, "strip lstrip rstrip")) return strip(text, first, name != "rstrip", name != "lstrip");
   if (is_among(name, "lower upper capitalize title")) return change_case(text, name);
   if (is_among(name, "split rsplit")) {
-    const int64_t limit = arguments.get(1, "maxsplit", int64_t{-1}).whole();
-    return {Type::List, name == "split" ? split(text, first, limit) : split_from_right(self, first, limit)};
+    const int64_t limit = arguments.get(1, "maxsplit", int64_t{-1}).as_integer();
+    return {Type::List, name == "split" ? split(text, first, limit) : rsplit(self, first, limit)};
   }
   if (is_among(name, "startswith endswith")) {
     return std::ranges::any_of(first.is(Type::Tuple) ? first.items() : Values{first}, [&](const Value& affix) {
-      spend_on_bytes(affix.string().size());
+      charge_steps_for_bytes(affix.as_string().size());
       return name == "startswith" ? text.view().starts_with(affix.view()) : text.view().ends_with(affix.view());
     });
   }
   if (name == "splitlines") return {Type::List, split_lines(text)};
   if (name == "join") return join(to_list(first).items(), text);
   if (name == "format") return format_fields(text, arguments);
-  if (name == "count") return Value::count(split(text, first.string(), -1).size() - 1);
+  if (name == "count") return Value::count(split(text, first.as_string(), -1).size() - 1);
   if (name == "replace")
-    return join(split(text, first.string(), arguments.get(2, "count", int64_t{-1}).whole()),
-                arguments.get(1, "new").string());
-  const size_t at = search(text.view(), first.string().view());  // find
-  return at == kNowhere ? Value(int64_t{-1}) : Value::count(length(text.slice(0, at)));
+    return join(split(text, first.as_string(), arguments.get(2, "count", int64_t{-1}).as_integer()),
+                arguments.get(1, "new").as_string());
+  assert(name == "find");
+  const size_t at = search(text.view(), first.as_string().view());
+  return at == npos ? Value(int64_t{-1}) : Value::count(length(text.slice(0, at)));
 }
 
 inline bool has_method(const Value& self, std::string_view name) {
@@ -136,7 +142,7 @@ inline bool has_method(const Value& self, std::string_view name) {
                                            "startswith endswith join format count replace find");
 }
 
-// One that has_method().
+// `name` is one that has_method() accepts.
 inline Value call_method(const Value& self, std::string_view name, const Arguments& arguments) {
   if (self.is(Type::String)) return string_method(self, name, arguments);
   if (name == "items") return to_pairs(self);
@@ -145,6 +151,7 @@ inline Value call_method(const Value& self, std::string_view name, const Argumen
     const Value* found = find_key(self.items(), arguments.get(0, "key"));
     return found ? *found : arguments.get(1, "default", Value::none());
   }
+  assert(name == "values");
   Values values;
   for (size_t i = 1; i < self.items().size(); i += 2) values.push_back(self.items()[i]);
   return {Type::List, std::move(values)};

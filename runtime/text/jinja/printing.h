@@ -1,4 +1,4 @@
-// Values as text: Python's str, repr and json.dumps. Strings keep their origin; punctuation and numbers are untrusted.
+// Python's str, repr and json.dumps. Strings keep their trust bits, and punctuation and numbers are untrusted.
 #pragma once
 
 #include <cmath>
@@ -9,8 +9,10 @@
 
 namespace ix::jinja {
 
+// The options of json.dumps.
 struct JsonStyle {
-  bool ascii = false, sort_keys = false;
+  bool ensure_ascii = false;
+  bool sort_keys = false;
   std::optional<Text> indent;
   Text comma{", "}, colon{": "};
 };
@@ -33,7 +35,8 @@ class Printer {
       case Type::None:
         return out_.append(json_ ? "null" : "None");
       case Type::Bool:
-        return out_.append(value.truthy() ? (json_ ? "true" : "True") : (json_ ? "false" : "False"));
+        if (json_) return out_.append(value.truthy() ? "true" : "false");
+        return out_.append(value.truthy() ? "True" : "False");
       case Type::Int:
         return out_.append(std::to_string(value.integer));
       case Type::Float:
@@ -43,11 +46,12 @@ class Printer {
       case Type::List:
         return write_items("[", value, "]", depth);
       case Type::Tuple:
-        return write_items(json_ ? "[" : "(", value, json_ ? "]" : value.items().size() == 1 ? ",)" : ")", depth);
+        if (json_) return write_items("[", value, "]", depth);
+        return write_items("(", value, value.items().size() == 1 ? ",)" : ")", depth);
       case Type::Dict:
         return write_items("{", style_.sort_keys ? sorted_pairs(value) : to_pairs(value), "}", depth);
       default:
-        if (json_) value.unexpected("something that JSON can hold");
+        if (json_) value.fail_expecting("something that JSON can hold");
         out_.append(value.is_defined() ? fmt::format("<{}>", value.type_name()) : "Undefined");
     }
   }
@@ -63,15 +67,20 @@ class Printer {
     for (const Value& item : list.items()) {
       if (&item != list.items().data()) out_.append(style_.comma);
       break_line(depth + 1);
-      if (open == "{") {
-        const Value& key = item.items()[0];
-        json_ && !key.is(Type::String) ? write_string(json(key, {})) : write(key, depth + 1);
-        out_.append(style_.colon);
-      }
+      if (open == "{") write_key(item.items()[0], depth + 1);
       write(open == "{" ? item.items()[1] : item, depth + 1);
     }
     if (!list.items().empty()) break_line(depth);
     out_.append(close);
+  }
+
+  void write_key(const Value& key, int depth) {
+    if (json_ && !key.is(Type::String)) {
+      write_string(json(key, {}));  // JSON's keys are strings
+    } else {
+      write(key, depth);
+    }
+    out_.append(style_.colon);
   }
 
   void break_line(int depth) {
@@ -84,24 +93,24 @@ class Printer {
     if (json_ && std::isnan(number)) return out_.append("NaN");
     if (json_ && std::isinf(number)) return out_.append(number > 0 ? "Infinity" : "-Infinity");
     const std::string digits = fmt::format("{}", number);
-    out_.append(digits.find_first_of(".en") == kNowhere ? digits + ".0" : digits);
+    out_.append(digits.find_first_of(".en") == npos ? digits + ".0" : digits);  // n: inf or nan
   }
 
   void write_string(const Text& text) {
-    const bool prefers_double = text.view().find('\'') != kNowhere && text.view().find('"') == kNowhere;
+    const bool prefers_double = text.view().find('\'') != npos && text.view().find('"') == npos;
     const std::string_view quote = json_ || prefers_double ? "\"" : "'";
+    const std::string_view short_escapes = json_ ? "\n\r\t\b\f" : "\n\r\t";
     out_.append(quote);
     out_.append(text.map([&](int32_t code, std::string_view bytes) {
       if (bytes == quote || code == '\\') return "\\" + std::string(bytes);
-      if (const size_t at = std::string_view("\n\r\t\b\f", json_ ? 5 : 3).find(bytes); at != kNowhere)
-        return std::string{'\\', "nrtbf"[at]};
+      if (const size_t at = short_escapes.find(bytes); at != npos) return std::string{'\\', "nrtbf"[at]};
       return needs_escape(code) ? escape(code) : std::string(bytes);
     }));
     out_.append(quote);
   }
 
   [[nodiscard]] bool needs_escape(int32_t code) const {
-    if (json_) return code < ' ' || (style_.ascii && code > '~');
+    if (json_) return code < ' ' || (style_.ensure_ascii && code > '~');
     const auto category = utf8proc_category(code);  // from ZS on: separators, controls, formats, private use
     return code != ' ' && (category == UTF8PROC_CATEGORY_CN || category >= UTF8PROC_CATEGORY_ZS);
   }
@@ -110,7 +119,8 @@ class Printer {
     if (code <= 0xFF && !json_) return fmt::format("\\x{:02x}", code);
     if (code <= 0xFFFF) return fmt::format("\\u{:04x}", code);
     if (!json_) return fmt::format("\\U{:08x}", code);
-    return fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF));
+    const int32_t offset = code - 0x10000;  // written as a UTF-16 surrogate pair
+    return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + (offset >> 10), 0xDC00 + (offset & 0x3FF));
   }
 
   bool json_;

@@ -13,10 +13,10 @@
 
 namespace ix::jinja {
 
-// Whether a string among the variables counts as the template's own. A variable itself is at depth 0.
+// Whether a string among the variables is trusted like the template's own text. A variable itself is at depth 0.
 using TrustRule = std::function<bool(std::string_view key, std::string_view text, int depth)>;
 
-// Messages quote the template, which must not reach the terminal with control characters.
+// Error messages quote the template, whose control characters must not reach the terminal.
 inline std::string one_line(std::string_view message) {
   std::string line;
   for (size_t at = 0; at < message.size();) {
@@ -27,15 +27,15 @@ inline std::string one_line(std::string_view message) {
   return line;
 }
 
-// Runs `work(line)` with a fresh budget of steps, and puts the line before its error.
+// Runs `work(line)` with a fresh step budget. `work` keeps `line` current, and an error gets that number as a prefix.
 template <class Work>
-std::invoke_result_t<Work, int&> tracking_line(Work work) {
+std::invoke_result_t<Work, int&> with_line_numbers(Work work) {
   int line = 1;
   Budget::steps = 0;
   try {
     return work(line);
-  } catch (const Refusal& refusal) {
-    throw Refusal(one_line(refusal.what()));
+  } catch (const RaisedException& raised) {
+    throw RaisedException(one_line(raised.what()));
   } catch (const Error& error) {
     fail("line {}: {}", line, one_line(error.what()));
   }
@@ -48,7 +48,7 @@ inline Value to_value(const Json& json, std::string_view key, int depth, const T
     return Text(text, trusts(key, text, depth));
   }
   if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_integer() && json.get<double>() < 0x1p63) return json.get<int64_t>();
+  if (json.is_number_integer() && json.get<double>() < 0x1p63) return json.get<int64_t>();  // else it overflows
   if (json.is_number()) return json.get<double>();
   if (json.is_null()) return Value::none();
   Values items;
@@ -59,16 +59,16 @@ inline Value to_value(const Json& json, std::string_view key, int depth, const T
   return {json.is_object() ? Type::Dict : Type::List, std::move(items)};
 }
 
-// Errors read "line 3: cause". A Refusal holds the template's own words.
+// Errors read "line 3: cause". A RaisedException holds the template's own words.
 class Template {
  public:
   explicit Template(std::string_view source) {
     if (source.size() > kMaxSourceBytes) fail("it is longer than {} MiB", kMaxSourceBytes >> 20);
-    root_ = tracking_line([&](int& line) { return Parser(source, line).run(); });
+    root_ = with_line_numbers([&](int& line) { return Parser(source, line).run(); });
   }
 
   [[nodiscard]] std::vector<TextSpan> render(const Json& variables, const TrustRule& trusts, const std::tm& now) const {
-    return tracking_line([&](int& line) {
+    return with_line_numbers([&](int& line) {
       Evaluator evaluator(now, line);
       for (const auto& [name, json] : variables.get_ref<const Json::object_t&>())
         evaluator.define(name, to_value(json, name, 0, trusts));

@@ -1,4 +1,5 @@
-// A UTF-8 string that knows of each byte whether the template wrote it. Every operation carries that along.
+// Jinja's string: UTF-8 with a trust bit for each byte. A byte is trusted if the template wrote it, and every operation
+// carries that along, so that the tokenizer can refuse special tokens that come from a message.
 #pragma once
 
 #include <utf8proc.h>
@@ -15,7 +16,7 @@
 
 namespace ix::jinja {
 
-inline constexpr size_t kNowhere = std::string_view::npos;
+inline constexpr size_t npos = std::string_view::npos;
 
 struct Character {
   int32_t code;  // U+FFFD for an invalid byte
@@ -35,20 +36,24 @@ inline bool is_space(int32_t code) {
          code == 0x2029 || (code >= 0xA0 && utf8proc_category(code) == UTF8PROC_CATEGORY_ZS);
 }
 
-// Where the run of characters that `match` and start at `at` ends.
+// Skips the characters from `at` on that `match` accepts, and returns the offset after them.
 template <class Match>
 size_t skip_forward(std::string_view text, size_t at, Match match) {
-  for (Character next{}; at < text.size() && match((next = character_at(text, at)).code);) at += next.size;
+  while (at < text.size()) {
+    const Character next = character_at(text, at);
+    if (!match(next.code)) break;
+    at += next.size;
+  }
   return at;
 }
 
-// Where the run of characters that `match` and end the text starts.
+// Skips the trailing characters that `match` accepts, and returns the offset of the first of them.
 template <class Match>
 size_t skip_backward(std::string_view text, Match match) {
   size_t end = text.size();
   while (end > 0) {
     size_t start = end - 1;
-    while (start > 0 && end - start < 4 && (text[start] & 0xC0) == 0x80) --start;
+    while (start > 0 && end - start < 4 && is_continuation_byte(text[start])) --start;
     if (const Character last = character_at(text, start); start + last.size != end || !match(last.code)) break;
     end = start;
   }
@@ -58,8 +63,8 @@ size_t skip_backward(std::string_view text, Match match) {
 // Unlike std::string_view::find, memmem is linear whatever the needle.
 inline size_t search(std::string_view text, std::string_view needle, size_t from = 0) {
   const void* found = memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
-  const size_t at = found ? static_cast<const char*>(found) - text.data() : kNowhere;
-  spend_on_bytes(std::min(at, text.size()) - from + needle.size());
+  const size_t at = found ? static_cast<const char*>(found) - text.data() : npos;
+  charge_steps_for_bytes(std::min(at, text.size()) - from + needle.size());
   return at;
 }
 
@@ -73,29 +78,29 @@ class Text {
   [[nodiscard]] bool trusted(size_t at) const { return trust_[at] != 0; }
 
   void append(std::string_view bytes, bool trusted = false) {
-    make_room(bytes.size());
+    check_growth(bytes.size());
     bytes_ += bytes;
     trust_.append(bytes.size(), static_cast<char>(trusted));
   }
 
-  void append(const Text& other, size_t begin = 0, size_t end = kNowhere) {
+  void append(const Text& other, size_t begin = 0, size_t end = npos) {
     const size_t count = std::min(end, other.size()) - begin;
-    make_room(count);
+    check_growth(count);
     bytes_.append(other.bytes_, begin, count);
     trust_.append(other.trust_, begin, count);
   }
 
-  [[nodiscard]] Text slice(size_t begin, size_t end = kNowhere) const {
+  [[nodiscard]] Text slice(size_t begin, size_t end = npos) const {
     Text part;
     part.append(*this, begin, end);
     return part;
   }
 
-  // Where each character starts, and then the size.
+  // The byte offset of each character, followed by the size: Python indexes a string by characters.
   [[nodiscard]] std::vector<uint32_t> boundaries() const {
-    spend(size() / 8);
+    charge_steps(size() / 8);
     std::vector<uint32_t> starts{0};
-    for (size_t at = 0; at < size();) starts.push_back(at += character_at(bytes_, at).size);
+    while (starts.back() < size()) starts.push_back(starts.back() + character_at(bytes_, starts.back()).size);
     return starts;
   }
 
@@ -111,6 +116,7 @@ class Text {
     return mapped;
   }
 
+  // The runs of equal trust.
   [[nodiscard]] std::vector<TextSpan> spans() const {
     std::vector<TextSpan> runs;
     for (size_t at = 0; at < size(); at += runs.back().text.size())
@@ -119,12 +125,13 @@ class Text {
   }
 
  private:
-  void make_room(size_t more) const {
-    spend_on_bytes(more);
+  void check_growth(size_t more) const {
+    charge_steps_for_bytes(more);
     if (size() + more > kMaxStringBytes) fail("it makes a text longer than {} MiB", kMaxStringBytes >> 20);
   }
 
-  std::string bytes_, trust_;  // of one length
+  std::string bytes_;
+  std::string trust_;  // 0 or 1 for each of `bytes_`
 };
 
 }  // namespace ix::jinja

@@ -1,4 +1,4 @@
-// What a request says about its tools and their parameters.
+// Reads a request's tool definitions, and the JSON Schemas of their parameters.
 #pragma once
 
 #include <map>
@@ -12,17 +12,18 @@
 
 namespace ix {
 
-// Null if there is none.
+// The value of `key`, or JSON null if there is none.
 inline const Json& json_member(const Json& object, std::string_view key) {
   static const Json none;
   const auto found = object.find(std::string(key));
   return found == object.end() ? none : *found;
 }
 
-// A tool's function, with every key that templates count on, and no other.
+// A tool's function, with every key that chat templates rely on, and no other.
 inline Json tool_function(const Json& tool) {
   const Json& function = json_member(tool, "function");
-  const Json &name = json_member(function, "name"), &description = json_member(function, "description");
+  const Json& name = json_member(function, "name");
+  const Json& description = json_member(function, "description");
   if (!name.is_string()) fail("a tool has no function.name; give it one");
   Json parameters = json_member(function, "parameters");
   if (!parameters.is_object()) parameters = Json::object();
@@ -32,7 +33,7 @@ inline Json tool_function(const Json& tool) {
       {"name", name}, {"description", description.is_string() ? description : Json("")}, {"parameters", parameters}};
 }
 
-// Each tool's parameters, by its name.
+// The schema of each tool's parameters, by the tool's name.
 using ToolSchemas = std::shared_ptr<const std::map<std::string, Json>>;
 
 // `tools` is in the format of OpenAI's chat completions.
@@ -45,7 +46,7 @@ inline ToolSchemas schemas_of(const Json& tools) {
   return std::make_shared<const std::map<std::string, Json>>(std::move(schemas));
 }
 
-// Where a $ref leads within `document`. Null if nowhere.
+// Resolves a $ref that is a JSON pointer into `document`. Null if that fails.
 inline const Json* schema_at(const Json& reference, const Json& document) {
   if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return nullptr;
   try {
@@ -63,8 +64,8 @@ inline std::vector<const Json*> schema_branches(const Json& schema, const Json& 
     if (branch.is_object() && seen.insert(&branch).second) branches.push_back(&branch);
   };
   add(schema);
-  for (size_t done = 0; done < branches.size();) {
-    const Json& branch = *branches[done++];
+  for (size_t done = 0; done < branches.size(); ++done) {  // `branches` grows
+    const Json& branch = *branches[done];
     for (const char* key : {"anyOf", "oneOf", "allOf"})
       for (const Json& each : json_member(branch, key)) add(each);
     if (const Json* target = schema_at(json_member(branch, "$ref"), document)) add(*target);
@@ -87,7 +88,7 @@ inline std::string schema_type(const Json& value) { return value.is_number_integ
 inline std::set<std::string> schema_types(const Json& schema, const Json& document) {
   std::set<std::string> types;
   for (const Json* branch : schema_branches(schema, document)) {
-    for (const Json& type : json_member(*branch, "type"))  // a single one is a list of itself
+    for (const Json& type : json_member(*branch, "type"))  // a lone value iterates over itself
       if (type.is_string()) types.insert(type.get<std::string>());
     for (const Json& value : json_member(*branch, "enum")) types.insert(schema_type(value));
     if (branch->contains("const")) types.insert(schema_type((*branch)["const"]));

@@ -1,4 +1,4 @@
-// Copies one JSON value out of a stream of text.
+// Copies one JSON value out of streamed text, and repairs it where that is safe.
 #pragma once
 
 #include <cctype>
@@ -13,46 +13,45 @@
 
 namespace ix {
 
-// Text as it stands between the quotes of a JSON string.
+// Escapes `text` for use between the quotes of a JSON string.
 inline std::string json_escaped(std::string_view text) {
   std::string escaped;
   for (const char byte : text) {
     if (const size_t at = std::string_view("\"\\\n\r\t").find(byte); at != std::string_view::npos) {
       escaped += {'\\', "\"\\nrt"[at]};
+    } else if (uint8_t(byte) < ' ') {
+      escaped += fmt::format("\\u{:04x}", int{byte});
     } else {
-      uint8_t(byte) < ' ' ? escaped += fmt::format("\\u{:04x}", int{byte}) : escaped += byte;
+      escaped += byte;
     }
   }
   return escaped;
 }
 
-// Mends the slips that have only one reading: line breaks and stray backslashes in strings, a comma before a closing
-// bracket, and Python's quotes, True, False and None. Gemma's notation becomes JSON.
+// Repairs only unambiguous mistakes: line breaks and stray backslashes in strings, trailing commas, and Python's
+// quotes, True, False and None. Also converts Gemma's notation to JSON.
 class JsonScanner {
  public:
-  enum class Status { Reading, Done, Broken };
+  enum class Status { Reading, Done, Malformed };
 
   explicit JsonScanner(Notation notation = Notation::Json) : notation_(notation) {}
 
-  // Appends what is certain to `out`. Returns the bytes used: all, or those before the value ends or breaks.
+  // Appends finished JSON to `out`. Returns how many bytes it consumed: all, or those before the value ends or breaks.
   size_t push(std::string_view text, std::string& out) {
     size_t at = 0;
     while (at < text.size() && status_ == Status::Reading)
-      at += (quote_ == kMark ? read_marked(text[at], out)
-             : quote_ != 0   ? read_quoted(text[at], out)
-                             : read(text[at], out))
-                ? 1
-                : 0;
+      if (read(text[at], out)) ++at;
     return at;
   }
 
   [[nodiscard]] Status status() const { return status_; }
 
-  // The JSON of a text that holds one value and nothing else.
-  static std::optional<std::string> mend(std::string text) {
+  // The repaired JSON of a text that holds one value and nothing else.
+  static std::optional<std::string> repair(std::string text) {
     JsonScanner scanner;
     std::string json;
-    const size_t used = scanner.push(text += ' ', json);
+    text += ' ';  // ends a bare word
+    const size_t used = scanner.push(text, json);
     if (scanner.status_ != Status::Done || text.find_first_not_of(kBlanks, used) != std::string::npos) return {};
     return json;
   }
@@ -60,21 +59,33 @@ class JsonScanner {
  private:
   enum class Next { Value, Key, Colon, Comma };
 
-  static constexpr char kMark = kGemmaQuote[0];
-  static constexpr size_t kLongestKey = 256;
+  static constexpr char kGemmaString = kGemmaQuote[0];  // as `quote_`
+  static constexpr size_t kMaxKeyBytes = 256;
 
-  // These return whether they used the byte.
+  // The read functions return whether they consumed the byte. If not, it is read again in the new state.
   bool read(char byte, std::string& out) {
-    const bool is_bare = notation_ == Notation::Gemma;
-    const bool in_key = std::string_view(" \t\r\n<\"'{}[](),:").find(byte) == std::string_view::npos;
-    const bool has_room = word_.size() < kLongestKey || (byte & 0xC0) == 0x80;
-    const bool in_value = std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.';
-    if (notation_ == Notation::Gemma && word_.empty() && (next_ == Next::Value || next_ == Next::Key) &&
-        byte == kGemmaQuote[escape_.size()]) {
-      if ((escape_ += byte) == kGemmaQuote) out += std::exchange(gap_, {}) + '"', quote_ = kMark, escape_.clear();
+    if (quote_ == kGemmaString) return read_gemma_string(byte, out);
+    return quote_ != 0 ? read_quoted(byte, out) : read_unquoted(byte, out);
+  }
+
+  // Whether the byte belongs to a number, a keyword, or one of Gemma's unquoted keys.
+  [[nodiscard]] bool continues_word(char byte) const {
+    if (next_ == Next::Value) return std::isalnum(uint8_t(byte)) || byte == '-' || byte == '+' || byte == '.';
+    if (next_ != Next::Key || notation_ != Notation::Gemma) return false;
+    const bool is_utf8_continuation = (byte & 0xC0) == 0x80;
+    const bool is_delimiter = std::string_view(" \t\r\n<\"'{}[](),:").find(byte) != std::string_view::npos;
+    return !is_delimiter && (word_.size() < kMaxKeyBytes || is_utf8_continuation);
+  }
+
+  bool read_unquoted(char byte, std::string& out) {
+    const bool is_gemma = notation_ == Notation::Gemma;
+    const bool may_start_string = next_ == Next::Value || next_ == Next::Key;
+    if (is_gemma && word_.empty() && may_start_string && byte == kGemmaQuote[escape_.size()]) {
+      escape_ += byte;
+      if (escape_ == kGemmaQuote) begin_string(kGemmaString, out);
     } else if (!escape_.empty()) {
-      status_ = Status::Broken;
-    } else if (next_ == Next::Key ? is_bare && in_key && has_room : next_ == Next::Value && in_value) {
+      status_ = Status::Malformed;
+    } else if (continues_word(byte)) {
       word_ += byte;
     } else if (next_ == Next::Key && !word_.empty()) {
       out += std::exchange(gap_, {}) + '"' + json_escaped(std::exchange(word_, {})) + '"';
@@ -86,28 +97,27 @@ class JsonScanner {
     } else if (kBlanks.find(byte) != std::string_view::npos) {
       if (!closers_.empty()) gap_ += byte;
     } else if (next_ == Next::Comma && byte == ',') {
-      gap_ += notation_ == Notation::Gemma ? ", " : ",";
+      gap_ += is_gemma ? ", " : ",";
       next_ = closers_.back() == ']' ? Next::Value : Next::Key;
     } else if (next_ == Next::Colon && byte == ':') {
-      gap_ += is_bare ? ": " : ":";
+      gap_ += is_gemma ? ": " : ":";
       next_ = Next::Value;
-    } else if ((next_ == Next::Value || next_ == Next::Key) && (byte == '"' || byte == '\'')) {
-      out += std::exchange(gap_, {}) + '"';
-      quote_ = byte;
+    } else if (may_start_string && (byte == '"' || byte == '\'')) {
+      begin_string(byte, out);
     } else if (next_ == Next::Value && (byte == '{' || byte == '[')) {
       out += std::exchange(gap_, {}) + byte;
       closers_ += byte == '{' ? '}' : ']';
       next_ = byte == '{' ? Next::Key : Next::Value;
     } else if (closers_.ends_with(byte) && (next_ == Next::Comma || next_ == Next::Key || byte == ']')) {
-      std::erase(gap_, ',');
+      std::erase(gap_, ',');  // a trailing comma
       out += std::exchange(gap_, {}) + byte;
       closers_.pop_back();
       end_value();
     } else {
       out += std::exchange(gap_, {});
-      status_ = Status::Broken;
+      status_ = Status::Malformed;
     }
-    return status_ != Status::Broken;
+    return status_ != Status::Malformed;
   }
 
   bool read_quoted(char byte, std::string& out) {
@@ -122,27 +132,36 @@ class JsonScanner {
     return true;
   }
 
-  // Within Gemma's marks, only what may become the closing one is held back.
-  bool read_marked(char byte, std::string& out) {
+  // Gemma's strings have no escapes. Only what may become the closing quote is held back.
+  bool read_gemma_string(char byte, std::string& out) {
     if (byte != kGemmaQuote[escape_.size()]) {
       const bool is_plain = escape_.empty();
       out += json_escaped(is_plain ? std::string(1, byte) : std::exchange(escape_, {}));
       return is_plain;
     }
-    if ((escape_ += byte) == kGemmaQuote) escape_.clear(), end_string(out);
+    escape_ += byte;
+    if (escape_ == kGemmaQuote) end_string(out);
     return true;
+  }
+
+  void begin_string(char quote, std::string& out) {
+    out += std::exchange(gap_, {}) + '"';
+    quote_ = quote;
+    escape_.clear();
   }
 
   void end_string(std::string& out) {
     out += '"';
     quote_ = 0;
-    next_ == Next::Key ? void(next_ = Next::Colon) : end_value();
+    escape_.clear();
+    if (next_ != Next::Key) return end_value();
+    next_ = Next::Colon;
   }
 
   bool read_escape(char byte, std::string& out) {
     const std::string_view allowed = escape_.size() == 1 ? "\"'\\/bfnrtu" : "0123456789abcdefABCDEF";
     if (allowed.find(byte) == std::string_view::npos) {
-      out += '\\' + std::exchange(escape_, {});
+      out += '\\' + std::exchange(escape_, {});  // not an escape, so the backslash is literal
       return false;
     }
     escape_ = byte == '\'' ? "'" : escape_ + byte;
@@ -151,10 +170,13 @@ class JsonScanner {
   }
 
   void end_word(std::string& out) {
-    const std::string word = word_ == "True" ? "true" : word_ == "False" ? "false" : word_ == "None" ? "null" : word_;
+    std::string word = std::exchange(word_, {});
+    if (word == "True") word = "true";
+    if (word == "False") word = "false";
+    if (word == "None") word = "null";
     out += std::exchange(gap_, {}) + word;
-    word_.clear();
-    Json::accept(word) ? end_value() : void(status_ = Status::Broken);
+    if (Json::accept(word)) return end_value();
+    status_ = Status::Malformed;
   }
 
   void end_value() {
@@ -165,9 +187,11 @@ class JsonScanner {
   Notation notation_;
   Status status_ = Status::Reading;
   Next next_ = Next::Value;
-  char quote_ = 0;                   // that opened the current string
-  std::string closers_;              // of the brackets that are open
-  std::string gap_, word_, escape_;  // held back: punctuation and blanks, a bare word, an escape or mark
+  char quote_ = 0;       // the one that opened the current string, or 0
+  std::string closers_;  // a stack, for the brackets that are open
+  std::string gap_;      // punctuation and whitespace that are held back
+  std::string word_;     // an unfinished number, keyword or unquoted key
+  std::string escape_;   // an unfinished escape, or part of Gemma's quote
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// Tools, calls and results as the text of messages, for templates that cannot write them.
+// Renders tool definitions, tool calls and tool results as message text, for chat templates that cannot.
 #pragma once
 
 #include <string>
@@ -8,19 +8,17 @@
 
 #include "runtime/text/text_span.h"
 #include "runtime/text/tools/definitions.h"
-#include "runtime/text/tools/syntax.h"
+#include "runtime/text/tools/tool_call_syntax.h"
 
 namespace ix {
 
-// Stands before each tag that is written here, and makes it trusted once the template has run. UTF-8 has no such byte,
-// so no message can hold one.
-inline constexpr char kOwnTag = '\xFF';
-inline constexpr std::string_view kResultOpen = "<tool_response>", kResultClose = "</tool_response>";
+inline constexpr std::string_view kResultOpen = "<tool_response>";
+inline constexpr std::string_view kResultClose = "</tool_response>";
 
-// `own_texts` are trusted whole, like tags. The longest comes first.
-inline std::vector<TextSpan> trust_own_tags(const std::vector<TextSpan>& spans, const ToolSyntax& syntax,
-                                            const std::vector<std::string>& own_texts) {
-  ToolSyntax::Texts tags(own_texts.begin(), own_texts.end());
+// Removes the marks, and makes the tag after each a trusted span. `trusted_texts` count as tags, longest first.
+inline std::vector<TextSpan> apply_trust_marks(const std::vector<TextSpan>& spans, const ToolCallSyntax& syntax,
+                                               const std::vector<std::string>& trusted_texts) {
+  ToolCallSyntax::Texts tags(trusted_texts.begin(), trusted_texts.end());
   tags.insert(tags.end(), syntax.markers.begin(), syntax.markers.end());
   tags.insert(tags.end(), {kResultOpen, kResultClose});
   std::vector<TextSpan> out;
@@ -29,7 +27,7 @@ inline std::vector<TextSpan> trust_own_tags(const std::vector<TextSpan>& spans, 
   };
   for (const TextSpan& span : spans) {
     std::string_view rest = span.text;
-    for (size_t at = 0; (at = rest.find(kOwnTag)) != std::string_view::npos;) {
+    for (size_t at = rest.find(kTrustMark); at != std::string_view::npos; at = rest.find(kTrustMark)) {
       add(rest.substr(0, at), span.trusted);
       rest.remove_prefix(at + 1);
       const auto tag = std::ranges::find_if(tags, [&](std::string_view each) { return rest.starts_with(each); });
@@ -42,22 +40,9 @@ inline std::vector<TextSpan> trust_own_tags(const std::vector<TextSpan>& spans, 
   return out;
 }
 
-// With a space after each comma and colon, as templates print JSON and so as models write it.
-inline std::string spaced_json(const Json& value) {
-  std::string text;
-  bool quoted = false, escaped = false;
-  for (const char byte : json_text(value)) {
-    text += byte;
-    if (!quoted && (byte == ',' || byte == ':')) text += ' ';
-    quoted ^= byte == '"' && !escaped;
-    escaped = byte == '\\' && !escaped;
-  }
-  return text;
-}
-
 inline std::string in_gemma_notation(const Json& value) {
   if (value.is_string())
-    return fmt::format("{0}{1}{2}{0}{1}", kOwnTag, kGemmaQuote, value.get_ref<const std::string&>());
+    return fmt::format("{0}{1}{2}{0}{1}", kTrustMark, kGemmaQuote, value.get_ref<const std::string&>());
   if (!value.is_structured()) return value.is_null() ? "None" : value.dump();
   std::vector<std::string> members;
   for (const auto& each : value.items())
@@ -73,23 +58,24 @@ inline std::string as_keyword_arguments(const Json& object) {
   std::vector<std::string> members;
   for (const auto& each : object.items()) {
     const Json& value = each.value();
-    members.push_back(each.key() + '=' +
-                      (value.is_null()  ? "None"
-                       : value == true  ? "True"
-                       : value == false ? "False"
-                                        : spaced_json(value)));
+    std::string text = spaced_json(value);
+    if (value.is_null()) text = "None";
+    if (value.is_boolean()) text = value == true ? "True" : "False";
+    members.push_back(each.key() + '=' + text);
   }
   return fmt::format("({})", fmt::join(members, ", "));
 }
 
-// `calls` are in OpenAI's format. Arguments are an object, or a string to write as it is.
-inline std::string write_calls(const ToolSyntax& syntax, const Json& calls, size_t earlier_calls = 0) {
-  const auto spell = [&](std::string_view spelling, const ToolSyntax::Slots& slots = {}) {
-    return syntax.spell(spelling, slots, [](std::string_view text, bool is_marker) {
-      return std::string(is_marker ? 1 : 0, kOwnTag).append(text);
+// `calls` are in OpenAI's format. Arguments are an object, or a string that is written verbatim.
+inline std::string format_tool_calls(const ToolCallSyntax& syntax, const Json& calls, size_t earlier_calls = 0) {
+  const auto render = [&](std::string_view form, const ToolCallSyntax::Slots& slots = {}) {
+    return syntax.render(form, slots, [](std::string_view text, bool is_marker) {
+      return std::string(is_marker ? 1 : 0, kTrustMark).append(text);
     });
   };
-  const auto bare = [](const Json& value) { return value.is_string() ? value.get<std::string>() : spaced_json(value); };
+  const auto unquoted = [](const Json& value) {
+    return value.is_string() ? value.get<std::string>() : spaced_json(value);
+  };
   std::string text;
   for (const Json& call : calls) {
     const Json& function = json_member(call, "function");
@@ -97,27 +83,30 @@ inline std::string write_calls(const ToolSyntax& syntax, const Json& calls, size
     std::string arguments;
     if (given.is_object() && !syntax.parameter.empty()) {
       for (const auto& [key, value] : given.get_ref<const Json::object_t&>())
-        arguments += spell(syntax.parameter, {key, bare(value)});
+        arguments += render(syntax.parameter, {key, unquoted(value)});
     } else if (given.is_object() && syntax.notation != Notation::Json) {
       arguments = syntax.notation == Notation::Gemma ? in_gemma_notation(given) : as_keyword_arguments(given);
     } else {
-      arguments = bare(given);
+      arguments = unquoted(given);
     }
-    text += spell(text.empty() ? syntax.beginnings[0] : syntax.between);
-    text += spell(syntax.call, {bare(json_member(function, "name")), arguments, "", std::to_string(earlier_calls++)});
+    text += render(text.empty() ? syntax.section_starts[0] : syntax.between);
+    text +=
+        render(syntax.call, {unquoted(json_member(function, "name")), arguments, "", std::to_string(earlier_calls)});
+    ++earlier_calls;
   }
-  return text + spell(syntax.end);
+  return text + render(syntax.end);
 }
 
-inline std::string write_result(std::string_view content) {
-  return fmt::format("{0}{1}\n{2}\n{0}{3}", kOwnTag, kResultOpen, content, kResultClose);
+inline std::string format_tool_result(std::string_view content) {
+  return fmt::format("{0}{1}\n{2}\n{0}{3}", kTrustMark, kResultOpen, content, kResultClose);
 }
 
-inline std::string describe_tools(const ToolSyntax& syntax, const Json& tools) {
+inline std::string describe_tools(const ToolCallSyntax& syntax, const Json& tools) {
   std::string text = "# Tools\n\nYou can call these tools:\n\n";
   for (const Json& tool : tools) text += spaced_json(tool_function(tool)) + '\n';
   const Json example{{"function", {{"name", "tool_name"}, {"arguments", {{"parameter_name", "value"}}}}}};
-  return text + "\nTo call a tool, answer in exactly this form:\n\n" + write_calls(syntax, Json::array({example})) +
+  return text + "\nTo call a tool, answer in exactly this form:\n\n" +
+         format_tool_calls(syntax, Json::array({example})) +
          "\n\nIts result comes in the next message. If you need no tool, answer as usual.";
 }
 

@@ -1,4 +1,4 @@
-// Python's number literals as JSON.
+// Converts Python's number literals to JSON, for Pythonic tool calls.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace ix {
 
-// Digit by digit, since Python's integers have no limit. `digits` are in lower case.
+// Works digit by digit, since Python's integers have no limit. `digits` are in lower case.
 inline std::optional<std::string> to_decimal(std::string_view digits, size_t base) {
   std::string decimal = "0";  // the lowest digit first
   for (const char digit : digits) {
@@ -28,7 +28,7 @@ inline std::optional<std::string> to_decimal(std::string_view digits, size_t bas
   return decimal;
 }
 
-// Of a literal with no sign. Nothing if it is no number, or one that JSON lacks, such as 1j or 1e999.
+// `literal` has no sign. Returns nullopt if it is not a number, or is one that JSON lacks, such as 1j or 1e999.
 inline std::optional<std::string> python_number(std::string_view literal) {
   std::string text = ascii_lowercase(literal);
   if (text.starts_with('_') || text.ends_with('_') || text.find("__") != std::string::npos) return std::nullopt;

@@ -1,4 +1,4 @@
-// Turns the keyword arguments of a Python call, (a=1, b='x'), into a JSON object as they stream in.
+// Converts the keyword arguments of a Pythonic tool call, (a=1, b='x'), to a JSON object as they stream in.
 #pragma once
 
 #include <map>
@@ -13,33 +13,36 @@
 
 namespace ix {
 
-// A value is what json.dumps makes of ast.literal_eval's: a tuple or a set is an array, and a key is a string. JSON's
-// true, false and null are read too. An argument that is a string streams, and any other is sent when it is complete,
+// Values convert as json.dumps(ast.literal_eval(...)) would: a tuple or a set is an array, and a key is a string.
+// JSON's true, false and null are accepted too. A string argument streams. Any other is emitted when it is complete,
 // since only its end tells (1) from (1,).
 class PythonScanner {
  public:
   using Status = JsonScanner::Status;
 
-  // Appends what is certain to `out`. Returns the bytes used: all, or those before the arguments end or break.
+  // As JsonScanner::push.
   size_t push(std::string_view text, std::string& out) {
     size_t at = 0;
     while (at < text.size() && status_ == Status::Reading) {
-      if (read(text[at])) unsent_ += text[at++];
+      if (read(text[at])) {
+        unsent_ += text[at];
+        ++at;
+      }
       if (json_.empty()) continue;
       out += std::exchange(json_, {});
       unsent_.clear();
     }
-    if (status_ == Status::Broken) out += std::exchange(unsent_, {});
+    if (status_ == Status::Malformed) out += std::exchange(unsent_, {});
     return at;
   }
 
   [[nodiscard]] Status status() const { return status_; }
 
  private:
-  static constexpr size_t kLongestWord = 1024;
+  static constexpr size_t kMaxWordBytes = 1024;
   static constexpr size_t kMaxDepth = 64;
 
-  // A bracket that is open. The first is the call's own.
+  // An open bracket. The outermost is the parenthesis of the call.
   struct Bracket {
     char closer;
     char sign = 0;             // before it, as in -(1)
@@ -48,10 +51,10 @@ class PythonScanner {
     bool is_dict = false;
     std::optional<std::string> key = {};  // whose value is being read
     std::vector<std::string> items = {};
-    std::map<std::string, size_t> places = {};  // in `items`, of a dict's keys or a set's values
+    std::map<std::string, size_t> indexes = {};  // in `items`, of a dict's keys or a set's values
   };
 
-  // These return whether they used the byte.
+  // The read functions return whether they consumed the byte.
   bool read(char byte) {
     if (string_) return read_string(byte);
     if (in_comment_) {
@@ -69,22 +72,24 @@ class PythonScanner {
     }
     in_comment_ = byte == '#';
     if (in_comment_ || byte == '\\' || kBlanks.find(byte) != std::string_view::npos) return true;
-    return expect(read_sign(byte) || open(byte) || separate(byte) || close(byte));
+    const bool is_punctuation = read_sign(byte) || open(byte) || separate(byte) || close(byte);
+    return expect(is_punctuation);
   }
 
-  bool expect(bool is_right) {
-    if (!is_right) status_ = Status::Broken;
-    return is_right;
+  // Marks the arguments as malformed unless `condition` holds.
+  bool expect(bool condition) {
+    if (!condition) status_ = Status::Malformed;
+    return condition;
   }
 
-  [[nodiscard]] bool in_call_itself() const { return brackets_.size() == 1; }
-  [[nodiscard]] bool wants_keyword() const { return in_call_itself() && !brackets_[0].key; }
+  [[nodiscard]] bool at_top_level() const { return brackets_.size() == 1; }
+  [[nodiscard]] bool wants_keyword() const { return at_top_level() && !brackets_[0].key; }
 
-  // A tool's parameter may have a name that Python would not take, such as max-count.
+  // A tool's parameter may have a name that Python would reject, such as max-count.
   [[nodiscard]] bool continues_word(char byte) const {
     if (brackets_.empty()) return false;
-    if ((byte & 0xC0) == 0x80) return !word_.empty();
-    if (word_.size() >= kLongestWord) return false;
+    if ((byte & 0xC0) == 0x80) return !word_.empty();  // never split a UTF-8 character
+    if (word_.size() >= kMaxWordBytes) return false;
     if (wants_keyword()) return std::string_view(" \t\r\n<\"'{}[](),=#").find(byte) == std::string_view::npos;
     const bool is_hex = word_.starts_with("0x") || word_.starts_with("0X");
     if (byte == '-' || byte == '+') return !is_hex && (word_.ends_with('e') || word_.ends_with('E'));
@@ -107,32 +112,36 @@ class PythonScanner {
   }
 
   void apply_sign(char sign) {
-    if (sign != 0 && expect(std::isdigit(uint8_t(value_[0])) != 0) && sign == '-' && value_ != "0")
-      value_.insert(0, "-");
+    if (sign == 0) return;
+    const bool is_number = std::isdigit(uint8_t(value_[0])) != 0;
+    expect(is_number);
+    if (is_number && sign == '-' && value_ != "0") value_.insert(0, "-");
   }
 
-  // Neighbouring strings are one, so the closing quote waits for what follows.
+  // Python concatenates adjacent string literals, so the closing quote is not written until take_value().
   bool begin_string(char quote) {
     const std::string prefix = ascii_lowercase(std::exchange(word_, {}));
     const bool is_prefix = prefix.empty() || is_among_names(prefix, "r u b br rb");
     if (!expect(is_prefix && !brackets_.empty() && sign_ == 0 && (in_string_value_ || value_.empty()))) return false;
     string_.emplace(prefix, quote);
-    if (!std::exchange(in_string_value_, true)) string_target() += '"';
+    if (!in_string_value_) string_target() += '"';
+    in_string_value_ = true;
     return true;
   }
 
-  std::string& string_target() { return in_call_itself() && !wants_keyword() ? json_ : value_; }
+  std::string& string_target() { return at_top_level() && !wants_keyword() ? json_ : value_; }
 
   bool read_string(char byte) {
     const bool is_used = string_->push(byte, string_target());
-    expect(string_->status() != Status::Broken);
+    expect(string_->status() != Status::Malformed);
     if (string_->status() == Status::Done) string_.reset();
     return is_used;
   }
 
-  // The value that has just been read; nothing if there is none. Of one that has streamed, only its end is left.
+  // The JSON of the value that has just been read, if any. Of a string that has streamed, only the quote is left.
   std::optional<std::string> take_value() {
-    if (std::exchange(in_string_value_, false)) value_ += '"';
+    if (in_string_value_) value_ += '"';
+    in_string_value_ = false;
     if (value_.empty() || value_ == "set") return std::nullopt;
     return std::exchange(value_, {});
   }
@@ -155,6 +164,7 @@ class PythonScanner {
     return true;
   }
 
+  // Reads a comma, or the = or : after a key.
   bool separate(char byte) {
     if (brackets_.empty()) return false;
     Bracket& bracket = brackets_.back();
@@ -162,28 +172,28 @@ class PythonScanner {
       bracket.has_comma = true;
       return add_item(take_value());
     }
-    const bool ends_key = in_call_itself() ? byte == '=' : byte == ':' && bracket.closer == '}';
+    const bool ends_key = at_top_level() ? byte == '=' : byte == ':' && bracket.closer == '}';
     if (!ends_key || bracket.key || (bracket.has_comma && !bracket.is_dict)) return false;
     bracket.is_dict = true;
     bracket.key = take_value();
     if (!bracket.key || bracket.key->starts_with('[') || bracket.key->starts_with('{')) return false;
     if (!bracket.key->starts_with('"')) bracket.key = '"' + *bracket.key + '"';
-    if (in_call_itself()) json_ += fmt::format("{}{}: ", bracket.has_comma ? ", " : "", *bracket.key);
+    if (at_top_level()) json_ += fmt::format("{}{}: ", bracket.has_comma ? ", " : "", *bracket.key);
     return true;
   }
 
   bool add_item(std::optional<std::string> value) {
     Bracket& bracket = brackets_.back();
     const std::optional<std::string> key = std::exchange(bracket.key, std::nullopt);
-    if (!value || bracket.stays_empty || key.has_value() != (bracket.is_dict || in_call_itself())) return false;
-    if (in_call_itself()) {
+    if (!value || bracket.stays_empty || key.has_value() != (bracket.is_dict || at_top_level())) return false;
+    if (at_top_level()) {
       json_ += *value;
       return true;
     }
-    size_t place = bracket.items.size();
-    if (bracket.closer == '}') place = bracket.places.emplace(key ? *key : *value, place).first->second;
-    if (place == bracket.items.size()) bracket.items.emplace_back();
-    bracket.items[place] = key ? *key + ": " + *value : std::move(*value);
+    size_t index = bracket.items.size();
+    if (bracket.closer == '}') index = bracket.indexes.emplace(key ? *key : *value, index).first->second;
+    if (index == bracket.items.size()) bracket.items.emplace_back();
+    bracket.items[index] = key ? *key + ": " + *value : std::move(*value);
     return true;
   }
 
@@ -206,7 +216,7 @@ class PythonScanner {
       value_ = fmt::format("[{}]", fmt::join(bracket.items, ", "));
     }
     apply_sign(bracket.sign);
-    return status_ != Status::Broken;
+    return status_ != Status::Malformed;
   }
 
   Status status_ = Status::Reading;
@@ -217,8 +227,8 @@ class PythonScanner {
   bool in_string_value_ = false;
   bool in_comment_ = false;
   char sign_ = 0;
-  std::string json_;    // ready to be given out
-  std::string unsent_;  // the text since then, to show if it turns out to be broken
+  std::string json_;    // ready to be emitted
+  std::string unsent_;  // the raw text since the last emission, which is passed on if it is malformed
 };
 
 }  // namespace ix

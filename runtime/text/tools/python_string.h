@@ -1,4 +1,4 @@
-// Decodes one of Python's string literals from a stream of text.
+// Decodes a Python string literal from streamed text, for Pythonic tool calls.
 #pragma once
 
 #include <charconv>
@@ -11,7 +11,7 @@
 
 namespace ix {
 
-// Unlike Python, it takes a line break between single quotes, which LFM2.5's template writes itself.
+// Unlike Python, it accepts a line break in a single-quoted string, which LFM2.5's template writes itself.
 class PythonString {
  public:
   using Status = JsonScanner::Status;
@@ -24,7 +24,7 @@ class PythonString {
 
   [[nodiscard]] Status status() const { return status_; }
 
-  // Appends to the inside of a JSON string. Returns whether it used the byte.
+  // Appends the decoded text to `out`, escaped for JSON. Returns whether it consumed the byte.
   bool push(char byte, std::string& out) {
     if (delimiter_size_ == 0) return read_opening(byte);
     // Python reads every kind of line ending as a line feed.
@@ -34,12 +34,14 @@ class PythonString {
     if (after_return_) byte = '\n';
 
     if (!escape_.empty() && read_escape(byte, out)) return true;
-    if (status_ == Status::Broken) return false;
+    if (status_ == Status::Malformed) return false;
     if (byte == quote_) {
-      if (++quotes_ == delimiter_size_) status_ = Status::Done;
+      ++quotes_;
+      if (quotes_ == delimiter_size_) status_ = Status::Done;
       return true;
     }
-    out += json_escaped(std::string(std::exchange(quotes_, 0), quote_));
+    out += json_escaped(std::string(quotes_, quote_));
+    quotes_ = 0;
     if (byte == '\\') {
       escape_ = byte;
     } else {
@@ -52,7 +54,8 @@ class PythonString {
   // Two quotes are an empty string, unless a third follows.
   bool read_opening(char byte) {
     if (byte == quote_) {
-      if (++quotes_ < 2) return true;
+      ++quotes_;
+      if (quotes_ < 2) return true;
       delimiter_size_ = 3;
       quotes_ = 0;
       return true;
@@ -63,7 +66,8 @@ class PythonString {
   }
 
   bool read_escape(char byte, std::string& out) {
-    constexpr std::string_view kLetters = "\\'\"abfnrtv", kMeanings = "\\'\"\a\b\f\n\r\t\v";
+    constexpr std::string_view kLetters = "\\'\"abfnrtv";
+    constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
     if (escape_.size() > 1) return read_code(byte, out);
     const std::string_view starts_of_codes = is_bytes_ ? "x01234567" : "xuUN01234567";
     if (!is_raw_ && starts_of_codes.find(byte) != std::string_view::npos) {
@@ -80,11 +84,13 @@ class PythonString {
     return true;
   }
 
-  // \x41, \u0041, \U00000041 or \101. A character's name, \N{...}, would take a table larger than this program.
+  // \x41, \u0041, \U00000041 or \101. \N{name} is rejected: Unicode's table of names is larger than this program.
   bool read_code(char byte, std::string& out) {
     const char kind = escape_[1];
     const bool is_octal = kind >= '0' && kind <= '7';
-    const size_t whole_size = kind == 'U' ? 10 : kind == 'u' ? 6 : 4;
+    size_t whole_size = 4;
+    if (kind == 'u') whole_size = 6;
+    if (kind == 'U') whole_size = 10;
     const bool is_digit = is_octal ? byte >= '0' && byte <= '7' : std::isxdigit(uint8_t(byte)) != 0 && kind != 'N';
     if (is_digit) escape_ += byte;
     if (is_digit && escape_.size() < whole_size) return true;
@@ -92,7 +98,7 @@ class PythonString {
     uint32_t code = 0;
     std::from_chars(escape_.data() + (is_octal ? 1 : 2), escape_.data() + escape_.size(), code, is_octal ? 8 : 16);
     if ((!is_digit && !is_octal) || code > (is_bytes_ ? 0x7F : 0x10FFFF)) {
-      status_ = Status::Broken;
+      status_ = Status::Malformed;
       out += json_escaped(escape_);
       return is_digit;
     }
@@ -107,7 +113,7 @@ class PythonString {
   bool is_bytes_;
   Status status_ = Status::Reading;
   size_t delimiter_size_ = 0;  // one quote or three, once that is known
-  size_t quotes_ = 0;          // in a row, and held back
+  size_t quotes_ = 0;          // consecutive ones, which are held back
   bool after_return_ = false;
   std::string escape_;
 };

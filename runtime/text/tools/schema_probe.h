@@ -1,4 +1,4 @@
-// Which parts of a tool's schema a chat template shows.
+// Finds out, by trial renderings, which keywords of a tool's JSON Schema a chat template shows.
 #pragma once
 
 #include <functional>
@@ -8,12 +8,13 @@
 #include <string_view>
 #include <utility>
 
-#include "runtime/text/tools/prompt.h"
+#include "runtime/text/text_span.h"
+#include "runtime/text/tools/definitions.h"
 
 namespace ix {
 
 // A template shows a keyword if two schemas that differ only in it give different prompts. That depends on where the
-// keyword stands and on the type beside it, so each case is tried when a request first has it. Any thread may ask.
+// keyword stands and on the type beside it, so each case is tried on first use and cached. It is thread-safe.
 class SchemaProbe {
  public:
   // The prompt for a short chat with one tool that has these parameters; empty if the template fails.
@@ -22,11 +23,10 @@ class SchemaProbe {
   // The steps of a path from a tool's parameters to a schema within them.
   static constexpr char kToProperty = 'p', kToItems = 'i';
 
-  // Keywords that templates know by name. Of any other, they show all or none.
+  // The keywords that templates know by name. Of the others they show all or none, so `pattern` stands for them.
   static constexpr std::string_view kKnownKeywords = "description enum default nullable required properties items";
 
-  // Only the type of `schema` counts, and whether it has an enum or properties. `path` is short, so that the cases are
-  // few.
+  // To keep the cases few, only the type of `schema` counts, and whether it has an enum or properties.
   bool shows(const Render& render, std::string_view path, const Json& schema, std::string_view keyword) {
     const Json& type = json_member(schema, "type");
     Json plain = Json::object();
@@ -37,9 +37,9 @@ class SchemaProbe {
     if (type == "object" && !json_member(schema, "properties").empty())
       plain["properties"][kLongName] = Json{{"type", "string"}};
     const std::string key = is_among_names(keyword, kKnownKeywords) ? std::string(keyword) : "pattern";
-    return remembered(fmt::format("{} {} {}", path, key, json_text(plain)), [&] {
-      const std::string first = render(placed(path, with_value(plain, key, false)));
-      const std::string second = render(placed(path, with_value(plain, key, true)));
+    return memoized(fmt::format("{} {} {}", path, key, json_text(plain)), [&] {
+      const std::string first = render(nested_at(path, with_value(plain, key, false)));
+      const std::string second = render(nested_at(path, with_value(plain, key, true)));
       return !first.empty() && !second.empty() && first != second;
     });
   }
@@ -51,13 +51,14 @@ class SchemaProbe {
       const Json schema{{"type", "string"}, {"description", kLongName}};
       return render({{"type", "object"}, {"properties", {{key, schema}}}}).find(kLongName) != std::string::npos;
     };
-    return remembered(name, [&] { return !shows_as(name) && shows_as(name + kOwnTag); });
+    return memoized(name, [&] { return !shows_as(name) && shows_as(name + kTrustMark); });
   }
 
  private:
-  // gpt-oss's template shows an array's items only if they take at most 50 characters, so that counts as not at all.
+  // gpt-oss's template shows an array's items only up to 50 characters. A longer name makes that count as hidden.
   static constexpr const char* kLongName = "a_name_that_is_longer_than_any_limit_of_a_template_s";
 
+  // Sets `keyword` to one of two values that differ.
   static Json with_value(Json schema, const std::string& keyword, bool is_second) {
     const std::string word = fmt::format("{}{}", kLongName, is_second ? "2" : "");
     if (keyword == "nullable") {
@@ -74,7 +75,7 @@ class SchemaProbe {
     return schema;
   }
 
-  static Json placed(std::string_view path, Json schema) {
+  static Json nested_at(std::string_view path, Json schema) {
     for (; !path.empty(); path.remove_suffix(1)) {
       if (path.back() == kToItems) {
         schema = Json{{"type", "array"}, {"items", schema}};
@@ -85,14 +86,15 @@ class SchemaProbe {
     return schema;
   }
 
-  bool remembered(const std::string& question, const std::function<bool()>& find_out) {
+  bool memoized(const std::string& key, const std::function<bool()>& compute) {
     const std::scoped_lock lock(mutex_);
-    const auto known = answers_.find(question);
-    return known != answers_.end() ? known->second : answers_.emplace(question, find_out()).first->second;
+    auto known = cache_.find(key);
+    if (known == cache_.end()) known = cache_.emplace(key, compute()).first;
+    return known->second;
   }
 
   std::mutex mutex_;
-  std::map<std::string, bool> answers_;
+  std::map<std::string, bool> cache_;
 };
 
 }  // namespace ix

@@ -1,4 +1,4 @@
-// A regular expression for text that is still arriving.
+// A regex for streamed text, over PCRE2's partial matching.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -12,22 +12,24 @@
 
 namespace ix {
 
-// In a pattern, a space stands for blanks or none, and $N for a name. Both are bounded, because text that may become
-// a match is read again when more comes.
+// In a pattern, a space stands for optional whitespace, and $N for a name. Both have bounded length, because a partial
+// match is scanned again when more text arrives.
 class StreamPattern {
  public:
   struct Match {
-    enum class Kind { None, Undecided, Whole };
+    enum class Kind { None, Partial, Full };
     Kind kind;
     size_t begin;  // no match starts before `begin`, whatever text follows
-    std::string_view text = {}, captured = {};
+    std::string_view text = {};
+    std::string_view captured = {};  // the first group
   };
 
   explicit StreamPattern(std::string_view pattern) {
     std::string full;
     for (size_t at = 0; at < pattern.size(); ++at) {
       if (pattern.substr(at, 2) == "$N") {
-        full += R"([^\s<>\[\]{}"`\\]{1,256}+)", ++at;
+        full += R"([^\s<>\[\]{}"`\\]{1,256}+)";
+        ++at;
       } else {
         full += pattern[at] == ' ' ? R"(\s{0,64}+)" : pattern.substr(at, 1);
       }
@@ -38,7 +40,7 @@ class StreamPattern {
     if (!code_ || !data_) fail("the pattern '{}' does not compile; report this", pattern);
   }
 
-  // `text` is not empty. If it is `final`, nothing is undecided.
+  // `text` must not be empty. If it is `final`, no more text follows, and no match is partial.
   Match search(std::string_view text, bool final) { return run(text, final ? 0 : PCRE2_PARTIAL_HARD); }
   Match at_start(std::string_view text, bool final) {
     return run(text, PCRE2_ANCHORED | (final ? 0 : PCRE2_PARTIAL_HARD));
@@ -49,12 +51,12 @@ class StreamPattern {
     const int groups = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, options,
                                    data_.get(), nullptr);
     const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(data_.get());
-    if (groups == PCRE2_ERROR_PARTIAL) return {Match::Kind::Undecided, ends[0]};
+    if (groups == PCRE2_ERROR_PARTIAL) return {Match::Kind::Partial, ends[0]};
     if (groups < 0) return {Match::Kind::None, text.size()};
     const auto group = [&](int at) {
       return at < groups ? text.substr(ends[2 * at], ends[2 * at + 1] - ends[2 * at]) : "";
     };
-    return {Match::Kind::Whole, ends[0], group(0), group(1)};
+    return {Match::Kind::Full, ends[0], group(0), group(1)};
   }
 
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_{nullptr, pcre2_code_free};

@@ -1,4 +1,4 @@
-// Turns the text of an XML parameter into JSON. Only the schema tells the number 1 from the string "1".
+// Converts the text of an XML parameter to JSON. Only the schema tells the number 1 from the string "1".
 #pragma once
 
 #include <set>
@@ -23,24 +23,24 @@ class XmlValue {
     }
   }
 
-  // The JSON that is certain so far. A string streams; anything else waits, since it may yet turn out to be one.
+  // Returns the JSON that is ready. A value streams once it can only be a string, and is buffered until then.
   std::string push(std::string_view text) {
     if (streaming_) return json_escaped(text);
-    held_ += text;
-    const bool may_be_word = (types_.contains("null") || types_.contains("boolean")) && held_.size() <= kLongestWord;
+    buffer_ += text;
+    const bool may_be_word = (types_.contains("null") || types_.contains("boolean")) && buffer_.size() <= kMaxWordBytes;
     streaming_ = types_.contains("string") && !may_be_word && !types_.contains("integer") &&
                  !types_.contains("array") && !types_.contains("object");
-    return streaming_ ? '"' + json_escaped(held_) : "";
+    return streaming_ ? '"' + json_escaped(buffer_) : "";
   }
 
   [[nodiscard]] std::string finish() const {
     if (streaming_) return "\"";
-    const std::optional<std::string> json = JsonScanner::mend(held_);
-    return json && allows(*json) ? *json : '"' + json_escaped(held_) + '"';
+    const std::optional<std::string> json = JsonScanner::repair(buffer_);
+    return json && allows(*json) ? *json : '"' + json_escaped(buffer_) + '"';
   }
 
  private:
-  static constexpr size_t kLongestWord = 5;  // false
+  static constexpr size_t kMaxWordBytes = 5;  // "false"
   static constexpr int64_t kMaxPatternSteps = 100'000;
 
   // Which side of an `if` holds is not known before the call is complete, so both count.
@@ -71,11 +71,12 @@ class XmlValue {
   [[nodiscard]] bool allows(const std::string& json) const {
     if (json[0] == '"') return !types_.empty() && !types_.contains("string");  // else the quotes are part of the text
     if (!types_.contains("string")) return true;
-    return types_.contains(json[0] == '{' ? "object" : json[0] == '[' ? "array" : schema_type(Json::parse(json)));
+    if (json[0] == '{') return types_.contains("object");
+    return types_.contains(json[0] == '[' ? "array" : schema_type(Json::parse(json)));
   }
 
   std::set<std::string> types_;
-  std::string held_;
+  std::string buffer_;
   bool streaming_ = false;
 };
 

@@ -1,4 +1,4 @@
-// A schema's `pattern`, matched by PCRE2 within a budget of steps.
+// Matches a JSON Schema `pattern` with PCRE2, within a budget of steps.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -7,17 +7,17 @@
 #include <cstdlib>
 #include <memory>
 
-#include "runtime/text/grammar/pattern.h"
+#include "runtime/text/grammar/json_schema/pattern_parser.h"
 
 namespace ix::validation {
 
 // May be used by several threads at once.
 class PatternMatcher {
  public:
-  // A comment that opens the pattern of a `format`, and goes on with its name and a parenthesis.
+  // Opens the regex of a `format`, as in (?#format date), so that an error can name the format.
   static constexpr std::string_view kFormatMark = "(?#format ";
 
-  // Throws Error if it is no regular expression.
+  // Throws Error if `pattern` is not a valid regex.
   explicit PatternMatcher(std::string_view pattern) : pattern_(pattern) {
     // The callouts count steps.
     constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS |
@@ -33,8 +33,8 @@ class PatternMatcher {
     code_.reset(pcre2_compile(bytes(text), text.size(), options, &status, &offset, context.get()), pcre2_code_free);
     if (code_) return;
     try {
-      gbnf::Effort effort;
-      (void)matches_by_derivatives("", effort);  // these take larger patterns and counts
+      gbnf::WorkBudget work;
+      (void)matches_by_derivatives("", work);  // it accepts larger patterns and repeat counts than PCRE2
     } catch (const Error&) {
       char cause[128] = {};
       pcre2_get_error_message(status, reinterpret_cast<PCRE2_UCHAR*>(cause), sizeof cause);
@@ -42,10 +42,10 @@ class PatternMatcher {
     }
   }
 
-  // What all the matches in one answer may take.
+  // Shared by all the matches in one output.
   struct Budget {
     int64_t steps = 100'000'000;
-    gbnf::Effort derivatives;
+    gbnf::WorkBudget derivatives;
   };
 
   // Whether it matches anywhere in `text`, which is valid UTF-8. Throws Error if that would take too long to tell.
@@ -72,14 +72,14 @@ class PatternMatcher {
 
   // PCRE2 reads three things unlike JavaScript: \v, a [ within a class, and a hyphen beside \w and the like.
   static std::string in_pcre_syntax(std::string_view pattern) {
-    const auto names_a_set = [](std::string_view text) {
+    const auto is_class_escape = [](std::string_view text) {
       return text.size() >= 2 && text[0] == '\\' && std::string_view("dDsSwW").find(text[1]) != std::string_view::npos;
     };
     std::string out;
     bool in_class = false;
     for (std::string_view previous; !pattern.empty(); pattern.remove_prefix(previous.size())) {
       const std::string_view piece = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
-      const bool is_plain_hyphen = piece == "-" && (names_a_set(previous) || names_a_set(pattern.substr(1)));
+      const bool is_plain_hyphen = piece == "-" && (is_class_escape(previous) || is_class_escape(pattern.substr(1)));
       if (in_class && (piece == "[" || is_plain_hyphen)) out += '\\';
       out += piece == "\\v" ? "\\x0B" : piece;
       in_class = piece == "[" || (in_class && piece != "]");
@@ -88,15 +88,20 @@ class PatternMatcher {
     return out;
   }
 
-  // PCRE2's own limit starts anew at each position of the text, and does not count the scans of a repeat.
+  // Counts steps in a callout. PCRE2's own limit restarts at each position of the text, and does not count the bytes
+  // that a repeat scans.
   int match(std::string_view text, int64_t& steps_left) const {
     struct Meter {
-      int64_t limit, steps = 0, position = 0;
+      int64_t limit;
+      int64_t steps = 0;
+      int64_t position = 0;
     };
     const auto count_step = [](pcre2_callout_block* block, void* data) {
       Meter& meter = *static_cast<Meter*>(data);
       const auto position = int64_t(block->current_position);
-      meter.steps += 1 + std::abs(position - std::exchange(meter.position, position)) / 8;
+      constexpr int kScannedBytesPerStep = 8;
+      meter.steps += 1 + std::abs(position - meter.position) / kScannedBytesPerStep;
+      meter.position = position;
       return meter.steps > meter.limit ? PCRE2_ERROR_CALLOUT : 0;
     };
     const Owned<pcre2_match_data> data(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
@@ -110,9 +115,9 @@ class PatternMatcher {
     return status;
   }
 
-  // The grammar's matcher never backtracks, but it knows less syntax.
-  [[nodiscard]] bool matches_by_derivatives(std::string_view text, gbnf::Effort& effort) const {
-    gbnf::Terms terms(effort);
+  // The fallback: the grammar compiler's regex engine never backtracks, but supports less syntax.
+  [[nodiscard]] bool matches_by_derivatives(std::string_view text, gbnf::WorkBudget& work) const {
+    gbnf::Terms terms(work);
     return terms.matches(gbnf::PatternParser(terms, pattern_).parse(), text);
   }
 

@@ -41,7 +41,7 @@ const FLAGS = [
   ["--calibration", "TEXT", "load", "calibration", "The file of `inference-x calibrate`"],
   ["--chat-template", "TEXT", "load", "chat_template", "A built-in template, or Jinja text"],
   ["--no-repack", false, "load", "repack", "Halve the memory, and run more slowly"],
-  ["--no-speculate", false, "load", "speculate", "Do not guess tokens"],
+  ["--no-speculate", false, "load", "speculate", "Do not verify draft tokens"],
   ["-v --verbose", true, "own", "verbose", "Print the speed"],
   ["-h --help", true, "own", "help", "Print this"],
 ];

@@ -1,0 +1,57 @@
+// Describes a batch run by all that decides its output, so that it resumes only as the same job.
+#pragma once
+
+#include "runtime/batch/layout.h"
+#include "runtime/cli/options/options.h"
+#include "runtime/model/model_hash.h"
+#include "runtime/session/options/answer_settings.h"
+#include "runtime/text/tokenizer/tokenizer_settings.h"
+
+namespace ix {
+
+// A file that was converted or split again is the same model; one with another template or RoPE base is not.
+inline std::string hash_with_settings(const ModelFile& file) {
+  const std::string architecture(file.stored_metadata().require<std::string_view>("general.architecture"));
+  std::map<std::string, std::string_view> settings;
+  for (const auto& [key, value] : file.stored_metadata().entries())
+    if (key.starts_with("tokenizer.") || key.starts_with("general.sampling.") || key.starts_with(architecture + "."))
+      settings[key] = value.bytes;
+  // Files that earlier versions converted lack these keys. A run that began on one must resume on a new conversion.
+  if (has_added_tokens(file.metadata()))
+    for (const char* key : {kNfcKey, kPrependSchemeKey, "tokenizer.ggml.suppress_tokens"}) settings.erase(key);
+  Digest digest;
+  for (const auto& [key, bytes] : settings) digest.add(key).add(bytes);
+  return digest.add(model_hash(file)).finish();
+}
+
+// Hashes what --sparsity took from its calibration, whatever the file's path. What --fractal took changes the weights,
+// so the model's hash covers it.
+inline std::string hash_of_masks(const std::vector<NeuronMask>& masks) {
+  Digest digest;
+  for (const NeuronMask& mask : masks) {
+    digest.add(fmt::format("{}\n", fmt::join(mask.neurons, " ")));
+    for (const std::vector<float>* bars : {&mask.gate_thresholds, &mask.hidden_thresholds})
+      digest.add(bars->data(), bars->size() * sizeof(float));
+  }
+  return digest.finish();
+}
+
+// The names and the spelling of the values are stored in users' progress files.
+inline std::map<std::string, std::string> describe_job(const Options& options, const ModelFile& file,
+                                                       const BatchInput& input, const RowLayout& layout) {
+  std::map<std::string, std::string> job = answer_settings(options);
+  job["model"] = hash_with_settings(file);
+  job["input"] = input.hash();
+  job["kind of output"] = layout.name();
+  if (options.batch.prompt_template) job["--prompt-template"] = *options.batch.prompt_template;
+  if (options.system_prompt) job["-sys"] = *options.system_prompt;
+  if (!options.batch.labels.empty()) job["--choices"] = fmt::to_string(fmt::join(options.batch.labels, ","));
+  if (!options.modelfile.digest.empty()) job["Modelfile"] = options.modelfile.digest;
+  if (options.load.masks) job["--calibration"] = hash_of_masks(*options.load.masks);
+  // Without -n a batch run has a limit of its own, so `-n -1` is not its default and is stored as -2.
+  if (options.max_tokens < 0 && options.batch.fallback_max_tokens < 0) job["-n"] = "-2";
+  for (auto& [name, value] : job) value = replace_invalid_bytes(value);
+  return job;
+}
+
+}  // namespace ix

@@ -1,0 +1,228 @@
+// The flags of the chat, the server and batch runs, and what they mean together.
+#pragma once
+
+#include "runtime/cli/options/arguments.h"
+#include "runtime/cli/options/batch_flags.h"
+#include "runtime/cli/options/server_flags.h"
+#include "runtime/session/options/sampler_list.h"
+
+namespace ix::commands {
+
+inline void declare_template(Arguments& line) {
+  line.flags.group("Chat template");
+  add_options(line.flags, line.options, Option::Template);
+  line.flags.text({"--chat-template-file FILE", "--chat-template from a Jinja file", "LLAMA_ARG_CHAT_TEMPLATE_FILE"},
+                  line.template_file);
+  // Only the server can leave reasoning in the text. The other commands accept the formats that ask for nothing.
+  const bool serves = line.options.command == Command::Serve;
+  FlagParser::Flag format = flag_of(option_named("--reasoning-format"));
+  if (!serves) format.help.clear();
+  line.flags.value(format, [&line, serves](const std::string& text) {
+    constexpr std::string_view kFormats[] = {"auto", "deepseek", "none"};
+    const size_t chosen = parse_choice(text, {kFormats, serves ? 3U : 2U});
+    line.options.keep_thinking = kFormats[chosen] == "none";
+  });
+}
+
+inline void declare_generation(Arguments& line) {
+  FlagParser& flags = line.flags;
+  Options& options = line.options;
+  flags.group("Answers");
+  if (options.command == Command::Batch)
+    add_option(flags, options, "-n",
+               replaced(option_named("-n").help, "{}", fmt::to_string(options.batch.fallback_max_tokens)));
+  add_options(flags, options, Option::Answers);
+  flags.text({"-jf --json-schema-file FILE", "-j from a file"}, line.schema_file);
+  flags.text({"--grammar-file FILE", "--grammar from a file"}, line.grammar_file);
+  declare_template(line);
+  flags.group("Sampling (default: the model's own, else as shown)");
+  add_options(flags, options, Option::Sampling);
+  add_load_flags(flags, options);
+  add_speculation_flags(flags, options);
+  add_lossy_flags(flags, options, options.command == Command::Chat);
+}
+
+inline void read_instead(const std::string& file, std::string_view what, std::string& text) {
+  if (file.empty()) return;
+  text = read_text(file);
+  if (text.empty()) fail("the {} {} is empty; check the path", what, file);
+}
+
+// llama.cpp has three ways to turn reasoning off.
+inline void finish_reasoning(Settings& settings) {
+  if (settings.reasoning_effort == "none" || settings.reasoning_budget == 0) settings.reasoning = false;
+  if (settings.reasoning_effort == "none" || settings.reasoning_effort == "default") settings.reasoning_effort.clear();
+}
+
+// These flags are accepted only with lists in the sampler's own order, but a list may leave a step out.
+inline void finish_samplers(Arguments& line) {
+  for (const std::string flag : {"--samplers", "--sampler-seq", "--sampling-seq"}) {
+    const std::string value = line.flags.off_value(flag);
+    if (value.empty()) continue;
+    std::vector<std::string> names;
+    if (flag == "--samplers") {
+      names = CLI::detail::split(value, ';');
+    } else {
+      for (const char letter : value) names.emplace_back(1, letter);
+    }
+    if (!keep_only_samplers({names.begin(), names.end()}, line.options))
+      line.wrong(fmt::format("{} must keep the order {}", flag, sampler_order()));
+  }
+}
+
+inline void finish_generation(Arguments& line) {
+  Options& options = line.options;
+  line.require_model();
+  options.gives_context = line.flags.given("--ctx-size") || options.load.context > 0;
+  options.gives_max_tokens = line.flags.given("--predict") || options.max_tokens >= 0;
+  finish_reasoning(options);
+  finish_samplers(line);
+  // An empty value most likely comes from a script's unset variable. The answer would silently be unconstrained, or
+  // in another format.
+  for (const auto& [name, value] : {std::pair{"--json-schema", options.json_schema},
+                                    {"--json-schema-file", line.schema_file},
+                                    {"--grammar-file", line.grammar_file},
+                                    {"--chat-template-file", line.template_file}})
+    if (line.flags.given(name) && value.empty()) line.wrong(fmt::format("{} is empty", name));
+  line.keep_one("--model-draft", options.draft.path, "--hf-repo-draft", options.draft.repo);
+  options.draft.token = options.model.token;
+  options.draft.offline = options.model.offline;
+  line.keep_one("--chat-template", options.chat_template, "--chat-template-file", line.template_file);
+  read_instead(line.template_file, "chat template", options.chat_template);
+  const std::string constraints[] = {options.grammar, line.grammar_file, options.json_schema, line.schema_file};
+  if (std::ssize(constraints) - std::ranges::count(constraints, "") > 1)
+    line.wrong("give one of -j, -jf, --grammar and --grammar-file");
+  read_instead(line.grammar_file, "grammar", options.grammar);
+  read_instead(line.schema_file, "schema", options.json_schema);
+}
+
+inline void declare_system_prompt(Arguments& line) {
+  line.flags.text({"-sys --system-prompt TEXT", "The system prompt"}, line.options.system_prompt);
+  line.flags.text({"-sysf --system-prompt-file FILE", "The same from a file"}, line.system_file);
+}
+
+inline void read_system_prompt(Arguments& line, const Encoding& encoding) {
+  if (line.options.system_prompt && line.system_file) line.wrong("give -sys or -sysf, not both");
+  if (line.options.system_prompt) line.options.system_prompt = line.text_of(*line.options.system_prompt, "-sys");
+  if (line.system_file) line.options.system_prompt = read_text(*line.system_file, encoding);
+}
+
+inline void declare_chat(Arguments& line) {
+  add_model_flags(line.flags, line.options.model);
+  line.flags.group("Prompt");
+  line.flags.texts({"-p --prompt TEXT", "Answer this and exit; files and piped text are appended"}, line.prompts);
+  line.flags.texts({"-f --file FILE", "The same from a file, or from several; - is standard input"}, line.files);
+  line.declare_escapes();
+  line.declare_encoding("-f, -sysf and piped text");
+  declare_system_prompt(line);
+  line.flags.toggle({"-i --interactive", "Chat, with -p or -f as the first turn"}, line.interactive);
+  line.flags.toggle({"-st --single-turn", "One answer, even with -i"}, line.single_turn);
+  line.flags.toggle(
+      {"-cnv --conversation -no-cnv --no-conversation", "As -i; or continue the raw text, with no template"},
+      line.conversation);
+  line.flags.optional_value({"-co --color [WHEN]", "Dim reasoning and notes on a terminal: on (default) or off"},
+                            [&](const std::string& text) {
+                              line.options.colors =
+                                  text == FlagParser::kNoValue || parse_on_off_or_auto(text).value_or(true);
+                            });
+  declare_generation(line);
+}
+
+// Each -p, then each -f, then what is piped in. A chat keeps standard input for its turns.
+inline void read_prompt(Arguments& line, bool wants_chat) {
+  std::vector<std::string> texts;
+  texts.reserve(line.prompts.size() + line.files.size() + 1);
+  for (const std::string& prompt : line.prompts) texts.push_back(line.text_of(prompt, "-p"));
+  for (const std::string& path : line.files) texts.push_back(read_text(path, line.options.encoding));
+  if (!wants_chat && !input_is_terminal()) {
+    const bool is_unread = !input_is_closed() && line.readers_of_standard_input() == 0;
+    std::string piped = is_unread ? read_text("-", line.options.encoding) : "";
+    if (texts.empty() && piped.empty()) line.wrong("standard input is empty: give -p TEXT or -f FILE, or -i to chat");
+    texts.push_back(std::move(piped));
+  }
+  if (!texts.empty()) line.options.prompt = join_texts(std::move(texts));
+  if (line.prompts.empty() && !line.files.empty() && line.options.prompt == "")
+    fail("-f {} gives no text, so there is no prompt; check the file", line.files[0]);
+}
+
+inline void finish_chat(Arguments& line) {
+  finish_generation(line);
+  const bool wants_chat =
+      (line.interactive || (line.conversation && line.flags.given("--conversation"))) && !line.single_turn;
+  line.options.raw_completion = !line.conversation;
+  if (line.options.raw_completion && wants_chat) line.wrong("-no-cnv completes one text, and cannot be used with -i");
+  if (line.options.raw_completion && (line.options.system_prompt || line.system_file))
+    line.wrong("-no-cnv has no system prompt");
+  read_system_prompt(line, line.options.encoding);
+  read_prompt(line, wants_chat);
+  const bool answers_once = line.options.prompt ? !wants_chat : line.options.raw_completion || line.single_turn;
+  if (answers_once) line.options.command = Command::Answer;
+  if (line.options.command == Command::Answer && !line.options.prompt)
+    line.wrong("no prompt: give -p TEXT, -f FILE or a pipe");
+}
+
+inline void declare_serve(Arguments& line) {
+  add_model_flags(line.flags, line.options.model);
+  line.flags.group("Server");
+  line.flags.ignore({"--serve"});
+  add_server_flags(line.flags, line.options);
+  line.flags.texts({"--api-key-file FILE", "More keys, one on each line", "LLAMA_ARG_API_KEY_FILE"}, line.key_files);
+  line.flags.text({"--embedding-model M", "A second model, for /v1/embeddings: a path, a name or a repository"},
+                  line.options.embedder.path);
+  add_option(line.flags, line.options, "--pooling");
+  declare_generation(line);
+}
+
+inline void finish_serve(Arguments& line) {
+  ModelSource& model = line.options.model;
+  ModelSource& embedder = line.options.embedder;
+  embedder.trusted = model.trusted;
+  embedder.token = model.token;
+  embedder.offline = model.offline;
+  embedder.may_be_repo = true;
+  // An embedding model that is given alone is the server's only model.
+  if (model.path.empty() && model.repo.empty()) model = std::exchange(embedder, {});
+  finish_generation(line);
+  if (line.options.serve.host.empty()) line.wrong("--host is empty");
+  for (const std::string& path : line.key_files) {
+    std::vector<std::string>& keys = line.options.serve.keys;
+    const size_t before = keys.size();
+    std::string text = read_text(path);
+    std::ranges::replace(text, '\r', '\n');
+    for (std::string& key : CLI::detail::split(text, '\n')) {
+      CLI::detail::trim(key);
+      if (!key.empty() && !key.starts_with('#')) keys.push_back(key);
+    }
+    if (keys.size() == before) fail("{} holds no key; put one on each line", path);
+  }
+}
+
+inline void declare_batch(Arguments& line) {
+  add_model_flags(line.flags, line.options.model);
+  line.flags.group("Batch");
+  add_batch_flags(line.flags, line.options);
+  line.declare_encoding("the input");
+  line.flags.text({"--prompt-template-file FILE", "The prompt's template from a file"}, line.file);
+  declare_system_prompt(line);
+  line.declare_escapes();
+  add_option(line.flags, line.options, "-np");
+  add_option(line.flags, line.options, "--pooling");
+  declare_generation(line);
+}
+
+inline void finish_batch(Arguments& line) {
+  BatchFlags& batch = line.options.batch;
+  finish_generation(line);
+  read_system_prompt(line, std::nullopt);
+  if (batch.prompt_template) batch.prompt_template = line.text_of(*batch.prompt_template, "--prompt-template");
+  if (line.file && batch.prompt_template) line.wrong("give --prompt-template or --prompt-template-file, not both");
+  if (line.file) batch.prompt_template = read_text(*line.file);
+  if (batch.input.empty()) line.wrong("no input: give --batch FILE, which cannot be a pipe");
+  if (line.options.output.empty() && !batch.limit) line.wrong("no output: give -o FILE, or --limit N for a trial");
+  if (!batch.labels.empty() && !(line.options.grammar + line.options.json_schema).empty())
+    line.wrong("--choices cannot be used with a schema or a grammar");
+  if (!line.flags.given("--shard")) batch.shard = launchers_shard();
+  if (line.options.gives_max_tokens) batch.fallback_max_tokens = -1;
+}
+
+}  // namespace ix::commands

@@ -1,0 +1,178 @@
+// From arguments and environment variables to Options: the table of commands.
+#pragma once
+
+#include "core/version.h"
+#include "runtime/cli/options/answering_commands.h"
+#include "runtime/cli/options/harmless_flags.h"
+#include "runtime/cli/options/refused_flags.h"
+#include "runtime/cli/options/tool_commands.h"
+#include "runtime/kernel_dispatch.h"
+
+namespace ix {
+
+class CommandLine {
+ public:
+  explicit CommandLine(std::span<const std::string> arguments) : CommandLine(find_command(arguments)) {
+    const bool has_command_word = !is_default() && !spec_.name.starts_with('-');
+    arguments_ = arguments.subspan(has_command_word ? 1 : 0);
+  }
+
+  // Nothing if --help or --version was answered.
+  std::optional<Options> parse() {
+    line_.operands = line_.flags.parse(arguments_, [&](const std::string& name) { return why_unknown(name); });
+    if (help_ || version_) {
+      fmt::print("{}", help_ ? line_.flags.help() : version_text());
+      return std::nullopt;
+    }
+    if (line_.operands.size() > spec_.operands)
+      line_.wrong(fmt::format("unexpected argument '{}'", line_.operands[spec_.operands]));
+    check_variables();
+    if (line_.readers_of_standard_input() > 1) line_.wrong("standard input can be read only once");
+    if (line_.flags.given("--calibration") && !line_.flags.given("--sparsity") && !line_.options.lossy.fractal)
+      line_.wrong("--calibration is only used for sparsity or fractal precision; ask for one, or leave it out");
+    spec_.finish(line_);
+    return std::move(line_.options);
+  }
+
+ private:
+  struct Spec {
+    Command command;
+    std::string name, usage, summary;
+    void (*declare)(Arguments&);  // adds the command's flags to the parser
+    void (*finish)(Arguments&);   // checks them together, and reads the files that they name
+    size_t operands = 0;          // the most arguments that are not flags
+  };
+
+  explicit CommandLine(const Spec& spec)
+      : spec_(spec),
+        line_{FlagParser(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary,
+                         footer())} {
+    Options& options = line_.options;
+    FlagParser& flags = line_.flags;
+    options.command = spec_.command;
+    spec_.declare(line_);
+    flags.group("General");
+    flags.toggle({"-v --verbose --log-verbose", "Say more on standard error"}, options.verbose);
+    flags.text({"--log-file FILE", "Append messages to this file too", "LLAMA_ARG_LOG_FILE LLAMA_LOG_FILE"},
+               options.log_file);
+    flags.toggle({"--log-timestamps --no-log-timestamps", "Start each line of the log with the time",
+                  "LLAMA_ARG_LOG_TIMESTAMPS LLAMA_LOG_TIMESTAMPS"},
+                 options.log_timestamps);
+    flags.toggle({"--version", "Print the version"}, version_);
+    flags.toggle({"-h --help --usage", "Print this help"}, help_);
+    for (const ForeignFlag& flag : harmless_flags()) flags.ignore(flag);
+    for (const RefusedFlags& group : refused_flags())
+      for (const ForeignFlag& flag : group.flags) flags.refuse(flag, group.reason);
+  }
+
+  [[nodiscard]] std::string why_unknown(const std::string& name) const {
+    std::vector<std::string> owners;
+    for (const Spec& spec : specs())
+      if (CommandLine(spec).line_.flags.knows(name)) owners.push_back(spec.name);
+    if (owners.empty()) return fmt::format("unknown flag {}; {}", name, line_.flags.see_help());
+    if (is_default() && owners[0].starts_with('-'))
+      return fmt::format("{} needs {}", name, owners[0] == "--batch" ? "--batch FILE" : owners[0]);
+    if (owners[0].empty()) owners[0] = "chat";
+    return fmt::format("{} is only for {}; {}", name, fmt::join(owners, ", "), line_.flags.see_help());
+  }
+
+  [[nodiscard]] bool is_in(RefusedFlags::Scope scope) const {
+    if (scope == RefusedFlags::Scope::Server) return spec_.command == Command::Serve;
+    // A command generates if it has sampling flags, and takes a model if it has -hf.
+    return line_.flags.knows(scope == RefusedFlags::Scope::Answers ? "--temp" : "--hf-repo");
+  }
+
+  // A variable is refused as its flag would be. That of another command's flag is left for that command.
+  void check_variables() const {
+    for (const RefusedFlags& group : refused_flags())
+      for (const ForeignFlag& flag : group.flags)
+        if (is_in(group.scope)) FlagParser::refuse_variables(flag, group.reason);
+    if (!is_in(RefusedFlags::Scope::Model)) return;
+    for (const std::string& name : variables_starting_with("LLAMA_ARG_")) {
+      const auto knows_it = [&](const Spec& spec) { return CommandLine(spec).line_.flags.knows_variable(name); };
+      if (!line_.flags.knows_variable(name) && std::ranges::none_of(specs(), knows_it))
+        fail<UsageError>("unknown variable {}; correct its name, or unset it", name);
+    }
+  }
+
+  static const std::vector<Spec>& specs() {
+    using namespace commands;
+    // clang-format off
+    static const std::vector<Spec> all = {
+        {Command::Chat, "", "(-m PATH | -hf REPO) [-p TEXT] [FLAGS]",
+         "Chat with a language model. With -p, -f or a pipe, print one answer.", declare_chat, finish_chat},
+        {Command::Serve, "--serve", "(-m PATH | -hf REPO) [FLAGS]",
+         "Serve the OpenAI and Anthropic APIs, and a chat page.", declare_serve, finish_serve},
+        {Command::Batch, "--batch", "IN -o OUT (-m PATH | -hf REPO) [FLAGS]",
+         "Answer every row of a file. After any interruption, the same command resumes.", declare_batch, finish_batch},
+        {Command::Merge, "merge", "(OUT | -o OUT PART...)",
+         "Join the outputs of a batch's shards.", declare_merge, finish_merge, SIZE_MAX},
+        {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
+         "Download a model from Hugging Face and print its path.", declare_pull, finish_pull, 1},
+        {Command::List, "list", "",
+         "Show the models of the Hugging Face cache, Ollama and LM Studio. -m takes their names.", nothing, nothing},
+        {Command::Remove, "rm", "NAME",
+         "Remove a model that inference-x downloaded.", nothing, finish_remove, 1},
+        {Command::Convert, "convert", "IN OUT [--type TYPE]",
+         "Write a model as a GGUF file.", declare_convert, finish_convert, 2},
+        {Command::Inspect, "inspect", "-m PATH [FLAGS]",
+         "Show a model's metadata, tensors and memory plan.", declare_inspect, require_model},
+        {Command::Tokenize, "tokenize", "-m PATH (-p TEXT | -f FILE) [FLAGS]",
+         "Print the tokens of a text.", declare_tokenize, finish_tokenize},
+        {Command::Perplexity, "perplexity", "-m PATH -f FILE [FLAGS]",
+         "Measure perplexity, or KL divergence from saved logits.", declare_perplexity, finish_perplexity},
+        {Command::Bench, "bench", "-m PATH [FLAGS]",
+         "Measure prefill and decode speed.", declare_bench, require_model},
+        {Command::Calibrate, "calibrate", "-m PATH [-f TEXT] [FLAGS]",
+         "Prepare a model for --sparsity and --fractal, and measure their cost.", declare_calibrate, finish_calibrate},
+        {Command::Sign, "sign", "FILE --key PRIVATE_KEY",
+         "Sign a model or a sidecar, as FILE.sig.", declare_sign, finish_sign, 1},
+        {Command::Verify, "verify", "FILE --trust KEY",
+         "Check that a model or a sidecar is as it was signed.", declare_verify, finish_verify, 1},
+    };
+    // clang-format on
+    return all;
+  }
+
+  static const Spec& find_command(std::span<const std::string> arguments) {
+    if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-')) return find_mode(arguments);
+    for (const Spec& spec : specs())
+      if (spec.name == arguments[0]) return spec;
+    fail<UsageError>("unknown command '{}'; see `inference-x --help`", arguments[0]);
+  }
+
+  // --serve and --batch may stand anywhere among the flags, except as the value of a prompt.
+  static const Spec& find_mode(std::span<const std::string> arguments) {
+    const std::set<std::string> texts = {"-p", "--prompt", "-sys", "--system-prompt", "--system_prompt"};
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const std::string name = arguments[i].substr(0, arguments[i].find('='));
+      for (const Spec& spec : specs())
+        if (spec.name.starts_with('-') && spec.name == name) return spec;
+      if (texts.contains(arguments[i])) ++i;
+    }
+    return specs()[0];
+  }
+
+  static std::string version_text() {
+    std::string kernels;
+    for (const KernelTable* table : usable_kernels()) kernels += fmt::format(" {}", table->name);
+    return fmt::format("inference-x {}\nauthors: The inference-x authors\ncommit: {}\nkernels:{}\n", kVersion, kCommit,
+                       kernels);
+  }
+
+  [[nodiscard]] bool is_default() const { return spec_.name.empty(); }
+
+  [[nodiscard]] std::string footer() const {
+    if (!is_default()) return {};
+    std::string text = "Commands (each has its own --help):\n";
+    for (const Spec& spec : std::span(specs()).subspan(1)) text += fmt::format("  {:12}{}\n", spec.name, spec.summary);
+    return text + "\nTo start: inference-x -hf HuggingFaceTB/SmolLM2-360M-Instruct";
+  }
+
+  const Spec& spec_;
+  std::span<const std::string> arguments_;
+  Arguments line_;
+  bool help_ = false, version_ = false;
+};
+
+}  // namespace ix

@@ -1,0 +1,67 @@
+// From the command line to a Session's options: the option table's, then those of the Modelfile and of the server.
+#pragma once
+
+#include "runtime/cli/commands.h"
+#include "runtime/session/options/resolve.h"
+#include "runtime/session/session.h"
+#include "runtime/text/grammar/json_schema/schema_to_gbnf.h"
+
+namespace ix {
+
+inline void log_line(const std::string& line) { print_message("{}\n", line); }
+
+inline void warn_of_template(const Session& model) {
+  if (model.chat_template().is_fallback() && !model.is_embedding_model())
+    log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
+  if (!model.chat_template().note().empty()) log_line("note: " + model.chat_template().note());
+  if (!model.context_note().empty()) log_line("note: " + model.context_note());
+}
+
+inline std::string served_name(const ModelSource& source) {
+  if (!source.repo.empty()) return source.repo;
+  return std::filesystem::absolute(source.path + "/").lexically_normal().parent_path().filename().string();
+}
+
+// Null if there is none, or if speculative decoding is off.
+inline std::shared_ptr<ModelFile> open_draft_model(const Options& options) {
+  const bool has_draft = !options.draft.path.empty() || !options.draft.repo.empty();
+  if (!has_draft || !options.speculate || options.max_draft_tokens == 0) return nullptr;
+  return std::make_shared<ModelFile>(open_model(options.draft));
+}
+
+// As GBNF; empty if answers are unconstrained.
+inline std::string choose_grammar(const Options& options) try {
+  return options.json_schema.empty() ? options.grammar : schema_to_gbnf(parse_json(options.json_schema), false);
+} catch (const Error& error) {
+  fail<UsageError>("the JSON schema cannot be used: {}", error.what());
+}
+
+inline void apply_modelfile(const Modelfile& modelfile, SessionOptions& served) {
+  TemplateOptions& format = served.chat_template;
+  format.go_template = modelfile.go_template;
+  format.renderer = modelfile.renderer;
+  format.has_parser = modelfile.has_parser;
+  format.system = modelfile.system;
+  for (const auto& [role, content] : modelfile.messages)
+    format.history.push_back({{"role", role}, {"content", content}});
+  served.defaults.stops = modelfile.stops;
+  served.fallback_max_tokens = modelfile.max_tokens;
+  served.answer_settings += modelfile.digest;
+}
+
+// `grammar` is choose_grammar()'s, which a batch run asks for before it fetches the model.
+inline SessionOptions choose_served(const Options& options, const ModelFile& file, std::string grammar) {
+  constexpr size_t kDefaultCacheRam = size_t{8} << 30;  // llama-server's
+  SessionOptions served = resolve_settings(options, file.metadata());
+  apply_modelfile(options.modelfile, served);
+  served.name = options.serve.alias.empty() ? served_name(options.model) : options.serve.alias;
+  served.engine.max_waiting = options.serve.queue;
+  served.engine.prefix_cache_bytes = options.cache_ram.value_or(kDefaultCacheRam);
+  served.draft_file = open_draft_model(options);
+  served.chat_template.adds_system = !owns_system_message(options.command);
+  if (!options.json_schema.empty()) served.defaults.schema = parse_json(options.json_schema);
+  served.defaults.grammar = std::move(grammar);
+  return served;
+}
+
+}  // namespace ix

@@ -1,0 +1,122 @@
+// What chat and one-answer mode show: answers on standard output; reasoning, progress and notes on standard error.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/cli/terminal/log.h"
+#include "runtime/platform/terminal.h"
+#include "runtime/text/utf8.h"
+
+namespace ix {
+
+// A model's text must not move the cursor or program the terminal, so control characters become their pictures (␛).
+inline std::string printable(std::string_view text) {
+  const std::string valid = replace_invalid_bytes(text);
+  std::string shown;
+  for (size_t at = 0; at < valid.size(); ++at) {
+    const auto byte = static_cast<uint8_t>(valid[at]);
+    if (byte == 0xC2 && static_cast<uint8_t>(valid[at + 1]) < 0xA0) {  // U+0080 to U+009F have no pictures
+      shown += kReplacementCharacter;
+      ++at;
+    } else if ((byte >= ' ' && byte != 0x7F) || byte == '\n' || byte == '\t') {
+      shown += valid[at];
+    } else if (byte != '\r') {
+      // In UTF-8: U+2400 + byte, or U+2421 for DEL.
+      shown += {'\xE2', '\x90', static_cast<char>(byte == 0x7F ? 0xA1 : 0x80 + byte)};
+    }
+  }
+  return shown;
+}
+
+inline bool understands_escapes(std::FILE* stream) {
+  const char* kind = std::getenv("TERM");
+  return is_terminal(stream) && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+class Screen {
+ public:
+  void show_reasoning(std::string_view text) {
+    if (!in_reasoning_ && !dims_) note("[thinking]");
+    in_reasoning_ = true;
+    write(errors_, text, true);
+  }
+
+  void show_answer(std::string_view text) {
+    end_reasoning();
+    write(output_, text, false);
+  }
+
+  void end_reply() {
+    end_reasoning();
+    end_line(output_);
+    erase_progress();
+  }
+
+  // A status line, which is erased when anything else is shown.
+  void progress(std::string_view line) {
+    if (!can_erase_) return;
+    write(errors_, line, true);
+    has_progress_ = true;
+  }
+
+  void note(std::string_view line) { write_and_log(std::string(line) + "\n", true); }
+  void error(std::string_view line) { write_and_log(fmt::format("error: {}\n", line), false); }
+
+  // For a piece of the conversation, which stays out of the log.
+  void quote(std::string_view text) { write(errors_, std::string(text) + "\n", true); }
+
+ private:
+  struct Stream {
+    std::FILE* file;
+    bool on_terminal = is_terminal(file);
+    bool within_line = false;
+  };
+
+  static bool wants_color() {
+    const char* no_color = std::getenv("NO_COLOR");
+    return Log::has_colors && (no_color == nullptr || *no_color == '\0');
+  }
+
+  void write_and_log(std::string_view line, bool faint) {
+    write(errors_, line, faint);
+    Log::record(line);
+  }
+
+  void write(Stream& stream, std::string_view text, bool faint) {
+    erase_progress();
+    const std::string shown = stream.on_terminal ? printable(text) : std::string(text);
+    const std::string styled = faint && dims_ ? "\x1B[2m" + shown + "\x1B[0m" : shown;
+    if (stream.file == stderr) {
+      write_standard_error(styled);
+    } else {
+      std::fwrite(styled.data(), 1, styled.size(), stdout);
+      flush_standard_output();
+    }
+    stream.within_line = !text.ends_with('\n');
+  }
+
+  void end_line(Stream& stream) {
+    if (stream.within_line) write(stream, "\n", false);
+  }
+
+  void end_reasoning() {
+    if (!std::exchange(in_reasoning_, false)) return;
+    end_line(errors_);
+    note(dims_ ? "" : "[end of thinking]");
+  }
+
+  void erase_progress() {
+    if (std::exchange(has_progress_, false)) write_standard_error("\r\x1B[K");
+  }
+
+  Stream output_{stdout}, errors_{stderr};
+  const bool can_erase_ = understands_escapes(stderr);
+  const bool dims_ = can_erase_ && wants_color();
+  bool in_reasoning_ = false, has_progress_ = false;
+};
+
+}  // namespace ix

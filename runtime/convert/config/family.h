@@ -1,0 +1,42 @@
+// What the converter knows of a model family. A Family is the data that convert_hf_to_gguf.py keeps in a subclass.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/convert/tensors/tensor_map.h"
+
+namespace ix {
+
+struct Family {
+  std::string_view model_type;    // in config.json
+  std::string_view architecture;  // in GGUF
+  // Transformers' RoPE pairs dimension i with i + head_dim / 2 (NeoX style). Where the GGUF architecture pairs adjacent
+  // dimensions instead, the rows of Q and K are permuted to match.
+  bool permutes_qk = false;
+  LayerParts layer = {LayerPart::Keys, LayerPart::Values, LayerPart::FfnNorm};  // beyond what Hparams::parts() adds
+  LayerParts experts = {};    // with the router, these replace the dense FFN in an MoE layer
+  LayerParts recurrent = {};  // these replace attention in a hybrid model's recurrent layers
+  LayerParts outside_layers = {LayerPart::OutputNorm};
+  std::string_view other_layer_type = {};  // the entry that layer_types may have besides "full_attention"
+  // Transformers orders Gated DeltaNet's value heads as [key head][value head], and GGUF as [value head][key head].
+  bool reorders_v_heads = false;
+  bool ungated_ffn = false;
+  std::string_view model_prefix = "model.";  // a checkpoint without an LM head may lack it
+  std::string_view layer_prefix = "layers.";
+  float norm_offset = 0;  // 1 where RMSNorm multiplies by 1 + weight; GGUF stores the sum
+  // JSON: what Transformers assumes where config.json is silent. A key that not every family has is read only if it
+  // is listed here.
+  std::string_view defaults;
+  std::string_view aliases = "{}";   // JSON: from the family's own name for a key to the usual name
+  std::string_view required = "{}";  // JSON: with any other value of these keys, it is another architecture
+};
+
+// GGUF has no key for these settings, so each can be converted with this value only.
+inline constexpr std::string_view kFixedSettings = R"({
+    "decoder_sparse_step": 1, "mlp_only_layers": [], "moe_layer_freq": 1, "rope_interleave": true,
+    "swiglu_alpha": 1.702, "swiglu_limit": 7, "no_rope_layer_interval": 4, "sliding_window_pattern": 6,
+    "use_bidirectional_attention": false, "conv_bias": false, "scale_attn_weights": true,
+    "scale_attn_by_inverse_layer_idx": false, "position_embedding_type": "absolute", "is_decoder": false,
+    "prenorm": false, "rotary_emb_fraction": 1, "rotary_emb_interleaved": false})";
+
+}  // namespace ix

@@ -1,0 +1,131 @@
+// A Transformers config.json as its config class would load it: with the family's defaults and aliases applied.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/json_file.h"
+#include "core/metadata.h"
+#include "runtime/convert/config/family_aliases.h"
+#include "runtime/convert/config/multimodal.h"
+
+namespace ix {
+
+class HfConfig {
+ public:
+  using Node = JsonFile::Node;
+
+  explicit HfConfig(JsonFile json)
+      : json_(text_model_of(std::move(json))),
+        family_(identify()),
+        defaults_(family_.defaults, "the family's defaults") {
+    Node resolved = json_.root();
+    const JsonFile aliases(family_.aliases, "the family's aliases");
+    for (const auto& [alias, name] : aliases.root().items())
+      if (!json_[alias].is_null()) resolved[name.get<std::string>()] = json_[alias];
+    // Text stays causal when only the image tokens are bidirectional.
+    if (json_["use_bidirectional_attention"] == "vision") resolved.erase("use_bidirectional_attention");
+    json_ = {resolved.dump(), json_.name()};
+  }
+
+  [[nodiscard]] const JsonFile& json() const { return json_; }
+  [[nodiscard]] const JsonFile& defaults() const { return defaults_; }
+  [[nodiscard]] const Family& family() const { return family_; }
+
+  // Whether the family's modeling code reads this key. Published configs often carry keys that it ignores.
+  [[nodiscard]] bool uses(const std::string& key) const { return defaults_.root().contains(key); }
+
+  template <class T>
+  [[nodiscard]] std::optional<T> find(const std::string& key) const {
+    return json_[key].is_null() ? defaults_.find<T>(key) : json_.find<T>(key);
+  }
+
+  // For a key that only some families use. Here an explicit null means "off", and not "the default".
+  template <class T>
+  [[nodiscard]] std::optional<T> find_if_used(const std::string& key) const {
+    if (!uses(key)) return std::nullopt;
+    return json_.root().contains(key) ? json_.find<T>(key) : defaults_.find<T>(key);
+  }
+
+  [[nodiscard]] uint32_t positive_int(const std::string& key, uint32_t fallback = 0) const {
+    const uint32_t value = find<uint32_t>(key).value_or(fallback);
+    if (value == 0) json_.invalid(key, "a positive whole number");
+    return value;
+  }
+
+  [[nodiscard]] float positive_float(const std::string& key, float fallback = 0) const {
+    return positive_float(json_.root(), key, defaults_.find<float>(key).value_or(fallback));
+  }
+
+  [[nodiscard]] float positive_float(const Node& parent, const std::string& key, float fallback = 0) const {
+    const float value = json_.find<float>(parent, key).value_or(fallback);
+    if (value <= 0) json_.invalid(key, "a positive number");
+    return value;
+  }
+
+  [[noreturn]] void unsupported(const std::string& what) const {
+    fail("{} asks for {}, which cannot be converted; use another release of this model", json_.name(), what);
+  }
+
+ private:
+  // These classes keep the model_type of their base model, but compute something else.
+  static void check_class(const JsonFile& whole) {
+    constexpr std::pair<std::string_view, std::string_view> kUnsupportedClasses[] = {
+        {"Classification", "a classifier"},
+        {"QuestionAnswering", "a model that marks answers in a text"},
+        {"Bidirectional", "a decoder that was changed to see later tokens"},
+        {"Eagle3", "a drafter for another model"},
+        {"DFlash", "a drafter for another model"},
+        {"DSpark", "a drafter for another model"}};
+    for (const Node& entry : whole["architectures"]) {
+      const auto name = whole.as<std::string>(entry, "each entry of architectures");
+      for (const auto& [fragment, what] : kUnsupportedClasses)
+        if (name.find(fragment) != std::string::npos)
+          fail("{} describes {} ({}), which cannot be converted; use a language or embedding model", whole.name(), what,
+               name);
+    }
+  }
+
+  // The text_config of a multimodal model, with the settings that it inherits. Any other config is returned as it is.
+  static JsonFile text_model_of(JsonFile whole) {
+    const auto type = whole.require<std::string>(whole.root(), "model_type");
+    check_class(whole);
+    if (std::ranges::count(kMultimodalTypes, type) == 0) return whole;
+    Node text = whole["text_config"];
+    if (!text.is_object()) whole.invalid("text_config", "an object");
+    // Before Transformers 5, only text_config said whether the embeddings are tied.
+    const std::string tied = "tie_word_embeddings";
+    text[tied] = whole.find<bool>(tied).value_or(true) || whole.find<bool>(text, tied).value_or(false);
+    for (const char* key : {"quantization_config", "quantization", "bos_token_id", "eos_token_id"})
+      if (!whole[key].is_null()) text[key] = whole[key];
+    return {text.dump(), whole.name()};
+  }
+
+  [[nodiscard]] const Family& identify() const {
+    const auto type = json_.require<std::string>(json_.root(), "model_type");
+    if (const Family* family = find_family(&Family::model_type, type)) return *family;
+    std::vector<std::string_view> known;
+    for (const Family& family : kFamilies) known.push_back(family.model_type);
+    for (const Family& family : kFamilyAliases) known.push_back(family.model_type);
+    fail("{} describes a {} model, which cannot be converted; use a model of one of these types: {}", json_.name(),
+         type, fmt::join(known, ", "));
+  }
+
+  JsonFile json_;
+  const Family& family_;
+  JsonFile defaults_;
+};
+
+// Sets GGUF keys under an architecture's prefix.
+struct KeyWriter {
+  Metadata& metadata;
+  std::string_view architecture;
+
+  template <class T>
+  void operator()(std::string_view key, const T& value) const {
+    metadata.set(fmt::format("{}.{}", architecture, key), value);
+  }
+};
+
+}  // namespace ix

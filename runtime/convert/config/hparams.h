@@ -1,0 +1,262 @@
+// A model's hyperparameters, from its config.json: the GGUF keys (set_gguf_parameters in convert_hf_to_gguf.py), which
+// tensors each layer has, and their shapes. Anything that GGUF cannot express is refused.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/convert/config/layer_hparams.h"
+#include "runtime/convert/config/moe_hparams.h"
+#include "runtime/convert/config/rope_hparams.h"
+#include "runtime/model/config.h"
+
+namespace ix {
+
+class Hparams {
+ public:
+  explicit Hparams(JsonFile json) : config_(std::move(json)), per_layer_(config_) {
+    check_supported();
+    metadata_.set("general.architecture", family().architecture);
+    const KeyWriter set{metadata_, family().architecture};
+    set("block_count", layers());
+    set("context_length", config_.positive_int("max_position_embeddings"));
+    set("embedding_length", config_.positive_int("hidden_size"));
+    if (per_layer_.ffn_size(0) > 0) set("feed_forward_length", per_layer_.ffn_size(0));
+    set("vocab_size", config_.positive_int("vocab_size"));
+    heads_ = config_.positive_int("num_attention_heads");
+    set("attention.head_count", heads_);
+    if (uses_layer_norm()) {
+      set("attention.layer_norm_epsilon", config_.positive_float("layer_norm_eps"));
+    } else {
+      set("attention.layer_norm_rms_epsilon", config_.positive_float("rms_norm_eps", 1e-6f));
+    }
+    if (family().layer.has(LayerPart::Mla)) {
+      write_mla(set);
+    } else {
+      write_attention(set);
+    }
+    write_sliding_window(set);
+    check_layer_pattern("layer_types");
+    check_layer_pattern("no_rope_layers");
+    write_scales(set);
+    per_layer_.write_keys(set, {kv_heads_, head_dim_}, full_heads_);
+    if (!family().outside_layers.has(LayerPart::PositionEmbedding))
+      rope_factors_ = RopeHparams(config_, full_heads_.head_dim - qk_nope_dim_, set).write_keys();
+    if (has_experts()) moe_ = MoeHparams(config_, set);
+    if (config_.uses(kPerLayerDimKey))
+      set("embedding_length_per_layer_input", static_cast<uint32_t>(size(Dim::PerLayerDim)));
+    if (!is_encoder()) return;
+    set("attention.causal", false);
+    metadata_.set("tokenizer.ggml.token_type_count", config_.positive_int("type_vocab_size"));
+  }
+  Hparams(const Hparams&) = delete;
+
+  [[nodiscard]] const JsonFile& json() const { return config_.json(); }
+  [[nodiscard]] const Family& family() const { return config_.family(); }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
+  [[nodiscard]] uint32_t layers() const { return config_.positive_int("num_hidden_layers"); }
+  [[nodiscard]] bool ties_embeddings() const { return config_.find<bool>("tie_word_embeddings").value_or(false); }
+
+  [[nodiscard]] bool is_encoder() const { return family().layer.has(LayerPart::PostNorms); }
+  [[nodiscard]] bool uses_layer_norm() const { return config_.uses("layer_norm_eps"); }
+  [[nodiscard]] const LayerHparams& per_layer() const { return per_layer_; }
+
+  // Multi-token prediction layers follow the model's own, and are not converted.
+  [[nodiscard]] uint32_t mtp_layers() const {
+    const auto count = config_.find_if_used<uint8_t>("num_nextn_predict_layers");
+    return count ? json().find<uint8_t>("num_mtp_layers").value_or(*count) : 0;
+  }
+
+  [[nodiscard]] const RopeHparams::FreqFactors& rope_factors() const { return rope_factors_; }
+
+  [[nodiscard]] LayerParts outside_parts() const {
+    LayerParts parts = family().outside_layers | LayerParts{LayerPart::Always};
+    if (size(Dim::PerLayerDim) > 0) parts.add(LayerPart::PerLayerEmbedding);
+    return parts;
+  }
+
+  [[nodiscard]] LayerParts parts(uint32_t layer) const {
+    using enum LayerPart;
+    LayerParts parts = per_layer_.is_recurrent(layer) ? family().recurrent : attention_parts(layer);
+    if (!is_encoder()) parts.add(InputNorm);
+    if (size(Dim::PerLayerDim) > 0) parts.add(PerLayerInput);
+    const bool routed = has_experts() && layer >= moe_.leading_dense_layers;
+    if (routed) parts.add(family().experts | LayerParts{Router});
+    if (routed && moe_.shared_ffn_size > 0) parts.add(SharedExpert);
+    if (!parts.has(FusedGateUp) && (!routed || parts.has(ExpertsBesideFfn)))
+      parts.add(family().ungated_ffn ? LayerParts{DenseFfn} : LayerParts{DenseFfn, FfnGate});
+    return parts;
+  }
+
+  [[nodiscard]] int64_t size(Dim dim, uint32_t layer = 0) const {
+    const auto [kv_heads, head_dim] =
+        per_layer_.has_full_attention(layer) ? full_heads_ : LayerHparams::Heads{kv_heads_, head_dim_};
+    // Beside Gated DeltaNet, attention is gated too, and q_proj has a gate for each query head.
+    const int64_t query_heads = heads_ * int64_t{family().recurrent.has(LayerPart::DeltaNet) ? 2 : 1};
+    // clang-format off
+    switch (dim) {
+      case Dim::Hidden:         return config_.positive_int("hidden_size");
+      case Dim::ThreeHidden:    return 3 * size(Dim::Hidden);
+      case Dim::Vocab:          return config_.positive_int("vocab_size");
+      case Dim::MaxPositions:   return config_.positive_int("max_position_embeddings");
+      case Dim::TokenTypes:     return config_.positive_int("type_vocab_size");
+      case Dim::PerLayerDim:    return config_.find_if_used<uint16_t>(kPerLayerDimKey).value_or(0);
+      case Dim::PerLayerTotal:  return layers() * size(Dim::PerLayerDim);
+      case Dim::Heads:          return heads_;
+      case Dim::HeadDim:        return head_dim;
+      case Dim::Queries:        return query_heads * head_dim;
+      case Dim::Keys:           return int64_t{kv_heads} * head_dim;
+      case Dim::Qkv:            return size(Dim::Queries) + 2 * size(Dim::Keys);
+      case Dim::AttnOut:        return int64_t{heads_} * (kv_lora_rank_ > 0 ? v_head_dim_ : head_dim);
+      case Dim::QLoraRank:      return q_lora_rank_;
+      case Dim::KvLoraRank:     return kv_lora_rank_;
+      case Dim::KvLoraAndRope:  return kv_lora_rank_ + head_dim_ - qk_nope_dim_;
+      case Dim::QkNopeDim:      return qk_nope_dim_;
+      case Dim::VHeadDim:       return v_head_dim_;
+      case Dim::ConvKernel:     return per_layer_.conv_kernel;
+      case Dim::DeltaHeads:     return per_layer_.value_heads;
+      case Dim::DeltaBetaAlpha: return 2 * size(Dim::DeltaHeads);
+      case Dim::DeltaHeadDim:   return per_layer_.value_head_dim;
+      case Dim::DeltaValues:    return size(Dim::DeltaHeads) * per_layer_.value_head_dim;
+      case Dim::DeltaQkv:       return int64_t{2} * per_layer_.key_heads * per_layer_.key_head_dim + size(Dim::DeltaValues);
+      case Dim::Ffn:            return per_layer_.ffn_size(layer);
+      case Dim::GateAndUp:      return 2 * size(Dim::Ffn);
+      case Dim::Experts:        return moe_.expert_count;
+      case Dim::ExpertFfn:      return moe_.ffn_size;
+      case Dim::SharedFfn:      return moe_.shared_ffn_size;
+      default:                  return 1;
+    }
+    // clang-format on
+  }
+
+ private:
+  static constexpr const char* kPerLayerDimKey = "hidden_size_per_layer_input";
+
+  [[nodiscard]] LayerParts attention_parts(uint32_t layer) const {
+    using enum LayerPart;
+    LayerParts parts = family().layer | LayerParts{AttentionOut};
+    if (!parts.has(FusedQkv)) parts.add(q_lora_rank_ > 0 ? LowRankQueries : Queries);
+    if (config_.find_if_used<bool>("use_qk_norm").value_or(false)) parts.add({QueryNorm, KeyNorm});
+    if (per_layer_.uses_keys_as_values(layer)) parts.remove({Values});
+    if (per_layer_.shares_kv(layer)) parts.remove({Keys, Values, KeyNorm});
+    return parts;
+  }
+
+  [[nodiscard]] bool has_experts() const {
+    if (config_.uses("enable_moe_block")) return config_.find_if_used<bool>("enable_moe_block").value_or(false);
+    return family().experts.has(LayerPart::Experts) || family().experts.has(LayerPart::InterleavedExperts);
+  }
+
+  void check_quantization() const {
+    if (!json()["quantization"].is_null()) config_.unsupported("weights quantized by MLX (quantization)");
+    const JsonFile::Node& quantization = json()["quantization_config"];
+    if (quantization.is_null()) return;
+    const auto method = json().find<std::string>(quantization, "quant_method").value_or("an unnamed method");
+    if (method == "mxfp4" && family().experts.has(LayerPart::InterleavedExperts)) return;
+    if (method != "fp8") config_.unsupported(fmt::format("weights quantized by {} (quantization_config)", method));
+  }
+
+  void check_supported() const {
+    check_quantization();
+    const std::string name = config_.uses("hidden_activation") ? "hidden_activation" : "hidden_act";
+    const std::string usual = config_.defaults().find<std::string>(name).value_or("silu");
+    if (const std::string activation = json().find<std::string>(name).value_or(usual); activation != usual)
+      config_.unsupported("the activation " + activation);
+    const JsonFile fixed(kFixedSettings, "the fixed settings");
+    for (const auto& [key, value] : fixed.root().items())
+      if ((has_experts() || config_.uses(key)) && !json()[key].is_null() && json()[key] != value)
+        config_.unsupported(fmt::format("a {} other than {}", key, value.dump()));
+    const JsonFile required(family().required, "the family's required settings");
+    for (const auto& [key, value] : required.root().items())
+      if (json()[key] != value) config_.unsupported(fmt::format("a {} other than {}", key, value.dump()));
+    if (!is_encoder() && !json().find<bool>("is_causal").value_or(true))
+      config_.unsupported("attention that sees later tokens (is_causal)");
+  }
+
+  [[nodiscard]] uint32_t read_head_dim(const std::string& key, uint32_t fallback = 0) const {
+    const uint32_t head_dim = config_.positive_int(key, fallback);
+    if (head_dim % 2 != 0 || head_dim > Config::kMaxHeadDim)
+      json().invalid(key, fmt::format("even and at most {}", Config::kMaxHeadDim));
+    return head_dim;
+  }
+
+  void write_attention(KeyWriter set) {
+    kv_heads_ = config_.positive_int("num_key_value_heads", heads_);
+    if (heads_ % kv_heads_ != 0) json().invalid("num_attention_heads", "a multiple of num_key_value_heads");
+    head_dim_ = v_head_dim_ = read_head_dim("head_dim", config_.positive_int("hidden_size") / heads_);
+    full_heads_ = per_layer_.full_attention_heads({kv_heads_, head_dim_});
+    if (full_heads_.kv_heads == 0 || heads_ % full_heads_.kv_heads != 0 || full_heads_.head_dim == 0 ||
+        full_heads_.head_dim % 2 != 0 || full_heads_.head_dim > Config::kMaxHeadDim)
+      json().invalid("the heads of full attention", "of an even width, and a divisor of num_attention_heads in number");
+    set("attention.head_count_kv", kv_heads_);
+    set("attention.key_length", head_dim_);
+    set("attention.value_length", v_head_dim_);
+  }
+
+  // The usual GGUF keys describe MLA's cache, which is one KV head. The model's own head sizes go under *_mla.
+  void write_mla(KeyWriter set) {
+    if (config_.find<bool>("attention_bias").value_or(false))
+      config_.unsupported("biases in latent attention (attention_bias)");
+    q_lora_rank_ = config_.find_if_used<uint32_t>("q_lora_rank").value_or(0);
+    kv_lora_rank_ = read_head_dim("kv_lora_rank");
+    qk_nope_dim_ = read_head_dim("qk_nope_head_dim");
+    head_dim_ = qk_nope_dim_ + read_head_dim("qk_rope_head_dim");
+    v_head_dim_ = read_head_dim("v_head_dim");
+    full_heads_ = {kv_heads_, head_dim_};
+    set("attention.head_count_kv", kv_heads_);
+    set("attention.q_lora_rank", q_lora_rank_);  // even if 0: llama.cpp requires it of unknown models
+    set("attention.kv_lora_rank", kv_lora_rank_);
+    set("attention.key_length", static_cast<uint32_t>(size(Dim::KvLoraAndRope)));
+    set("attention.value_length", kv_lora_rank_);
+    set("attention.key_length_mla", head_dim_);
+    set("attention.value_length_mla", v_head_dim_);
+    if (has_experts()) return;
+    // llama.cpp requires these keys of deepseek2, even in a dense model.
+    set("leading_dense_block_count", layers());
+    set("expert_feed_forward_length", per_layer_.ffn_size(0));
+    set("expert_shared_count", uint32_t{0});
+  }
+
+  void write_sliding_window(KeyWriter set) const {
+    const std::string key = "sliding_window";
+    if (config_.find_if_used<uint32_t>(key)) set("attention.sliding_window", config_.positive_int(key));
+    if (json().find<bool>("use_sliding_window").value_or(false) && !json()[key].is_null() &&
+        (has_experts() || json().find<uint32_t>("max_window_layers").value_or(0) < layers()))
+      config_.unsupported("a sliding window on some layers (use_sliding_window)");
+  }
+
+  // For these families the GGUF architecture implies the pattern of layers, so the config must have the default one.
+  void check_layer_pattern(const std::string& key) const {
+    const JsonFile::Node& pattern = config_.defaults()[key];
+    if (pattern.is_null()) return;
+    size_t layer = 0;
+    for (const JsonFile::Node& type : json()[key]) {
+      if (type != pattern[layer % pattern.size()]) config_.unsupported(key + " that do not repeat " + pattern.dump());
+      ++layer;
+    }
+  }
+
+  void write_scales(KeyWriter set) const {
+    constexpr std::pair<const char*, const char*> kKeys[] = {{"embedding_multiplier", "embedding_scale"},
+                                                             {"attention_multiplier", "attention.scale"},
+                                                             {"residual_multiplier", "residual_scale"},
+                                                             {"logits_scaling", "logit_scale"}};
+    for (const auto& [key, gguf_key] : kKeys)
+      if (config_.uses(key)) set(gguf_key, config_.positive_float(key));
+    if (const char* key = "query_pre_attn_scalar"; config_.uses(key))
+      set("attention.scale", 1 / std::sqrt(config_.positive_float(key)));
+    for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"})
+      if (config_.find_if_used<float>(key)) set(key, config_.positive_float(key));
+  }
+
+  HfConfig config_;
+  LayerHparams per_layer_;
+  LayerHparams::Heads full_heads_;
+  uint32_t heads_ = 0, kv_heads_ = 1, head_dim_ = 0, v_head_dim_ = 0;
+  uint32_t q_lora_rank_ = 0, kv_lora_rank_ = 0, qk_nope_dim_ = 0;  // of MLA
+  MoeHparams moe_;
+  Metadata metadata_;
+  RopeHparams::FreqFactors rope_factors_;
+};
+
+}  // namespace ix

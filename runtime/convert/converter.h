@@ -1,0 +1,184 @@
+// Writes a GGUF file of a chosen type, from a Transformers folder or from another GGUF file: the work of
+// convert_hf_to_gguf.py and llama-quantize in one pass. config/ and vocab/ make the metadata, and tensors/ the tensors.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/dequantize.h"
+#include "core/gguf_writer.h"
+#include "core/quantize.h"
+#include "runtime/convert/progress_reporter.h"
+#include "runtime/convert/quant_mix.h"
+#include "runtime/convert/quant_recipe.h"
+#include "runtime/convert/tensors/mapped_tensors.h"
+#include "runtime/model/model_file.h"
+#include "runtime/platform/memory.h"
+#include "runtime/platform/signals.h"
+#include "runtime/platform/storage.h"
+#include "runtime/platform/topology.h"
+
+namespace ix {
+
+// Raise it whenever the same input gives another file: cached conversions are then made again.
+// tests/e2e/test_conversion_cache.py notices if that is forgotten.
+inline constexpr uint32_t kConverterVersion = 2;
+
+class Converter {
+ public:
+  // Without a mix, the recipe alone gives the types.
+  Converter(const QuantMix* mix, QuantRecipe recipe, int threads, ProgressReporter& reporter)
+      : mix_(mix),
+        recipe_(std::move(recipe)),
+        threads_(threads > 0 ? threads : default_threads()),
+        reporter_(reporter) {}
+
+  // `name` becomes general.name.
+  void convert(const ModelFolder& folder, const std::string& name, const std::filesystem::path& output) {
+    const ModelMetadata model(folder);
+    const MappedTensors mapped(model, HfCheckpoint(folder, model.hparams().json()));
+    Metadata metadata = model.metadata();
+    metadata.set("general.name", name);
+    write(std::move(metadata), mapped.tensors(), output);
+  }
+
+  void convert(const ModelFile& file, const std::filesystem::path& output) {
+    if (file.tensors().empty()) fail("the input holds only a vocabulary; give a file with a model's weights");
+    std::vector<LazyTensor> tensors;
+    for (const Tensor& tensor : file.tensors()) tensors.push_back(LazyTensor::whole(tensor));
+    Metadata metadata = file.unsplit_metadata();
+    metadata.erase_all(kCalibrationPrefix);  // a calibration holds only for the weights that it was made from
+    write(std::move(metadata), tensors, output);
+  }
+
+ private:
+  static constexpr int64_t kChunkValues = 1 << 22;  // bounds the memory, and the wait after Ctrl-C
+  static constexpr uint32_t kGgmlQuantVersion = 2;
+
+  void write(Metadata metadata, const std::vector<LazyTensor>& sources, const std::filesystem::path& output) {
+    const std::vector<Tensor> targets = choose_types(metadata, sources);
+    if (mix_ != nullptr) {
+      metadata.set("general.file_type", mix_->file_type);
+    } else {
+      metadata.erase("general.file_type");
+    }
+    metadata.set("general.quantization_version", kGgmlQuantVersion);
+    metadata.set("inference_x.converter_version", kConverterVersion);
+    uint64_t done = 0, total = 0;
+    for (const Tensor& target : targets) total += target.stored_bytes();
+
+    const InterruptScope interrupts;  // so that Ctrl-C removes the temporary file
+    AtomicFile file(output);
+    require_free_space(output, total);
+    GgufWriter writer(std::move(metadata), targets, [&](std::string_view bytes) { file.write(bytes); });
+    const std::string task = fmt::format("Converting to {}", mix_ != nullptr ? mix_->name : "fractal precision");
+    std::vector<uint8_t> chunk;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      int64_t rows_before = 0;
+      for (const RowRange& range : sources[i].ranges) {
+        const int64_t chunk_rows = std::max<int64_t>(kChunkValues / range.columns(), 1);
+        for (int64_t first = 0; first < range.rows; first += chunk_rows) {
+          InterruptScope::throw_if_interrupted();
+          reporter_.progress(task, done, total);
+          convert_rows(range, targets[i], rows_before, first, std::min(chunk_rows, range.rows - first), chunk);
+          writer.write(chunk);
+          done += chunk.size();
+          if (sources[i].shape.size() == 1) continue;  // a vector may be RoPE's factors, which are in no file
+          release_file_pages(range.stored.data);
+          release_file_pages(range.stored.scales);
+        }
+        rows_before += range.rows;
+      }
+    }
+    assert(done == total);
+    InterruptScope::throw_if_interrupted();
+    reporter_.progress(task, total, total);
+    file.commit();
+  }
+
+  // Returns the output's tensors, with no data.
+  std::vector<Tensor> choose_types(const Metadata& metadata, const std::vector<LazyTensor>& sources) {
+    const bool has_output = std::ranges::count(sources, "output.weight", &LazyTensor::name) > 0;
+    std::optional<TypeChooser> chooser;
+    if (mix_ != nullptr) chooser.emplace(*mix_, metadata, has_output);
+    std::vector<Tensor> targets;
+    bool requantizes = false;
+    for (const LazyTensor& source : sources) {
+      Tensor& target = targets.emplace_back(Tensor{source.name, source.type(), source.shape, {}});
+      const TensorType stored = target.type;
+      if (chooser) target.type = chooser->choose(target);
+      if (const auto own = recipe_.types.find(target.name); own != recipe_.types.end()) target.type = own->second;
+      check_importance(target);
+      const bool was_quantized = type_info(stored).block_values > 1 || stored == TensorType::F8_E4M3;
+      requantizes |= was_quantized && target.type != stored && type_info(target.type).block_values > 1;
+    }
+    const auto is_weighted = [&](const Tensor& target) { return recipe_.importance.contains(target.name); };
+    if (!recipe_.importance.empty() && std::ranges::none_of(targets, is_weighted))
+      fail("the importance matrix names none of this model's tensors; give this model's own");
+    if (requantizes && chooser)
+      reporter_.note("The input is quantized already. An F16 or BF16 one gives a better result.");
+    return targets;
+  }
+
+  void check_importance(const Tensor& target) const {
+    const auto found = recipe_.importance.find(target.name);
+    if (found == recipe_.importance.end()) return;
+    // There is a value for each column, and for stacked experts there may be such a set for each expert.
+    const int64_t size = std::ssize(found->second);
+    const int64_t columns = target.shape[0];
+    if (size != columns && (target.shape.size() != 3 || size != columns * target.shape[2]))
+      fail("the importance matrix has {} values for {}, which has {} columns; give this model's own", size, target.name,
+           columns);
+  }
+
+  [[nodiscard]] std::span<const float> importance_of(const Tensor& target, int64_t row) const {
+    const auto found = recipe_.importance.find(target.name);
+    if (found == recipe_.importance.end()) return {};
+    const int64_t columns = target.shape[0];
+    const int64_t expert = std::ssize(found->second) > columns ? row / target.shape[1] : 0;
+    return std::span(found->second).subspan(expert * columns, columns);
+  }
+
+  // Converts `count` rows of the range from `first` on. In the target, `rows_before` rows precede the range.
+  void convert_rows(const RowRange& range, const Tensor& target, int64_t rows_before, int64_t first, int64_t count,
+                    std::vector<uint8_t>& out) const {
+    const size_t row_bytes = type_info(target.type).bytes(range.columns());
+    out.resize(count * row_bytes);
+    // With a mix, floats always go through quantize(): they may need transform_values(), and must be finite.
+    const bool copies_blocks =
+        target.type == range.stored.type && (mix_ == nullptr || type_info(target.type).block_values > 1);
+    std::string error_message;  // an exception cannot leave a parallel region
+#pragma omp parallel num_threads(threads_)
+    {
+      std::vector<uint8_t> stored(type_info(range.stored.type).bytes(range.columns()));
+      std::vector<float> values(range.columns());
+#pragma omp for schedule(dynamic, 16)
+      for (int64_t row = 0; row < count; ++row) {
+        try {
+          if (copies_blocks) {
+            range.read_row(first + row, &out[row * row_bytes]);
+          } else {
+            range.read_row(first + row, stored.data());
+            dequantize(range.stored.type, stored.data(), values.data(), values.size());
+            range.transform_values(values);
+            quantize(target.type, values, &out[row * row_bytes], importance_of(target, rows_before + first + row));
+          }
+        } catch (const Error& error) {
+#pragma omp critical
+          error_message = error.what();
+        }
+      }
+    }
+    if (!error_message.empty()) fail("in tensor {}, {}", target.name, error_message);
+  }
+
+  const QuantMix* mix_;
+  QuantRecipe recipe_;
+  int threads_;
+  ProgressReporter& reporter_;
+};
+
+}  // namespace ix

@@ -1,0 +1,86 @@
+// All the GGUF metadata of a Transformers folder: hyperparameters, vocabulary, pooling and sampling defaults.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "runtime/convert/config/hparams.h"
+#include "runtime/convert/model_folder.h"
+#include "runtime/convert/vocab/vocab_converter.h"
+#include "runtime/model/config.h"
+
+namespace ix {
+
+class ModelMetadata {
+ public:
+  // Reads no weights. Fails if the model cannot be converted, or if the engine would refuse the result.
+  explicit ModelMetadata(const ModelFolder& folder) : hparams_(folder.config()), metadata_(hparams_.metadata()) {
+    has_pooling_ = write_pooling(folder);
+    require_runnable();
+    metadata_.set("general.type", "model");
+    VocabConverter(folder, hparams_.json(), hparams_.size(Dim::Vocab), metadata_).convert();
+    write_sampling_defaults(folder.json("generation_config.json"));
+  }
+
+  [[nodiscard]] const Hparams& hparams() const { return hparams_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
+  [[nodiscard]] bool has_pooling() const { return has_pooling_; }
+
+ private:
+  // The vocabulary is allocated before any tensor's shape confirms its size. The largest real ones are a tenth of this.
+  static constexpr int64_t kMaxVocabSize = 1 << 22;
+
+  void require_runnable() const {
+    if (hparams_.size(Dim::Vocab) > kMaxVocabSize)
+      hparams_.json().invalid("vocab_size", fmt::format("at most {}", kMaxVocabSize));
+    try {
+      const Config engine_config(metadata_, {});
+    } catch (const Error& error) {
+      const std::string_view message = error.what();  // its advice is meant for a GGUF file
+      fail("{} describes a model that cannot be run: {}; use another model", hparams_.json().name(),
+           message.substr(0, message.find("; ")));
+    }
+  }
+
+  // Reads the files of sentence-transformers. False if there is no pooling, or if more than a normalization follows it.
+  bool write_pooling(const ModelFolder& folder) {
+    const JsonFile modules("{\"list\": " + (folder.has("modules.json") ? folder.read("modules.json") : "[]") + "}",
+                           (folder.path() / "modules.json").string());
+    const JsonFile pooling = folder.json(ModelFolder::kPooling);
+    const auto is_plain = [&](const JsonFile::Node& module) {
+      const auto type = modules.require<std::string>(module, "type");
+      return type.ends_with("Transformer") || type.ends_with("Pooling") || type.ends_with("Normalize");
+    };
+    // In the order of GGUF's pooling_type, which counts from 1.
+    constexpr std::pair<const char*, const char*> kModes[] = {{"mean", "pooling_mode_mean_tokens"},
+                                                              {"cls", "pooling_mode_cls_token"},
+                                                              {"lasttoken", "pooling_mode_lasttoken"}};
+    const auto mode = std::ranges::find_if(kModes, [&](const auto& each) {
+      return pooling["pooling_mode"] == each.first || pooling[each.second] == JsonFile::Node(true);
+    });
+    if (mode != std::end(kModes) && std::all_of(modules["list"].begin(), modules["list"].end(), is_plain)) {
+      KeyWriter{metadata_, hparams_.family().architecture}("pooling_type", static_cast<uint32_t>(1 + mode - kModes));
+      return true;
+    }
+    if (hparams_.is_encoder() && !modules["list"].empty())
+      fail("{} asks for more than mean, CLS or last-token pooling, which cannot be converted; use another model",
+           modules.name());
+    return false;
+  }
+
+  void write_sampling_defaults(const JsonFile& generation) {
+    constexpr std::pair<const char*, const char*> kKeys[] = {
+        {"temperature", "temp"}, {"top_p", "top_p"}, {"min_p", "min_p"}, {"repetition_penalty", "penalty_repeat"}};
+    for (const auto& [key, gguf_key] : kKeys)
+      if (const auto value = generation.find<float>(key))
+        metadata_.set(fmt::format("general.sampling.{}", gguf_key), *value);
+    if (generation["top_k"].is_number_unsigned())  // -1 stands for none
+      metadata_.set("general.sampling.top_k", generation.require<int32_t>(generation.root(), "top_k"));
+  }
+
+  Hparams hparams_;
+  Metadata metadata_;
+  bool has_pooling_ = false;
+};
+
+}  // namespace ix

@@ -1,0 +1,285 @@
+// The tensor name map, as in gguf-py's tensor_mapping.py: each tensor's name in Transformers and in GGUF, its shape,
+// and the transform from the one layout to the other.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+namespace ix {
+
+// A group of tensors that a layer has or lacks as a whole.
+enum class LayerPart {
+  Always,
+  InputNorm,
+  AttentionOut,
+  Queries,
+  LowRankQueries,
+  Keys,
+  Values,
+  FusedQkv,
+  Mla,
+  QueryNorm,
+  KeyNorm,
+  FullQkNorms,  // over all heads at once, not over each head
+  AttentionSinks,
+  FfnNorm,
+  PostAttentionNorm,  // FfnNorm, under the GGUF name that some architectures use
+  SandwichNorms,      // Gemma's: after attention, and before and after the FFN
+  PostNorms,          // BERT's: after each residual addition, and nowhere else
+  DeltaNet,           // Gated DeltaNet, without its input projections
+  DeltaSplitInput,    // Qwen3.5's four input projections
+  DeltaFusedInput,    // Qwen3-Next's two
+  ShortConv,
+  PerLayerInput,  // reads Gemma 4's per-layer embedding
+  LayerScale,
+  DenseFfn,
+  FfnGate,
+  FusedGateUp,
+  Router,
+  RouterBias,
+  Experts,
+  InterleavedExperts,  // gpt-oss's, whose gate and up outputs alternate
+  SharedExpert,
+  SharedExpertGate,
+  ExpertsBesideFfn,  // the MoE runs in parallel with a dense FFN
+
+  // These are outside the layers.
+  PositionEmbedding,
+  TokenTypes,  // with a norm on the embedding
+  PerLayerEmbedding,
+  OutputNorm,
+  Lfm2OutputNorm,  // which GGUF calls token_embd_norm
+};
+
+class LayerParts {
+ public:
+  constexpr LayerParts(std::initializer_list<LayerPart> parts) {
+    for (const LayerPart part : parts) add(part);
+  }
+
+  constexpr void add(LayerPart part) { bits_ |= bit(part); }
+  constexpr void add(LayerParts parts) { bits_ |= parts.bits_; }
+  constexpr LayerParts operator|(LayerParts parts) const {
+    parts.add(*this);
+    return parts;
+  }
+  constexpr void remove(LayerParts parts) { bits_ &= ~parts.bits_; }
+  [[nodiscard]] constexpr bool has(LayerPart part) const { return (bits_ & bit(part)) != 0; }
+
+ private:
+  static constexpr uint64_t bit(LayerPart part) { return uint64_t{1} << static_cast<int>(part); }
+
+  uint64_t bits_ = 0;
+};
+
+// A symbolic size of a tensor's axis. Hparams::size() defines each.
+// clang-format off
+enum class Dim {
+  None, One, Hidden, ThreeHidden, Vocab, MaxPositions, TokenTypes, PerLayerDim, PerLayerTotal,
+  Heads, HeadDim, Queries, Keys, Qkv, AttnOut,                                  // attention
+  QLoraRank, KvLoraRank, KvLoraAndRope, QkNopeDim, VHeadDim,                    // MLA
+  ConvKernel, DeltaHeads, DeltaBetaAlpha, DeltaHeadDim, DeltaValues, DeltaQkv,  // Gated DeltaNet
+  Ffn, GateAndUp, Experts, ExpertFfn, SharedFfn,
+};
+// clang-format on
+
+enum class Transform {
+  Copy,
+  PermuteRope,       // Q or K: its rows are permuted if Family::permutes_qk
+  Transpose,         // GPT-2's Conv1D stores the transposed matrix
+  SqueezeConv,       // [channels, 1, kernel] to [channels, kernel], and then as ReorderVRows
+  ReorderVRows,      // the rows of the value heads are reordered if Family::reorders_v_heads
+  ReorderVColumns,   // the same for columns
+  NegativeExp,       // A_log to -exp(A_log), and then as ReorderVRows
+  SplitQkvz,         // takes Q, K and V, or else the gate Z, from rows that are grouped by key head
+  StackExperts,      // from a tensor for each expert, whose index replaces the {} in its name
+  Prestacked,        // from one tensor for all experts
+  FirstHalf,         // the gate rows of a fused gate_up, for each expert if there are experts
+  SecondHalf,        // its up rows
+  TransposeExperts,  // prestacked, with each expert transposed unless it is in MXFP4
+  EvenColumns,       // the same, taking the gate from outputs that alternate between gate and up
+  OddColumns,        // the same, taking up
+  MlaKeys,           // each head's key rows of kv_b_proj, transposed so that the query can absorb them
+  MlaValues,         // each head's value rows of kv_b_proj
+};
+
+struct TensorMapping {
+  LayerPart part;
+  std::string_view hf_name, gguf_name;  // without the layer's prefix, and without .weight or .bias
+  Dim columns, rows = Dim::None;        // of the GGUF tensor; a vector has no rows
+  Transform transform = Transform::Copy;
+  std::string_view gguf_suffix = ".weight";
+};
+
+namespace tensor_map {
+
+using enum Dim;
+using enum Transform;
+
+inline constexpr TensorMapping kOutput = {LayerPart::Always, "lm_head", "output", Hidden, Vocab};
+
+// Adjacent rows with the same part and GGUF name are alternatives, of which a checkpoint has one: the names differ
+// between families, publishers and releases of Transformers.
+// clang-format off
+inline constexpr TensorMapping kBeforeLayers[] = {
+    {LayerPart::Always,             "embed_tokens",                             "token_embd",           Hidden, Vocab},
+    {LayerPart::Always,             "wte",                                      "token_embd",           Hidden, Vocab},
+    {LayerPart::Always,             "embeddings.word_embeddings",               "token_embd",           Hidden, Vocab},
+    {LayerPart::PositionEmbedding,  "wpe",                                      "position_embd",        Hidden, MaxPositions},
+    {LayerPart::PositionEmbedding,  "embeddings.position_embeddings",           "position_embd",        Hidden, MaxPositions},
+    {LayerPart::TokenTypes,         "embeddings.token_type_embeddings",         "token_types",          Hidden, TokenTypes},
+    {LayerPart::TokenTypes,         "embeddings.LayerNorm",                     "token_embd_norm",      Hidden},
+    {LayerPart::TokenTypes,         "emb_ln",                                   "token_embd_norm",      Hidden},
+    {LayerPart::PerLayerEmbedding,  "embed_tokens_per_layer",                   "per_layer_token_embd", PerLayerTotal, Vocab},
+    {LayerPart::PerLayerEmbedding,  "per_layer_model_projection",               "per_layer_model_proj", Hidden, PerLayerTotal},
+    {LayerPart::PerLayerEmbedding,  "per_layer_projection_norm",                "per_layer_proj_norm",  PerLayerDim},
+};
+
+inline constexpr TensorMapping kAfterLayers[] = {
+    {LayerPart::OutputNorm,         "norm",                                     "output_norm",          Hidden},
+    {LayerPart::OutputNorm,         "ln_f",                                     "output_norm",          Hidden},
+    {LayerPart::Lfm2OutputNorm,     "embedding_norm",                           "token_embd_norm",      Hidden},
+};
+
+inline constexpr TensorMapping kLayer[] = {
+    {LayerPart::InputNorm,          "input_layernorm",                          "attn_norm",            Hidden},
+    {LayerPart::InputNorm,          "operator_norm",                            "attn_norm",            Hidden},
+    {LayerPart::InputNorm,          "ln_1",                                     "attn_norm",            Hidden},
+    {LayerPart::Queries,            "self_attn.q_proj",                         "attn_q",               Hidden, Queries, PermuteRope},
+    {LayerPart::Queries,            "attention.self.query",                     "attn_q",               Hidden, Queries},
+    {LayerPart::LowRankQueries,     "self_attn.q_a_proj",                       "attn_q_a",             Hidden, QLoraRank},
+    {LayerPart::LowRankQueries,     "self_attn.q_a_layernorm",                  "attn_q_a_norm",        QLoraRank},
+    {LayerPart::LowRankQueries,     "self_attn.q_b_proj",                       "attn_q_b",             QLoraRank, Queries},
+    {LayerPart::Keys,               "self_attn.k_proj",                         "attn_k",               Hidden, Keys, PermuteRope},
+    {LayerPart::Keys,               "attention.self.key",                       "attn_k",               Hidden, Keys},
+    {LayerPart::Values,             "self_attn.v_proj",                         "attn_v",               Hidden, Keys},
+    {LayerPart::Values,             "attention.self.value",                     "attn_v",               Hidden, Keys},
+    {LayerPart::FusedQkv,           "self_attn.qkv_proj",                       "attn_qkv",             Hidden, Qkv},
+    {LayerPart::FusedQkv,           "attn.Wqkv",                                "attn_qkv",             Hidden, Qkv},
+    {LayerPart::FusedQkv,           "attn.c_attn",                              "attn_qkv",             Hidden, Qkv, Transpose},
+    {LayerPart::Mla,                "self_attn.kv_a_proj_with_mqa",             "attn_kv_a_mqa",        Hidden, KvLoraAndRope},
+    {LayerPart::Mla,                "self_attn.kv_a_layernorm",                 "attn_kv_a_norm",       KvLoraRank},
+    {LayerPart::Mla,                "self_attn.kv_b_proj",                      "attn_k_b",             QkNopeDim, KvLoraRank, MlaKeys},
+    {LayerPart::Mla,                "self_attn.kv_b_proj",                      "attn_v_b",             KvLoraRank, VHeadDim, MlaValues},
+    {LayerPart::QueryNorm,          "self_attn.q_norm",                         "attn_q_norm",          HeadDim},
+    {LayerPart::QueryNorm,          "self_attn.q_layernorm",                    "attn_q_norm",          HeadDim},
+    {LayerPart::KeyNorm,            "self_attn.k_norm",                         "attn_k_norm",          HeadDim},
+    {LayerPart::KeyNorm,            "self_attn.k_layernorm",                    "attn_k_norm",          HeadDim},
+    {LayerPart::FullQkNorms,        "self_attn.q_norm",                         "attn_q_norm",          Queries},
+    {LayerPart::FullQkNorms,        "self_attn.k_norm",                         "attn_k_norm",          Keys},
+    {LayerPart::AttentionSinks,     "self_attn.sinks",                          "attn_sinks",           Heads},
+    {LayerPart::AttentionOut,       "self_attn.o_proj",                         "attn_output",          AttnOut, Hidden},
+    {LayerPart::AttentionOut,       "self_attn.out_proj",                       "attn_output",          AttnOut, Hidden},
+    {LayerPart::AttentionOut,       "attn.out_proj",                            "attn_output",          AttnOut, Hidden},
+    {LayerPart::AttentionOut,       "attention.output.dense",                   "attn_output",          AttnOut, Hidden},
+    {LayerPart::AttentionOut,       "attn.c_proj",                              "attn_output",          AttnOut, Hidden, Transpose},
+
+    {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_qkv",                  "attn_qkv",             Hidden, DeltaQkv, ReorderVRows},
+    {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_z",                    "attn_gate",            Hidden, DeltaValues, ReorderVRows},
+    {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_b",                    "ssm_beta",             Hidden, DeltaHeads, ReorderVRows},
+    {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_a",                    "ssm_alpha",            Hidden, DeltaHeads, ReorderVRows},
+    {LayerPart::DeltaFusedInput,    "linear_attn.in_proj_qkvz",                 "attn_qkv",             Hidden, DeltaQkv, SplitQkvz},
+    {LayerPart::DeltaFusedInput,    "linear_attn.in_proj_qkvz",                 "attn_gate",            Hidden, DeltaValues, SplitQkvz},
+    {LayerPart::DeltaFusedInput,    "linear_attn.in_proj_ba",                   "ssm_ba",               Hidden, DeltaBetaAlpha},
+    {LayerPart::DeltaNet,           "linear_attn.conv1d",                       "ssm_conv1d",           ConvKernel, DeltaQkv, SqueezeConv},
+    {LayerPart::DeltaNet,           "linear_attn.A_log",                        "ssm_a",                DeltaHeads, None, NegativeExp, ""},
+    {LayerPart::DeltaNet,           "linear_attn.dt_bias",                      "ssm_dt",               DeltaHeads, None, ReorderVRows, ".bias"},
+    {LayerPart::DeltaNet,           "linear_attn.norm",                         "ssm_norm",             DeltaHeadDim},
+    {LayerPart::DeltaNet,           "linear_attn.out_proj",                     "ssm_out",              DeltaValues, Hidden, ReorderVColumns},
+    {LayerPart::ShortConv,          "conv.in_proj",                             "shortconv.in_proj",    Hidden, ThreeHidden},
+    {LayerPart::ShortConv,          "conv.conv",                                "shortconv.conv",       ConvKernel, Hidden, SqueezeConv},
+    {LayerPart::ShortConv,          "conv.out_proj",                            "shortconv.out_proj",   Hidden, Hidden},
+
+    {LayerPart::SandwichNorms,      "post_attention_layernorm",                 "post_attention_norm",  Hidden},
+    {LayerPart::SandwichNorms,      "pre_feedforward_layernorm",                "ffn_norm",             Hidden},
+    {LayerPart::SandwichNorms,      "post_feedforward_layernorm",               "post_ffw_norm",        Hidden},
+    {LayerPart::FfnNorm,            "post_attention_layernorm",                 "ffn_norm",             Hidden},
+    {LayerPart::FfnNorm,            "ffn_norm",                                 "ffn_norm",             Hidden},
+    {LayerPart::FfnNorm,            "ln_2",                                     "ffn_norm",             Hidden},
+    {LayerPart::PostAttentionNorm,  "post_attention_layernorm",                 "post_attention_norm",  Hidden},
+    {LayerPart::PostNorms,          "attention.output.LayerNorm",               "attn_output_norm",     Hidden},
+    {LayerPart::PostNorms,          "norm1",                                    "attn_output_norm",     Hidden},
+    {LayerPart::PostNorms,          "output.LayerNorm",                         "layer_output_norm",    Hidden},
+    {LayerPart::PostNorms,          "norm2",                                    "layer_output_norm",    Hidden},
+    {LayerPart::PerLayerInput,      "per_layer_input_gate",                     "inp_gate",             Hidden, PerLayerDim},
+    {LayerPart::PerLayerInput,      "per_layer_projection",                     "proj",                 PerLayerDim, Hidden},
+    {LayerPart::PerLayerInput,      "post_per_layer_input_norm",                "post_norm",            Hidden},
+    {LayerPart::LayerScale,         "layer_scalar",                             "layer_output_scale",   One},
+
+    {LayerPart::FusedGateUp,        "mlp.gate_up_proj",                         "ffn_up",               Hidden, GateAndUp},
+    {LayerPart::FusedGateUp,        "mlp.down_proj",                            "ffn_down",             Ffn, Hidden},
+    {LayerPart::FfnGate,            "mlp.gate_proj",                            "ffn_gate",             Hidden, Ffn},
+    {LayerPart::FfnGate,            "feed_forward.w1",                          "ffn_gate",             Hidden, Ffn},
+    {LayerPart::FfnGate,            "mlp.fc12",                                 "ffn_gate",             Hidden, Ffn},
+    {LayerPart::FfnGate,            "shared_mlp.input_linear",                  "ffn_gate",             Hidden, Ffn, FirstHalf},
+    {LayerPart::DenseFfn,           "mlp.up_proj",                              "ffn_up",               Hidden, Ffn},
+    {LayerPart::DenseFfn,           "feed_forward.w3",                          "ffn_up",               Hidden, Ffn},
+    {LayerPart::DenseFfn,           "mlp.fc11",                                 "ffn_up",               Hidden, Ffn},
+    {LayerPart::DenseFfn,           "intermediate.dense",                       "ffn_up",               Hidden, Ffn},
+    {LayerPart::DenseFfn,           "mlp.c_fc",                                 "ffn_up",               Hidden, Ffn, Transpose},
+    {LayerPart::DenseFfn,           "shared_mlp.input_linear",                  "ffn_up",               Hidden, Ffn, SecondHalf},
+    {LayerPart::DenseFfn,           "mlp.down_proj",                            "ffn_down",             Ffn, Hidden},
+    {LayerPart::DenseFfn,           "feed_forward.w2",                          "ffn_down",             Ffn, Hidden},
+    {LayerPart::DenseFfn,           "mlp.fc2",                                  "ffn_down",             Ffn, Hidden},
+    {LayerPart::DenseFfn,           "output.dense",                             "ffn_down",             Ffn, Hidden},
+    {LayerPart::DenseFfn,           "mlp.c_proj",                               "ffn_down",             Ffn, Hidden, Transpose},
+    {LayerPart::DenseFfn,           "shared_mlp.output_linear",                 "ffn_down",             Ffn, Hidden},
+
+    {LayerPart::Router,             "mlp.gate",                                 "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "mlp.router",                               "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "block_sparse_moe.gate",                    "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "block_sparse_moe.router",                  "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "block_sparse_moe.router.layer",            "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "feed_forward.gate",                        "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "router.proj",                              "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::RouterBias,         "mlp.gate.e_score_correction_bias",         "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::RouterBias,         "mlp.e_score_correction_bias",              "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::RouterBias,         "block_sparse_moe.e_score_correction_bias", "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::RouterBias,         "feed_forward.expert_bias",                 "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::ExpertsBesideFfn,   "router.scale",                             "ffn_gate_inp",         Hidden, None, Copy, ".scale"},
+    {LayerPart::ExpertsBesideFfn,   "router.per_expert_scale",                  "ffn_down_exps",        Experts, None, Copy, ".scale"},
+    {LayerPart::ExpertsBesideFfn,   "pre_feedforward_layernorm_2",              "pre_ffw_norm_2",       Hidden},
+    {LayerPart::ExpertsBesideFfn,   "post_feedforward_layernorm_1",             "post_ffw_norm_1",      Hidden},
+    {LayerPart::ExpertsBesideFfn,   "post_feedforward_layernorm_2",             "post_ffw_norm_2",      Hidden},
+
+    {LayerPart::Experts,            "mlp.experts.{}.gate_proj",                 "ffn_gate_exps",        Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "mlp.experts.gate_up_proj",                 "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
+    {LayerPart::Experts,            "block_sparse_moe.experts.{}.w1",           "ffn_gate_exps",        Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "block_sparse_moe.experts.gate_up_proj",    "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
+    {LayerPart::Experts,            "block_sparse_moe.input_linear",            "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
+    {LayerPart::Experts,            "feed_forward.experts.{}.w1",               "ffn_gate_exps",        Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "experts.gate_up_proj",                     "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
+    {LayerPart::Experts,            "mlp.experts.{}.up_proj",                   "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "mlp.experts.gate_up_proj",                 "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
+    {LayerPart::Experts,            "block_sparse_moe.experts.{}.w3",           "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "block_sparse_moe.experts.gate_up_proj",    "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
+    {LayerPart::Experts,            "block_sparse_moe.input_linear",            "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
+    {LayerPart::Experts,            "feed_forward.experts.{}.w3",               "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "experts.gate_up_proj",                     "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
+    {LayerPart::Experts,            "mlp.experts.{}.down_proj",                 "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
+    {LayerPart::Experts,            "mlp.experts.down_proj",                    "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
+    {LayerPart::Experts,            "block_sparse_moe.experts.{}.w2",           "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
+    {LayerPart::Experts,            "block_sparse_moe.experts.down_proj",       "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
+    {LayerPart::Experts,            "block_sparse_moe.output_linear",           "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
+    {LayerPart::Experts,            "feed_forward.experts.{}.w2",               "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
+    {LayerPart::Experts,            "experts.down_proj",                        "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
+    {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_gate_exps",        Hidden, ExpertFfn, EvenColumns},
+    {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_up_exps",          Hidden, ExpertFfn, OddColumns},
+    {LayerPart::InterleavedExperts, "mlp.experts.down_proj",                    "ffn_down_exps",        ExpertFfn, Hidden, TransposeExperts},
+
+    {LayerPart::SharedExpert,       "mlp.shared_experts.gate_proj",             "ffn_gate_shexp",       Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "mlp.shared_expert.gate_proj",              "ffn_gate_shexp",       Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "shared_mlp.input_linear",                  "ffn_gate_shexp",       Hidden, SharedFfn, FirstHalf},
+    {LayerPart::SharedExpert,       "mlp.shared_experts.up_proj",               "ffn_up_shexp",         Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "mlp.shared_expert.up_proj",                "ffn_up_shexp",         Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "shared_mlp.input_linear",                  "ffn_up_shexp",         Hidden, SharedFfn, SecondHalf},
+    {LayerPart::SharedExpert,       "mlp.shared_experts.down_proj",             "ffn_down_shexp",       SharedFfn, Hidden},
+    {LayerPart::SharedExpert,       "mlp.shared_expert.down_proj",              "ffn_down_shexp",       SharedFfn, Hidden},
+    {LayerPart::SharedExpert,       "shared_mlp.output_linear",                 "ffn_down_shexp",       SharedFfn, Hidden},
+    {LayerPart::SharedExpertGate,   "mlp.shared_expert_gate",                   "ffn_gate_inp_shexp",   Hidden, One},
+};
+// clang-format on
+
+}  // namespace tensor_map
+}  // namespace ix

@@ -1,0 +1,277 @@
+// The engine: one thread that owns the KV cache, the scheduler and the model runner. Fronts submit requests from any
+// thread and read events back. Each step serves all the running requests in one batch: schedule, run, postprocess.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <list>
+#include <memory>
+#include <thread>
+
+#include "runtime/engine/outputs.h"
+#include "runtime/engine/scheduler.h"
+#include "runtime/engine/speculation/speculator.h"
+#include "runtime/model/runner.h"
+#include "runtime/platform/memory_reserve.h"
+
+namespace ix {
+
+struct EngineStatus {
+  int running = 0, waiting = 0;  // requests
+  int pages_in_use = 0, pages_cached = 0;
+  // The rest are totals since the start.
+  int64_t computed_tokens = 0;  // without the rejected draft tokens
+  int64_t draft_tokens = 0, accepted_tokens = 0;
+  int64_t preemptions = 0, admission_attempts = 0;
+  ExpertTraffic experts = {};
+};
+
+// The queue is full. The same request may succeed later.
+struct Busy : Error {
+  using Error::Error;
+};
+
+class Engine {
+ public:
+  // The models are loaded, and outlive the engine. Each one's memory plan is the budget of its KV cache.
+  explicit Engine(const Model& target, const EngineOptions& options = {}, const Model* draft = nullptr,
+                  std::unique_ptr<PrefixStore> disk_cache = nullptr)
+      : model_(target),
+        options_(options),
+        suppressed_tokens_(target.file.metadata().list<Token>("tokenizer.ggml.suppress_tokens")),
+        runner_(target),
+        kv_(target.memory(), prefix_cache_limits()),
+        prefix_cache_(kv_, std::move(disk_cache)),
+        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options()),
+        speculator_(target, draft, options.speculation) {
+    if (!options_.has_thread) return;
+    thread_ = std::thread([this] {
+      MemoryReserve::entitle_this_thread();
+      while (wait_for_work()) step();
+      prefix_cache_.wait_for_saves();
+    });
+  }
+  Engine(const Engine&) = delete;
+
+  // Cancels the requests that are left.
+  ~Engine() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_one();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  [[nodiscard]] const Model& model() const { return model_; }
+  [[nodiscard]] int context() const { return model_.memory().context; }
+
+  [[nodiscard]] EngineStatus status() const {
+    const std::lock_guard lock(mutex_);
+    EngineStatus now = status_;
+    now.waiting += static_cast<int>(arrivals_.size());
+    return now;
+  }
+
+  // Takes all of the requests, or throws and takes none.
+  std::shared_ptr<Generation> submit(std::vector<Request> requests) {
+    const std::function<void()> one_step = [this] {
+      if (wait_for_work()) step();
+    };
+    auto generation = std::make_shared<Generation>(requests.size(), options_.has_thread ? nullptr : one_step);
+    std::list<Job> jobs;
+    for (Request& request : requests) {
+      validate(request);
+      std::vector<Token>& banned = request.sampling.banned;
+      banned.insert(banned.end(), suppressed_tokens_.begin(), suppressed_tokens_.end());
+      std::unique_ptr<OutputHandler> output = make_output_handler(request, model_);
+      jobs.emplace_back(std::move(request), std::move(output), generation, static_cast<int>(jobs.size()),
+                        model_.rope().max_short_tokens());
+    }
+    const std::lock_guard lock(mutex_);
+    const size_t present = status_.running + status_.waiting + arrivals_.size();
+    if (present > 0 && present + jobs.size() > options_.max_running + options_.max_waiting)
+      fail<Busy>("{} requests are running or waiting, and the queue is full; try again later", present);
+    arrivals_.splice(arrivals_.end(), jobs);
+    wake_.notify_one();
+    return generation;
+  }
+
+  std::shared_ptr<Generation> submit(Request request) { return submit(std::vector{std::move(request)}); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kSavePoll{20};  // how often an idle engine looks for finished saves
+  static constexpr std::chrono::microseconds kMaskPoll{200};
+
+  void step() {
+    Schedule schedule;
+    try {
+      schedule = scheduler_.schedule();
+      totals_.preemptions += std::ssize(schedule.preempted);
+      for (const Job* job : schedule.preempted) speculator_.release(*job);
+      if (schedule.jobs.empty()) return yield_to_masks();
+      speculator_.draft(schedule.jobs, kv_);
+      const double seconds = run(schedule.jobs);
+      postprocess(schedule, seconds);
+    } catch (const NoWorkspace& error) {
+      // Nothing was computed, and the job with the most tokens is what made the step too large.
+      for (Job* job : schedule.jobs) job->drop_draft_tokens();
+      (*std::ranges::max_element(schedule.jobs, {}, &Job::scheduled_tokens))->fail_with(error);
+    } catch (const std::exception& error) {
+      // The step stopped at an unknown point, so no recurrent state can be trusted.
+      for (Job& job : scheduler_.jobs()) {
+        job.fail_with(error);
+        kv_.discard(job.sequence);
+        speculator_.release(job, /*keeps_state=*/false);
+      }
+    }
+  }
+
+  // One forward pass for all the jobs, whether they prefill, decode or verify draft tokens. Returns its seconds.
+  double run(std::span<Job* const> jobs) {
+    spans_.clear();
+    for (const Job* job : jobs) {
+      const auto tokens = job->tokens().subspan(job->sequence.size(), job->scheduled_tokens);
+      Span& span = spans_.emplace_back(kv_.span(job->sequence, tokens, job->logits_wanted(), job->draft_tokens));
+      span.hidden = job->request.output == Output::Embed;
+      span.in_order = span.hidden || job->draft_tokens > 0;
+    }
+    const Clock::time_point start = Clock::now();
+    runner_.forward(spans_, [&](int span, int token, std::span<float> row) {
+      consume(*jobs[span], spans_[span].cache_index + token, row);
+    });
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  // Runs on the step's threads, so that sampling is parallel too.
+  static void consume(Job& job, int index, std::span<float> row) noexcept try {
+    if (job.drafts_up_to(index) > job.accepted_tokens) return;  // it follows a rejected draft token
+    if (!are_finite(row)) throw Error(kNotANumber);
+    job.output->consume(job, index, row);
+  } catch (...) {
+    job.keep_exception();
+  }
+
+  void postprocess(const Schedule& schedule, double seconds) {
+    speculator_.measure(schedule.jobs, seconds);
+    for (const Job* job : schedule.jobs) {
+      totals_.computed_tokens += job->scheduled_tokens - job->draft_tokens + job->accepted_tokens;
+      totals_.draft_tokens += job->draft_tokens;
+      totals_.accepted_tokens += job->accepted_tokens;
+    }
+    scheduler_.postprocess(schedule, seconds);
+    for (const Job* job : schedule.jobs)
+      if (!job->running) speculator_.release(*job);
+  }
+
+  // The running jobs are all waiting for their masks, and the threads that make those need the cores.
+  void yield_to_masks() const {
+    if (options_.has_thread) std::this_thread::sleep_for(kMaskPoll);
+  }
+
+  // Takes in new requests and removes finished ones. False when it is time to stop, or when an engine without a thread
+  // has nothing to do.
+  bool wait_for_work() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      scheduler_.add(arrivals_);
+      for (Job& job : scheduler_.jobs()) {
+        if (stopping_ || job.cancelled()) job.finish({.finish = Finish::Cancelled});
+        if (job.done()) speculator_.release(job);
+      }
+      scheduler_.remove_done_jobs();
+      update_status();
+      if (stopping_) return false;
+      if (!scheduler_.jobs().empty()) return true;
+      if (!options_.has_thread) return false;
+      if (prefix_cache_.is_saving()) {
+        wake_.wait_for(lock, kSavePoll);
+      } else {
+        wake_.wait(lock);
+      }
+    }
+  }
+
+  void update_status() {
+    status_ = totals_;
+    status_.running = static_cast<int>(std::ranges::count(scheduler_.jobs(), true, &Job::running));
+    status_.waiting = static_cast<int>(scheduler_.jobs().size()) - status_.running;
+    status_.pages_in_use = kv_.pages_in_use() + kv_.open_pages_in_use();
+    status_.pages_cached = kv_.pages_cached();
+    status_.admission_attempts = scheduler_.admission_attempts();
+    status_.experts = runner_.expert_traffic();
+  }
+
+  void validate(const Request& request) const {
+    const size_t size = request.prompt.size();
+    const bool embeds = request.output == Output::Embed;
+    if (!embeds) require_decoder(model_.file.metadata());
+    if (embeds && model_.config.pooling == Pooling::None)
+      fail("this model names no pooling, so it gives no embeddings; use an embedding model, or --pooling");
+    if (size == 0) fail("the prompt is empty; give some text");
+    if (size + (embeds ? 0 : 1) > static_cast<size_t>(context()))
+      fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", size,
+           context());
+    for (const Segment& segment : request.prompt.segments)
+      for (const Token token : segment.tokens) model_.check_token(token);
+    for (const Token token : request.logit_tokens) model_.check_token(token);
+  }
+
+  [[nodiscard]] PrefixCacheLimits prefix_cache_limits() const {
+    constexpr int kMaxCheckpoints = 256, kTokensPerCheckpoint = 512;
+    constexpr int kPagesPerExtraPage = 8;  // few open and window pages stay cached beside the main ones
+    const MemoryPlan& plan = model_.memory();
+    if (model_.config.architecture.is_encoder) return {};
+    if (!options_.prefix_cache_bytes) return {.pages = plan.pages_for(plan.context)};
+    // Checkpoints get half of the bytes.
+    const size_t bytes = *options_.prefix_cache_bytes / (plan.has_states() ? 2 : 1);
+    const size_t affordable = bytes / (plan.page_bytes + plan.window_page_bytes / kPagesPerExtraPage);
+    const int allowed = std::min(plan.pages, plan.pages_for(options_.prefix_cache_tokens));
+    const auto pages = static_cast<int>(std::min<size_t>(affordable, allowed));
+    // An open page is as large as a block, and only saves computing part of one again.
+    return {.pages = pages,
+            .open_pages = pages / kPagesPerExtraPage,
+            .checkpoints = std::min(kMaxCheckpoints, options_.prefix_cache_tokens / kTokensPerCheckpoint),
+            .checkpoint_bytes = bytes};
+  }
+
+  // All that the scheduler is told of the model.
+  [[nodiscard]] PrefillOptions prefill_options() const {
+    constexpr double kAttentionSlowdown = 3;  // a multiply-add of attention, in those of a quantized matrix
+    // With experts on disk, a step reads nearly all of them however short it is.
+    constexpr int kMinTokensWithExpertsOnDisk = 1 << 16;
+    const Weights& weights = model_.weights();
+    const double matrices = weights.sum_for_a_step(multiply_adds) - multiply_adds(weights.output.matrix);
+    double attention = 0;
+    for (const LayerConfig& layer : model_.config.layers) attention += layer.query_size() + layer.mixed_size();
+    return {.max_tokens = model_.options.chunk,
+            .min_tokens =
+                model_.memory().experts.on_disk() ? kMinTokensWithExpertsOnDisk : PrefillOptions::kEfficientTokens,
+            .shared_step_seconds = options_.shared_step_seconds,
+            .attention_cost = kAttentionSlowdown * attention / matrices,
+            .is_encoder = model_.config.architecture.is_encoder};
+  }
+
+  const Model& model_;
+  const EngineOptions options_;
+  const std::vector<Token> suppressed_tokens_;  // banned in every request, whichever front it comes from
+
+  // Only the engine's thread touches these.
+  ModelRunner runner_;
+  KvManager kv_;
+  PrefixCache prefix_cache_;
+  Scheduler scheduler_;
+  Speculator speculator_;
+  std::vector<Span> spans_;
+  EngineStatus totals_;
+
+  mutable std::mutex mutex_;  // for the next four
+  std::condition_variable wake_;
+  std::list<Job> arrivals_;
+  EngineStatus status_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ix

@@ -1,0 +1,153 @@
+// Samples the next token. The steps are in llama.cpp's order: logit bias, penalties, truncation, and then temperature.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cmath>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/kernel_table.h"
+#include "core/logits_processor.h"
+#include "runtime/engine/sampling/sampling_options.h"
+
+namespace ix {
+
+// A number in [0, 1) that depends only on the seed and the position, not on what was drawn before (SplitMix64).
+inline double random_fraction(uint64_t seed, uint64_t position) {
+  const auto mix = [](uint64_t z) {
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+  };
+  return static_cast<double>(mix(mix(seed) + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
+}
+
+struct Candidate {
+  float logit;
+  Token token;
+
+  // The likeliest first.
+  bool operator<(const Candidate& other) const {
+    return logit != other.logit ? logit > other.logit : token < other.token;
+  }
+};
+
+// Top-k: the `count` likeliest tokens, in order. It keeps up to twice as many, and the lowest logit of the best `count`
+// so far is a threshold that lets a vector scan skip nearly all the rest.
+inline void select_likeliest(const KernelTable& kernels, std::span<const float> logits, size_t count,
+                             std::vector<Candidate>& candidates) {
+  candidates.clear();
+  float threshold = kBannedLogit;
+  for (size_t token = 0; token < logits.size(); ++token) {
+    token += kernels.first_above(&logits[token], static_cast<int>(logits.size() - token), threshold);
+    if (token == logits.size()) break;
+    candidates.push_back({logits[token], static_cast<Token>(token)});
+    if (candidates.size() < 2 * count) continue;
+    std::nth_element(candidates.begin(), candidates.begin() + static_cast<ptrdiff_t>(count) - 1, candidates.end());
+    candidates.resize(count);
+    threshold = candidates.back().logit;
+  }
+  std::sort(candidates.begin(), candidates.end());
+  candidates.resize(std::min(count, candidates.size()));
+}
+
+class Sampler {
+ public:
+  // Each history will start with a prompt of `prompt_tokens`.
+  Sampler(SamplingOptions options, const KernelTable& kernels, size_t prompt_tokens = 0)
+      : options_(std::move(options)), kernels_(kernels), prompt_tokens_(prompt_tokens) {}
+
+  // `logits` is [vocabulary], and is changed. Returns nothing if no token has a finite logit.
+  std::optional<Token> sample(std::span<float> logits, std::span<const Token> history) {
+    for (const auto& [token, bias] : options_.biases)
+      if (static_cast<size_t>(token) < logits.size()) logits[token] += bias;
+    penalize(logits, history);
+    for (const Token token : options_.banned)  // last, so that no bias or penalty undoes it
+      if (static_cast<size_t>(token) < logits.size()) logits[token] = kBannedLogit;
+    select_likeliest(kernels_, logits, candidate_count(logits.size()), candidates_);
+    if (candidates_.empty() || !std::isfinite(candidates_[0].logit)) return std::nullopt;
+    if (candidates_.size() == 1) return candidates_[0].token;
+
+    if (options_.top_p < 1) candidates_.resize(count_reaching(options_.top_p, 1));
+    apply_min_p();
+    const double drawn = random_fraction(options_.seed, history.size());
+    return candidates_[count_reaching(drawn, std::max(options_.temperature, kMinTemperature)) - 1].token;
+  }
+
+ private:
+  static constexpr float kMinTemperature = 1e-6f;  // so that its reciprocal stays finite
+
+  [[nodiscard]] size_t candidate_count(size_t vocabulary) const {
+    if (options_.temperature <= 0) return 1;
+    return options_.top_k > 0 ? options_.top_k : vocabulary;
+  }
+
+  void apply_min_p() {
+    const float min_logit = candidates_[0].logit + std::log(std::clamp(options_.min_p, 0.0f, 1.0f));
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.logit < min_logit; });
+  }
+
+  void penalize(std::span<float> logits, std::span<const Token> history) {
+    std::span<const Token> recent = history;
+    if (options_.repeat_last_n >= 0) recent = history.last(std::min<size_t>(options_.repeat_last_n, history.size()));
+    if (options_.repeat_penalty != 1)
+      for_each_distinct(logits, recent, [&](float& logit, int /*count*/) {
+        logit = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
+      });
+    if (options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
+    assert(!options_.penalizes_answer_only || history.size() >= prompt_tokens_);
+    const std::span<const Token> counted = options_.penalizes_answer_only ? history.subspan(prompt_tokens_) : recent;
+    for_each_distinct(logits, counted, [&](float& logit, int count) {
+      logit -= static_cast<float>(count) * options_.frequency_penalty + options_.presence_penalty;
+    });
+  }
+
+  // Calls change(its logit, how often it occurs) once for each token of `history`.
+  template <class Change>
+  void for_each_distinct(std::span<float> logits, std::span<const Token> history, const Change& change) {
+    // A draft model may have fewer tokens than the one whose history this is.
+    const auto has_logit = [&](Token token) { return static_cast<size_t>(token) < logits.size(); };
+    counts_.resize(std::max(counts_.size(), logits.size()));
+    for (const Token token : history)
+      if (has_logit(token)) ++counts_[token];
+    for (const Token token : history) {
+      if (!has_logit(token) || counts_[token] == 0) continue;
+      change(logits[token], counts_[token]);
+      counts_[token] = 0;
+    }
+  }
+
+  // Fills probabilities_, which has an entry for each candidate.
+  void softmax(float temperature) {
+    assert(!candidates_.empty());
+    probabilities_.clear();
+    for (const Candidate& candidate : candidates_) probabilities_.push_back(candidate.logit);
+    kernels_.softmax(probabilities_.data(), 1 / temperature, static_cast<int>(probabilities_.size()),
+                     probabilities_.data());
+  }
+
+  // How many candidates it takes for their probabilities to add up to `mass`. Where rounding leaves the total short of
+  // it, a candidate whose probability is zero is still not reached.
+  size_t count_reaching(double mass, float temperature) {
+    softmax(temperature);
+    size_t count = 1;
+    double sum = probabilities_[0];
+    while (sum < mass && count < probabilities_.size() && probabilities_[count] > 0) {
+      sum += probabilities_[count];
+      ++count;
+    }
+    return count;
+  }
+
+  SamplingOptions options_;
+  const KernelTable& kernels_;
+  size_t prompt_tokens_;
+  std::vector<Candidate> candidates_;  // the likeliest first
+  std::vector<float> probabilities_;
+  std::vector<int> counts_;  // by token; zero between calls
+};
+
+}  // namespace ix

@@ -1,0 +1,202 @@
+// The forward pass of a mixture-of-experts (MoE) layer. Tokens are grouped by expert, so that each expert is read once
+// a step. A token's results are added in the order of its own choices, so that neither the rest of the batch nor the
+// order in which experts arrive from disk changes a bit.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/model/ffn/expert_cache.h"
+#include "runtime/model/ffn/router.h"
+#include "runtime/model/grouped_matmul.h"
+#include "runtime/model/projector.h"
+
+namespace ix {
+
+class Moe {
+ public:
+  Moe(const Model& model, Projector& projector, GroupedMatmul& grouped)
+      : model_(model), config_(model.config.experts), projector_(projector), grouped_(grouped), groups_(config_.count) {
+    for (const Linear* stack : model.weights().routed_experts()) grouped.add_stack(*stack, config_.top_k);
+    if (model.memory().experts.on_disk()) cache_.emplace(model);
+  }
+
+  void use_first_experts() { uses_first_experts_ = true; }
+  [[nodiscard]] ExpertTraffic traffic() const { return cache_ ? cache_->traffic() : ExpertTraffic{}; }
+  // Whether a read from disk failed in this step, whose results are then worthless.
+  [[nodiscard]] bool has_failed() const { return failed_; }
+
+  void begin_step(int tokens) {
+    if (config_.count == 0) return;
+    const size_t choices = size_t(tokens) * config_.top_k, hidden_bytes = model_.config.hidden_size * sizeof(float);
+    logits_.reserve(tokens, (config_.count + 1) * sizeof(float));
+    inputs_.reserve(tokens, hidden_bytes);
+    intermediate_.reserve(choices, config_.ffn_size * sizeof(float));
+    results_.reserve(choices, hidden_bytes);
+    choices_.resize(choices);
+    row_of_choice_.resize(choices);
+    token_of_row_.resize(choices);
+    failed_ = false;
+    prefetches_ = false;
+    if (cache_) prefetches_ = cache_->begin_step(tokens);
+  }
+
+  // Throws if a read from disk failed.
+  void end_step() {
+    if (cache_) cache_->end_step();
+  }
+
+  void run(Step& step, const MoeWeights& w, NormedRows input) {
+    Worker& worker = step.worker;
+    const float* experts_norm = w.experts_norm.empty() ? input.norm : w.experts_norm.data();
+    compute_router_logits(step, step.layer);
+    worker.parallel_for(step.size(), [&](int t) {
+      route_token(w, t, choices_);
+      model_.normalize(input.rows[t], experts_norm, model_.config.hidden_size, inputs_.rows()[t]);
+    });
+    worker.single([&] { group_by_expert(step.layer, step.size()); });
+    if (prefetches_ && step.layer + 1 < std::ssize(model_.config.layers)) prefetch(step, step.layer + 1);
+    step.end_phase(Phase::Route);
+
+    // The shared expert goes first, so that it overlaps with any reads from disk.
+    if (w.shared.up.exists()) run_shared_expert(step, w, input);
+    if (cache_) {
+      while (await_wave(step)) run_wave(step, w.experts);
+    } else {
+      run_wave(step, w.experts);
+    }
+    worker.parallel_for(step.size(), [&](int t) { combine(w, t, step.output[t]); });
+  }
+
+ private:
+  // An expert's rows of intermediate_ and results_.
+  struct Group {
+    int first = 0, tokens = 0;
+  };
+
+  void compute_router_logits(Step& step, int layer) {
+    const LayerWeights& weights = model_.weights().layers[layer];
+    const MoeWeights& w = *weights.moe();
+    projector_.run(step, normalized(step.residual, w.router_norm.empty() ? weights.ffn_norm : w.router_norm),
+                   {{&w.router, logits_.rows()}});
+  }
+
+  void route_token(const MoeWeights& w, int token, std::span<ExpertChoice> all_choices) const {
+    const auto choices = all_choices.subspan(size_t(token) * config_.top_k, config_.top_k);
+    route(config_, model_.kernels, {logits_.rows()[token], size_t(config_.count)}, w.selection_bias, choices);
+    for (int k = 0; uses_first_experts_ && k < config_.top_k; ++k) choices[k].expert = k;
+  }
+
+  // A counting sort of the choices by their expert.
+  void group_by_expert(int layer, int tokens) {
+    const int choices = tokens * config_.top_k;
+    std::ranges::fill(groups_, Group{});
+    for (int i = 0; i < choices; ++i) row_of_choice_[i] = groups_[choices_[i].expert].tokens++;
+    wave_.clear();
+    int first = 0;
+    for (int expert = 0; expert < config_.count; ++expert) {
+      Group& group = groups_[expert];
+      group.first = first;
+      first += group.tokens;
+      if (group.tokens > 0) wave_.push_back({expert, group.tokens});
+    }
+    for (int i = 0; i < choices; ++i) {
+      row_of_choice_[i] += groups_[choices_[i].expert].first;
+      token_of_row_[row_of_choice_[i]] = i / config_.top_k;
+    }
+    if (cache_) cache_->request(layer, wave_);
+  }
+
+  // The residual stream changes slowly, so the next layer's router on this layer's input predicts its experts well.
+  void prefetch(Step& step, int layer) {
+    step.worker.single([&] { predictions_.resize(size_t(step.size()) * config_.top_k); });
+    compute_router_logits(step, layer);
+    step.worker.parallel_for(step.size(),
+                             [&](int t) { route_token(*model_.weights().layers[layer].moe(), t, predictions_); });
+    step.worker.single([&] {
+      for (int k = 0; k < config_.top_k; ++k)
+        for (int t = 0; t < step.size(); ++t) cache_->prefetch(layer, predictions_[t * config_.top_k + k].expert);
+    });
+  }
+
+  void run_shared_expert(Step& step, const MoeWeights& w, NormedRows input) {
+    const Rows gate_logits = logits_.rows().from_column(config_.count);
+    projector_.run(
+        step, input,
+        {{.linear = &w.shared.up, .out = step.intermediate, .gate = &w.shared.gate}, {&w.shared_gate, gate_logits}});
+    if (w.shared_gate.exists())
+      step.worker.parallel_for(step.size(), [&](int t) {
+        const float weight = sigmoid(*gate_logits[t]);
+        for (float& value : std::span(step.intermediate[t], config_.shared_ffn_size)) value *= weight;
+      });
+    step.end_phase(Phase::GateUp);
+    projector_.project_out(step, step.intermediate, w.shared.down);
+    step.end_phase(Phase::Down);
+  }
+
+  // Waits until more of the layer's experts have come from disk. False once all have been run.
+  bool await_wave(Step& step) {
+    step.worker.single([&] { failed_ = !cache_->next_wave(wave_); });
+    step.end_phase(Phase::Disk);
+    return !wave_.empty();
+  }
+
+  void run_wave(Step& step, const FfnWeights& experts) {
+    enum Part { kGate, kUp, kDown };
+    const auto member = [&](int i, Part part) {
+      Linear::Member found = (*experts.parts()[part])[wave_[i].expert];
+      if (wave_[i].cached[part] != nullptr) {
+        found.matrix.data = wave_[i].cached[part];
+        found.matrix.packed = true;
+      }
+      return found;
+    };
+    const auto count = static_cast<int>(wave_.size());
+    grouped_.run(step.worker, count, [&](int i) {
+      const auto [first, tokens] = groups_[wave_[i].expert];
+      const Rows out = intermediate_.rows().from_row(first);
+      return MatmulGroup{member(i, kUp), member(i, kGate), inputs_.rows(), out, tokens, first, &token_of_row_[first]};
+    });
+    step.end_phase(Phase::GateUp);
+    grouped_.run(step.worker, count, [&](int i) {
+      const auto [first, tokens] = groups_[wave_[i].expert];
+      const Rows in = intermediate_.rows().from_row(first);
+      return MatmulGroup{member(i, kDown), {}, in, results_.rows().from_row(first), tokens, first};
+    });
+    step.end_phase(Phase::Down);
+  }
+
+  void add_weighted_results(int token, float* sum) const {
+    for (int i = token * config_.top_k; i < (token + 1) * config_.top_k; ++i)
+      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, model_.config.hidden_size,
+                                  sum);
+  }
+
+  void combine(const MoeWeights& w, int token, float* out) const {
+    if (w.experts_post_norm.empty()) return add_weighted_results(token, out);
+    // The experts and the dense FFN beside them are normalized separately. `out` holds only the latter's output so far.
+    const int hidden_size = model_.config.hidden_size;
+    float* sum = inputs_.rows()[token];
+    std::fill_n(sum, hidden_size, 0);
+    add_weighted_results(token, sum);
+    model_.normalize(sum, w.experts_post_norm.data(), hidden_size, sum);
+    model_.normalize(out, w.shared_post_norm.data(), hidden_size, out);
+    model_.kernels.add_weighted(sum, 1, hidden_size, out);
+  }
+
+  const Model& model_;
+  const MoeConfig& config_;
+  Projector& projector_;
+  GroupedMatmul& grouped_;
+  std::optional<ExpertCache> cache_;  // only if the experts stream from disk
+  bool uses_first_experts_ = false, prefetches_ = false, failed_ = false;
+  std::vector<ExpertChoice> choices_, predictions_;  // [token][top_k]
+  std::vector<int> row_of_choice_, token_of_row_;    // a row is a choice's place once they are sorted by expert
+  std::vector<Group> groups_;                        // [expert]
+  std::vector<ActiveExpert> wave_;                   // the experts that are in memory and still to be run
+  ScratchRows logits_;                               // [token][expert], then the shared expert's gate
+  ScratchRows inputs_;                               // [token][hidden_size], normalized
+  ScratchRows intermediate_, results_;               // [row][ffn_size] and [row][hidden_size]
+};
+
+}  // namespace ix

@@ -1,0 +1,71 @@
+// The hyperparameters and tensors of a mixture-of-experts (MoE) layer.
+#pragma once
+
+#include "runtime/model/ffn/dense_params.h"
+
+namespace ix {
+
+// The same for all of a model's MoE layers.
+struct MoeConfig {
+  static constexpr int kMaxExperts = 1024;
+
+  int count = 0;                          // of routed experts; 0: the model is dense
+  int top_k = 0;                          // how many of them a token goes to
+  int ffn_size = 0, shared_ffn_size = 0;  // of a routed expert, and of the shared experts as one
+  int groups = 1, top_groups = 1;         // group-limited routing: the top-k come from the best groups only
+  bool sigmoid = false;                   // the router's scores; otherwise a softmax
+  bool normalized = false;                // the top-k weights add up to 1, before `scale`
+  float scale = 1;
+
+  MoeConfig() = default;
+  MoeConfig(const ArchitectureKeys& keys, const Architecture& architecture) {
+    count = keys.count("expert_count", kMaxExperts);
+    if (count == 0) return;
+    if (architecture.norms != NormPlacement::Pre && !architecture.experts_beside_ffn)
+      keys.out_of_range("expert_count", count);
+    top_k = keys.size("expert_used_count", count);
+    ffn_size = keys.size("expert_feed_forward_length", BaseConfig::kMaxSize);
+    shared_ffn_size = keys.count("expert_shared_feed_forward_length", BaseConfig::kMaxSize);
+    if (shared_ffn_size == 0) shared_ffn_size = ffn_size * keys.count("expert_shared_count", kMaxExperts);
+    groups = std::max(1, keys.count("expert_group_count", count));
+    if (groups > 1) top_groups = keys.size("expert_group_used_count", groups);
+    if (count % groups != 0 || count / groups * top_groups < top_k) keys.out_of_range("expert_group_count", groups);
+    constexpr int kUnset = 0, kSigmoid = 2;  // llama.cpp's llama_expert_gating_func_type
+    const int function = keys.count("expert_gating_func", kSigmoid);
+    sigmoid = function == kUnset ? architecture.sigmoid_routing : function == kSigmoid;
+    normalized = keys.find<bool>("expert_weights_norm").value_or(architecture.normalized_routing);
+    scale = keys.positive("expert_weights_scale", 1);
+  }
+};
+
+struct MoeWeights {
+  Linear router;
+  std::vector<float> selection_bias;  // affects which experts are chosen, but not their weights; may be empty
+  FfnWeights experts;
+  FfnWeights shared;   // the shared expert, or the dense FFN beside the experts; may not exist
+  Linear shared_gate;  // one logit, whose sigmoid scales the shared expert; may not exist
+  // Only where the experts run beside a dense FFN. Elsewhere, every input has the layer's FFN norm.
+  std::vector<float> router_norm, experts_norm, experts_post_norm, shared_post_norm;
+
+  MoeWeights(TensorBinder& tensors, const BaseConfig& model, const MoeConfig& config, int shared_ffn_size) {
+    const Architecture& architecture = model.architecture;
+    if (shared_ffn_size > 0)
+      shared = FfnWeights(tensors, model, architecture.experts_beside_ffn ? "" : "_shexp", shared_ffn_size);
+    selection_bias = tensors.optional_floats("exp_probs_b.bias", config.count);
+    experts = FfnWeights(tensors, model, "_exps", config.ffn_size, config.count);
+    if (architecture.gated_shared_expert) shared_gate = tensors.linear("ffn_gate_inp_shexp", model.hidden_size, 1);
+    if (!architecture.experts_beside_ffn) {
+      router = tensors.linear("ffn_gate_inp", model.hidden_size, config.count);
+      return;
+    }
+    // Here ffn_gate_inp.scale holds the weights of the router's norm, not the scale of the matrix.
+    const Matrix matrix = tensors.matrix("ffn_gate_inp", model.hidden_size, config.count);
+    router = {matrix, 1, file_bytes(matrix), {}, {1 / std::sqrt(static_cast<float>(model.hidden_size))}};
+    router_norm = tensors.floats("ffn_gate_inp.scale", model.hidden_size);
+    experts_norm = tensors.norm("pre_ffw_norm_2", model.hidden_size);
+    shared_post_norm = tensors.norm("post_ffw_norm_1", model.hidden_size);
+    experts_post_norm = tensors.norm("post_ffw_norm_2", model.hidden_size);
+  }
+};
+
+}  // namespace ix

@@ -1,0 +1,107 @@
+// Normalizes what llama.cpp's converters, old and new, leave implicit or write in more than one way.
+#pragma once
+
+#include <cmath>
+#include <string_view>
+#include <vector>
+
+#include "runtime/model/architecture.h"
+#include "runtime/model/gguf/model_header.h"
+
+namespace ix::llama_cpp_gguf {
+
+// Per-layer flags become lists of booleans. A sliding-window pattern of N means that every Nth layer has full
+// attention.
+inline void normalize_layer_flags(ModelHeader& header) {
+  constexpr std::string_view kWindowPattern = "attention.sliding_window_pattern";
+  for (const std::string_view key : {kWindowPattern, {"attention.recurrent_layers"}, {"attention.rope_pattern"}}) {
+    const Value* stored = header.value(key);
+    if (stored == nullptr || stored->type == ValueType::Bool) continue;
+    const std::vector<int> numbers = header.metadata.list<int>(header.full_key(key));
+    std::vector<bool> flags(numbers.begin(), numbers.end());
+    if (key == kWindowPattern && !stored->is_array) {
+      const int period = numbers[0];
+      flags.resize(ArchitectureKeys(header.metadata).size("block_count", kMaxLayers));
+      for (int layer = 0; layer < std::ssize(flags); ++layer) flags[layer] = period == 0 || (layer + 1) % period != 0;
+    }
+    header.set(key, flags);
+  }
+}
+
+inline void normalize_rope(ModelHeader& header) {
+  header.rename("rope.scale_linear", "rope.scaling.factor");
+  // LongRoPE is recognized by its tensors of factors, and needs no scaling type.
+  if (header.tensor("rope_factors_long.weight") != nullptr &&
+      header.find<std::string_view>("rope.scaling.type") == "longrope")
+    header.erase("rope.scaling.type");
+  // Granite uses this key to turn RoPE off.
+  if (header.architecture() == "granite" && header.find<bool>("rope.scaling.finetuned") == false)
+    header.set_if_absent("attention.rope_pattern", std::vector<bool>{false});
+
+  // The converter stores Transformers' attention_factor here, but also vLLM's attn_factor, which Transformers ignores.
+  // That one comes with an extrapolation factor, or is chosen to cancel YaRN's own mscale (DeepSeek-R1-0528-Qwen3).
+  if (const std::optional<float> factor = header.find<float>("rope.scaling.yarn_attn_factor")) {
+    const double mscale = 1 + 0.1 * std::log(header.find<float>("rope.scaling.factor").value_or(1));
+    if (header.has("rope.scaling.yarn_ext_factor") || std::abs(*factor * mscale - 1) < 1e-4)
+      header.erase("rope.scaling.yarn_attn_factor");
+  }
+}
+
+// Mixtral, Granite, the oldest Qwen files and some of Ollama's have no keys for their experts' FFN sizes.
+inline void infer_expert_sizes(ModelHeader& header) {
+  const auto infer = [&](std::string_view key, std::string_view tensor) {
+    const Tensor* down = header.layer_tensor(tensor);
+    const std::vector<int64_t> stored = header.metadata.list<int64_t>(header.full_key(key));
+    if (down != nullptr && (stored.empty() || stored[0] == 0)) header.set(key, down->columns());
+  };
+  infer("expert_feed_forward_length", "ffn_down_exps.weight");
+  infer("expert_shared_feed_forward_length", "ffn_down_shexp.weight");
+}
+
+// Gemma 27B scales attention by hidden_size / heads instead of head_dim, and no key says so. As in llama.cpp, the
+// model is recognized by its number of layers.
+inline void set_gemma_27b_attention_scale(ModelHeader& header, int layers_of_27b) {
+  if (header.find<int>("block_count") != layers_of_27b) return;
+  const ArchitectureKeys keys(header.metadata);
+  const int hidden_size = keys.size("embedding_length", std::numeric_limits<int>::max());
+  const int query_pre_attn_scalar = hidden_size / keys.size("attention.head_count", hidden_size);
+  header.set_if_absent("attention.scale", 1 / std::sqrt(static_cast<float>(query_pre_attn_scalar)));
+}
+
+inline void normalize_gemma2(ModelHeader& header) {
+  set_gemma_27b_attention_scale(header, 46);
+  // The first Gemma 2 files predate the keys for the sliding window and the softcaps.
+  if (header.has("attention.sliding_window")) return;
+  header.set("attention.sliding_window", 4096u);
+  header.set_if_absent("attn_logit_softcapping", 50.0f);
+  header.set_if_absent("final_logit_softcapping", 30.0f);
+}
+
+// The first GLM-4.7-Flash files do not say that the router uses a sigmoid. As in llama.cpp, they are recognized by the
+// size of their vocabulary.
+inline void normalize_deepseek2(ModelHeader& header) {
+  constexpr size_t kGlmFlashVocabSize = 154880;
+  constexpr uint32_t kSigmoid = 2;
+  if (header.token_count() == kGlmFlashVocabSize && header.find<int>("expert_gating_func").value_or(0) == 0)
+    header.set("expert_gating_func", kSigmoid);
+}
+
+// Phi-3's ffn_up holds the gate too.
+inline void normalize_phi3(ModelHeader& header) {
+  for (const std::string suffix : {".weight", ".bias", ".scale", ".input_scale"})
+    if (header.layer_tensor("ffn_gate" + suffix) == nullptr)
+      header.rename_layer_tensors("ffn_up" + suffix, "ffn_gate_up" + suffix);
+}
+
+inline void normalize(ModelHeader& header) {
+  normalize_layer_flags(header);
+  normalize_rope(header);
+  infer_expert_sizes(header);
+  const std::string architecture = header.architecture();
+  if (architecture == "gemma2") normalize_gemma2(header);
+  if (architecture == "gemma3") set_gemma_27b_attention_scale(header, 62);
+  if (architecture == "deepseek2") normalize_deepseek2(header);
+  if (architecture == "phi3") normalize_phi3(header);
+}
+
+}  // namespace ix::llama_cpp_gguf

@@ -1,0 +1,30 @@
+// The pooling head of an embedding model: from the tokens' last hidden states to one vector.
+#pragma once
+
+#include <cassert>
+#include <span>
+#include <vector>
+
+#include "runtime/model/model_plan.h"
+
+namespace ix {
+
+// Whether the forward pass must give every token's hidden state, not only the last one's. An encoder's tokens attend
+// to each other, so none of them can be left out.
+inline bool pooling_needs_every_token(const Config& config) {
+  return config.pooling != Pooling::Last || config.architecture.is_encoder;
+}
+
+// Adds the hidden state of token `index`, of a text of `count` tokens, to `pooled`, which starts empty.
+inline void pool_hidden_state(const ModelPlan& model, int index, int count, std::span<const float> hidden,
+                              std::vector<float>& pooled) {
+  const Pooling pooling = model.config.pooling;
+  assert(pooling != Pooling::None && std::ssize(hidden) == model.config.hidden_size);
+  pooled.resize(hidden.size());
+  if (pooling == Pooling::First && index != 0) return;
+  if (pooling == Pooling::Last && index != count - 1) return;
+  const float weight = pooling == Pooling::Mean ? 1 / static_cast<float>(count) : 1;
+  model.kernels.add_weighted(hidden.data(), weight, model.config.hidden_size, pooled.data());
+}
+
+}  // namespace ix

@@ -1,0 +1,114 @@
+// Partitions a batch's attention into tasks for the threads.
+#pragma once
+
+#include <bit>
+#include <vector>
+
+#include "runtime/model/model.h"
+#include "runtime/model/workspace.h"
+
+namespace ix {
+
+// It is made once a step, and serves all the layers with the same AttentionConfig.
+class AttentionPlan {
+ public:
+  // `queries` and `out` have a row for each token, or with `only_outputs`, for each that wants logits.
+  void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out) {
+    const AttentionConfig& config = *model.config.layers[layer].attention();
+    tasks_.clear();
+    segments_.clear();
+    int task_heads = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
+    while (task_heads > kTaskQueries && task_heads % 2 == 0) task_heads /= 2;
+    const int task_tokens = std::max(1, kTaskQueries / task_heads);
+    size_t row = 0;
+    for (const Span& span : batch) {
+      const int skipped = only_outputs ? span.size() - span.logits : 0;
+      for (int head = 0; head < config.heads; head += task_heads)
+        for (int token = skipped; token < span.size(); token += task_tokens) {
+          const AttentionTask task = {.layout = config.head,
+                                      .pages = model.kv.pages_of(span, layer),
+                                      .first_position = span.cache_index + token,
+                                      .tokens = std::min(task_tokens, span.size() - token),
+                                      .heads = task_heads,
+                                      .sliding_window = config.sliding_window,
+                                      .scale = model.rope().score_scale(),
+                                      .queries = queries[row + token - skipped] + head * config.head.key_dim,
+                                      .out = out[row + token - skipped] + head * config.head.value_dim,
+                                      .query_stride = queries.stride,
+                                      .out_stride = out.stride,
+                                      .blocks = model.kv.blocks_of(span, layer),
+                                      .soft_cap = model.config.attention_softcap,
+                                      .bidirectional_length = model.config.architecture.is_encoder ? span.size() : 0};
+          tasks_.push_back({task, head, head / config.group_size()});
+        }
+      row += span.size() - skipped;
+    }
+    scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
+    if (tasks_.size() < kTasksPerThread * model.max_threads()) split_by_segment(model.kernels);
+  }
+
+  // All the workers call this. `sinks` may be empty.
+  void run(Worker& worker, const Model& model, int layer, std::span<const float> sinks) const {
+    const KernelTable& kernels = model.kernels;
+    const auto in_layer = [&](const Task& task) {
+      AttentionTask attention = task.attention;
+      attention.head_offset = model.kv.head_offset(layer, task.kv_head);
+      attention.block_offset = model.kv.block_offset(layer, task.kv_head);
+      if (!sinks.empty()) attention.sinks = &sinks[task.head];
+      return attention;
+    };
+    const auto tasks = static_cast<int>(tasks_.size());
+    if (segments_.size() <= tasks_.size()) {
+      worker.parallel_for(tasks, [&](int i) { kernels.attend(in_layer(tasks_[i]), scratch_[worker.index]); });
+      return;
+    }
+    worker.parallel_for(static_cast<int>(segments_.size()), [&](int i) {
+      const Segment& segment = segments_[i];
+      kernels.attend_segment(in_layer(tasks_[segment.task]), segment.index, partials_[0] + segment.partial_offset,
+                             scratch_[worker.index]);
+    });
+    worker.parallel_for(
+        tasks, [&](int i) { kernels.merge_segments(in_layer(tasks_[i]), partials_[0] + tasks_[i].partials_offset); });
+  }
+
+ private:
+  // Enough queries to pay for fetching a page, and few enough that their state stays in cache.
+  static constexpr int kTaskQueries = 48;
+  static constexpr size_t kTasksPerThread = 8, kMaxPartialBytes = size_t{16} << 20;
+
+  struct Task {
+    AttentionTask attention;
+    int head = 0, kv_head = 0;
+    size_t partials_offset = 0;
+  };
+
+  struct Segment {
+    size_t task;
+    int index;
+    size_t partial_offset;
+  };
+
+  // Flash decoding: decode has too few heads to keep the threads evenly busy, so the keys are split as well.
+  void split_by_segment(const KernelTable& kernels) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const AttentionTask& attention = tasks_[i].attention;
+      tasks_[i].partials_offset = bytes;
+      for (int segment = attention.first_segment(); segment < attention.end_segment(); ++segment) {
+        segments_.push_back({i, segment, bytes});
+        bytes += kernels.partial_bytes(attention.layout, attention.tokens * attention.heads);
+      }
+    }
+    if (bytes > kMaxPartialBytes) {
+      segments_.clear();
+    } else {
+      partials_.reserve(1, std::bit_ceil(bytes));
+    }
+  }
+
+  std::vector<Task> tasks_;
+  std::vector<Segment> segments_;
+  ScratchRows scratch_, partials_;
+};
+
+}  // namespace ix

@@ -1,0 +1,140 @@
+// What attention and MLA have in common: RoPE, writing the KV cache, and attending over its pages.
+#pragma once
+
+#include <functional>
+
+#include "runtime/model/mixers/attention_plan.h"
+#include "runtime/model/step.h"
+
+namespace ix {
+
+// It reads queries, keys and values from Step::projected, and writes the heads' outputs to Step::intermediate.
+class PagedAttention {
+ public:
+  explicit PagedAttention(const Model& model)
+      : model_(model), config_(model.config), kernels_(model.kernels), plans_(config_.layers.size()) {
+    size_t seal_bytes = 0;
+    for (int layer = 0; layer < std::ssize(config_.layers); ++layer) {
+      const AttentionConfig* attention = config_.layers[layer].attention();
+      plan_of_layer_.push_back(attention != nullptr ? first_layer_like(layer) : -1);
+      if (attention == nullptr) continue;
+      seal_bytes = std::max(seal_bytes, kernels_.attention_scratch_bytes(attention->head, 0));
+      max_kv_heads_ = std::max(max_kv_heads_, attention->kv_heads);
+    }
+    seal_scratch_.reserve(model.max_threads(), seal_bytes);
+  }
+
+  // For tuning a turbo cache. It sees the queries and keys after RoPE, on one of the step's threads.
+  std::function<void(int layer, Rows queries, Rows keys)> observer;
+
+  void begin_step(Batch batch, int tokens, Rows projected, Rows intermediate) {
+    cos_sin_.reserve(tokens, sizeof(float) * (config_.rotary_dim + config_.swa_rotary_dim));
+    for (int layer = 0; layer < std::ssize(config_.layers); ++layer)
+      if (plan_of_layer_[layer] == layer)
+        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate);
+    sealing_.clear();
+    for (const Span& span : batch)
+      if (model_.kv.completes_block(span)) sealing_.push_back(&span);
+  }
+
+  // Once a step for each token, since all layers share the angles.
+  void compute_rope_angles(const BatchToken& token) const {
+    float* cos_sin = cos_sin_.rows()[token.row];
+    model_.rope().cos_sin(token.position(), token.span->long_rope, cos_sin);
+    if (model_.swa_rope()) model_.swa_rope()->cos_sin(token.position(), false, cos_sin + config_.rotary_dim);
+  }
+
+  // Applies RoPE, and stores the keys and values. prepare(row, kv_head) comes first, within the same phase, so that a
+  // mixer's norms of that KV head and its queries cost no barrier.
+  template <class Prepare>
+  void rope_and_store(Step& step, const AttentionConfig& config, const Prepare& prepare) const {
+    const QkvRows qkv = config.split(step.projected);
+    const int tokens = step.size();
+    // A thread's items are tokens of the same head, since neighbouring tokens share the cache lines of a page.
+    step.worker.parallel_for(config.kv_heads * tokens, [&](int item) {
+      prepare(item % tokens, item / tokens);
+      rope_and_store_head(step, config, qkv, item % tokens, item / tokens);
+    });
+    step.end_phase(Phase::RopeAndStore);
+    if (observer && config.stores_kv()) step.worker.single([&] { observer(step.layer, qkv.queries, qkv.keys); });
+  }
+
+  void attend(Step& step, std::span<const float> sinks = {}) const {
+    plans_[plan_of_layer_[step.layer]].run(step.worker, model_, step.layer, sinks);
+  }
+
+  // With a turbo cache, quantizes the blocks that the step has completed.
+  void seal_blocks(Step& step) const {
+    if (sealing_.empty()) return;
+    const auto layers = static_cast<int>(config_.layers.size());
+    step.worker.parallel_for(static_cast<int>(sealing_.size()) * layers * max_kv_heads_, [&](int item) {
+      const Span& span = *sealing_[item / max_kv_heads_ / layers];
+      const int layer = item / max_kv_heads_ % layers, head = item % max_kv_heads_;
+      const AttentionConfig* attention = config_.layers[layer].attention();
+      if (attention == nullptr || !attention->stores_kv() || head >= attention->kv_heads) return;
+      const KvLayout& kv = model_.kv;
+      uint8_t* block = kv.blocks_of(span, layer)[span.cache_index / kBlockTokens];
+      kernels_.seal(attention->head, span.pages.data(), kv.head_offset(layer, head),
+                    block + kv.block_offset(layer, head), seal_scratch_[step.worker.index]);
+    });
+    step.end_phase(Phase::RopeAndStore);
+  }
+
+ private:
+  // See Step::drop_finished_tokens.
+  [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_storing_layer; }
+
+  // The first layer that can use the same AttentionPlan.
+  [[nodiscard]] int first_layer_like(int layer) const {
+    for (int other = attends_only_outputs(layer) ? config_.last_storing_layer : 0; other < layer; ++other) {
+      const AttentionConfig* attention = config_.layers[other].attention();
+      if (attention != nullptr && *attention == *config_.layers[layer].attention()) return other;
+    }
+    return layer;
+  }
+
+  // For one KV head of one token, and the queries of its group.
+  void rope_and_store_head(const Step& step, const AttentionConfig& config, const QkvRows& qkv, int row,
+                           int kv_head) const {
+    const BatchToken& token = step.tokens[row];
+    const int group = config.group_size(), key_dim = config.head.key_dim, value_dim = config.head.value_dim;
+    const float* cos_sin =
+        cos_sin_.rows()[token.row] + (config.rope == RopeKind::SlidingWindow ? config_.rotary_dim : 0);
+    const auto rotate = [&](float* head, const float* mean, const float* scales) {
+      if (config.rope != RopeKind::None)
+        kernels_.rope(head + config.rotary_offset, cos_sin, config.rotary_dim, config_.architecture.rope_pairs);
+      if (is_turbo(model_.options.key_type)) kernels_.hadamard(head, key_dim, mean, scales);
+    };
+    const float *key_mean = nullptr, *key_scales = nullptr, *query_scales = nullptr;
+    if (!model_.options.key_tunings.empty()) {
+      const KeyTuning& tuning = model_.options.key_tunings[config_.kv_source(step.layer)];
+      key_mean = tuning.mean.data() + kv_head * key_dim;
+      key_scales = tuning.key_scales.data() + kv_head * key_dim;
+      query_scales = tuning.query_scales.data() + kv_head * key_dim;
+    }
+
+    float* queries = qkv.queries[row] + kv_head * group * key_dim;
+    for (int head = 0; head < group; ++head) rotate(queries + head * key_dim, nullptr, query_scales);
+    if (const float scale = model_.rope().query_scale(token.position()); scale != 1)
+      for (float& value : std::span(queries, group * key_dim)) value *= scale;
+    if (!config.stores_kv()) return;
+
+    float *key = qkv.keys[row] + kv_head * key_dim, *value = qkv.values[row] + kv_head * value_dim;
+    rotate(key, key_mean, key_scales);
+    if (is_turbo(config.head.value_type)) kernels_.hadamard(value, value_dim, nullptr, nullptr);
+    kernels_.store_head(config.head.open(), key, value, token.cache_index() % kPageTokens,
+                        model_.kv.head_of(token, step.layer, kv_head));
+  }
+
+  const Model& model_;
+  const Config& config_;
+  const KernelTable& kernels_;
+  std::vector<AttentionPlan> plans_;
+  std::vector<int> plan_of_layer_;    // an index into plans_; -1 for a recurrent layer
+  std::vector<const Span*> sealing_;  // the spans that complete a block
+  int max_kv_heads_ = 0;
+  ScratchRows cos_sin_;  // [token][main RoPE, sliding-window RoPE]
+  ScratchRows seal_scratch_;
+};
+
+}  // namespace ix

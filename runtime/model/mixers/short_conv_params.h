@@ -1,0 +1,49 @@
+// The hyperparameters and tensors of a gated short convolution layer, as in LFM2.
+#pragma once
+
+#include <numeric>
+
+#include "runtime/model/base_config.h"
+#include "runtime/model/mixers/recurrent_state.h"
+#include "runtime/model/tensor_binder.h"
+
+namespace ix {
+
+struct ShortConvConfig {
+  int channels = 0, conv_kernel = 0;
+  int head_dim = 0;  // it has no heads of its own, so the threads take ranges of this many channels
+
+  ShortConvConfig(const ArchitectureKeys& keys, const BaseConfig& model)
+      : channels(model.hidden_size),
+        conv_kernel(keys.size("shortconv.l_cache", BaseConfig::kMaxConvKernel)),
+        head_dim(std::gcd(channels, 128)) {}
+
+  static bool replaces_attention(const ArchitectureKeys& keys, int layer) {
+    return keys.at_layer<int>("attention.head_count_kv", layer) == 0;
+  }
+
+  // Floats for each token. It is projected to an input gate, an output gate and a value.
+  [[nodiscard]] int projected_size() const { return 3 * channels; }
+  [[nodiscard]] int mixed_size() const { return channels; }
+
+  [[nodiscard]] RecurrentStateLayout state_layout() const {
+    return {channels / head_dim, conv_kernel, head_dim, /*matrix_floats=*/0, head_dim};
+  }
+};
+
+struct ShortConvWeights {
+  Linear in, out;
+  std::vector<float> conv;  // [head][tap][channel]
+
+  ShortConvWeights(TensorBinder& tensors, const ShortConvConfig& config) {
+    in = tensors.linear("shortconv.in_proj", config.channels, config.projected_size());
+    const std::vector<float> stored = tensors.floats("shortconv.conv.weight", config.conv_kernel, config.channels);
+    for (int first = 0; first < config.channels; first += config.head_dim)
+      append_conv_weights(stored, config.conv_kernel, {{first, config.head_dim}}, conv);
+    out = tensors.linear("shortconv.out_proj", config.channels, config.channels);
+  }
+
+  std::vector<Linear*> linears() { return {&in, &out}; }
+};
+
+}  // namespace ix

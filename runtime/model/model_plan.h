@@ -1,0 +1,83 @@
+// All that can be known of a model without reading its weights: its hyperparameters, the shapes of its tensors, the
+// layout of its KV cache, and how the memory budget is divided.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "core/token.h"
+#include "runtime/kernel_dispatch.h"
+#include "runtime/model/memory_plan.h"
+#include "runtime/model/model_file.h"
+#include "runtime/model/rope.h"
+#include "runtime/platform/topology.h"
+
+namespace ix {
+
+// A value that is cheap to make, so that a loader can try several sets of options. Making one fails if the file is
+// damaged or unsupported, but not if the memory is too small: see shortage(). The file must outlive it.
+class ModelPlan {
+ public:
+  ModelPlan(const ModelFile& model_file, const LoadOptions& load_options)
+      : file(model_file),
+        options(with_defaults(load_options, file)),
+        kernels(pick_kernels(options.isa)),
+        config(file.metadata(), options),
+        kv(config, options, kernels),
+        weights_(file.header(), config, kernels),
+        rope_(file.metadata(), config, config.rotary_dim, options.rope, weights_.rope_divisors),
+        swa_rope_(Rope::for_sliding_layers(file.metadata(), config)) {
+    for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
+      weights_.layers[layer].dense_ffn().prepare_for((*options.masks)[layer]);
+    memory_ = MemoryPlanner(options, config, weights_, kernels).plan(kv);
+  }
+
+  const ModelFile& file;
+  const LoadOptions options;  // with the defaults filled in
+  const KernelTable& kernels;
+  const Config config;
+  const KvLayout kv;
+
+  [[nodiscard]] const MemoryPlan& memory() const { return memory_; }
+  // Why the model cannot run within the budget; empty if it can.
+  [[nodiscard]] std::string shortage() const { return memory_.shortage(options); }
+
+  // The matrices point into the mapped file, until Model::load() repacks them.
+  [[nodiscard]] const Weights& weights() const { return weights_; }
+  [[nodiscard]] const Rope& rope() const { return rope_; }
+  // That of the sliding-window layers, if they have their own.
+  [[nodiscard]] const std::optional<Rope>& swa_rope() const { return swa_rope_; }
+  [[nodiscard]] int vocabulary() const { return weights_.embedding().rows; }
+  [[nodiscard]] int max_threads() const { return std::max(options.threads, options.batch_threads); }
+  [[nodiscard]] std::string describe() const {
+    return fmt::format("{} kernels, {} thread{}", kernels.name, options.threads, options.threads == 1 ? "" : "s");
+  }
+
+  void check_token(Token token) const {
+    if (token < 0 || token >= vocabulary())
+      fail("token {} is outside the model's vocabulary of {}; use this model's own tokens", token, vocabulary());
+  }
+
+ protected:
+  Weights weights_;
+
+ private:
+  static LoadOptions with_defaults(LoadOptions options, const ModelFile& file) {
+    if (options.threads <= 0) options.threads = default_threads();
+    if (options.batch_threads <= 0) options.batch_threads = options.threads;
+    // An encoder keeps no keys from one step to the next, and its step takes many texts.
+    if (find_architecture(file.metadata()).is_encoder) {
+      options.key_type = CacheType::F16;
+      options.value_type = CacheType::F16;
+    } else if (options.context > 0) {
+      options.chunk = std::min(options.chunk, options.context);
+    }
+    return options;
+  }
+
+  Rope rope_;
+  std::optional<Rope> swa_rope_;
+  MemoryPlan memory_;
+};
+
+}  // namespace ix

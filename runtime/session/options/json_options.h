@@ -1,0 +1,76 @@
+// The option table in JSON: request fields, the library's options and /props.
+#pragma once
+
+#include "runtime/session/fields.h"
+#include "runtime/session/options/table.h"
+
+namespace ix {
+
+// Does nothing if `value` is absent.
+inline void read_option(const Option& option, const Field& value, Settings& settings) {
+  if (!value) return;
+  const OptionValues& values = option.values;
+  switch (values.kind) {
+    case OptionValues::Switch:
+      return option.give(settings).set(value.flag() ? 1 : 0);
+    case OptionValues::Integer:
+      return option.give(settings).set(value.number(static_cast<int>(values.json_min), static_cast<int>(values.max)));
+    case OptionValues::Real:
+      return option.give(settings).set(value.number(values.json_min, values.max));
+    case OptionValues::Seed:
+      if (value.is(-1)) return;
+      if (!value.json().is_number_integer()) value.refuse("must be a whole number");
+      return option.give(settings).set_seed(value.json().get<uint64_t>());
+    case OptionValues::Size:
+      // size_t has 32 bits in WebAssembly.
+      return option.give(settings).set(std::min(value.number(0.0, 1e18), static_cast<double>(SIZE_MAX)));
+    case OptionValues::Choice: {
+      const auto found = std::ranges::find(values.choices, value.text());
+      if (found == values.choices.end()) value.refuse("must be one of {}", fmt::join(values.choices, ", "));
+      return option.give(settings).set(static_cast<double>(found - values.choices.begin()));
+    }
+    case OptionValues::Word:
+    case OptionValues::Text:
+      return option.give(settings).set(value.text());
+  }
+}
+
+// The first of the option's request fields that the body has.
+inline Field request_field(const Option& option, const Field& body) {
+  for (std::string_view names = option.request_fields; !names.empty();)
+    if (Field value = body[std::string(take_name(names))]) return value;
+  return Field(nullptr);
+}
+
+inline void read_request_options(const Field& body, Settings& settings) {
+  for (const Option& option : kOptions) read_option(option, request_field(option, body), settings);
+}
+
+// A misspelt option would be silently without effect, so it is an error.
+inline Settings read_library_options(const Field& object) {
+  Settings settings;
+  for (const auto& item : object.object().items()) {
+    const Option* found = nullptr;
+    for (const Option& option : kOptions)
+      if (is_listed(item.key(), option.library_key)) found = &option;
+    if (found == nullptr) object[item.key()].refuse("is no option of ix_load");
+    read_option(*found, object[item.key()], settings);
+  }
+  return settings;
+}
+
+// The sampler's parameters, under their request fields' names.
+inline Json sampling_json(const SamplingOptions& sampling) {
+  Settings settings;
+  settings.sampling = sampling;
+  Json json = Json::object();
+  for (const Option& option : kOptions) {
+    if (option.group != Option::Sampling || !option.values.is_number()) continue;
+    std::string_view names = option.request_fields;
+    // By way of its text, the float 0.8 stays 0.8 and does not become 0.800000011920929.
+    json[std::string(take_name(names))] = parse_json(option.text(settings));
+  }
+  return json;
+}
+
+}  // namespace ix

@@ -1,0 +1,46 @@
+// The values of the options that several fronts share. table.h says how each is spelled and what it may be.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "runtime/engine/engine_options.h"
+#include "runtime/engine/sampling/sampling_options.h"
+#include "runtime/lossy/lossy_options.h"
+#include "runtime/model/load_options.h"
+
+namespace ix {
+
+// A member's initializer is its option's default.
+struct Settings {
+  LoadOptions load;
+  LossyOptions lossy;
+
+  SamplingOptions sampling;  // choose_sampling() adds the model's own defaults
+  int max_tokens = -1;
+  bool ignore_eos = false;
+  std::string grammar, json_schema;
+
+  std::string chat_template;         // a built-in name or Jinja text; empty: the model's own
+  std::string chat_template_kwargs;  // a JSON object
+  std::optional<bool> reasoning;     // unset: as the template does
+  int reasoning_budget = -1;
+  std::string reasoning_effort;             // empty: the template's own
+  std::optional<bool> preserves_reasoning;  // of earlier turns
+  bool keep_thinking = false;               // reasoning stays in the answer's text
+  bool continues_answers = true;            // a last message that is the assistant's is continued
+
+  bool speculate = true;
+  int max_draft_tokens = kDefaultMaxDraftTokens;
+  int parallel = kDefaultMaxRunning;
+  std::optional<size_t> cache_ram;  // bytes of prefix cache; unset: the front's own default
+  bool caches_prompts = true;
+
+  // The Option::name() of each option that was set, even if to its default.
+  std::set<std::string> given;
+
+  [[nodiscard]] bool has_seed() const { return given.contains("--seed"); }
+};
+
+}  // namespace ix

@@ -1,0 +1,59 @@
+// Refuses a prompt that is too long for the context, without tokenizing all of a huge one.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "core/token.h"
+#include "runtime/session/request_error.h"
+#include "runtime/text/text_span.h"
+
+namespace ix {
+
+struct PromptTooLong : RequestError {
+  // Clients look for the first two sentences, and cut their history by the numbers.
+  PromptTooLong(size_t prompt_tokens, size_t context, bool is_estimate)
+      : RequestError(
+            Kind::PromptTooLong,
+            fmt::format("prompt is too long: {} tokens > {} maximum. This model's maximum context length is {} "
+                        "tokens.{}",
+                        prompt_tokens, std::min(context, prompt_tokens - 1), context,
+                        is_estimate ? " The prompt's count is estimated from its start." : "")),
+        tokens(prompt_tokens) {}
+
+  size_t tokens;
+};
+
+// Tokenizes a text of `bytes` bytes; encode_start(count) gives the tokens of its first `count`. Prefixes of doubling
+// length are tried first, and one that overflows the context ends the work, as does a text of over `max_bytes`. The
+// result may still be too long, which is for the caller to check.
+template <class EncodeStart>
+std::vector<Token> encode_unless_huge(size_t bytes, size_t context, size_t max_bytes, const EncodeStart& encode_start) {
+  constexpr size_t kUsualTokenBytes = 5;
+  constexpr size_t kSlack = 256;  // a word or a tag that is cut may take more tokens than it does whole
+  for (size_t start = kUsualTokenBytes * (context + kSlack); start <= bytes / 2; start *= 2) {
+    const uint64_t tokens = encode_start(start).size();
+    if (tokens > context + kSlack || bytes > max_bytes)
+      throw PromptTooLong(std::max<uint64_t>(tokens * bytes / start, context + 1), context, true);
+  }
+  return encode_start(bytes);
+}
+
+inline size_t total_bytes(std::span<const TextSpan> spans) {
+  size_t bytes = 0;
+  for (const TextSpan& span : spans) bytes += span.text.size();
+  return bytes;
+}
+
+inline std::vector<TextSpan> first_bytes(std::span<const TextSpan> spans, size_t bytes) {
+  std::vector<TextSpan> start;
+  for (const TextSpan& span : spans) {
+    if (bytes == 0) break;
+    start.push_back({span.text.substr(0, bytes), span.trusted});
+    bytes -= start.back().text.size();
+  }
+  return start;
+}
+
+}  // namespace ix

@@ -1,0 +1,56 @@
+// A task is what every front asks of a Session: a chat or some prompts, and how to generate the answers.
+#pragma once
+
+#include <ctime>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/request.h"
+#include "runtime/text/json.h"
+#include "runtime/text/output_parser.h"
+
+namespace ix {
+
+inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxTopLogprobs = 20;
+
+struct Task {
+  enum class ToolChoice { None, Auto, Required };
+
+  Json messages = nullptr;          // a chat, as ChatTemplate takes it
+  Json variables = Json::object();  // for the chat template
+  std::optional<std::time_t> now;   // for templates that print the date; if unset, the clock's
+  bool may_continue = true;         // a last message that is the assistant's is continued, not answered
+  bool adds_generation_prompt = true;
+  bool truncates = false;  // the oldest turns are dropped until the prompt fits
+
+  // Session::start makes these from `messages`. Without messages, the front gives them.
+  std::vector<std::vector<Token>> prompts;
+  OutputFormat output_format;  // the default is a raw completion's
+
+  Json tools = Json::array();  // as ChatTemplate takes them
+  ToolChoice tool_choice = ToolChoice::Auto;
+  std::set<std::string> allowed_tools;  // empty: all
+  bool parallel_calls = true;
+
+  std::optional<bool> reasoning;         // if unset, as the chat template does
+  std::optional<bool> splits_reasoning;  // reasoning is a part of its own; if unset, SessionOptions decides
+  int reasoning_budget = -1;             // tokens; -1: no limit
+  std::string grammar;                   // GBNF
+  Json schema;  // that the grammar was made from, if any: a finished answer is checked against it
+
+  std::string cache_salt;     // tasks with different salts share no cached prefix
+  bool caches_prompt = true;  // if not, the prefix cache is neither read nor written
+
+  SamplingOptions sampling;
+  int max_tokens = -1;  // -1: until an end token or the end of the context
+  int choices = 1;      // answers for each prompt
+  std::vector<std::string> stops;
+  int top_logprobs = -1;  // from 0 up, each token comes with its logprob and so many of the likeliest
+  bool echo = false;      // the prompt's tokens get logprobs too
+  bool ignore_eos = false;
+};
+
+}  // namespace ix

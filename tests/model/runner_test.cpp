@@ -1,0 +1,245 @@
+// One summation order: nothing but the ISA and the options that change the arithmetic may change a logit.
+#include "runtime/model/scratch_sequence.h"
+#include "tests/support/each_isa.h"
+#include "tests/support/tiny_model.h"
+
+namespace ix::testing::runner_test {
+
+using Logits = std::vector<std::vector<float>>;
+
+double relative_error(const Logits& found, const Logits& expected) {
+  double error = 0, norm = 0;
+  for (size_t t = 0; t < expected.size(); ++t)
+    for (size_t i = 0; i < expected[t].size(); ++i) {
+      error += std::pow(found[t][i] - expected[t][i], 2);
+      norm += std::pow(expected[t][i], 2);
+    }
+  return std::sqrt(error / norm);
+}
+
+class SameLogits : public EachIsa {
+ protected:
+  // Long enough for two segments of attention.
+  static constexpr int kLength = kSegmentTokens + 20, kWanted = 60;
+  const std::vector<Token> tokens = random_tokens(kLength, 1);
+
+  [[nodiscard]] LoadOptions options(CacheType cache) const {
+    LoadOptions load;
+    load.isa = kernels.name;
+    load.threads = 1;
+    load.chunk = kLength;
+    load.key_type = cache;
+    load.value_type = cache;
+    return load;
+  }
+
+  [[nodiscard]] Logits logits_of(const LoadOptions& load, int length = kLength,
+                                 const ModelFile& file = tiny_model()) const {
+    Model model(file, load);
+    model.load();
+    ModelRunner runner(model);
+    Logits all(kWanted);
+    const auto keep = [&](int token, std::span<float> logits) {
+      all[token - (length - kWanted)].assign(logits.begin(), logits.end());
+    };
+    ScratchSequence(model, length).prefill(runner, std::span(tokens).first(length), 0, length - kWanted, keep);
+    return all;
+  }
+};
+
+TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
+  for (const CacheType cache : {CacheType::F16, CacheType::Q8_0, CacheType::Turbo3}) {
+    const Logits expected = logits_of(options(cache));
+    ASSERT_NE(expected[0], expected[1]);
+    ASSERT_TRUE(std::isfinite(expected[0][0]));
+    for (const auto& [threads, chunk, repack] :
+         {std::tuple{2, 1, true}, {3, 2, false}, {64, 130, true}, {2, 67, false}}) {
+      LoadOptions load = options(cache);
+      load.threads = threads;
+      load.chunk = chunk;
+      load.repack = repack;
+      EXPECT_TRUE(logits_of(load) == expected) << threads << " threads, chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(SameLogits, WhereverTheExpertsAre) {
+  using enum Prefetch;
+  for (const auto& [cache, length] : {std::pair{CacheType::F16, kWanted}, {CacheType::Turbo3, kBlockTokens + 9}}) {
+    const Logits expected = logits_of(options(cache), length, tiny_mixture());
+    ASSERT_NE(expected[0], expected[1]);
+    ASSERT_TRUE(std::isfinite(expected[0][0]));
+    // Slots are beyond the one that a model needs at least; -1: resident.
+    for (const auto& [threads, chunk, slots, prefetch] :
+         {std::tuple{3, 1, -1, Auto}, {1, 50, 0, Auto}, {2, 1, 1, On}, {1, 2, 10, On}, {2, 3, 10, Off}}) {
+      if (cache != CacheType::F16 && slots > 0) continue;
+      LoadOptions load = options(cache);
+      load.threads = threads;
+      load.chunk = chunk;
+      load.context = length;
+      load.expert_prefetch = prefetch;
+      load.ram = 1;
+      const MemoryPlan least = ModelPlan(tiny_mixture(), load).memory();
+      load.ram = slots < 0 ? 0 : least.fixed_bytes() + least.kv_bytes(length) + slots * least.experts.slot_bytes[2];
+      ASSERT_EQ(ModelPlan(tiny_mixture(), load).memory().experts.on_disk(), slots >= 0);
+      EXPECT_TRUE(logits_of(load, length, tiny_mixture()) == expected) << slots << " slots, chunks of " << chunk;
+    }
+  }
+}
+
+// A shorter chunk also makes the ring of a window's pages shorter.
+TEST_P(SameLogits, WithWindowsAndRecurrence) {
+  for (const ModelFile& file : tiny_stateful())
+    for (const auto& [cache, length] : {std::pair{CacheType::F16, 210}, {CacheType::Turbo3, kLength}}) {
+      const Logits expected = logits_of(options(cache), length, file);
+      ASSERT_NE(expected[0], expected[1]);
+      ASSERT_TRUE(std::isfinite(expected[0][0]));
+      for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 37}}) {
+        LoadOptions load = options(cache);
+        load.threads = threads;
+        load.chunk = chunk;
+        EXPECT_TRUE(logits_of(load, length, file) == expected) << threads << " threads, chunks of " << chunk;
+      }
+    }
+}
+
+// Turbo caches differ only in their sealed blocks, so this shows that the tests above do decode from those.
+TEST_P(SameLogits, NearlyWhenDecodingFromSealedBlocks) {
+  constexpr int kOpen = 20, kTokens = kBlockTokens - kOpen + kWanted;
+  for (const ModelFile* file : {&tiny_model(), &tiny_stateful().front(), &tiny_stateful().back()}) {
+    const auto decode = [&](CacheType cache) {
+      LoadOptions load = options(cache);
+      load.chunk = 1;
+      return logits_of(load, kTokens, *file);
+    };
+    const Logits exact = decode(CacheType::F16), fine = decode(CacheType::Turbo4), coarse = decode(CacheType::Turbo3);
+    for (int t = 0; t < kWanted; ++t) EXPECT_EQ(fine[t] == coarse[t], t < kOpen) << t;
+    EXPECT_LT(relative_error(fine, exact), relative_error(coarse, exact));
+    EXPECT_LT(relative_error(fine, exact), 0.25);  // random weights make attention sharp; unrelated logits give 1.4
+  }
+}
+
+// For the MoE model's first layer, which is dense. Every seventh neuron is frozen, if any is.
+std::shared_ptr<std::vector<NeuronMask>> tiny_masks(float threshold, bool freezes) {
+  auto masks = std::make_shared<std::vector<NeuronMask>>(3);
+  NeuronMask& mask = masks->front();
+  for (int neuron = 0; neuron < 96; ++neuron)
+    if (!freezes || neuron % 7 != 0) mask.neurons.push_back(neuron);
+  mask.gate_thresholds.assign(mask.neurons.size(), threshold);
+  mask.hidden_thresholds.assign(mask.neurons.size(), threshold);
+  return masks;
+}
+
+TEST_P(SameLogits, UnderAMaskInAnyChunks) {
+  constexpr int kDense = 20, kTokens = NeuronMask::kDensePositions - kDense + kWanted;
+  const auto masked = [&](float threshold, bool freezes, int threads = 1, int chunk = 512) {
+    LoadOptions load = options(CacheType::F16);
+    load.masks = tiny_masks(threshold, freezes);
+    load.threads = threads;
+    load.chunk = chunk;
+    return logits_of(load, kTokens, tiny_mixture());
+  };
+  // The layer has one segment, which adds up as the dense one does.
+  const Logits open = masked(0, false), closed = masked(0.5f, false), expected = masked(0.5f, true);
+  EXPECT_TRUE(open == logits_of(options(CacheType::F16), kTokens, tiny_mixture()));
+  EXPECT_EQ(closed[kDense - 1], open[kDense - 1]);
+  EXPECT_NE(closed[kDense], open[kDense]);
+  EXPECT_NE(closed[0], expected[0]);
+  for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 1}, {2, 5}})
+    EXPECT_TRUE(masked(0.5f, true, threads, chunk) == expected);
+}
+
+TEST_P(SameLogits, InAnyBatch) {
+  LoadOptions load = options(CacheType::F16);
+  load.threads = 2;
+  const Logits expected = logits_of(load);
+  Model model(tiny_model(), load);
+  model.load();
+  ModelRunner runner(model);
+  const ScratchSequence own(model, kLength), before(model, kLength), after(model, kLength);
+  own.prefill(runner, std::span(tokens).first(kLength - kWanted), 0, kLength, [](int, std::span<float>) {});
+  const std::vector<Token> others = random_tokens(8, 2);
+  Logits got(kWanted);
+  for (int i = 0, position = 0; i < kWanted; position += i % 8 + 1, ++i) {
+    const Span batch[] = {before.span(std::span(others).first(i % 8 + 1), position, i % 2),
+                          own.span({&tokens[kLength - kWanted + i], 1}, kLength - kWanted + i, 1),
+                          after.span({others.data(), 1}, i, 1)};
+    runner.forward(batch, [&](int span, int /*token*/, std::span<float> logits) {
+      if (span == 1) got[i].assign(logits.begin(), logits.end());
+    });
+  }
+  EXPECT_TRUE(got == expected);
+}
+
+// RoPE is relative, so an offset of all positions changes only the rounding, while a gap between them changes the
+// logits.
+TEST_P(SameLogits, NearlyWhenPositionsDifferFromCacheIndices) {
+  constexpr int kHalf = 40;
+  Model model(ModelPlan(tiny_model(), options(CacheType::F16)));
+  model.load();
+  ModelRunner runner(model);
+  const auto last_logits = [&](int first_position, int second_position) {
+    const ScratchSequence sequence(model, 2 * kHalf);
+    Logits found(1);
+    for (const int first : {0, kHalf}) {
+      Span span = sequence.span(std::span(tokens).subspan(first, kHalf), first, 1);
+      span.position = first == 0 ? first_position : second_position;
+      runner.forward({&span, 1},
+                     [&](int, int, std::span<float> logits) { found[0].assign(logits.begin(), logits.end()); });
+    }
+    return found;
+  };
+  const Logits expected = last_logits(0, kHalf);
+  EXPECT_LT(relative_error(last_logits(300, 300 + kHalf), expected), 0.1);
+  EXPECT_GT(relative_error(last_logits(0, 300 + kHalf), expected), 0.2);
+}
+
+// Between ISAs only rounding differs, mostly that of the 8-bit activations.
+TEST_P(SameLogits, NearlyAsTheScalarKernels) {
+  LoadOptions load = options(CacheType::F16);
+  const Logits own = logits_of(load, kWanted);
+  load.isa = "scalar";
+  EXPECT_LT(relative_error(own, logits_of(load, kWanted)), 0.05);
+}
+
+TEST_ON_EACH_ISA(SameLogits);
+
+TEST(PrefetchTrial, SettlesOnTheQuickerAndNoticesAChange) {
+  PrefetchTrial trial;
+  for (const bool pays : {true, false, true}) {
+    int right = 0;
+    for (int step = 0; step < 1000; ++step) {
+      right += trial.is_on() == pays ? 1 : 0;
+      trial.record(trial.is_on() == pays ? 1 : 1.2);
+    }
+    EXPECT_GT(right, 800);
+  }
+}
+
+TEST(ThreadTeam, RunsEachItemOnceWhateverTheSizes) {
+  for (const int threads : {1, 2, 11}) {
+    std::vector<std::atomic<int>> runs(100);
+    std::atomic<int> early = 0;
+    ThreadTeam(threads).run(threads, [&](Worker& worker) {
+      for (int items = 100; items >= 0; --items) {
+        worker.parallel_for(items, [&](int i) { ++runs[i]; });
+        if (items > 0 && runs[items - 1] != 101 - items) ++early;
+      }
+    });
+    EXPECT_EQ(early, 0);
+    for (int i = 0; i < 100; ++i) ASSERT_EQ(runs[i], 100 - i);
+  }
+}
+
+TEST(ThreadTeam, OthersTakeOverTheItemsOfAStalledWorker) {
+  std::atomic<int> done = 0;
+  ThreadTeam(2).run(2, [&](Worker& worker) {
+    worker.parallel_for(50, [&](int i) {
+      while (i == 0 && worker.count == 2 && done < 49) std::this_thread::yield();
+      ++done;
+    });
+  });
+  EXPECT_EQ(done, 50);
+}
+
+}  // namespace ix::testing::runner_test
