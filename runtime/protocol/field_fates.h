@@ -132,7 +132,7 @@ inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Refused,
      "mirostat mirostat_mode top_n_sigma nsigma dynatemp_range dynamic_temperature top_a skew smoothing_factor "
      "epsilon_cutoff eta_cutoff penalty_alpha no_repeat_ngram_size use_beam_search negative_prompt"},
-    {kGeneratingApis, FieldFate::Refused, "typical_p typical tfs tfs_z", off::from_one},
+    {kGeneratingApis, FieldFate::Refused, "tfs tfs_z", off::from_one},
     {kGeneratingApis, FieldFate::Refused, "min_keep num_beams", off::up_to_one},
     {kGeneratingApis, FieldFate::Refused, "n n_cmpl guidance_scale length_penalty", off::one},
     {kGeneratingApis, FieldFate::Refused, "adaptive_target", off::negative},

@@ -67,5 +67,6 @@ def test_a_setting_that_is_added_or_dropped_is_noticed(resume, job):
 def test_a_setting_that_is_not_named_counts_as_its_default(resume):
     assert "another --presence-penalty;" in resume("defaults", [["--temp", 0.8, "--presence-penalty", 1]], status=1)
     assert "another --temp;" in resume("defaults", [], status=1)  # the model may have a default of its own
+    assert "another --typical;" in resume("plain", [["--typical", 0.5]], status=1)  # newer than these files
     resume("defaults", [["--temp", 0.8]])
     resume("plain", [setting for setting in settings_of("defaults") if setting[0] != "--temp"])

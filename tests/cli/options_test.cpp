@@ -75,6 +75,12 @@ TEST(Options, Sampling) {
   EXPECT_EQ(chat("--reasoning off").reasoning, false);
 }
 
+TEST(Options, TypicalPIsOffIfASamplerListLeavesItOut) {
+  EXPECT_EQ(chat("--typical 0.5").sampling.typical_p, 0.5f);
+  EXPECT_EQ(chat("--typical-p 0.5 --sampler-seq edskypmxt").sampling.typical_p, 0.5f);
+  EXPECT_EQ(chat("--typical-p 0.5 --samplers penalties;top_k;top_p;min_p;temperature").sampling.typical_p, 1);
+}
+
 TEST(Options, ALoadModeLocksMemoryWhateverTheSwitchSays) {
   EXPECT_TRUE(chat("-lm mlock --mlock=false").load.lock_memory);
   EXPECT_TRUE(chat("-lm mmap --mlock").load.lock_memory);

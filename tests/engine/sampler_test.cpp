@@ -55,6 +55,51 @@ TEST(Sampler, FiltersBeforeTheTemperature) {
   expect_frequencies(options, {0, 0, 4, 9});
 }
 
+std::set<Token> typical_tokens(const std::vector<float>& probabilities, float typical_p) {
+  SamplingOptions options = unfiltered();
+  options.typical_p = typical_p;
+  options.temperature = 100;  // so that even an unlikely token is drawn if it is kept
+  std::set<Token> drawn;
+  for (options.seed = 0; options.seed < 200; ++options.seed) {
+    std::vector<float> logits = probabilities;
+    for (float& logit : logits) logit = std::log(logit);
+    drawn.insert(Sampler(options, pick_kernels("")).sample(logits, {}).value_or(-1));
+  }
+  return drawn;
+}
+
+TEST(Sampler, TypicalPKeepsTheTokensNearestToTheEntropy) {
+  // The figures of llama.cpp's tests/test-sampling.cpp.
+  EXPECT_EQ(typical_tokens({0.97f, 0.01f, 0.01f, 0.01f}, 0.5f), std::set({0}));
+  EXPECT_EQ(typical_tokens({0.4f, 0.2f, 0.2f, 0.2f}, 0.5f), std::set({1, 2, 3}));
+  // The entropy is 1.280, and -log p is 2.303, 0.916, 1.609 and 1.204. So the tokens are taken in the order 3, 2, 1, 0.
+  const std::vector<float> probabilities = {0.1f, 0.4f, 0.2f, 0.3f};
+  EXPECT_EQ(typical_tokens(probabilities, 0), std::set({3}));
+  EXPECT_EQ(typical_tokens(probabilities, 0.45f), std::set({2, 3}));
+  EXPECT_EQ(typical_tokens(probabilities, 0.55f), std::set({1, 2, 3}));
+  EXPECT_EQ(typical_tokens(probabilities, 0.95f), std::set({0, 1, 2, 3}));
+  // A probability that underflows must not make the entropy NaN.
+  EXPECT_EQ(typical_tokens({0.4f, 0.2f, 0.2f, 0.2f, 1e-44f, 0}, 0.5f), std::set({1, 2, 3}));
+}
+
+TEST(Sampler, TypicalPComesAfterTopKAndBeforeTheOtherSteps) {
+  SamplingOptions typical = unfiltered();
+  typical.typical_p = 0.45f;
+  expect_frequencies(typical, {0, 0, 2, 3});
+  SamplingOptions options = typical;
+  options.top_k = 3;  // the entropy falls to 1.061, and the order becomes 3, 1, 2
+  expect_frequencies(options, {0, 4, 0, 3});
+  options = typical;
+  options.top_p = 0.55f;
+  expect_frequencies(options, {0, 0, 0, 1});
+  options = typical;
+  options.min_p = 0.6f;  // times 0.3, which is the likeliest that is left
+  expect_frequencies(options, {0, 0, 2, 3});
+  options = typical;
+  options.temperature = 0;
+  expect_frequencies(options, {0, 0, 0, 1});
+}
+
 TEST(Sampler, PenalizesRecentTokens) {
   SamplingOptions options = unfiltered();
   options.repeat_last_n = 3;

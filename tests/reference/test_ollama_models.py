@@ -1,5 +1,6 @@
 """Models that the real Ollama made get the prompts and the settings that it gives them."""
 
+import hashlib
 import itertools
 import json
 import re
@@ -187,8 +188,8 @@ def parameters(**values):
 
 def test_parameters_act_as_their_flags_do_and_flags_win(create, bare_model, run):
     values = {"temperature": 1.5, "top_k": 9, "top_p": 0.9, "min_p": 0.01, "repeat_penalty": 1.3, "repeat_last_n": 5}
-    values |= {"presence_penalty": 0.7, "frequency_penalty": 0.4, "seed": 7, "num_predict": 60}
-    name = create(parameters(**values, num_gpu=3, num_thread=1, num_keep=4, typical_p=1, use_mmap="false"))
+    values |= {"presence_penalty": 0.7, "frequency_penalty": 0.4, "typical_p": 0.8, "seed": 7, "num_predict": 60}
+    name = create(parameters(**values, num_gpu=3, num_thread=1, num_keep=4, use_mmap="false"))
     names = {"temperature": "--temp", "num_predict": "-n"}
     flags = [part for key, value in values.items() for part in (names.get(key, "--" + key.replace("_", "-")), value)]
 
@@ -219,9 +220,19 @@ def test_stop_strings_end_answers_unless_a_request_has_its_own(stop, create, run
         assert server.chat("Hi", stop="four")["choices"][0]["message"]["content"].endswith("three")
 
 
-def test_a_parameter_that_we_lack_is_refused_by_name(create, run):
-    error = run("-m", create(parameters(typical_p=0.5)), "-p", "Hi", status=1).stderr
-    assert "sets typical_p to 0.5" in error
+def test_a_parameter_that_we_lack_is_refused_by_name(create, ollama, run):
+    """Ollama accepts no such parameter today, so this writes one into the model as a later version might."""
+    name = create(parameters(top_k=5))
+    blob = json.dumps({"top_a": 0.5}).encode()
+    digest = hashlib.sha256(blob).hexdigest()
+    (ollama.models / "blobs" / f"sha256-{digest}").write_bytes(blob)
+    path = next(ollama.models.glob(f"manifests/*/library/{name}/latest"))
+    manifest = json.loads(path.read_text())
+    layer = next(layer for layer in manifest["layers"] if layer["mediaType"].endswith(".params"))
+    layer.update(digest=f"sha256:{digest}", size=len(blob))
+    path.write_text(json.dumps(manifest))
+    error = run("-m", name, "-p", "Hi", status=1).stderr
+    assert "sets top_a to 0.5" in error
     run("-m", error.split()[-1], "-p", "Hi", "-n", 1)
 
 

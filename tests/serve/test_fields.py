@@ -163,7 +163,7 @@ def test_embeddings_refuse_what_they_cannot_do(tmp_path):
     [
         ("top_n_sigma", [0, -1], 1, {}),
         ("mirostat", [0], 2, {}),
-        ("typical_p", [1, 1.0], 0.9, {}),
+        ("tfs_z", [1, 1.0], 0.9, {}),
         ("adaptive_target", [-0.01], 0, {}),
         ("min_keep", [0, 1], 2, {}),
         ("dry_multiplier", [0.0], 0.8, {"dry_penalty_last_n": 64}),
@@ -275,6 +275,23 @@ def test_a_sampler_that_is_left_out_is_off(babbler):
     assert tokens(top_k=1, temperature=2, samplers=["dry", "temperature"]) == free
     assert tokens(top_k=1, temperature=2, samplers="t") == free
     assert tokens(top_k=0, temperature=2, samplers=["temperature", "top_k"]) == free
+
+
+def test_typical_p(babbler):
+    def tokens(**fields):
+        fixed = {"n_predict": 20, "seed": 1, "ignore_eos": True, "return_tokens": True, "top_p": 1, "min_p": 0}
+        return babbler.post(LLAMA, prompt="a", **fixed, **fields)["tokens"]
+
+    free, typical = tokens(), tokens(typical_p=0.2)
+    assert tokens(typical_p=1) == free != typical == tokens(typical=0.2)
+    assert (
+        tokens(typical_p=0.2, samplers="kyt") == tokens(typical_p=0.2, samplers=["top_k", "typ_p", "temp"]) == typical
+    )
+    assert tokens(typical_p=0.2, samplers="kt") == free
+    assert tokens(typical_p=0.01, temperature=0) != tokens(temperature=0)  # as in llama.cpp, it may drop the likeliest
+    for fields, param in [({"typical_p": -0.1}, "typical_p"), ({"typical_p": 0.2, "samplers": "ykt"}, "samplers")]:
+        assert babbler.post(LLAMA, 400, prompt="a", **fields)["error"]["param"] == param
+    assert babbler.http.get("/props").json()["default_generation_settings"]["params"]["typical_p"] == 1
 
 
 def test_llama_servers_own_fields(scripted):

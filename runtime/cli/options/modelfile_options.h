@@ -83,9 +83,8 @@ class ModelfileOptions {
         "rope_frequency_base rope_frequency_scale tfs_z use_mlock vocab_only";
     for (const auto& item : parameters_.root().items()) {
       const std::string& name = item.key();
-      const bool is_off = item.value().is_null() || (name == "typical_p" && item.value() == 1);
       const bool is_ignored = is_among_names(name, kHarmless) || is_among_names(name, kDropped);
-      if (!is_off && !is_ignored && !known_.contains(name)) refuse(name, "which is not supported");
+      if (!item.value().is_null() && !is_ignored && !known_.contains(name)) refuse(name, "which is not supported");
     }
   }
 

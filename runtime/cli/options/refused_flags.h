@@ -26,7 +26,6 @@ inline const std::vector<RefusedFlags>& refused_flags() {
        {{"--mirostat X", "", {"0"}},
         {"--dry-multiplier X", "", {"0"}},
         {"--xtc-probability X", "", {"0"}},
-        {"--typical --typical-p X", "", {"1"}},
         {"--top-nsigma --top-n-sigma X", "", {"-1", "0"}},
         {"--dynatemp-range X", "", {"0"}},
         {"--adaptive-target X", "", {"-1"}},

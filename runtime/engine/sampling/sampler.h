@@ -71,6 +71,8 @@ class Sampler {
     if (candidates_.empty() || !std::isfinite(candidates_[0].logit)) return std::nullopt;
     if (candidates_.size() == 1) return candidates_[0].token;
 
+    if (options_.typical_p < 1) apply_typical_p();
+    if (options_.temperature <= 0) return candidates_[0].token;
     if (options_.top_p < 1) candidates_.resize(count_reaching(options_.top_p, 1));
     apply_min_p();
     const double drawn = random_fraction(options_.seed, history.size());
@@ -81,8 +83,35 @@ class Sampler {
   static constexpr float kMinTemperature = 1e-6f;  // so that its reciprocal stays finite
 
   [[nodiscard]] size_t candidate_count(size_t vocabulary) const {
-    if (options_.temperature <= 0) return 1;
+    // Greedy decoding takes the likeliest token that is left, and only typical_p can drop the likeliest of all.
+    if (options_.temperature <= 0 && options_.typical_p >= 1) return 1;
     return options_.top_k > 0 ? options_.top_k : vocabulary;
+  }
+
+  // Locally typical sampling keeps the tokens whose -log p is nearest to the entropy, until their probabilities add up
+  // to more than typical_p. That distance equals the one from a token's logit to the expected logit, so the kept tokens
+  // are a range [first, end) of the sorted candidates, which grows outwards from there.
+  void apply_typical_p() {
+    softmax(1);
+    const size_t count = candidates_.size();
+    double expected = 0;
+    for (size_t i = 0; i < count; ++i) expected += static_cast<double>(probabilities_[i]) * candidates_[i].logit;
+    const auto distance = [&](size_t i) { return std::abs(candidates_[i].logit - expected); };
+    size_t first = 0;
+    while (first < count && candidates_[first].logit > expected) ++first;
+    size_t end = first;
+    double mass = 0;
+    while (mass <= options_.typical_p && end - first < count) {
+      if (end == count || (first > 0 && distance(first - 1) <= distance(end))) {
+        --first;
+        mass += probabilities_[first];
+      } else {
+        mass += probabilities_[end];
+        ++end;
+      }
+    }
+    candidates_.resize(end);
+    candidates_.erase(candidates_.begin(), candidates_.begin() + static_cast<ptrdiff_t>(first));
   }
 
   void apply_min_p() {
