@@ -283,7 +283,7 @@ def test_typical_p(babbler):
         return babbler.post(LLAMA, prompt="a", **fixed, **fields)["tokens"]
 
     free, typical = tokens(), tokens(typical_p=0.2)
-    assert tokens(typical_p=1) == free != typical == tokens(typical=0.2)
+    assert tokens(typical_p=1) == tokens(typical_p=2) == free != typical == tokens(typical=0.2)
     assert (
         tokens(typical_p=0.2, samplers="kyt") == tokens(typical_p=0.2, samplers=["top_k", "typ_p", "temp"]) == typical
     )

@@ -13,7 +13,7 @@ namespace ix {
 struct SamplingOptions {
   float temperature = 0.8f;  // 0 or less: the likeliest token
   int top_k = 40;            // 0 or less: off
-  float typical_p = 1;       // 1: off
+  float typical_p = 1;       // 1 or more: off
   float top_p = 0.95f;
   float min_p = 0.05f;
   float repeat_penalty = 1;

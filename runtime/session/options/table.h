@@ -79,7 +79,7 @@ inline constexpr Option kOptions[] = {
      .request_fields = "top_k", .modelfile = "top_k", .gguf_key = "top_k", .sampler = {"top_k k top-k topk", 0}},
     {.group = Sampling, .flags = "--typical --typical-p X",
      .help = "Locally typical sampling: keep this much probability ({})",
-     .field = IX_FIELD(sampling.typical_p), .values = {Real, 0, 1},
+     .field = IX_FIELD(sampling.typical_p), .values = {Real, 0, 1e3},
      .request_fields = "typical_p typical", .modelfile = "typical_p", .sampler = {"typ_p y typ-p typp typ", 1}},
     {.group = Sampling, .flags = "--top-p X", .variables = "LLAMA_ARG_TOP_P", .help = "Keep this much probability ({})",
      .field = IX_FIELD(sampling.top_p), .values = {Real, 0, 1},
