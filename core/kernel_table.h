@@ -15,8 +15,8 @@ struct Matrix {
   TensorType type = TensorType::F32;
   int rows = 0, columns = 0;
   const uint8_t* data = nullptr;
-  bool packed = false;               // repacked by KernelTable::pack; otherwise `data` holds the file's rows
-  const int* row_indices = nullptr;  // gathers rows of an unpacked matrix: row i is the stored row row_indices[i]
+  bool is_repacked = false;          // by KernelTable::pack; otherwise `data` holds the file's rows
+  const int* row_indices = nullptr;  // only for a matrix in the file's layout: row i is the stored row row_indices[i]
 };
 
 // matrix * input[token] * scale + bias
@@ -42,8 +42,8 @@ struct MatmulTask {
   bool activate = false;  // for an FFN without a gate: out[token] = f(main)
 };
 
-// A matrix that is stored by neuron is multiplied in segments of this many columns.
-inline constexpr int kSegmentNeurons = 256;
+// A matrix that is stored by neuron is multiplied in slices of this many columns.
+inline constexpr int kSliceNeurons = 256;
 // In such a matrix, the codes of up to this many consecutive strips share bytes.
 inline constexpr int kInterleavedStrips = 8;
 
@@ -51,13 +51,13 @@ inline constexpr int kInterleavedStrips = 8;
 // i + rotary_dim / 2 (ROPE_TYPE_NEOX).
 enum class RopePairs { Adjacent, Halves };
 
-// Attention's online softmax advances a KV page at a time, and restarts at each segment; the segments are then merged,
+// Attention's online softmax advances a KV page at a time, and restarts at each split; the splits are then merged,
 // as in flash decoding. Both are fixed by position, so the result does not depend on how threads split the work.
-inline constexpr int kPageTokens = 64, kSegmentTokens = 512;
+inline constexpr int kPageTokens = 64, kSplitTokens = 512;
 
 // A turbo cache quantizes a block of pages at once. A query reads its own block from open pages, which are q8_0, and
 // the earlier blocks in their sealed form, at 3 or 4 bits.
-inline constexpr int kBlockPages = 4, kBlockTokens = kBlockPages * kPageTokens;
+inline constexpr int kTurboBlockPages = 4, kTurboBlockTokens = kTurboBlockPages * kPageTokens;
 
 // How the KV cache stores one head.
 struct HeadLayout {
@@ -87,11 +87,11 @@ struct AttentionTask {
   float* out = nullptr;            // [token][head][value_dim]
   size_t query_stride = 0, out_stride = 0;
   // A turbo cache's sealed blocks. If they are given, the tokens lie in one block, and `pages` starts at that block.
-  uint8_t* const* blocks = nullptr;
-  size_t block_offset = 0;       // of this layer's KV head in each block
-  const float* sinks = nullptr;  // [head]: an attention sink is a score that joins the softmax and has no value
-  float soft_cap = 0;            // if positive, the softcap of the scaled scores
-  int bidirectional_length = 0;  // if positive, there is no causal mask, and each query sees this many positions
+  uint8_t* const* sealed_blocks = nullptr;
+  size_t sealed_head_offset = 0;  // of this layer's KV head in each block
+  const float* sinks = nullptr;   // [head]: an attention sink is a score that joins the softmax and has no value
+  float soft_cap = 0;             // if positive, the softcap of the scaled scores
+  int bidirectional_length = 0;   // if positive, there is no causal mask, and each query sees this many positions
 
   // The positions that any of the queries sees are [first_key, end_key).
   [[nodiscard, gnu::always_inline]] int end_key() const {
@@ -100,8 +100,8 @@ struct AttentionTask {
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return sliding_window > 0 && first_position >= sliding_window ? first_position - sliding_window + 1 : 0;
   }
-  [[nodiscard, gnu::always_inline]] int first_segment() const { return first_key() / kSegmentTokens; }
-  [[nodiscard, gnu::always_inline]] int end_segment() const { return (end_key() - 1) / kSegmentTokens + 1; }
+  [[nodiscard, gnu::always_inline]] int first_split() const { return first_key() / kSplitTokens; }
+  [[nodiscard, gnu::always_inline]] int end_split() const { return (end_key() - 1) / kSplitTokens + 1; }
 };
 
 // Some tokens of one Gated DeltaNet head. Its recurrent state is a key_dim x value_dim matrix, and for each token
@@ -141,9 +141,9 @@ struct KernelTable {
   size_t (*neuron_bytes)(const Matrix&);  // 0 if its format cannot be stored that way
   void (*pack_neurons)(const Matrix& rows, int first_strip, int end_strip, uint8_t* zeroed);
   size_t (*neuron_scratch_bytes)(int tokens, int strips);
-  // One segment's part of the product; segment 0 adds the bias. For a single token, `first_strip` must be a multiple of
+  // One slice's part of the product; slice 0 adds the bias. For a single token, `first_strip` must be a multiple of
   // kInterleavedStrips.
-  void (*matmul_by_neuron)(const MatmulTask&, int segment, int first_strip, int end_strip, uint8_t* scratch);
+  void (*matmul_by_neuron)(const MatmulTask&, int slice, int first_strip, int end_strip, uint8_t* scratch);
   // out = f(gates), or zero where its magnitude is below the neuron's threshold. `thresholds` may be null.
   void (*activate)(const float* gates, const float* thresholds, Gating, int count, float* out);
 
@@ -167,19 +167,19 @@ struct KernelTable {
   // subtracted and `scales` are applied; either may be null.
   void (*hadamard)(float* head, int head_dim, const float* mean, const float* scales);
   void (*inverse_hadamard)(float* head, int head_dim);
-  size_t (*block_bytes)(const HeadLayout&);  // of one head in a sealed block
-  // Quantizes one head of kBlockPages full pages into a block. It takes attention's scratch.
-  void (*seal)(const HeadLayout&, uint8_t* const* pages, size_t head_offset, uint8_t* block_head, uint8_t* scratch);
+  size_t (*sealed_head_bytes)(const HeadLayout&);  // of one head in a sealed block
+  // Quantizes one head of kTurboBlockPages full pages into a block. It takes attention's scratch.
+  void (*seal)(const HeadLayout&, uint8_t* const* pages, size_t head_offset, uint8_t* sealed_head, uint8_t* scratch);
 
   // The KV cache and flash attention. The first two take the layout of open pages.
   size_t (*head_bytes)(const HeadLayout&);  // of one head in a page
   void (*store_head)(const HeadLayout&, const float* key, const float* value, int slot, uint8_t* head);
   size_t (*attention_scratch_bytes)(const HeadLayout&, int queries);
   void (*attend)(const AttentionTask&, uint8_t* scratch);
-  // Split-K: the same result, to the bit, from segments that several threads compute. The partials lie back to back.
+  // Split-K: the same result, to the bit, from splits that several threads compute. The partials lie back to back.
   size_t (*partial_bytes)(const HeadLayout&, int queries);
-  void (*attend_segment)(const AttentionTask&, int segment, uint8_t* partial, uint8_t* scratch);
-  void (*merge_segments)(const AttentionTask&, uint8_t* partials);
+  void (*attend_split)(const AttentionTask&, int split, uint8_t* partial, uint8_t* scratch);
+  void (*merge_splits)(const AttentionTask&, uint8_t* partials);
 };
 
 }  // namespace ix

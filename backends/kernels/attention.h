@@ -28,11 +28,11 @@ class FlashAttention {
     for (int q = 0; q < num_queries_; ++q) prepare_query(q);
   }
 
-  // Computes the softmax state of all the queries over one segment of positions.
-  void run(int segment, const SoftmaxState& partial) {
+  // Computes the softmax state of all the queries over one split of positions.
+  void run(int split, const SoftmaxState& partial) {
     partial.clear(num_queries_);
-    const int end = smaller((segment + 1) * kSegmentTokens, task_.end_key());
-    const int first_page = larger(segment * kSegmentTokens, task_.first_key()) / kPageTokens;
+    const int end = smaller((split + 1) * kSplitTokens, task_.end_key());
+    const int first_page = larger(split * kSplitTokens, task_.first_key()) / kPageTokens;
     for (int page = first_page; page * kPageTokens < end; ++page) {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
       const bool last = first + kPageTokens >= task_.end_key();
@@ -93,7 +93,7 @@ class FlashAttention {
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
   // A score may exceed the running maximum by this much (a factor of 4096) before the state is rescaled. That makes
-  // rescaling rare after a segment's first page.
+  // rescaling rare after a split's first page.
   static constexpr float kRescaleThreshold = 12;
 
   using QueryGroup = Activations<CacheQ8::kArithmetic>;
@@ -108,7 +108,8 @@ class FlashAttention {
 
   [[nodiscard]] const uint8_t* head_of(int page) const {
     if (page >= first_open_page_) return task_.pages[page - first_open_page_] + task_.head_offset;
-    return task_.blocks[page / kBlockPages] + task_.block_offset + page % kBlockPages * sealed_.bytes;
+    return task_.sealed_blocks[page / kTurboBlockPages] + task_.sealed_head_offset +
+           page % kTurboBlockPages * sealed_.bytes;
   }
 
   [[nodiscard]] const float* query_row(int q) const {
@@ -134,7 +135,7 @@ class FlashAttention {
   }
 
   [[nodiscard]] const uint8_t* mean_of(int page) const {
-    return head_of(page - page % kBlockPages) + key_row_at(task_.layout, page % kBlockPages / kMeanPages);
+    return head_of(page - page % kTurboBlockPages) + key_row_at(task_.layout, page % kTurboBlockPages / kMeanPages);
   }
 
   // MLA stores no values, so they are transposed out of the page's keys.
@@ -286,7 +287,8 @@ class FlashAttention {
 
   const AttentionTask& task_;
   const PageFormat sealed_{task_.layout}, open_{task_.layout.open()};
-  const int first_open_page_ = task_.blocks == nullptr ? 0 : task_.first_position / kBlockTokens * kBlockPages;
+  const int first_open_page_ =
+      task_.sealed_blocks == nullptr ? 0 : task_.first_position / kTurboBlockTokens * kTurboBlockPages;
   const int num_queries_;  // tokens * heads
   const float score_scale_;
   uint8_t* const unpacked_;  // a turbo page's keys, then its values
@@ -304,22 +306,22 @@ inline void attend(const AttentionTask& task, uint8_t* scratch) {
   const size_t bytes = partial_bytes(task.layout, queries);
   const SoftmaxState whole(scratch, task.layout), later(scratch + bytes, task.layout);
   FlashAttention attention(task, scratch + 2 * bytes);
-  attention.run(task.first_segment(), whole);
-  for (int segment = task.first_segment() + 1; segment < task.end_segment(); ++segment) {
-    attention.run(segment, later);
+  attention.run(task.first_split(), whole);
+  for (int split = task.first_split() + 1; split < task.end_split(); ++split) {
+    attention.run(split, later);
     whole.merge(later, queries);
   }
   whole.finish(task);
 }
 
-inline void attend_segment(const AttentionTask& task, int segment, uint8_t* partial, uint8_t* scratch) {
-  FlashAttention(task, scratch).run(segment, SoftmaxState(partial, task.layout));
+inline void attend_split(const AttentionTask& task, int split, uint8_t* partial, uint8_t* scratch) {
+  FlashAttention(task, scratch).run(split, SoftmaxState(partial, task.layout));
 }
 
-inline void merge_segments(const AttentionTask& task, uint8_t* partials) {
+inline void merge_splits(const AttentionTask& task, uint8_t* partials) {
   const int queries = task.tokens * task.heads;
   const SoftmaxState whole(partials, task.layout);
-  for (int i = 1; i < task.end_segment() - task.first_segment(); ++i)
+  for (int i = 1; i < task.end_split() - task.first_split(); ++i)
     whole.merge(SoftmaxState(partials + i * partial_bytes(task.layout, queries), task.layout), queries);
   whole.finish(task);
 }

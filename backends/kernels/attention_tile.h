@@ -8,22 +8,22 @@ namespace {
 
 constexpr int kTileQueries = 6;
 
-// The microkernel of both Q K^T and P V: sums[query][vector] += left[query][step] * right[step][vector], where
-// `right` lies in a KV page. `steps` is rounded up to a multiple of four.
+// The microkernel of both Q K^T and P V: sums[query][vector] += left[query][term] * right[term][vector], where
+// `right` lies in a KV page. `terms` is rounded up to a multiple of four.
 template <class Cache, int Queries, int Vectors>
 INLINE void multiply_steps(typename Cache::Sum (&sums)[Queries][Vectors], const float* left, size_t left_stride,
-                           const uint8_t* right, size_t right_stride, int steps, Prefetcher& ahead) {
+                           const uint8_t* right, size_t right_stride, int terms, Prefetcher& ahead) {
   constexpr int kVectorBytes = kLanes * Cache::kLaneBytes;
   constexpr unsigned kPeriod = larger(1, Prefetcher::kAdvanceBytes / (Vectors * kVectorBytes));
   [[maybe_unused]] constexpr bool kIsCommon = Queries == kTileQueries && Vectors > 1;  // the tile of prefill
-  _Pragma("GCC unroll 1") for (int first = 0; first < steps; first += 4) {
+  _Pragma("GCC unroll 1") for (int first = 0; first < terms; first += 4) {
     UNROLLED_IF_COMMON (unsigned i = 0; i < 4; ++i) {
-      const int step = first + i;
+      const int term = first + i;
       if ((kPeriod > 4 ? first : 0) % kPeriod == 0 && i % kPeriod == 0) ahead.advance();
       decltype(Cache::read(right)) stored[Vectors];
-      UNROLLED (int v = 0; v < Vectors; ++v) stored[v] = Cache::read(right + step * right_stride + v * kVectorBytes);
+      UNROLLED (int v = 0; v < Vectors; ++v) stored[v] = Cache::read(right + term * right_stride + v * kVectorBytes);
       UNROLLED (int q = 0; q < Queries; ++q) {
-        const Words factor = broadcast_word(left + q * left_stride + step);
+        const Words factor = broadcast_word(left + q * left_stride + term);
         UNROLLED (int v = 0; v < Vectors; ++v) sums[q][v] = Cache::add(sums[q][v], stored[v], factor);
       }
     }

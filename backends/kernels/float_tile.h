@@ -15,61 +15,61 @@ struct FloatKernels {
   static void gemv_panel(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sum = *total;
-    for (int b = 0; b < blocks; ++b, x += format::kFloatSteps) {
+    for (int b = 0; b < blocks; ++b, x += format::kFloatTerms) {
       Format w;
       w.open(panel + b * kPanelBytes);
-      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatSteps; ++i) sum = Format::Steps::add(sum, w.value(i), x[i]);
+      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatTerms; ++i) sum = Format::Terms::add(sum, w.value(i), x[i]);
     }
     *total = sum;
   }
 
-  static void gemv(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  static void gemv(const ColumnRange& range, const uint8_t* input, Floats* totals) {
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sums[kStripPanels];
     UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
-    for (int b = 0; b < chunk.blocks; ++b, x += format::kFloatSteps)
-      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatSteps; ++i)
+    for (int b = 0; b < range.blocks; ++b, x += format::kFloatTerms)
+      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatTerms; ++i)
         UNROLLED (int p = 0; p < kStripPanels; ++p) {
           Format w;
-          w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
-          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatSteps,
-                   (i + 1) * kPanelBytes / format::kFloatSteps);
-          sums[p] = Format::Steps::add(sums[p], w.value(i), x[i]);
+          w.open(range.bytes + p * range.panel_stride + b * kPanelBytes);
+          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatTerms,
+                   (i + 1) * kPanelBytes / format::kFloatTerms);
+          sums[p] = Format::Terms::add(sums[p], w.value(i), x[i]);
         }
     UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedPrefetcher& next) {
+  static void unpack(const ColumnRange& range, uint8_t* __restrict scratch, PacedPrefetcher& next) {
     PacedPrefetcher ahead = next;
     auto* out = reinterpret_cast<Floats*>(scratch);
-    for (int b = 0; b < chunk.blocks; ++b)
+    for (int b = 0; b < range.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p) {
         Format w;
-        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
-        UNROLLED (int i = 0; i < format::kFloatSteps; ++i) *out++ = w.value(i);
-        ahead.advance(Format::Steps::kValues / 2);
+        w.open(range.bytes + p * range.panel_stride + b * kPanelBytes);
+        UNROLLED (int i = 0; i < format::kFloatTerms; ++i) *out++ = w.value(i);
+        ahead.advance(Format::Terms::kValues / 2);
       }
     next = ahead;
   }
 };
 
-template <class Steps, int Tokens>
+template <class Terms, int Tokens>
 void gemm_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
-  using format::kFloatSteps;
+  using format::kFloatTerms;
   PacedPrefetcher ahead = next;
   for (int first = 0; first < kStripPanels; first += kTilePanels) {
-    const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatSteps;
+    const auto* w = reinterpret_cast<const Floats*>(unpacked) + first * kFloatTerms;
     const auto* x = reinterpret_cast<const float*>(input);
     Floats sums[Tokens][kTilePanels];
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < kTilePanels; ++p) sums[t][p] = totals[t * kStripPanels + first + p];
-    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatSteps, x += Tokens * kFloatSteps)
-      _Pragma("GCC unroll 1") for (int part = 0; part < kFloatSteps; part += 4) {
-        ahead.advance(4 * Steps::kValues / kFloatSteps * kTilePanels);
+    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatTerms, x += Tokens * kFloatTerms)
+      _Pragma("GCC unroll 1") for (int part = 0; part < kFloatTerms; part += 4) {
+        ahead.advance(4 * Terms::kValues / kFloatTerms * kTilePanels);
         UNROLLED (int i = 0; i < 4; ++i)
           UNROLLED (int t = 0; t < Tokens; ++t)
             UNROLLED (int p = 0; p < kTilePanels; ++p)
-              sums[t][p] = Steps::add(sums[t][p], w[p * kFloatSteps + part + i], x[t * kFloatSteps + part + i]);
+              sums[t][p] = Terms::add(sums[t][p], w[p * kFloatTerms + part + i], x[t * kFloatTerms + part + i]);
       }
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < kTilePanels; ++p) totals[t * kStripPanels + first + p] = sums[t][p];

@@ -14,7 +14,7 @@ namespace {
 using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals,
                             PacedPrefetcher&);
 
-// A strip's unpacked chunk: 256 columns of bytes, and their scales. It stays in L1 beside the activations.
+// A strip's unpacked column range: 256 columns of bytes, and their scales. It stays in L1 beside the activations.
 constexpr size_t kUnpackedBytes = 384 * kStripRows;
 
 // The kernels for a matrix that is stored by neuron (see neuron_panels.h).
@@ -42,13 +42,13 @@ constexpr ByNeuron by_neuron_of() {
 
 struct FormatKernels {
   TensorType type;
-  int block, block_bytes, chunk_blocks, activation_bytes;
+  int block, block_bytes, range_blocks, activation_bytes;
   Spare spare;
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
-  void (*gemv)(const Chunk&, const uint8_t* input, Floats* totals);
+  void (*gemv)(const ColumnRange&, const uint8_t* input, Floats* totals);
   void (*gemv_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
-  void (*unpack)(const Chunk&, uint8_t* scratch, PacedPrefetcher&);
+  void (*unpack)(const ColumnRange&, uint8_t* scratch, PacedPrefetcher&);
   GemmKernel gemm[kTileTokens - 1];  // GEMM, for tiles of 2 tokens and up
   ByNeuron by_neuron = kNotByNeuron;
 };
@@ -75,11 +75,11 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*gemm*/) {
             by_neuron_of<Format>()};
   } else {
     using Kernels = FloatKernels<Format>;
-    using Steps = typename Format::Steps;
-    constexpr int kBytes = format::kFloatSteps * sizeof(float);
-    return {Format::kType, Steps::kValues,      Format::kBytes,  kUnpackedBytes / kStripRows / kBytes,
-            kBytes,        Format::kSpare,      kPack,           Steps::prepare,
-            Kernels::gemv, Kernels::gemv_panel, Kernels::unpack, {gemm_floats<Steps, N + 2>...}};
+    using Terms = typename Format::Terms;
+    constexpr int kBytes = format::kFloatTerms * sizeof(float);
+    return {Format::kType, Terms::kValues,      Format::kBytes,  kUnpackedBytes / kStripRows / kBytes,
+            kBytes,        Format::kSpare,      kPack,           Terms::prepare,
+            Kernels::gemv, Kernels::gemv_panel, Kernels::unpack, {gemm_floats<Terms, N + 2>...}};
   }
 }
 

@@ -79,7 +79,7 @@ struct CacheQ8 {
     Prefetcher* ahead;
     int index;  // in the tile; it staggers the panels' prefetches
 
-    [[nodiscard]] INLINE Words step(int i) const {
+    [[nodiscard]] INLINE Words quad(int i) const {
       constexpr int kPeriod = smaller<int>(8, Prefetcher::kAdvanceBytes / sizeof(Words));
       if (i % kPeriod == index * kPeriod / 4) ahead->advance();
       return load<Words>(codes + i * 4 * kPageTokens);

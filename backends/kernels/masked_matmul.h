@@ -38,10 +38,10 @@ inline void pack_neurons(const Matrix& matrix, int first_strip, int end_strip, u
   const NeuronLayout layout(matrix);
   constexpr size_t kStride = kUnpackedBytes / kStripPanels;
   alignas(64) uint8_t panels[kUnpackedBytes];
-  for (int first = 0; first < layout.blocks; first += source.format.chunk_blocks)
+  for (int first = 0; first < layout.blocks; first += source.format.range_blocks)
     for (int strip = first_strip; strip < end_strip; ++strip) {
-      const int blocks = smaller(source.format.chunk_blocks, layout.blocks - first);
-      pack_chunk(StripRows(matrix, source, strip), source, first, blocks, panels, kStride);
+      const int blocks = smaller(source.format.range_blocks, layout.blocks - first);
+      pack_range(StripRows(matrix, source, strip), source, first, blocks, panels, kStride);
       for (int b = 0; b < blocks; ++b)
         layout.kernels.pack(panels + b * source.panel_bytes, kStride, layout.at(packed, first + b), strip);
     }
@@ -76,19 +76,19 @@ inline size_t neuron_scratch_bytes(int tokens, int strips) {
   return matmul_scratch_bytes(tokens) + 3 * round_up(strips, kInterleavedStrips) * kStripPanels * sizeof(Floats);
 }
 
-inline void matmul_by_neuron(const MatmulTask& task, int segment, int first_strip, int end_strip, uint8_t* scratch) {
+inline void matmul_by_neuron(const MatmulTask& task, int slice, int first_strip, int end_strip, uint8_t* scratch) {
   const Matrix& matrix = *task.main.matrix;
   const NeuronLayout layout(matrix);
   const FormatKernels& format = layout.format;
-  const int first = segment * format.chunk_blocks, blocks = smaller(format.chunk_blocks, layout.blocks - first);
+  const int first = slice * format.range_blocks, blocks = smaller(format.range_blocks, layout.blocks - first);
   const int tokens = task.tokens, strips = end_strip - first_strip;
   const uint8_t* input = task.main.input + size_t(first) * tokens * format.activation_bytes;
   auto* totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes);
   MatmulOperand operand = task.main;
-  if (segment > 0) operand.bias = nullptr;
+  if (slice > 0) operand.bias = nullptr;
 
   if (tokens == 1) {
-    ActiveQuad quads[(kSegmentNeurons + 32) / 4 + 1];
+    ActiveQuad quads[(kSliceNeurons + 32) / 4 + 1];
     gather_active(layout, input, blocks, first + blocks < layout.blocks, quads);
     std::memset(totals, 0, sizeof(float) * kStripRows * strips);
     const uint8_t* codes = layout.at(matrix.data, first).codes(layout.kernels.arithmetic);
@@ -104,7 +104,7 @@ inline void matmul_by_neuron(const MatmulTask& task, int segment, int first_stri
       std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
       for (int b = 0; b < blocks; ++b)
         layout.kernels.unpack(layout.at(matrix.data, first + b), strip, scratch + b * layout.kernels.unpacked_bytes);
-      gemm_chunk(format, blocks, tiles, input, totals, scratch, {});
+      gemm_range(format, blocks, tiles, input, totals, scratch, {});
     }
     scale_and_bias(operand, strip, tokens, totals);
     write_strip(task, strip, totals);

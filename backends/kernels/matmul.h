@@ -21,7 +21,7 @@ struct Layout {
         panel_bytes(size_t(format.block_bytes) * kLanes),
         row_bytes(size_t(matrix.columns) * format.block_bytes / format.block),
         // The odd number of cache lines keeps the streams out of each other's cache sets.
-        stream_bytes(round_up(panel_bytes * blocks * ceil_div(matrix.rows, kStripRows), 64) / 64 * 64 + 17 * 64) {}
+        stream_bytes(round_up(panel_bytes * blocks * ceil_div(matrix.rows, kStripRows), 64) + 17 * 64) {}
 
   [[nodiscard]] size_t at(int strip, int block) const { return (size_t(strip) * blocks + block) * panel_bytes; }
 };
@@ -53,7 +53,7 @@ inline void pack_panel(const uint8_t* const* rows, const Layout& layout, int fir
   layout.format.pack(ends, 0, 1, out + whole * layout.panel_bytes);
 }
 
-inline void pack_chunk(const StripRows& rows, const Layout& layout, int first, int blocks, uint8_t* out,
+inline void pack_range(const StripRows& rows, const Layout& layout, int first, int blocks, uint8_t* out,
                        size_t panel_stride) {
   for (int p = 0; p < kStripPanels; ++p)
     pack_panel(rows.each + p * kLanes, layout, first, blocks, out + p * panel_stride);
@@ -63,13 +63,13 @@ inline size_t packed_bytes(const Matrix& matrix) { return kStripPanels * Layout(
 
 inline void pack(const Matrix& matrix, int strip, uint8_t* packed) {
   const Layout layout(matrix);
-  pack_chunk(StripRows(matrix, layout, strip), layout, 0, layout.blocks, packed + layout.at(strip, 0),
+  pack_range(StripRows(matrix, layout, strip), layout, 0, layout.blocks, packed + layout.at(strip, 0),
              layout.stream_bytes);
 }
 
 inline void read_row(const Matrix& matrix, int row, uint8_t* out) {
   const Layout layout(matrix);
-  if (!matrix.packed) {
+  if (!matrix.is_repacked) {
     std::memcpy(out, matrix.data + row * layout.row_bytes, layout.row_bytes);
     return;
   }
@@ -99,14 +99,14 @@ inline size_t input_bytes(const Matrix& matrix, int tokens) {
   return round_up(size_t(tokens) * layout.blocks * layout.format.activation_bytes, 64);
 }
 
-// Quantized activations are [chunk][tile][block][token], the order in which a strip reads them.
+// Quantized activations are [column range][tile][block][token], the order in which a strip reads them.
 inline void prepare_input(const Matrix& matrix, const float* values, int token, int tokens, uint8_t* input) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
   const int tile = tiles.tile_of(token), first_token = tiles.first(tile), width = tiles.width(tile);
-  for (int first = 0; first < layout.blocks; first += format.chunk_blocks) {
-    const int blocks = smaller(format.chunk_blocks, layout.blocks - first);
+  for (int first = 0; first < layout.blocks; first += format.range_blocks) {
+    const int blocks = smaller(format.range_blocks, layout.blocks - first);
     size_t index = size_t(first) * tokens + first_token * blocks + (token - first_token);
     for (int column = first * format.block; column < (first + blocks) * format.block;
          column += format.block, index += width)
@@ -115,8 +115,8 @@ inline void prepare_input(const Matrix& matrix, const float* values, int token, 
   }
 }
 
-// GEMM over one unpacked chunk. Here and below, the accumulators `totals` are [token][kStripPanels].
-INLINE void gemm_chunk(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
+// GEMM over one unpacked column range. Here and below, the accumulators `totals` are [token][kStripPanels].
+INLINE void gemm_range(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
                        Floats* totals, const uint8_t* unpacked, PacedPrefetcher next) {
   for (int tile = 0; tile < tiles.count; ++tile) {
     const int token = tiles.first(tile);
@@ -125,30 +125,30 @@ INLINE void gemm_chunk(const FormatKernels& format, int blocks, const TokenTiles
   }
 }
 
-INLINE void multiply_chunk(const FormatKernels& format, const Chunk& chunk, const TokenTiles& tiles,
+INLINE void multiply_range(const FormatKernels& format, const ColumnRange& range, const TokenTiles& tiles,
                            const uint8_t* input, Floats* totals, uint8_t* scratch, PacedPrefetcher next) {
-  if (tiles.narrow == 1) return format.gemv(chunk, input, totals);
-  format.unpack(chunk, scratch, next);
-  gemm_chunk(format, chunk.blocks, tiles, input, totals, scratch, next);
+  if (tiles.narrow == 1) return format.gemv(range, input, totals);
+  format.unpack(range, scratch, next);
+  gemm_range(format, range.blocks, tiles, input, totals, scratch, next);
 }
 
-// One strip of a repacked matrix. GEMV takes whole rows at once, and GEMM a chunk of columns at a time.
+// One strip of a repacked matrix. GEMV takes whole rows at once, and GEMM a range of columns at a time.
 inline void multiply_packed(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
                             uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
-  const int stride = tokens == 1 ? layout.blocks : format.chunk_blocks;
-  // Prefetches are paced so that each chunk fetches as many bytes as it reads. A unit of work is one column of a panel
-  // swept by one tile of tokens; unpacking that column counts as half a unit.
+  const int stride = tokens == 1 ? layout.blocks : format.range_blocks;
+  // Prefetches are paced so that each column range fetches as many bytes as it reads. A unit of work is one column of a
+  // panel swept by one tile of tokens; unpacking that column counts as half a unit.
   const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
   constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
-  const int pace = int(layout.panel_bytes << 16 >> 6) / work;  // cache lines (>> 6) for each unit, in 16.16 fixed point
+  const int pace = int(layout.panel_bytes << PacedPrefetcher::kFractionBits >> kCacheLineBits) / work;
   for (int first = 0; first < layout.blocks; first += stride) {
-    const Chunk chunk{matrix.data + layout.at(strip, first), layout.stream_bytes,
-                      smaller(stride, layout.blocks - first)};
-    multiply_chunk(format, chunk, tiles, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
-                   {chunk.bytes + chunk.blocks * layout.panel_bytes + kLead, chunk.panel_stride, pace});
+    const ColumnRange range{matrix.data + layout.at(strip, first), layout.stream_bytes,
+                            smaller(stride, layout.blocks - first)};
+    multiply_range(format, range, tiles, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
+                   {range.bytes + range.blocks * layout.panel_bytes + kLead, range.panel_stride, pace});
   }
 }
 
@@ -162,8 +162,8 @@ INLINE void prefetch_rows(const uint8_t* const* rows, const uint8_t* const* next
   }
 }
 
-// One strip of a matrix in the file's layout, as with --no-repack: each chunk is packed on the fly. GEMV takes a panel
-// at a time, since memory serves a few streams faster than many.
+// One strip of a matrix in the file's layout, as with --no-repack: each column range is packed on the fly. GEMV takes a
+// panel at a time, since memory serves a few streams faster than many.
 inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
                                uint8_t* scratch) {
   const Layout layout(matrix);
@@ -173,22 +173,23 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
   const int together = tokens == 1 ? 1 : kStripPanels;
   const size_t distance = tokens == 1 ? 384 : 192;  // of the prefetches, in bytes of each row
   for (int panel = 0; panel < kStripPanels; panel += together)
-    for (int first = 0; first < layout.blocks; first += format.chunk_blocks) {
+    for (int first = 0; first < layout.blocks; first += format.range_blocks) {
       uint8_t* panels = scratch + kUnpackedBytes;
-      const Chunk chunk{panels, kUnpackedBytes / kStripPanels, smaller(format.chunk_blocks, layout.blocks - first)};
+      const ColumnRange range{panels, kUnpackedBytes / kStripPanels,
+                              smaller(format.range_blocks, layout.blocks - first)};
       const size_t ahead = size_t(first) * format.block_bytes + distance;
-      const size_t bytes = size_t(chunk.blocks) * format.block_bytes +
-                           (first + chunk.blocks == layout.blocks ? -layout.row_bytes % 64 : 0);
+      const size_t bytes = size_t(range.blocks) * format.block_bytes +
+                           (first + range.blocks == layout.blocks ? -layout.row_bytes % 64 : 0);
       for (int p = 0; p < together; ++p) {
         const uint8_t* const* own = rows.each + (panel + p) * kLanes;
         prefetch_rows(own, own + together * kLanes, layout.row_bytes, ahead, ahead + bytes);
-        pack_panel(own, layout, first, chunk.blocks, panels + p * chunk.panel_stride);
+        pack_panel(own, layout, first, range.blocks, panels + p * range.panel_stride);
       }
       const uint8_t* x = input + size_t(first) * tokens * format.activation_bytes;
       if (tokens == 1) {
-        format.gemv_panel(panels, chunk.blocks, x, totals + panel);
+        format.gemv_panel(panels, range.blocks, x, totals + panel);
       } else {
-        multiply_chunk(format, chunk, tiles, x, totals, scratch, {});
+        multiply_range(format, range, tiles, x, totals, scratch, {});
       }
     }
 }
@@ -205,7 +206,7 @@ INLINE void scale_and_bias(const MatmulOperand& operand, int strip, int tokens, 
 inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
   const Matrix& matrix = *operand.matrix;
-  const auto multiply = matrix.packed ? multiply_packed : multiply_file_rows;
+  const auto multiply = matrix.is_repacked ? multiply_packed : multiply_file_rows;
   multiply(matrix, operand.input, strip, tokens, totals, scratch);
   scale_and_bias(operand, strip, tokens, totals);
 }

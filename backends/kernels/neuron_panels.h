@@ -3,7 +3,7 @@
 //
 // The codes and scales keep the file's values. A neuron's codes are contiguous: a vector has a byte for each row of a
 // strip, and with codes of under 8 bits, several strips share those bytes. Interleaving four neurons' bytes gives one
-// step of four panels, as a tile reads it.
+// quad of four panels, as a tile reads it.
 #pragma once
 
 #include "backends/kernels/tile.h"
@@ -92,13 +92,13 @@ struct NeuronKernels {
         if constexpr (kA.has_min && kA.integer_scales) store(tail + g / 4 * sizeof(Words), w[p].mins(g / 4));
       }
     }
-    _Pragma("GCC unroll 1") for (int step = 0; step < kA.block / 4; ++step) {
+    _Pragma("GCC unroll 1") for (int quad = 0; quad < kA.block / 4; ++quad) {
       Words four[4];
-      UNROLL_IF_NATIVE for (int p = 0; p < kStripPanels; ++p) four[p] = stored(w[p], step);
+      UNROLL_IF_NATIVE for (int p = 0; p < kStripPanels; ++p) four[p] = stored(w[p], quad);
       // This inverts the reader's interleave_bytes(), which is the identity after three rounds (two, with one lane).
       UNROLLED (int i = 0; i < (kLanes == 1 ? 1 : 2); ++i) interleave_bytes(four);
       UNROLL_IF_NATIVE for (int i = 0; i < 4; ++i) {
-        uint8_t* neuron = to.codes(kA) + (4 * step + i) * to.pitch;
+        uint8_t* neuron = to.codes(kA) + (4 * quad + i) * to.pitch;
         add_bits(neuron + kPlanes.low_at(strip), bits(four[i], 0, kPlanes.low) << kPlanes.low_shift(strip));
         if constexpr (kPlanes.high > 0)
           add_bits(neuron + kPlanes.high_at(strip), bits(four[i], kPlanes.low, kPlanes.high)
@@ -164,11 +164,11 @@ struct NeuronKernels {
     const uint8_t* codes = from.codes(kA);
     const Reader reader(codes, strip);
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
-    _Pragma("GCC unroll 1") for (int step = 0; step < kA.block / 4; step += 2) {
-      Words steps[2][4];
-      UNROLLED (int s = 0; s < 2; ++s) reader.read([&](int i) { return (4 * (step + s) + i) * from.pitch; }, steps[s]);
-      UNROLLED (int i = 0; i < 8; ++i) __builtin_prefetch(reader.low + (4 * step + i) * from.pitch + 64);
-      UNROLLED (int p = 0; p < kStripPanels; ++p) out[p].set_steps(step, steps[0][p], steps[1][p]);
+    _Pragma("GCC unroll 1") for (int quad = 0; quad < kA.block / 4; quad += 2) {
+      Words quads[2][4];
+      UNROLLED (int s = 0; s < 2; ++s) reader.read([&](int i) { return (4 * (quad + s) + i) * from.pitch; }, quads[s]);
+      UNROLLED (int i = 0; i < 8; ++i) __builtin_prefetch(reader.low + (4 * quad + i) * from.pitch + 64);
+      UNROLLED (int p = 0; p < kStripPanels; ++p) out[p].set_quads(quad, quads[0][p], quads[1][p]);
     }
     for (int p = 0; p < kStripPanels; ++p) {
       struct : Tail<kA> {
@@ -184,8 +184,8 @@ struct NeuronKernels {
 
  private:
   static constexpr bool kHasLevels = requires { Format::kLevels; };
-  // headroom() rules out 16-bit overflow only for neurons in their dense positions. Gathered ones have other neighbors,
-  // so this many quads are safe in the worst case.
+  // full_scale() rules out 16-bit overflow only for neurons in their dense positions. Gathered ones have other
+  // neighbors, so this many quads are safe in the worst case.
   static constexpr int kSafeQuads = kNarrowSums ? INT16_MAX / (kCodes.max_code * 127 * 2) : kA.group;
   static constexpr bool kStaysNarrow = 4 * kSafeQuads >= kA.group;
 
@@ -199,18 +199,18 @@ struct NeuronKernels {
           low_shift(splat(kPlanes.low_shift(strip))),
           high_shift(splat(kPlanes.high_shift(strip))) {}
 
-    // A step of each panel, from the four neurons at offset(0) to offset(3).
+    // A quad of each panel, from the four neurons at offset(0) to offset(3).
     template <class Offset>
-    INLINE void read(Offset offset, Words (&steps)[4]) const {
+    INLINE void read(Offset offset, Words (&quads)[4]) const {
       UNROLLED (int i = 0; i < 4; ++i) {
-        steps[i] = load<Words>(low + offset(i));
-        if constexpr (kPlanes.low < 8) steps[i] = bits(steps[i] >> low_shift, 0, kPlanes.low);
+        quads[i] = load<Words>(low + offset(i));
+        if constexpr (kPlanes.low < 8) quads[i] = bits(quads[i] >> low_shift, 0, kPlanes.low);
         if constexpr (kPlanes.high > 0)
-          steps[i] |= bits(load<Words>(high + offset(i)) >> high_shift, 0, kPlanes.high, kPlanes.low);
-        if constexpr (kHasLevels) steps[i] = look_up(Format::kLevels, steps[i]);
-        if constexpr (dot_zero_point(kCodes) != kCodes.zero_point) steps[i] ^= 0x80808080;
+          quads[i] |= bits(load<Words>(high + offset(i)) >> high_shift, 0, kPlanes.high, kPlanes.low);
+        if constexpr (kHasLevels) quads[i] = look_up(Format::kLevels, quads[i]);
+        if constexpr (dot_zero_point(kCodes) != kCodes.zero_point) quads[i] ^= 0x80808080;
       }
-      interleave_bytes(steps);
+      interleave_bytes(quads);
     }
   };
 
@@ -224,16 +224,16 @@ struct NeuronKernels {
     for (int strip = 0; strip < strips; strip += kPlanes.period, codes += kPeriodBytes) {
       UNROLLED (const int32_t offset : next.offsets) prefetch(codes + offset, 0, kPeriodBytes);
       UNROLL_IF_NATIVE for (int s = 0; s < kPlanes.period; ++s, sums += kStripPanels) {
-        Words steps[4];
-        Reader(codes, s).read([&](int i) { return four.offsets[i]; }, steps);
+        Words panel_quads[4];
+        Reader(codes, s).read([&](int i) { return four.offsets[i]; }, panel_quads);
         UNROLLED (int p = 0; p < kStripPanels; ++p) {
           Ints sum = Adds ? sums[p] : Ints{};
           if constexpr (kStaysNarrow) {
-            sum = dot_bytes(sum, steps[p], four.values, 0);
+            sum = dot_bytes(sum, panel_quads[p], four.values, 0);
           } else if constexpr (kSafeQuads > 0) {
-            sum += widen(dot_bytes(Ints{}, steps[p], four.values, 0));
+            sum += widen(dot_bytes(Ints{}, panel_quads[p], four.values, 0));
           } else {
-            UNROLLED (const int8_t* values : parted) sum += widen(dot_bytes(Ints{}, steps[p], values, 0));
+            UNROLLED (const int8_t* values : parted) sum += widen(dot_bytes(Ints{}, panel_quads[p], values, 0));
           }
           sums[p] = sum;
         }
@@ -243,11 +243,11 @@ struct NeuronKernels {
 
   INLINE static void add_bits(uint8_t* to, Words more) { store(to, load<Words>(to) | more); }
 
-  INLINE static Words stored(const Format& w, int step) {
+  INLINE static Words stored(const Format& w, int quad) {
     if constexpr (kHasLevels) {
-      return w.indices(step);
+      return w.indices(quad);
     } else {
-      return w.codes(step);
+      return w.codes(quad);
     }
   }
 };

@@ -1,4 +1,4 @@
-// The state of flash attention's online softmax. The states of separate segments of positions can be merged.
+// The state of flash attention's online softmax. The states of separate splits of positions can be merged.
 #pragma once
 
 #include "backends/kernels/hadamard.h"
@@ -41,7 +41,7 @@ struct SoftmaxState {
     for (int v = 0; v < width / kLanes; ++v) values(query)[v] *= correction;
   }
 
-  // Adds the state of a later segment.
+  // Adds the state of a later split.
   void merge(const SoftmaxState& later, int queries) const {
     for (int q = 0; q < queries; ++q) {
       const float joint_max = larger(max_score(q), later.max_score(q));

@@ -6,6 +6,7 @@ namespace {
 
 // A core reads four streams about a quarter faster than one.
 constexpr int kStreams = 4;
+constexpr int kCacheLineBits = 6;  // 64 bytes
 
 // WebAssembly has no such instruction, so keeping count of what to fetch would be wasted there.
 #ifdef __wasm__
@@ -34,14 +35,15 @@ struct Prefetcher {
 
 // A prefetcher that spreads its lines evenly over work whose length is known.
 struct PacedPrefetcher {
+  static constexpr int kFractionBits = 16;
   const uint8_t* at;
   size_t stride;
-  int pace;  // cache lines for each unit of work, in 16.16 fixed point
+  int pace;  // cache lines for each unit of work, in fixed point
   int owed = 0;
 
   INLINE void advance(int work) {
     if constexpr (!kCanPrefetch) return;
-    for (owed += pace * work; owed > 0; owed -= 1 << 16, at += 64)
+    for (owed += pace * work; owed > 0; owed -= 1 << kFractionBits, at += 64)
       UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
   }
 };

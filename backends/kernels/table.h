@@ -38,15 +38,15 @@ constexpr KernelTable make_table(const char* name) {
       .softmax = softmax,
       .hadamard = hadamard,
       .inverse_hadamard = inverse_hadamard,
-      .block_bytes = block_bytes,
+      .sealed_head_bytes = sealed_head_bytes,
       .seal = seal,
       .head_bytes = head_bytes,
       .store_head = store_head,
       .attention_scratch_bytes = attention_scratch_bytes,
       .attend = attend,
       .partial_bytes = partial_bytes,
-      .attend_segment = attend_segment,
-      .merge_segments = merge_segments,
+      .attend_split = attend_split,
+      .merge_splits = merge_splits,
   };
 }
 

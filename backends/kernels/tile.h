@@ -1,7 +1,7 @@
 // The int8 microkernel, and the GEMV and GEMM loops around it. A tile is a few panels (see panel.h) times a few tokens,
 // with its sums in registers.
 //
-// GEMV, for one token, reads the packed panels directly. GEMM first unpacks a chunk of columns into L1, and then all
+// GEMV, for one token, reads the packed panels directly. GEMM first unpacks a range of columns into L1, and then all
 // the tokens sweep over it. Both go through the same tile, so decode and prefill give the same bits.
 #pragma once
 
@@ -22,7 +22,7 @@ constexpr bool kFetchesFar = kLanes == 16;
 constexpr int kPrefetchBytes = kFetchesFar ? 1536 : 1024;
 
 // A range of columns of a strip's packed panels, in whole blocks.
-struct Chunk {
+struct ColumnRange {
   const uint8_t* bytes;
   size_t panel_stride;
   int blocks;
@@ -32,7 +32,7 @@ struct Chunk {
 // A tile's weights, decoded on the fly from a format's packed panel.
 template <class Format>
 struct Direct : Format {
-  [[nodiscard]] INLINE Words step(int i) {
+  [[nodiscard]] INLINE Words quad(int i) {
     return this->codes(i) ^ (dot_zero_point(Format::kCodes) == Format::kCodes.zero_point ? 0 : 0x80808080);
   }
   [[nodiscard]] INLINE GroupScale scale(int g) const { return group_scale(this->scales(g / 4), g % 4); }
@@ -42,25 +42,25 @@ struct Direct : Format {
 // A tile's weights, unpacked to a byte each. All formats with the same arithmetic share it, and so share one GEMM.
 template <Arithmetic A>
 struct Unpacked {
-  Words steps[A.block / 4];
+  Words quads[A.block / 4];
   Floats factors[A.integer_scales ? 1 : A.groups];
   GroupScale scales[A.integer_scales ? A.groups : 0];
   Floats offsets[A.has_min ? 1 : 0];
   Words min_pairs[A.has_min && A.integer_scales ? A.groups / 2 : 0];
 
-  [[nodiscard]] INLINE Words step(int i) const { return steps[i]; }
+  [[nodiscard]] INLINE Words quad(int i) const { return quads[i]; }
   [[nodiscard]] INLINE Floats factor(int g) const { return factors[g]; }
   [[nodiscard]] INLINE GroupScale scale(int g) const { return scales[g]; }
   [[nodiscard]] INLINE Floats offset() const { return offsets[0]; }
   [[nodiscard]] INLINE Words min_pair(int i) const { return min_pairs[i]; }
 
-  INLINE void set_steps(int i, Words step, Words after) {
+  INLINE void set_quads(int i, Words quad, Words after) {
 #ifdef IX_MATRIX_DOT
-    steps[i] = half_of_rows(step, after, 0);
-    steps[i + 1] = half_of_rows(step, after, 1);
+    quads[i] = half_of_rows(quad, after, 0);
+    quads[i + 1] = half_of_rows(quad, after, 1);
 #else
-    steps[i] = step;
-    steps[i + 1] = after;
+    quads[i] = quad;
+    quads[i + 1] = after;
 #endif
   }
 
@@ -81,8 +81,8 @@ template <Arithmetic A, int Panels, int Tokens, class Weights, int Stride = kStr
 struct Tile {
   static constexpr int kChains = A.chains / A.groups;
   // WebAssembly unrolls only common tiles. Few formats have other block sizes, and few tiles have fewer tokens.
-  static constexpr bool kIsRareRest = A.block != 32 && A.block != 256 && Tokens > 1 && Tokens < kTileTokens;
-  static constexpr bool kIsCommon = !kIsRareRest && !requires { Weights::kIsRare; };
+  static constexpr bool kIsRareShape = A.block != 32 && A.block != 256 && Tokens > 1 && Tokens < kTileTokens;
+  static constexpr bool kIsCommon = !kIsRareShape && !requires { Weights::kIsRare; };
   Weights* __restrict w;
   const Activations<A>* __restrict x;
   Floats* totals;
@@ -111,10 +111,10 @@ struct Tile {
     if constexpr (std::is_same_v<Weights, const Unpacked<A>>) return sum_chain_by_matrix(chain, sums);
 #endif
     UNROLLED (int t = 0; t < Tokens; ++t)
-      UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = start(t, chain);
+      UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = zero_point_correction(t, chain);
     UNROLLED_IF_COMMON (int i = 0; i < A.chain; ++i) {
       Words codes[Panels];
-      UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].step(chain * A.chain + i);
+      UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].quad(chain * A.chain + i);
       UNROLLED (int t = 0; t < Tokens; ++t)
         UNROLLED (int p = 0; p < Panels; ++p)
           sums[t][p] = dot_bytes(sums[t][p], codes[p], x[t].codes + 4 * chain * A.chain, i);
@@ -128,13 +128,13 @@ struct Tile {
     UNROLLED (int i = 0; i < A.chain; ++i)
       UNROLLED (int t = 0; t < Tokens; t += 2)
         UNROLLED (int p = 0; p < Panels; ++p) {
-          const int step = chain * A.chain + i, at = 4 * chain * A.chain + i / 2 * 8;
-          mixed[t / 2][p][i % 2] = matrix_dot(mixed[t / 2][p][i % 2], w[p].step(step), x[t].codes + at,
+          const int quad = chain * A.chain + i, at = 4 * chain * A.chain + i / 2 * 8;
+          mixed[t / 2][p][i % 2] = matrix_dot(mixed[t / 2][p][i % 2], w[p].quad(quad), x[t].codes + at,
                                               x[smaller(t + 1, Tokens - 1)].codes + at);
         }
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < Panels; ++p)
-        sums[t][p] = start(t, chain) + sums_of_token(mixed[t / 2][p][0], mixed[t / 2][p][1], t % 2);
+        sums[t][p] = zero_point_correction(t, chain) + sums_of_token(mixed[t / 2][p][0], mixed[t / 2][p][1], t % 2);
   }
 #endif
 
@@ -152,8 +152,8 @@ struct Tile {
       }
   }
 
-  [[nodiscard]] INLINE Ints start(int t, int chain) const {
-    if constexpr (A.has_start) return Ints(broadcast_word(x[t].starts + chain));
+  [[nodiscard]] INLINE Ints zero_point_correction(int t, int chain) const {
+    if constexpr (A.has_zero_point) return Ints(broadcast_word(x[t].zero_point_corrections + chain));
     return Ints{};
   }
 
@@ -175,27 +175,27 @@ struct QuantizedKernels {
   static constexpr int kPanelBytes = Format::kBytes * kLanes;
   static constexpr bool kIsCommon = kA.block == 32 || requires { Format::kCodeBits; };
 
-  ONE_COPY static void gemv(const Chunk& chunk, const uint8_t* input, Floats* totals) {
+  ONE_COPY static void gemv(const ColumnRange& range, const uint8_t* input, Floats* totals) {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     // Panels that are read one after another outrun their streams' prefetches, so those need a head start.
     constexpr int kDistance =
         kPrefetchBytes + (kFetchesFar ? kPanelBytes * (kStripPanels - kPanels) / kStripPanels : 0);
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
-    for (int b = 0; b < chunk.blocks; ++b) {
-      _Pragma("GCC unroll 1") for (int first = 0; first < (kPanels == 1 ? chunk.panels : kStripPanels);
+    for (int b = 0; b < range.blocks; ++b) {
+      _Pragma("GCC unroll 1") for (int first = 0; first < (kPanels == 1 ? range.panels : kStripPanels);
                                    first += kPanels) {
         Direct<Format> w[kPanels];
         UNROLLED (int p = 0; p < kPanels; ++p)
-          w[p].open(chunk.bytes + (first + p) * chunk.panel_stride + b * kPanelBytes);
+          w[p].open(range.bytes + (first + p) * range.panel_stride + b * kPanelBytes);
         Tile<kA, kPanels, 1, Direct<Format>> tile{w, x + b, totals + first};
         compiler_barrier();
         UNROLLED_IF_COMMON (int g = 0; g < kA.groups; ++g) {
           constexpr int kFetches = kStripPanels * ceil_div(kPanels * kPanelBytes, kStripPanels * 64);
-          const uint8_t* ahead = chunk.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kDistance;
+          const uint8_t* ahead = range.bytes + b * kPanelBytes + first * kPanelBytes / kStripPanels + kDistance;
           const int end = (g + 1) * kFetches / kA.groups;
           UNROLLED (int i = g * kFetches / kA.groups; i < end; ++i)
-            __builtin_prefetch(ahead + i % kStripPanels * chunk.panel_stride + i / kStripPanels * 64);
+            __builtin_prefetch(ahead + i % kStripPanels * range.panel_stride + i / kStripPanels * 64);
           tile.add_group(g);
         }
         tile.finish();
@@ -217,17 +217,17 @@ struct QuantizedKernels {
     }
   }
 
-  static void unpack(const Chunk& chunk, uint8_t* __restrict scratch, PacedPrefetcher& next) {
+  static void unpack(const ColumnRange& range, uint8_t* __restrict scratch, PacedPrefetcher& next) {
     PacedPrefetcher ahead = next;
     auto* out = reinterpret_cast<Unpacked<kA>*>(scratch);
-    for (int b = 0; b < chunk.blocks; ++b)
+    for (int b = 0; b < range.blocks; ++b)
       for (int p = 0; p < kStripPanels; ++p, ++out) {
         Direct<Format> w;
-        w.open(chunk.bytes + p * chunk.panel_stride + b * kPanelBytes);
+        w.open(range.bytes + p * range.panel_stride + b * kPanelBytes);
         UNROLLED_IF_COMMON (int i = 0; i < kA.block / 4; i += 2) {
           if (i % 16 == 0) ahead.advance(smaller(kA.block, 64) / 2);
-          const Words step = w.step(i), after = w.step(i + 1);
-          out->set_steps(i, step, after);
+          const Words quad = w.quad(i), after = w.quad(i + 1);
+          out->set_quads(i, quad, after);
         }
         out->set_scales(w);
       }
@@ -235,31 +235,35 @@ struct QuantizedKernels {
   }
 };
 
-// GEMM of an unpacked chunk with one tile of tokens.
+// GEMM of an unpacked column range with one tile of tokens.
 template <Arithmetic A, int Tokens>
 void gemm_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
   PacedPrefetcher ahead = next;
-  // With 32 registers, one tile runs through all the blocks. If those are small, its totals stay in registers too.
-  constexpr bool kRuns = kTileTokens > 4, kHeld = kRuns && A.groups == 1;
-  const int run = kRuns ? blocks : 1;
-  for (int left = kRuns ? 1 : blocks; left > 0; --left, w += kStripPanels, x += Tokens) {
+  // There are two loop orders, and in each one of the two loops over blocks runs only once:
+  //   32 registers: for each tile of panels, for each block. With small blocks, the totals stay in registers meanwhile.
+  //   Fewer:        for each block, for each tile of panels.
+  constexpr bool kTileSweepsAllBlocks = kTileTokens > 4;
+  constexpr bool kTotalsInRegisters = kTileSweepsAllBlocks && A.groups == 1;
+  const int inner_blocks = kTileSweepsAllBlocks ? blocks : 1;
+  for (int outer_blocks = kTileSweepsAllBlocks ? 1 : blocks; outer_blocks > 0;
+       --outer_blocks, w += kStripPanels, x += Tokens) {
     _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
       Floats held[Tokens * kTilePanels];
-      UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+      UNROLLED (int i = 0; kTotalsInRegisters && i < Tokens * kTilePanels; ++i)
         held[i] = totals[i / kTilePanels * kStripPanels + first + i % kTilePanels];
-      for (int b = 0; b < run; ++b) {
-        Tile<A, kTilePanels, Tokens, const Unpacked<A>, kHeld ? kTilePanels : kStripPanels> tile{
-            w + b * kStripPanels + first, x + b * Tokens, kHeld ? held : totals + first};
-        if (!kHeld) compiler_barrier();
+      for (int b = 0; b < inner_blocks; ++b) {
+        Tile<A, kTilePanels, Tokens, const Unpacked<A>, kTotalsInRegisters ? kTilePanels : kStripPanels> tile{
+            w + b * kStripPanels + first, x + b * Tokens, kTotalsInRegisters ? held : totals + first};
+        if (!kTotalsInRegisters) compiler_barrier();
         _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
           ahead.advance(A.group * kTilePanels);
           tile.add_group(g);
         }
         tile.finish();
       }
-      UNROLLED (int i = 0; kHeld && i < Tokens * kTilePanels; ++i)
+      UNROLLED (int i = 0; kTotalsInRegisters && i < Tokens * kTilePanels; ++i)
         totals[i / kTilePanels * kStripPanels + first + i % kTilePanels] = held[i];
     }
   }

@@ -88,7 +88,7 @@ struct TurboValues {
     return load_halves(from + 2 * vector * kLanes) * (1 / kScaleBoost);
   }
 
-  // A step's four positions are one lane of four vectors, so that their weights are packed with no shuffle.
+  // A quad's four positions are one lane of four vectors, so that their weights are packed with no shuffle.
   static constexpr int step_of(int slot) { return slot / (4 * kLanes) * kLanes + slot % kLanes; }
   static constexpr int byte_of(int slot) { return slot / kLanes % 4; }
 

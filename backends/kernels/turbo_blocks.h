@@ -10,13 +10,13 @@ namespace ix {
 namespace {
 
 // Each kMeanPages pages share a mean. The first key's row follows the means' rows.
-constexpr int kMeanPages = 2, kFirstKeyRow = kBlockPages / kMeanPages;
+constexpr int kMeanPages = 2, kFirstKeyRow = kTurboBlockPages / kMeanPages;
 
 inline size_t key_row_at(const HeadLayout& layout, int row) {
-  return kBlockPages * head_bytes(layout) + size_t{2} * row * padded_dim(layout.key_dim);
+  return kTurboBlockPages * head_bytes(layout) + size_t{2} * row * padded_dim(layout.key_dim);
 }
 
-inline size_t block_bytes(const HeadLayout& layout) {
+inline size_t sealed_head_bytes(const HeadLayout& layout) {
   return round_up(key_row_at(layout, is_turbo(layout.key_type) ? kFirstKeyRow + 1 : 0), 64);
 }
 
@@ -101,7 +101,7 @@ inline void write_key_rows(const HeadLayout& layout, uint8_t* const* pages, size
 inline void seal(const HeadLayout& layout, uint8_t* const* pages, size_t offset, uint8_t* block, uint8_t* scratch) {
   const size_t values_in = key_bytes(layout.open()), values_out = key_bytes(layout);
   if (is_turbo(layout.key_type)) write_key_rows(layout, pages, offset, block);
-  for (int page = 0; page < kBlockPages; ++page) {
+  for (int page = 0; page < kTurboBlockPages; ++page) {
     const uint8_t* in = pages[page] + offset;
     uint8_t* out = block + page * head_bytes(layout);
     if (is_turbo(layout.key_type)) {

@@ -35,12 +35,12 @@ INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {
 #endif
 }
 
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
 #ifdef __ARM_FEATURE_DOTPROD
   const auto w = int8x16_t(codes);
-  const int8x16_t x = vld1q_s8(values + step / 4 * 16);  // one load serves four steps
+  const int8x16_t x = vld1q_s8(values + quad / 4 * 16);  // one load serves four quads
   // clang-format off
-  switch (step % 4) {
+  switch (quad % 4) {
     case 0:  return vdotq_laneq_s32(sum, w, x, 0);
     case 1:  return vdotq_laneq_s32(sum, w, x, 1);
     case 2:  return vdotq_laneq_s32(sum, w, x, 2);
@@ -48,15 +48,15 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
   }
     // clang-format on
 #else
-  return dot_signed(sum, codes, broadcast_word(values + 4 * step));
+  return dot_signed(sum, codes, broadcast_word(values + 4 * quad));
 #endif
 }
 
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #define IX_MATRIX_DOT
-// The matrix product takes two steps of two rows and two tokens. Its sums hold both tokens, for half of the rows.
-INLINE Words half_of_rows(Words step, Words next, int half) {
-  return half == 0 ? vzip1q_u32(step, next) : vzip2q_u32(step, next);
+// The matrix product takes two quads of two rows and two tokens. Its sums hold both tokens, for half of the rows.
+INLINE Words half_of_rows(Words quad, Words next, int half) {
+  return half == 0 ? vzip1q_u32(quad, next) : vzip2q_u32(quad, next);
 }
 
 INLINE Ints matrix_dot(Ints sums, Words rows, const int8_t* token, const int8_t* other) {

@@ -28,9 +28,9 @@ INLINE Words load_bytes(const uint8_t* from) { return splat(uint32_t{*from}); }
 // Two signed bytes for each lane, as two 16-bit integers.
 INLINE Words load_byte_pairs(const int8_t* from) { return splat(uint16_t(from[0]) | uint32_t(from[1]) << 16); }
 
-// sum + four codes times the four values of a step.
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
-  UNROLLED (int i = 0; i < 4; ++i) sum += uint8_t(codes[0] >> 8 * i) * values[4 * step + i];
+// sum + four codes times the four values of a quad.
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
+  UNROLLED (int i = 0; i < 4; ++i) sum += uint8_t(codes[0] >> 8 * i) * values[4 * quad + i];
   return sum;
 }
 

@@ -56,8 +56,8 @@ INLINE Ints dot_mixed(Ints sum, Words unsigned_bytes, Words signed_bytes) {
                     Words(wasm_i16x8_shr(v128_t(signed_bytes), 8)));
 }
 
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
-  return dot_mixed(sum, codes, broadcast_word(values + 4 * step));
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
+  return dot_mixed(sum, codes, broadcast_word(values + 4 * quad));
 }
 INLINE Ints dot_signed(Ints sum, Words codes, Words weights) { return dot_mixed(sum, weights, codes); }
 

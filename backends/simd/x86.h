@@ -146,8 +146,8 @@ INLINE void interleave_bytes(Words (&four)[4]) {
 #define VNNI(name) "%{vex%} " #name " %2, %1, %0"
 #endif
 
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
-  asm(VNNI(vpdpbusd) : "+v"(sum) : "v"(codes), "v"(broadcast_word(values + 4 * step)));
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
+  asm(VNNI(vpdpbusd) : "+v"(sum) : "v"(codes), "v"(broadcast_word(values + 4 * quad)));
   return sum;
 }
 
@@ -188,8 +188,8 @@ INLINE Ints pinned(Raw sum) {
   return Ints(sum);
 }
 
-INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int step) {
-  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(broadcast_word(values + 4 * step)))));
+INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
+  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(broadcast_word(values + 4 * quad)))));
 }
 
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }

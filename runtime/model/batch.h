@@ -21,7 +21,7 @@ struct Span {
   std::span<uint8_t* const> pages = {};
   int logits = 1;  // how many of the last tokens want their logits
   // A turbo cache's sealed blocks, and room for one more if the tokens complete it.
-  std::span<uint8_t* const> blocks = {};
+  std::span<uint8_t* const> sealed_blocks = {};
   // The sliding-window layers' table of pages, or with a turbo cache of blocks. Those outside the window may be null.
   std::span<uint8_t* const> windows = {};
   uint8_t* state = nullptr;  // of the recurrent layers

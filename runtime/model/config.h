@@ -50,7 +50,7 @@ struct LayerConfig {
 
 struct Config : BaseConfig {
   MoeConfig experts;
-  std::vector<LayerConfig> layers;  // without the multi-token-prediction blocks at the end
+  std::vector<LayerConfig> layers;  // without the multi-token-prediction layers at the end
   // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache.
   int last_storing_layer = 0;
 
@@ -64,8 +64,8 @@ struct Config : BaseConfig {
     norm_epsilon = keys.positive(
         architecture.uses_layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
     experts = MoeConfig(keys, architecture);
-    const int blocks = keys.size("block_count", kMaxLayers);
-    const int layer_count = blocks - keys.count("nextn_predict_layers", blocks - 1);
+    const int stored_layers = keys.size("block_count", kMaxLayers);
+    const int layer_count = stored_layers - keys.count("nextn_predict_layers", stored_layers - 1);
     last_storing_layer = layer_count - 1 - keys.count("attention.shared_kv_layers", layer_count - 1);
     for (int layer = 0; layer < layer_count; ++layer) layers.push_back(read_layer(keys, layer, options));
     if (architecture.norms == NormPlacement::Sandwich)

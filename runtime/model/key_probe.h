@@ -99,7 +99,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   // Vocabularies start with control tokens and bytes, and go on with their commonest pieces.
   constexpr int kTokens = 128, kFirstCommonToken = 300, kCommonTokens = 4000;
   if (!is_turbo(options.key_type)) return options;
-  if (const ModelPlan asked(file, options); !asked.kv.has_blocks || !asked.shortage().empty()) return options;
+  if (const ModelPlan asked(file, options); !asked.kv.is_turbo_cache || !asked.shortage().empty()) return options;
   LoadOptions plain = options;
   plain.key_type = CacheType::F16;
   plain.value_type = CacheType::F16;

@@ -13,13 +13,13 @@ namespace ix {
 
 class KvLayout {
  public:
-  const bool has_blocks;  // the cache is a turbo one
+  const bool is_turbo_cache;
   // With a turbo cache, the first two are the sizes of sealed blocks, and an open page holds every layer.
   size_t page_bytes = 0, window_page_bytes = 0, open_page_bytes = 0, state_bytes = 0;
   int sliding_window = 0;  // 0 if no layer has one that is shorter than the context
 
   KvLayout(const Config& config, const LoadOptions& options, const KernelTable& kernels)
-      : has_blocks(is_turbo(options.key_type) || (is_turbo(options.value_type) && !config.architecture.uses_mla)) {
+      : is_turbo_cache(is_turbo(options.key_type) || (is_turbo(options.value_type) && !config.architecture.uses_mla)) {
     const int context = options.context > 0 ? options.context : config.trained_context;
     for (const LayerConfig& layer : config.layers) {
       const AttentionConfig* attention = layer.attention();
@@ -42,14 +42,16 @@ class KvLayout {
 
   // Where a head lies in each page or in the state, and in each sealed block.
   [[nodiscard]] size_t head_offset(int layer, int head) const { return layers_[layer].heads.offset(head); }
-  [[nodiscard]] size_t block_offset(int layer, int head) const { return layers_[layer].block_heads.offset(head); }
+  [[nodiscard]] size_t sealed_head_offset(int layer, int head) const {
+    return layers_[layer].sealed_heads.offset(head);
+  }
 
   // The tables in which a layer finds its pages and its sealed blocks.
   [[nodiscard]] uint8_t* const* pages_of(const Span& span, int layer) const {
-    return (layers_[layer].is_sliding && !has_blocks ? span.windows : span.pages).data();
+    return (layers_[layer].is_sliding && !is_turbo_cache ? span.windows : span.pages).data();
   }
-  [[nodiscard]] uint8_t* const* blocks_of(const Span& span, int layer) const {
-    return (layers_[layer].is_sliding && has_blocks ? span.windows : span.blocks).data();
+  [[nodiscard]] uint8_t* const* sealed_blocks_of(const Span& span, int layer) const {
+    return (layers_[layer].is_sliding && is_turbo_cache ? span.windows : span.sealed_blocks).data();
   }
 
   // A head within the page that holds the token's KV slot.
@@ -64,10 +66,10 @@ class KvLayout {
     };
     [[maybe_unused]] const int last = span.cache_end() - 1;
     assert(has_entry(span.pages, page_index(span.cache_index)) && has_entry(span.pages, page_index(last)));
-    if (has_blocks) {
-      assert(span.cache_index / kBlockTokens == last / kBlockTokens);
-      assert(!completes_block(span) || has_entry(span.blocks, last / kBlockTokens));
-      assert(!completes_block(span) || sliding_window == 0 || has_entry(span.windows, last / kBlockTokens));
+    if (is_turbo_cache) {
+      assert(span.cache_index / kTurboBlockTokens == last / kTurboBlockTokens);
+      assert(!completes_block(span) || has_entry(span.sealed_blocks, last / kTurboBlockTokens));
+      assert(!completes_block(span) || sliding_window == 0 || has_entry(span.windows, last / kTurboBlockTokens));
     } else {
       assert(sliding_window == 0 || has_entry(span.windows, page_index(last)));
     }
@@ -78,7 +80,7 @@ class KvLayout {
   }
 
   [[nodiscard]] bool completes_block(const Span& span) const {
-    return has_blocks && span.cache_end() % kBlockTokens == 0;
+    return is_turbo_cache && span.cache_end() % kTurboBlockTokens == 0;
   }
 
  private:
@@ -89,7 +91,7 @@ class KvLayout {
   };
 
   struct LayerOffsets {
-    Heads heads, block_heads;
+    Heads heads, sealed_heads;
     bool is_sliding = false;
   };
 
@@ -103,15 +105,16 @@ class KvLayout {
     offsets.is_sliding = attention.sliding_window > 0 && attention.sliding_window < context;
     if (offsets.is_sliding) sliding_window = attention.sliding_window;
     size_t& lasting = offsets.is_sliding ? window_page_bytes : page_bytes;
-    offsets.heads =
-        allocate(has_blocks ? open_page_bytes : lasting, attention.kv_heads, kernels.head_bytes(attention.head.open()));
-    if (has_blocks) offsets.block_heads = allocate(lasting, attention.kv_heads, kernels.block_bytes(attention.head));
+    offsets.heads = allocate(is_turbo_cache ? open_page_bytes : lasting, attention.kv_heads,
+                             kernels.head_bytes(attention.head.open()));
+    if (is_turbo_cache)
+      offsets.sealed_heads = allocate(lasting, attention.kv_heads, kernels.sealed_head_bytes(attention.head));
     return offsets;
   }
 
   // In Span::pages, which with a turbo cache starts at the open block.
   [[nodiscard]] int page_index(int cache_index) const {
-    return (has_blocks ? cache_index % kBlockTokens : cache_index) / kPageTokens;
+    return (is_turbo_cache ? cache_index % kTurboBlockTokens : cache_index) / kPageTokens;
   }
 
   std::vector<LayerOffsets> layers_;

@@ -52,7 +52,7 @@ struct Linear {
 
   // From the start of the first member to the end of the last, where they lie at present.
   [[nodiscard]] size_t bytes(const KernelTable& kernels) const {
-    return (count - 1) * stride + (matrix.packed ? loaded_bytes(kernels) : file_bytes(matrix));
+    return (count - 1) * stride + (matrix.is_repacked ? loaded_bytes(kernels) : file_bytes(matrix));
   }
 
   [[nodiscard]] Member operator[](int index) const {
@@ -63,7 +63,7 @@ struct Linear {
 
   // The same range of rows of each member.
   [[nodiscard]] Linear slice(int first, int rows) const {
-    assert(!matrix.packed && first + rows <= matrix.rows);
+    assert(!matrix.is_repacked && first + rows <= matrix.rows);
     Linear slice{
         {matrix.type, rows, matrix.columns, matrix.data + first * row_bytes(matrix)}, count, stride, {}, scales};
     for (size_t at = first; at < bias.size(); at += matrix.rows)

@@ -55,7 +55,7 @@ struct MemoryPlan {
   // All that one sequence of this length takes.
   [[nodiscard]] uint64_t kv_bytes(int tokens) const {
     return uint64_t{page_bytes} * pages_for(tokens) + window_page_bytes * window_pages_per_sequence +
-           kBlockPages * open_page_bytes + state_bytes;
+           kTurboBlockPages * open_page_bytes + state_bytes;
   }
   // All but the KV cache.
   [[nodiscard]] size_t fixed_bytes() const { return weight_bytes + workspace_bytes + experts.bytes; }
@@ -84,10 +84,10 @@ class MemoryPlanner {
     plan_.window_page_bytes = kv.window_page_bytes;
     plan_.state_bytes = kv.state_bytes;
     plan_.sliding_window = kv.sliding_window;
-    if (kv.has_blocks) plan_.page_tokens = kBlockTokens;
+    if (kv.is_turbo_cache) plan_.page_tokens = kTurboBlockTokens;
     if (kv.sliding_window > 0) {
       // A sequence holds the pages that a step writes, and those that its first token's window reaches back to.
-      const int written = kv.has_blocks ? 1 : plan_.pages_for(size_t(options_.chunk) + kPageTokens - 1);
+      const int written = kv.is_turbo_cache ? 1 : plan_.pages_for(size_t(options_.chunk) + kPageTokens - 1);
       plan_.window_pages_per_sequence =
           std::min(plan_.pages_for(context()), plan_.pages_for(kv.sliding_window - 1) + written);
     }
@@ -201,7 +201,7 @@ class MemoryPlanner {
       left -= items * item_bytes;
       return static_cast<int>(items);
     };
-    if (plan_.open_page_bytes > 0) plan_.open_pages = kBlockPages + take_extra(plan_.open_page_bytes, 0.25);
+    if (plan_.open_page_bytes > 0) plan_.open_pages = kTurboBlockPages + take_extra(plan_.open_page_bytes, 0.25);
     if (plan_.state_bytes > 0) plan_.states = 1 + take_extra(plan_.state_bytes, 0.5);
     // A sequence that is shorter than the window takes as many window pages as ordinary ones.
     const double window_fraction = double(plan_.window_page_bytes) / double(plan_.window_page_bytes + plan_.page_bytes);

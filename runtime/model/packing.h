@@ -103,7 +103,7 @@ inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const 
     Linear& linear = *linears[i];
     linear.matrix.data = memory.data() + offsets[i];
     linear.matrix.row_indices = nullptr;
-    linear.matrix.packed = linear.layout != Linear::Layout::Rows;
+    linear.matrix.is_repacked = linear.layout != Linear::Layout::Rows;
     linear.stride = linear.loaded_bytes(kernels);
   }
   return memory;

@@ -23,7 +23,7 @@ class ScratchSequence {
       const int ring = plan_.window_pages_per_sequence;
       windows_.push_back(i < ring ? take(plan_.window_page_bytes) : windows_[i - ring]);
     }
-    for (int i = 0; model.kv.has_blocks && i < kBlockPages; ++i) open_.push_back(take(plan_.open_page_bytes));
+    for (int i = 0; model.kv.is_turbo_cache && i < kTurboBlockPages; ++i) open_.push_back(take(plan_.open_page_bytes));
     state_ = take(plan_.state_bytes);
   }
 
@@ -34,7 +34,7 @@ class ScratchSequence {
             .cache_index = position,
             .pages = open_.empty() ? main_ : open_,
             .logits = logits,
-            .blocks = open_.empty() ? std::span<uint8_t* const>() : main_,
+            .sealed_blocks = open_.empty() ? std::span<uint8_t* const>() : main_,
             .windows = windows_,
             .state = state_,
             .long_rope = long_rope_};
@@ -54,7 +54,7 @@ class ScratchSequence {
                const Use& use) const {
     for (int first = 0; first < std::ssize(tokens);) {
       int count = std::min(chunk_, static_cast<int>(tokens.size()) - first);
-      if (!open_.empty()) count = std::min(count, kBlockTokens - (position + first) % kBlockTokens);
+      if (!open_.empty()) count = std::min(count, kTurboBlockTokens - (position + first) % kTurboBlockTokens);
       const Span chunk =
           span(tokens.subspan(first, count), position + first, std::clamp(first + count - first_wanted, 0, count));
       runner.forward({&chunk, 1},

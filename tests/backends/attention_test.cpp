@@ -36,11 +36,11 @@ struct Head {
                        pages[t / kPageTokens] + 64);
   }
 
-  [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_segment = false) const {
+  [[nodiscard]] std::vector<float> attend(int first, int tokens, bool by_split = false) const {
     AttentionTask task{layout, pages.data(), 64, first, tokens, heads, window};
     task.sinks = sinks.empty() ? nullptr : sinks.data();
     task.soft_cap = cap;
-    return testing::attend(kernels, task, queries, by_segment);
+    return testing::attend(kernels, task, queries, by_split);
   }
 
   [[nodiscard]] std::vector<double> plain_attention(int position, int head) const {
@@ -95,7 +95,7 @@ TEST_P(Attention, MatchesPlainAttentionAtEveryDepth) {
     }
 }
 
-TEST_P(Attention, AQuerysResultIsTheSameInAnyTileAndBySegment) {
+TEST_P(Attention, AQuerysResultIsTheSameInAnyTileAndBySplit) {
   for (const HeadLayout& layout : layouts())
     for (const auto& [heads, window] : {std::pair{1, 0}, {5, 0}, {2, 520}, {4, 3}}) {
       const Head head(kernels, random, layout, 1040, heads, window);

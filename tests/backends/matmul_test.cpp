@@ -16,7 +16,7 @@ class Matmul : public EachIsa {
     return all;
   }
 
-  // A row of floats ends inside a block, and a row of any format ends inside a chunk if its block size allows.
+  // A row of floats ends inside a block, and a row of any format ends inside a column range if its block size allows.
   static int odd_columns(const TypeInfo& info) {
     return info.block_values == 1 ? 333 : (512 / info.block_values + 1) * info.block_values;
   }
@@ -238,9 +238,9 @@ class ByNeuron : public Matmul {
     std::vector<float> out(size_t(tokens) * matrix.rows);
     const MatmulTask task{operand(matrix, x, tokens), {}, tokens, out.data(), size_t(matrix.rows), true};
     AlignedBytes scratch(kernels.neuron_scratch_bytes(tokens, kInterleavedStrips));
-    for (int segment = 0; segment * kSegmentNeurons < matrix.columns; ++segment)
+    for (int slice = 0; slice * kSliceNeurons < matrix.columns; ++slice)
       for (int first = 0; first < strips(matrix); first += kInterleavedStrips)
-        kernels.matmul_by_neuron(task, segment, first, std::min(first + kInterleavedStrips, strips(matrix)),
+        kernels.matmul_by_neuron(task, slice, first, std::min(first + kInterleavedStrips, strips(matrix)),
                                  scratch.data());
     return out;
   }

@@ -42,7 +42,7 @@ void round_to_levels(Row& row, CacheType type) {
 
 // One KV head: two sealed blocks and an open one, beside the same as plain numbers.
 struct TurboHead {
-  static constexpr int kSealed = 2 * kBlockTokens, kLength = kSealed + 100, kHeads = 3, kMeanTokens = 128;
+  static constexpr int kSealed = 2 * kTurboBlockTokens, kLength = kSealed + 100, kHeads = 3, kMeanTokens = 128;
   const KernelTable& kernels;
   HeadLayout layout;
   std::vector<Row> keys, values, plain_values;  // the first two as the cache should hold them
@@ -52,7 +52,7 @@ struct TurboHead {
 
   TurboHead(const KernelTable& table, std::mt19937& random, HeadLayout head)
       : kernels(table), layout(head), queries(normal_floats(random, size_t{kLength} * kHeads * head.key_dim, 1.5)) {
-    for (int i = 0; i < kBlockPages; ++i)
+    for (int i = 0; i < kTurboBlockPages; ++i)
       pages.push_back(memory.emplace_back(kernels.head_bytes(layout.open()), 0).data());
     AlignedBytes scratch(kernels.attention_scratch_bytes(layout, 0));
     const Row constant = normal_floats(random, layout.key_dim);
@@ -62,12 +62,12 @@ struct TurboHead {
       Row& value = values.emplace_back(plain_values.emplace_back(normal_floats(random, layout.value_dim, 0.01)));
       if (is_turbo(layout.value_type)) kernels.hadamard(value.data(), layout.value_dim, nullptr, nullptr);
       kernels.store_head(layout.open(), key.data(), value.data(), t % kPageTokens,
-                         pages[t % kBlockTokens / kPageTokens]);
+                         pages[t % kTurboBlockTokens / kPageTokens]);
       if (layout.key_type != CacheType::F16) round_to_bytes(key, 32, true);
       if (layout.value_type != CacheType::F16) round_to_bytes(value, value.size(), false);
       if (t < kSealed && is_turbo(layout.value_type)) round_to_levels(value, layout.value_type);
-      if ((t + 1) % kBlockTokens != 0) continue;
-      blocks.push_back(memory.emplace_back(kernels.block_bytes(layout)).data());
+      if ((t + 1) % kTurboBlockTokens != 0) continue;
+      blocks.push_back(memory.emplace_back(kernels.sealed_head_bytes(layout)).data());
       kernels.seal(layout, pages.data(), 0, blocks.back(), scratch.data());
     }
     for (int first = 0; first < kSealed && is_turbo(layout.key_type); first += kMeanTokens) round_keys(first);
@@ -85,10 +85,10 @@ struct TurboHead {
     }
   }
 
-  [[nodiscard]] Row attend(int first, int tokens, int window = 0, bool by_segment = false) const {
+  [[nodiscard]] Row attend(int first, int tokens, int window = 0, bool by_split = false) const {
     AttentionTask task{layout, pages.data(), 0, first, tokens, kHeads, window};
-    task.blocks = blocks.data();
-    return testing::attend(kernels, task, queries, by_segment);
+    task.sealed_blocks = blocks.data();
+    return testing::attend(kernels, task, queries, by_split);
   }
 
   // Of the first head.
@@ -155,7 +155,7 @@ TEST_P(Turbo, LatentValuesAreTheDequantizedKeys) {
               0.02);
 }
 
-TEST_P(Turbo, AQuerysResultIsTheSameInAnyTileAndBySegment) {
+TEST_P(Turbo, AQuerysResultIsTheSameInAnyTileAndBySplit) {
   for (const HeadLayout& layout : turbo_layouts()) {
     const TurboHead head(kernels, random, layout);
     Row one_by_one;
@@ -167,9 +167,9 @@ TEST_P(Turbo, AQuerysResultIsTheSameInAnyTileAndBySegment) {
 
 TEST_P(Turbo, TakesAtMostThreeAndAHalfBitsAValue) {
   for (const int width : {64, 80, 96, 128, 256})
-    EXPECT_LE(
-        8.0 * kernels.block_bytes({CacheType::Turbo3, CacheType::Turbo3, width, width}) / (2 * width * kBlockTokens),
-        3.35);
+    EXPECT_LE(8.0 * kernels.sealed_head_bytes({CacheType::Turbo3, CacheType::Turbo3, width, width}) /
+                  (2 * width * kTurboBlockTokens),
+              3.35);
 }
 
 TEST_ON_EACH_ISA(Turbo);

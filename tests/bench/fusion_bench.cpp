@@ -19,7 +19,7 @@ struct Packed {
     matrix.data = rows.data();
     for (int i = 0; i < kNeurons / kernels.strip_rows; ++i) kernels.pack(matrix, i, bytes.data());
     matrix.data = bytes.data();
-    matrix.packed = true;
+    matrix.is_repacked = true;
   }
 
   Matrix matrix;

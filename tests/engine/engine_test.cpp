@@ -319,7 +319,7 @@ TEST_P(Checkpoints, LetAChatPrefillOnlyWhatChanged) {
     Request asked = request(joined(history, std::vector<Token>(turn % 2 == 0 ? 2 : 0, 0)), 90);
     if (turn % 2 == 0) asked.reusable_prefix = static_cast<int>(history.size());
     const int found = cached(engine, asked, &answer);
-    EXPECT_TRUE(found == expected || (!is_plain && found >= expected / kBlockTokens * kBlockTokens))
+    EXPECT_TRUE(found == expected || (!is_plain && found >= expected / kTurboBlockTokens * kTurboBlockTokens))
         << turn << ": " << found;
     if (turn % 2 == 0) answer = {1, 2, 3};
     expected = static_cast<int>(history.size() + (turn % 2 == 0 ? 0 : answer.size() - 1));
@@ -335,7 +335,7 @@ TEST_P(Checkpoints, LieAtDoublingDistancesAndWherePromptsHaveDiverged) {
   };
   cached(engine, request(text, 5));
   for (const int place : {1297, 1000, 700}) {
-    EXPECT_GE(cached(engine, diverging_at(place, 0)), place - (1300 - place) - kBlockTokens) << place;
+    EXPECT_GE(cached(engine, diverging_at(place, 0)), place - (1300 - place) - kTurboBlockTokens) << place;
     EXPECT_EQ(cached(engine, diverging_at(place, 1)), place);
   }
 }

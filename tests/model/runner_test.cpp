@@ -19,8 +19,8 @@ double relative_error(const Logits& found, const Logits& expected) {
 
 class SameLogits : public EachIsa {
  protected:
-  // Long enough for two segments of attention.
-  static constexpr int kLength = kSegmentTokens + 20, kWanted = 60;
+  // Long enough for two splits of attention.
+  static constexpr int kLength = kSplitTokens + 20, kWanted = 60;
   const std::vector<Token> tokens = random_tokens(kLength, 1);
 
   [[nodiscard]] LoadOptions options(CacheType cache) const {
@@ -65,7 +65,7 @@ TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
 
 TEST_P(SameLogits, WhereverTheExpertsAre) {
   using enum Prefetch;
-  for (const auto& [cache, length] : {std::pair{CacheType::F16, kWanted}, {CacheType::Turbo3, kBlockTokens + 9}}) {
+  for (const auto& [cache, length] : {std::pair{CacheType::F16, kWanted}, {CacheType::Turbo3, kTurboBlockTokens + 9}}) {
     const Logits expected = logits_of(options(cache), length, tiny_mixture());
     ASSERT_NE(expected[0], expected[1]);
     ASSERT_TRUE(std::isfinite(expected[0][0]));
@@ -105,7 +105,7 @@ TEST_P(SameLogits, WithWindowsAndRecurrence) {
 
 // Turbo caches differ only in their sealed blocks, so this shows that the tests above do decode from those.
 TEST_P(SameLogits, NearlyWhenDecodingFromSealedBlocks) {
-  constexpr int kOpen = 20, kTokens = kBlockTokens - kOpen + kWanted;
+  constexpr int kOpen = 20, kTokens = kTurboBlockTokens - kOpen + kWanted;
   for (const ModelFile* file : {&tiny_model(), &tiny_stateful().front(), &tiny_stateful().back()}) {
     const auto decode = [&](CacheType cache) {
       LoadOptions load = options(cache);
@@ -139,7 +139,7 @@ TEST_P(SameLogits, UnderAMaskInAnyChunks) {
     load.chunk = chunk;
     return logits_of(load, kTokens, tiny_mixture());
   };
-  // The layer has one segment, which adds up as the dense one does.
+  // The layer has one slice of neurons, which adds up as the dense one does.
   const Logits open = masked(0, false), closed = masked(0.5f, false), expected = masked(0.5f, true);
   EXPECT_TRUE(open == logits_of(options(CacheType::F16), kTokens, tiny_mixture()));
   EXPECT_EQ(closed[kDense - 1], open[kDense - 1]);

@@ -41,7 +41,7 @@ NOMIC = {
 }
 NOMIC |= dict.fromkeys(["qkv_proj_bias", "mlp_fc1_bias", "mlp_fc2_bias", "rotary_emb_interleaved"], False)
 NOMIC |= {"num_experts": 0, "rotary_emb_fraction": 1.0, "rotary_emb_scale_base": None}
-# One of them is longer than a step and than a segment of attention.
+# One of them is longer than a step and than a split of attention.
 TEXTS = ["".join(random.Random(n).choices(string.ascii_letters + "    ", k=n)) for n in (1, 9, 70, 200, 690, 30)]
 
 

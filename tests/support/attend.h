@@ -1,4 +1,4 @@
-// Runs an attention task, whole or a segment at a time.
+// Runs an attention task, whole or a split at a time.
 #pragma once
 
 #include "core/kernel_table.h"
@@ -8,7 +8,7 @@ namespace ix::testing {
 
 // `queries` holds the queries of all positions. The task's own queries, output and scale are filled in here.
 inline std::vector<float> attend(const KernelTable& kernels, AttentionTask task, const std::vector<float>& queries,
-                                 bool by_segment) {
+                                 bool by_split) {
   const HeadLayout& layout = task.layout;
   const int count = task.tokens * task.heads;
   std::vector<float> out(size_t(count) * layout.value_dim);
@@ -18,15 +18,15 @@ inline std::vector<float> attend(const KernelTable& kernels, AttentionTask task,
   task.queries = &queries[task.first_position * task.query_stride];
   task.out = out.data();
   AlignedBytes scratch(kernels.attention_scratch_bytes(layout, count));
-  if (!by_segment) {
+  if (!by_split) {
     kernels.attend(task, scratch.data());
     return out;
   }
   const size_t bytes = kernels.partial_bytes(layout, count);
-  AlignedBytes partials(bytes * task.end_segment());
-  for (int segment = task.end_segment() - 1; segment >= task.first_segment(); --segment)
-    kernels.attend_segment(task, segment, partials.data() + (segment - task.first_segment()) * bytes, scratch.data());
-  kernels.merge_segments(task, partials.data());
+  AlignedBytes partials(bytes * task.end_split());
+  for (int split = task.end_split() - 1; split >= task.first_split(); --split)
+    kernels.attend_split(task, split, partials.data() + (split - task.first_split()) * bytes, scratch.data());
+  kernels.merge_splits(task, partials.data());
   return out;
 }
 

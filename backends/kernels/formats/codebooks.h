@@ -23,7 +23,7 @@ constexpr Table kFp4 = table_of<12>([](int i) { return codebook::kFp4Levels[i]; 
 constexpr Table kIq4 = table_of<128>([](int i) { return codebook::kIq4Levels[i]; });
 
 struct MXFP4 : Quantized<TensorType::MXFP4, Codes{32, 32, 12, 24, false, false}> {
-  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kFp4.codes, nibbles(0, step)); }
+  [[nodiscard]] INLINE Words codes(int quad) const { return look_up(kFp4.codes, nibbles(0, quad)); }
   // The two subnormal scales, below 1e-38, read as zero.
   [[nodiscard]] INLINE Floats factor(int /*group*/) const {
     return Floats((larger(load_bytes(bytes + 4 * sizeof(Words)), splat(1u)) - 1) << 23);
@@ -31,8 +31,8 @@ struct MXFP4 : Quantized<TensorType::MXFP4, Codes{32, 32, 12, 24, false, false}>
 };
 
 struct NVFP4 : Quantized<TensorType::NVFP4, Codes{64, 16, 12, 24, false, false}> {
-  [[nodiscard]] INLINE Words codes(int step) const {
-    return look_up(kFp4.codes, bits(word(1 + step / 4 * 2 + step % 2), step / 2 % 2 * 4, 4));
+  [[nodiscard]] INLINE Words codes(int quad) const {
+    return look_up(kFp4.codes, bits(word(1 + quad / 4 * 2 + quad % 2), quad / 2 % 2 * 4, 4));
   }
   // Shifted, an E4M3 number is a 16-bit float 256 times too small. 0x7f is its NaN, which reads as zero.
   [[nodiscard]] INLINE Floats factor(int group) const {
@@ -45,18 +45,18 @@ struct NVFP4 : Quantized<TensorType::NVFP4, Codes{64, 16, 12, 24, false, false}>
 struct IQ4_NL : Quantized<TensorType::IQ4_NL, Codes{32, 32, 128, 255, false, false}> {
   static constexpr int kCodeBits = 4;
   static constexpr const uint8_t* kLevels = kIq4.codes;
-  [[nodiscard]] INLINE Words indices(int step) const { return nibbles(0, step); }
-  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kLevels, indices(step)); }
+  [[nodiscard]] INLINE Words indices(int quad) const { return nibbles(0, quad); }
+  [[nodiscard]] INLINE Words codes(int quad) const { return look_up(kLevels, indices(quad)); }
 };
 
 struct IQ4_XS : Quantized<TensorType::IQ4_XS, Codes{256, 32, 128, 255, true, false}> {
   static constexpr int kCodeBits = 4;
   static constexpr const uint8_t* kLevels = kIq4.codes;
-  [[nodiscard]] INLINE Words indices(int step) const { return nibbles(2 + step / 8 * 4, step % 8); }
-  [[nodiscard]] INLINE Words codes(int step) const { return look_up(kLevels, indices(step)); }
+  [[nodiscard]] INLINE Words indices(int quad) const { return nibbles(2 + quad / 8 * 4, quad % 8); }
+  [[nodiscard]] INLINE Words codes(int quad) const { return look_up(kLevels, indices(quad)); }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(0)).low; }
-  [[nodiscard]] INLINE Words scales(int quad) const {
-    return minus(spread(word(1), 16 * quad, 4) | spread(word(0), 16 + 8 * quad, 2) << 4, 32);
+  [[nodiscard]] INLINE Words scales(int group_quad) const {
+    return minus(spread(word(1), 16 * group_quad, 4) | spread(word(0), 16 + 8 * group_quad, 2) << 4, 32);
   }
 };
 
@@ -112,11 +112,11 @@ struct Grid : Quantized<Type, Codes{256, Group, Largest, 2 * Largest, true, fals
     read_grid<Self::kGrid>(entries);
   }
 
-  [[nodiscard]] INLINE Words codes(int step) const {
-    const int run = step / 2;
+  [[nodiscard]] INLINE Words codes(int quad) const {
+    const int run = quad / 2;
     const Words levels =
         Indices == 32 ? entries[run] : entries[2 * run % Indices] | entries[(2 * run + 1) % Indices] << 4;
-    return look_up(Self::kTable.codes, bits(levels | self().flags(run), step % 2 * 4, 4));
+    return look_up(Self::kTable.codes, bits(levels | self().flags(run), quad % 2 * 4, 4));
   }
 
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return this->half_after(this->kWords) * (1.0f / Divisor); }
@@ -157,7 +157,7 @@ struct IQ2_XXS : Grid<IQ2_XXS, TensorType::IQ2_XXS, 32, 43, 8> {
   [[nodiscard]] INLINE Words flags(int run) const {
     return sign_flags(with_parity(spread(word(run / 4 * 2 + 1), 0, 7)), run % 4);
   }
-  [[nodiscard]] INLINE Words scales(int quad) const { return top_scales(8 * quad + 1, 2); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const { return top_scales(8 * group_quad + 1, 2); }
 };
 
 struct IQ2_XS : Grid<IQ2_XS, TensorType::IQ2_XS, 16, 43, 8> {
@@ -168,7 +168,9 @@ struct IQ2_XS : Grid<IQ2_XS, TensorType::IQ2_XS, 16, 43, 8> {
     const Words sevens = (word(run / 4 * 2) >> 9 & 0x007f007f) | (word(run / 4 * 2 + 1) >> 1 & 0x7f007f00);
     return sign_flags(with_parity(sevens), run % 2 * 2 + run / 2 % 2);
   }
-  [[nodiscard]] INLINE Words scales(int quad) const { return odd(spread(word(16 + quad / 2), quad % 2 * 16, 4)); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const {
+    return odd(spread(word(16 + group_quad / 2), group_quad % 2 * 16, 4));
+  }
 };
 
 struct IQ2_S : Grid<IQ2_S, TensorType::IQ2_S, 16, 43, 8> {
@@ -176,7 +178,9 @@ struct IQ2_S : Grid<IQ2_S, TensorType::IQ2_S, 16, 43, 8> {
   static constexpr Table kTable = signed_table<codebook::kIq2Levels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i) | field(word(16 + i / 16), i % 16 * 2, 2, 8); }
   [[nodiscard]] INLINE Words flags(int run) const { return sign_flags(word(8 + run / 4), run % 4); }
-  [[nodiscard]] INLINE Words scales(int quad) const { return odd(spread(word(18 + quad / 2), quad % 2 * 16, 4)); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const {
+    return odd(spread(word(18 + group_quad / 2), group_quad % 2 * 16, 4));
+  }
 };
 
 struct IQ3_XXS : Grid<IQ3_XXS, TensorType::IQ3_XXS, 32, 62, 4, 64> {
@@ -186,7 +190,7 @@ struct IQ3_XXS : Grid<IQ3_XXS, TensorType::IQ3_XXS, 32, 62, 4, 64> {
   [[nodiscard]] INLINE Words flags(int run) const {
     return sign_flags(with_parity(spread(word(16 + run / 4), 0, 7)), run % 4);
   }
-  [[nodiscard]] INLINE Words scales(int quad) const { return top_scales(16 + 4 * quad, 1); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const { return top_scales(16 + 4 * group_quad, 1); }
 };
 
 struct IQ3_S : Grid<IQ3_S, TensorType::IQ3_S, 32, 15, 1, 64> {
@@ -194,7 +198,7 @@ struct IQ3_S : Grid<IQ3_S, TensorType::IQ3_S, 32, 15, 1, 64> {
   static constexpr Table kTable = signed_table<codebook::kIq3SLevels>();
   [[nodiscard]] INLINE Words index(int i) const { return byte(i) | field(word(16 + i / 32), i % 32, 1, 8); }
   [[nodiscard]] INLINE Words flags(int run) const { return sign_flags(word(18 + run / 4), run % 4); }
-  [[nodiscard]] INLINE Words scales(int quad) const { return odd(spread(word(26), 16 * quad, 4)); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const { return odd(spread(word(26), 16 * group_quad, 4)); }
 };
 
 // IQ1 shifts each level by 1/8 either way. To stay an integer, a code is 8 * level +- 1, under an eighth of the scale.
@@ -211,9 +215,9 @@ struct IQ1_S : OneBitGrid<IQ1_S, TensorType::IQ1_S, 32> {
     return byte(i) | field(word(8 + i / 8), i / 4 % 2 * 16 + i % 4 * 3, 3, 8);
   }
   [[nodiscard]] INLINE Words flags(int run) const { return all_flags(word(8 + run / 8), run / 4 % 2 * 16 + 15); }
-  [[nodiscard]] INLINE Words scales(int quad) const {
+  [[nodiscard]] INLINE Words scales(int group_quad) const {
     Words scales = {};
-    UNROLLED (int i = 0; i < 4; ++i) scales |= field(word(8 + 2 * quad + i / 2), i % 2 * 16 + 12, 3, 8 * i);
+    UNROLLED (int i = 0; i < 4; ++i) scales |= field(word(8 + 2 * group_quad + i / 2), i % 2 * 16 + 12, 3, 8 * i);
     return odd(scales);
   }
 };
@@ -221,7 +225,9 @@ struct IQ1_S : OneBitGrid<IQ1_S, TensorType::IQ1_S, 32> {
 struct IQ1_M : OneBitGrid<IQ1_M, TensorType::IQ1_M, 16> {
   [[nodiscard]] INLINE Words index(int i) const { return byte(i) | field(word(8 + i / 8), i % 8 * 4, 3, 8); }
   [[nodiscard]] INLINE Words flags(int run) const { return all_flags(word(8 + run / 8), run % 8 * 4 + 3); }
-  [[nodiscard]] INLINE Words scales(int quad) const { return odd(spread(word(12 + quad / 2), quad % 2 * 16, 3)); }
+  [[nodiscard]] INLINE Words scales(int group_quad) const {
+    return odd(spread(word(12 + group_quad / 2), group_quad % 2 * 16, 3));
+  }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const {
     Words half = {};
     UNROLLED (int i = 0; i < 4; ++i) half |= field(word(12 + i / 2), i % 2 * 16 + 12, 4, 4 * i);

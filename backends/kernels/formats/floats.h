@@ -1,4 +1,4 @@
-// The float formats. They have value(i) where the quantized ones have codes(step), and their block size is arbitrary.
+// The float formats. They have value(i) where the quantized ones have codes(quad), and their block size is arbitrary.
 #pragma once
 
 #include "backends/kernels/panel.h"
@@ -8,11 +8,11 @@ namespace ix {
 namespace {
 namespace format {
 
-constexpr int kFloatSteps = 16;  // in a block
+constexpr int kFloatTerms = 16;  // in a block
 
-// What a step of a float format computes, and the activations that go with it.
+// How a float format adds one term to its dot product, and the activations that go with it.
 struct SingleFloats {
-  static constexpr int kValues = kFloatSteps;
+  static constexpr int kValues = kFloatTerms;
 
   INLINE static Floats add(Floats sum, Floats weights, float x) { return multiply_add(weights, splat(x), sum); }
 
@@ -26,12 +26,12 @@ struct SingleFloats {
   }
 };
 
-template <TensorType Type, class StepKind = SingleFloats>
+template <TensorType Type, class TermKind = SingleFloats>
 struct Floating : Panel {
-  using Steps = StepKind;
+  using Terms = TermKind;
   static constexpr TensorType kType = Type;
   static constexpr Spare kSpare = Spare::Last;
-  static constexpr int kBytes = type_info(Type).block_bytes * Steps::kValues;
+  static constexpr int kBytes = type_info(Type).block_bytes * Terms::kValues;
 };
 
 struct F32 : Floating<TensorType::F32> {
@@ -63,9 +63,9 @@ struct F8_E4M3 : Floating<TensorType::F8_E4M3> {
 };
 
 #ifdef IX_BF16_DOT
-// Two values a step, which doubles the speed of prefill. The activations are rounded to BF16, as in llama.cpp.
+// Two values a term, which doubles the speed of prefill. The activations are rounded to BF16, as in llama.cpp.
 struct PairedBf16 {
-  static constexpr int kValues = 2 * kFloatSteps;
+  static constexpr int kValues = 2 * kFloatTerms;
 
   INLINE static Floats add(Floats sum, Floats weights, float x) { return dot_bf16(sum, weights, splat(x)); }
 

@@ -61,7 +61,7 @@ inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
                {"weights_bytes", plan.weight_bytes},
                {"workspace_bytes", plan.workspace_bytes},
                {"kv_bytes_per_token", plan.page_bytes / plan.page_tokens},
-               {"kv_open_bytes", kBlockPages * plan.open_page_bytes},
+               {"kv_open_bytes", kTurboBlockPages * plan.open_page_bytes},
                {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
                {"available_bytes", plan.budget}};
   for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
@@ -106,7 +106,7 @@ inline void print_memory_plan(const Json& plan) {
     fmt::print("  state      {} a request, in the recurrent layers; counted above\n", size("state_bytes"));
   if (plan["kv_open_bytes"] != 0)
     fmt::print("  open pages {} a request, for its last {} tokens at 8 bits; counted above\n", size("kv_open_bytes"),
-               kBlockTokens);
+               kTurboBlockTokens);
 }
 
 inline void print_text(const ModelFile& file, const Json& plan) {

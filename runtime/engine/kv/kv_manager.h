@@ -49,7 +49,7 @@ class KvManager {
 
   // With no more sequences than this, open pages and recurrent states never run out.
   [[nodiscard]] int max_sequences() const {
-    return std::min(open_ ? plan_.open_pages / kBlockPages : INT32_MAX,
+    return std::min(open_ ? plan_.open_pages / kTurboBlockPages : INT32_MAX,
                     plan_.state_bytes > 0 ? plan_.states : INT32_MAX);
   }
 
@@ -59,7 +59,7 @@ class KvManager {
 
   // A step never goes past the end of a turbo block, or past a planned checkpoint of a recurrent state.
   [[nodiscard]] int max_step_tokens(const Sequence& sequence) const {
-    return std::min(open_ ? kBlockTokens - sequence.open.size() : INT32_MAX,
+    return std::min(open_ ? kTurboBlockTokens - sequence.open.size() : INT32_MAX,
                     states_ ? states_->max_step_tokens(sequence.live, sequence.size()) : INT32_MAX);
   }
 
@@ -75,7 +75,7 @@ class KvManager {
             .cache_index = cache_index,
             .pages = open_ ? sequence.open.table() : sequence.main.table(),
             .logits = logits,
-            .blocks = open_ ? sequence.main.table() : std::span<uint8_t* const>(),
+            .sealed_blocks = open_ ? sequence.main.table() : std::span<uint8_t* const>(),
             .windows = sequence.live.window_table,
             .state = state.recurrent.get(),
             .pending = state.pending + earlier_drafts,
@@ -124,7 +124,7 @@ class KvManager {
     if (!open_) return main_.reuse_partial_page(sequence.main, content);
     // A block's last token is left to be computed, since only a step seals a block.
     content = content.subspan(sequence.main.size());
-    content = content.first(std::min<size_t>(kBlockTokens - 1, content.size()));
+    content = content.first(std::min<size_t>(kTurboBlockTokens - 1, content.size()));
     while (open_->reuse_page(sequence.open, content)) continue;
     open_->reuse_partial_page(sequence.open, content);
   }
@@ -140,8 +140,8 @@ class KvManager {
   [[nodiscard]] bool reserve(Sequence& sequence, int count) {
     if (open_) {
       if (!open_->reserve(sequence.open, count)) return false;
-      const bool fills_block = sequence.open.size() + count >= kBlockTokens;
-      if (fills_block && !main_.reserve(sequence.main, kBlockTokens)) return false;
+      const bool fills_block = sequence.open.size() + count >= kTurboBlockTokens;
+      if (fills_block && !main_.reserve(sequence.main, kTurboBlockTokens)) return false;
     } else if (!main_.reserve(sequence.main, count)) {
       return false;
     }
@@ -152,11 +152,11 @@ class KvManager {
   void extend(Sequence& sequence, Content content, int accepted = 0) {
     if (open_) {
       open_->extend(sequence.open, content);
-      assert(sequence.open.size() <= kBlockTokens);
+      assert(sequence.open.size() <= kTurboBlockTokens);
     } else {
       main_.extend(sequence.main, content);
     }
-    if (sequence.open.size() == kBlockTokens) {
+    if (sequence.open.size() == kTurboBlockTokens) {
       main_.extend(sequence.main, sequence.open.content());
       open_next_block(sequence);
     }

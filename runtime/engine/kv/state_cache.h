@@ -20,7 +20,7 @@ class StateCache {
  public:
   static constexpr int kMinCheckpoints = 4;  // enough for a chat
   // An aligned checkpoint lies at a multiple of this, where a page of any kind ends, so it can go to the disk cache.
-  static constexpr int kAlignment = kBlockTokens;
+  static constexpr int kAlignment = kTurboBlockTokens;
 
   struct State {
     std::vector<SharedPage> windows;  // one for each KV page; null behind the sliding window
@@ -201,7 +201,7 @@ class StateCache {
   // Without the window pages past `length`. Turbo blocks count only when they are full.
   [[nodiscard]] State truncated(State state, int length) const {
     if (plan_.sliding_window > 0)
-      state.windows.resize(plan_.open_page_bytes > 0 ? length / kBlockTokens : plan_.pages_for(length));
+      state.windows.resize(plan_.open_page_bytes > 0 ? length / kTurboBlockTokens : plan_.pages_for(length));
     return state;
   }
 

@@ -23,7 +23,7 @@ class MaskedFfn {
                                           .activated = std::vector<float>(max_neurons_),
                                           .hidden = std::vector<float>(max_neurons_)});
     thread_inputs_.reserve(model.max_threads(), token_bytes_);
-    partials_.reserve(ceil_div(max_neurons_, kSegmentNeurons), model.config.hidden_size * sizeof(float));
+    partials_.reserve(ceil_div(max_neurons_, kSliceNeurons), model.config.hidden_size * sizeof(float));
   }
 
   // For calibration. It sees a batch's f(gate(x)) and up(x), a token at a time, on one of the step's threads.
@@ -106,8 +106,8 @@ class MaskedFfn {
     const int part_strips = std::min(std::max(2, fitting / 2 * 2), ceil_div(strips, worker.count));
     const MatmulTask task = down_task(w.down, inputs_[0], tokens, step.output, /*accumulate=*/true);
     worker.parallel_for(ceil_div(strips, part_strips), [&](int part) {
-      for (int segment = 0; segment < ceil_div(w.down.matrix.columns, kSegmentNeurons); ++segment)
-        kernels_.matmul_by_neuron(task, segment, part * part_strips, std::min(strips, (part + 1) * part_strips),
+      for (int slice = 0; slice < ceil_div(w.down.matrix.columns, kSliceNeurons); ++slice)
+        kernels_.matmul_by_neuron(task, slice, part * part_strips, std::min(strips, (part + 1) * part_strips),
                                   scratch_[worker.index]);
     });
   }
@@ -125,7 +125,7 @@ class MaskedFfn {
       state.active[active] = i;
       active += state.activated[i] != 0 ? 1 : 0;
     }
-    state.active_up.matrix = {up.type, active, up.columns, up.data, /*packed=*/false, state.active.data()};
+    state.active_up.matrix = {up.type, active, up.columns, up.data, /*is_repacked=*/false, state.active.data()};
     state.active_up.scales[0] = w.up.scales[0];
     projector_.run(step, input, {{&state.active_up, ups_.rows()}});
     step.end_phase(Phase::ActiveUp);
@@ -137,27 +137,27 @@ class MaskedFfn {
     project_down_sparsely(step, w.down, state.hidden.data());
   }
 
-  // Threads take segments of neurons rather than rows, which would cut each neuron's weights into short runs.
+  // Threads take slices of neurons rather than rows, which would cut each neuron's weights into short runs.
   void project_down_sparsely(Step& step, const Linear& down, const float* hidden) {
     Worker& worker = step.worker;
     uint8_t* input = thread_inputs_[worker.index];
     kernels_.prepare_input(down.matrix, hidden, 0, 1, input);
     const int rows = down.matrix.rows, strips = strips_of(down.matrix, kernels_);
-    const int segments = ceil_div(down.matrix.columns, kSegmentNeurons);
-    const int wanted_parts = std::max(ceil_div(rows, kMaxPartRows), ceil_div(2 * worker.count, segments));
+    const int slices = ceil_div(down.matrix.columns, kSliceNeurons);
+    const int wanted_parts = std::max(ceil_div(rows, kMaxPartRows), ceil_div(2 * worker.count, slices));
     const int part_strips = round_up(ceil_div(strips, wanted_parts), kInterleavedStrips);
-    const Rows partials = partials_.rows();  // [segment][hidden_size]
-    worker.parallel_for(ceil_div(strips, part_strips) * segments, [&](int item) {
-      const int part = item / segments, segment = item % segments;
-      kernels_.matmul_by_neuron(down_task(down, input, 1, partials.from_row(segment), /*accumulate=*/false), segment,
+    const Rows partials = partials_.rows();  // [slice][hidden_size]
+    worker.parallel_for(ceil_div(strips, part_strips) * slices, [&](int item) {
+      const int part = item / slices, slice = item % slices;
+      kernels_.matmul_by_neuron(down_task(down, input, 1, partials.from_row(slice), /*accumulate=*/false), slice,
                                 part * part_strips, std::min(strips, (part + 1) * part_strips), scratch_[worker.index]);
     });
-    // The segments are added in order, as a batch adds them. No two threads write the same cache line.
+    // The slices are added in order, as a batch adds them. No two threads write the same cache line.
     const int part_rows = round_up(ceil_div(rows, worker.count), 64);
     worker.parallel_for(ceil_div(rows, part_rows), [&](int part) {
       const int first = part * part_rows;
-      for (int segment = 0; segment < segments; ++segment)
-        kernels_.add_weighted(partials[segment] + first, 1, std::min(part_rows, rows - first), step.output[0] + first);
+      for (int slice = 0; slice < slices; ++slice)
+        kernels_.add_weighted(partials[slice] + first, 1, std::min(part_rows, rows - first), step.output[0] + first);
     });
   }
 

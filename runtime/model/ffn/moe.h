@@ -147,7 +147,7 @@ class Moe {
       Linear::Member found = (*experts.parts()[part])[wave_[i].expert];
       if (wave_[i].cached[part] != nullptr) {
         found.matrix.data = wave_[i].cached[part];
-        found.matrix.packed = true;
+        found.matrix.is_repacked = true;
       }
       return found;
     };

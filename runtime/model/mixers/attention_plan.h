@@ -16,7 +16,7 @@ class AttentionPlan {
   void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out) {
     const AttentionConfig& config = *model.config.layers[layer].attention();
     tasks_.clear();
-    segments_.clear();
+    splits_.clear();
     int task_heads = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
     while (task_heads > kTaskQueries && task_heads % 2 == 0) task_heads /= 2;
     const int task_tokens = std::max(1, kTaskQueries / task_heads);
@@ -36,7 +36,7 @@ class AttentionPlan {
                                       .out = out[row + token - skipped] + head * config.head.value_dim,
                                       .query_stride = queries.stride,
                                       .out_stride = out.stride,
-                                      .blocks = model.kv.blocks_of(span, layer),
+                                      .sealed_blocks = model.kv.sealed_blocks_of(span, layer),
                                       .soft_cap = model.config.attention_softcap,
                                       .bidirectional_length = model.config.architecture.is_encoder ? span.size() : 0};
           tasks_.push_back({task, head, head / config.group_size()});
@@ -44,7 +44,7 @@ class AttentionPlan {
       row += span.size() - skipped;
     }
     scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
-    if (tasks_.size() < kTasksPerThread * model.max_threads()) split_by_segment(model.kernels);
+    if (tasks_.size() < kTasksPerThread * model.max_threads()) plan_splits(model.kernels);
   }
 
   // All the workers call this. `sinks` may be empty.
@@ -53,22 +53,22 @@ class AttentionPlan {
     const auto in_layer = [&](const Task& task) {
       AttentionTask attention = task.attention;
       attention.head_offset = model.kv.head_offset(layer, task.kv_head);
-      attention.block_offset = model.kv.block_offset(layer, task.kv_head);
+      attention.sealed_head_offset = model.kv.sealed_head_offset(layer, task.kv_head);
       if (!sinks.empty()) attention.sinks = &sinks[task.head];
       return attention;
     };
     const auto tasks = static_cast<int>(tasks_.size());
-    if (segments_.size() <= tasks_.size()) {
+    if (splits_.size() <= tasks_.size()) {
       worker.parallel_for(tasks, [&](int i) { kernels.attend(in_layer(tasks_[i]), scratch_[worker.index]); });
       return;
     }
-    worker.parallel_for(static_cast<int>(segments_.size()), [&](int i) {
-      const Segment& segment = segments_[i];
-      kernels.attend_segment(in_layer(tasks_[segment.task]), segment.index, partials_[0] + segment.partial_offset,
-                             scratch_[worker.index]);
+    worker.parallel_for(static_cast<int>(splits_.size()), [&](int i) {
+      const Split& split = splits_[i];
+      kernels.attend_split(in_layer(tasks_[split.task]), split.index, partials_[0] + split.partial_offset,
+                           scratch_[worker.index]);
     });
     worker.parallel_for(
-        tasks, [&](int i) { kernels.merge_segments(in_layer(tasks_[i]), partials_[0] + tasks_[i].partials_offset); });
+        tasks, [&](int i) { kernels.merge_splits(in_layer(tasks_[i]), partials_[0] + tasks_[i].partials_offset); });
   }
 
  private:
@@ -82,32 +82,32 @@ class AttentionPlan {
     size_t partials_offset = 0;
   };
 
-  struct Segment {
+  struct Split {
     size_t task;
     int index;
     size_t partial_offset;
   };
 
   // Flash decoding: decode has too few heads to keep the threads evenly busy, so the keys are split as well.
-  void split_by_segment(const KernelTable& kernels) {
+  void plan_splits(const KernelTable& kernels) {
     size_t bytes = 0;
     for (size_t i = 0; i < tasks_.size(); ++i) {
       const AttentionTask& attention = tasks_[i].attention;
       tasks_[i].partials_offset = bytes;
-      for (int segment = attention.first_segment(); segment < attention.end_segment(); ++segment) {
-        segments_.push_back({i, segment, bytes});
+      for (int split = attention.first_split(); split < attention.end_split(); ++split) {
+        splits_.push_back({i, split, bytes});
         bytes += kernels.partial_bytes(attention.layout, attention.tokens * attention.heads);
       }
     }
     if (bytes > kMaxPartialBytes) {
-      segments_.clear();
+      splits_.clear();
     } else {
       partials_.reserve(1, std::bit_ceil(bytes));
     }
   }
 
   std::vector<Task> tasks_;
-  std::vector<Segment> segments_;
+  std::vector<Split> splits_;
   ScratchRows scratch_, partials_;
 };
 

@@ -73,9 +73,9 @@ class PagedAttention {
       const AttentionConfig* attention = config_.layers[layer].attention();
       if (attention == nullptr || !attention->stores_kv() || head >= attention->kv_heads) return;
       const KvLayout& kv = model_.kv;
-      uint8_t* block = kv.blocks_of(span, layer)[span.cache_index / kBlockTokens];
+      uint8_t* block = kv.sealed_blocks_of(span, layer)[span.cache_index / kTurboBlockTokens];
       kernels_.seal(attention->head, span.pages.data(), kv.head_offset(layer, head),
-                    block + kv.block_offset(layer, head), seal_scratch_[step.worker.index]);
+                    block + kv.sealed_head_offset(layer, head), seal_scratch_[step.worker.index]);
     });
     step.end_phase(Phase::RopeAndStore);
   }
