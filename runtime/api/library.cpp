@@ -204,11 +204,11 @@ int32_t ix_logits(ix_model* model, const int32_t* tokens, int32_t count, float* 
   return guarded(IX_FAILED, [&]() -> int32_t {
     const int32_t* first = not_null(tokens, "the list of tokens");
     ix::Request request{.prompt = std::vector<ix::Token>(first, first + checked_count(count)),
-                        .output = ix::Output::Logits};
+                        .output_kind = ix::OutputKind::Logits};
     float* out = not_null(logits, "the room for logits");
-    const std::shared_ptr<ix::Generation> generation = session_of(model).submit(std::move(request));
+    const std::shared_ptr<ix::EventChannel> channel = session_of(model).submit(std::move(request));
     for (;;) {
-      const std::optional<ix::Event> event = generation->next(1s);
+      const std::optional<ix::Event> event = channel->next(1s);
       if (!event || event->kind != ix::Event::Kind::Done) continue;
       if (event->finish == ix::Finish::Failed) throw ix::Error(event->error);
       std::ranges::copy(event->logits, out);

@@ -97,7 +97,7 @@ class LabelWork : public RowWork {
 
   std::optional<Outcome> poll(std::chrono::milliseconds timeout) override {
     while (!pending_.empty()) {
-      const std::optional<Event> event = pending_.front().generation->next(std::exchange(timeout, {}));
+      const std::optional<Event> event = pending_.front().channel->next(std::exchange(timeout, {}));
       if (!event) return std::nullopt;
       if (event->kind != Event::Kind::Done) continue;
       if (event->finish == Finish::Failed) throw RequestError(RequestError::Kind::Engine, event->error);
@@ -117,7 +117,7 @@ class LabelWork : public RowWork {
     const Labels::Node* node;
     std::vector<Token> tokens;
     double probability;
-    std::shared_ptr<Generation> generation;
+    std::shared_ptr<EventChannel> channel;
   };
 
   void visit(const Labels::Node& node, std::vector<Token> tokens, double probability) {
@@ -131,7 +131,7 @@ class LabelWork : public RowWork {
       tokens.push_back(token);
       return visit(child, std::move(tokens), probability);
     }
-    Request request{.prompt = tokens, .output = Output::Logits};
+    Request request{.prompt = tokens, .output_kind = OutputKind::Logits};
     for (const auto& [token, child] : node.children) request.logit_tokens.push_back(token);
     pending_.push_back({&node, std::move(tokens), probability, session_.submit(std::move(request))});
   }

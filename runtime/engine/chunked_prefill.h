@@ -102,7 +102,7 @@ class ChunkedPrefill {
       for (Job* leader : prefills.first(i)) {
         const int shared = leader->scheduled_tokens > 0 ? shared_prefix(*leader, *prefills[i]) : 0;
         if (shared == 0) continue;
-        leader->sequence.live.marks[shared].is_shared = true;
+        leader->sequence.running_state.planned[shared].is_shared = true;
         leader->scheduled_tokens = std::min(leader->scheduled_tokens, kv.max_step_tokens(leader->sequence));
         prefills[i]->scheduled_tokens = 0;
         break;

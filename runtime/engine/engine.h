@@ -74,19 +74,19 @@ class Engine {
   }
 
   // Takes all of the requests, or throws and takes none.
-  std::shared_ptr<Generation> submit(std::vector<Request> requests) {
+  std::shared_ptr<EventChannel> submit(std::vector<Request> requests) {
     const std::function<void()> one_step = [this] {
       if (wait_for_work()) step();
     };
-    auto generation = std::make_shared<Generation>(requests.size(), options_.has_thread ? nullptr : one_step);
+    auto channel = std::make_shared<EventChannel>(requests.size(), options_.has_thread ? nullptr : one_step);
     std::list<Job> jobs;
     for (Request& request : requests) {
       validate(request);
       std::vector<Token>& banned = request.sampling.banned;
       banned.insert(banned.end(), suppressed_tokens_.begin(), suppressed_tokens_.end());
-      std::unique_ptr<OutputHandler> output = make_output_handler(request, model_);
-      jobs.emplace_back(std::move(request), std::move(output), generation, static_cast<int>(jobs.size()),
-                        model_.rope().max_short_tokens());
+      std::unique_ptr<OutputHandler> handler = make_output_handler(request, model_);
+      jobs.emplace_back(std::move(request), std::move(handler), channel, static_cast<int>(jobs.size()),
+                        model_.rope().long_rope_threshold());
     }
     const std::lock_guard lock(mutex_);
     const size_t present = status_.running + status_.waiting + arrivals_.size();
@@ -94,15 +94,15 @@ class Engine {
       fail<Busy>("{} requests are running or waiting, and the queue is full; try again later", present);
     arrivals_.splice(arrivals_.end(), jobs);
     wake_.notify_one();
-    return generation;
+    return channel;
   }
 
-  std::shared_ptr<Generation> submit(Request request) { return submit(std::vector{std::move(request)}); }
+  std::shared_ptr<EventChannel> submit(Request request) { return submit(std::vector{std::move(request)}); }
 
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kSavePoll{20};  // how often an idle engine looks for finished saves
-  static constexpr std::chrono::microseconds kMaskPoll{200};
+  static constexpr std::chrono::microseconds kGrammarMaskPoll{200};
 
   void step() {
     Schedule schedule;
@@ -110,7 +110,7 @@ class Engine {
       schedule = scheduler_.schedule();
       totals_.preemptions += std::ssize(schedule.preempted);
       for (const Job* job : schedule.preempted) speculator_.release(*job);
-      if (schedule.jobs.empty()) return yield_to_masks();
+      if (schedule.jobs.empty()) return wait_for_grammar_masks();
       speculator_.draft(schedule.jobs, kv_);
       const double seconds = run(schedule.jobs);
       postprocess(schedule, seconds);
@@ -134,7 +134,7 @@ class Engine {
     for (const Job* job : jobs) {
       const auto tokens = job->tokens().subspan(job->sequence.size(), job->scheduled_tokens);
       Span& span = spans_.emplace_back(kv_.span(job->sequence, tokens, job->logits_wanted(), job->draft_tokens));
-      span.hidden = job->request.output == Output::Embed;
+      span.hidden = job->request.output_kind == OutputKind::Embed;
       span.in_order = span.hidden || job->draft_tokens > 0;
     }
     const Clock::time_point start = Clock::now();
@@ -148,7 +148,7 @@ class Engine {
   static void consume(Job& job, int index, std::span<float> row) noexcept try {
     if (job.drafts_up_to(index) > job.accepted_tokens) return;  // it follows a rejected draft token
     if (!are_finite(row)) throw Error(kNotANumber);
-    job.output->consume(job, index, row);
+    job.handler->consume(job, index, row);
   } catch (...) {
     job.keep_exception();
   }
@@ -165,9 +165,9 @@ class Engine {
       if (!job->running) speculator_.release(*job);
   }
 
-  // The running jobs are all waiting for their masks, and the threads that make those need the cores.
-  void yield_to_masks() const {
-    if (options_.has_thread) std::this_thread::sleep_for(kMaskPoll);
+  // The running jobs are all waiting for their grammar masks, and the threads that make those need the cores.
+  void wait_for_grammar_masks() const {
+    if (options_.has_thread) std::this_thread::sleep_for(kGrammarMaskPoll);
   }
 
   // Takes in new requests and removes finished ones. False when it is time to stop, or when an engine without a thread
@@ -205,7 +205,7 @@ class Engine {
 
   void validate(const Request& request) const {
     const size_t size = request.prompt.size();
-    const bool embeds = request.output == Output::Embed;
+    const bool embeds = request.output_kind == OutputKind::Embed;
     if (!embeds) require_decoder(model_.file.metadata());
     if (embeds && model_.config.pooling == Pooling::None)
       fail("this model names no pooling, so it gives no embeddings; use an embedding model, or --pooling");
@@ -229,7 +229,7 @@ class Engine {
     const size_t affordable = bytes / (plan.page_bytes + plan.window_page_bytes / kPagesPerExtraPage);
     const int allowed = std::min(plan.pages, plan.pages_for(options_.prefix_cache_tokens));
     const auto pages = static_cast<int>(std::min<size_t>(affordable, allowed));
-    // An open page is as large as a block, and only saves computing part of one again.
+    // Few open pages are kept: one takes more bytes for each token than a sealed block, and saves only 64 tokens' work.
     return {.pages = pages,
             .open_pages = pages / kPagesPerExtraPage,
             .checkpoints = std::min(kMaxCheckpoints, options_.prefix_cache_tokens / kTokensPerCheckpoint),
@@ -244,8 +244,8 @@ class Engine {
     const Weights& weights = model_.weights();
     const double matrices = weights.sum_for_a_step(multiply_adds) - multiply_adds(weights.output.matrix);
     double attention = 0;
-    for (const LayerConfig& layer : model_.config.layers) attention += layer.query_size() + layer.mixed_size();
-    return {.max_tokens = model_.options.chunk,
+    for (const LayerConfig& layer : model_.config.layers) attention += layer.query_size() + layer.mixer_output_size();
+    return {.max_tokens = model_.options.max_step_tokens,
             .min_tokens =
                 model_.memory().experts.on_disk() ? kMinTokensWithExpertsOnDisk : PrefillOptions::kEfficientTokens,
             .shared_step_seconds = options_.shared_step_seconds,

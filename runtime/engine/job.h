@@ -15,7 +15,7 @@ namespace ix {
 
 class Job;
 
-// Turns the model's results into a job's events. outputs.h has one for each kind of Output.
+// Turns the model's results into a job's events. outputs.h has one for each OutputKind.
 class OutputHandler {
  public:
   virtual ~OutputHandler() = default;
@@ -37,16 +37,16 @@ struct Unanswerable : Error {
 
 class Job {
  public:
-  // Past `max_short_tokens`, the model switches to LongRoPE's long factors.
-  Job(Request asked, std::unique_ptr<OutputHandler> handler, std::shared_ptr<Generation> generation, int index,
-      int max_short_tokens = INT32_MAX)
+  // Past `long_rope_threshold`, the model switches to LongRoPE's long factors.
+  Job(Request asked, std::unique_ptr<OutputHandler> output_handler, std::shared_ptr<EventChannel> channel, int index,
+      int long_rope_threshold = INT32_MAX)
       : request(std::move(asked)),
-        output(std::move(handler)),
+        handler(std::move(output_handler)),
         tokens_(request.prompt.tokens()),
         content_(request.prompt.content_hashes()),
-        generation_(std::move(generation)),
+        channel_(std::move(channel)),
         index_(index),
-        max_short_tokens_(max_short_tokens) {
+        long_rope_threshold_(long_rope_threshold) {
     assert(!tokens_.empty() && tokens_.size() == content_.size());
     request.prompt = {};
     usage.prompt_tokens = size();
@@ -54,7 +54,7 @@ class Job {
   }
 
   Request request;  // without its prompt
-  const std::unique_ptr<OutputHandler> output;
+  const std::unique_ptr<OutputHandler> handler;
   Usage usage;
   KvManager::Sequence sequence;         // the tokens that are computed
   std::vector<std::string> page_names;  // in the disk cache, as far as they were needed
@@ -74,15 +74,15 @@ class Job {
   [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
   [[nodiscard]] int uncomputed_tokens() const { return size() - sequence.size(); }
 
-  [[nodiscard]] bool cancelled() const { return generation_->cancelled(index_); }
+  [[nodiscard]] bool cancelled() const { return channel_->cancelled(index_); }
   [[nodiscard]] bool done() const { return done_; }
   // It stays true through a preemption, when the prompt has to be computed again.
   [[nodiscard]] bool has_prefilled() const { return usage.prefilled_tokens == usage.prompt_tokens; }
   [[nodiscard]] bool is_decoding() const { return has_prefilled() && uncomputed_tokens() == 1; }
 
-  // Constrained decoding may still be making the next token's mask on another thread.
-  [[nodiscard]] bool is_mask_ready() const { return !request.constraint || request.constraint->is_ready(); }
-  [[nodiscard]] int schedulable_tokens() const { return uncomputed_tokens() - (is_mask_ready() ? 0 : 1); }
+  // Constrained decoding may still be making the next token's grammar mask on another thread.
+  [[nodiscard]] bool is_grammar_mask_ready() const { return !request.constraint || request.constraint->is_ready(); }
+  [[nodiscard]] int schedulable_tokens() const { return uncomputed_tokens() - (is_grammar_mask_ready() ? 0 : 1); }
 
   // The tokens whose logits are not needed, so that the prefix cache may stand in for them.
   [[nodiscard]] Content cacheable_content() const {
@@ -91,7 +91,7 @@ class Job {
 
   // Where a later prompt is likely to diverge. Even the same prompt again has to compute its last token.
   [[nodiscard]] int reusable_prefix() const {
-    if (request.output == Output::Embed) return 0;
+    if (request.output_kind == OutputKind::Embed) return 0;
     return request.reusable_prefix >= 0 ? request.reusable_prefix : usage.prompt_tokens - 1;
   }
 
@@ -103,7 +103,7 @@ class Job {
 
   // The scope changes when the job outgrows LongRoPE's short factors. All of its tokens are then computed again.
   [[nodiscard]] CacheScope wanted_scope() const {
-    return CacheScope::of(request.cache_salt, size() > max_short_tokens_);
+    return CacheScope::of(request.cache_salt, size() > long_rope_threshold_);
   }
 
   void enter_scope() {
@@ -117,7 +117,7 @@ class Job {
   [[nodiscard]] int max_draft_tokens(int context) const {
     int most = context - size() - 1;
     if (request.max_tokens >= 0) most = std::min(most, request.max_tokens - usage.generated_tokens - 1);
-    return sequence.scope().has_long_rope() ? most : std::min(most, max_short_tokens_ - size());
+    return sequence.scope().has_long_rope() ? most : std::min(most, long_rope_threshold_ - size());
   }
 
   void append_token(Token token) {
@@ -166,9 +166,9 @@ class Job {
     }
     usage.draft_tokens += draft_tokens;
     usage.accepted_tokens += accepted_tokens;
-    drop_draft_tokens();  // the output appends the accepted ones again, as it publishes them
+    drop_draft_tokens();  // the handler appends the accepted ones again, as it publishes them
     if (uncomputed_tokens() > 0) return publish({.kind = Event::Kind::Progress});
-    output->publish(*this);
+    handler->publish(*this);
     assert(done_ || uncomputed_tokens() == 1);
   } catch (const std::exception& error) {
     fail_with(error);
@@ -177,7 +177,7 @@ class Job {
   void publish(Event event) {
     event.usage = usage;
     event.request = index_;
-    generation_->publish(std::move(event));
+    channel_->publish(std::move(event));
   }
 
   // Only the first call counts.
@@ -196,13 +196,13 @@ class Job {
   }
 
  private:
-  [[nodiscard]] bool needs_every_token() const { return !has_prefilled() && output->needs_every_token(); }
+  [[nodiscard]] bool needs_every_token() const { return !has_prefilled() && handler->needs_every_token(); }
 
   std::vector<Token> tokens_;
   std::vector<ContentHash> content_;  // one for each token
-  std::shared_ptr<Generation> generation_;
-  int index_;  // among the generation's requests
-  int max_short_tokens_;
+  std::shared_ptr<EventChannel> channel_;
+  int index_;  // among the channel's requests
+  int long_rope_threshold_;
   int computed_prompt_tokens_ = 0;  // after a preemption, some count twice
   std::atomic<bool> has_exception_ = false;
   std::exception_ptr exception_;

@@ -27,8 +27,8 @@ class GenerateOutput : public OutputHandler {
       sample.logprobs = {logprobs_of(job, sample.token.value_or(0), logits)};
     }
     const bool is_right = index + 1 < job.size() && sample.token == job.tokens()[index + 1];
-    // Rejecting a right draft token only computes it again, whereas waiting for a mask would hold up the whole step.
-    if (is_right && !is_end(job, *sample.token) && job.is_mask_ready()) ++job.accepted_tokens;
+    // Rejecting a right draft token only computes it again, whereas waiting for a grammar mask holds up the step.
+    if (is_right && !is_end(job, *sample.token) && job.is_grammar_mask_ready()) ++job.accepted_tokens;
   }
 
   void publish(Job& job) override {
@@ -145,9 +145,9 @@ class LogitsOutput : public OutputHandler {
 
 // It takes the request's sampling options.
 inline std::unique_ptr<OutputHandler> make_output_handler(Request& request, const ModelPlan& model) {
-  if (request.output == Output::Score) return std::make_unique<ScoreOutput>(request, model);
-  if (request.output == Output::Embed) return std::make_unique<EmbedOutput>(model);
-  if (request.output == Output::Logits) return std::make_unique<LogitsOutput>();
+  if (request.output_kind == OutputKind::Score) return std::make_unique<ScoreOutput>(request, model);
+  if (request.output_kind == OutputKind::Embed) return std::make_unique<EmbedOutput>(model);
+  if (request.output_kind == OutputKind::Logits) return std::make_unique<LogitsOutput>();
   return std::make_unique<GenerateOutput>(request, model);
 }
 

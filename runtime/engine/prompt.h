@@ -12,8 +12,8 @@
 
 namespace ix {
 
-// Identifies the input at one index of the KV cache. The caches never see tokens: page keys, checkpoints and the names
-// of disk cache files are all runs of these, compared in full.
+// For text, this is the token id. It identifies the input at one index of the KV cache. The caches see nothing else:
+// page keys, checkpoints and the names of disk cache files are all runs of these, compared in full.
 enum class ContentHash : uint32_t {};
 using Content = std::span<const ContentHash>;
 

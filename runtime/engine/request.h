@@ -1,4 +1,4 @@
-// What a front asks of the engine (a Request), and what it hears back (Events, through a Generation).
+// What a front asks of the engine (a Request), and what it hears back (Events, through an EventChannel).
 #pragma once
 
 #include <algorithm>
@@ -24,7 +24,7 @@
 namespace ix {
 
 // What a request wants from the model.
-enum class Output {
+enum class OutputKind {
   Generate,  // sampled tokens
   Score,     // the logprobs of the prompt's tokens, so none of it comes from the prefix cache; then as Generate
   Embed,     // the prompt's pooled hidden states
@@ -33,7 +33,7 @@ enum class Output {
 
 struct Request {
   SegmentedPrompt prompt;
-  Output output = Output::Generate;
+  OutputKind output_kind = OutputKind::Generate;
 
   // For Generate and Score.
   int max_tokens = -1;  // -1: until an end token or the end of the context
@@ -92,18 +92,19 @@ struct Event {
   std::string error = {};  // with Finish::Failed
   Fault fault = Fault::Engine;
   Usage usage = {};
-  // Of the token. With Output::Score, the Progress that ends the prefill has those of all prompt tokens but the first.
+  // Of the token. With OutputKind::Score, the Progress that ends the prefill has those of all prompt tokens but the
+  // first.
   std::vector<Logprobs> logprobs = {};
-  std::vector<float> embedding = {};  // for Done with Output::Embed
-  std::vector<float> logits = {};     // for Done with Output::Logits
+  std::vector<float> embedding = {};  // for Done with OutputKind::Embed
+  std::vector<float> logits = {};     // for Done with OutputKind::Logits
   int request = 0;                    // which of those that were submitted together
 };
 
 // The channel between the engine thread and the one that submitted some requests.
-class Generation {
+class EventChannel {
  public:
   // Where the engine has no thread, `step` is called instead of waiting.
-  explicit Generation(size_t requests, std::function<void()> step = nullptr)
+  explicit EventChannel(size_t requests, std::function<void()> step = nullptr)
       : cancelled_(requests), step_(std::move(step)) {}
 
   // Returns nothing if no event comes in time.

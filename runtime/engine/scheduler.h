@@ -30,7 +30,7 @@ class Scheduler {
 
   void add(std::list<Job>& arrivals) { jobs_.splice(jobs_.end(), arrivals); }
 
-  // It may have no jobs, as when all are waiting for their masks.
+  // It may have no jobs, as when all are waiting for their grammar masks.
   Schedule schedule() {
     admission_.admit(jobs_);
     const auto deadline = PrefixCache::Clock::now() + kMaxDiskWait;

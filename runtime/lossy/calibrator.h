@@ -22,7 +22,7 @@ class Calibrator {
     options_.batch_threads = options.batch_threads;
     options_.rope = options.rope;
     options_.context = kPassageTokens;
-    options_.chunk = kPassageTokens;
+    options_.max_step_tokens = kPassageTokens;
     split_text(Tokenizer(file.metadata()), text);
   }
 

@@ -9,7 +9,7 @@
 namespace ix {
 
 // The most draft tokens that a recurrent layer can roll back.
-inline constexpr int kMaxTentative = 8;
+inline constexpr int kMaxRecurrentDrafts = 8;
 
 // Consecutive tokens of one sequence: a chunk of its prompt, or its last token and any draft tokens.
 struct Span {
@@ -26,11 +26,12 @@ struct Span {
   std::span<uint8_t* const> windows = {};
   uint8_t* state = nullptr;  // of the recurrent layers
   // A recurrent state cannot be rolled back, so it takes in a draft token only after that has been accepted.
-  int pending = 0;         // how many of the previous span's tentative tokens were accepted
-  int tentative = 0;       // how many of the last tokens, counting pending ones, may yet be rejected
-  bool in_order = false;   // its logits are handed over one after another, not by several threads at once
-  bool hidden = false;     // it wants the last hidden states instead of the logits
-  bool long_rope = false;  // its sequence uses LongRoPE's long factors
+  // The next span replays it. The two counts overlap only in a draft model, which replays its own unverified drafts.
+  int drafts_to_replay = 0;   // of the previous span; they come before `tokens`
+  int unverified_tokens = 0;  // how many of the last tokens, counting replayed ones, may yet be rejected
+  bool in_order = false;      // its logits are handed over one after another, not by several threads at once
+  bool hidden = false;        // it wants the last hidden states instead of the logits
+  bool long_rope = false;     // its sequence uses LongRoPE's long factors
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
   [[nodiscard]] int cache_end() const { return cache_index + size(); }

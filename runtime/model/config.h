@@ -37,14 +37,14 @@ struct LayerConfig {
   [[nodiscard]] int projected_size() const {
     return std::visit([](const auto& kind) { return kind.projected_size(); }, mixer);
   }
-  [[nodiscard]] int mixed_size() const {
-    return std::visit([](const auto& kind) { return kind.mixed_size(); }, mixer);
+  [[nodiscard]] int mixer_output_size() const {
+    return std::visit([](const auto& kind) { return kind.mixer_output_size(); }, mixer);
   }
 
   // Floats for each token: the mixer's part of the rows that all kinds share, and any rows of its own.
   [[nodiscard]] size_t mixer_workspace_size() const {
     const auto* mla = std::get_if<MlaConfig>(&mixer);
-    return size_t(projected_size()) + mixed_size() + (mla != nullptr ? mla->own_workspace_size() : 0);
+    return size_t(projected_size()) + mixer_output_size() + (mla != nullptr ? mla->own_workspace_size() : 0);
   }
 };
 

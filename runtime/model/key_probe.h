@@ -106,7 +106,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   plain.repack = false;
   plain.lock_memory = false;
   plain.masks = nullptr;
-  plain.chunk = kTokens;
+  plain.max_step_tokens = kTokens;
   // The budget does not matter, since only these tokens' pages are allocated, whatever the context.
   plain.ram = SIZE_MAX;
   plain.taken_ram = 0;
@@ -122,7 +122,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   ModelRunner runner(model);
   runner.use_first_experts();
   options.key_tunings.resize(model.config.layers.size(), {options.key_type});
-  runner.attention().observer = [&](int layer, Rows queries, Rows keys) {
+  runner.paged_attention().observer = [&](int layer, Rows queries, Rows keys) {
     options.key_tunings[layer] = KeyTuner(model, layer, queries, keys, count).tune(options.key_type);
   };
   ScratchSequence(model, count).prefill(runner, tokens, 0, count, [](int /*token*/, std::span<float> /*logits*/) {});

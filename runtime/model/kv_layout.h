@@ -14,7 +14,8 @@ namespace ix {
 class KvLayout {
  public:
   const bool is_turbo_cache;
-  // With a turbo cache, the first two are the sizes of sealed blocks, and an open page holds every layer.
+  // With a turbo cache, page_bytes and window_page_bytes are those of sealed blocks. An open page holds every
+  // attention layer, with a window or without.
   size_t page_bytes = 0, window_page_bytes = 0, open_page_bytes = 0, state_bytes = 0;
   int sliding_window = 0;  // 0 if no layer has one that is shorter than the context
 
@@ -74,8 +75,8 @@ class KvLayout {
       assert(sliding_window == 0 || has_entry(span.windows, page_index(last)));
     }
     if (state_bytes > 0) {
-      assert(span.state != nullptr && span.pending <= std::min(span.cache_index, kMaxTentative));
-      assert(span.tentative <= std::min(span.pending + span.size(), kMaxTentative));
+      assert(span.state != nullptr && span.drafts_to_replay <= std::min(span.cache_index, kMaxRecurrentDrafts));
+      assert(span.unverified_tokens <= std::min(span.drafts_to_replay + span.size(), kMaxRecurrentDrafts));
     }
   }
 

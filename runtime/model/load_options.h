@@ -44,14 +44,14 @@ enum class Prefetch { Auto, On, Off };
 enum class Pooling { None, Mean, First, Last };
 
 struct LoadOptions {
-  std::string isa;        // empty: the best that this CPU has
-  int threads = 0;        // 0: the physical cores that we may use
-  int batch_threads = 0;  // for prefill; 0: as `threads`
-  int context = 0;        // the most tokens of a request; 0: the model's own
-  int chunk = 512;        // the most tokens in one step, and so in a chunk of prefill
-  size_t ram = 0;         // bytes for weights and KV; 0: what is available
-  size_t taken_ram = 0;   // how many of those are taken by something else
-  bool repack = true;     // false: compute from the mapped file's rows
+  std::string isa;            // empty: the best that this CPU has
+  int threads = 0;            // 0: the physical cores that we may use
+  int batch_threads = 0;      // for prefill; 0: as `threads`
+  int context = 0;            // the most tokens of a request; 0: the model's own
+  int max_step_tokens = 512;  // so also the largest chunk of prefill
+  size_t ram = 0;             // bytes for weights and KV; 0: what is available
+  size_t taken_ram = 0;       // how many of those are taken by something else
+  bool repack = true;         // false: compute from the mapped file's rows
   bool lock_memory = false;
   bool streams_experts = true;  // from the disk, if they do not fit
   Prefetch expert_prefetch = Prefetch::Auto;

@@ -87,7 +87,7 @@ class MemoryPlanner {
     if (kv.is_turbo_cache) plan_.page_tokens = kTurboBlockTokens;
     if (kv.sliding_window > 0) {
       // A sequence holds the pages that a step writes, and those that its first token's window reaches back to.
-      const int written = kv.is_turbo_cache ? 1 : plan_.pages_for(size_t(options_.chunk) + kPageTokens - 1);
+      const int written = kv.is_turbo_cache ? 1 : plan_.pages_for(size_t(options_.max_step_tokens) + kPageTokens - 1);
       plan_.window_pages_per_sequence =
           std::min(plan_.pages_for(context()), plan_.pages_for(kv.sliding_window - 1) + written);
     }
@@ -129,7 +129,8 @@ class MemoryPlanner {
     if (experts.count > 0) floats += hidden_size + experts.top_k * (hidden_size + experts.ffn_size);
     if (config_.architecture.norms == NormPlacement::Sandwich) floats += hidden_size;
     floats += weights_.per_layer_embeddings.columns;
-    const int tokens = config_.architecture.is_encoder ? std::max(options_.chunk, context()) : options_.chunk;
+    const int tokens =
+        config_.architecture.is_encoder ? std::max(options_.max_step_tokens, context()) : options_.max_step_tokens;
     return sizeof(float) * (floats * tokens * 3 / 2 + weights_.output.matrix.rows);
   }
 

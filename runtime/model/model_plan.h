@@ -70,7 +70,7 @@ class ModelPlan {
       options.key_type = CacheType::F16;
       options.value_type = CacheType::F16;
     } else if (options.context > 0) {
-      options.chunk = std::min(options.chunk, options.context);
+      options.max_step_tokens = std::min(options.max_step_tokens, options.context);
     }
     return options;
   }

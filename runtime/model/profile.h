@@ -9,11 +9,11 @@ namespace ix {
 
 enum class Phase {
   Embed,
-  QueryKeyValue,
+  MixerIn,
   RopeAndStore,
   Attend,
   Recur,
-  AttentionOut,
+  MixerOut,
   Route,
   Disk,
   GateUp,

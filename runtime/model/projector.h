@@ -88,9 +88,9 @@ class Projector {
     });
   }
 
-  // The last projection of a mixer or an FFN: step.output += linear(in).
+  // The last projection of a mixer or an FFN: step.sublayer_out += linear(in).
   void project_out(Step& step, Rows in, const Linear& linear) {
-    run(step, {in}, {{.linear = &linear, .out = step.output, .accumulate = true}});
+    run(step, {in}, {{.linear = &linear, .out = step.sublayer_out, .accumulate = true}});
   }
 
  private:

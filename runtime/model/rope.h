@@ -84,7 +84,7 @@ class Rope {
 
   // As in Transformers, LongRoPE gives all the positions of a sequence its long factors once it has more tokens than
   // this. No other scaling depends on the length.
-  [[nodiscard]] int max_short_tokens() const { return long_inv_freq_.empty() ? INT32_MAX : original_context_; }
+  [[nodiscard]] int long_rope_threshold() const { return long_inv_freq_.empty() ? INT32_MAX : original_context_; }
 
   // Every number that decides a rotation or a score, for cache keys.
   [[nodiscard]] std::string describe() const {

@@ -44,7 +44,7 @@ class ModelRunner {
     for (const LayerConfig& layer : config_.layers) {
       projected_size_ = std::max(projected_size_, layer.projected_size());
       intermediate_size_ =
-          std::max({intermediate_size_, layer.mixed_size(), layer.ffn_size, config_.per_layer_input_size});
+          std::max({intermediate_size_, layer.mixer_output_size(), layer.ffn_size, config_.per_layer_input_size});
     }
   }
 
@@ -53,7 +53,7 @@ class ModelRunner {
   int first_layer = 0;
   std::function<void(int layer, Rows residual)> before_layer;
   [[nodiscard]] Projector& projector() { return projector_; }
-  [[nodiscard]] PagedAttention& attention() { return paged_; }
+  [[nodiscard]] PagedAttention& paged_attention() { return paged_; }
   [[nodiscard]] MaskedFfn& masked_ffn() { return masked_ffn_; }
 
   // Routes every token to the same experts, so that a rough probe of a huge model reads little of it.
@@ -78,7 +78,7 @@ class ModelRunner {
                    .tokens = tokens_,
                    .output_tokens = output_tokens_,
                    .residual = residual_.rows(),
-                   .output = has_branch() ? branch_.rows() : residual_.rows(),
+                   .sublayer_out = has_sandwich_norms() ? sublayer_out_.rows() : residual_.rows(),
                    .projected = projected_.rows(),
                    .intermediate = intermediate_.rows(),
                    .profile = profile};
@@ -100,7 +100,7 @@ class ModelRunner {
     run_mixer(step, w.mixer, normalized(step.residual, w.mixer_norm));
     if (step.tokens.empty()) return;  // a chunk of prefill that wants no logits ends once all is stored
     add_residual(step, w.mixer_post_norm);
-    step.end_phase(Phase::AttentionOut);
+    step.end_phase(Phase::MixerOut);
 
     run_ffn(step, w, normalized(step.residual, w.ffn_norm));
     add_residual(step, w.ffn_post_norm, w.per_layer_input ? 1 : w.output_scale);
@@ -137,17 +137,17 @@ class ModelRunner {
   }
 
   // With sandwich norms, a sublayer's output goes to rows of its own, which are zero between sublayers.
-  [[nodiscard]] bool has_branch() const { return config_.architecture.norms == NormPlacement::Sandwich; }
+  [[nodiscard]] bool has_sandwich_norms() const { return config_.architecture.norms == NormPlacement::Sandwich; }
 
-  // Completes a residual connection. Without a branch, the sublayer's last projection has made the addition already, so
-  // a pre-norm model spends no phase here. `scale` multiplies the sum, and only models with a branch have one.
+  // Completes a residual connection. Without sandwich norms, the sublayer's last projection has made the addition
+  // already, so a pre-norm model spends no phase here. `scale` multiplies the sum; only sandwich-norm models have one.
   void add_residual(Step& step, const std::vector<float>& post_norm, float scale = 1) const {
     if (post_norm.empty()) return;
     const int hidden_size = config_.hidden_size;
     step.worker.parallel_for(step.size(), [&](int t) {
-      float *output = step.output[t], *residual = step.residual[t];
+      float *output = step.sublayer_out[t], *residual = step.residual[t];
       model_.normalize(output, post_norm.data(), hidden_size, output);
-      if (!has_branch()) return;
+      if (!has_sandwich_norms()) return;
       model_.kernels.add_weighted(output, 1, hidden_size, residual);
       std::fill_n(output, hidden_size, 0);
       if (scale != 1) model_.kernels.add_weighted(residual, scale - 1, hidden_size, residual);
@@ -158,7 +158,7 @@ class ModelRunner {
     step.worker.parallel_for(step.size(), [&](int t) {
       embedding_.embed(step.worker.index, step.tokens[t], step.residual[t]);
       paged_.compute_rope_angles(step.tokens[t]);
-      if (has_branch()) std::fill_n(step.output[t], config_.hidden_size, 0);
+      if (has_sandwich_norms()) std::fill_n(step.sublayer_out[t], config_.hidden_size, 0);
     });
     embedding_.make_per_layer_inputs(step);
     step.end_phase(Phase::Embed);
@@ -184,7 +184,7 @@ class ModelRunner {
   void reserve_workspace(Batch batch) {
     const auto tokens = static_cast<int>(tokens_.size());
     residual_.reserve(tokens, config_.hidden_size * sizeof(float));
-    if (has_branch()) branch_.reserve(tokens, config_.hidden_size * sizeof(float));
+    if (has_sandwich_norms()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
     projected_.reserve(tokens, projected_size_ * sizeof(float));
     intermediate_.reserve(tokens, intermediate_size_ * sizeof(float));
     lm_head_.reserve(output_tokens_.size());
@@ -214,7 +214,7 @@ class ModelRunner {
   // What Step refers to.
   std::vector<BatchToken> tokens_, output_tokens_;
   int projected_size_ = 0, intermediate_size_ = 0;
-  ScratchRows residual_, branch_, projected_, intermediate_;
+  ScratchRows residual_, sublayer_out_, projected_, intermediate_;
 };
 
 }  // namespace ix

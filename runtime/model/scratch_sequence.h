@@ -12,8 +12,8 @@ class ScratchSequence {
  public:
   ScratchSequence(const Model& model, int tokens)
       : plan_(model.memory()),
-        chunk_(model.options.chunk),
-        long_rope_(tokens > model.rope().max_short_tokens()),
+        max_step_tokens_(model.options.max_step_tokens),
+        long_rope_(tokens > model.rope().long_rope_threshold()),
         memory_(plan_.kv_bytes(tokens)) {
     uint8_t* at = memory_.data();
     const auto take = [&](size_t bytes) { return std::exchange(at, at + bytes); };
@@ -53,7 +53,7 @@ class ScratchSequence {
   void prefill(ModelRunner& runner, std::span<const Token> tokens, int position, int first_wanted,
                const Use& use) const {
     for (int first = 0; first < std::ssize(tokens);) {
-      int count = std::min(chunk_, static_cast<int>(tokens.size()) - first);
+      int count = std::min(max_step_tokens_, static_cast<int>(tokens.size()) - first);
       if (!open_.empty()) count = std::min(count, kTurboBlockTokens - (position + first) % kTurboBlockTokens);
       const Span chunk =
           span(tokens.subspan(first, count), position + first, std::clamp(first + count - first_wanted, 0, count));
@@ -65,7 +65,7 @@ class ScratchSequence {
 
  private:
   const MemoryPlan& plan_;
-  int chunk_;
+  int max_step_tokens_;
   bool long_rope_;
   Memory memory_;
   std::vector<uint8_t*> main_;     // pages, or a turbo cache's sealed blocks

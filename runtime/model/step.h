@@ -32,10 +32,10 @@ struct Step {
   std::span<const BatchToken> output_tokens;  // those that want logits or hidden states
   Rows residual;                              // [token][hidden_size]
   // What a mixer or an FFN adds its output to. That is the residual itself, unless the output is normalized first.
-  Rows output;
+  Rows sublayer_out;
   // Only one sublayer runs at a time, so all kinds share these. Each says in its config how much it needs of them.
   Rows projected;     // [token][projected_size]: what a mixer's input projections make
-  Rows intermediate;  // [token][mixed_size or ffn_size]: the input of a sublayer's last projection
+  Rows intermediate;  // [token][mixer_output_size or ffn_size]: the input of a sublayer's last projection
   Profile* profile = nullptr;
   int layer = 0;
 
@@ -48,7 +48,7 @@ struct Step {
   // A mixer calls this once it has stored its keys and values, or its state. After the last layer that stores any,
   // prefill goes on with the output tokens only. Their residuals and their `rows` move up to the first rows.
   // Returns whether any token is left.
-  [[nodiscard]] bool drop_finished_tokens(Rows rows, int row_size) {
+  [[nodiscard]] bool keep_only_output_tokens(Rows rows, int row_size) {
     if (layer != config.last_storing_layer || output_tokens.size() == tokens.size()) return true;
     tokens = output_tokens;
     if (tokens.empty()) return false;

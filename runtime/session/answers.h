@@ -41,11 +41,11 @@ class Answers {
   ~Answers() { cancel(); }
 
   // Apart from the constructor, so that no failure in that leaves the engine working for nobody.
-  void follow(std::shared_ptr<Generation> generation) { generation_ = std::move(generation); }
+  void follow(std::shared_ptr<EventChannel> channel) { channel_ = std::move(channel); }
 
   // For a front that will read no more. Any thread may call it.
   void cancel() {
-    if (generation_) generation_->cancel();
+    if (channel_) channel_->cancel();
   }
 
   // For a front that keeps what it has: the choices soon finish as if they had reached max_tokens.
@@ -56,7 +56,7 @@ class Answers {
 
   [[nodiscard]] const std::vector<Choice>& choices() const { return choices_; }
   [[nodiscard]] bool done() const { return finished_ == choices_.size(); }
-  [[nodiscard]] size_t unread_events() const { return generation_->unread_events(); }
+  [[nodiscard]] size_t unread_events() const { return channel_->unread_events(); }
   [[nodiscard]] std::optional<double> seconds_to_first_token() const { return seconds_to_first_token_; }
 
   // A prompt counts once, however many choices it has, and as cached only if none of them had to prefill it.
@@ -80,7 +80,7 @@ class Answers {
   void poll(Listener& listener, std::chrono::milliseconds timeout) {
     constexpr int kMaxEvents = 256;  // so that it returns even if the engine is the quicker
     for (int i = 0; i < kMaxEvents && !done(); ++i) {
-      std::optional<Event> event = generation_->next(std::exchange(timeout, {}));
+      std::optional<Event> event = channel_->next(std::exchange(timeout, {}));
       if (!event) return;
       // After a stop string, the engine may send a few more tokens before it sees the cancellation.
       if (choices_[event->request].finish_reason == FinishReason::None) take(*event, listener);
@@ -119,7 +119,7 @@ class Answers {
     add(choice, deltas, listener);
     choice.reasoning_tokens = parser.reasoning_tokens();
     if (!parser.has_ended()) return;
-    generation_->cancel(choice.index);
+    channel_->cancel(choice.index);
     finish(choice, false, listener);
   }
 
@@ -170,7 +170,7 @@ class Answers {
   const Tokenizer& tokenizer_;
   const AnswerCheck check_;
   const size_t choices_per_prompt_;
-  std::shared_ptr<Generation> generation_;
+  std::shared_ptr<EventChannel> channel_;
   std::vector<Choice> choices_;
   std::vector<OutputParser> parsers_;           // one for each choice
   std::vector<LogprobBuffer> logprob_buffers_;  // likewise

@@ -29,15 +29,15 @@ class Embeddings {
         return session.tokenizer().encode(texts[i].substr(0, bytes), true, false);
       };
       requests[i].prompt = encode_unless_huge(texts[i].size(), session.context(), SIZE_MAX, encode_start);
-      requests[i].output = Output::Embed;
+      requests[i].output_kind = OutputKind::Embed;
       set_caching(requests[i], cache_salt, caches_prompts);
       session.check_length(requests[i].prompt.size(), 0);
       tokens += static_cast<int>(requests[i].prompt.size());
     }
-    generation_ = session.submit(std::move(requests));
+    channel_ = session.submit(std::move(requests));
   }
   Embeddings(const Embeddings&) = delete;
-  ~Embeddings() { generation_->cancel(); }
+  ~Embeddings() { channel_->cancel(); }
 
   std::vector<std::vector<float>> vectors;
   int tokens = 0;  // of all the texts
@@ -45,7 +45,7 @@ class Embeddings {
   // Waits up to `timeout` for an event. True once all the vectors are there.
   bool poll(std::chrono::milliseconds timeout) {
     while (missing_ > 0) {
-      std::optional<Event> event = generation_->next(std::exchange(timeout, {}));
+      std::optional<Event> event = channel_->next(std::exchange(timeout, {}));
       if (!event) break;
       if (event->kind != Event::Kind::Done) continue;
       if (event->finish == Finish::Failed || event->finish == Finish::Cancelled) throw engine_failure(*event);
@@ -67,7 +67,7 @@ class Embeddings {
 
   int dimensions_;
   size_t missing_;
-  std::shared_ptr<Generation> generation_;
+  std::shared_ptr<EventChannel> channel_;
 };
 
 }  // namespace ix

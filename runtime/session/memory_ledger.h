@@ -26,7 +26,7 @@ class MemoryLedger {
     load.isa = main_.isa;
     load.threads = main_.threads;
     load.batch_threads = main_.batch_threads;
-    load.chunk = main_.chunk;
+    load.max_step_tokens = main_.max_step_tokens;
     load.repack = main_.repack;
     load.lock_memory = main_.lock_memory;
     load.key_type = cache_type;

@@ -100,7 +100,7 @@ class RequestBuilder {
     request.end_tokens = tokenizer_.end_tokens();
     request.sampling = task.sampling;
     request.top_logprobs = task.top_logprobs;
-    if (task.echo && task.top_logprobs >= 0) request.output = Output::Score;
+    if (task.echo && task.top_logprobs >= 0) request.output_kind = OutputKind::Score;
     set_caching(request, task.cache_salt, task.caches_prompt);
 
     std::vector<Token>& banned = request.sampling.banned;

@@ -89,8 +89,8 @@ class Session {
   }
 
   // Fronts call these themselves only for embeddings and logits, which have no text to read back.
-  std::shared_ptr<Generation> submit(Request request) { return loaded_.engine().submit(std::move(request)); }
-  std::shared_ptr<Generation> submit(std::vector<Request> requests) {
+  std::shared_ptr<EventChannel> submit(Request request) { return loaded_.engine().submit(std::move(request)); }
+  std::shared_ptr<EventChannel> submit(std::vector<Request> requests) {
     return loaded_.engine().submit(std::move(requests));
   }
 

@@ -39,8 +39,8 @@ TEST(Options, Loading) {
   EXPECT_EQ(std::tie(load.key_type, load.value_type), std::tuple(CacheType::Q8_0, CacheType::F16));
   EXPECT_EQ(load.ram, size_t{3} << 29);
   EXPECT_TRUE(load.lock_memory && !load.repack);
-  EXPECT_EQ(chat("-b 32 -ub 64").load.chunk, 32);
-  EXPECT_EQ(chat("-ub 1024 -b 2048").load.chunk, 1024);
+  EXPECT_EQ(chat("-b 32 -ub 64").load.max_step_tokens, 32);
+  EXPECT_EQ(chat("-ub 1024 -b 2048").load.max_step_tokens, 1024);
   EXPECT_TRUE(chat("--load-mode mmap+mlock").load.lock_memory);
   EXPECT_FALSE(chat("--load-mode none").load.lock_memory);
 }

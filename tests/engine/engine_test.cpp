@@ -42,9 +42,9 @@ TEST(Engine, RequestsThatOutgrowTheMemoryArePreemptedAndAnswerTheSame) {
   options.ram = plan.weight_bytes + plan.workspace_bytes + 4 * plan.page_bytes;
   TestEngine engine(tiny_model(), options);
   const auto numbered = [](int i) { return request(random_tokens(30 + 20 * i, i % 3), 90); };
-  std::shared_ptr<Generation> generations[6];
-  for (int i = 0; i < 6; ++i) generations[i] = engine.submit(numbered(i));
-  for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(generations[i]).tokens, alone(numbered(i)).tokens) << i;
+  std::shared_ptr<EventChannel> channels[6];
+  for (int i = 0; i < 6; ++i) channels[i] = engine.submit(numbered(i));
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(collect(channels[i]).tokens, alone(numbered(i)).tokens) << i;
 }
 
 TEST(Engine, ATurboCacheGoesOnFromItsBlocksAndAnswersTheSame) {
@@ -93,11 +93,11 @@ TEST(Engine, DraftTokensChangeNoAnswer) {
     for (ModelFile (*draft)() : {static_cast<ModelFile (*)()>(nullptr), write_tiny_model, write_tiny_mixture}) {
       const auto draft_file = draft != nullptr ? std::make_unique<ModelFile>(draft()) : nullptr;
       TestEngine engine(tiny_model(), options, {.speculation = {15, false}}, draft_file.get());
-      std::shared_ptr<Generation> generations[3];
-      for (int i = 0; i < 3; ++i) generations[i] = engine.submit(numbered(i));
+      std::shared_ptr<EventChannel> channels[3];
+      for (int i = 0; i < 3; ++i) channels[i] = engine.submit(numbered(i));
       std::vector<Usage> usage;
       for (int i = 0; i < 3; ++i) {
-        const Answer answer = collect(generations[i]);
+        const Answer answer = collect(channels[i]);
         EXPECT_EQ(answer.tokens, expected[i]) << i;
         usage.push_back(answer.done.usage);
       }
@@ -163,13 +163,13 @@ TEST(Engine, GivesTheLogitsThatAGreedyAnswerIsChosenFrom) {
   TestEngine engine(tiny_model(), with_context(512));
   Request greedy = request(random_tokens(100, 1), 1);
   greedy.sampling.temperature = 0;
-  const Answer all = collect(engine.submit(Request{.prompt = greedy.prompt, .output = Output::Logits}));
+  const Answer all = collect(engine.submit(Request{.prompt = greedy.prompt, .output_kind = OutputKind::Logits}));
   const std::vector<float>& logits = all.done.logits;
   ASSERT_EQ(logits.size(), kTinyVocabulary);
   EXPECT_TRUE(all.tokens.empty());
   EXPECT_EQ(collect(engine.submit(greedy)).tokens.at(0), std::ranges::max_element(logits) - logits.begin());
 
-  Request some{.prompt = greedy.prompt, .output = Output::Logits, .logit_tokens = {7, 2}};
+  Request some{.prompt = greedy.prompt, .output_kind = OutputKind::Logits, .logit_tokens = {7, 2}};
   const Event done = collect(engine.submit(some)).done;
   EXPECT_EQ(done.logits, (std::vector{logits[7], logits[2]}));
   EXPECT_EQ(done.usage.cached_tokens, 99);
@@ -178,12 +178,12 @@ TEST(Engine, GivesTheLogitsThatAGreedyAnswerIsChosenFrom) {
 }
 
 TEST(Engine, CancellingOrLeavingEndsAnAnswer) {
-  std::shared_ptr<Generation> abandoned;
+  std::shared_ptr<EventChannel> abandoned;
   {
     TestEngine engine(tiny_model(), with_context(1 << 20));
-    const std::shared_ptr<Generation> generation = engine.submit(request({1}, -1));
-    generation->cancel();
-    EXPECT_EQ(collect(generation).done.finish, Finish::Cancelled);
+    const std::shared_ptr<EventChannel> channel = engine.submit(request({1}, -1));
+    channel->cancel();
+    EXPECT_EQ(collect(channel).done.finish, Finish::Cancelled);
     abandoned = engine.submit(request({1}, -1));
   }
   EXPECT_EQ(collect(abandoned).done.finish, Finish::Cancelled);
@@ -255,13 +255,13 @@ TEST(Engine, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
       std::mt19937 random(client);
       for (int round = 0; round < 6; ++round) {
         const int i = int(random() % expected.size());
-        const std::shared_ptr<Generation> generation = engine.submit(numbered(i));
+        const std::shared_ptr<EventChannel> channel = engine.submit(numbered(i));
         EXPECT_LE(engine.status().running, 8);
         if (random() % 4 != 0) {
-          EXPECT_EQ(collect(generation).tokens, expected[i]);
+          EXPECT_EQ(collect(channel).tokens, expected[i]);
         } else {
-          generation->next(std::chrono::minutes(2));
-          generation->cancel();
+          channel->next(std::chrono::minutes(2));
+          channel->cancel();
         }
       }
     }));
@@ -292,7 +292,7 @@ class Checkpoints : public ::testing::TestWithParam<std::tuple<int, CacheType>> 
   Checkpoints() {
     options.key_type = options.value_type = std::get<1>(GetParam());
     options.threads = 1;
-    options.chunk = 100;
+    options.max_step_tokens = 100;
   }
 
   // How much of the prompt came from the cache, if the answer is that of a new engine.
@@ -345,11 +345,11 @@ TEST_P(Checkpoints, LetRequestsThatShareAPrefixPrefillItOnce) {
   std::vector<Request> requests;
   for (int i = 0; i < 6; ++i)
     requests.push_back(request(joined(random_tokens(600, 1), random_tokens(10 + i, 2 + i)), 5));  // NOLINT
-  const std::shared_ptr<Generation> generation = engine.submit(requests);
+  const std::shared_ptr<EventChannel> channel = engine.submit(requests);
   std::vector<std::vector<Token>> answers(requests.size());
   int computed = 0;
   for (size_t done = 0; done < requests.size();) {
-    const Event event = generation->next(std::chrono::minutes(2)).value();
+    const Event event = channel->next(std::chrono::minutes(2)).value();
     if (event.kind == Event::Kind::Token) answers[event.request].push_back(event.token);
     if (event.kind != Event::Kind::Done) continue;
     ++done;
@@ -367,9 +367,9 @@ TEST_P(Checkpoints, ServeRequestsThatOutgrowTheMemory) {
     options.ram = plan.fixed_bytes() + size_t(room * double(plan.kv_bytes(600)));
     TestEngine engine(file, options, server);
     const auto numbered = [](int i) { return request(random_tokens(30 + 90 * i, i % 2), 200); };
-    std::shared_ptr<Generation> generations[5];
-    for (int i = 0; i < 5; ++i) generations[i] = engine.submit(numbered(i));
-    for (int i = 0; i < 5; ++i) EXPECT_EQ(collect(generations[i]).tokens, fresh(numbered(i))) << room << " " << i;
+    std::shared_ptr<EventChannel> channels[5];
+    for (int i = 0; i < 5; ++i) channels[i] = engine.submit(numbered(i));
+    for (int i = 0; i < 5; ++i) EXPECT_EQ(collect(channels[i]).tokens, fresh(numbered(i))) << room << " " << i;
   }
 }
 
@@ -417,18 +417,18 @@ INSTANTIATE_TEST_SUITE_P(, Checkpoints,
 
 TEST(Engine, ACancelledPromptStopsWithinAChunk) {
   LoadOptions options = with_context(1 << 17);
-  options.chunk = 64;
+  options.max_step_tokens = 64;
   TestEngine engine(tiny_model(), options);
-  const std::shared_ptr<Generation> generation = engine.submit(request(random_tokens(100000, 1), 1));
-  generation->next(std::chrono::minutes(2));
-  generation->cancel();
+  const std::shared_ptr<EventChannel> channel = engine.submit(request(random_tokens(100000, 1), 1));
+  channel->next(std::chrono::minutes(2));
+  channel->cancel();
   const int64_t computed = engine.status().computed_tokens;
-  EXPECT_LE(collect(generation).done.usage.prefilled_tokens, computed + options.chunk);
+  EXPECT_LE(collect(channel).done.usage.prefilled_tokens, computed + options.max_step_tokens);
 }
 
 TEST(Engine, RefusesWhatTheQueueCannotHold) {
   TestEngine engine(tiny_model(), with_context(1 << 20), {.max_running = 1, .max_waiting = 1});
-  const std::shared_ptr<Generation> both = engine.submit({request({1}, -1), request({2}, -1)});
+  const std::shared_ptr<EventChannel> both = engine.submit({request({1}, -1), request({2}, -1)});
   EXPECT_THROW(engine.submit(request({3}, 1)), Busy);
 }
 

@@ -25,7 +25,7 @@ TEST(CacheSalt, KeepsPrefixesApartInEveryKindOfCache) {
         EXPECT_EQ(answer.tokens, first.tokens);
       }
       // Nor does one wait for what the other is prefilling.
-      const std::shared_ptr<Generation> both = engine.submit({salted(asked, 3), salted(asked, 4)});
+      const std::shared_ptr<EventChannel> both = engine.submit({salted(asked, 3), salted(asked, 4)});
       for (int i = 0; i < 2; ++i) EXPECT_EQ(collect(both).done.usage.cached_tokens, 0);
     }
 }
@@ -42,13 +42,13 @@ TEST(Admission, DoesNotTryWaitingRequestsAgainAtEachStep) {
     for (const Token token : random_tokens(130, 2 + i)) prompt.push_back(token);
     return request(prompt, kAnswerTokens);
   };
-  std::vector<std::shared_ptr<Generation>> generations;
-  generations.reserve(kWaiting + 1);
-  for (int i = 0; i <= kWaiting; ++i) generations.push_back(engine.submit(numbered(i)));
-  EXPECT_EQ(collect(generations[0]).tokens.size(), kAnswerTokens);
+  std::vector<std::shared_ptr<EventChannel>> channels;
+  channels.reserve(kWaiting + 1);
+  for (int i = 0; i <= kWaiting; ++i) channels.push_back(engine.submit(numbered(i)));
+  EXPECT_EQ(collect(channels[0]).tokens.size(), kAnswerTokens);
   EXPECT_EQ(engine.status().waiting, kWaiting);
   EXPECT_LE(engine.status().admission_attempts, 1 + 2 * kWaiting);  // on arrival, and after the prefill
-  EXPECT_EQ(collect(generations[1]).done.usage.cached_tokens, 256);
+  EXPECT_EQ(collect(channels[1]).done.usage.cached_tokens, 256);
 }
 
 class Gate : public LogitsProcessor {
@@ -65,7 +65,7 @@ TEST(LogitsProcessor, ThatIsNotReadyHoldsUpOnlyItsOwnRequest) {
   Request gated = request(random_tokens(30, 1), 10);
   const auto gate = std::make_shared<Gate>();
   gated.constraint = gate;
-  const std::shared_ptr<Generation> waiting = engine.submit(gated);
+  const std::shared_ptr<EventChannel> waiting = engine.submit(gated);
   const Answer free = collect(engine.submit(request(gated.prompt.tokens(), 10)));
   gate->is_open = true;
   EXPECT_EQ(collect(waiting).tokens, free.tokens);
@@ -82,7 +82,7 @@ TEST(LogitsProcessor, ThatRunsOutOfMemoryFailsOnlyItsOwnRequest) {
   const Request plain = request(random_tokens(30, 1), 10);
   Request failing = plain;
   failing.constraint = std::make_shared<Greedy>();
-  const std::shared_ptr<Generation> both = engine.submit({failing, plain});
+  const std::shared_ptr<EventChannel> both = engine.submit({failing, plain});
   EXPECT_EQ(collect(both).done.error, kOutOfMemory);
   EXPECT_EQ(collect(both).tokens, collect(engine.submit(plain)).tokens);
 }

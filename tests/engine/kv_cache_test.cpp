@@ -13,7 +13,7 @@ TEST(KvManager, AWindowedLayerHoldsOnlyItsWindow) {
   for (const Token token : random_tokens(2000, 1)) {
     ASSERT_TRUE(kv.reserve(sequence, 1));
     kv.extend(sequence, std::array{content_hash(token)});
-    ASSERT_LE(std::ranges::count_if(sequence.live.window_table, std::identity()), 3);
+    ASSERT_LE(std::ranges::count_if(sequence.running_state.window_table, std::identity()), 3);
   }
   EXPECT_EQ(model.memory().window_page_bytes, model.memory().page_bytes);
 }

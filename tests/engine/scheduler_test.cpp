@@ -44,7 +44,7 @@ struct Rig {
   Job& add(SegmentedPrompt prompt, int max_tokens = 1) {
     std::list<Job> arrival;
     Job& job = arrival.emplace_back(Request{.prompt = std::move(prompt), .max_tokens = max_tokens},
-                                    std::make_unique<FakeOutput>(), std::make_shared<Generation>(1), 0);
+                                    std::make_unique<FakeOutput>(), std::make_shared<EventChannel>(1), 0);
     scheduler.add(arrival);
     return job;
   }

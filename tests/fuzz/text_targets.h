@@ -15,7 +15,7 @@ inline Session& model() {
   static Session served(file, [] {
     SessionOptions options;
     options.load.threads = 1;
-    options.load.chunk = 8;
+    options.load.max_step_tokens = 8;
     options.fixed_seed = true;
     return options;
   }());

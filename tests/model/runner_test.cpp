@@ -27,7 +27,7 @@ class SameLogits : public EachIsa {
     LoadOptions load;
     load.isa = kernels.name;
     load.threads = 1;
-    load.chunk = kLength;
+    load.max_step_tokens = kLength;
     load.key_type = cache;
     load.value_type = cache;
     return load;
@@ -56,7 +56,7 @@ TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
          {std::tuple{2, 1, true}, {3, 2, false}, {64, 130, true}, {2, 67, false}}) {
       LoadOptions load = options(cache);
       load.threads = threads;
-      load.chunk = chunk;
+      load.max_step_tokens = chunk;
       load.repack = repack;
       EXPECT_TRUE(logits_of(load) == expected) << threads << " threads, chunks of " << chunk;
     }
@@ -75,7 +75,7 @@ TEST_P(SameLogits, WhereverTheExpertsAre) {
       if (cache != CacheType::F16 && slots > 0) continue;
       LoadOptions load = options(cache);
       load.threads = threads;
-      load.chunk = chunk;
+      load.max_step_tokens = chunk;
       load.context = length;
       load.expert_prefetch = prefetch;
       load.ram = 1;
@@ -97,7 +97,7 @@ TEST_P(SameLogits, WithWindowsAndRecurrence) {
       for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 37}}) {
         LoadOptions load = options(cache);
         load.threads = threads;
-        load.chunk = chunk;
+        load.max_step_tokens = chunk;
         EXPECT_TRUE(logits_of(load, length, file) == expected) << threads << " threads, chunks of " << chunk;
       }
     }
@@ -109,7 +109,7 @@ TEST_P(SameLogits, NearlyWhenDecodingFromSealedBlocks) {
   for (const ModelFile* file : {&tiny_model(), &tiny_stateful().front(), &tiny_stateful().back()}) {
     const auto decode = [&](CacheType cache) {
       LoadOptions load = options(cache);
-      load.chunk = 1;
+      load.max_step_tokens = 1;
       return logits_of(load, kTokens, *file);
     };
     const Logits exact = decode(CacheType::F16), fine = decode(CacheType::Turbo4), coarse = decode(CacheType::Turbo3);
@@ -136,7 +136,7 @@ TEST_P(SameLogits, UnderAMaskInAnyChunks) {
     LoadOptions load = options(CacheType::F16);
     load.masks = tiny_masks(threshold, freezes);
     load.threads = threads;
-    load.chunk = chunk;
+    load.max_step_tokens = chunk;
     return logits_of(load, kTokens, tiny_mixture());
   };
   // The layer has one slice of neurons, which adds up as the dense one does.

@@ -37,9 +37,9 @@ struct Answer {
   Event done;
 };
 
-inline Answer collect(const std::shared_ptr<Generation>& generation) {
+inline Answer collect(const std::shared_ptr<EventChannel>& channel) {
   for (Answer answer;;) {
-    const std::optional<Event> event = generation->next(std::chrono::minutes(2));
+    const std::optional<Event> event = channel->next(std::chrono::minutes(2));
     if (!event) throw Error("the engine did not answer");
     if (event->kind == Event::Kind::Token) answer.tokens.push_back(event->token);
     if (event->kind != Event::Kind::Done) continue;

@@ -38,8 +38,8 @@ class Bench {
   BenchResult measure(const BenchCase& test) {
     std::vector<ScratchSequence> streams;
     for (int i = 0; i < test.streams; ++i) fill(streams.emplace_back(model_, test.depth + test.tokens()), test.depth);
-    const BenchCase warm_up{std::min(test.prompt, model_.options.chunk), std::min(test.generated, 1), test.depth,
-                            test.streams};
+    const BenchCase warm_up{std::min(test.prompt, model_.options.max_step_tokens), std::min(test.generated, 1),
+                            test.depth, test.streams};
     run(warm_up, streams);
 
     BenchResult result;
@@ -91,7 +91,7 @@ class Bench {
   // weights once for all its tokens, and in a prefill only the last token goes on to the LM head.
   void count_work(const BenchCase& test, BenchResult& result) const {
     const Weights& weights = model_.weights();
-    const int chunk = std::min(test.prompt, model_.options.chunk);
+    const int chunk = std::min(test.prompt, model_.options.max_step_tokens);
     const double bytes = weights.sum_for_a_step(file_bytes, test.prompt > 0 ? chunk : test.streams);
     const double all = weights.sum_for_a_step(multiply_adds);
     const double only_for_logits = weights.logits_only_multiply_adds(model_.config);

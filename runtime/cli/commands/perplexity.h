@@ -85,8 +85,8 @@ class Perplexity {
     for (Samples* samples : {&loss_, &base_loss_, &divergence_, &same_top_})
       samples->values.resize(size_t(chunk + 1) * header_.scored());
     std::vector<uint8_t> records;
-    for (int first = 0; first < std::ssize(input); first += model.options.chunk) {
-      const int count = std::min<int>(model.options.chunk, std::ssize(input) - first);
+    for (int first = 0; first < std::ssize(input); first += model.options.max_step_tokens) {
+      const int count = std::min<int>(model.options.max_step_tokens, std::ssize(input) - first);
       const int unscored = std::clamp(header_.first_scored() - first, 0, count);
       if (out != nullptr) records.resize((count - unscored) * header_.record_bytes());
       sequence.prefill(runner, std::span(input).subspan(first, count), first, unscored,

@@ -34,8 +34,9 @@ inline void add_load_flags(FlagParser& flags, Settings& settings, const std::opt
   flags.group("Speed and memory");
   add_option(flags, settings, "-c", context_help);
   add_options(flags, settings, Option::Load);
-  flags.value({"-b --batch-size N", "A cap on -ub", "LLAMA_ARG_BATCH"},
-              [&](const std::string& text) { load.chunk = std::min(load.chunk, parse_number(text, 1, kMaxTokens)); });
+  flags.value({"-b --batch-size N", "A cap on -ub", "LLAMA_ARG_BATCH"}, [&](const std::string& text) {
+    load.max_step_tokens = std::min(load.max_step_tokens, parse_number(text, 1, kMaxTokens));
+  });
   flags.value({"-lm --load-mode MODE", "", "LLAMA_ARG_LOAD_MODE"}, [&](const std::string& text) {
     constexpr std::string_view kModes[] = {"mlock", "mmap+mlock", "auto", "none", "mmap", "dio"};
     // Last, so that LLAMA_ARG_MLOCK=0 does not undo it.

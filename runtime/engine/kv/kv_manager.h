@@ -26,7 +26,7 @@ class KvManager {
  public:
   struct Sequence {
     PagedCache::Sequence main, open;
-    StateCache::Live live = {};
+    StateCache::RunningState running_state = {};
 
     static Sequence in(CacheScope scope) { return {PagedCache::Sequence(scope), PagedCache::Sequence(scope)}; }
 
@@ -60,7 +60,7 @@ class KvManager {
   // A step never goes past the end of a turbo block, or past a planned checkpoint of a recurrent state.
   [[nodiscard]] int max_step_tokens(const Sequence& sequence) const {
     return std::min(open_ ? kTurboBlockTokens - sequence.open.size() : INT32_MAX,
-                    states_ ? states_->max_step_tokens(sequence.live, sequence.size()) : INT32_MAX);
+                    states_ ? states_->max_step_tokens(sequence.running_state, sequence.size()) : INT32_MAX);
   }
 
   // The model's input for the sequence's next tokens, of which the last `drafts` are draft tokens. In a draft model,
@@ -68,7 +68,7 @@ class KvManager {
   [[nodiscard]] Span span(const Sequence& sequence, std::span<const Token> tokens, int logits, int drafts,
                           int earlier_drafts = 0) const {
     assert(!tokens.empty() && logits <= std::ssize(tokens) && drafts <= std::ssize(tokens));
-    const StateCache::State& state = sequence.live.state;
+    const StateCache::State& state = sequence.running_state.state;
     const int cache_index = sequence.size() + earlier_drafts;
     return {.tokens = tokens,
             .position = cache_index,  // every token of a text advances RoPE by one
@@ -76,10 +76,10 @@ class KvManager {
             .pages = open_ ? sequence.open.table() : sequence.main.table(),
             .logits = logits,
             .sealed_blocks = open_ ? sequence.main.table() : std::span<uint8_t* const>(),
-            .windows = sequence.live.window_table,
+            .windows = sequence.running_state.window_table,
             .state = state.recurrent.get(),
-            .pending = state.pending + earlier_drafts,
-            .tentative = drafts + earlier_drafts,
+            .drafts_to_replay = state.drafts_to_replay + earlier_drafts,
+            .unverified_tokens = drafts + earlier_drafts,
             .long_rope = sequence.scope().has_long_rope()};
   }
 
@@ -102,7 +102,7 @@ class KvManager {
       discard(longer);
       match = states_->match(sequence.scope(), content.first(reached));
     }
-    states_->plan_checkpoints(sequence.live, sequence.size(), reusable_prefix, common);
+    states_->plan_checkpoints(sequence.running_state, sequence.size(), reusable_prefix, common);
   }
 
   // The next three move the pages alone, not the state.
@@ -145,7 +145,7 @@ class KvManager {
     } else if (!main_.reserve(sequence.main, count)) {
       return false;
     }
-    return !states_ || states_->reserve(sequence.live, sequence.main.table().size());
+    return !states_ || states_->reserve(sequence.running_state, sequence.main.table().size());
   }
 
   // The last `accepted` of these tokens were draft tokens in their span.
@@ -161,12 +161,13 @@ class KvManager {
       open_next_block(sequence);
     }
     if (!states_) return;
-    states_->advance(sequence.live, sequence.scope(), sequence.size(), accepted, [&] { return content_of(sequence); });
+    states_->advance(sequence.running_state, sequence.scope(), sequence.size(), accepted,
+                     [&] { return content_of(sequence); });
   }
 
   // Empties the sequence, and keeps its state as a checkpoint.
   void release(Sequence& sequence) {
-    if (states_) states_->retire(sequence.live, sequence.scope(), content_of(sequence));
+    if (states_) states_->retire(sequence.running_state, sequence.scope(), content_of(sequence));
     discard(sequence);
   }
 
@@ -174,7 +175,7 @@ class KvManager {
   void discard(Sequence& sequence) {
     if (open_) open_->release(sequence.open);
     main_.release(sequence.main);
-    sequence.live = {};
+    sequence.running_state = {};
   }
 
  private:
@@ -186,10 +187,11 @@ class KvManager {
 
   // Replaces the sequence with `longer` and the checkpoint at its end, or empties it if that finds no room.
   void resume(Sequence& sequence, Sequence longer, const StateCache::Match& match) {
-    longer.live.marks = {sequence.live.marks.upper_bound(match.length), sequence.live.marks.end()};
-    longer.live.is_planned = sequence.live.is_planned;
+    longer.running_state.planned = {sequence.running_state.planned.upper_bound(match.length),
+                                    sequence.running_state.planned.end()};
+    longer.running_state.is_planned = sequence.running_state.is_planned;
     discard(sequence);
-    if (!states_->restore(longer.live, match)) return discard(longer);
+    if (!states_->restore(longer.running_state, match)) return discard(longer);
     sequence = std::move(longer);
   }
 

@@ -138,12 +138,12 @@ class PagedCache {
     assert(std::ssize(content) <= room(sequence));
     const size_t first = sequence.size() / page_tokens_;
     sequence.content_.insert(sequence.content_.end(), content.begin(), content.end());
-    for (size_t page = first; page < sequence.content_.size() / page_tokens_; ++page) publish(sequence, page);
+    for (size_t page = first; page < sequence.content_.size() / page_tokens_; ++page) add_to_index(sequence, page);
   }
 
   // Empties the sequence. Its pages stay cached, a partial last one too.
   void release(Sequence& sequence) {
-    if (sequence.size() % page_tokens_ != 0) publish(sequence, sequence.size() / page_tokens_);
+    if (sequence.size() % page_tokens_ != 0) add_to_index(sequence, sequence.size() / page_tokens_);
     // The last page goes first, so that a prefix is evicted only after what follows it.
     std::for_each(sequence.pages_.rbegin(), sequence.pages_.rend(), [&](Page* page) { unref(page); });
     sequence = Sequence(sequence.scope_);
@@ -207,7 +207,7 @@ class PagedCache {
     const bool matches_whole = page->entry->first.second.size() == matched;
     Page* copy = is_unshared && matches_whole ? nullptr : allocate();
     if (copy == nullptr && is_unshared) {
-      unpublish(page);
+      remove_from_index(page);
       return page;
     }
     if (copy != nullptr) std::memcpy(copy->memory, page->memory, page_bytes_);
@@ -215,7 +215,7 @@ class PagedCache {
     return copy;
   }
 
-  void publish(Sequence& sequence, size_t index) {
+  void add_to_index(Sequence& sequence, size_t index) {
     const Content rest = sequence.content().subspan(index * page_tokens_);
     Page* page = sequence.pages_[index];
     assert(is_private(page));
@@ -231,7 +231,7 @@ class PagedCache {
     replace(sequence, index, entry->second);
   }
 
-  void unpublish(Page* page) {
+  void remove_from_index(Page* page) {
     assert(page->serial != 0 && page->ref_count <= 1);
     index_.erase(page->entry);
     page->serial = 0;
@@ -252,7 +252,7 @@ class PagedCache {
   }
 
   void evict() {
-    unpublish(evictable_.front());
+    remove_from_index(evictable_.front());
     free_.push_back(evictable_.front());
     evictable_.pop_front();
   }

@@ -46,7 +46,7 @@ class PrefixCache {
     if (job.sequence.size() >= std::ssize(content)) return true;
     if (kv_.has_states()) {
       deadline = Clock::time_point::max();  // part of the way to a checkpoint is of no use
-      if (store_ && !job.sequence.live.is_planned) load_checkpoint(job, content);
+      if (store_ && !job.sequence.running_state.is_planned) load_checkpoint(job, content);
     }
     bool in_time = true;
     kv_.reuse_prefix(job.sequence, content, job.reusable_prefix(), [&](KvManager::Sequence& sequence, Content prefix) {

@@ -25,20 +25,20 @@ class StateCache {
   struct State {
     std::vector<SharedPage> windows;  // one for each KV page; null behind the sliding window
     SharedPage recurrent;
-    int pending = 0;  // as in Span
+    int drafts_to_replay = 0;  // as in Span
   };
 
-  // A checkpoint that is planned. With neither flag, it is at the request's reusable prefix.
-  struct Mark {
+  // With neither flag, it is at the request's reusable prefix.
+  struct PlannedCheckpoint {
     bool is_aligned = false;
     bool is_shared = false;  // two prompts are known to diverge here
   };
 
   // What a running sequence has.
-  struct Live {
+  struct RunningState {
     State state;
-    std::vector<uint8_t*> window_table;  // state.windows, as the model reads it
-    std::map<int, Mark> marks;           // by length
+    std::vector<uint8_t*> window_table;        // state.windows, as the model reads it
+    std::map<int, PlannedCheckpoint> planned;  // by length
     bool is_planned = false;
   };
 
@@ -70,7 +70,7 @@ class StateCache {
       if (each->scope != scope) continue;
       const int common = common_prefix(content, each->content);
       best.common = std::max(best.common, common);
-      if (common == 0 || common < best.length || !serves(*each, common)) continue;
+      if (common == 0 || common < best.length || !can_resume_at(*each, common)) continue;
       best.checkpoint = each;
       best.length = common;
     }
@@ -78,76 +78,77 @@ class StateCache {
   }
 
   // False if there is no room for a copy of what the sequence will write to.
-  [[nodiscard]] bool restore(Live& live, const Match& match) {
+  [[nodiscard]] bool restore(RunningState& running, const Match& match) {
     assert(match.length > 0);
     checkpoints_.splice(checkpoints_.end(), checkpoints_, match.checkpoint);
     match.checkpoint->is_protected = true;
-    live.state = truncated(match.checkpoint->state, match.length);
-    live.window_table.clear();
-    const bool ends_in_page = std::ssize(live.state.windows) * plan_.page_tokens > match.length;
-    if (ends_in_page && !copy_on_write(live.state.windows.back(), windows_)) return false;
-    if (live.state.recurrent && !copy_on_write(live.state.recurrent, states_)) return false;
-    for (const SharedPage& page : live.state.windows) live.window_table.push_back(page.get());
-    slide_window(live, match.length);
+    running.state = truncated(match.checkpoint->state, match.length);
+    running.window_table.clear();
+    const bool ends_in_page = std::ssize(running.state.windows) * plan_.page_tokens > match.length;
+    if (ends_in_page && !copy_on_write(running.state.windows.back(), windows_)) return false;
+    if (running.state.recurrent && !copy_on_write(running.state.recurrent, states_)) return false;
+    for (const SharedPage& page : running.state.windows) running.window_table.push_back(page.get());
+    slide_window(running, match.length);
     return true;
   }
 
-  // Marks the checkpoints of a prefill that starts at `length`. Aligned ones lie at doubling distances from the end,
+  // Plans the checkpoints of a prefill that starts at `length`. Aligned ones lie at doubling distances from the end,
   // so a prompt that diverges anywhere recomputes at most about as much as follows that place.
-  void plan_checkpoints(Live& live, int length, int reusable_prefix, int common) const {
+  void plan_checkpoints(RunningState& running, int length, int reusable_prefix, int common) const {
     constexpr int kMinSharedTokens = 16;  // fewer are cheaper to recompute than a checkpoint is to keep
-    if (live.is_planned) return;
-    live.is_planned = true;
-    if (reusable_prefix > length) live.marks[reusable_prefix];
-    if (common >= length + kMinSharedTokens && common < reusable_prefix) live.marks[common].is_shared = true;
+    if (running.is_planned) return;
+    running.is_planned = true;
+    if (reusable_prefix > length) running.planned.try_emplace(reusable_prefix);
+    if (common >= length + kMinSharedTokens && common < reusable_prefix) running.planned[common].is_shared = true;
     // With room for few, only a turbo cache gets one, since it may soon lose the open pages before the prefix's end.
     const bool has_room = max_checkpoints_ > kMinCheckpoints;
     if (!has_room && plan_.open_page_bytes == 0) return;
     for (int distance = 0; distance <= (has_room ? reusable_prefix : 0); distance = 2 * distance + kAlignment) {
       const int aligned = (reusable_prefix - distance) / kAlignment * kAlignment;
-      if (aligned > length) live.marks[aligned].is_aligned = true;
+      if (aligned > length) running.planned[aligned].is_aligned = true;
     }
   }
 
-  // A step must stop at a mark for a recurrent state, but not for a window, which also serves earlier lengths.
-  [[nodiscard]] int max_step_tokens(const Live& live, int length) const {
-    return plan_.state_bytes > 0 && !live.marks.empty() ? live.marks.begin()->first - length : INT32_MAX;
+  // A step must stop at a planned checkpoint of a recurrent state. A window also serves earlier lengths.
+  [[nodiscard]] int max_step_tokens(const RunningState& running, int length) const {
+    return plan_.state_bytes > 0 && !running.planned.empty() ? running.planned.begin()->first - length : INT32_MAX;
   }
 
   // Gives the sequence its recurrent state, and window pages up to the number of its KV pages. False if there are none.
-  [[nodiscard]] bool reserve(Live& live, size_t pages) {
-    if (plan_.state_bytes > 0 && !live.state.recurrent) {
-      live.state.recurrent = allocate(states_);
-      if (!live.state.recurrent) return false;
+  [[nodiscard]] bool reserve(RunningState& running, size_t pages) {
+    if (plan_.state_bytes > 0 && !running.state.recurrent) {
+      running.state.recurrent = allocate(states_);
+      if (!running.state.recurrent) return false;
     }
-    while (plan_.sliding_window > 0 && live.window_table.size() < pages) {
+    while (plan_.sliding_window > 0 && running.window_table.size() < pages) {
       SharedPage page = allocate(windows_);
       if (!page) return false;
-      live.window_table.push_back(page.get());
-      live.state.windows.push_back(std::move(page));
+      running.window_table.push_back(page.get());
+      running.state.windows.push_back(std::move(page));
     }
     return true;
   }
 
   // After a step that brought the sequence to `length`. get_content() is called only if a checkpoint is due.
   template <class GetContent>
-  void advance(Live& live, CacheScope scope, int length, int pending, const GetContent& get_content) {
-    live.state.pending = pending;
-    if (const auto end = live.marks.upper_bound(length); end != live.marks.begin()) {
-      Checkpoint made{scope, get_content(), truncated(live.state, length)};
-      for (auto mark = live.marks.begin(); mark != end; mark = live.marks.erase(mark)) {
-        if (mark->second.is_aligned) made.aligned_length = mark->first;
-        if (mark->second.is_shared) made.is_protected = true;
+  void advance(RunningState& running, CacheScope scope, int length, int drafts_to_replay,
+               const GetContent& get_content) {
+    running.state.drafts_to_replay = drafts_to_replay;
+    if (const auto end = running.planned.upper_bound(length); end != running.planned.begin()) {
+      Checkpoint made{scope, get_content(), truncated(running.state, length)};
+      for (auto due = running.planned.begin(); due != end; due = running.planned.erase(due)) {
+        if (due->second.is_aligned) made.aligned_length = due->first;
+        if (due->second.is_shared) made.is_protected = true;
       }
       insert(std::move(made));
     }
-    slide_window(live, length);
+    slide_window(running, length);
   }
 
   // Turns the state of a sequence that ends into a checkpoint.
-  void retire(Live& live, CacheScope scope, std::vector<ContentHash> content) {
+  void retire(RunningState& running, CacheScope scope, std::vector<ContentHash> content) {
     Checkpoint made{scope, std::move(content), {}};
-    made.state = truncated(std::exchange(live, {}).state, static_cast<int>(made.content.size()));
+    made.state = truncated(std::exchange(running, {}).state, static_cast<int>(made.content.size()));
     if (!made.content.empty()) insert(std::move(made));
   }
 
@@ -156,7 +157,8 @@ class StateCache {
     std::map<int, State> found;
     for (const Checkpoint& each : checkpoints_) {
       const int length = each.aligned_length;
-      if (each.scope == scope && length > 0 && serves(each, length) && common_prefix(content, each.content) >= length)
+      if (each.scope == scope && length > 0 && can_resume_at(each, length) &&
+          common_prefix(content, each.content) >= length)
         found[length] = truncated(each.state, length);
     }
     return found;
@@ -176,13 +178,13 @@ class StateCache {
   void load_checkpoint(CacheScope scope, Content content, const Load& load) {
     const auto length = static_cast<int>(content.size());
     assert(length % kAlignment == 0);
-    Live live;
+    RunningState running;
     if (plan_.sliding_window > 0) {
-      live.window_table.resize(first_window_page(length));
-      live.state.windows.resize(first_window_page(length));
+      running.window_table.resize(first_window_page(length));
+      running.state.windows.resize(first_window_page(length));
     }
-    if (reserve(live, length / plan_.page_tokens) && load(buffers_of(live.state, length)))
-      insert({scope, {content.begin(), content.end()}, std::move(live.state), length, true});
+    if (reserve(running, length / plan_.page_tokens) && load(buffers_of(running.state, length)))
+      insert({scope, {content.begin(), content.end()}, std::move(running.state), length, true});
   }
 
  private:
@@ -192,7 +194,7 @@ class StateCache {
   }
 
   // A recurrent state serves only its own length. Window pages serve shorter ones, as far back as they reach.
-  [[nodiscard]] bool serves(const Checkpoint& checkpoint, int length) const {
+  [[nodiscard]] bool can_resume_at(const Checkpoint& checkpoint, int length) const {
     if (plan_.state_bytes > 0 && length != std::ssize(checkpoint.content)) return false;
     const std::vector<SharedPage>& windows = checkpoint.state.windows;
     return first_window_page(length) >= windows.size() || windows[first_window_page(length)] != nullptr;
@@ -206,12 +208,12 @@ class StateCache {
   }
 
   // Drops the pages that no token from the start of the current page on attends to.
-  void slide_window(Live& live, int length) const {
+  void slide_window(RunningState& running, int length) const {
     if (plan_.sliding_window == 0) return;
     size_t page = first_window_page(length - length % plan_.page_tokens);
-    for (; page > 0 && live.window_table[page - 1] != nullptr; --page) {
-      live.window_table[page - 1] = nullptr;
-      live.state.windows[page - 1].reset();
+    for (; page > 0 && running.window_table[page - 1] != nullptr; --page) {
+      running.window_table[page - 1] = nullptr;
+      running.state.windows[page - 1].reset();
     }
   }
 

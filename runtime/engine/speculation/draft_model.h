@@ -39,20 +39,20 @@ class DraftModelDrafter : public Drafter {
         runner_(draft),
         kv_(draft.memory(), {.pages = draft.memory().pages}) {}
 
-  void forecast(const Job& /*job*/, std::span<double> acceptance) override {
+  void estimate_acceptance(const Job& /*job*/, std::span<double> acceptance) override {
     std::fill(acceptance.begin(), acceptance.end(), acceptance_.value);
   }
 
   [[nodiscard]] double cost() const override { return cost_.value; }
 
-  void propose(std::span<const Order> orders, double step_seconds) override {
-    if (orders.empty()) {
+  void propose(std::span<const DraftRequest> requests, double step_seconds) override {
+    if (requests.empty()) {
       // Without use there is nothing to learn from, so the estimates drift back until it is tried again.
       acceptance_.value += kDrift * std::max(0.0, kInitialAcceptance - acceptance_.value);
       cost_.value -= kDrift * std::max(0.0, cost_.value - min_cost_);
       return;
     }
-    orders_.assign(orders.begin(), orders.end());
+    requests_.assign(requests.begin(), requests.end());
     double seconds = 0;
     int timed_rounds = 0;
     for (int round = 0; schedule_round(round); ++round) {
@@ -88,15 +88,15 @@ class DraftModelDrafter : public Drafter {
   static constexpr double kMaxCost = 2;         // bounds what one slow moment does to the estimate
   static constexpr size_t kMaxTimedTokens = 8;  // for each job; a round with more is a prefill
 
-  // A round is one forward pass, which adds a draft token to each job. This drops the orders that take no part in it.
+  // A round is one forward pass, which adds a draft token to each job. This drops the requests that take no part in it.
   bool schedule_round(int round) {
     spans_.clear();
     inputs_.clear();
-    inputs_.reserve(model_.options.chunk + orders_.size());  // the spans point into it
-    std::erase_if(orders_, [&](const Order& order) {
-      return round >= order.tokens || order.job->draft_tokens != round || !add_span(*order.job, round);
+    inputs_.reserve(model_.options.max_step_tokens + requests_.size());  // the spans point into it
+    std::erase_if(requests_, [&](const DraftRequest& request) {
+      return round >= request.tokens || request.job->draft_tokens != round || !add_span(*request.job, round);
     });
-    return !orders_.empty();
+    return !requests_.empty();
   }
 
   // Round 0 computes what the draft model has not seen of the job, or if that is much, only a chunk of it.
@@ -110,7 +110,7 @@ class DraftModelDrafter : public Drafter {
                          kv_.reuse_partial_page(own, prefix);
                        });
     const int first = round == 0 ? sequence.size() : job.size() - 1;
-    const int room = std::max(1, model_.options.chunk - static_cast<int>(inputs_.size()));
+    const int room = std::max(1, model_.options.max_step_tokens - static_cast<int>(inputs_.size()));
     const int count = std::min({job.size() - first, room, kv_.max_step_tokens(sequence)});
     const int end = first + count;
     if (model_.config.architecture.learned_positions && end > model_.config.trained_context) return false;
@@ -125,18 +125,18 @@ class DraftModelDrafter : public Drafter {
 
   void run_round(int round) {
     runner_.forward(spans_, [&](int span, int /*token*/, std::span<float> logits) {
-      Order& order = orders_[span];
+      DraftRequest& request = requests_[span];
       try {
         logits = logits.first(std::min(logits.size(), target_vocabulary_));
-        if (const std::optional<Token> token = order.job->output->sample_draft(*order.job, logits))
-          order.job->append_draft_token(*token);
+        if (const std::optional<Token> token = request.job->handler->sample_draft(*request.job, logits))
+          request.job->append_draft_token(*token);
       } catch (const std::bad_alloc&) {
-        order.tokens = 0;
+        request.tokens = 0;
       }
     });
     // Draft tokens are never recorded in the sequence, so a rejection leaves nothing to roll back.
     for (size_t i = 0; round == 0 && i < spans_.size(); ++i) {
-      const Job* job = orders_[i].job;
+      const Job* job = requests_[i].job;
       kv_.extend(sequences_[job], job->content().subspan(spans_[i].cache_index, spans_[i].size()));
     }
   }
@@ -148,7 +148,7 @@ class DraftModelDrafter : public Drafter {
   ModelRunner runner_;
   KvManager kv_;
   std::map<const Job*, KvManager::Sequence> sequences_;
-  std::vector<Order> orders_;  // of this round, one for each span
+  std::vector<DraftRequest> requests_;  // of this round, one for each span
   std::vector<Span> spans_;
   std::vector<Token> inputs_;
 };

@@ -69,15 +69,15 @@ class NgramIndex {
 
 class PromptLookupDrafter : public Drafter {
  public:
-  void forecast(const Job& job, std::span<double> acceptance) override {
+  void estimate_acceptance(const Job& job, std::span<double> acceptance) override {
     NgramIndex& index = indexes_[&job];
     index.update(job.tokens());
     for (int i = 0; i < std::ssize(acceptance); ++i) acceptance[i] = index.acceptance(i);
   }
 
   // The copy may run on into its own draft tokens, which continues a short cycle.
-  void propose(std::span<const Order> orders, double /*step_seconds*/) override {
-    for (const auto& [job, count] : orders) {
+  void propose(std::span<const DraftRequest> requests, double /*step_seconds*/) override {
+    for (const auto& [job, count] : requests) {
       const int source = indexes_[job].source();
       for (int i = 0; i < count; ++i) job->append_draft_token(job->tokens()[source + i]);
     }

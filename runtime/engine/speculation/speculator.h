@@ -61,10 +61,10 @@ class Speculator {
  public:
   // The draft model may be null.
   Speculator(const ModelPlan& target, const Model* draft, const SpeculationOptions& options)
-      : context_(target.memory().context), max_step_tokens_(target.options.chunk), options_(options) {
+      : context_(target.memory().context), max_step_tokens_(target.options.max_step_tokens), options_(options) {
     // A recurrent layer can roll back only so many tokens.
     if (target.config.is_hybrid() || (draft != nullptr && draft->config.is_hybrid()))
-      options_.max_draft_tokens = std::min(options_.max_draft_tokens, kMaxTentative);
+      options_.max_draft_tokens = std::min(options_.max_draft_tokens, kMaxRecurrentDrafts);
     sources_.emplace_back().drafter = std::make_unique<PromptLookupDrafter>();
     if (draft != nullptr) sources_.emplace_back().drafter = std::make_unique<DraftModelDrafter>(*draft, target);
   }
@@ -72,16 +72,16 @@ class Speculator {
   // Adds draft tokens to the scheduled jobs, if all of them decode. It preempts nobody for their pages.
   void draft(std::span<Job* const> jobs, KvManager& kv) {
     const auto batch_size = static_cast<int>(jobs.size());
-    for (Source& source : sources_) source.orders.clear();
+    for (Source& source : sources_) source.requests.clear();
     is_decode_step_ = std::ranges::all_of(jobs, &Job::is_decoding);
     if (options_.max_draft_tokens == 0 || !is_decode_step_ || verify_cost_.needs_plain_step(batch_size)) return;
     for (Job* job : jobs) {
       const int room = std::min(max_step_tokens_ / batch_size, kv.max_step_tokens(job->sequence)) - 1;
       const Plan plan = best_plan(*job, std::min({options_.max_draft_tokens, room, job->max_draft_tokens(context_)}));
       if (plan.source != nullptr && kv.reserve(job->sequence, 1 + plan.tokens))
-        plan.source->orders.push_back({job, plan.tokens});
+        plan.source->requests.push_back({job, plan.tokens});
     }
-    for (Source& source : sources_) source.drafter->propose(source.orders, verify_cost_.plain_seconds());
+    for (Source& source : sources_) source.drafter->propose(source.requests, verify_cost_.plain_seconds());
   }
 
   // After the target has verified the draft tokens, and before the jobs drop them.
@@ -94,7 +94,7 @@ class Speculator {
     }
     verify_cost_.measure(static_cast<int>(jobs.size()), drafting_jobs, drafts, seconds);
     for (Source& source : sources_)
-      for (const Drafter::Order& order : source.orders) source.drafter->learn(*order.job);
+      for (const DraftRequest& request : source.requests) source.drafter->learn(*request.job);
   }
 
   void release(const Job& job, bool keeps_state = true) {
@@ -107,7 +107,7 @@ class Speculator {
 
   struct Source {
     std::unique_ptr<Drafter> drafter;
-    std::vector<Drafter::Order> orders;  // of this step
+    std::vector<DraftRequest> requests;  // of this step
   };
 
   struct Plan {
@@ -120,7 +120,7 @@ class Speculator {
     Plan best;
     acceptance_.resize(std::max(0, max_tokens));
     for (Source& source : sources_) {
-      source.drafter->forecast(job, acceptance_);
+      source.drafter->estimate_acceptance(job, acceptance_);
       const double draft_cost = source.drafter->cost();
       double all_accepted = 1, expected = 0;
       for (int tokens = 1; tokens <= max_tokens; ++tokens) {

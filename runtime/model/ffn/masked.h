@@ -104,7 +104,7 @@ class MaskedFfn {
     // Long runs of a neuron's weights come from memory faster, but all the tokens' results must stay in the cache.
     const int strips = strips_of(w.down.matrix, kernels_), fitting = kMaxPartFloats / kernels_.strip_rows / tokens;
     const int part_strips = std::min(std::max(2, fitting / 2 * 2), ceil_div(strips, worker.count));
-    const MatmulTask task = down_task(w.down, inputs_[0], tokens, step.output, /*accumulate=*/true);
+    const MatmulTask task = down_task(w.down, inputs_[0], tokens, step.sublayer_out, /*accumulate=*/true);
     worker.parallel_for(ceil_div(strips, part_strips), [&](int part) {
       for (int slice = 0; slice < ceil_div(w.down.matrix.columns, kSliceNeurons); ++slice)
         kernels_.matmul_by_neuron(task, slice, part * part_strips, std::min(strips, (part + 1) * part_strips),
@@ -157,7 +157,8 @@ class MaskedFfn {
     worker.parallel_for(ceil_div(rows, part_rows), [&](int part) {
       const int first = part * part_rows;
       for (int slice = 0; slice < slices; ++slice)
-        kernels_.add_weighted(partials[slice] + first, 1, std::min(part_rows, rows - first), step.output[0] + first);
+        kernels_.add_weighted(partials[slice] + first, 1, std::min(part_rows, rows - first),
+                              step.sublayer_out[0] + first);
     });
   }
 

@@ -65,7 +65,7 @@ class Moe {
     } else {
       run_wave(step, w.experts);
     }
-    worker.parallel_for(step.size(), [&](int t) { combine(w, t, step.output[t]); });
+    worker.parallel_for(step.size(), [&](int t) { combine(w, t, step.sublayer_out[t]); });
   }
 
  private:

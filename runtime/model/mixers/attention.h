@@ -15,7 +15,7 @@ class Attention {
     const QkvRows qkv = config.split(step.projected);
     const Rows queries = config.has_output_gate ? qkv.gated_queries : qkv.queries;
     projector_.run(step, input, {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}});
-    step.end_phase(Phase::QueryKeyValue);
+    step.end_phase(Phase::MixerIn);
 
     if (!normalizes_each_head())
       step.worker.parallel_for(step.size(), [&](int row) {
@@ -23,7 +23,7 @@ class Attention {
         rms_norm(qkv.keys[row], w.key_norm);
       });
     paged_.rope_and_store(step, config, [&](int row, int kv_head) { prepare_group(config, w, qkv, row, kv_head); });
-    if (!step.drop_finished_tokens(step.projected, config.projected_size())) return;
+    if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
 
     paged_.attend(step, w.sinks);
     if (config.has_output_gate)
@@ -61,7 +61,7 @@ class Attention {
 
   void gate_heads(const AttentionConfig& config, const float* gated_queries, float* heads) const {
     const int head_dim = config.head.value_dim;
-    for (int at = 0; at < config.mixed_size(); at += head_dim)
+    for (int at = 0; at < config.mixer_output_size(); at += head_dim)
       model_.kernels.gate(heads + at, gated_queries + 2 * at + head_dim, Gating::Sigmoid, head_dim, heads + at);
   }
 

@@ -68,7 +68,7 @@ struct AttentionConfig {
   [[nodiscard]] int projected_size() const {
     return query_size() * (has_output_gate ? 3 : 1) + key_size() + value_size();
   }
-  [[nodiscard]] int mixed_size() const { return heads * head.value_dim; }
+  [[nodiscard]] int mixer_output_size() const { return heads * head.value_dim; }
 
   [[nodiscard]] QkvRows split(Rows projected) const {
     const Rows keys = projected.from_column(query_size());
@@ -95,7 +95,7 @@ struct AttentionWeights {
       // The first files of Gemma 4 have these all the same.
       for (const char* unused : {"attn_k.", "attn_v.", "attn_k_norm."}) tensors.ignore(unused);
     }
-    out = tensors.linear("attn_output", config.mixed_size(), model.hidden_size);
+    out = tensors.linear("attn_output", config.mixer_output_size(), model.hidden_size);
     if (architecture.has_sinks) sinks = tensors.floats("attn_sinks.weight", config.heads);
     if (architecture.normalizes_values) value_norm.assign(config.head.value_dim, 1);
 

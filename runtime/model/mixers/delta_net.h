@@ -25,7 +25,7 @@ class DeltaNet {
     const Rows betas = gates.from_column(w.gate.matrix.rows);
     const Rows alphas = betas.from_column(w.beta.matrix.rows);
     projector_.run(step, input, {{&w.qkv, step.projected}, {&w.gate, gates}, {&w.beta, betas}, {&w.alpha, alphas}});
-    step.end_phase(Phase::QueryKeyValue);
+    step.end_phase(Phase::MixerIn);
 
     const auto gather = [&](int head, int row, float* record) { make_record(w, head, step.projected[row], record); };
     scan_.run(step, w.conv, gather, [&](const RecurrentTile& tile) {
@@ -39,7 +39,7 @@ class DeltaNet {
                       step.intermediate[tile.first_row + t] + tile.head * value_dim);
       }
     });
-    if (!step.drop_finished_tokens(step.intermediate, config_.mixed_size())) return;
+    if (!step.keep_only_output_tokens(step.intermediate, config_.mixer_output_size())) return;
     projector_.project_out(step, step.intermediate, w.out);
   }
 

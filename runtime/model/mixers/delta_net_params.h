@@ -28,9 +28,9 @@ struct DeltaNetConfig {
   }
 
   // Floats for each token. It is projected to queries, keys and values, output gates, and two numbers for each head.
-  [[nodiscard]] int mixed_size() const { return value_heads * value_dim; }
-  [[nodiscard]] int qkv_size() const { return 2 * key_heads * key_dim + mixed_size(); }
-  [[nodiscard]] int projected_size() const { return qkv_size() + mixed_size() + 2 * value_heads; }
+  [[nodiscard]] int mixer_output_size() const { return value_heads * value_dim; }
+  [[nodiscard]] int qkv_size() const { return 2 * key_heads * key_dim + mixer_output_size(); }
+  [[nodiscard]] int projected_size() const { return qkv_size() + mixer_output_size() + 2 * value_heads; }
 
   [[nodiscard]] int padded_value_dim() const { return round_up(value_dim, DeltaTask::kColumnUnit); }
   // A record is the head's query, key and value, then beta and the decay.
@@ -55,7 +55,7 @@ struct DeltaNetWeights {
 
   DeltaNetWeights(TensorBinder& tensors, const BaseConfig& model, const DeltaNetConfig& config) {
     const auto [heads, key_heads, key_dim, value_dim, conv_kernel] = config;
-    const int qkv_size = config.qkv_size(), gates = config.mixed_size();
+    const int qkv_size = config.qkv_size(), gates = config.mixer_output_size();
     tensors.allow_fused("attn_qkv_gate", {{"attn_qkv", qkv_size}, {"attn_gate", gates}});
     tensors.allow_fused("ssm_beta_alpha", {{"ssm_beta", heads}, {"ssm_alpha", heads}});
     // These two are interleaved, not just fused: all the rows that belong to a key head lie together.
@@ -92,7 +92,7 @@ struct DeltaNetWeights {
     decay_rates = tensors.floats("ssm_a", heads);
     dt_biases = tensors.floats("ssm_dt.bias", heads);
     norm = tensors.norm("ssm_norm", value_dim);
-    out = tensors.linear("ssm_out", config.mixed_size(), model.hidden_size);
+    out = tensors.linear("ssm_out", config.mixer_output_size(), model.hidden_size);
   }
 
   std::vector<Linear*> linears() { return {&qkv, &gate, &beta, &alpha, &out}; }

@@ -47,13 +47,13 @@ class Mla {
                     qkv.queries[row] + end * key_dim - rotary_dim);
     });
     project_each_head(step, w.key_up, heads, config.qk_head_dim, qkv.queries, key_dim);
-    step.end_phase(Phase::QueryKeyValue);
+    step.end_phase(Phase::MixerIn);
 
     paged_.rope_and_store(step, attention, [&](int row, int /*kv_head*/) {
       float* latent = qkv.keys[row];
       model_.kernels.rms_norm(latent, w.latent_norm.data(), model_.config.norm_epsilon, config.kv_lora_rank, latent);
     });
-    if (!step.drop_finished_tokens(step.projected, config.projected_size())) return;
+    if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
     paged_.attend(step);
     step.end_phase(Phase::Attend);
 

@@ -31,7 +31,7 @@ struct MlaConfig {
 
   // Floats for each token.
   [[nodiscard]] int projected_size() const { return attention.projected_size(); }
-  [[nodiscard]] int mixed_size() const { return attention.mixed_size(); }
+  [[nodiscard]] int mixer_output_size() const { return attention.mixer_output_size(); }
   [[nodiscard]] int heads_size() const { return attention.heads * std::max(qk_head_dim, v_head_dim); }
   [[nodiscard]] int own_workspace_size() const { return heads_size() + q_lora_rank; }  // what Mla::reserve takes
 };

@@ -81,7 +81,7 @@ class PagedAttention {
   }
 
  private:
-  // See Step::drop_finished_tokens.
+  // See Step::keep_only_output_tokens.
   [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_storing_layer; }
 
   // The first layer that can use the same AttentionPlan.

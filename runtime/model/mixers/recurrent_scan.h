@@ -1,8 +1,8 @@
 // Takes each head of a recurrent mixer through a batch's tokens, and keeps its state. Prefill uses the same recurrence
 // as decode, not a chunked form, so that both give the same bits.
 //
-// A state matrix cannot be rolled back when a draft token is rejected. So tentative tokens run on a copy of it, and the
-// state keeps only their records. The next step replays those that were accepted (Span::pending).
+// A state matrix cannot be rolled back when a draft token is rejected. So unverified tokens run on a copy of it, and
+// the state keeps only their records. The next step replays those that were accepted (Span::drafts_to_replay).
 #pragma once
 
 #include <cassert>
@@ -16,13 +16,13 @@ namespace ix {
 // Some consecutive tokens of one head, after the convolution.
 struct RecurrentTile {
   static constexpr int kMaxTokens = 32;  // their keys and queries stay in the L1 cache beside the state matrix
-  static_assert(kMaxTokens >= kMaxTentative);
+  static_assert(kMaxTokens >= kMaxRecurrentDrafts);
 
   int head;
   float* matrix;
   Rows records, convolved;  // [token of the tile]
   int tokens;
-  int replayed;   // how many of the first tokens are pending ones, which have no row and want no output
+  int replayed;   // how many of the first tokens are replayed drafts, which have no row and want no output
   int first_row;  // token t of the tile, unless it is replayed, has row first_row + t of the step
 };
 
@@ -55,18 +55,19 @@ class RecurrentScan {
     const size_t record_floats = layout_.record_floats;
     const float* head_conv = &conv[size_t(head) * layout_.conv_kernel * layout_.conv_channels];
     auto* matrix = reinterpret_cast<float*>(span.state + model_.kv.head_offset(step.layer, head));
-    // Both start with the convolution's history. Then come the pending tokens in one, and the tile's in the other.
+    // Both start with the convolution's history. Then come the replayed tokens in one, and the tile's in the other.
     const Rows stored{matrix + layout_.matrix_floats, record_floats}, records{records_.rows()[thread], record_floats};
     const Rows convolved = convolved_.rows().from_row(size_t(thread) * RecurrentTile::kMaxTokens);
     if (span.cache_index == 0) std::fill(matrix, stored[history], 0);
     std::copy(stored[0], stored[history], records[0]);
 
-    // Tokens are counted from the first pending one. No tile has both committed and tentative tokens.
-    const int first_row = std::ranges::lower_bound(step.tokens, &span, {}, &BatchToken::span)->row - span.pending;
-    const int end = span.pending + span.size(), committed = end - span.tentative;
+    // Tokens are counted from the first replayed one. No tile has both committed and unverified tokens.
+    const int first_row =
+        std::ranges::lower_bound(step.tokens, &span, {}, &BatchToken::span)->row - span.drafts_to_replay;
+    const int end = span.drafts_to_replay + span.size(), committed = end - span.unverified_tokens;
     for (int first = 0; first < end;) {
       const int count = std::min(RecurrentTile::kMaxTokens, (first < committed ? committed : end) - first);
-      const int replayed = std::max(0, span.pending - first);
+      const int replayed = std::max(0, span.drafts_to_replay - first);
       for (int t = 0; t < count; ++t) {
         if (t < replayed) {
           std::copy_n(stored[history + first + t], record_floats, records[history + t]);
@@ -84,7 +85,7 @@ class RecurrentScan {
       if (first < committed) std::copy(records[count], records[count + history], records[0]);
       first += count;
     }
-    std::copy(records[0], records[history + span.tentative], stored[0]);
+    std::copy(records[0], records[history + span.unverified_tokens], stored[0]);
   }
 
   const Model& model_;

@@ -17,7 +17,8 @@ struct RecurrentStateLayout {
   [[nodiscard]] int history() const { return conv_kernel - 1; }
   [[nodiscard]] size_t head_bytes() const {
     constexpr int kCacheLineFloats = 16;
-    return sizeof(float) * round_up(matrix_floats + (history() + kMaxTentative) * record_floats, kCacheLineFloats);
+    return sizeof(float) *
+           round_up(matrix_floats + (history() + kMaxRecurrentDrafts) * record_floats, kCacheLineFloats);
   }
 };
 

@@ -13,16 +13,16 @@ class ShortConv {
       : kernels_(model.kernels),
         config_(config),
         projector_(projector),
-        scan_(model, config.state_layout(), config.head_dim) {}
+        scan_(model, config.state_layout(), config.channels_per_task) {}
 
   void run(Step& step, const ShortConvWeights& w, NormedRows input) {
     projector_.run(step, input, {{&w.in, step.projected}});
-    step.end_phase(Phase::QueryKeyValue);
+    step.end_phase(Phase::MixerIn);
 
     const Rows input_gates = step.projected;
     const Rows output_gates = input_gates.from_column(config_.channels);
     const Rows values = output_gates.from_column(config_.channels);
-    const int dim = config_.head_dim;
+    const int dim = config_.channels_per_task;
     const auto gate_input = [&](int head, int row, float* record) {
       kernels_.gate(input_gates[row] + head * dim, values[row] + head * dim, Gating::Identity, dim, record);
     };
@@ -33,7 +33,7 @@ class ShortConv {
                       step.intermediate[row] + column);
       }
     });
-    if (!step.drop_finished_tokens(step.intermediate, config_.mixed_size())) return;
+    if (!step.keep_only_output_tokens(step.intermediate, config_.mixer_output_size())) return;
     projector_.project_out(step, step.intermediate, w.out);
   }
 

@@ -11,12 +11,12 @@ namespace ix {
 
 struct ShortConvConfig {
   int channels = 0, conv_kernel = 0;
-  int head_dim = 0;  // it has no heads of its own, so the threads take ranges of this many channels
+  int channels_per_task = 0;  // it has no heads, so RecurrentScan takes so many channels for one
 
   ShortConvConfig(const ArchitectureKeys& keys, const BaseConfig& model)
       : channels(model.hidden_size),
         conv_kernel(keys.size("shortconv.l_cache", BaseConfig::kMaxConvKernel)),
-        head_dim(std::gcd(channels, 128)) {}
+        channels_per_task(std::gcd(channels, 128)) {}
 
   static bool replaces_attention(const ArchitectureKeys& keys, int layer) {
     return keys.at_layer<int>("attention.head_count_kv", layer) == 0;
@@ -24,10 +24,10 @@ struct ShortConvConfig {
 
   // Floats for each token. It is projected to an input gate, an output gate and a value.
   [[nodiscard]] int projected_size() const { return 3 * channels; }
-  [[nodiscard]] int mixed_size() const { return channels; }
+  [[nodiscard]] int mixer_output_size() const { return channels; }
 
   [[nodiscard]] RecurrentStateLayout state_layout() const {
-    return {channels / head_dim, conv_kernel, head_dim, /*matrix_floats=*/0, head_dim};
+    return {channels / channels_per_task, conv_kernel, channels_per_task, /*matrix_floats=*/0, channels_per_task};
   }
 };
 
@@ -38,8 +38,8 @@ struct ShortConvWeights {
   ShortConvWeights(TensorBinder& tensors, const ShortConvConfig& config) {
     in = tensors.linear("shortconv.in_proj", config.channels, config.projected_size());
     const std::vector<float> stored = tensors.floats("shortconv.conv.weight", config.conv_kernel, config.channels);
-    for (int first = 0; first < config.channels; first += config.head_dim)
-      append_conv_weights(stored, config.conv_kernel, {{first, config.head_dim}}, conv);
+    for (int first = 0; first < config.channels; first += config.channels_per_task)
+      append_conv_weights(stored, config.conv_kernel, {{first, config.channels_per_task}}, conv);
     out = tensors.linear("shortconv.out_proj", config.channels, config.channels);
   }
 

@@ -110,7 +110,7 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(load.batch_threads), .values = {Integer, -1, kMaxThreads, IfNegative}, .changes_answer = false},
     {.group = Load, .flags = "-ub --ubatch-size N", .variables = "LLAMA_ARG_UBATCH",
      .help = "Most tokens in one step (default: {})",
-     .field = IX_FIELD(load.chunk), .values = {Integer, 1, 1 << 16}, .library_key = "batch", .changes_answer = false},
+     .field = IX_FIELD(load.max_step_tokens), .values = {Integer, 1, 1 << 16}, .library_key = "batch", .changes_answer = false},
     {.group = Load, .flags = "-ctk --cache-type-k TYPE", .variables = "LLAMA_ARG_CACHE_TYPE_K",
      .help = "Cached keys: f16 (default), q8_0, turbo4 or turbo3", .field = IX_FIELD(load.key_type),
      .values = {.kind = Choice, .choices = kCacheTypeNames}, .library_key = "cache_type_k"},
