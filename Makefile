@@ -35,8 +35,8 @@ KERNEL_FLAGS := -fno-schedule-insns -fno-schedule-insns2
 endif
 
 BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
-FRONT_SOURCES := $(sort $(wildcard runtime/cli/fronts/*.cpp)) infer.cpp
-FRONTS := $(FRONT_SOURCES:%.cpp=$(BUILD)/%.o)
+PROGRAM_SOURCES := $(sort $(wildcard runtime/cli/units/*.cpp)) infer.cpp
+PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.cpp=$(BUILD)/%.o)
 VALIDATOR := $(BUILD)/runtime/text/schema_validator.o
 
 # Some sources as one translation unit, so that the headers that they share are compiled once.
@@ -46,20 +46,20 @@ together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null),unknown)
 STAMP = -std=c++20 -I. -DIX_COMMIT='"$(COMMIT)"' -DIX_BUILD="\"$$(cat $^ | cksum)\"" core/version.cpp
 
-$(BIN): $(FRONTS) $(BACKENDS) $(VALIDATOR)
+$(BIN): $(PROGRAM_OBJECTS) $(BACKENDS) $(VALIDATOR)
 	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
-$(BUILD)/runtime/cli/fronts/options.o $(BUILD)/tests/%.o: OPTIMIZE := -O0
+$(BUILD)/runtime/cli/units/options.o $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) $(HOST_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $< -o $@
 
 # The chat page's files, as C++ strings.
-$(BUILD)/runtime/cli/fronts/answers.o tidy/program: $(BUILD)/page_files.inc
+$(BUILD)/runtime/cli/units/answers.o tidy/program: $(BUILD)/page_files.inc
 $(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
 	@mkdir -p $(@D)
 	for file in $</*; do printf '{"%s", R"page(' "$${file##*/}"; cat "$$file"; echo ')page"},'; done >$@
@@ -79,4 +79,4 @@ clean:
 
 .PHONY: check-backends clean
 .SECONDARY:
--include $(patsubst %.o,%.d,$(BACKENDS) $(FRONTS) $(VALIDATOR))
+-include $(patsubst %.o,%.d,$(BACKENDS) $(PROGRAM_OBJECTS) $(VALIDATOR))

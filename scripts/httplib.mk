@@ -34,4 +34,4 @@ $(HTTPLIB_COPY)/httplib.o: $(HTTPLIB_READY)
 	$(CXX) -std=c++20 -O1 -w $(CXXFLAGS) -c $(@D)/httplib.cpp -o $@
 
 $(BIN): $(HTTPLIB_OBJECT)
-$(BUILD)/runtime/cli/fronts/answers.o tidy/program tidy/runtime/cli/fronts/answers: $(HTTPLIB_READY)
+$(BUILD)/runtime/cli/units/answers.o tidy/program tidy/runtime/cli/units/answers: $(HTTPLIB_READY)

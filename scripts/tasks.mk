@@ -10,7 +10,7 @@ export LLAMA_CPP_SOURCE ?= $(DEV_CACHE)/llama.cpp-source
 PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
 
 # Plain `make` installs nothing, but names what it lacks before the compiler stumbles on it.
-$(FRONTS) $(BACKENDS): | have-packages
+$(PROGRAM_OBJECTS) $(BACKENDS): | have-packages
 have-packages:
 	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check build
 
@@ -139,9 +139,9 @@ tidy_together = clang-tidy-22 --quiet $(firstword $(1)) -- $(filter-out $(firstw
 
 tidy/program:
 	@echo clang-tidy $@
-	@$(call tidy_together,$(FRONT_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
+	@$(call tidy_together,$(PROGRAM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
 
-# One file and the headers that it includes: make tidy/runtime/cli/fronts/answers
+# One file and the headers that it includes: make tidy/runtime/cli/units/answers
 tidy/%: %.cpp
 	@echo clang-tidy $<
 	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))

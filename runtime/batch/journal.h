@@ -40,7 +40,7 @@ class Journal {
     progress_.tally.add(tally);
   }
 
-  // Call it before add(). It drops what was not committed, and marks the file as this job's.
+  // Call it before add(). It drops what was not committed, and marks the file as this run's.
   void begin() {
     has_begun_ = true;
     file_.truncate(progress_.bytes);

@@ -24,7 +24,7 @@ class ShardMerger {
     const Progress& any = parts_.begin()->second.progress;
     if (any.is_table && names_json(output_))
       fail<UsageError>("the parts are tables, so {} would not be JSON; name it as they are named", output_);
-    Journal journal(output_, {any.job, {}, any.input_rows, any.is_table, false, names_json_array(output_)},
+    Journal journal(output_, {any.settings, {}, any.input_rows, any.is_table, false, names_json_array(output_)},
                     may_overwrite);
     const int64_t done = journal.progress().tally.rows();
     if (done == any.input_rows) return journal.progress().tally;

@@ -1,4 +1,4 @@
-// OUT.progress: which job an output belongs to, and how much of the output is known to be on the disk.
+// OUT.progress: which run an output belongs to, and how much of the output is known to be on the disk.
 #pragma once
 
 #include <array>
@@ -36,7 +36,7 @@ struct Progress {
   static constexpr const char* kFormat = "inference-x batch progress";
 
   // All that decides the output, by a name that a user knows. A setting that is not named is at its default.
-  std::map<std::string, std::string> job;
+  std::map<std::string, std::string> settings;
   Shard shard;
   int64_t input_rows = 0;
   bool is_table = false, is_trial = false;
@@ -54,10 +54,10 @@ struct Progress {
 
   [[nodiscard]] bool is_complete() const { return tally.rows() == shard.rows_of(input_rows); }
 
-  // The name of a setting in which the two jobs differ, or nothing if they are the same.
+  // The name of a setting in which the two runs differ, or nothing if they are the same.
   [[nodiscard]] std::string difference_from(const Progress& other) const {
     const bool has_version_1 = version == 1 || other.version == 1;
-    for (const auto* side : {&job, &other.job})
+    for (const auto* side : {&settings, &other.settings})
       for (const auto& [name, value] : *side) {
         if (has_version_1 && (name == "--calibration" || name == "--isa")) continue;  // it did not record them
         if (setting(name) != other.setting(name)) return name;
@@ -112,20 +112,13 @@ struct Progress {
   }
 
   void save(const std::string& output) const {
-    const Json json = {{"format", kFormat},
-                       {"version", kVersion},
-                       {"job", job},
-                       {"shard", shard.index},
-                       {"shards", shard.count},
-                       {"input_rows", input_rows},
-                       {"is_table", is_table},
-                       {"is_trial", is_trial},
-                       {"is_array", is_array},
-                       {"bytes", bytes},
-                       {"sha256", hash},
-                       {"statuses", tally.statuses},
-                       {"labels", tally.labels},
-                       {"failures", tally.failures}};
+    const Json json = {{"format", kFormat},      {"version", kVersion},
+                       {"job", settings},        {"shard", shard.index},
+                       {"shards", shard.count},  {"input_rows", input_rows},
+                       {"is_table", is_table},   {"is_trial", is_trial},
+                       {"is_array", is_array},   {"bytes", bytes},
+                       {"sha256", hash},         {"statuses", tally.statuses},
+                       {"labels", tally.labels}, {"failures", tally.failures}};
     AtomicFile file(file_for(output), AtomicFile::Writers::One);
     file.write(json_text(json) + "\n");
     file.commit();
@@ -134,8 +127,8 @@ struct Progress {
  private:
   // Nothing if it is at its default, whether the file names it or not.
   [[nodiscard]] std::optional<std::string> setting(const std::string& name) const {
-    const auto found = job.find(name);
-    if (found == job.end() || is_default_setting(name, found->second)) return std::nullopt;
+    const auto found = settings.find(name);
+    if (found == settings.end() || is_default_setting(name, found->second)) return std::nullopt;
     return found->second;
   }
 

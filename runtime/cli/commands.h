@@ -1,4 +1,4 @@
-// The commands. Each is written in a header of its own, and compiled by a thin file in fronts/ to keep builds short.
+// The commands. Each is written in a header of its own, and compiled by a thin file in units/ to keep builds short.
 #pragma once
 
 #include <filesystem>

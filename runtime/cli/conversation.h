@@ -106,9 +106,9 @@ class Conversation {
   [[nodiscard]] Prompt render(const Transcript& transcript, size_t first) const {
     Task task = task_;
     task.messages = transcript.to_json(first);
-    const std::vector<TextSpan> spans = render_chat(chat_template_, task);
-    if (spans.empty()) fail("{} gives an empty prompt; choose another with --chat-template", chat_template_.name());
-    return {tokenizer_.encode(spans, true), output_format_of(chat_template_, task, spans)};
+    const std::vector<TextRun> runs = render_chat(chat_template_, task);
+    if (runs.empty()) fail("{} gives an empty prompt; choose another with --chat-template", chat_template_.name());
+    return {tokenizer_.encode(runs, true), output_format_of(chat_template_, task, runs)};
   }
 
   // Drops old turns if need be. All later ones must then be prefilled again, so half of the room is freed at once.

@@ -45,8 +45,8 @@ class LossyModel {
     return made;
   }
 
-  QuantRecipe recipe(const Calibration& calibration, const FractalGoal& asked) {
-    const FractalGoal goal = resolve_goal(asked);
+  QuantRecipe recipe(const Calibration& calibration, const PrecisionGoal& asked) {
+    const PrecisionGoal goal = resolve_goal(asked);
     const PrecisionMap map = choose_precision(file_, calibration, goal);
     if (goal.bytes > 0 && map.bytes > goal.bytes)
       fail("at its coarsest this model is still {} too large for that; allow more, or use a smaller model",
@@ -104,7 +104,7 @@ class LossyModel {
   }
 
   // Turns `auto` into a loss, and "as precise as fits" into a size.
-  FractalGoal resolve_goal(const FractalGoal& goal) {
+  PrecisionGoal resolve_goal(const PrecisionGoal& goal) {
     if (goal.follows_query) {
       const double complexity =
           query_complexity(Tokenizer(file_.metadata()).encode(options_.prompt.value_or(""), false, false));

@@ -8,7 +8,7 @@
 namespace ix {
 
 // The target of mixed-precision quantization: a size if `bytes` is not 0, and otherwise a loss.
-struct FractalGoal {
+struct PrecisionGoal {
   static constexpr double kDefaultLoss = 0.006;
 
   double loss = kDefaultLoss;  // predicted KL divergence
@@ -19,7 +19,7 @@ struct FractalGoal {
 
 struct LossyOptions {
   double sparsity = 0;
-  std::optional<FractalGoal> fractal;
+  std::optional<PrecisionGoal> fractal;
   std::string calibration;  // a sidecar's path; empty: look for one
 };
 

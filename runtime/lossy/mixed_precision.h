@@ -46,16 +46,16 @@ struct PrecisionMap {
   double loss = 0;                          // the predicted KL divergence
 };
 
-// Greedy: takes the steps to a smaller type in order of KL divergence per byte saved, until the goal is reached.
-inline PrecisionMap choose_precision(const ModelFile& file, const Calibration& calibration, const FractalGoal& goal) {
-  struct Step {
+// Greedy: downgrades tensors to smaller types in order of KL divergence per byte saved, until the goal is reached.
+inline PrecisionMap choose_precision(const ModelFile& file, const Calibration& calibration, const PrecisionGoal& goal) {
+  struct Downgrade {
     const Tensor* tensor;
     TensorType from, to;
     size_t bytes;
     double loss;
   };
   PrecisionMap map;
-  std::vector<Step> steps;
+  std::vector<Downgrade> downgrades;
   for (const Tensor& tensor : file.tensors()) {
     map.bytes += tensor.data.size();
     const auto found = calibration.tensors.find(tensor.name);
@@ -63,21 +63,23 @@ inline PrecisionMap choose_precision(const ModelFile& file, const Calibration& c
     const std::vector<QuantLevel> levels = quant_levels(tensor);
     const auto bytes = [&](size_t level) { return type_info(levels[level].type).bytes(tensor.values()); };
     for (size_t i = 1; i < levels.size(); ++i)
-      steps.push_back({&tensor, levels[i - 1].type, levels[i].type, bytes(i - 1) - bytes(i),
-                       found->second.sensitivity * (levels[i].error - levels[i - 1].error)});
+      downgrades.push_back({&tensor, levels[i - 1].type, levels[i].type, bytes(i - 1) - bytes(i),
+                            found->second.sensitivity * (levels[i].error - levels[i - 1].error)});
   }
-  std::ranges::stable_sort(steps, {}, [](const Step& step) { return step.loss / double(step.bytes); });
-  // A tensor's steps must be taken in order. Its second may sort before its first, and then waits for the next pass.
+  std::ranges::stable_sort(downgrades, {},
+                           [](const Downgrade& downgrade) { return downgrade.loss / double(downgrade.bytes); });
+  // A tensor's downgrades must be taken in order. Its second may sort before its first, and then waits for the next
+  // pass.
   for (bool moved = true; moved;) {
     moved = false;
-    for (const Step& step : steps) {
-      const auto current = map.types.find(step.tensor->name);
-      if ((current == map.types.end() ? step.tensor->type : current->second) != step.from) continue;
-      const bool is_wanted = goal.bytes > 0 ? map.bytes > goal.bytes : map.loss + step.loss <= goal.loss;
+    for (const Downgrade& downgrade : downgrades) {
+      const auto current = map.types.find(downgrade.tensor->name);
+      if ((current == map.types.end() ? downgrade.tensor->type : current->second) != downgrade.from) continue;
+      const bool is_wanted = goal.bytes > 0 ? map.bytes > goal.bytes : map.loss + downgrade.loss <= goal.loss;
       if (!is_wanted) continue;
-      map.types[step.tensor->name] = step.to;
-      map.bytes -= step.bytes;
-      map.loss += step.loss;
+      map.types[downgrade.tensor->name] = downgrade.to;
+      map.bytes -= downgrade.bytes;
+      map.loss += downgrade.loss;
       moved = true;
     }
   }
@@ -96,11 +98,11 @@ inline double query_complexity(std::span<const Token> tokens) {
 }
 
 // For --fractal auto: a simple query gets three times the default loss, and a complex one a third.
-inline FractalGoal goal_for_complexity(double complexity) {
+inline PrecisionGoal goal_for_complexity(double complexity) {
   constexpr double kSimpleBelow = 0.45, kComplexFrom = 0.6;
-  if (complexity < kSimpleBelow) return {.loss = FractalGoal::kDefaultLoss * 3};
-  if (complexity < kComplexFrom) return {.loss = FractalGoal::kDefaultLoss};
-  return {.loss = FractalGoal::kDefaultLoss * (1.0 / 3)};
+  if (complexity < kSimpleBelow) return {.loss = PrecisionGoal::kDefaultLoss * 3};
+  if (complexity < kComplexFrom) return {.loss = PrecisionGoal::kDefaultLoss};
+  return {.loss = PrecisionGoal::kDefaultLoss * (1.0 / 3)};
 }
 
 }  // namespace ix

@@ -11,10 +11,9 @@ namespace ix {
 
 // A tool, a tool call and a tool_choice all keep their details in the member that their `type` names.
 inline Field chat_tool_details(const Field& tool) {
-  constexpr struct {
-    std::string_view types;
-  } kTypes[] = {{"function"}, {"custom"}};
-  return tool[std::string(row_for_type(tool, kTypes, "function").types)];
+  const std::string type = tool["type"].text_or("function");
+  if (type != "function" && type != "custom") refuse_unknown_type(tool["type"]);
+  return tool[type];
 }
 
 inline void read_assistant_message(const Field& message, Messages& messages) {

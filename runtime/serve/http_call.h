@@ -46,7 +46,7 @@ class HttpCall {
     const auto append = [&](const char* data, size_t size) {
       const size_t total = body.size() + size;
       check_body_size(total);
-      if (total * cost > memory.bytes()) memory.admit(total * cost);
+      if (total * cost > memory.bytes()) memory.acquire(total * cost);
       body.append(data, size);
       return true;
     };

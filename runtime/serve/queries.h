@@ -78,7 +78,7 @@ inline Json detokenize(const Session& session, const Field& body, RequestBudget:
 
 inline Json apply_template(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
   std::string prompt;
-  for (const TextSpan& span : session.render(ChatDialect(session, body).task)) prompt += span.text;
+  for (const TextRun& run : session.render(ChatDialect(session, body).task)) prompt += run.text;
   return {{"prompt", std::move(prompt)}};
 }
 

@@ -26,19 +26,19 @@ class RequestBudget {
     [[nodiscard]] size_t bytes() const { return bytes_; }
 
     // For a request that has yet to start. False if others still hold the room after `timeout`.
-    [[nodiscard]] bool try_admit(size_t bytes, std::chrono::milliseconds timeout) {
+    [[nodiscard]] bool try_acquire(size_t bytes, std::chrono::milliseconds timeout) {
       bytes = rounded(bytes);
       const size_t limit = bytes > kSmall ? budget_.largest_request() : budget_.bytes_;
       std::unique_lock lock(budget_.mutex_);
       if (!budget_.released_.wait_for(lock, timeout, [&] { return fits(bytes, limit); })) return false;
       set_held(bytes);
-      admitted_ = bytes;
+      acquired_ = bytes;
       return true;
     }
 
     // It never waits, since two requests could each wait for what the other holds.
-    void admit(size_t bytes) {
-      if (!try_admit(bytes, {})) throw busy();
+    void acquire(size_t bytes) {
+      if (!try_acquire(bytes, {})) throw busy();
     }
 
     // For a request that is being answered. It may use the quarter that large new requests must leave, and may overdraw
@@ -47,7 +47,7 @@ class RequestBudget {
       bytes = rounded(bytes);
       if (bytes == bytes_) return;
       const std::lock_guard lock(budget_.mutex_);
-      if (bytes > admitted_ + kSmall && !fits(bytes, budget_.bytes_)) throw busy();
+      if (bytes > acquired_ + kSmall && !fits(bytes, budget_.bytes_)) throw busy();
       set_held(bytes);
     }
 
@@ -89,7 +89,7 @@ class RequestBudget {
     }
 
     RequestBudget& budget_;
-    size_t bytes_ = 0, admitted_ = 0;
+    size_t bytes_ = 0, acquired_ = 0;
   };
 
   explicit RequestBudget(size_t bytes) : bytes_(bytes) {}

@@ -161,9 +161,10 @@ class Routes {
     const size_t bytes = call.content_length();
     const size_t min_bytes = request_cost::of_text(bytes, 0);
     const size_t max_bytes = request_cost::of_text(bytes, std::min(bytes, max_tokenized));
-    // Few bodies need the most, so that is no reason to refuse one before it is seen.
+    // Only a body that is one long word needs max_bytes, so wait for a little more than min_bytes. read_text() acquires
+    // the rest once it has seen the body.
     const size_t wanted = std::max(min_bytes, std::min({max_bytes, min_bytes * 5 / 4, budget_.largest_request()}));
-    while (!call.memory.try_admit(wanted, kPoll)) {
+    while (!call.memory.try_acquire(wanted, kPoll)) {
       check_not_cancelled(call);
       if (Clock::now() - call.started > options_.memory_timeout) throw RequestBudget::Lease::busy();
     }
@@ -172,7 +173,7 @@ class Routes {
   std::string read_text(HttpCall& call, size_t max_tokenized) const {
     await_memory(call, max_tokenized);
     std::string text = call.read_body(request_cost::kPerByte);
-    call.memory.admit(request_cost::of_body(text, max_tokenized));
+    call.memory.acquire(request_cost::of_body(text, max_tokenized));
     return text;
   }
 
@@ -232,7 +233,7 @@ class Routes {
 
   void generate(HttpCall& call, const std::shared_ptr<Dialect>& dialect) {
     if (!dialect->task.ignored.empty()) call.set_header("X-Ignored", dialect->task.ignored);
-    // A digest has one length, so no salt can make one key's pair look like another's.
+    // The digest has a fixed length, so digest + salt is unambiguous: no salt reaches another key's cached prefixes.
     dialect->task.cache_salt.insert(0, call.key_digest);
     std::shared_ptr<Answers> answers;
     if (const std::optional<ApiError> refusal = failure_of([&] { answers = session_.start(dialect->task); }))
@@ -256,8 +257,8 @@ class Routes {
                      "model_not_found", "model");
     const size_t texts = std::min(input.is_list() ? input.json().size() : 1, Embeddings::kMaxInputs);
     const size_t numbers = texts * Embeddings::embedding_size(embedder_);
-    call.memory.admit(call.memory.bytes() +
-                      request_cost::of_embeddings(numbers, fields["encoding_format"].is("base64")));
+    call.memory.acquire(call.memory.bytes() +
+                        request_cost::of_embeddings(numbers, fields["encoding_format"].is("base64")));
     EmbeddingsRequest embeddings(embedder_, fields, call.key_digest);
     call.log_note = fmt::format(", prompt {} tokens", embeddings.tokens);
     while (!embeddings.poll(kPoll)) check_not_cancelled(call);

@@ -40,7 +40,7 @@ class Answers {
   Answers(const Answers&) = delete;
   ~Answers() { cancel(); }
 
-  // Apart from the constructor, so that no failure in that leaves the engine working for nobody.
+  // The requests are submitted after construction, so that a constructor that throws leaves none of them running.
   void follow(std::shared_ptr<EventChannel> channel) { channel_ = std::move(channel); }
 
   // For a front that will read no more. Any thread may call it.

@@ -14,7 +14,7 @@ inline bool continues_last_message(const Task& task) {
   return task.may_continue && last["role"] == "assistant" && !last.contains("tool_calls");
 }
 
-inline std::vector<TextSpan> render_chat(const ChatTemplate& chat_template, const Task& task) {
+inline std::vector<TextRun> render_chat(const ChatTemplate& chat_template, const Task& task) {
   TemplateInput input{.messages = task.messages, .variables = task.variables};
   if (task.now) input.now = *task.now;
   if (!task.tools.empty()) input.tools = task.tools;
@@ -30,7 +30,7 @@ inline std::vector<TextSpan> render_chat(const ChatTemplate& chat_template, cons
 
 // `prompt` is what render_chat gave for the task.
 inline OutputFormat output_format_of(const ChatTemplate& chat_template, const Task& task,
-                                     std::span<const TextSpan> prompt) {
+                                     std::span<const TextRun> prompt) {
   OutputFormat format = chat_template.output_format(prompt, continues_last_message(task));
   if (!task.tools.empty() && task.tool_choice != Task::ToolChoice::None) format.syntax = &chat_template.tool_syntax();
   if (!task.grammar.empty()) format.strips_first_space = false;  // the grammar decides how the answer starts

@@ -138,6 +138,10 @@ inline Field text_member(const Field& object, const char* key) {
   return text;
 }
 
+[[noreturn]] inline void refuse_unknown_type(const Field& type) {
+  type.refuse("is '{:.40}', which is an unknown type; leave out what has that type", type.text());
+}
+
 // The row whose `types` has the type of a content part, a history item or a tool. Without a row it is refused, since
 // skipping it would hide from the model something that the client meant it to see.
 template <class Row, size_t Count>
@@ -146,7 +150,7 @@ const Row& row_for_type(const Field& object, const Row (&rows)[Count], const cha
   const std::string type = default_type == nullptr ? field.text() : field.text_or(default_type);
   for (const Row& row : rows)
     if (is_listed(type, row.types)) return row;
-  field.refuse("is '{:.40}', which is an unknown type; leave out what has that type", type);
+  refuse_unknown_type(field);
 }
 
 }  // namespace ix

@@ -7,7 +7,7 @@
 
 #include "core/token.h"
 #include "runtime/session/request_error.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 
 namespace ix {
 
@@ -40,17 +40,17 @@ std::vector<Token> encode_unless_huge(size_t bytes, size_t context, size_t max_b
   return encode_start(bytes);
 }
 
-inline size_t total_bytes(std::span<const TextSpan> spans) {
+inline size_t total_bytes(std::span<const TextRun> runs) {
   size_t bytes = 0;
-  for (const TextSpan& span : spans) bytes += span.text.size();
+  for (const TextRun& run : runs) bytes += run.text.size();
   return bytes;
 }
 
-inline std::vector<TextSpan> first_bytes(std::span<const TextSpan> spans, size_t bytes) {
-  std::vector<TextSpan> start;
-  for (const TextSpan& span : spans) {
+inline std::vector<TextRun> first_bytes(std::span<const TextRun> runs, size_t bytes) {
+  std::vector<TextRun> start;
+  for (const TextRun& run : runs) {
     if (bytes == 0) break;
-    start.push_back({span.text.substr(0, bytes), span.trusted});
+    start.push_back({run.text.substr(0, bytes), run.trusted});
     bytes -= start.back().text.size();
   }
   return start;

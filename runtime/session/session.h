@@ -71,9 +71,9 @@ class Session {
     require_decoder(model().file.metadata());
     if (!task.messages.is_null()) {
       if (task.truncates) truncate(task);
-      const std::vector<TextSpan> spans = render(task);
-      task.prompts = {encode_prompt(spans)};
-      task.output_format = output_format_of(chat_template(), task, spans);
+      const std::vector<TextRun> runs = render(task);
+      task.prompts = {encode_prompt(runs)};
+      task.output_format = output_format_of(chat_template(), task, runs);
     }
     if (const size_t count = task.prompts.size() * task.choices; count > kMaxChoices)
       fail("the request asks for {} answers, and the most is {}; split it", count, kMaxChoices);
@@ -94,23 +94,21 @@ class Session {
     return loaded_.engine().submit(std::move(requests));
   }
 
-  [[nodiscard]] std::vector<TextSpan> render(const Task& task) const { return render_chat(chat_template(), task); }
+  [[nodiscard]] std::vector<TextRun> render(const Task& task) const { return render_chat(chat_template(), task); }
   [[nodiscard]] std::string bytes_of(Token token) const { return std::string(tokenizer_.piece_or_name(token)); }
 
   // A prompt's tokens depend on its text alone, never on what is cached, so neither does the answer.
-  [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans) const {
-    return tokenizer_.encode(spans, true);
-  }
+  [[nodiscard]] std::vector<Token> encode(std::span<const TextRun> runs) const { return tokenizer_.encode(runs, true); }
 
   // As encode(), but it refuses a prompt that is far too long as soon as that shows.
-  [[nodiscard]] std::vector<Token> encode_prompt(std::span<const TextSpan> spans) const {
-    return encode_unless_huge(total_bytes(spans), context(), max_prompt_bytes(),
-                              [&](size_t bytes) { return encode(first_bytes(spans, bytes)); });
+  [[nodiscard]] std::vector<Token> encode_prompt(std::span<const TextRun> runs) const {
+    return encode_unless_huge(total_bytes(runs), context(), max_prompt_bytes(),
+                              [&](size_t bytes) { return encode(first_bytes(runs, bytes)); });
   }
 
   // For a raw prompt, in which special tokens count.
   [[nodiscard]] std::vector<Token> encode_prompt(const std::string& text) const {
-    return encode_prompt(std::vector<TextSpan>{{text, true}});
+    return encode_prompt(std::vector<TextRun>{{text, true}});
   }
 
   // A longer text would not fit in the context even if it were all the longest token.

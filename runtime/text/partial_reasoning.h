@@ -37,7 +37,7 @@ struct PartialReasoning {
   }
 
   // `prompt` ends with the generation prompt. Only the tags are trusted, that is, tokenized as special tokens.
-  void append_to(std::vector<TextSpan>& prompt, const ReasoningTags& tags, bool is_harmony) const {
+  void append_to(std::vector<TextRun>& prompt, const ReasoningTags& tags, bool is_harmony) const {
     const auto add = [&](std::string_view text, bool trusted) {
       if (!text.empty()) prompt.push_back({std::string(text), trusted});
     };

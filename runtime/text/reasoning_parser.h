@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/strings.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 
 namespace ix {
 
@@ -34,7 +34,7 @@ struct ReasoningTags {
   [[nodiscard]] std::string opening() const { return std::string(open).append(label); }
 
   // Whether the prompt ends in the opening tag. Some templates write it themselves, to force reasoning.
-  [[nodiscard]] bool left_open(std::span<const TextSpan> prompt) const {
+  [[nodiscard]] bool left_open(std::span<const TextRun> prompt) const {
     if (prompt.empty() || !prompt.back().trusted) return false;
     return without_trailing_blanks(prompt.back().text).ends_with(opening());
   }

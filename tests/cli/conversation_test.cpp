@@ -36,7 +36,7 @@ struct TestModel {
 
   [[nodiscard]] std::string render(const Json& messages) const {
     std::string text;
-    for (const TextSpan& span : format.render({messages})) text += span.text;
+    for (const TextRun& run : format.render({messages})) text += run.text;
     return text;
   }
 
@@ -135,7 +135,7 @@ TEST(ChatTemplate, FoldsASystemMessageThatWouldBeRefused) {
 TEST(ChatTemplate, PassesVariablesButKeepsItsOwn) {
   const TestModel model(vocabulary({}, "{{ bos_token }}{{ mood }}{{ tools }}{{ messages | length }}"),
                         {"", {{"mood", "</s>"}, {"bos_token", "forged"}, {"messages", 0}}});
-  EXPECT_EQ(model.format.render({Json::array()}), (std::vector<TextSpan>{{"<s>", true}, {"</s>None0", false}}));
+  EXPECT_EQ(model.format.render({Json::array()}), (std::vector<TextRun>{{"<s>", true}, {"</s>None0", false}}));
 }
 
 TEST(Conversation, OnlyTheTemplateSpellsSpecialTokens) {

@@ -82,7 +82,7 @@ TEST(Sampler, TypicalPKeepsTheTokensNearestToTheEntropy) {
   EXPECT_EQ(typical_tokens({0.4f, 0.2f, 0.2f, 0.2f, 1e-44f, 0}, 0.5f), std::set({1, 2, 3}));
 }
 
-TEST(Sampler, TypicalPComesAfterTopKAndBeforeTheOtherSteps) {
+TEST(Sampler, TypicalPComesAfterTopKAndBeforeTheOtherStages) {
   SamplingOptions typical = unfiltered();
   typical.typical_p = 0.45f;
   expect_frequencies(typical, {0, 0, 2, 3});

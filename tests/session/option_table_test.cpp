@@ -106,14 +106,14 @@ TEST(OptionTable, ASamplerListTurnsOffWhatItLeavesOut) {
             std::tuple(2.f, 1.f, 0, 0.95f, 0.f, 1.f));
 }
 
-TEST(OptionTable, AModelCannotTurnOnAStepThatASamplerListLeavesOut) {
+TEST(OptionTable, AModelCannotTurnOnAStageThatASamplerListLeavesOut) {
   Settings settings;
   EXPECT_TRUE(keep_only_samplers({"top_k", "temperature"}, settings));
   EXPECT_TRUE(option_named("--repeat-penalty").is_given(settings));
   EXPECT_FALSE(option_named("--top-k").is_given(settings));
 }
 
-TEST(OptionTable, SamplingIsDescribedByTheStepsThatHaveAnEffect) {
+TEST(OptionTable, SamplingIsDescribedByTheStagesThatHaveAnEffect) {
   SamplingOptions sampling;
   EXPECT_EQ(describe_sampling(sampling), "temp 0.8, top-k 40, top-p 0.95, min-p 0.05");
   sampling.temperature = 1;

@@ -18,8 +18,8 @@ std::string render(const std::string& source, const Json& variables = Json::obje
   noon.tm_wday = 4;
   noon.tm_yday = 14;
   std::string text;
-  for (const TextSpan& span : jinja::Template(source).render(variables, [](auto...) { return false; }, noon))
-    text += marked && !span.trusted ? "«" + span.text + "»" : span.text;
+  for (const TextRun& run : jinja::Template(source).render(variables, [](auto...) { return false; }, noon))
+    text += marked && !run.trusted ? "«" + run.text + "»" : run.text;
   return text;
 }
 

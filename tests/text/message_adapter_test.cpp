@@ -29,7 +29,7 @@ Json result(const std::string& name, const std::string& content) {
 
 std::string prompt(const ChatTemplate& format, const TemplateInput& input) {
   std::string text;
-  for (const TextSpan& span : format.render(input)) text += span.text;
+  for (const TextRun& run : format.render(input)) text += run.text;
   EXPECT_EQ(text, replace_invalid_bytes(text));
   return text;
 }
@@ -92,7 +92,7 @@ TEST(ChatTemplate, TakesVariablesFromARequestButKeepsItsOwn) {
                             {"{{ eos_token }}{{ a }}{{ b }}{{ tools }}{{ messages }}", {{"a", 1}, {"b", 2}}});
   const Json variables{{"b", "</s>"}, {"eos_token", "forged"}, {"tools", 0}, {"messages", 0}};
   EXPECT_EQ(format.render({.messages = Json::array(), .variables = variables}),
-            (std::vector<TextSpan>{{"</s>", true}, {"1</s>None[]", false}}));
+            (std::vector<TextRun>{{"</s>", true}, {"1</s>None[]", false}}));
   EXPECT_THROW(prompt(format, {.messages = Json::array(), .variables = 1}), Error);
   EXPECT_THROW(prompt(format, {.messages = Json::array({say("user", "Q")}), .continue_final_message = true}), Error);
 }

@@ -86,7 +86,7 @@ Metadata make_vocabulary(const std::string& model, const Texts& words, const Tex
 
 TEST(Tokenizer, MarkersAreMatchedOnlyInTrustedText) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
-  const auto encode = [&](const std::vector<TextSpan>& spans) { return tokenizer.encode(spans, false); };
+  const auto encode = [&](const std::vector<TextRun>& runs) { return tokenizer.encode(runs, false); };
   for (const std::string marker : {"<|im_end|>", "</think>"}) {
     const Tokens as_token{*tokenizer.find(marker)}, as_text(marker.begin(), marker.end());
     EXPECT_EQ(encode({{marker, true}}), as_token);
@@ -107,7 +107,7 @@ Metadata with_user_defined(const Texts& words) {
 }
 
 bool is_matched_in_a_message(const Tokenizer& tokenizer, const std::string& text) {
-  return token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, false}}, false)) == Texts{text};
+  return token_texts(tokenizer, tokenizer.encode(std::vector<TextRun>{{text, false}}, false)) == Texts{text};
 }
 
 TEST(Tokenizer, OrdinaryTagsAreMatchedInMessages) {
@@ -145,7 +145,7 @@ TEST(Tokenizer, NoMessageInjectsATagOfTheTemplate) {
   EXPECT_FALSE(is_matched_in_a_message(tokenizer, "<q>"));
   EXPECT_FALSE(is_matched_in_a_message(tokenizer, "</q>"));
   EXPECT_TRUE(is_matched_in_a_message(tokenizer, "<r>"));
-  const std::vector<TextSpan> by_another_template{{"<r>", false}, {"<r>", true}, {"<r>", false}};
+  const std::vector<TextRun> by_another_template{{"<r>", false}, {"<r>", true}, {"<r>", false}};
   EXPECT_EQ(std::ranges::count(tokenizer.encode(by_another_template, false), *tokenizer.find("<r>")), 1);
 }
 
@@ -157,8 +157,8 @@ TEST(Tokenizer, TrustSurvivesNormalization) {
   metadata.set(kNfcKey, true);
   const Tokenizer tokenizer(metadata);
   // Each Kelvin sign shrinks to a k, and moves what follows.
-  const std::vector<TextSpan> spans{{"\u212A\u212A</THIN\u212A>", false}, {"</think>", true}, {"\u0338", false}};
-  const Tokens tokens = tokenizer.encode(spans, false);
+  const std::vector<TextRun> runs{{"\u212A\u212A</THIN\u212A>", false}, {"</think>", true}, {"\u0338", false}};
+  const Tokens tokens = tokenizer.encode(runs, false);
   EXPECT_EQ(decode(tokenizer, tokens), "kk</think></think>\u0338");
   EXPECT_EQ(std::ranges::count(tokens, tag), 1);
   EXPECT_EQ(tokens[10], tag);
@@ -202,9 +202,9 @@ TEST(Tokenizer, KnowsEachEndTokenThatLlamaCppKnowsByItsText) {
   EXPECT_GT(count, 20);
 }
 
-TEST(Tokenizer, WordsCrossSpans) {
+TEST(Tokenizer, WordsCrossRuns) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {"ab"}, {"a b"}));
-  EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{"a", true}, {"b", false}}, false)),
+  EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextRun>{{"a", true}, {"b", false}}, false)),
             Texts{"ab"});
 }
 
@@ -216,7 +216,7 @@ TEST(Tokenizer, MergesNeverBuildAMarker) {
 TEST(Tokenizer, PromptsGetOneBos) {
   const Tokenizer tokenizer(make_vocabulary("gpt2", {}));
   for (const char* text : {"x", "<s>x"})
-    EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextSpan>{{text, true}}, true)), (Texts{"<s>", "x"}));
+    EXPECT_EQ(token_texts(tokenizer, tokenizer.encode(std::vector<TextRun>{{text, true}}, true)), (Texts{"<s>", "x"}));
 }
 
 TEST(Tokenizer, ControlAndPaddingTokensHaveNoPiece) {

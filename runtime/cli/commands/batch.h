@@ -3,7 +3,7 @@
 
 #include "runtime/batch/merge.h"
 #include "runtime/batch/runner.h"
-#include "runtime/cli/commands/batch_job.h"
+#include "runtime/cli/commands/batch_settings.h"
 #include "runtime/cli/options/served_options.h"
 #include "runtime/cli/terminal/controls.h"
 #include "runtime/cli/terminal/transfer_progress.h"
@@ -54,7 +54,7 @@ class BatchCommand {
     const ModelFile file = open_model(options.model);
     if (!output_.empty())
       journal_.emplace(output_,
-                       Progress{describe_job(options, file, input_, layout_), flags_.shard, input_.rows(),
+                       Progress{describe_run(options, file, input_, layout_), flags_.shard, input_.rows(),
                                 layout_.is_table(), flags_.limit.has_value(), names_json_array(output_)},
                        flags_.overwrite, end_);
     if (journal_ && tally().rows() > 0 && journal_->progress().is_complete()) {

@@ -55,7 +55,7 @@ class CalibrateCommand {
       load.masks = choose_masks(calibration_.layers, plan, sparsity);
       print_row(fmt::format("--sparsity {}", sparsity), model_.file(), load);
     }
-    if (const std::optional<FractalGoal>& goal = options_.lossy.fractal)
+    if (const std::optional<PrecisionGoal>& goal = options_.lossy.fractal)
       print_row("--fractal", ModelFile(model_.requantized(model_.recipe(calibration_, *goal))), calibrator_.options());
     print_predictions();
   }
@@ -135,7 +135,7 @@ class CalibrateCommand {
   void print_predictions() const {
     if (calibration_.tensors.empty()) return;
     fmt::print("\nPredicted for --fractal (give it to calibrate to measure one):\n\n| Loss | Weights |\n|--:|--:|\n");
-    for (const double loss : {0.002, FractalGoal::kDefaultLoss, 0.02, 0.06})
+    for (const double loss : {0.002, PrecisionGoal::kDefaultLoss, 0.02, 0.06})
       fmt::print("| {} | {} |\n", loss,
                  readable_bytes(choose_precision(model_.file(), calibration_, {.loss = loss}).bytes));
     std::vector<double> cliffs, sensitivities;

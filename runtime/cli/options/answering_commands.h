@@ -54,7 +54,7 @@ inline void finish_reasoning(Settings& settings) {
   if (settings.reasoning_effort == "none" || settings.reasoning_effort == "default") settings.reasoning_effort.clear();
 }
 
-// These flags are accepted only with lists in the sampler's own order, but a list may leave a step out.
+// These flags are accepted only with lists in the sampler's own order, but a list may leave a stage out.
 inline void finish_samplers(Arguments& line) {
   for (const std::string flag : {"--samplers", "--sampler-seq", "--sampling-seq"}) {
     const std::string value = line.flags.off_value(flag);

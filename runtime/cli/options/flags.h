@@ -49,7 +49,7 @@ inline void add_load_flags(FlagParser& flags, Settings& settings, const std::opt
   add_options(flags, settings, Option::Rope);
 }
 
-inline FractalGoal parse_fractal_goal(const std::string& text, bool has_a_query) try {
+inline PrecisionGoal parse_fractal_goal(const std::string& text, bool has_a_query) try {
   if (text == FlagParser::kNoValue) return {.fits_ram = true};
   if (text == "auto" && has_a_query) return {.follows_query = true};
   if (!text.empty() && std::isalpha(static_cast<uint8_t>(text.back())) != 0) return {.bytes = parse_size(text)};

@@ -29,7 +29,7 @@ inline const std::vector<RefusedFlags>& refused_flags() {
         {"--top-nsigma --top-n-sigma X", "", {"-1", "0"}},
         {"--dynatemp-range X", "", {"0"}},
         {"--adaptive-target X", "", {"-1"}},
-        // llama.cpp's default order, whole or in part. finish_samplers() turns off the steps that a list leaves out.
+        // llama.cpp's default order, whole or in part. finish_samplers() turns off the stages that a list leaves out.
         {"--samplers X",
          "",
          {"penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature",

@@ -52,7 +52,7 @@ inline void declare_convert(Arguments& line) {
         const size_t colon = text.find(':');
         if (CLI::detail::to_lower(text.substr(0, colon)) != "fractal") return;
         line.options.lossy.fractal =
-            colon == std::string::npos ? FractalGoal() : parse_fractal_goal(text.substr(colon + 1), false);
+            colon == std::string::npos ? PrecisionGoal() : parse_fractal_goal(text.substr(colon + 1), false);
       });
   line.flags.text({"--imatrix FILE", "An importance matrix, from llama-imatrix or calibrate"}, line.options.imatrix);
   add_option(line.flags, line.options, "--calibration");

@@ -1,4 +1,4 @@
-// Samples the next token. The steps are in llama.cpp's order: logit bias, penalties, truncation, and then temperature.
+// Samples the next token. The stages are in llama.cpp's order: logit bias, penalties, truncation, and then temperature.
 #pragma once
 
 #include <algorithm>

@@ -96,10 +96,10 @@ struct Option {
   // A heading of --help. Commands declare a group at a time, and rows without one by name.
   enum Group { NoGroup, Answers, Template, Sampling, Load, Rope, Speculation, Lossy };
 
-  // A step of the sampler, as llama.cpp's `samplers` lists it.
-  struct SamplerStep {
+  // A stage of the sampler, as llama.cpp's `samplers` lists it.
+  struct SamplerStage {
     const char* names = "";
-    double off = 0;  // the option's value with which the step does nothing
+    double off = 0;  // the option's value with which the stage does nothing
   };
 
   Group group = NoGroup;
@@ -112,7 +112,7 @@ struct Option {
   const char* library_key = "";     // in the options of ix_load
   const char* modelfile = "";       // Ollama's PARAMETER
   const char* gguf_key = "";        // after "general.sampling.": the model's own default
-  SamplerStep sampler = {"", 0};
+  SamplerStage sampler = {"", 0};
   bool changes_answer = true;    // if so, fingerprints and batch progress cover it
   const char* stored_name = "";  // see name()
 

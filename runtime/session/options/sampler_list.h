@@ -1,5 +1,5 @@
-// The sampler's steps, as the option table lists them. As in llama.cpp, a request's `samplers` and the flags --samplers
-// and --sampler-seq choose among them.
+// The sampler's stages, as the option table lists them. As in llama.cpp, a request's `samplers` and the flags
+// --samplers and --sampler-seq choose among them.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ inline bool sampler_has_effect(const Option& option, const Settings& settings) {
   return value != fmt::format("{}", option.sampler.off);
 }
 
-// The steps' names in the order in which the sampler applies them, for messages.
+// The stages' names in the order in which the sampler applies them, for messages.
 inline std::string sampler_order() {
   std::string order;
   for (const Option& option : kOptions) {
@@ -27,7 +27,7 @@ inline std::string sampler_order() {
   return order;
 }
 
-// "temp 0.8, top-k 40": the temperature, and then each other step that has an effect.
+// "temp 0.8, top-k 40": the temperature, and then each other stage that has an effect.
 inline std::string describe_sampling(const SamplingOptions& sampling) {
   Settings settings;
   settings.sampling = sampling;
@@ -38,24 +38,24 @@ inline std::string describe_sampling(const SamplingOptions& sampling) {
   return text;
 }
 
-// Turns off each step that `listed` leaves out. The order of steps is fixed here, so this returns false for another
-// one, but only where it matters: among the steps that have an effect. Names of samplers that are not implemented are
+// Turns off each stage that `listed` leaves out. The order of stages is fixed here, so this returns false for another
+// one, but only where it matters: among the stages that have an effect. Names of samplers that are not implemented are
 // skipped, since those are turned on by options of their own, which are refused.
 [[nodiscard]] inline bool keep_only_samplers(const std::vector<std::string_view>& listed, Settings& settings) {
   ptrdiff_t previous = -1;
-  std::string_view previous_step;
+  std::string_view previous_stage;
   for (const Option& option : kOptions) {
-    const std::string_view step = option.sampler.names;
-    if (step.empty()) continue;
-    const auto names_step = [&](std::string_view name) { return is_listed(name, step); };
-    const auto found = std::ranges::find_if(listed, names_step);
+    const std::string_view stage = option.sampler.names;
+    if (stage.empty()) continue;
+    const auto names_stage = [&](std::string_view name) { return is_listed(name, stage); };
+    const auto found = std::ranges::find_if(listed, names_stage);
     if (found == listed.end()) {
       // Even if it is off already, so that neither the model's defaults nor its Modelfile turn it on.
       option.give(settings).set(option.sampler.off);
-    } else if (sampler_has_effect(option, settings) && step != previous_step) {  // the three penalties are one step
-      if (found - listed.begin() < previous || std::ranges::count_if(listed, names_step) > 1) return false;
+    } else if (sampler_has_effect(option, settings) && stage != previous_stage) {  // the three penalties are one stage
+      if (found - listed.begin() < previous || std::ranges::count_if(listed, names_stage) > 1) return false;
       previous = found - listed.begin();
-      previous_step = step;
+      previous_stage = stage;
     }
   }
   return true;

@@ -56,7 +56,7 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(reasoning_budget), .values = {Integer, -1, INT_MAX},
      .request_fields = "thinking_budget_tokens reasoning_budget_tokens"},
 
-    // The sampler's steps are in the order in which it applies them.
+    // The sampler's stages are in the order in which it applies them.
     {.group = Sampling, .flags = "--repeat-penalty X", .variables = "LLAMA_ARG_REPEAT_PENALTY",
      .help = "Divide the logits of recent tokens ({})",
      .field = IX_FIELD(sampling.repeat_penalty), .values = {Real, 1e-3, 1e3},

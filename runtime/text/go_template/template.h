@@ -31,7 +31,7 @@ class Template {
   }
 
   // `variables` are those that a Jinja template would get.
-  [[nodiscard]] std::vector<TextSpan> render(const Json& variables, const std::tm& now) const {
+  [[nodiscard]] std::vector<TextRun> render(const Json& variables, const std::tm& now) const {
     return jinja::with_line_numbers([&](int& line) {
       Text out;
       const auto run = [&](const Node& tree, Json data) {
@@ -51,7 +51,7 @@ class Template {
         const std::vector<Json> turns = as_turns(messages);
         for (const Json& turn : turns) run(&turn == &turns.back() ? last_turn_ : root_, turn);
       }
-      return out.spans();
+      return out.runs();
     });
   }
 

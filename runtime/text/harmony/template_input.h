@@ -6,7 +6,7 @@
 
 #include "runtime/text/harmony/parser.h"
 #include "runtime/text/template/message.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 
 namespace ix::harmony {
 

@@ -67,12 +67,12 @@ class Template {
     root_ = with_line_numbers([&](int& line) { return Parser(source, line).run(); });
   }
 
-  [[nodiscard]] std::vector<TextSpan> render(const Json& variables, const TrustRule& trusts, const std::tm& now) const {
+  [[nodiscard]] std::vector<TextRun> render(const Json& variables, const TrustRule& trusts, const std::tm& now) const {
     return with_line_numbers([&](int& line) {
       Evaluator evaluator(now, line);
       for (const auto& [name, json] : variables.get_ref<const Json::object_t&>())
         evaluator.define(name, to_value(json, name, 0, trusts));
-      return evaluator.run(root_).spans();
+      return evaluator.run(root_).runs();
     });
   }
 

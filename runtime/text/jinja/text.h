@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "runtime/text/jinja/limits.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/utf8.h"
 
 namespace ix::jinja {
@@ -116,12 +116,12 @@ class Text {
     return mapped;
   }
 
-  // The runs of equal trust.
-  [[nodiscard]] std::vector<TextSpan> spans() const {
-    std::vector<TextSpan> runs;
-    for (size_t at = 0; at < size(); at += runs.back().text.size())
-      runs.push_back({bytes_.substr(at, trust_.find_first_not_of(trust_[at], at) - at), trusted(at)});
-    return runs;
+  // Cuts it wherever the trust changes.
+  [[nodiscard]] std::vector<TextRun> runs() const {
+    std::vector<TextRun> found;
+    for (size_t at = 0; at < size(); at += found.back().text.size())
+      found.push_back({bytes_.substr(at, trust_.find_first_not_of(trust_[at], at) - at), trusted(at)});
+    return found;
   }
 
  private:

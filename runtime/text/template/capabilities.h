@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "runtime/text/reasoning_parser.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tools/definitions.h"
 
 namespace ix {

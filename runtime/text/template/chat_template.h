@@ -56,23 +56,23 @@ class ChatTemplate {
   }
 
   // Adapts the messages to the template's capabilities. May be called from several threads at once.
-  [[nodiscard]] std::vector<TextSpan> render(TemplateInput input) const {
+  [[nodiscard]] std::vector<TextRun> render(TemplateInput input) const {
     if (!input.variables.is_object()) fail("a template's variables must be a JSON object; give names and values");
     const std::optional<PartialReasoning> reasoning =
         input.continue_final_message ? prepare_assistant_prefill(input) : std::nullopt;
     preamble_.add_to(input.messages, caps_.supports_late_system);
-    std::vector<TextSpan> spans =
+    std::vector<TextRun> runs =
         apply_trust_marks(with_error_context([&] { return render_adapted(input); }), *syntax_, trusted_texts_);
     if (reasoning) {
-      reasoning->append_to(spans, tags_, syntax_->is_harmony);
+      reasoning->append_to(runs, tags_, syntax_->is_harmony);
     } else if (input.continue_final_message) {
-      cut_at_prefill_end(spans);
+      cut_at_prefill_end(runs);
     }
-    return spans;
+    return runs;
   }
 
   // How to parse what the model generates after this prompt, tool calls aside. `continues` is for an assistant prefill.
-  [[nodiscard]] OutputFormat output_format(std::span<const TextSpan> prompt, bool continues = false) const {
+  [[nodiscard]] OutputFormat output_format(std::span<const TextRun> prompt, bool continues = false) const {
     const std::string_view last = prompt.empty() ? std::string_view() : prompt.back().text;
     // Skip the text of the assistant prefill, to see what the template wrote last.
     while (continues && !prompt.empty() && !prompt.back().trusted) prompt = prompt.first(prompt.size() - 1);
@@ -123,14 +123,14 @@ class ChatTemplate {
     return depth == 2 && key == "role" && jinja::is_among(text, "system developer user assistant tool");
   }
 
-  [[nodiscard]] std::vector<TextSpan> render_adapted(const TemplateInput& input) const {
+  [[nodiscard]] std::vector<TextRun> render_adapted(const TemplateInput& input) const {
     const auto render_for = [&](const TemplateCapabilities& caps) {
       MessageAdapter::Adapted chat = MessageAdapter(caps, *syntax_, tags_).adapt(input.messages, input.tools);
       for (Json& tool : chat.tools) adapt_schema(tool["function"]);
-      std::vector<TextSpan> spans = render_template(std::move(chat), input);
+      std::vector<TextRun> runs = render_template(std::move(chat), input);
       if (caps.supports_tool_calls && syntax_->notation == Notation::Gemma)
-        reopen_gemma_turns(spans, input.add_generation_prompt);
-      return spans;
+        reopen_gemma_turns(runs, input.add_generation_prompt);
+      return runs;
     };
     try {
       return render_for(caps_);
@@ -157,8 +157,8 @@ class ChatTemplate {
   // For probes. The date is fixed, so that two prompts differ only by their input.
   [[nodiscard]] std::string render_text(MessageAdapter::Adapted chat, const Json& variables = Json::object()) const {
     std::string text;
-    for (const TextSpan& span : render_template(std::move(chat), {.messages = {}, .now = 0, .variables = variables}))
-      text += span.text;
+    for (const TextRun& run : render_template(std::move(chat), {.messages = {}, .now = 0, .variables = variables}))
+      text += run.text;
     return text;
   }
 
@@ -171,7 +171,7 @@ class ChatTemplate {
     }
   }
 
-  [[nodiscard]] std::vector<TextSpan> render_template(MessageAdapter::Adapted chat, const TemplateInput& input) const {
+  [[nodiscard]] std::vector<TextRun> render_template(MessageAdapter::Adapted chat, const TemplateInput& input) const {
     Json variables = variables_;
     variables.update(input.variables);
     // These two are trusted, so a request must not override them.
@@ -204,11 +204,11 @@ class ChatTemplate {
   }
 
   // Drops what the template wrote after the assistant prefill, such as its end-of-turn token.
-  void cut_at_prefill_end(std::vector<TextSpan>& spans) const {
-    while (!spans.empty() && spans.back().text.find(kPrefillEnd) == std::string::npos) spans.pop_back();
-    if (spans.empty()) fail("{} leaves out the message to continue; choose another with --chat-template", name());
-    spans.back().text.resize(spans.back().text.rfind(kPrefillEnd));
-    if (spans.back().text.empty()) spans.pop_back();
+  void cut_at_prefill_end(std::vector<TextRun>& runs) const {
+    while (!runs.empty() && runs.back().text.find(kPrefillEnd) == std::string::npos) runs.pop_back();
+    if (runs.empty()) fail("{} leaves out the message to continue; choose another with --chat-template", name());
+    runs.back().text.resize(runs.back().text.rfind(kPrefillEnd));
+    if (runs.back().text.empty()) runs.pop_back();
   }
 
   ChosenTemplate chosen_;

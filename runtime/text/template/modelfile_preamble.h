@@ -8,7 +8,7 @@
 
 #include "runtime/text/template/message.h"
 #include "runtime/text/template/template_choice.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 namespace ix {
@@ -41,8 +41,8 @@ class ModelfilePreamble {
  private:
   // Puts kTrustMark before a text that holds special tokens. It goes after any whitespace, which templates trim.
   std::string mark_trusted(std::string text, const Tokenizer& tokenizer) {
-    const TextSpan as_message{text, false};
-    const TextSpan as_template{text, true};
+    const TextRun as_message{text, false};
+    const TextRun as_template{text, true};
     if (tokenizer.encode({&as_message, 1}, false) == tokenizer.encode({&as_template, 1}, false)) return text;
     const size_t start = std::min(text.find_first_not_of(kBlanks), text.size());
     trusted_texts_.push_back(trimmed(text));

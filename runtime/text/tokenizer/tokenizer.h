@@ -6,7 +6,7 @@
 #include <span>
 #include <variant>
 
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tokenizer/added_token_matcher.h"
 #include "runtime/text/tokenizer/byte_bpe.h"
 #include "runtime/text/tokenizer/normalizer.h"
@@ -48,12 +48,12 @@ class Tokenizer {
 
   // Encodes a rendered chat template. Markers are matched only in trusted text, so a message cannot inject one.
   // `add_bos` adds BOS if the model wants it and the template did not write it.
-  [[nodiscard]] std::vector<Token> encode(std::span<const TextSpan> spans, bool add_bos) const {
+  [[nodiscard]] std::vector<Token> encode(std::span<const TextRun> runs, bool add_bos) const {
     std::string joined;
     TrustMask trust;
-    for (const TextSpan& span : spans) {
-      joined += span.text;
-      trust.resize(joined.size(), span.trusted);
+    for (const TextRun& run : runs) {
+      joined += run.text;
+      trust.resize(joined.size(), run.trusted);
     }
     // A template that is not the file's may have other markers, so any tag that it writes here counts as one.
     std::set<Token> template_tags, message_tags;

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tools/definitions.h"
 #include "runtime/text/tools/tool_call_syntax.h"
 
@@ -15,27 +15,27 @@ namespace ix {
 inline constexpr std::string_view kResultOpen = "<tool_response>";
 inline constexpr std::string_view kResultClose = "</tool_response>";
 
-// Removes the marks, and makes the tag after each a trusted span. `trusted_texts` count as tags, longest first.
-inline std::vector<TextSpan> apply_trust_marks(const std::vector<TextSpan>& spans, const ToolCallSyntax& syntax,
-                                               const std::vector<std::string>& trusted_texts) {
+// Removes the marks, and makes the tag after each a trusted run. `trusted_texts` count as tags, longest first.
+inline std::vector<TextRun> apply_trust_marks(const std::vector<TextRun>& runs, const ToolCallSyntax& syntax,
+                                              const std::vector<std::string>& trusted_texts) {
   ToolCallSyntax::Texts tags(trusted_texts.begin(), trusted_texts.end());
   tags.insert(tags.end(), syntax.markers.begin(), syntax.markers.end());
   tags.insert(tags.end(), {kResultOpen, kResultClose});
-  std::vector<TextSpan> out;
+  std::vector<TextRun> out;
   const auto add = [&](std::string_view text, bool trusted) {
     if (!text.empty()) out.push_back({std::string(text), trusted});
   };
-  for (const TextSpan& span : spans) {
-    std::string_view rest = span.text;
+  for (const TextRun& run : runs) {
+    std::string_view rest = run.text;
     for (size_t at = rest.find(kTrustMark); at != std::string_view::npos; at = rest.find(kTrustMark)) {
-      add(rest.substr(0, at), span.trusted);
+      add(rest.substr(0, at), run.trusted);
       rest.remove_prefix(at + 1);
       const auto tag = std::ranges::find_if(tags, [&](std::string_view each) { return rest.starts_with(each); });
       if (tag == tags.end()) continue;
       add(*tag, true);
       rest.remove_prefix(tag->size());
     }
-    add(rest, span.trusted);
+    add(rest, run.trusted);
   }
   return out;
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/strings.h"
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tools/schema_probe.h"
 #include "runtime/text/utf8.h"
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "runtime/text/text_span.h"
+#include "runtime/text/text_run.h"
 #include "runtime/text/tools/definitions.h"
 
 namespace ix {

@@ -6,11 +6,11 @@
 namespace ix {
 
 // Only trusted text, the chat template's own, is searched for special tokens: a user's "<|im_end|>" stays text.
-struct TextSpan {
+struct TextRun {
   std::string text;
   bool trusted = false;
 
-  bool operator==(const TextSpan&) const = default;
+  bool operator==(const TextRun&) const = default;
 };
 
 // Precedes each tag that the engine itself writes into a message. After rendering, such a tag is trusted, that is,

@@ -1,4 +1,4 @@
-// Describes a batch run by all that decides its output, so that it resumes only as the same job.
+// Describes a batch run by all that decides its output, so that it resumes only with the same settings.
 #pragma once
 
 #include "runtime/batch/layout.h"
@@ -37,21 +37,21 @@ inline std::string hash_of_masks(const std::vector<NeuronMask>& masks) {
 }
 
 // The names and the spelling of the values are stored in users' progress files.
-inline std::map<std::string, std::string> describe_job(const Options& options, const ModelFile& file,
+inline std::map<std::string, std::string> describe_run(const Options& options, const ModelFile& file,
                                                        const BatchInput& input, const RowLayout& layout) {
-  std::map<std::string, std::string> job = answer_settings(options);
-  job["model"] = hash_with_settings(file);
-  job["input"] = input.hash();
-  job["kind of output"] = layout.name();
-  if (options.batch.prompt_template) job["--prompt-template"] = *options.batch.prompt_template;
-  if (options.system_prompt) job["-sys"] = *options.system_prompt;
-  if (!options.batch.labels.empty()) job["--choices"] = fmt::to_string(fmt::join(options.batch.labels, ","));
-  if (!options.modelfile.digest.empty()) job["Modelfile"] = options.modelfile.digest;
-  if (options.load.masks) job["--calibration"] = hash_of_masks(*options.load.masks);
+  std::map<std::string, std::string> settings = answer_settings(options);
+  settings["model"] = hash_with_settings(file);
+  settings["input"] = input.hash();
+  settings["kind of output"] = layout.name();
+  if (options.batch.prompt_template) settings["--prompt-template"] = *options.batch.prompt_template;
+  if (options.system_prompt) settings["-sys"] = *options.system_prompt;
+  if (!options.batch.labels.empty()) settings["--choices"] = fmt::to_string(fmt::join(options.batch.labels, ","));
+  if (!options.modelfile.digest.empty()) settings["Modelfile"] = options.modelfile.digest;
+  if (options.load.masks) settings["--calibration"] = hash_of_masks(*options.load.masks);
   // Without -n a batch run has a limit of its own, so `-n -1` is not its default and is stored as -2.
-  if (options.max_tokens < 0 && options.batch.fallback_max_tokens < 0) job["-n"] = "-2";
-  for (auto& [name, value] : job) value = replace_invalid_bytes(value);
-  return job;
+  if (options.max_tokens < 0 && options.batch.fallback_max_tokens < 0) settings["-n"] = "-2";
+  for (auto& [name, value] : settings) value = replace_invalid_bytes(value);
+  return settings;
 }
 
 }  // namespace ix
