@@ -86,16 +86,9 @@ inline void read_samplers(const Field& field, Settings& settings) {
 template <class Read>
 void change_settings(ApiTask& task, const Read& read) {
   Settings settings;
-  const auto swap = [&] {
-    std::swap(settings.sampling, task.sampling);
-    std::swap(settings.max_tokens, task.max_tokens);
-    std::swap(settings.ignore_eos, task.ignore_eos);
-    std::swap(settings.reasoning_budget, task.reasoning_budget);
-    std::swap(settings.caches_prompts, task.caches_prompt);
-  };
-  swap();
+  std::swap(settings.task_options(), task.task_options());
   read(settings);
-  swap();
+  std::swap(settings.task_options(), task.task_options());
 }
 
 // Every provider has its own way to turn reasoning on and off, and clients send them to chat completions too.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/engine/request.h"
+#include "runtime/session/options/settings.h"
 #include "runtime/text/json.h"
 #include "runtime/text/output_parser.h"
 
@@ -16,7 +17,7 @@ namespace ix {
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxTopLogprobs = 20;
 
-struct Task {
+struct Task : TaskOptions {
   enum class ToolChoice { None, Auto, Required };
 
   Json messages = nullptr;          // a chat, as ChatTemplate takes it
@@ -37,20 +38,15 @@ struct Task {
 
   std::optional<bool> reasoning;         // if unset, as the chat template does
   std::optional<bool> splits_reasoning;  // reasoning is a part of its own; if unset, SessionOptions decides
-  int reasoning_budget = -1;             // tokens; -1: no limit
   std::string grammar;                   // GBNF
   Json schema;  // that the grammar was made from, if any: a finished answer is checked against it
 
-  std::string cache_salt;     // tasks with different salts share no cached prefix
-  bool caches_prompt = true;  // if not, the prefix cache is neither read nor written
+  std::string cache_salt;  // tasks with different salts share no cached prefix
 
-  SamplingOptions sampling;
-  int max_tokens = -1;  // -1: until an end token or the end of the context
-  int choices = 1;      // answers for each prompt
+  int choices = 1;  // answers for each prompt
   std::vector<std::string> stops;
   int top_logprobs = -1;  // from 0 up, each token comes with its logprob and so many of the likeliest
   bool echo = false;      // the prompt's tokens get logprobs too
-  bool ignore_eos = false;
 };
 
 }  // namespace ix

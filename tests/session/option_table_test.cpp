@@ -56,6 +56,16 @@ TEST(OptionTable, EachRowHasAFieldOfItsOwnAndOfItsKind) {
   }
 }
 
+// A member outside TaskOptions would be read from the request, and then dropped.
+TEST(OptionTable, EachRequestFieldReachesTheTask) {
+  for (const Option& option : kOptions) {
+    if (*option.request_fields == '\0') continue;
+    Settings kept;
+    kept.task_options() = with_other_value(option).task_options();
+    EXPECT_NE(option.text(kept), option.default_text()) << option.name() << " needs its member in TaskOptions";
+  }
+}
+
 TEST(OptionTable, WhatChangesAnAnswerIsRecorded) {
   EXPECT_TRUE(answer_settings({}).empty());
   for (const Option& option : kOptions) {

@@ -60,12 +60,8 @@ inline SessionOptions resolve_settings(Settings settings, const Metadata& metada
   served.answer_settings = fingerprint_settings(settings);
 
   Task& defaults = served.defaults;
-  defaults.sampling = settings.sampling;
-  defaults.ignore_eos = settings.ignore_eos;
-  defaults.max_tokens = settings.max_tokens;
-  defaults.caches_prompt = settings.caches_prompts;
+  defaults.task_options() = settings.task_options();
   defaults.may_continue = settings.continues_answers;
-  defaults.reasoning_budget = settings.reasoning_budget;
   if (const Json thinking = served.chat_template.variables.value("enable_thinking", Json()); thinking.is_boolean())
     defaults.reasoning = thinking.get<bool>();
   return served;

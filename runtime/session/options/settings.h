@@ -12,20 +12,28 @@
 
 namespace ix {
 
+// The options that a request can set too. Settings has their defaults, and each Task its own values.
+struct TaskOptions {
+  SamplingOptions sampling;  // choose_sampling() adds the model's own defaults
+  int max_tokens = -1;       // -1: until an end token or the end of the context
+  bool ignore_eos = false;
+  int reasoning_budget = -1;  // tokens; -1: no limit
+  bool caches_prompt = true;  // if not, the prefix cache is neither read nor written
+
+  // This part of a Settings or a Task.
+  [[nodiscard]] TaskOptions& task_options() { return *this; }
+};
+
 // A member's initializer is its option's default.
-struct Settings {
+struct Settings : TaskOptions {
   LoadOptions load;
   LossyOptions lossy;
 
-  SamplingOptions sampling;  // choose_sampling() adds the model's own defaults
-  int max_tokens = -1;
-  bool ignore_eos = false;
   std::string grammar, json_schema;
 
-  std::string chat_template;         // a built-in name or Jinja text; empty: the model's own
-  std::string chat_template_kwargs;  // a JSON object
-  std::optional<bool> reasoning;     // unset: as the template does
-  int reasoning_budget = -1;
+  std::string chat_template;                // a built-in name or Jinja text; empty: the model's own
+  std::string chat_template_kwargs;         // a JSON object
+  std::optional<bool> reasoning;            // unset: as the template does
   std::string reasoning_effort;             // empty: the template's own
   std::optional<bool> preserves_reasoning;  // of earlier turns
   bool keep_thinking = false;               // reasoning stays in the answer's text
@@ -35,7 +43,6 @@ struct Settings {
   int max_draft_tokens = kDefaultMaxDraftTokens;
   int parallel = kDefaultMaxRunning;
   std::optional<size_t> cache_ram;  // bytes of prefix cache; unset: the front's own default
-  bool caches_prompts = true;
 
   // The Option::name() of each option that was set, even if to its default.
   std::set<std::string> given;

@@ -1,7 +1,8 @@
 // The option table. Flags and their help, environment variables, request fields, the library's options, Modelfile
 // parameters, /props, fingerprints and batch progress all derive from it.
 //
-// To add an option, give it a member with a default in Settings (or a struct within it) and a row here.
+// To add an option, give it a member with a default in Settings (or a struct within it) and a row here. If the row has
+// request_fields, the member belongs in TaskOptions.
 #pragma once
 
 #include <climits>
@@ -184,7 +185,7 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(cache_ram), .values = {Size}, .library_key = "cache_ram", .changes_answer = false},
     {.flags = "--cache-prompt --no-cache-prompt", .variables = "LLAMA_ARG_CACHE_PROMPT",
      .help = "Use the prefix cache unless a request says otherwise (default)",
-     .field = IX_FIELD(caches_prompts), .request_fields = "cache_prompt", .changes_answer = false},
+     .field = IX_FIELD(caches_prompt), .request_fields = "cache_prompt", .changes_answer = false},
 };
 // clang-format on
 
