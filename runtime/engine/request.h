@@ -92,8 +92,7 @@ struct Event {
   std::string error = {};  // with Finish::Failed
   Fault fault = Fault::Engine;
   Usage usage = {};
-  // Of the token. With OutputKind::Score, the Progress that ends the prefill has those of all prompt tokens but the
-  // first.
+  // Of the token. With Score, the Progress that ends the prefill has those of all prompt tokens but the first.
   std::vector<Logprobs> logprobs = {};
   std::vector<float> embedding = {};  // for Done with OutputKind::Embed
   std::vector<float> logits = {};     // for Done with OutputKind::Logits

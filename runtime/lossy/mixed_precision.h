@@ -68,8 +68,7 @@ inline PrecisionMap choose_precision(const ModelFile& file, const Calibration& c
   }
   std::ranges::stable_sort(downgrades, {},
                            [](const Downgrade& downgrade) { return downgrade.loss / double(downgrade.bytes); });
-  // A tensor's downgrades must be taken in order. Its second may sort before its first, and then waits for the next
-  // pass.
+  // A tensor's downgrades go in order. Its second may sort before its first, and then waits for the next pass.
   for (bool moved = true; moved;) {
     moved = false;
     for (const Downgrade& downgrade : downgrades) {

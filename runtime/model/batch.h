@@ -26,7 +26,7 @@ struct Span {
   std::span<uint8_t* const> windows = {};
   uint8_t* state = nullptr;  // of the recurrent layers
   // A recurrent state cannot be rolled back, so it takes in a draft token only after that has been accepted.
-  // The next span replays it. The two counts overlap only in a draft model, which replays its own unverified drafts.
+  // The next span replays it. The two counts overlap only in a draft model, which also replays unverified drafts.
   int drafts_to_replay = 0;   // of the previous span; they come before `tokens`
   int unverified_tokens = 0;  // how many of the last tokens, counting replayed ones, may yet be rejected
   bool in_order = false;      // its logits are handed over one after another, not by several threads at once

@@ -11,7 +11,7 @@ namespace ix {
 
 struct ShortConvConfig {
   int channels = 0, conv_kernel = 0;
-  int channels_per_task = 0;  // it has no heads, so RecurrentScan takes so many channels for one
+  int channels_per_task = 0;  // it has no heads, so RecurrentScan treats this many channels as one
 
   ShortConvConfig(const ArchitectureKeys& keys, const BaseConfig& model)
       : channels(model.hidden_size),
