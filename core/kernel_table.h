@@ -104,14 +104,14 @@ struct AttentionTask {
   [[nodiscard, gnu::always_inline]] int end_split() const { return (end_key() - 1) / kSplitTokens + 1; }
 };
 
-// Some tokens of one Gated DeltaNet head. Its recurrent state is a key_dim x value_dim matrix, and for each token
+// Some tokens of one Gated DeltaNet head. Its recurrent state is a head_k_dim x head_v_dim matrix, and for each token
 //   state = decay * state + key * beta * (value - decay * key . state)
 //   out = query . state
 struct DeltaTask {
   static constexpr int kColumnUnit = 32;  // the state, the values and `out` are padded to a multiple of this
 
   float* state = nullptr;  // in the kernel's own order; zeros at the start of a sequence
-  int key_dim = 0, value_dim = 0, tokens = 0;
+  int head_k_dim = 0, head_v_dim = 0, tokens = 0;
   const float *queries = nullptr, *keys = nullptr, *values = nullptr;
   float* out = nullptr;                             // may be `values`
   size_t stride = 0;                                // of those four, from token to token

@@ -107,7 +107,9 @@ async def waiting(args: argparse.Namespace) -> None:
             return cpu_seconds(server)
 
         await reach(1)
-        others = [asyncio.create_task(server.complete(prefix + tokens(600, 2 + i), 1)) for i in range(waiters)]
+        # As 200 requests, their bodies would outgrow the request budget of so small a server.
+        prompts = [prefix + tokens(600, 2 + i) for i in range(waiters // 25)]
+        others = [asyncio.create_task(server.complete(prompt, 1, n=25)) for prompt in prompts]
         start = await reach(200)
         assert (await server.metrics())["answers_waiting"] == waiters
         seconds = await reach(400) - start

@@ -31,11 +31,13 @@ test: llama-cpp-source
 	$(call PYTEST,$(VENV)) tests/e2e tests/serve tests/batch
 
 # The emulator's best CPU runs the kernel tests on all three NEON tables, and the slow model tests on the best.
-# The older two must not pick what they lack.
+# The older two must not pick what they lack. The NEON wrapper is linted here, where its headers are installed.
 ARM_TESTS = -L /usr/aarch64-linux-gnu $(BUILD)/arm/kernel_tests --gtest_brief=1
 test-arm:
-	@scripts/packages.sh install build test emulator cross
+	@scripts/packages.sh install build test emulator cross lint
 	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm CXX=aarch64-linux-gnu-g++ PACKAGE_FLAGS='-idirafter /usr/include' $(BUILD)/arm/kernel_tests
+	clang-tidy-22 --quiet --experimental-custom-checks backends/neon_i8mm.cpp -- --target=aarch64-linux-gnu -std=c++20 -I. \
+	  $(CLANG_FLAGS) $(ISA_FLAGS_neon_i8mm)
 	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:*SameLogits*/neon:*SameLogits*/neon_dot'
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
@@ -94,7 +96,7 @@ test-all: test test-cluster test-page test-threads test-memory test-library test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
-TIDY_ALONE += runtime/text/schema_validator
+TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text
@@ -133,7 +135,7 @@ lint-examples:
 	else echo "SKIPPED: the checks of Rust need rustfmt and clippy"; fi
 
 # Clang borrows GCC's omp.h, less one attribute that it does not know.
-tidy_together = clang-tidy-22 --quiet $(firstword $(1)) -- $(filter-out $(firstword $(1)),$(call together,$(1))) \
+tidy_together = clang-tidy-22 --quiet --experimental-custom-checks $(firstword $(1)) -- $(filter-out $(firstword $(1)),$(call together,$(1))) \
   $(filter-out -M%,$(COMMON_FLAGS)) $(CLANG_FLAGS) $(PACKAGE_FLAGS) -DIX_COMMIT='""' -DIX_BUILD='""' -fno-caret-diagnostics \
   -idirafter $(shell $(CXX) -print-file-name=include) '-D__malloc__(free)=__malloc__'
 

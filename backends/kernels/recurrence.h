@@ -16,18 +16,18 @@ inline void conv1d(const float* rows, size_t stride, const float* weights, int t
   });
 }
 
-// A lane is a column of the state, and columns are independent. So the state is stored as [band of columns][key_dim]
+// A lane is a column of the state, and columns are independent. So the state is stored as [band of columns][head_k_dim]
 // [column], and a band stays in L1 while all the tokens pass over it. One pass for each token updates the band, and
 // multiplies it with this token's query and with the next token's key.
 inline void delta_rule(const DeltaTask& task) {
   constexpr int kVectors = kLanes == 4 ? 4 : 2;  // with two sums each, enough to hide the multiplier's latency
   constexpr int kAheadBytes = 2048;
   static_assert(DeltaTask::kColumnUnit % (kVectors * kLanes) == 0);
-  const int key_dim = task.key_dim;
+  const int head_k_dim = task.head_k_dim;
   auto* band = reinterpret_cast<Floats*>(task.state);
-  for (int column = 0; column < task.value_dim; column += kVectors * kLanes, band += key_dim * kVectors) {
+  for (int column = 0; column < task.head_v_dim; column += kVectors * kLanes, band += head_k_dim * kVectors) {
     Floats recalled[kVectors] = {};  // key . state
-    for (int i = 0; i < key_dim; ++i)
+    for (int i = 0; i < head_k_dim; ++i)
       UNROLLED (int v = 0; v < kVectors; ++v) {
         const Floats* at = band + i * kVectors + v;
         if (v * sizeof(Floats) % 64 == 0) __builtin_prefetch(reinterpret_cast<const uint8_t*>(at) + kAheadBytes, 1);
@@ -43,7 +43,7 @@ inline void delta_rule(const DeltaTask& task) {
         delta[v] = (value - recalled[v] * decay) * task.betas[t];
         recalled[v] = Floats{};
       }
-      _Pragma("GCC unroll 4") for (int i = 0; i < key_dim; ++i) {
+      _Pragma("GCC unroll 4") for (int i = 0; i < head_k_dim; ++i) {
         const Floats k = splat(key[i]), q = splat(query[i]), next_k = splat(next_key[i]);
         UNROLLED (int v = 0; v < kVectors; ++v) {
           const Floats state = multiply_add(band[i * kVectors + v], decay, k * delta[v]);

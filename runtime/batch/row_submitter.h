@@ -158,11 +158,12 @@ class RowSubmitter {
 
   [[nodiscard]] std::unique_ptr<Dialect> plain_chat(const Row& row) const {
     // Other keys are the row's own data, but these beside `messages` show that it was meant as a request.
-    if (row.prompt.empty())
-      refuse_members(Field(&row.object),
-                     "system tools tool_choice response_format json_schema grammar max_tokens max_completion_tokens "
-                     "stop temperature top_p",
-                     R"(write the row as {"custom_id", "url", "body"}, or rename that key)");
+    if (row.prompt.empty()) {
+      constexpr const char* kAdvice = R"(write the row as {"custom_id", "url", "body"}, or rename that key)";
+      const Field object(&row.object);
+      refuse_members(object, "system tools tool_choice response_format json_schema grammar stop", kAdvice);
+      for (const Option& option : kOptions) refuse_members(object, option.request_fields, kAdvice);
+    }
     const Json body = {{"messages", row.prompt.empty() ? row.object["messages"]
                                                        : Json::array({{{"role", "user"}, {"content", row.prompt}}})}};
     auto dialect = std::make_unique<ChatDialect>(session_, Field(&body));

@@ -32,7 +32,7 @@ struct KeyTuning {
 struct NeuronMask {
   static constexpr int kDensePositions = 64;  // the first tokens are attention sinks, so they are never masked
 
-  std::vector<int> neurons;  // all but the frozen ones, which never fire and are never read
+  std::vector<int> neurons;  // all but the dead ones, which never fire and are never read
   // For each of them, the magnitude below which it is skipped: of f(gate(x)), and of f(gate(x)) * up(x).
   std::vector<float> gate_thresholds, hidden_thresholds;
 };

@@ -90,7 +90,11 @@ def test_in_a_batch_row(run, random_model, tmp_path, schema, flags, status):
     assert json.loads(out.read_text())["status"] == status
 
 
-def test_a_plain_row_that_asks_for_a_format_is_not_answered_without_it(run, random_model, tmp_path):
-    (tmp_path / "in.jsonl").write_text(json.dumps(requests_with(PAIR)["/v1/chat/completions"]) + "\n")
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("response_format", {"type": "json_object"}), ("max_tokens", 2), ("typical_p", 0.5), ("seed", 3)],
+)
+def test_a_plain_row_with_a_field_of_a_request_is_not_answered_without_it(run, random_model, tmp_path, field, value):
+    (tmp_path / "in.jsonl").write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}], field: value}))
     row = json.loads(run("-m", random_model, "--batch", tmp_path / "in.jsonl", "--limit", 1, status=None).stdout)
-    assert (row["status"], row["error"]["message"][:15]) == ("error", "response_format")
+    assert (row["status"], row["error"]["message"].split()[0]) == ("error", field)

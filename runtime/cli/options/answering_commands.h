@@ -37,6 +37,13 @@ inline void declare_generation(Arguments& line) {
   declare_template(line);
   flags.group("Sampling (default: the model's own, else as shown)");
   add_options(flags, options, Option::Sampling);
+  flags.value({"--samplers LIST", "Turn off the samplers that are not in this list, such as 'top_k;temperature'"},
+              [&line](const std::string& list) { line.samplers = CLI::detail::split(list, ';'); });
+  flags.value({"--sampler-seq --sampling-seq LETTERS", "The same with a letter for each, such as kt"},
+              [&line](const std::string& letters) {
+                line.samplers.emplace();
+                for (const char letter : letters) line.samplers->emplace_back(1, letter);
+              });
   add_load_flags(flags, options);
   add_speculation_flags(flags, options);
   add_lossy_flags(flags, options, options.command == Command::Chat);
@@ -54,20 +61,9 @@ inline void finish_reasoning(Settings& settings) {
   if (settings.reasoning_effort == "none" || settings.reasoning_effort == "default") settings.reasoning_effort.clear();
 }
 
-// These flags are accepted only with lists in the sampler's own order, but a list may leave a stage out.
 inline void finish_samplers(Arguments& line) {
-  for (const std::string flag : {"--samplers", "--sampler-seq", "--sampling-seq"}) {
-    const std::string value = line.flags.off_value(flag);
-    if (value.empty()) continue;
-    std::vector<std::string> names;
-    if (flag == "--samplers") {
-      names = CLI::detail::split(value, ';');
-    } else {
-      for (const char letter : value) names.emplace_back(1, letter);
-    }
-    if (!keep_only_samplers({names.begin(), names.end()}, line.options))
-      line.wrong(fmt::format("{} must keep the order {}", flag, sampler_order()));
-  }
+  if (line.samplers && !keep_only_samplers({line.samplers->begin(), line.samplers->end()}, line.options))
+    line.wrong(fmt::format("the samplers must keep the order {}", sampler_order()));
 }
 
 inline void finish_generation(Arguments& line) {

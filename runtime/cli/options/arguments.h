@@ -13,6 +13,7 @@ struct Arguments {
   // Flags that a command's finish function turns into options, mostly by reading the files that they name.
   std::vector<std::string> prompts = {}, files = {}, key_files = {};
   std::optional<std::string> file = {}, system_file = {};
+  std::optional<std::vector<std::string>> samplers = {};
   std::string template_file = {}, grammar_file = {}, schema_file = {};
   bool interactive = false, single_turn = false, from_input = false, escape = true, conversation = true;
 

@@ -138,11 +138,6 @@ class FlagParser {
   // Whether the flag with this first long name was among the arguments, not in the environment.
   [[nodiscard]] bool given(const std::string& name) const { return given_.contains(name); }
 
-  // The value with which a refused flag was accepted; empty if it was not among the arguments.
-  [[nodiscard]] std::string off_value(const std::string& name) const {
-    return off_values_.contains(name) ? off_values_.at(name) : "";
-  }
-
   [[nodiscard]] bool knows(const std::string& name) const { return known_.contains(name); }
   [[nodiscard]] bool knows_variable(const std::string& name) const { return known_variables_.contains(name); }
 
@@ -175,10 +170,7 @@ class FlagParser {
         ++i;
         value = arguments[i];
       }
-      if (!flag.refusal.empty()) {
-        refuse_unless_off(name, flag, value);
-        off_values_[name] = *value;
-      }
+      if (!flag.refusal.empty()) refuse_unless_off(name, flag, value);
       if (flag.takes_value && !value) fail<UsageError>("{} needs a value; {}", name, see_help());
       if (flag.long_name.empty()) continue;
       if (value && only_once_.contains(flag.long_name)) {
@@ -310,7 +302,6 @@ class FlagParser {
   std::map<std::string, Known> known_;
   std::vector<Flag> with_variables_;
   std::map<std::string, std::string> given_, from_variable_;  // how each long name was spelled
-  std::map<std::string, std::string> off_values_;
   std::vector<std::function<void()>> after_parsing_;
   std::set<std::string> may_lack_value_, only_once_, known_variables_;
 };

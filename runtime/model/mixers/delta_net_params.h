@@ -9,7 +9,7 @@ namespace ix {
 
 struct DeltaNetConfig {
   int value_heads = 0, key_heads = 0;  // several value heads share a head of keys and queries
-  int key_dim = 0, value_dim = 0, conv_kernel = 0;
+  int head_k_dim = 0, head_v_dim = 0, conv_kernel = 0;
 
   // GGUF borrows Mamba's keys for these.
   explicit DeltaNetConfig(const ArchitectureKeys& keys) {
@@ -17,8 +17,8 @@ struct DeltaNetConfig {
     key_heads = keys.size("ssm.group_count", value_heads);
     const int values = keys.size("ssm.inner_size", value_heads * BaseConfig::kMaxHeadDim);
     if (value_heads % key_heads != 0 || values % value_heads != 0) keys.out_of_range("ssm.time_step_rank", value_heads);
-    value_dim = values / value_heads;
-    key_dim = keys.size("ssm.state_size", BaseConfig::kMaxHeadDim);
+    head_v_dim = values / value_heads;
+    head_k_dim = keys.size("ssm.state_size", BaseConfig::kMaxHeadDim);
     conv_kernel = keys.size("ssm.conv_kernel", BaseConfig::kMaxConvKernel);
   }
 
@@ -28,15 +28,15 @@ struct DeltaNetConfig {
   }
 
   // Floats for each token. It is projected to queries, keys and values, output gates, and two numbers for each head.
-  [[nodiscard]] int mixer_output_size() const { return value_heads * value_dim; }
-  [[nodiscard]] int qkv_size() const { return 2 * key_heads * key_dim + mixer_output_size(); }
+  [[nodiscard]] int mixer_output_size() const { return value_heads * head_v_dim; }
+  [[nodiscard]] int qkv_size() const { return 2 * key_heads * head_k_dim + mixer_output_size(); }
   [[nodiscard]] int projected_size() const { return qkv_size() + mixer_output_size() + 2 * value_heads; }
 
-  [[nodiscard]] int padded_value_dim() const { return round_up(value_dim, DeltaTask::kColumnUnit); }
+  [[nodiscard]] int padded_value_dim() const { return round_up(head_v_dim, DeltaTask::kColumnUnit); }
   // A record is the head's query, key and value, then beta and the decay.
   [[nodiscard]] RecurrentStateLayout state_layout() const {
-    const int channels = 2 * key_dim + value_dim;
-    return {value_heads, conv_kernel, channels, key_dim * padded_value_dim(), channels + 2};
+    const int channels = 2 * head_k_dim + head_v_dim;
+    return {value_heads, conv_kernel, channels, head_k_dim * padded_value_dim(), channels + 2};
   }
 };
 
@@ -54,7 +54,7 @@ struct DeltaNetWeights {
   std::vector<float> norm;
 
   DeltaNetWeights(TensorBinder& tensors, const BaseConfig& model, const DeltaNetConfig& config) {
-    const auto [heads, key_heads, key_dim, value_dim, conv_kernel] = config;
+    const auto [heads, key_heads, head_k_dim, head_v_dim, conv_kernel] = config;
     const int qkv_size = config.qkv_size(), gates = config.mixer_output_size();
     tensors.allow_fused("attn_qkv_gate", {{"attn_qkv", qkv_size}, {"attn_gate", gates}});
     tensors.allow_fused("ssm_beta_alpha", {{"ssm_beta", heads}, {"ssm_alpha", heads}});
@@ -72,18 +72,18 @@ struct DeltaNetWeights {
     for (int head = 0; head < heads; ++head) {
       const int key_head = is_tiled ? head % key_heads : head / group;
       const int in_group = is_tiled ? head / key_heads : head % group;
-      HeadColumns at = {.query = key_head * key_dim,
-                        .key = (key_heads + key_head) * key_dim,
-                        .value = 2 * key_heads * key_dim + head * value_dim,
-                        .gate = qkv_size + head * value_dim};
+      HeadColumns at = {.query = key_head * head_k_dim,
+                        .key = (key_heads + key_head) * head_k_dim,
+                        .value = 2 * key_heads * head_k_dim + head * head_v_dim,
+                        .gate = qkv_size + head * head_v_dim};
       // The convolution's channels are never interleaved.
-      append_conv_weights(stored_conv, conv_kernel, {{at.query, key_dim}, {at.key, key_dim}, {at.value, value_dim}},
-                          conv);
+      append_conv_weights(stored_conv, conv_kernel,
+                          {{at.query, head_k_dim}, {at.key, head_k_dim}, {at.value, head_v_dim}}, conv);
       if (interleaves_gate) {
         at.query = key_head * (qkv_size + gates) / key_heads;
-        at.key = at.query + key_dim;
-        at.value = at.key + key_dim + in_group * value_dim;
-        at.gate = at.value + group * value_dim;
+        at.key = at.query + head_k_dim;
+        at.value = at.key + head_k_dim + in_group * head_v_dim;
+        at.gate = at.value + group * head_v_dim;
       }
       at.beta = qkv_size + gates + (interleaves_alpha ? 2 * group * key_head + in_group : head);
       at.alpha = at.beta + (interleaves_alpha ? group : heads);
@@ -91,7 +91,7 @@ struct DeltaNetWeights {
     }
     decay_rates = tensors.floats("ssm_a", heads);
     dt_biases = tensors.floats("ssm_dt.bias", heads);
-    norm = tensors.norm("ssm_norm", value_dim);
+    norm = tensors.norm("ssm_norm", head_v_dim);
     out = tensors.linear("ssm_out", config.mixer_output_size(), model.hidden_size);
   }
 
