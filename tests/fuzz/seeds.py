@@ -128,7 +128,7 @@ def main(folder: Path) -> None:
         "stored": list(stored(folder)),
         "go_template": list(json.loads((TESTS / "reference/go_templates.json").read_text()).values()),
         "jinja": [case[0] for case in json.loads((TESTS / "text/jinja_cases.json").read_text())["cases"]],
-        "grammar": literals("text/grammar_test.cpp"),
+        "grammar": literals("text/grammar_test.cpp") + literals("text/json_schema_test.cpp"),
         "calls": [*calls, PYTHON, HARMONY],
         "requests": [json.dumps(body) for body in requests()],
     }
