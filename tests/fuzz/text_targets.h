@@ -120,8 +120,11 @@ inline void requests(const std::string& input) {
     require(false);  // an excerpt of valid JSON is valid
   }
   if (!body.is_object()) return;
-  ask<ChatDialect>(body), ask<CompletionsDialect>(body), ask<LlamaDialect>(body);
-  ask<ResponsesDialect>(body), ask<AnthropicDialect>(body);
+  ask<ChatDialect>(body);
+  ask<CompletionsDialect>(body);
+  ask<LlamaDialect>(body);
+  ask<ResponsesDialect>(body);
+  ask<AnthropicDialect>(body);
 }
 
 }  // namespace ix::fuzz
