@@ -1,6 +1,7 @@
 // Small helpers for strings of bytes.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -33,10 +34,18 @@ inline std::string replaced(std::string_view text, std::string_view from, std::s
   return out.append(text);
 }
 
-// Whether `name` is one of `names`, which have spaces between them.
-inline bool is_among_names(std::string_view name, std::string_view names) {
-  const auto spaced = [](std::string_view text) { return std::string(" ").append(text).append(" "); };
-  return name.find(' ') == std::string_view::npos && spaced(names).find(spaced(name)) != std::string::npos;
+// Tables list their names in one string, with spaces between them. This removes the first name, and returns it.
+inline std::string_view take_name(std::string_view& names) {
+  const std::string_view name = names.substr(0, names.find(' '));
+  names.remove_prefix(std::min(name.size() + 1, names.size()));
+  return name;
+}
+
+// Whether `name` is in such a list.
+inline bool is_among(std::string_view name, std::string_view names) {
+  while (!names.empty())
+    if (take_name(names) == name) return true;
+  return false;
 }
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";

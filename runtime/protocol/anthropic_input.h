@@ -51,7 +51,7 @@ class AnthropicRequest {
     if (role.is("user")) --user_messages_left_;
     task_.set_effort(message["output_config"]["effort"]);
     if (message["clear_at"].is("next_user_message") && user_messages_left_ > 0) return;
-    const bool is_known = is_listed(role.text(), "user assistant system");
+    const bool is_known = is_among(role.text(), "user assistant system");
     if (!content.is_list() || !is_known) return messages_.add(role, content, message["name"]);
     if (!role.is("system")) messages_.set_speaker(role.text(), message["name"].text_or(""));
     content.each([&](const Field& block) { read_block(role.text(), block); });
@@ -60,12 +60,12 @@ class AnthropicRequest {
   // The types that are not named here are those of content_parts.h.
   void read_block(const std::string& role, const Field& block) {
     const std::string& type = block["type"].text();
-    if (is_listed(type, kCallTypes)) {
+    if (is_among(type, kCallTypes)) {
       messages_.add_tool_call(block["id"].text_or(""), block["name"].text(), block["input"]);
-    } else if (is_listed(type, kResultTypes)) {
+    } else if (is_among(type, kResultTypes)) {
       const bool is_error = block["is_error"].flag() || block["status"].is("failed");
       messages_.add_tool_result(block["tool_use_id"].text_or(""), text_member(block, "content"), is_error);
-    } else if (is_listed(type, kHostedResultTypes)) {
+    } else if (is_among(type, kHostedResultTypes)) {
       messages_.add_tool_result_text(block["tool_use_id"].text_or(""), record_text(block["content"]));
     } else if (type == "tool_addition" || type == "tool_removal") {
       change_tools(block);

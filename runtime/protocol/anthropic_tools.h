@@ -75,7 +75,7 @@ inline void add_anthropic_built_in(const Field& tool, const BuiltInTool& built_i
   } else if (type.starts_with("text_editor")) {
     description += " The text to insert is new_str.";
   }
-  if (is_listed(type, "text_editor_20241022 text_editor_20250124")) {
+  if (is_among(type, "text_editor_20241022 text_editor_20250124")) {
     description += " undo_edit takes back the file's last edit.";
     properties["command"]["enum"].push_back("undo_edit");
   }

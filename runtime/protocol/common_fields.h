@@ -107,7 +107,7 @@ inline void read_reasoning(const Field& body, ApiTask& task) {
     read_switch(thinking);
   } else if (thinking) {
     const std::string type = thinking["type"].text_or("enabled");
-    if (!is_listed(type, "enabled adaptive between_tools disabled"))
+    if (!is_among(type, "enabled adaptive between_tools disabled"))
       thinking["type"].refuse("must be enabled, adaptive, between_tools or disabled");
     task.reasoning = type != "disabled";
     thinking["budget_tokens"].read(task.reasoning_budget, 0);

@@ -42,7 +42,7 @@ inline bool from_one(const Field& value, const Field& /*body*/) { return number_
 inline bool negative(const Field& value, const Field& /*body*/) { return number_or(value, 0) < 0; }
 
 inline bool usual_word(const Field& value, const Field& /*body*/) {
-  return value.is_text() && is_listed(value.text(), "auto none disabled standard");
+  return value.is_text() && is_among(value.text(), "auto none disabled standard");
 }
 
 inline bool only_text(const Field& value, const Field& /*body*/) {
@@ -194,10 +194,10 @@ class FieldCheck {
 
   void check(const Field& value, const std::string& name) {
     for (const Option& option : kOptions)
-      if (generates() && is_listed(name, option.request_fields)) return;
+      if (generates() && is_among(name, option.request_fields)) return;
     bool is_another_routes = false;
     for (const FieldFate& row : kFieldFates) {
-      if (!is_listed(name, row.names)) continue;
+      if (!is_among(name, row.names)) continue;
       if ((row.apis & api_) == 0) {
         is_another_routes |= generates() && (row.apis & kGeneratingApis) != 0;
         continue;

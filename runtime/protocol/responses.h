@@ -111,7 +111,7 @@ class ResponsesDialect : public Dialect {
  private:
   // The schema has a closed list of codes. Codex knows one more, by which it learns to compact its history.
   static std::string code_of(const ApiError& error) {
-    if (is_listed(error.code, "context_length_exceeded rate_limit_exceeded")) return error.code;
+    if (is_among(error.code, "context_length_exceeded rate_limit_exceeded")) return error.code;
     return error.status == 400 ? "invalid_prompt" : "server_error";
   }
 

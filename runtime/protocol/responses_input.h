@@ -80,7 +80,7 @@ class ResponsesRequest {
     read_tool_choice(body["tool_choice"]);
 
     const Field truncation = body["truncation"];
-    if (!is_listed(truncation.text_or("disabled"), "auto disabled")) truncation.refuse("must be auto or disabled");
+    if (!is_among(truncation.text_or("disabled"), "auto disabled")) truncation.refuse("must be auto or disabled");
     task_.truncates = truncation.is("auto");
     // All else that can be included is about hosted tools, images or encrypted reasoning, which no reply has.
     body["include"].each([&](const Field& extra) {

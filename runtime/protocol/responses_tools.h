@@ -219,7 +219,7 @@ class ResponsesTools {
 
   static Json patch_operation(const Field& given) {
     const std::string& type = given["type"].text();
-    if (!is_listed(type, "create_file update_file delete_file")) given["type"].refuse("is no operation");
+    if (!is_among(type, "create_file update_file delete_file")) given["type"].refuse("is no operation");
     Json operation = {{"type", type}, {"path", given["path"].text()}};
     if (type != "delete_file") operation["diff"] = given["diff"].text();
     return operation;

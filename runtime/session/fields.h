@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/session/request_error.h"
 #include "runtime/text/json.h"
 
@@ -102,20 +103,6 @@ class Field {
   std::string path_;
 };
 
-// The tables of fields and types list their names in one string, with spaces between them. This removes the
-// first name from such a list, and returns it.
-inline std::string_view take_name(std::string_view& names) {
-  const std::string_view name = names.substr(0, names.find(' '));
-  names.remove_prefix(std::min(name.size() + 1, names.size()));
-  return name;
-}
-
-inline bool is_listed(std::string_view name, std::string_view names) {
-  while (!names.empty())
-    if (take_name(names) == name) return true;
-  return false;
-}
-
 // Refuses members that belong to another API's form of this object, which would otherwise be silently dropped.
 inline void refuse_members(const Field& object, std::string_view names, const char* advice) {
   while (!names.empty())
@@ -132,7 +119,7 @@ inline Field text_member(const Field& object, const char* key) {
   if (text) return text;
   for (const auto& item : object.object().items()) {
     const Field other = object[item.key()];
-    if ((other.is_text() || other.is_list()) && !other.is_empty() && !is_listed(item.key(), kNoText))
+    if ((other.is_text() || other.is_list()) && !other.is_empty() && !is_among(item.key(), kNoText))
       other.refuse("would not be read; the text goes in {}", key);
   }
   return text;
@@ -149,7 +136,7 @@ const Row& row_for_type(const Field& object, const Row (&rows)[Count], const cha
   const Field field = object["type"];
   const std::string type = default_type == nullptr ? field.text() : field.text_or(default_type);
   for (const Row& row : rows)
-    if (is_listed(type, row.types)) return row;
+    if (is_among(type, row.types)) return row;
   refuse_unknown_type(field);
 }
 

@@ -71,7 +71,7 @@ TEST(OptionTable, WhatChangesAnAnswerIsRecorded) {
   for (const Option& option : kOptions) {
     const Settings settings = with_other_value(option);
     EXPECT_EQ(answer_settings(settings).contains(option.name()), option.changes_answer) << option.name();
-    const bool is_in_fingerprint = option.changes_answer && !is_listed(option.name(), "--seed -c --isa");
+    const bool is_in_fingerprint = option.changes_answer && !is_among(option.name(), "--seed -c --isa");
     EXPECT_EQ(!fingerprint_settings(settings).empty(), is_in_fingerprint) << option.name();
   }
 }

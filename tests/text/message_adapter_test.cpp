@@ -136,7 +136,7 @@ class EveryTemplate : public ::testing::Test {
         "gemma4 gemma4-small glm-4.5 glm-4.7 gpt-oss granite-4.0 kimi-k2 kimi-k2-thinking lfm2 lfm2.5 llama3.1 "
         "minimax-m2 mistral-v3 mistral-v3-tekken mistral-v11 mistral-v13 ornith qwen2.5 qwen3 qwen3-coder "
         "qwen3-thinking qwen3.5 qwen3.8";
-    if (is_among_names(name, kBuiltIn)) return true;
+    if (is_among(name, kBuiltIn)) return true;
     return std::ranges::any_of(Texts{"Qwen", "meta", "mistralai", "Mistral", "ibm", "Nous", "GLM", "Kimi", "moonshot",
                                      "MiniMax", "openai", "google-gemma-4", "LFM"},
                                [&](const std::string& publisher) { return name.starts_with(publisher); });
@@ -166,7 +166,7 @@ TEST_F(EveryTemplate, WritesCallsAsItsSyntaxSays) {
       {"harmony", "openai-gpt-oss-120b gpt-oss"}};
   const auto syntax_of = [&](std::string_view name) -> std::string_view {
     for (const auto& [syntax, names] : users)
-      if (is_among_names(name, names)) return syntax;
+      if (is_among(name, names)) return syntax;
     return "hermes";
   };
   const Json messages{say("user", "#Q"), call({"edit", kEdit, "now", "{}"}), result("edit", "#R"), result("now", "12")};

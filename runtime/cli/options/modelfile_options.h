@@ -83,7 +83,7 @@ class ModelfileOptions {
         "rope_frequency_base rope_frequency_scale tfs_z use_mlock vocab_only";
     for (const auto& item : parameters_.root().items()) {
       const std::string& name = item.key();
-      const bool is_ignored = is_among_names(name, kHarmless) || is_among_names(name, kDropped);
+      const bool is_ignored = is_among(name, kHarmless) || is_among(name, kDropped);
       if (!item.value().is_null() && !is_ignored && !known_.contains(name)) refuse(name, "which is not supported");
     }
   }

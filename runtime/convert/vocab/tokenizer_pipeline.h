@@ -119,7 +119,7 @@ class TokenizerPipeline {
       if (type == "Split" && matches_a_space(*step) && spaces.replaces) continue;
       if (type != "Metaspace" || field(*step, "replacement") != "▁") refuse("pre-tokenizer", *step);
       spaces.scheme = tokenizer_.find<std::string>(*step, "prepend_scheme").value_or("always");
-      if (!is_among_names(*spaces.scheme, "never first always"))
+      if (!is_among(*spaces.scheme, "never first always"))
         tokenizer_.invalid("prepend_scheme", "never, first or always");
       if (field(*step, "add_prefix_space") == false) spaces.scheme = "never";  // the option's older name
       spaces.splits = field(*step, "split") != false;

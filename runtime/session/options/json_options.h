@@ -52,7 +52,7 @@ inline Settings read_library_options(const Field& object) {
   for (const auto& item : object.object().items()) {
     const Option* found = nullptr;
     for (const Option& option : kOptions)
-      if (is_listed(item.key(), option.library_key)) found = &option;
+      if (is_among(item.key(), option.library_key)) found = &option;
     if (found == nullptr) object[item.key()].refuse("is no option of ix_load");
     read_option(*found, object[item.key()], settings);
   }

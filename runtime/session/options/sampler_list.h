@@ -48,7 +48,7 @@ inline std::string describe_sampling(const SamplingOptions& sampling) {
   for (const Option& option : kOptions) {
     const std::string_view stage = option.sampler.names;
     if (stage.empty()) continue;
-    const auto names_stage = [&](std::string_view name) { return is_listed(ascii_lowercase(name), stage); };
+    const auto names_stage = [&](std::string_view name) { return is_among(ascii_lowercase(name), stage); };
     const auto found = std::ranges::find_if(listed, names_stage);
     if (found == listed.end()) {
       // Even if it is off already, so that neither the model's defaults nor its Modelfile turn it on.

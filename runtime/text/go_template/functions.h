@@ -70,7 +70,7 @@ inline Text typescript_type(const Value& parameter) {
   for (const Value& choice : choices.items()) names.emplace_back(typescript_type(choice));
   const Value types = names.empty() ? field(parameter, "Type") : Value();
   for (const Value& type : types.items()) {
-    std::string_view name = jinja::is_among(type.view(), "string number boolean null") ? type.view() : "any";
+    std::string_view name = is_among(type.view(), "string number boolean null") ? type.view() : "any";
     if (type.view() == "integer") name = "number";
     if (type.view() == "array") name = "any[]";
     if (type.view() == "object") name = "Record<string, any>";
@@ -132,7 +132,7 @@ inline Text print_formatted(const Values& arguments) {
     const std::string_view verb = pattern.view().substr(at, 2);
     if (verb[0] != '%' || verb == "%%") {
       text.append(pattern, at, at + 1);
-    } else if (!jinja::is_among(verb, "%s %v %d %t %q")) {
+    } else if (!is_among(verb, "%s %v %d %t %q")) {
       fail("printf's '{}' is not supported", verb);
     } else if (next == arguments.size()) {
       fail("printf has no value for '{}'", verb);
@@ -162,7 +162,7 @@ inline Value call_function(std::string_view name, const Values& arguments, const
   if (name == "nil") return Value::none();
   if (name == "print" || name == "println") return print(arguments, name == "println");
   if (name == "currentDate" || name == "yesterdayDate") return date(now, name == "currentDate" ? 0 : 1);
-  if (!jinja::is_among(name, "not len json toTypeScriptType slice index printf eq ne lt le gt ge"))
+  if (!is_among(name, "not len json toTypeScriptType slice index printf eq ne lt le gt ge"))
     fail("the function '{:.60}' is not supported", name);
   const Value& first = argument(0);
   if (name == "not") return !first.truthy();

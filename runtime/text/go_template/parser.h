@@ -131,7 +131,7 @@ class Parser {
     if (accept_word("range")) return branch(Range);
     if (accept_word("break")) return {Break, line_};
     if (accept_word("continue")) return {Continue, line_};
-    if (jinja::is_among(peek_word(), "define template block")) fail("the action '{}' is not supported", peek_word());
+    if (is_among(peek_word(), "define template block")) fail("the action '{}' is not supported", peek_word());
     return pipeline();
   }
 

@@ -58,7 +58,7 @@ class Template {
  private:
   // Templates build special tokens from roles. Depth 3 is .Messages[i].Role.
   static bool is_trusted(std::string_view key, std::string_view text, int depth) {
-    return depth == 3 && key == "Role" && jinja::is_among(text, "system user assistant tool");
+    return depth == 3 && key == "Role" && is_among(text, "system user assistant tool");
   }
 
   static std::string text_at(const Json& object, std::string_view key) {

@@ -116,7 +116,7 @@ class Parser {
     const bool is_call = syntax_ != nullptr && name != "assistant" && name != "all";
     if (name.starts_with(kNamespace)) name.remove_prefix(kNamespace.size());
     // If the model forgets the channel's tag, the channel runs into the name.
-    const bool has_channel = is_among_names(word_after(header, kChannel), "analysis commentary final");
+    const bool has_channel = is_among(word_after(header, kChannel), "analysis commentary final");
     for (const std::string_view channel : {"analysis", "commentary"})
       if (!has_channel && name.ends_with(channel) && name != channel && !name.ends_with("_" + std::string(channel)))
         name.remove_suffix(channel.size());

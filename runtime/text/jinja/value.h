@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/text/jinja/text.h"
 
 namespace ix::jinja {
@@ -159,14 +160,5 @@ struct Arguments {
     return {{positional.begin() + skipped, positional.end()}, named};
   }
 };
-
-// Whether `word` is one of the space-separated `words`. Unlike is_among_names, it does not allocate.
-inline bool is_among(std::string_view word, std::string_view words) {
-  for (size_t at = 0, end = 0; at < words.size(); at = end + 1) {
-    end = std::min(words.find(' ', at), words.size());
-    if (words.substr(at, end - at) == word) return true;
-  }
-  return false;
-}
 
 }  // namespace ix::jinja

@@ -120,7 +120,7 @@ class ChatTemplate {
   // messages[i].role.
   static bool is_trusted(std::string_view key, std::string_view text, int depth) {
     if (depth == 0) return key == "bos_token" || key == "eos_token";
-    return depth == 2 && key == "role" && jinja::is_among(text, "system developer user assistant tool");
+    return depth == 2 && key == "role" && is_among(text, "system developer user assistant tool");
   }
 
   [[nodiscard]] std::vector<TextRun> render_adapted(const TemplateInput& input) const {

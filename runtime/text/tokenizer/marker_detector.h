@@ -29,7 +29,7 @@ class MarkerDetector {
 
   // A file may have no template, or one that omits tags which only the model writes, so a tag's name counts too.
   [[nodiscard]] bool is_marker(std::string_view text) const {
-    if (is_fenced(text) || is_among_names(text, kMiniMaxMarkers)) return true;
+    if (is_fenced(text) || is_among(text, kMiniMaxMarkers)) return true;
     return is_tag(text) && (has_marker_word(text) || templates_.find(text) != std::string::npos ||
                             templates_.find(counterpart(text)) != std::string::npos);
   }
@@ -53,7 +53,7 @@ class MarkerDetector {
     const std::string lowered = ascii_lowercase(text);
     for (size_t at = lowered.find_first_of(kAsciiLowercase); at != std::string::npos;) {
       const std::string word = lowered.substr(at, lowered.find_first_not_of(kAsciiLowercase, at) - at);
-      if (is_among_names(word, kWords)) return true;
+      if (is_among(word, kWords)) return true;
       at = lowered.find_first_of(kAsciiLowercase, at + word.size());
     }
     return false;

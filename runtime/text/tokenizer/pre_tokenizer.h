@@ -140,7 +140,7 @@ class PreTokenizer {
  private:
   static const PreTokenizerSpec* find_spec(std::string_view name) {
     for (const PreTokenizerSpec& spec : kPreTokenizers)
-      if (is_among_names(name, spec.names)) return &spec;
+      if (is_among(name, spec.names)) return &spec;
     fail("the pre-tokenizer '{}' is not supported; choose a model with one that docs/tokenizers.md lists", name);
   }
 

@@ -36,9 +36,9 @@ struct TokenizerSettings {
   TokenizerSettings(const Metadata& metadata, const Vocabulary& vocabulary) {
     const auto model = metadata.require<std::string_view>("tokenizer.ggml.model");
     const auto pre = metadata.get<std::string_view>("tokenizer.ggml.pre", "");
-    const bool is_gemma4 = model == "gemma4" || is_among_names(pre, kGemma4PreTokenizers);
+    const bool is_gemma4 = model == "gemma4" || is_among(pre, kGemma4PreTokenizers);
     forces_bos = is_gemma4;
-    uses_merges = is_gemma4 || (model == "gpt2" && is_among_names(pre, kMetaspacePreTokenizers));
+    uses_merges = is_gemma4 || (model == "gpt2" && is_among(pre, kMetaspacePreTokenizers));
     if (model == "bert") {
       algorithm = Algorithm::WordPiece;
     } else if (model == "gpt2" && !uses_merges) {

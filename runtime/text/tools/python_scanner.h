@@ -101,7 +101,7 @@ class PythonScanner {
     if (!expect(value_.empty() && !in_string_value_)) return;
     if (wants_keyword()) {
       value_ = '"' + json_escaped(word) + '"';
-    } else if (is_among_names(word, "True False None true false null set")) {
+    } else if (is_among(word, "True False None true false null set")) {
       value_ = word == "None" ? "null" : ascii_lowercase(word);
       expect(sign_ == 0);
     } else {
@@ -121,7 +121,7 @@ class PythonScanner {
   // Python concatenates adjacent string literals, so the closing quote is not written until take_value().
   bool begin_string(char quote) {
     const std::string prefix = ascii_lowercase(std::exchange(word_, {}));
-    const bool is_prefix = prefix.empty() || is_among_names(prefix, "r u b br rb");
+    const bool is_prefix = prefix.empty() || is_among(prefix, "r u b br rb");
     if (!expect(is_prefix && !brackets_.empty() && sign_ == 0 && (in_string_value_ || value_.empty()))) return false;
     string_.emplace(prefix, quote);
     if (!in_string_value_) string_target() += '"';

@@ -111,7 +111,7 @@ class ToolSchemaAdapter {
   static bool is_redundant(std::string_view keyword, const Json& value) {
     if (keyword == "additionalProperties" || keyword == "nullable") return value == false;
     if (keyword == "properties" || keyword == "required" || keyword == "items") return value.empty();
-    return is_among_names(keyword, "type $schema $id $comment");
+    return is_among(keyword, "type $schema $id $comment");
   }
 
   // Pydantic gives max_count the title "Max Count".
@@ -124,7 +124,7 @@ class ToolSchemaAdapter {
   static bool merge(Json& schema, const char* keyword, const Json& more) {
     if (!more.is_object()) return false;
     for (const auto& each : more.items()) {
-      const bool is_annotation = is_among_names(each.key(), "title description default");
+      const bool is_annotation = is_among(each.key(), "title description default");
       const Json& own = json_member(schema, each.key());
       if (!is_annotation && each.key() != keyword && !own.empty() && own != each.value()) return false;
     }

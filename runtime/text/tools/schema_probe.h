@@ -30,13 +30,13 @@ class SchemaProbe {
   bool shows(const Render& render, std::string_view path, const Json& schema, std::string_view keyword) {
     const Json& type = json_member(schema, "type");
     Json plain = Json::object();
-    if (type.is_string() && is_among_names(type.get<std::string>(), "string number integer boolean array object"))
+    if (type.is_string() && is_among(type.get<std::string>(), "string number integer boolean array object"))
       plain["type"] = type;
     if (schema.contains("enum")) plain["enum"] = Json::array({"a"});
     if (type == "object") plain["properties"] = Json::object();
     if (type == "object" && !json_member(schema, "properties").empty())
       plain["properties"][kLongName] = Json{{"type", "string"}};
-    const std::string key = is_among_names(keyword, kKnownKeywords) ? std::string(keyword) : "pattern";
+    const std::string key = is_among(keyword, kKnownKeywords) ? std::string(keyword) : "pattern";
     return memoized(fmt::format("{} {} {}", path, key, json_text(plain)), [&] {
       const std::string first = render(nested_at(path, with_value(plain, key, false)));
       const std::string second = render(nested_at(path, with_value(plain, key, true)));
@@ -46,7 +46,7 @@ class SchemaProbe {
 
   // Gemma 4's template takes a property with a keyword's name for that keyword, and leaves it out.
   bool hides_property_named(const Render& render, const std::string& name) {
-    if (name != "type" && !is_among_names(name, kKnownKeywords)) return false;
+    if (name != "type" && !is_among(name, kKnownKeywords)) return false;
     const auto shows_as = [&](const std::string& key) {
       const Json schema{{"type", "string"}, {"description", kLongName}};
       return render({{"type", "object"}, {"properties", {{key, schema}}}}).find(kLongName) != std::string::npos;
