@@ -4,7 +4,6 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <thread>
 
 #include "runtime/engine/engine.h"
 #include "runtime/lossy/masks.h"
@@ -85,10 +84,7 @@ class LoadedEngine {
   // Both end with this thread. A worker's node depends only on its index, so the engine's workers run where these
   // first touched the weights.
   void load_weights_on_own_thread() {
-    std::packaged_task<void()> load([this] { load_weights(); });
-    std::future<void> loaded = load.get_future();
-    std::thread(std::move(load)).join();
-    loaded.get();
+    std::async(std::launch::async, [this] { load_weights(); }).get();
   }
 
   int asked_context_;
