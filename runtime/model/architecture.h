@@ -58,6 +58,9 @@ struct Architecture {
   bool normalized_routing = true;    // the weights of the top-k experts add up to 1
   bool gated_shared_expert = false;  // a sigmoid gate scales its output
   bool experts_beside_ffn = false;   // a dense FFN and the experts run in parallel, each between norms of its own
+  // If set, this is no whole model but a draft head for that architecture. It has queries only, and reads the target's
+  // KV cache.
+  std::string_view assists = {};
 };
 
 inline constexpr Architecture kArchitectures[] = {
@@ -92,6 +95,15 @@ inline constexpr Architecture kArchitectures[] = {
      .swa_rope_base = 10000,
      .gating = Gating::GeluTanh,
      .experts_beside_ffn = true},
+    {.name = "gemma4-assistant",
+     .qk_norm = QkNorm::PerHead,
+     .norms = NormPlacement::Sandwich,
+     .unscaled_scores = true,
+     .full_attention_period = 1,
+     .has_swa_head_dims = true,
+     .swa_rope_base = 10000,
+     .gating = Gating::GeluTanh,
+     .assists = "gemma4"},
     {.name = "gpt2",
      .uses_layer_norm = true,
      .learned_positions = true,
@@ -159,7 +171,7 @@ inline const Architecture& find_architecture(std::string_view name) {
   std::vector<std::string_view> names;
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.name == name) return architecture;
-    names.push_back(architecture.name);
+    if (architecture.assists.empty()) names.push_back(architecture.name);
   }
   fail("the architecture {} is not supported; use a model of one of these: {}", name, fmt::join(names, ", "));
 }

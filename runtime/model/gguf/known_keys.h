@@ -16,7 +16,7 @@ namespace ix {
 // clang-format off
 inline constexpr std::string_view kUsedKeys[] = {
     "block_count", "context_length", "embedding_length", "embedding_length_per_layer_input", "feed_forward_length",
-    "nextn_predict_layers", "pooling_type",
+    "nextn_predict_layers", "centroid_top_k", "pooling_type",
     "embedding_scale", "residual_scale", "logit_scale", "attn_logit_softcapping", "final_logit_softcapping",
 
     "attention.head_count", "attention.head_count_kv", "attention.key_length", "attention.value_length",
@@ -96,7 +96,9 @@ class KeyChecker {
   [[nodiscard]] std::optional<bool> has_supported_value(const std::string& key) const {
     if (key == "attention.causal") return keys_.find<bool>(key) == !architecture_.is_encoder;
     if (key == "ssm.v_head_reordered") return keys_.find<bool>(key) == architecture_.tiled_value_heads;
-    if (key == "embedding_length_out") return keys_.find<int>(key) == 0 || are_equal(key, "embedding_length");
+    // An assistant's is its target's hidden size.
+    if (key == "embedding_length_out")
+      return !architecture_.assists.empty() || keys_.find<int>(key) == 0 || are_equal(key, "embedding_length");
     if (key == "rope.scaling.yarn_ext_factor" || key == "rope.scaling.mscale") return keys_.find<float>(key) == 1;
     if (key == "attention.max_alibi_bias" || key == "attention.clamp_kqv") return keys_.find<float>(key) == 0;
 
