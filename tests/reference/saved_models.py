@@ -111,20 +111,27 @@ MODELS: dict[str, dict[str, Any]] = {
 
 
 def save_model(folder: Path, settings: dict[str, Any], kind: Any = transformers.AutoModelForCausalLM) -> Any:
-    """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
     settings = SIZES | settings
     if "n_inner" in settings:
         del settings["intermediate_size"], settings["num_key_value_heads"]
     config = transformers.AutoConfig.for_model(**settings)
     model = kind.from_config(config, attn_implementation="eager").eval()
-    torch.manual_seed(0)
+    randomize(model, config.model_type)
+    model.save_pretrained(folder, max_shard_size="1MB")
+    write_tokenizer(folder)
+    return model
+
+
+def randomize(model: Any, model_type: str, seed: int = 0) -> None:
+    """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
+    torch.manual_seed(seed)
     learned = ("correction_bias", "expert_bias", "layer_scalar")
-    adds_one = config.model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))  # to its norms' weights
+    adds_one = model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))  # to its norms' weights
     for name, weight in [
         *model.named_parameters(),
         *(each for each in model.named_buffers() if each[0].endswith(learned)),
     ]:
-        if "gemma4" in config.model_type and "q_norm" in name:
+        if "gemma4" in model_type and "q_norm" in name:
             weight.data.uniform_(0.1, 0.3)  # its scores are not scaled
         elif re.search(r"norm(?!.*bias)|ln_.*weight|scalar$|scale$", name, re.IGNORECASE):
             weight.data.uniform_(0.5, 1.5).sub_(1 if adds_one and "linear_attn" not in name else 0)
@@ -138,9 +145,6 @@ def save_model(folder: Path, settings: dict[str, Any], kind: Any = transformers.
             weight.data.normal_(0, 4)  # so that some values meet gpt-oss's limit of 7
         else:
             weight.data.normal_(0, 0.5 if name.endswith("bias") else weight.shape[-1] ** -0.5)
-    model.save_pretrained(folder, max_shard_size="1MB")
-    write_tokenizer(folder)
-    return model
 
 
 class LogitsFile:
