@@ -18,7 +18,7 @@ class OpenAiDialect : public Dialect {
   }
 
   void end(const Answers& answers) override {
-    if (wants_usage_) send(envelope(chunk_object_, Json::array(), {{"usage", usage_of(answers)}}));
+    if (wants_usage_) send(final_envelope(chunk_object_, Json::array(), answers));
     send_done();
   }
 

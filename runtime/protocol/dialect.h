@@ -80,13 +80,19 @@ class Dialect : public Listener {
     // Prefill gives the first token, and EOS takes a decode step without being counted.
     const bool ended_itself = choice.finish_reason == Choice::FinishReason::EndToken ||
                               choice.finish_reason == Choice::FinishReason::ToolCalls;
-    return {{"cache_n", usage.cached_tokens},
-            {"prompt_n", prefilled},
-            {"prompt_ms", 1000 * usage.prefill_seconds},
-            {"prompt_per_second", rate(prefilled, usage.prefill_seconds)},
-            {"predicted_n", usage.generated_tokens},
-            {"predicted_ms", 1000 * usage.decode_seconds},
-            {"predicted_per_second", rate(usage.generated_tokens - (ended_itself ? 0 : 1), usage.decode_seconds)}};
+    Json timings = {
+        {"cache_n", usage.cached_tokens},
+        {"prompt_n", prefilled},
+        {"prompt_ms", 1000 * usage.prefill_seconds},
+        {"prompt_per_second", rate(prefilled, usage.prefill_seconds)},
+        {"predicted_n", usage.generated_tokens},
+        {"predicted_ms", 1000 * usage.decode_seconds},
+        {"predicted_per_second", rate(usage.generated_tokens - (ended_itself ? 0 : 1), usage.decode_seconds)}};
+    if (usage.draft_tokens > 0) {
+      timings["draft_n"] = usage.draft_tokens;
+      timings["draft_n_accepted"] = usage.accepted_tokens;
+    }
+    return timings;
   }
 
   const Session& session_;

@@ -56,7 +56,7 @@ class ResponsesDialect : public Dialect {
 
   void end(const Answers& answers) override {
     const Json all = full_response(answers);
-    emit(all["status"], {{"response", all}});
+    emit(all["status"], {{"response", all}, {"timings", timings_of(answers.choices()[0])}});
   }
 
   // Codex compacts its history only on this event.
