@@ -32,7 +32,7 @@ struct Tally {
 };
 
 struct Progress {
-  static constexpr int kVersion = 2;
+  static constexpr int kVersion = 3;
   static constexpr const char* kFormat = "inference-x batch progress";
 
   // All that decides the output, by a name that a user knows. A setting that is not named is at its default.
@@ -45,6 +45,8 @@ struct Progress {
   std::string hash = {};  // of those bytes
   Tally tally = {};
   int version = kVersion;  // of the file that it was loaded from
+  // The first rows, if they were written before version 3, when a seed drew by the inverse CDF and not by Gumbel-max.
+  int64_t inverse_cdf_rows = 0;
 
   // It is written after the last row so far, so that even a stopped run leaves valid JSON.
   [[nodiscard]] std::string_view closing() const {
@@ -102,7 +104,9 @@ struct Progress {
                         json.at("sha256"),
                         {json.at("statuses"), json.at("labels"), json.at("failures")},
                         json.at("version")};
-      if (progress.tally.rows() > progress.shard.rows_of(progress.input_rows)) fail("");
+      const int64_t rows = progress.tally.rows();
+      progress.inverse_cdf_rows = progress.version < 3 ? rows : json.at("inverse_cdf_rows").get<int64_t>();
+      if (rows > progress.shard.rows_of(progress.input_rows) || progress.inverse_cdf_rows > rows) fail("");
       return progress;
     } catch (const UsageError&) {
       throw;
@@ -112,13 +116,21 @@ struct Progress {
   }
 
   void save(const std::string& output) const {
-    const Json json = {{"format", kFormat},      {"version", kVersion},
-                       {"job", settings},        {"shard", shard.index},
-                       {"shards", shard.count},  {"input_rows", input_rows},
-                       {"is_table", is_table},   {"is_trial", is_trial},
-                       {"is_array", is_array},   {"bytes", bytes},
-                       {"sha256", hash},         {"statuses", tally.statuses},
-                       {"labels", tally.labels}, {"failures", tally.failures}};
+    const Json json = {{"format", kFormat},
+                       {"version", kVersion},
+                       {"job", settings},
+                       {"shard", shard.index},
+                       {"shards", shard.count},
+                       {"input_rows", input_rows},
+                       {"is_table", is_table},
+                       {"is_trial", is_trial},
+                       {"is_array", is_array},
+                       {"bytes", bytes},
+                       {"sha256", hash},
+                       {"statuses", tally.statuses},
+                       {"labels", tally.labels},
+                       {"failures", tally.failures},
+                       {"inverse_cdf_rows", inverse_cdf_rows}};
     AtomicFile file(file_for(output), AtomicFile::Writers::One);
     file.write(json_text(json) + "\n");
     file.commit();

@@ -118,8 +118,12 @@ class RowSubmitter {
     // Rows without a seed of their own get different ones. The low bits are left for a row's choices.
     if (!has_requests_ || !body["seed"] || body["seed"].is(-1))
       task.sampling.seed += static_cast<uint64_t>(row.index) << 32;
+    if (task.sampling.temperature > 0 && task.sampling.top_k != 1) has_sampled_ = true;
     return std::make_unique<AnswerWork>(session_, std::move(dialect), row.index, has_requests_);
   }
+
+  // Whether the answer of any row that was started depends on its seed.
+  [[nodiscard]] bool has_sampled() const { return has_sampled_; }
 
   // The row's prompt as the model sees it.
   [[nodiscard]] std::string rendered(const Row& row) const {
@@ -181,6 +185,7 @@ class RowSubmitter {
   Session& session_;
   RowOptions options_;
   bool has_requests_;  // the rows are OpenAI batch lines, not plain prompts
+  bool has_sampled_ = false;
   std::optional<Labels> labels_;
   std::string instruction_;  // tells the model of the labels or the schema
 };

@@ -51,6 +51,7 @@ def test_progress_of_version_2_still_resumes(resume, batch, tmp_path, job):
     whole = resume(job, settings_of(job))
     assert "Resuming after 2" in batch.log
     assert whole.startswith(begun) and len(objects_of(whole)) == 3
+    assert ("sampled differently" in batch.log) == (job != "sampling")  # whose temperature is below 0
 
 
 @pytest.mark.parametrize("job", ["sampling", "model", "template"])

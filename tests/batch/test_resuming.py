@@ -216,7 +216,14 @@ def test_json_lines_that_version_1_began_as_json_still_resume(batch, tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"shard": 5e85}, {"shard": 2**32}, {"shards": 2**32 + 1}, {"bytes": -1}, {"labels": {"no": 1e99}}],
+    [
+        {"shard": 5e85},
+        {"shard": 2**32},
+        {"shards": 2**32 + 1},
+        {"bytes": -1},
+        {"labels": {"no": 1e99}},
+        {"inverse_cdf_rows": 6},
+    ],
     ids=str,
 )
 def test_a_number_out_of_range_makes_progress_damaged(batch, tmp_path, change):

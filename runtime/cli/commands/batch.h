@@ -110,8 +110,11 @@ class BatchCommand {
       const int64_t timed = runner.finished() - first - 1;
       return double(rows) * (timed > 0 ? (seconds() - first_row_seconds) / double(timed) : seconds());
     };
+    int64_t rows_to_note = journal_ ? journal_->progress().inverse_cdf_rows : 0;
     for (Clock::time_point committed = started; !runner.is_done();) {
       runner.advance([&](const BatchRunner::Finished& row) { write(row); });
+      // A row may set its own temperature, so only starting the rows shows whether any is sampled.
+      if (rows_to_note > 0 && submitter.has_sampled()) note_other_sampler(std::exchange(rows_to_note, 0));
       if (first_row_seconds == 0 && runner.finished() > first) first_row_seconds = seconds();
       if (Clock::now() - committed > kCommitPeriod) {
         commit();
@@ -132,6 +135,14 @@ class BatchCommand {
       print_message("The first prompt, as the model sees it:\n\n{}\n\nAll {} rows would take about {} here.\n",
                     without_controls(replace_invalid_bytes(runner.first_prompt())), input_.rows(),
                     readable_time(seconds_for(input_.rows())));
+  }
+
+  void note_other_sampler(int64_t rows) {
+    bar_.note(
+        fmt::format("note: an earlier version of inference-x wrote {} of the rows. The remaining rows are sampled "
+                    "differently: with "
+                    "the same probabilities, but a seed gives another text",
+                    rows));
   }
 
   void write(const BatchRunner::Finished& row) {
