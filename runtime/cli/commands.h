@@ -12,10 +12,13 @@ namespace ix {
 // Nothing if the arguments were answered already, as --help and --version are.
 std::optional<Options> parse_command_line(int argc, char** argv);
 
-// The GGUF file to run, downloaded and converted first if need be.
-std::filesystem::path locate_model(const ModelSource& source);
+// The GGUF file to run, downloaded and converted first if need be. Its draft head is downloaded too, if it may be used.
+std::filesystem::path locate_model(const Options& options);
 // That file, if it is signed as --trust asks.
 class ModelFile;
+ModelFile open_model(const Options& options);
+// The same for a draft or an embedding model, which comes alone. Of a repository that has only draft heads, it takes
+// one.
 ModelFile open_model(const ModelSource& source);
 
 // Whether `inference-x list` has that name for a model other than `file`, which was loaded for `source`.

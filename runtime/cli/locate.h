@@ -29,22 +29,22 @@ inline std::optional<LocalModel> find_local_model(const ModelSource& source) {
 }
 
 // `threads` is for a conversion; 0 means the default.
-inline std::filesystem::path obtain_model(const ModelSource& source, int threads = 0) {
+inline std::filesystem::path obtain_model(const ModelSource& source, Wanted wanted, int threads = 0) {
   if (!source.located.empty()) return source.located;
   TransferProgress progress;
   if (!source.repo.empty()) {
-    const Repository repository(RepoRequest(source.repo, source.repo_file), threads, progress);
+    const Repository repository(RepoRequest(source.repo, source.repo_file, wanted), threads, progress);
     return source.offline || hub_is_offline() ? repository.from_cache() : repository.from_hub(source.token);
   }
   if (is_a_name(source)) {
     if (const std::optional<LocalModel> model = find_local_model(source))
-      return model->needs_converting ? Repository(RepoRequest(model->repo, ""), threads, progress).from_cache()
+      return model->needs_converting ? Repository(RepoRequest(model->repo, "", wanted), threads, progress).from_cache()
                                      : model->path;
     if (const size_t colon = source.path.find(':');
         colon != std::string::npos && LocalModels::has_repository(source.path.substr(0, colon)))
-      return Repository(RepoRequest(source.path, ""), threads, progress).from_cache();
+      return Repository(RepoRequest(source.path, "", wanted), threads, progress).from_cache();
     if (source.may_be_repo && std::ranges::count(source.path, '/') == 1 && !source.path.ends_with(".gguf"))
-      return obtain_model({"", source.path, "", source.token, source.offline}, threads);
+      return obtain_model({"", source.path, "", source.token, source.offline}, Wanted::Model, threads);
     if (!source.path.ends_with(".gguf"))
       fail("cannot open {}: there is no such file, and no such model in `inference-x list`; check the name",
            source.path);
@@ -59,8 +59,17 @@ inline std::filesystem::path obtain_model(const ModelSource& source, int threads
   return conversion.path();
 }
 
+// A draft head is worth its download only to a command that may draft with it.
+inline Wanted wanted_by(const Options& options) {
+  using enum Command;
+  const bool generates = std::set{Chat, Answer, Serve, Batch, Bench, Pull}.contains(options.command);
+  const bool has_draft = !options.draft.path.empty() || !options.draft.repo.empty();
+  const bool speculates = options.speculate && options.max_draft_tokens > 0;
+  return generates && speculates && !has_draft ? Wanted::ModelAndHead : Wanted::Model;
+}
+
 inline void pull_model(const Options& options) {
-  fmt::print("{}\n", obtain_model(options.model, options.load.threads).string());
+  fmt::print("{}\n", obtain_model(options.model, wanted_by(options), options.load.threads).string());
 }
 
 inline void list_models() {
@@ -80,7 +89,7 @@ inline void remove_model(const Options& options) {
   const LocalModels local;
   const LocalModel* model = local.find(name);
   if (model == nullptr && unfinished == 0) fail("there is no model named '{}'; see `inference-x list`", name);
-  const uint64_t freed = unfinished + (model != nullptr ? LocalModels::remove(*model) : 0);
+  const uint64_t freed = unfinished + (model != nullptr ? local.remove(*model) : 0);
   print_message("Removed {:.1f} GB of {}\n", double(freed) / 1e9, model != nullptr ? model->name : name);
 }
 

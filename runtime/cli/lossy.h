@@ -128,7 +128,7 @@ inline Options with_lossy_choices(const Options& options) {
   Options ready = options;
   const LossyOptions& lossy = options.lossy;
   if (lossy.sparsity == 0 && !lossy.fractal) return ready;
-  ready.model.located = locate_model(options.model);
+  ready.model.located = locate_model(options);
   LossyModel model(options, ready.model.located);
   if (lossy.sparsity > 0)
     ready.load = with_sparsity(model.file(), options.load, lossy.sparsity,

@@ -100,7 +100,7 @@ class TerminalSession : private Listener {
 
   static ModelFile open_decoder(const Options& options) {
     template_variables(options);  // a mistake in its flags is reported before a download
-    ModelFile file = open_model(options.model);
+    ModelFile file = open_model(options);
     require_decoder(file.metadata());
     return file;
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <iterator>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,18 +14,24 @@
 #include "core/strings.h"
 #include "runtime/convert/model_folder.h"
 #include "runtime/convert/quant_mix.h"
+#include "runtime/model/draft_head_files.h"
 #include "runtime/model/model_file.h"
 
 namespace ix {
 
+// What is wanted of a repository, whose draft head may be a file of its own.
+enum class Wanted { Model, ModelAndHead, ModelOrHead };
+
 struct RepoRequest {
   std::string repo, quant, file;
+  Wanted wanted;
 
   // `text` is OWNER/NAME[:QUANT].
-  RepoRequest(const std::string& text, std::string wanted_file)
+  RepoRequest(const std::string& text, std::string wanted_file, Wanted what)
       : repo(text.substr(0, text.find(':'))),
         quant(text.substr(std::min(repo.size() + 1, text.size()))),
-        file(std::move(wanted_file)) {
+        file(std::move(wanted_file)),
+        wanted(what) {
     const auto allowed = [](unsigned char c) {
       return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
     };
@@ -51,6 +58,8 @@ class FileChooser {
  public:
   FileChooser(const RepoRequest& request, const std::set<std::string>& files)
       : request_(request), files_(files), models_(models_among(files)) {
+    if (models_.empty() && request.wanted == Wanted::ModelOrHead)
+      std::ranges::copy_if(files, std::back_inserter(models_), may_be_head);
     // Where several match, as Q4_K_M and UD-Q4_K_M do, the shortest path wins.
     std::ranges::stable_sort(models_, {}, &std::string::size);
   }
@@ -63,6 +72,15 @@ class FileChooser {
           std::ranges::all_of(shards_of(file), [&](const std::string& shard) { return files.contains(shard); }))
         models.push_back(shards_of(file));
     return models;
+  }
+
+  // By its name alone.
+  static bool may_be_head(const std::string& file) { return file.ends_with(".gguf") && GgufName(file).may_be_head(); }
+
+  static std::vector<std::string> shards_of(const std::string& file) {
+    std::vector<std::string> shards(std::max(shard_count(file), 1));
+    for (int i = 0; i < std::ssize(shards); ++i) shards[i] = shard_name(file, i + 1);
+    return shards;
   }
 
   [[nodiscard]] FileChoice choose() const {
@@ -80,6 +98,9 @@ class FileChooser {
     if (!is_adapter && (has(ModelFolder::kWeights) || has(ModelFolder::kWeightIndex)))
       return {{}, &quant_mix(quant.empty() ? std::string(kDefaultQuantMix) : quant)};
     if (quant.empty() && models_.size() == 1) return with_shards(models_.front());
+    if (quant.empty() && request_.wanted == Wanted::ModelOrHead && has_only_heads())
+      return with_shards(
+          *std::ranges::min_element(models_, {}, [](const std::string& file) { return GgufName(file).bits; }));
     if (is_adapter && models_.empty()) refuse_adapter(request_.repo, ModelFolder::kAdapterConfig);
     fail_no_match((quant.empty() ? "Q4_K_M or Q8_0" : quant) + " file");
   }
@@ -88,6 +109,8 @@ class FileChooser {
   static constexpr std::string_view kShardSuffix = "-00000-of-00000.gguf";
 
   [[nodiscard]] bool has(std::string_view file) const { return files_.contains(std::string(file)); }
+
+  [[nodiscard]] bool has_only_heads() const { return !models_.empty() && std::ranges::all_of(models_, may_be_head); }
 
   // Matches a whole word, ignoring case. With "_" as `not_followed_by`, Q4_K matches model_Q4_K but not Q4_K_M.
   static bool has_word(const std::string& name, const std::string& word, std::string_view not_followed_by) {
@@ -123,11 +146,22 @@ class FileChooser {
            std::ranges::any_of(std::array{"eagle3", "dflash", "dspark"}, contains);
   }
 
+  // Fine-tunes are called assistants too. Gemma 4's head has that name, or else that of the model beside it.
+  static bool is_assistant_of(const GgufName& head, const GgufName& model) {
+    return head.has_assistant_word && !model.has_assistant_word &&
+           (head.model == model.model || replaced(head.model, " ", "").find("GEMMA4") != std::string::npos);
+  }
+
   static std::vector<std::string> models_among(const std::set<std::string>& files) {
     std::vector<std::string> models;
     for (const std::string& file : files)
       if (is_first_shard(file) && !is_companion(file)) models.push_back(file);
     if (!std::ranges::all_of(models, may_be_draft_model)) std::erase_if(models, may_be_draft_model);
+    const std::vector<GgufName> names(models.begin(), models.end());
+    std::erase_if(models, [&](const std::string& file) {
+      const GgufName head(file);
+      return std::ranges::any_of(names, [&](const GgufName& model) { return is_assistant_of(head, model); });
+    });
     return models;
   }
 
@@ -142,12 +176,6 @@ class FileChooser {
     const int count = shard_count(file);
     if (count == 0) return file;
     return file.substr(0, file.size() - kShardSuffix.size()) + ModelFile::shard_suffix(shard - 1, count);
-  }
-
-  static std::vector<std::string> shards_of(const std::string& file) {
-    std::vector<std::string> shards(std::max(shard_count(file), 1));
-    for (int i = 0; i < std::ssize(shards); ++i) shards[i] = shard_name(file, i + 1);
-    return shards;
   }
 
   [[nodiscard]] FileChoice with_shards(const std::string& file) const {

@@ -18,6 +18,7 @@ struct LocalModel {
   std::set<std::string> files = {};  // in its snapshots
   bool needs_converting = false;
   std::optional<OllamaManifest> manifest = {};
+  std::vector<std::string> heads = {};  // the draft heads beside it, named as `files` are. It runs with the first
 };
 
 class LocalModels {
@@ -54,8 +55,9 @@ class LocalModels {
     return std::ranges::count(name, '/') == 1 && std::filesystem::exists(hub_cache_folder() / HubCache(name).name());
   }
 
-  // Removes the model's conversions, and those of its files that we downloaded. Returns the bytes freed.
-  static uint64_t remove(const LocalModel& model) {
+  // Removes the model's conversions, and those of its files that we downloaded, with the draft heads that no other
+  // model needs. Returns the bytes freed.
+  [[nodiscard]] uint64_t remove(const LocalModel& model) const {
     namespace fs = std::filesystem;
     if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.store);
     const HubCache cache(model.repo);
@@ -64,7 +66,8 @@ class LocalModels {
       freed = converted_bytes(cache);
       fs::remove_all(CachedConversion::folder_of(cache.name()));
     }
-    std::set<Path> blobs;
+    const std::set<std::string> heads = heads_only_of(model);
+    std::set<Path> blobs, head_blobs;
     std::multimap<Path, Path> links;  // by their blob
     for (const Revision& revision : cache.revisions())
       for (const std::string& file : revision.files) {
@@ -73,7 +76,9 @@ class LocalModels {
         if (!fs::is_symlink(link) || !fs::exists(blob) || !DownloadRecord(blob).is_valid()) continue;
         links.emplace(blob, link);
         if (model.files.contains(file)) blobs.insert(blob);
+        if (heads.contains(file)) head_blobs.insert(blob);
       }
+    if (!blobs.empty()) blobs.merge(head_blobs);  // a model that another program downloaded stays, and so does its head
     for (const auto& [blob, link] : links)
       if (blobs.contains(blob)) fs::remove(link);
     for (const Path& blob : blobs) {
@@ -86,6 +91,21 @@ class LocalModels {
 
  private:
   using Path = std::filesystem::path;
+
+  // With their shards. A head that no model runs with goes with the last one that could.
+  [[nodiscard]] std::set<std::string> heads_only_of(const LocalModel& model) const {
+    std::set<std::string> files;
+    for (const std::string& head : model.heads) {
+      const auto keeps_it = [&](const LocalModel& other) {
+        if (other.repo != model.repo || other.name == model.name || other.heads.empty()) return false;
+        return head == other.heads.front() ||
+               (head != model.heads.front() && std::ranges::count(other.heads, head) > 0);
+      };
+      if (std::ranges::any_of(models_, keeps_it)) continue;
+      for (const std::string& shard : FileChooser::shards_of(head)) files.insert(shard);
+    }
+    return files;
+  }
 
   // None if it is absent or cannot be read.
   static std::set<Path> entries_of(const Path& folder) {
@@ -122,14 +142,31 @@ class LocalModels {
 
   // `common` has what the models share: their folder as its path, and the prefix of their names.
   void add_ggufs(const LocalModel& common, const std::set<std::string>& files) {
+    const HeadSearch search = common.repo.empty() ? HeadSearch::Folder : HeadSearch::Repository;
+    std::set<std::string> heads;
+    for (const std::string& file : files)
+      if (FileChooser::may_be_head(file) && (GgufName(file).is_surely_a_head() || is_head_file(common.path / file)))
+        heads.insert(file);
+    std::set<std::string> lone_heads = heads;
     for (const std::vector<std::string>& shards : FileChooser::complete_models(files)) {
-      LocalModel model = common;
-      model.name += shards[0];
-      model.path /= shards[0];
-      model.files = {shards.begin(), shards.end()};
-      model.bytes = bytes_of(common.path, model.files);
+      if (heads.contains(shards[0])) continue;
+      LocalModel model = gguf_entry(common, shards[0], files);
+      model.heads = rank_draft_heads(heads, shards[0], search);
+      if (!model.heads.empty()) model.bytes += gguf_entry(common, model.heads.front(), files).bytes;
+      for (const std::string& head : model.heads) lone_heads.erase(head);
       add(std::move(model));
     }
+    // A head without its model, as -hfd downloads one, needs a name for -md and rm.
+    for (const std::string& head : lone_heads) add(gguf_entry(common, head, files));
+  }
+
+  static LocalModel gguf_entry(LocalModel common, const std::string& first_shard, const std::set<std::string>& files) {
+    for (const std::string& shard : FileChooser::shards_of(first_shard))
+      if (files.contains(shard)) common.files.insert(shard);
+    common.bytes = bytes_of(common.path, common.files);
+    common.name += first_shard;
+    common.path /= first_shard;
+    return common;
   }
 
   void add_repository(const std::string& folder) {

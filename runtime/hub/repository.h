@@ -8,6 +8,7 @@
 
 #include "runtime/hub/conversion_cache.h"
 #include "runtime/hub/downloader.h"
+#include "runtime/hub/draft_heads.h"
 #include "runtime/hub/file_choice.h"
 #include "runtime/hub/preflight.h"
 
@@ -33,18 +34,30 @@ class Repository {
                       : with_backoff(reporter_, [&] { return api.model_info(hub_timeout()); });
     } catch (const Error& error) {
       if (!cached) throw;
-      const std::string_view message = error.what();
-      reporter_.note(fmt::format("Using the cached copy: {}.", message.substr(0, message.find("; "))));
+      reporter_.note(fmt::format("Using the cached copy: {}.", without_advice(error.what())));
       return gguf_path(*cached);
     }
-    download(Downloader(api, cache_, latest.commit, reporter_), latest);
+    const Downloader downloader(api, cache_, latest.commit, reporter_);
+    download(downloader, latest);
     cache_.set_main(latest.commit);
     cache_.write_cachedir_tag();
+    if (request_.wanted == Wanted::ModelAndHead) download_head(downloader, latest);
     return gguf_path(latest);
   }
 
  private:
   static constexpr std::chrono::seconds kTimeoutIfCached{2};
+
+  static std::string_view without_advice(std::string_view message) { return message.substr(0, message.find("; ")); }
+
+  [[nodiscard]] bool may_choose_head() const {
+    return request_.wanted == Wanted::ModelOrHead || !request_.file.empty();
+  }
+
+  [[noreturn]] void refuse_head(const std::string& file) const {
+    fail("{} of {} is a draft head, not a model; give its model with -hf, and this repository with -hfd", file,
+         request_.repo);
+  }
 
   [[nodiscard]] FileChoice choose(const Revision& revision) const {
     return FileChooser(request_, revision.files).choose();
@@ -103,19 +116,52 @@ class Repository {
     for (const std::string& file : weights) downloader.fetch(file);
   }
 
-  // The first shard has the keys, and often no tensors. Any of the others may have one of a type that we do not know.
-  static void check_headers(const Downloader& downloader, const std::vector<std::string>& shards) {
+  // The model runs without its head, so no failure here is an error.
+  void download_head(const Downloader& downloader, const Revision& revision) const try {
+    const FileChoice choice = choose(revision);
+    if (choice.conversion != nullptr || choice.is_companion) return;
+    const std::vector<std::string> heads =
+        rank_draft_heads(revision.files, choice.shards.front(), HeadSearch::Repository);
+    if (heads.empty()) return;
+    const std::vector<std::string> shards = FileChooser::shards_of(heads.front());
     if (downloader.has_all(shards)) return;
+    const ModelFile model(cache_.snapshot(revision.commit) / choice.shards.front());
+    if (has_mtp_block(model.tensors())) return;
+    // A name that looks like a head's may be that of a whole model, and so of a far larger download.
+    const Gguf header = whole_header(downloader, shards);
+    if (target_of_head(header) != model.metadata().require<std::string_view>("general.architecture")) return;
+    for (const std::string& shard : shards) downloader.fetch(shard);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    reporter_.note(fmt::format("Going on without the model's draft head: {}.", without_advice(error.what())));
+  }
+
+  void check_headers(const Downloader& downloader, const std::vector<std::string>& shards) const {
+    if (downloader.has_all(shards)) return;
+    const Gguf header = whole_header(downloader, shards);
+    if (target_of_head(header).empty()) return require_supported(header);
+    if (!may_choose_head()) refuse_head(shards.front());
+  }
+
+  // The first shard has the keys, and often no tensors. Any of the others may have one of a type that we do not know.
+  static Gguf whole_header(const Downloader& downloader, const std::vector<std::string>& shards) {
     Gguf whole = downloader.header(shards.front()).gguf();
     for (const std::string& shard : std::span(shards).subspan(1))
       std::ranges::move(downloader.header(shard).gguf().tensors, std::back_inserter(whole.tensors));
-    require_supported(whole);
+    return whole;
   }
 
   // Converts the snapshot first, if it is safetensors and has no conversion yet.
   [[nodiscard]] std::filesystem::path gguf_path(const Revision& revision) const {
     const FileChoice choice = choose(revision);
-    if (choice.conversion == nullptr) return cache_.snapshot(revision.commit) / choice.shards.front();
+    if (choice.conversion == nullptr) {
+      const std::string& file = choice.shards.front();
+      std::filesystem::path path = cache_.snapshot(revision.commit) / file;
+      // -hfd may have downloaded it.
+      if (!may_choose_head() && FileChooser::may_be_head(file) && is_head_file(path)) refuse_head(file);
+      return path;
+    }
     const CachedConversion converted = conversion(revision, *choice.conversion);
     if (const auto outdated = converted.outdated(); outdated && !has_sources(revision)) return *outdated;
     converted.make(folder(revision), threads_, reporter_);

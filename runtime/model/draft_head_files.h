@@ -43,9 +43,13 @@ struct GgufName {
 
   [[nodiscard]] bool is_surely_a_head() const { return has_mtp_prefix || is_in_mtp_folder; }
 
+  [[nodiscard]] bool may_be_head() const {
+    return !is_later_shard && !is_projector_or_imatrix && (is_surely_a_head() || has_mtp_word || has_assistant_word);
+  }
+
   // A mark that the model's own name has tells nothing: the file may be another quantization of the whole model.
   [[nodiscard]] bool may_be_head_of(const GgufName& target) const {
-    if (is_later_shard || is_projector_or_imatrix || !target.folder.starts_with(folder)) return false;
+    if (!may_be_head() || !target.folder.starts_with(folder)) return false;
     return (has_mtp_prefix && !target.has_mtp_prefix) || (is_in_mtp_folder && !target.is_in_mtp_folder) ||
            (has_mtp_word && !target.has_mtp_word) || (has_assistant_word && !target.has_assistant_word);
   }

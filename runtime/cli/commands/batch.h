@@ -51,7 +51,7 @@ class BatchCommand {
 
   void run() {
     const Options options = prepare_lossy(options_);
-    const ModelFile file = open_model(options.model);
+    const ModelFile file = open_model(options);
     if (!output_.empty())
       journal_.emplace(output_,
                        Progress{describe_run(options, file, input_, layout_), flags_.shard, input_.rows(),

@@ -142,7 +142,7 @@ inline LoadOptions with_context_for(const std::vector<BenchCase>& cases, const M
 inline void print_benchmarks(const Options& options) {
   const BenchFlags& flags = options.bench;
   const std::vector<BenchCase> cases = bench_cases(flags);
-  const ModelFile file = open_model(options.model);
+  const ModelFile file = open_model(options);
   require_decoder(file.metadata());
   const LoadOptions load = with_context_for(cases, file, options.load);
   Model model(plan_model(file, load));

@@ -30,7 +30,7 @@ class CalibrateCommand {
  public:
   explicit CalibrateCommand(const Options& options)
       : options_(options),
-        path_(locate_model(options.model)),
+        path_(locate_model(options)),
         model_(options, path_),
         calibrator_(model_.file(), options.load, options.prompt ? *options.prompt : kCalibrationText,
                     model_.reporter()) {}

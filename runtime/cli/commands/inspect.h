@@ -152,7 +152,7 @@ inline void print_json(const ModelFile& file, const Json& plan) {
 }  // namespace inspection
 
 inline void print_inspection(const Options& options) {
-  const ModelFile file = open_model(options.model);
+  const ModelFile file = open_model(options);
   const inspection::Json plan = inspection::memory_plan(file, options.load);
   if (options.json) return inspection::print_json(file, plan);
   inspection::print_text(file, plan);

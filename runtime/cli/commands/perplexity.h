@@ -32,7 +32,7 @@ struct Samples {
 class Perplexity {
  public:
   explicit Perplexity(const Options& options)
-      : options_(options), file_(open_model(options.model)), tokenizer_(file_.metadata()) {}
+      : options_(options), file_(open_model(options)), tokenizer_(file_.metadata()) {}
 
   void run() {
     require_decoder(file_.metadata());

@@ -77,7 +77,7 @@ inline void serve(const Options& options) {
   const BrokenPipeScope broken_pipes;
   return_large_blocks_to_the_system();
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
-  const ModelFile file = open_model(options.model);
+  const ModelFile file = open_model(options);
   SessionOptions chosen = choose_served(options, file, choose_grammar(options));
   if (flags.disk_cache > 0 && !find_architecture(file.metadata()).is_encoder)
     chosen.open_disk_cache = [&](const Model& model) { return open_disk_cache(flags, model); };

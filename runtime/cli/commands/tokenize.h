@@ -27,7 +27,7 @@ inline std::string printable_piece(std::string_view piece) {
 }
 
 inline void print_tokens(const Options& options) {
-  const Tokenizer tokenizer(open_model(options.model).metadata());
+  const Tokenizer tokenizer(open_model(options).metadata());
   const std::vector<Token> tokens = tokenizer.encode(*options.prompt, options.add_bos, options.parse_special);
   if (options.ids) return fmt::print("[{}]\n", fmt::join(tokens, ", "));
   for (const Token token : tokens) fmt::print("{:6} -> '{}'\n", token, printable_piece(tokenizer.piece_or_name(token)));

@@ -16,7 +16,7 @@ inline ModelFile open_trusted(const std::filesystem::path& path, const std::vect
 
 inline void sign_model(const Options& options) {
   const SigningKey key = SigningKey::read_private(options.signing_key);
-  const ModelFile file(locate_model(options.model));
+  const ModelFile file(locate_model(options));
   const Signature signature(file.shards());
   FileGuard::check_output(signature.path());
   signature.write(key);
@@ -24,7 +24,7 @@ inline void sign_model(const Options& options) {
 }
 
 inline void verify_model(const Options& options) {
-  const ModelFile file(locate_model(options.model));
+  const ModelFile file(locate_model(options));
   fmt::print("Signed by {}\n", Signature(file.shards()).verify(options.model.trusted));
 }
 

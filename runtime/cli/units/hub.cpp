@@ -6,8 +6,15 @@
 #include "runtime/cli/model_names.h"
 #include "runtime/cli/options/modelfile_options.h"
 
-std::filesystem::path ix::locate_model(const ModelSource& source) { return obtain_model(source); }
-ix::ModelFile ix::open_model(const ModelSource& source) { return open_trusted(obtain_model(source), source.trusted); }
+std::filesystem::path ix::locate_model(const Options& options) {
+  return obtain_model(options.model, wanted_by(options));
+}
+ix::ModelFile ix::open_model(const Options& options) {
+  return open_trusted(locate_model(options), options.model.trusted);
+}
+ix::ModelFile ix::open_model(const ModelSource& source) {
+  return open_trusted(obtain_model(source, Wanted::ModelOrHead), source.trusted);
+}
 ix::Options ix::apply_modelfile(const Options& options) { return with_modelfile_options(options); }
 void ix::run_pull(const Options& options) { pull_model(options); }
 void ix::run_list() { list_models(); }
