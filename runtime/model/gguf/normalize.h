@@ -2,6 +2,7 @@
 // that the model code reads: that of llama.cpp's current converter, with every implicit value written out.
 #pragma once
 
+#include "runtime/model/gguf/ik_llama_cpp.h"
 #include "runtime/model/gguf/llama_cpp.h"
 #include "runtime/model/gguf/ollama.h"
 
@@ -11,6 +12,7 @@ namespace ix {
 inline ModelHeader normalize_header(const Gguf& stored) {
   ModelHeader header(stored);
   ollama_gguf::normalize(header);
+  ik_llama_cpp_gguf::normalize(header);
   llama_cpp_gguf::normalize(header);
   return header;
 }
