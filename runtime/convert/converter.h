@@ -25,7 +25,7 @@ namespace ix {
 
 // Raise it whenever the same input gives another file: cached conversions are then made again.
 // tests/e2e/test_conversion_cache.py notices if that is forgotten.
-inline constexpr uint32_t kConverterVersion = 2;
+inline constexpr uint32_t kConverterVersion = 3;
 
 class Converter {
  public:
@@ -42,6 +42,9 @@ class Converter {
     const MappedTensors mapped(model, HfCheckpoint(folder, model.hparams().json()));
     Metadata metadata = model.metadata();
     metadata.set("general.name", name);
+    model.hparams().write_mtp_layers(mapped.mtp_layers(), metadata);
+    if (!mapped.mtp_fault().empty())
+      reporter_.note(fmt::format("A multi-token prediction block is left out: {}.", mapped.mtp_fault()));
     write(std::move(metadata), mapped.tensors(), output);
   }
 
@@ -148,8 +151,8 @@ class Converter {
     const size_t row_bytes = type_info(target.type).bytes(range.columns());
     out.resize(count * row_bytes);
     // With a mix, floats always go through quantize(): they may need transform_values(), and must be finite.
-    const bool copies_blocks =
-        target.type == range.stored.type && (mix_ == nullptr || type_info(target.type).block_values > 1);
+    const bool is_float = type_info(target.type).block_values == 1 && !holds_indices(target.type);
+    const bool copies_blocks = target.type == range.stored.type && (mix_ == nullptr || !is_float);
     std::string error_message;  // an exception cannot leave a parallel region
 #pragma omp parallel num_threads(threads_)
     {

@@ -33,6 +33,7 @@ class ModelMetadata {
   void require_runnable() const {
     if (hparams_.size(Dim::Vocab) > kMaxVocabSize)
       hparams_.json().invalid("vocab_size", fmt::format("at most {}", kMaxVocabSize));
+    if (hparams_.family().is_assistant()) return;  // it runs only with its target
     try {
       const Config engine_config(metadata_, {});
     } catch (const Error& error) {

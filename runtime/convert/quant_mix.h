@@ -48,6 +48,8 @@ inline const QuantMix& quant_mix(const std::string& name) {
   fail<UsageError>("cannot convert to {}; choose one of {}", name, fmt::join(known, ", "));
 }
 
+inline bool holds_indices(TensorType type) { return type == TensorType::I32 || type == TensorType::I64; }
+
 class TypeChooser {
  public:
   TypeChooser(const QuantMix& mix, const Metadata& metadata, bool has_output) : mix_(mix), has_output_(has_output) {
@@ -64,6 +66,7 @@ class TypeChooser {
 
   [[nodiscard]] TensorType choose(const Tensor& tensor) const {
     using enum TensorType;
+    if (holds_indices(tensor.type) && tensor.name == "masked_embd_ordering") return tensor.type;
     if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias")) return F32;
     // These experts were trained in MXFP4, so more bits would add nothing.
     if (tensor.type == MXFP4 && tensor.name.ends_with("_exps.weight") && mix_.base != F32) return MXFP4;
@@ -81,8 +84,7 @@ class TypeChooser {
   }
 
   // GGUF files from elsewhere may have these, which the tensor map never produces.
-  static constexpr std::string_view kTensorsOfOtherConverters[] = {
-      "attn_kv_b", "ssm_in", "ffn_gate_up_exps", "nextn.eh_proj", "nextn.embed_tokens", "nextn.shared_head_head"};
+  static constexpr std::string_view kTensorsOfOtherConverters[] = {"attn_kv_b", "ssm_in", "ffn_gate_up_exps"};
 
   [[nodiscard]] TensorType ideal_type(const std::string& name) const {
     if (name == "output.weight") return mix_.output;
@@ -91,10 +93,14 @@ class TypeChooser {
     if (name == "position_embd.weight" || name == "token_types.weight") return TensorType::F32;
     if (name == "per_layer_model_proj.weight")
       return type_info(mix_.base).block_values > 1 ? TensorType::F16 : mix_.base;
+    for (const TensorMapping& entry : tensor_map::kAssistant)
+      if (name == fmt::format("{}.weight", entry.gguf_name)) return mix_.base;
     int layer = 0;
     if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
     const auto is = [&](std::string_view stem) { return name == fmt::format("blk.{}.{}.weight", layer, stem); };
     const bool is_known = std::ranges::any_of(tensor_map::kLayer, is, &TensorMapping::gguf_name) ||
+                          std::ranges::any_of(tensor_map::kMtp, is, &TensorMapping::gguf_name) ||
+                          std::ranges::any_of(tensor_map::kOptionalMtp, is, &TensorMapping::gguf_name) ||
                           std::ranges::any_of(kTensorsOfOtherConverters, is);
     if (layer < 0 || !is_known)
       fail("tensor {} is of a kind that cannot be converted; use a file that has the type you want", name);

@@ -17,6 +17,8 @@ class Contents:
 
     def values(self, name: str) -> np.ndarray:
         tensor = self.tensors[name]
+        if self.types[name] == "I32":
+            return np.asarray(tensor.data)
         return np.asarray(gguf.dequantize(tensor.data, tensor.tensor_type))
 
     def stored(self) -> dict[str, tuple[str, list[int], bytes]]:

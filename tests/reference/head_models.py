@@ -28,9 +28,13 @@ GEMMA4_ASSISTANT |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_inp
 def save_mtp_model(folder: Path, name: str, **changes: Any) -> tuple[Any, Any]:
     """Gives the trunk and its head, whose layer_idx follows the trunk's last. `changes` are the config's."""
     trunk = save_model(folder, MTP_MODELS[name] | changes)
+    return trunk, add_head(folder, trunk)
+
+
+def add_head(folder: Path, trunk: Any) -> Any:
     head = _new_head(trunk)
     write_head(folder, trunk, head)
-    return trunk, head
+    return head
 
 
 def write_head(folder: Path, trunk: Any, head: Any) -> None:

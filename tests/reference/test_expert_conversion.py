@@ -81,7 +81,7 @@ def test_experts_stacked_as_transformers_holds_them(convert, restored, expert_mo
 
 
 @pytest.mark.parametrize("name", ["glm4_moe", "deepseek_v3"])
-def test_a_multi_token_prediction_layer_is_left_out(run, convert, restored, expert_model, tmp_path, name):
+def test_an_incomplete_multi_token_prediction_layer_is_left_out(run, convert, restored, expert_model, tmp_path, name):
     folder, _ = expert_model(name)
     weights = read_weights(folder) | {"model.layers.3.eh_proj.weight": torch.ones(128, 256)}
     assert Contents(convert(restored(folder, weights))).stored() == Contents(convert(folder)).stored()

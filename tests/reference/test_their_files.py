@@ -1,10 +1,10 @@
 """Files cross over: llama.cpp's converter writes what users bring, and llama.cpp runs what we write."""
 
 import pytest
-import torch
 
-from expert_models import EXPERT_MODELS, read_weights, save_expert_model, scoring_flags, usual_difference, write_weights
+from expert_models import EXPERT_MODELS, save_expert_model, scoring_flags, usual_difference
 from gguf_contents import Contents
+from head_models import add_head
 from saved_models import LONG_ROPE, MODELS, LogitsFile, save_model
 
 DENSE = ["ministral3", "granite", "smollm3", "phi3-short", "phi3-long", "gemma2", "gemma3"]
@@ -19,17 +19,6 @@ AS_PUBLISHED |= {name: {"full_attention_interval": 2, "mtp_num_hidden_layers": 1
 AS_PUBLISHED |= {"gpt2": {"n_ctx": 512}, "gemma4-large": {"num_global_key_value_heads": 1}}
 
 
-def add_prediction_block(folder):
-    """The published Qwen hybrids have one, which Transformers does not save. It is a layer with attention."""
-    weights = read_weights(folder)
-    layer = {name.partition("layers.1.")[2]: weight for name, weight in weights.items() if "layers.1." in name}
-    norm = layer["input_layernorm.weight"]
-    weights |= {f"mtp.layers.0.{name}": weight for name, weight in layer.items()}
-    weights |= {f"mtp.{name}.weight": norm for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
-    weights["mtp.fc.weight"] = torch.ones(len(norm), 2 * len(norm))
-    write_weights(folder, weights)
-
-
 @pytest.fixture
 def check_their_conversion(run, their_converter, tmp_path):
     """check(name, *flags) compares the converted model with Transformers, and gives the names of its tensors."""
@@ -41,7 +30,7 @@ def check_their_conversion(run, their_converter, tmp_path):
         model = save_expert_model(folder, settings)
         run("convert", folder, tmp_path / "ours.gguf")
         if name in QWEN_HYBRIDS:
-            add_prediction_block(folder)
+            add_head(folder, model)
         theirs = tmp_path / "theirs.gguf"
         their_converter(folder, theirs, ["--outtype", "f32", *flags], tmp_path / "ours.gguf", AS_PUBLISHED.get(name))
         run("perplexity", "-m", theirs, *scoring_flags(tmp_path, 200 if name in MODELS else 100))

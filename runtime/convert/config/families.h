@@ -89,6 +89,18 @@ inline constexpr Family kFamilies[] = {
          "use_bidirectional_attention": false, "rope_local_base_freq": 1e4,
          "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})",
      .aliases = R"({"top_k_experts": "num_experts_per_tok", "expert_intermediate_size": "moe_intermediate_size"})"},
+    {.model_type = "gemma4_assistant",
+     .architecture = "gemma4-assistant",
+     .layer = {LayerPart::QueryNorm, LayerPart::SandwichNorms, LayerPart::LayerScale},
+     .outside_layers = {LayerPart::OutputNorm, LayerPart::Assistant},
+     .other_layer_type = "sliding_attention",
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 256, "global_head_dim": 512,
+         "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 512, "full_attention_interval": 6,
+         "hidden_size_per_layer_input": 0, "attention_k_eq_v": false, "rope_local_base_freq": 1e4,
+         "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
+         "backbone_hidden_size": 1536, "use_ordered_embeddings": false, "num_centroids": 2048,
+         "centroid_intermediate_top_k": 32})"},
     {.model_type = "gpt2",
      .architecture = "gpt2",
      .layer = {LayerPart::FusedQkv, LayerPart::FfnNorm},
@@ -165,6 +177,7 @@ inline constexpr Family kFamilies[] = {
      .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
      .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaFusedInput, LayerPart::PostAttentionNorm},
      .other_layer_type = "linear_attention",
+     .mtp_prefix = "mtp.",
      .norm_offset = 1,
      .defaults = R"({
          "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
@@ -175,6 +188,7 @@ inline constexpr Family kFamilies[] = {
      .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaSplitInput, LayerPart::PostAttentionNorm},
      .other_layer_type = "linear_attention",
      .reorders_v_heads = true,
+     .mtp_prefix = "mtp.",
      .norm_offset = 1,
      .defaults = R"({
          "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
@@ -186,6 +200,7 @@ inline constexpr Family kFamilies[] = {
      .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaSplitInput, LayerPart::PostAttentionNorm},
      .other_layer_type = "linear_attention",
      .reorders_v_heads = true,
+     .mtp_prefix = "mtp.",
      .norm_offset = 1,
      .defaults = R"({
          "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,

@@ -23,12 +23,17 @@ struct Family {
   bool ungated_ffn = false;
   std::string_view model_prefix = "model.";  // a checkpoint without an LM head may lack it
   std::string_view layer_prefix = "layers.";
+  // If set, a multi-token prediction head has this prefix, instead of being the layers past num_hidden_layers.
+  std::string_view mtp_prefix = {};
   float norm_offset = 0;  // 1 where RMSNorm multiplies by 1 + weight; GGUF stores the sum
   // JSON: what Transformers assumes where config.json is silent. A key that not every family has is read only if it
   // is listed here.
   std::string_view defaults;
   std::string_view aliases = "{}";   // JSON: from the family's own name for a key to the usual name
   std::string_view required = "{}";  // JSON: with any other value of these keys, it is another architecture
+
+  // An assistant is no whole model, but a draft head that reads its target's hidden state and KV cache.
+  [[nodiscard]] constexpr bool is_assistant() const { return outside_layers.has(LayerPart::Assistant); }
 };
 
 // GGUF has no key for these settings, so each can be converted with this value only.

@@ -27,6 +27,18 @@ inline constexpr Family kFamilyAliases[] = {
          "use_double_wide_mlp": false, "attention_k_eq_v": false, "use_bidirectional_attention": false,
          "rope_local_base_freq": 1e4,
          "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})"},
+    {.model_type = "gemma4_unified_assistant",
+     .architecture = "gemma4-assistant",
+     .layer = {LayerPart::QueryNorm, LayerPart::SandwichNorms, LayerPart::LayerScale},
+     .outside_layers = {LayerPart::OutputNorm, LayerPart::Assistant},
+     .other_layer_type = "sliding_attention",
+     .defaults = R"({
+         "max_position_embeddings": 262144, "head_dim": 256, "global_head_dim": 512,
+         "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 1024, "full_attention_interval": 6,
+         "hidden_size_per_layer_input": 0, "attention_k_eq_v": false, "rope_local_base_freq": 1e4,
+         "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
+         "backbone_hidden_size": 3840, "use_ordered_embeddings": false, "num_centroids": 2048,
+         "centroid_intermediate_top_k": 32})"},
     // Granite 4's dense models with no Mamba layers.
     {.model_type = "granitemoehybrid",
      .architecture = "granite",

@@ -87,11 +87,14 @@ class HfConfig {
     }
   }
 
-  // The text_config of a multimodal model, with the settings that it inherits. Any other config is returned as it is.
+  // The text_config of a multimodal model or an assistant, with the settings that it inherits. Any other config is
+  // returned as it is.
   static JsonFile text_model_of(JsonFile whole) {
     const auto type = whole.require<std::string>(whole.root(), "model_type");
     check_class(whole);
-    if (std::ranges::count(kMultimodalTypes, type) == 0) return whole;
+    const Family* family = find_family(&Family::model_type, type);
+    const bool is_assistant = family != nullptr && family->is_assistant();
+    if (!is_assistant && std::ranges::count(kMultimodalTypes, type) == 0) return whole;
     Node text = whole["text_config"];
     if (!text.is_object()) whole.invalid("text_config", "an object");
     // Before Transformers 5, only text_config said whether the embeddings are tied.
@@ -99,6 +102,11 @@ class HfConfig {
     text[tied] = whole.find<bool>(tied).value_or(true) || whole.find<bool>(text, tied).value_or(false);
     for (const char* key : {"quantization_config", "quantization", "bos_token_id", "eos_token_id"})
       if (!whole[key].is_null()) text[key] = whole[key];
+    if (is_assistant) {
+      for (const char* key : {"model_type", "backbone_hidden_size", "use_ordered_embeddings", "num_centroids",
+                              "centroid_intermediate_top_k"})
+        if (!whole[key].is_null()) text[key] = whole[key];
+    }
     return {text.dump(), whole.name()};
   }
 

@@ -45,6 +45,7 @@ class Hparams {
     if (has_experts()) moe_ = MoeHparams(config_, set);
     if (config_.uses(kPerLayerDimKey))
       set("embedding_length_per_layer_input", static_cast<uint32_t>(size(Dim::PerLayerDim)));
+    if (family().is_assistant()) write_assistant(set);
     if (!is_encoder()) return;
     set("attention.causal", false);
     metadata_.set("tokenizer.ggml.token_type_count", config_.positive_int("type_vocab_size"));
@@ -61,10 +62,25 @@ class Hparams {
   [[nodiscard]] bool uses_layer_norm() const { return config_.uses("layer_norm_eps"); }
   [[nodiscard]] const LayerHparams& per_layer() const { return per_layer_; }
 
-  // Multi-token prediction layers follow the model's own, and are not converted.
-  [[nodiscard]] uint32_t mtp_layers() const {
+  // How many multi-token prediction blocks may follow the layers. Most fine-tunes drop them, but keep the config's
+  // count.
+  [[nodiscard]] uint32_t max_mtp_layers() const {
+    if (!family().mtp_prefix.empty()) return 1;  // such a head has one input projection, however many layers it has
     const auto count = config_.find_if_used<uint8_t>("num_nextn_predict_layers");
     return count ? json().find<uint8_t>("num_mtp_layers").value_or(*count) : 0;
+  }
+
+  // Adds that many multi-token prediction blocks to a copy of metadata().
+  void write_mtp_layers(uint32_t count, Metadata& metadata) const {
+    if (count == 0) return;
+    const KeyWriter set{metadata, family().architecture};
+    set("block_count", layers() + count);
+    set("nextn_predict_layers", count);
+    if (!family().recurrent.has(LayerPart::DeltaNet)) return;
+    // By full_attention_interval alone, the blocks would be recurrent.
+    std::vector<bool> recurrent(layers() + count);
+    for (uint32_t layer = 0; layer < layers(); ++layer) recurrent[layer] = per_layer_.is_recurrent(layer);
+    set("attention.recurrent_layers", recurrent);
   }
 
   [[nodiscard]] const RopeHparams::FreqFactors& rope_factors() const { return rope_factors_; }
@@ -72,6 +88,7 @@ class Hparams {
   [[nodiscard]] LayerParts outside_parts() const {
     LayerParts parts = family().outside_layers | LayerParts{LayerPart::Always};
     if (size(Dim::PerLayerDim) > 0) parts.add(LayerPart::PerLayerEmbedding);
+    if (has_centroids()) parts.add(LayerPart::Centroids);
     return parts;
   }
 
@@ -95,36 +112,40 @@ class Hparams {
     const int64_t query_heads = heads_ * int64_t{family().recurrent.has(LayerPart::DeltaNet) ? 2 : 1};
     // clang-format off
     switch (dim) {
-      case Dim::Hidden:         return config_.positive_int("hidden_size");
-      case Dim::ThreeHidden:    return 3 * size(Dim::Hidden);
-      case Dim::Vocab:          return config_.positive_int("vocab_size");
-      case Dim::MaxPositions:   return config_.positive_int("max_position_embeddings");
-      case Dim::TokenTypes:     return config_.positive_int("type_vocab_size");
-      case Dim::PerLayerDim:    return config_.find_if_used<uint16_t>(kPerLayerDimKey).value_or(0);
-      case Dim::PerLayerTotal:  return layers() * size(Dim::PerLayerDim);
-      case Dim::Heads:          return heads_;
-      case Dim::HeadDim:        return head_dim;
-      case Dim::Queries:        return query_heads * head_dim;
-      case Dim::Keys:           return int64_t{kv_heads} * head_dim;
-      case Dim::Qkv:            return size(Dim::Queries) + 2 * size(Dim::Keys);
-      case Dim::AttnOut:        return int64_t{heads_} * (kv_lora_rank_ > 0 ? v_head_dim_ : head_dim);
-      case Dim::QLoraRank:      return q_lora_rank_;
-      case Dim::KvLoraRank:     return kv_lora_rank_;
-      case Dim::KvLoraAndRope:  return kv_lora_rank_ + head_dim_ - qk_nope_dim_;
-      case Dim::QkNopeDim:      return qk_nope_dim_;
-      case Dim::VHeadDim:       return v_head_dim_;
-      case Dim::ConvKernel:     return per_layer_.conv_kernel;
-      case Dim::DeltaHeads:     return per_layer_.value_heads;
-      case Dim::DeltaBetaAlpha: return 2 * size(Dim::DeltaHeads);
-      case Dim::DeltaHeadDim:   return per_layer_.value_head_dim;
-      case Dim::DeltaValues:    return size(Dim::DeltaHeads) * per_layer_.value_head_dim;
-      case Dim::DeltaQkv:       return int64_t{2} * per_layer_.key_heads * per_layer_.key_head_dim + size(Dim::DeltaValues);
-      case Dim::Ffn:            return per_layer_.ffn_size(layer);
-      case Dim::GateAndUp:      return 2 * size(Dim::Ffn);
-      case Dim::Experts:        return moe_.expert_count;
-      case Dim::ExpertFfn:      return moe_.ffn_size;
-      case Dim::SharedFfn:      return moe_.shared_ffn_size;
-      default:                  return 1;
+      case Dim::Hidden:          return config_.positive_int("hidden_size");
+      case Dim::TwoHidden:       return 2 * size(Dim::Hidden);
+      case Dim::ThreeHidden:     return 3 * size(Dim::Hidden);
+      case Dim::Vocab:           return config_.positive_int("vocab_size");
+      case Dim::MaxPositions:    return config_.positive_int("max_position_embeddings");
+      case Dim::TokenTypes:      return config_.positive_int("type_vocab_size");
+      case Dim::PerLayerDim:     return config_.find_if_used<uint16_t>(kPerLayerDimKey).value_or(0);
+      case Dim::PerLayerTotal:   return layers() * size(Dim::PerLayerDim);
+      case Dim::Heads:           return heads_;
+      case Dim::HeadDim:         return head_dim;
+      case Dim::Queries:         return query_heads * head_dim;
+      case Dim::Keys:            return int64_t{kv_heads} * head_dim;
+      case Dim::Qkv:             return size(Dim::Queries) + 2 * size(Dim::Keys);
+      case Dim::AttnOut:         return int64_t{heads_} * (kv_lora_rank_ > 0 ? v_head_dim_ : head_dim);
+      case Dim::QLoraRank:       return q_lora_rank_;
+      case Dim::KvLoraRank:      return kv_lora_rank_;
+      case Dim::KvLoraAndRope:   return kv_lora_rank_ + head_dim_ - qk_nope_dim_;
+      case Dim::QkNopeDim:       return qk_nope_dim_;
+      case Dim::VHeadDim:        return v_head_dim_;
+      case Dim::ConvKernel:      return per_layer_.conv_kernel;
+      case Dim::DeltaHeads:      return per_layer_.value_heads;
+      case Dim::DeltaBetaAlpha:  return 2 * size(Dim::DeltaHeads);
+      case Dim::DeltaHeadDim:    return per_layer_.value_head_dim;
+      case Dim::DeltaValues:     return size(Dim::DeltaHeads) * per_layer_.value_head_dim;
+      case Dim::DeltaQkv:        return int64_t{2} * per_layer_.key_heads * per_layer_.key_head_dim + size(Dim::DeltaValues);
+      case Dim::Ffn:             return per_layer_.ffn_size(layer);
+      case Dim::GateAndUp:       return 2 * size(Dim::Ffn);
+      case Dim::Experts:         return moe_.expert_count;
+      case Dim::ExpertFfn:       return moe_.ffn_size;
+      case Dim::SharedFfn:       return moe_.shared_ffn_size;
+      case Dim::TargetHidden:    return config_.positive_int("backbone_hidden_size");
+      case Dim::TwoTargetHidden: return 2 * size(Dim::TargetHidden);
+      case Dim::Centroids:       return config_.positive_int("num_centroids");
+      default:                   return 1;
     }
     // clang-format on
   }
@@ -145,6 +166,10 @@ class Hparams {
   [[nodiscard]] bool has_experts() const {
     if (config_.uses("enable_moe_block")) return config_.find_if_used<bool>("enable_moe_block").value_or(false);
     return family().experts.has(LayerPart::Experts) || family().experts.has(LayerPart::InterleavedExperts);
+  }
+
+  [[nodiscard]] bool has_centroids() const {
+    return config_.find_if_used<bool>("use_ordered_embeddings").value_or(false);
   }
 
   void check_quantization() const {
@@ -215,6 +240,17 @@ class Hparams {
     set("leading_dense_block_count", layers());
     set("expert_feed_forward_length", per_layer_.ffn_size(0));
     set("expert_shared_count", uint32_t{0});
+  }
+
+  void write_assistant(KeyWriter set) const {
+    if (size(Dim::PerLayerDim) > 0) json().invalid(kPerLayerDimKey, "0 in an assistant");
+    set("embedding_length_out", static_cast<uint32_t>(size(Dim::TargetHidden)));
+    set("nextn_predict_layers", layers());
+    if (!has_centroids()) return;
+    if (size(Dim::Vocab) % size(Dim::Centroids) != 0) json().invalid("num_centroids", "a divisor of vocab_size");
+    const std::string key = "centroid_intermediate_top_k";
+    if (config_.positive_int(key) > size(Dim::Centroids)) json().invalid(key, "at most num_centroids");
+    set("centroid_top_k", config_.positive_int(key));
   }
 
   void write_sliding_window(KeyWriter set) const {

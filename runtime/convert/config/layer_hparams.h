@@ -22,14 +22,16 @@ class LayerHparams {
     if (!config.family().other_layer_type.empty()) read_layer_types();
     kv_shared_layers_ = config.find_if_used<uint32_t>("num_kv_shared_layers").value_or(0);
     if (kv_shared_layers_ >= layers_) json_.invalid("num_kv_shared_layers", "less than the number of layers");
+    if (config.family().is_assistant()) kv_shared_layers_ = layers_;
     if (has(LayerPart::ShortConv)) conv_kernel = config.positive_int("conv_L_cache");
     if (has(LayerPart::DeltaNet)) read_delta_net();
   }
 
-  [[nodiscard]] bool has_full_attention(uint32_t layer) const { return is_full_.empty() || is_full_[layer]; }
+  // A multi-token prediction block, which follows the layers, has full attention and a KV cache of its own.
+  [[nodiscard]] bool has_full_attention(uint32_t layer) const { return layer >= is_full_.size() || is_full_[layer]; }
   [[nodiscard]] bool is_recurrent(uint32_t layer) const { return conv_kernel > 0 && !has_full_attention(layer); }
-  // Such a layer reads an earlier layer's KV cache.
-  [[nodiscard]] bool shares_kv(uint32_t layer) const { return layer >= layers_ - kv_shared_layers_; }
+  // Such a layer reads an earlier layer's KV cache, or in an assistant the target's.
+  [[nodiscard]] bool shares_kv(uint32_t layer) const { return layer >= layers_ - kv_shared_layers_ && layer < layers_; }
   [[nodiscard]] bool uses_keys_as_values(uint32_t layer) const {
     return has_full_attention(layer) && is_on("attention_k_eq_v");
   }

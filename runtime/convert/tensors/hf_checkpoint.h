@@ -65,6 +65,14 @@ class HfCheckpoint {
     return {tensor.type, tensor.data, 1};
   }
 
+  StoredRows take_indices(const std::string& name, int64_t count) {
+    const StoredTensor& tensor = consume(name, {count});
+    if (!names_only_ && tensor.type != TensorType::I64)
+      fail("tensor {} of {} has the type {} instead of I64; use another release of this model", name, folder_name_,
+           tensor.dtype);
+    return {TensorType::I32, tensor.data, count, StoredRows::Encoding::Int64};
+  }
+
   // From NAME_blocks, which has 16 bytes for each block of 32 values, and NAME_scales.
   StoredRows take_mxfp4(const std::string& name, int64_t columns, int64_t rows, int64_t experts) {
     if (columns % 32 != 0)
@@ -90,8 +98,9 @@ class HfCheckpoint {
     entries_.insert(std::move(entry));
   }
 
-  void check_all_consumed() const {
+  void check_all_consumed(const std::string& prefix = "") const {
     for (const auto& [name, entry] : entries_) {
+      if (!name.starts_with(prefix)) continue;
       // Transformers saves the shared expert even when its width is 0.
       const bool may_be_empty =
           names_only_ ? name.find(".shared_expert") != std::string::npos : entry.tensor.data.empty();
@@ -137,8 +146,9 @@ class HfCheckpoint {
   static std::string name_in_text_model(std::string name) {
     if (name.ends_with("LayerNorm.gamma") || name.ends_with("LayerNorm.beta"))
       name = replaced(replaced(name, ".gamma", ".weight"), ".beta", ".bias");
-    const std::string inner = name.starts_with("model.") ? name.substr(name.find('.') + 1) : name;
-    for (const char* start : {"mtp.", "pooler.", "bert.pooler.", "cls."})
+    std::string inner = name.starts_with("model.") ? name.substr(name.find('.') + 1) : name;
+    if (inner.starts_with("mtp.")) return inner;
+    for (const char* start : {"pooler.", "bert.pooler.", "cls."})
       if (inner.starts_with(start)) return "";
     for (const char* end : {"rotary_emb.inv_freq", "embeddings.position_ids", ".attn.bias", ".attn.masked_bias"})
       if (name.ends_with(end)) return "";

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cmath>
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -21,6 +22,7 @@ struct StoredRows {
     Plain,
     Fp8,    // E4M3 codes, with a float scale for each block of rows and columns; read out as F32
     Mxfp4,  // 4-bit codes in order, with the blocks' exponents in a separate tensor
+    Int64,  // read out as I32
   };
 
   TensorType type = TensorType::F32;
@@ -41,6 +43,8 @@ struct StoredRows {
         return read_fp8(row, 0, columns, out);
       case Encoding::Mxfp4:
         return read_mxfp4(row, out);
+      case Encoding::Int64:
+        return read_int64(row, out);
     }
   }
 
@@ -70,6 +74,16 @@ struct StoredRows {
         std::memcpy(out, &value, sizeof value);
         out += sizeof value;
       }
+    }
+  }
+
+  // Clamping keeps an index that is out of range from wrapping into it.
+  void read_int64(int64_t row, uint8_t* out) const {
+    for (int64_t column = 0; column < columns; ++column) {
+      int64_t wide = 0;
+      std::memcpy(&wide, &data[(row * columns + column) * sizeof wide], sizeof wide);
+      const auto narrow = static_cast<int32_t>(std::clamp<int64_t>(wide, INT32_MIN, INT32_MAX));
+      std::memcpy(out + column * sizeof narrow, &narrow, sizeof narrow);
     }
   }
 

@@ -1,6 +1,7 @@
 // All of a checkpoint's tensors, under GGUF's names and in GGUF's layout.
 #pragma once
 
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ class MappedTensors {
   MappedTensors(const MappedTensors&) = delete;
 
   [[nodiscard]] const std::vector<LazyTensor>& tensors() const { return tensors_; }
+  // The multi-token prediction blocks among them.
+  [[nodiscard]] uint32_t mtp_layers() const { return mtp_layers_; }
+  // Why the checkpoint's next such block is left out. Empty if it has no other.
+  [[nodiscard]] const std::string& mtp_fault() const { return mtp_fault_; }
 
  private:
   void collect_tensors(bool has_pooling) {
@@ -40,13 +45,53 @@ class MappedTensors {
       for (const char* unused : {"self_attn.k_", "self_attn.v_"})
         if (hparams_.per_layer().shares_kv(layer)) checkpoint_.skip_all(hf_prefix(layer) + unused);
     }
-    for (uint64_t extra = 0; extra < hparams_.mtp_layers(); ++extra)
-      checkpoint_.skip_all(hf_prefix(hparams_.layers() + extra));
+    for (uint32_t extra = 0; extra < hparams_.max_mtp_layers(); ++extra) {
+      const bool is_apart = !family.mtp_prefix.empty();
+      const std::string head = is_apart ? std::string(family.mtp_prefix) : hf_prefix(hparams_.layers() + extra);
+      const std::string layer = is_apart ? head + "layers.0." : head;
+      if (mtp_layers_ == extra && checkpoint_.has_any(head)) map_mtp_block(head, layer);
+      checkpoint_.skip_all(head);
+    }
+    checkpoint_.skip_all("mtp.");  // a family whose head is not known
+    if (family.is_assistant()) map_assistant();
     outside.map_all(tensor_map::kAfterLayers, hparams_.outside_parts());
     const bool needs_lm_head = !hparams_.ties_embeddings() && !hparams_.is_encoder() && !has_pooling;
     if (needs_lm_head || checkpoint_.has("lm_head.weight"))
       TensorMapper(hparams_, checkpoint_, tensors_).map(tensor_map::kOutput);
     checkpoint_.check_all_consumed();
+  }
+
+  // The model runs without the block, so one that does not fit is only left out. Pruning experts, for one, often
+  // passes over it.
+  void map_mtp_block(const std::string& head_prefix, const std::string& layer_prefix) {
+    const uint32_t layer = hparams_.layers() + mtp_layers_;
+    std::vector<LazyTensor> block;
+    try {
+      TensorMapper(hparams_, checkpoint_, block, layer_prefix, layer)
+          .map_all(tensor_map::kLayer, hparams_.parts(layer));
+      TensorMapper head(hparams_, checkpoint_, block, head_prefix, layer);
+      head.map_all(tensor_map::kMtp, {LayerPart::Always});
+      for (const TensorMapping& entry : tensor_map::kOptionalMtp)
+        if (checkpoint_.has(fmt::format("{}{}.weight", head_prefix, entry.hf_name))) head.map(entry);
+      checkpoint_.check_all_consumed(layer_prefix);
+    } catch (const Error& error) {
+      const std::string_view message = error.what();  // its advice is meant for a conversion that fails
+      mtp_fault_ = message.substr(0, message.find("; "));
+      return;
+    }
+    std::ranges::move(block, std::back_inserter(tensors_));
+    ++mtp_layers_;
+  }
+
+  void map_assistant() {
+    TensorMapper(hparams_, checkpoint_, tensors_).map_all(tensor_map::kAssistant, hparams_.outside_parts());
+    if (!hparams_.outside_parts().has(LayerPart::Centroids)) {
+      checkpoint_.skip_all("masked_embedding.");
+      return;
+    }
+    const int64_t tokens = hparams_.size(Dim::Vocab);
+    const StoredRows ordering = checkpoint_.take_indices("masked_embedding.token_ordering", tokens);
+    tensors_.push_back({"masked_embd_ordering", {tokens}, {{ordering, 1}}});
   }
 
   // Safetensors stores a shared tensor once, under either of its names.
@@ -59,6 +104,8 @@ class MappedTensors {
   const Hparams& hparams_;
   HfCheckpoint checkpoint_;
   std::vector<LazyTensor> tensors_;
+  uint32_t mtp_layers_ = 0;
+  std::string mtp_fault_;
 };
 
 }  // namespace ix

@@ -50,6 +50,8 @@ enum class LayerPart {
   PerLayerEmbedding,
   OutputNorm,
   Lfm2OutputNorm,  // which GGUF calls token_embd_norm
+  Assistant,       // the projections from and to the target's hidden state
+  Centroids,       // of an assistant's clustered LM head
 };
 
 class LayerParts {
@@ -76,11 +78,12 @@ class LayerParts {
 // A symbolic size of a tensor's axis. Hparams::size() defines each.
 // clang-format off
 enum class Dim {
-  None, One, Hidden, ThreeHidden, Vocab, MaxPositions, TokenTypes, PerLayerDim, PerLayerTotal,
+  None, One, Hidden, TwoHidden, ThreeHidden, Vocab, MaxPositions, TokenTypes, PerLayerDim, PerLayerTotal,
   Heads, HeadDim, Queries, Keys, Qkv, AttnOut,                                  // attention
   QLoraRank, KvLoraRank, KvLoraAndRope, QkNopeDim, VHeadDim,                    // MLA
   ConvKernel, DeltaHeads, DeltaBetaAlpha, DeltaHeadDim, DeltaValues, DeltaQkv,  // Gated DeltaNet
   Ffn, GateAndUp, Experts, ExpertFfn, SharedFfn,
+  TargetHidden, TwoTargetHidden, Centroids,                                     // an assistant
 };
 // clang-format on
 
@@ -140,6 +143,31 @@ inline constexpr TensorMapping kAfterLayers[] = {
     {LayerPart::OutputNorm,         "norm",                                     "output_norm",          Hidden},
     {LayerPart::OutputNorm,         "ln_f",                                     "output_norm",          Hidden},
     {LayerPart::Lfm2OutputNorm,     "embedding_norm",                           "token_embd_norm",      Hidden},
+};
+
+// These are outside the checkpoint's "model.".
+inline constexpr TensorMapping kAssistant[] = {
+    {LayerPart::Assistant,          "pre_projection",                           "nextn.pre_projection",   TwoTargetHidden, Hidden},
+    {LayerPart::Assistant,          "post_projection",                          "nextn.post_projection",  Hidden, TargetHidden},
+    {LayerPart::Centroids,          "masked_embedding.centroids",               "masked_embd_centroids",  Hidden, Centroids},
+};
+
+// What a multi-token prediction (MTP) block has beyond a layer's tensors.
+inline constexpr TensorMapping kMtp[] = {
+    {LayerPart::Always,             "eh_proj",                                  "nextn.eh_proj",          TwoHidden, Hidden},
+    {LayerPart::Always,             "fc",                                       "nextn.eh_proj",          TwoHidden, Hidden},
+    {LayerPart::Always,             "enorm",                                    "nextn.enorm",            Hidden},
+    {LayerPart::Always,             "pre_fc_norm_embedding",                    "nextn.enorm",            Hidden},
+    {LayerPart::Always,             "hnorm",                                    "nextn.hnorm",            Hidden},
+    {LayerPart::Always,             "pre_fc_norm_hidden",                       "nextn.hnorm",            Hidden},
+    {LayerPart::Always,             "shared_head.norm",                         "nextn.shared_head_norm", Hidden},
+    {LayerPart::Always,             "norm",                                     "nextn.shared_head_norm", Hidden},
+};
+
+// The trunk's serve where these are absent.
+inline constexpr TensorMapping kOptionalMtp[] = {
+    {LayerPart::Always,             "embed_tokens",                             "nextn.embed_tokens",     Hidden, Vocab},
+    {LayerPart::Always,             "shared_head.head",                         "nextn.shared_head_head", Hidden, Vocab},
 };
 
 inline constexpr TensorMapping kLayer[] = {

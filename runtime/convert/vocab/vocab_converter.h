@@ -77,7 +77,7 @@ class VocabConverter {
     if (has_bpe_json()) {
       if (model("byte_fallback") != true) return Format::ByteLevelBpe;
       const Family* family = find_family(&Family::model_type, config_.find<std::string>("model_type").value_or(""));
-      if (family != nullptr && family->architecture == "gemma4") return Format::Gemma4Bpe;
+      if (family != nullptr && family->architecture.starts_with("gemma4")) return Format::Gemma4Bpe;
       return folder_.has("tokenizer.model") ? Format::SentencePieceProto : Format::SentencePieceJson;
     }
     if (!model("max_input_chars_per_word").is_null()) return Format::WordPiece;
