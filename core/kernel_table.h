@@ -92,10 +92,12 @@ struct AttentionTask {
   const float* sinks = nullptr;   // [head]: an attention sink is a score that joins the softmax and has no value
   float soft_cap = 0;             // if positive, the softcap of the scaled scores
   int bidirectional_length = 0;   // if positive, there is no causal mask, and each query sees this many positions
+  bool masks_first_key = false;   // position 0 holds nothing, as in an MTP head's cache
+  bool masks_own_key = false;     // a query's own position holds nothing yet, as for an assistant's queries
 
   // The positions that any of the queries sees are [first_key, end_key).
   [[nodiscard, gnu::always_inline]] int end_key() const {
-    return bidirectional_length > 0 ? bidirectional_length : first_position + tokens;
+    return bidirectional_length > 0 ? bidirectional_length : first_position + tokens - (masks_own_key ? 1 : 0);
   }
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return sliding_window > 0 && first_position >= sliding_window ? first_position - sliding_window + 1 : 0;
@@ -129,7 +131,8 @@ struct KernelTable {
   size_t (*packed_bytes)(const Matrix&);
   void (*pack)(const Matrix& rows, int strip, uint8_t* packed);
   void (*read_row)(const Matrix&, int row, uint8_t* out);  // in the file's format, even from a packed matrix
-  bool (*same_input)(TensorType, TensorType);              // whether two formats can share quantized activations
+  void (*write_row)(const Matrix&, int row, const uint8_t* in, uint8_t* packed);  // replaces one row of a packed matrix
+  bool (*same_input)(TensorType, TensorType);  // whether two formats can share quantized activations
   size_t (*input_bytes)(const Matrix&, int tokens);
   // Quantizes the activations of one of `tokens` tokens, as the matrix's format needs them.
   void (*prepare_input)(const Matrix&, const float* values, int token, int tokens, uint8_t* input);

@@ -88,7 +88,7 @@ class FlashAttention {
     Floats scores[kPageVectors];  // of one page; then the softmax weights, as the values' format needs them
     float weight_scale;           // of the weights, where they are quantized
     float bias;                   // the score of the mean that was subtracted from sealed keys
-    int position;                 // of the last key that the query sees
+    int position;                 // its own; without a causal mask, the last of all
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
@@ -229,8 +229,9 @@ class FlashAttention {
   template <class Cache>
   INLINE void softmax_step(int q, int first, const uint8_t* scales, const SoftmaxState& partial) {
     Query& query = queries_[q];
-    const int newest = query.position - first;
-    const int oldest = task_.sliding_window > 0 ? newest - task_.sliding_window + 1 : 0;
+    const int own = query.position - first, newest = task_.masks_own_key ? own - 1 : own;
+    const int first_stored = task_.masks_first_key ? 1 - first : 0;
+    const int oldest = task_.sliding_window > 0 ? own - task_.sliding_window + 1 : first_stored;
     if (newest < kPageTokens - 1 || oldest > 0) {
       Ints slots = {};
       UNROLLED (int lane = 0; lane < kLanes; ++lane) slots[lane] = lane;

@@ -23,20 +23,29 @@ struct FloatKernels {
     *total = sum;
   }
 
-  static void gemv(const ColumnRange& range, const uint8_t* input, Floats* totals) {
-    const auto* x = reinterpret_cast<const float*>(input);
-    Floats sums[kStripPanels];
-    UNROLLED (int p = 0; p < kStripPanels; ++p) sums[p] = totals[p];
-    for (int b = 0; b < range.blocks; ++b, x += format::kFloatTerms)
-      UNROLLED_IF_COMMON (int i = 0; i < format::kFloatTerms; ++i)
-        UNROLLED (int p = 0; p < kStripPanels; ++p) {
-          Format w;
-          w.open(range.bytes + p * range.panel_stride + b * kPanelBytes);
-          prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatTerms,
-                   (i + 1) * kPanelBytes / format::kFloatTerms);
-          sums[p] = Format::Terms::add(sums[p], w.value(i), x[i]);
-        }
-    UNROLLED (int p = 0; p < kStripPanels; ++p) totals[p] = sums[p];
+  // GEMV, or the same for a small batch. `input` is [block][token].
+  template <int Tokens>
+  static void multiply_direct(const ColumnRange& range, const uint8_t* input, Floats* totals) {
+    constexpr int kPanels = (Tokens + 2) * kStripPanels <= kRegisters ? kStripPanels : kTilePanels;
+    _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kPanels) {
+      const auto* x = reinterpret_cast<const float*>(input);
+      Floats sums[Tokens * kPanels];
+      UNROLLED (int i = 0; i < Tokens * kPanels; ++i)
+        sums[i] = totals[i / kPanels * kStripPanels + first + i % kPanels];
+      for (int b = 0; b < range.blocks; ++b, x += Tokens * format::kFloatTerms)
+        UNROLLED_IF_COMMON (int i = 0; i < format::kFloatTerms; ++i)
+          UNROLLED (int p = 0; p < kPanels; ++p) {
+            Format w;
+            w.open(range.bytes + (first + p) * range.panel_stride + b * kPanelBytes);
+            prefetch(w.bytes + kPrefetchBytes, i * kPanelBytes / format::kFloatTerms,
+                     (i + 1) * kPanelBytes / format::kFloatTerms);
+            const Floats value = w.value(i);
+            UNROLLED (int t = 0; t < Tokens; ++t)
+              sums[t * kPanels + p] = Format::Terms::add(sums[t * kPanels + p], value, x[t * format::kFloatTerms + i]);
+          }
+      UNROLLED (int i = 0; i < Tokens * kPanels; ++i)
+        totals[i / kPanels * kStripPanels + first + i % kPanels] = sums[i];
+    }
   }
 
   static void unpack(const ColumnRange& range, uint8_t* __restrict scratch, PacedPrefetcher& next) {
@@ -54,7 +63,8 @@ struct FloatKernels {
 };
 
 template <class Terms, int Tokens>
-void gemm_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
+void gemm_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, int input_tokens, Floats* totals,
+                 PacedPrefetcher& next) {
   using format::kFloatTerms;
   PacedPrefetcher ahead = next;
   for (int first = 0; first < kStripPanels; first += kTilePanels) {
@@ -63,7 +73,7 @@ void gemm_floats(const uint8_t* unpacked, int blocks, const uint8_t* input, Floa
     Floats sums[Tokens][kTilePanels];
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < kTilePanels; ++p) sums[t][p] = totals[t * kStripPanels + first + p];
-    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatTerms, x += Tokens * kFloatTerms)
+    for (int b = 0; b < blocks; ++b, w += kStripPanels * kFloatTerms, x += input_tokens * kFloatTerms)
       _Pragma("GCC unroll 1") for (int part = 0; part < kFloatTerms; part += 4) {
         ahead.advance(4 * Terms::kValues / kFloatTerms * kTilePanels);
         UNROLLED (int i = 0; i < 4; ++i)

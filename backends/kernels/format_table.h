@@ -7,11 +7,13 @@
 #include "backends/kernels/formats/bit_fields.h"
 #include "backends/kernels/formats/codebooks.h"
 #include "backends/kernels/neuron_panels.h"
+#include "backends/kernels/small_batch.h"
 
 namespace ix {
 namespace {
 
-using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals,
+using DirectKernel = void (*)(const ColumnRange&, const uint8_t* input, Floats* totals);
+using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, int input_tokens, Floats* totals,
                             PacedPrefetcher&);
 
 // A strip's unpacked column range: 256 columns of bytes, and their scales. It stays in L1 beside the activations.
@@ -46,18 +48,38 @@ struct FormatKernels {
   Spare spare;
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
   void (*quantize)(const float* values, int count, uint8_t* out);
-  void (*gemv)(const ColumnRange&, const uint8_t* input, Floats* totals);
+  DirectKernel direct[kSmallBatchTokens];  // for 1 token and up; null where the format is unpacked instead
   void (*gemv_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
   void (*unpack)(const ColumnRange&, uint8_t* scratch, PacedPrefetcher&);
   GemmKernel gemm[kTileTokens - 1];  // GEMM, for tiles of 2 tokens and up
   ByNeuron by_neuron = kNotByNeuron;
 };
 
-template <class Format, int... N>
-constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*gemm*/) {
+// Whether the format's GEMV is the kernel of small batches too.
+template <class Format>
+constexpr bool kHasParts = kSmallBatchTokens > 1 && requires { Format::kPartValues; };
+
+// The grid formats take so long to unpack that the stores to L1 hardly add to it, and the others are rare.
+template <class Format, int Tokens>
+constexpr DirectKernel direct_kernel_of() {
+  if constexpr (!requires { Format::kCodes; }) {
+    if constexpr (Tokens == 1 || FloatKernels<Format>::kIsCommon)
+      return FloatKernels<Format>::template multiply_direct<Tokens>;
+  } else if constexpr (kHasParts<Format> || (Tokens > 1 && Format::kCodes.block == 32)) {
+    return SmallBatchKernel<Format, Tokens>::multiply;
+  } else if constexpr (Tokens == 1) {
+    return QuantizedKernels<Format>::gemv;
+  }
+  return nullptr;
+}
+
+template <class Format, int... D, int... N>
+constexpr FormatKernels kernels_of(std::integer_sequence<int, D...> /*direct*/,
+                                   std::integer_sequence<int, N...> /*gemm*/) {
   constexpr auto kPack = pack_panels<Format::kBytes, Format::kSpare>;
   if constexpr (requires { Format::kCodes; }) {
     using Kernels = QuantizedKernels<Format>;
+    using Gemv = std::conditional_t<kHasParts<Format>, SmallBatchKernel<Format, 1>, Kernels>;
     constexpr Arithmetic kA = Kernels::kA;
     static_assert(256 / kA.block * kStripPanels * sizeof(Unpacked<kA>) <= kUnpackedBytes);
     return {Format::kType,
@@ -68,8 +90,8 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*gemm*/) {
             Format::kSpare,
             kPack,
             quantize_block<Format::kCodes>,
-            Kernels::gemv,
-            Kernels::gemv_panel,
+            {direct_kernel_of<Format, D + 1>()...},
+            Gemv::gemv_panel,
             Kernels::unpack,
             {gemm_quantized<kA, N + 2>...},
             by_neuron_of<Format>()};
@@ -77,15 +99,25 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, N...> /*gemm*/) {
     using Kernels = FloatKernels<Format>;
     using Terms = typename Format::Terms;
     constexpr int kBytes = format::kFloatTerms * sizeof(float);
-    return {Format::kType, Terms::kValues,      Format::kBytes,  kUnpackedBytes / kStripRows / kBytes,
-            kBytes,        Format::kSpare,      kPack,           Terms::prepare,
-            Kernels::gemv, Kernels::gemv_panel, Kernels::unpack, {gemm_floats<Terms, N + 2>...}};
+    return {Format::kType,
+            Terms::kValues,
+            Format::kBytes,
+            kUnpackedBytes / kStripRows / kBytes,
+            kBytes,
+            Format::kSpare,
+            kPack,
+            Terms::prepare,
+            {direct_kernel_of<Format, D + 1>()...},
+            Kernels::gemv_panel,
+            Kernels::unpack,
+            {gemm_floats<Terms, N + 2>...}};
   }
 }
 
 template <class... Formats>
 struct FormatList {
-  static constexpr FormatKernels kRows[] = {kernels_of<Formats>(std::make_integer_sequence<int, kTileTokens - 1>())...};
+  static constexpr FormatKernels kRows[] = {kernels_of<Formats>(std::make_integer_sequence<int, kSmallBatchTokens>(),
+                                                                std::make_integer_sequence<int, kTileTokens - 1>())...};
 };
 
 inline const FormatKernels* find_format(TensorType type) {

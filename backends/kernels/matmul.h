@@ -1,5 +1,6 @@
-// Matrix multiplication, a strip of rows at a time: GEMV for decode and GEMM for prefill. This file has the repacked
-// layout of weights, the layout of quantized activations, and the loops around the microkernels of tile.h.
+// Matrix multiplication, a strip of rows at a time: GEMV for decode, its like for a small batch, and GEMM for prefill.
+// This file has the repacked layout of weights, the layout of quantized activations, and the loops around the
+// microkernels of tile.h.
 #pragma once
 
 #include "backends/kernels/elementwise.h"
@@ -24,6 +25,10 @@ struct Layout {
         stream_bytes(round_up(panel_bytes * blocks * ceil_div(matrix.rows, kStripRows), 64) + 17 * 64) {}
 
   [[nodiscard]] size_t at(int strip, int block) const { return (size_t(strip) * blocks + block) * panel_bytes; }
+  // The first panel that holds a part of the row.
+  [[nodiscard]] size_t panel_of(int row) const {
+    return row % kStripRows / kLanes * stream_bytes + at(row / kStripRows, 0);
+  }
 };
 
 // Pointers to a strip's rows in the file's layout. Rows past the end repeat the last, and their outputs are dropped.
@@ -73,7 +78,7 @@ inline void read_row(const Matrix& matrix, int row, uint8_t* out) {
     std::memcpy(out, matrix.data + row * layout.row_bytes, layout.row_bytes);
     return;
   }
-  const uint8_t* panel = matrix.data + row % kStripRows / kLanes * layout.stream_bytes + layout.at(row / kStripRows, 0);
+  const uint8_t* panel = matrix.data + layout.panel_of(row);
   for (size_t at = 0; at < layout.row_bytes; at += layout.format.block_bytes, panel += layout.panel_bytes) {
     uint8_t block[256];
     read_block(panel, layout.format.block_bytes, layout.format.spare, row % kLanes, block);
@@ -81,12 +86,25 @@ inline void read_row(const Matrix& matrix, int row, uint8_t* out) {
   }
 }
 
-// Tokens go in tiles of nearly equal size, the larger ones first: 8 tokens are 4 + 4, not 6 + 2.
+inline void write_row(const Matrix& matrix, int row, const uint8_t* in, uint8_t* packed) {
+  const Layout layout(matrix);
+  uint8_t* panel = packed + layout.panel_of(row);
+  for (size_t at = 0; at < layout.row_bytes; at += layout.format.block_bytes, panel += layout.panel_bytes) {
+    uint8_t block[256] = {};
+    std::memcpy(block, in + at, smaller<size_t>(layout.format.block_bytes, layout.row_bytes - at));
+    write_block(block, layout.format.block_bytes, layout.format.spare, row % kLanes, panel);
+  }
+}
+
+// Tokens go in tiles of nearly equal size, the larger ones first: 14 tokens are 5 + 5 + 4, not 6 + 6 + 2. A small batch
+// is one tile.
 struct TokenTiles {
   int count, narrow, wide_tiles;
 
   explicit TokenTiles(int tokens)
-      : count(ceil_div(tokens, kTileTokens)), narrow(tokens / count), wide_tiles(tokens % count) {}
+      : count(tokens <= kSmallBatchTokens ? 1 : ceil_div(tokens, kTileTokens)),
+        narrow(tokens / count),
+        wide_tiles(tokens % count) {}
   [[nodiscard]] int width(int tile) const { return tile < wide_tiles ? narrow + 1 : narrow; }
   [[nodiscard]] int first(int tile) const { return tile * narrow + smaller(tile, wide_tiles); }
   [[nodiscard]] int tile_of(int token) const { return larger(token / (narrow + 1), (token - wide_tiles) / narrow); }
@@ -119,35 +137,42 @@ inline void prepare_input(const Matrix& matrix, const float* values, int token, 
 INLINE void gemm_range(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
                        Floats* totals, const uint8_t* unpacked, PacedPrefetcher next) {
   for (int tile = 0; tile < tiles.count; ++tile) {
-    const int token = tiles.first(tile);
-    format.gemm[tiles.width(tile) - 2](unpacked, blocks, input + size_t(token) * blocks * format.activation_bytes,
-                                       totals + token * kStripPanels, next);
+    const int token = tiles.first(tile), width = tiles.width(tile);
+    const uint8_t* x = input + size_t(token) * blocks * format.activation_bytes;
+    const int part = width > kTileTokens ? width / 2 : 0;  // a small batch may be more than a tile of GEMM takes
+    if (part > 0) format.gemm[part - 2](unpacked, blocks, x, width, totals + token * kStripPanels, next);
+    format.gemm[width - part - 2](unpacked, blocks, x + part * format.activation_bytes, width,
+                                  totals + (token + part) * kStripPanels, next);
   }
 }
 
-INLINE void multiply_range(const FormatKernels& format, const ColumnRange& range, const TokenTiles& tiles,
-                           const uint8_t* input, Floats* totals, uint8_t* scratch, PacedPrefetcher next) {
-  if (tiles.narrow == 1) return format.gemv(range, input, totals);
-  format.unpack(range, scratch, next);
-  gemm_range(format, range.blocks, tiles, input, totals, scratch, next);
+// Null if the tokens take GEMM.
+INLINE DirectKernel direct_kernel(const FormatKernels& format, int tokens) {
+  return tokens >= 1 && tokens <= kSmallBatchTokens ? format.direct[tokens - 1] : nullptr;
 }
 
-// One strip of a repacked matrix. GEMV takes whole rows at once, and GEMM a range of columns at a time.
+INLINE void multiply_range(const FormatKernels& format, const ColumnRange& range, int tokens, const uint8_t* input,
+                           Floats* totals, uint8_t* scratch, PacedPrefetcher next) {
+  if (const DirectKernel direct = direct_kernel(format, tokens)) return direct(range, input, totals);
+  format.unpack(range, scratch, next);
+  gemm_range(format, range.blocks, TokenTiles(tokens), input, totals, scratch, next);
+}
+
+// One strip of a repacked matrix. A direct kernel takes whole rows at once, and GEMM a range of columns at a time.
 inline void multiply_packed(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
                             uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
-  const TokenTiles tiles(tokens);
-  const int stride = tokens == 1 ? layout.blocks : format.range_blocks;
+  const int stride = direct_kernel(format, tokens) != nullptr ? layout.blocks : format.range_blocks;
   // Prefetches are paced so that each column range fetches as many bytes as it reads. A unit of work is one column of a
   // panel swept by one tile of tokens; unpacking that column counts as half a unit.
-  const int work = format.block * kStripPanels * (2 * tiles.count + 1) / 2;
+  const int work = format.block * kStripPanels * (2 * ceil_div(tokens, kTileTokens) + 1) / 2;
   constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
   const int pace = int(layout.panel_bytes << PacedPrefetcher::kFractionBits >> kCacheLineBits) / work;
   for (int first = 0; first < layout.blocks; first += stride) {
     const ColumnRange range{matrix.data + layout.at(strip, first), layout.stream_bytes,
                             smaller(stride, layout.blocks - first)};
-    multiply_range(format, range, tiles, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
+    multiply_range(format, range, tokens, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
                    {range.bytes + range.blocks * layout.panel_bytes + kLead, range.panel_stride, pace});
   }
 }
@@ -168,7 +193,6 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
                                uint8_t* scratch) {
   const Layout layout(matrix);
   const FormatKernels& format = layout.format;
-  const TokenTiles tiles(tokens);
   const StripRows rows(matrix, layout, strip);
   const int together = tokens == 1 ? 1 : kStripPanels;
   const size_t distance = tokens == 1 ? 384 : 192;  // of the prefetches, in bytes of each row
@@ -189,7 +213,7 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
       if (tokens == 1) {
         format.gemv_panel(panels, range.blocks, x, totals + panel);
       } else {
-        multiply_range(format, range, tiles, x, totals, scratch, {});
+        multiply_range(format, range, tokens, x, totals, scratch, {});
       }
     }
 }

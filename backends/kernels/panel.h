@@ -60,5 +60,12 @@ inline void read_block(const uint8_t* panel, int block_bytes, Spare end, int lan
   std::memcpy(end == Spare::First ? out : out + 4 * words, panel + words * sizeof(Words) + lane * spare, spare);
 }
 
+inline void write_block(const uint8_t* in, int block_bytes, Spare end, int lane, uint8_t* panel) {
+  const int words = block_bytes / 4, spare = block_bytes % 4;
+  const uint8_t* words_in = end == Spare::First ? in + spare : in;
+  for (int i = 0; i < words; ++i) std::memcpy(panel + 4 * (i * kLanes + lane), words_in + 4 * i, 4);
+  std::memcpy(panel + words * sizeof(Words) + lane * spare, end == Spare::First ? in : in + 4 * words, spare);
+}
+
 }  // namespace
 }  // namespace ix

@@ -16,6 +16,7 @@ constexpr KernelTable make_table(const char* name) {
       .packed_bytes = packed_bytes,
       .pack = pack,
       .read_row = read_row,
+      .write_row = write_row,
       .same_input = same_input,
       .input_bytes = input_bytes,
       .prepare_input = prepare_input,

@@ -1,8 +1,9 @@
 // The int8 microkernel, and the GEMV and GEMM loops around it. A tile is a few panels (see panel.h) times a few tokens,
 // with its sums in registers.
 //
-// GEMV, for one token, reads the packed panels directly. GEMM first unpacks a range of columns into L1, and then all
-// the tokens sweep over it. Both go through the same tile, so decode and prefill give the same bits.
+// GEMV, for one token, reads the packed panels directly, and so does small_batch.h. GEMM first unpacks a range of
+// columns into L1, and then all the tokens sweep over it. All go through the same tile, so decode and prefill give the
+// same bits.
 #pragma once
 
 #include <type_traits>
@@ -32,8 +33,9 @@ struct ColumnRange {
 // A tile's weights, decoded on the fly from a format's packed panel.
 template <class Format>
 struct Direct : Format {
-  [[nodiscard]] INLINE Words quad(int i) {
-    return this->codes(i) ^ (dot_zero_point(Format::kCodes) == Format::kCodes.zero_point ? 0 : 0x80808080);
+  [[nodiscard]] INLINE Words quad(int i) { return for_dot(this->codes(i)); }
+  [[nodiscard]] INLINE static Words for_dot(Words codes) {
+    return codes ^ (dot_zero_point(Format::kCodes) == Format::kCodes.zero_point ? 0 : 0x80808080);
   }
   [[nodiscard]] INLINE GroupScale scale(int g) const { return group_scale(this->scales(g / 4), g % 4); }
   [[nodiscard]] INLINE Words min_pair(int i) const { return this->mins(i / 2) >> i % 2 * 8 & 0x00ff00ff; }
@@ -87,6 +89,7 @@ struct Tile {
   const Activations<A>* __restrict x;
   Floats* totals;
   BlockSum block_sums[Tokens][Panels] = {};
+  int first_group = 0;  // in the block, if the weights are only a part of it
 
   INLINE void add_group(int g) {
     Ints group_sums[Tokens][Panels] = {};
@@ -110,15 +113,23 @@ struct Tile {
 #ifdef IX_MATRIX_DOT
     if constexpr (std::is_same_v<Weights, const Unpacked<A>>) return sum_chain_by_matrix(chain, sums);
 #endif
+    const int block_chain = first_group * kChains + chain;
     UNROLLED (int t = 0; t < Tokens; ++t)
-      UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = zero_point_correction(t, chain);
+      UNROLLED (int p = 0; p < Panels; ++p) sums[t][p] = zero_point_correction(t, block_chain);
     UNROLLED_IF_COMMON (int i = 0; i < A.chain; ++i) {
       Words codes[Panels];
       UNROLLED (int p = 0; p < Panels; ++p) codes[p] = w[p].quad(chain * A.chain + i);
       UNROLLED (int t = 0; t < Tokens; ++t)
         UNROLLED (int p = 0; p < Panels; ++p)
-          sums[t][p] = dot_bytes(sums[t][p], codes[p], x[t].codes + 4 * chain * A.chain, i);
+          sums[t][p] = dot(sums[t][p], codes[p], x[t].codes + 4 * block_chain * A.chain, i);
     }
+  }
+
+  INLINE static Ints dot(Ints sum, Words codes, const int8_t* values, int quad) {
+#ifdef IX_EMBEDDED_BROADCAST
+    if constexpr (Panels == 1) return dot_bytes_in_memory(sum, codes, values, quad);
+#endif
+    return dot_bytes(sum, codes, values, quad);
   }
 
 #ifdef IX_MATRIX_DOT
@@ -235,9 +246,10 @@ struct QuantizedKernels {
   }
 };
 
-// GEMM of an unpacked column range with one tile of tokens.
+// GEMM of an unpacked column range with one tile of tokens. `input` is [block][input_tokens].
 template <Arithmetic A, int Tokens>
-void gemm_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, Floats* totals, PacedPrefetcher& next) {
+void gemm_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, int input_tokens, Floats* totals,
+                    PacedPrefetcher& next) {
   const auto* w = reinterpret_cast<const Unpacked<A>*>(unpacked);
   const auto* x = reinterpret_cast<const Activations<A>*>(input);
   PacedPrefetcher ahead = next;
@@ -248,14 +260,14 @@ void gemm_quantized(const uint8_t* unpacked, int blocks, const uint8_t* input, F
   constexpr bool kTotalsInRegisters = kTileSweepsAllBlocks && A.groups == 1;
   const int inner_blocks = kTileSweepsAllBlocks ? blocks : 1;
   for (int outer_blocks = kTileSweepsAllBlocks ? 1 : blocks; outer_blocks > 0;
-       --outer_blocks, w += kStripPanels, x += Tokens) {
+       --outer_blocks, w += kStripPanels, x += input_tokens) {
     _Pragma("GCC unroll 1") for (int first = 0; first < kStripPanels; first += kTilePanels) {
       Floats held[Tokens * kTilePanels];
       UNROLLED (int i = 0; kTotalsInRegisters && i < Tokens * kTilePanels; ++i)
         held[i] = totals[i / kTilePanels * kStripPanels + first + i % kTilePanels];
       for (int b = 0; b < inner_blocks; ++b) {
         Tile<A, kTilePanels, Tokens, const Unpacked<A>, kTotalsInRegisters ? kTilePanels : kStripPanels> tile{
-            w + b * kStripPanels + first, x + b * Tokens, kTotalsInRegisters ? held : totals + first};
+            w + b * kStripPanels + first, x + b * input_tokens, kTotalsInRegisters ? held : totals + first};
         if (!kTotalsInRegisters) compiler_barrier();
         _Pragma("GCC unroll 1") for (int g = 0; g < A.groups; ++g) {
           ahead.advance(A.group * kTilePanels);

@@ -162,6 +162,14 @@ INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
 }
 
 #ifdef __AVX512VNNI__
+// The instruction broadcasts the values itself. Where no other panel shares them, that halves a tile's instructions.
+#define IX_EMBEDDED_BROADCAST
+INLINE Ints dot_bytes_in_memory(Ints sum, Words codes, const int8_t* values, int quad) {
+  using FourValues = int8_t[4];
+  asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(reinterpret_cast<const FourValues*>(values)[quad]));
+  return sum;
+}
+
 // AVX512_BF16 is detected at run time, since one instruction for one format does not justify another backend.
 #define IX_BF16_DOT
 INLINE bool has_bf16_dot() { return __builtin_cpu_supports("avx512bf16"); }

@@ -2,6 +2,7 @@
 #include <bit>
 #include <set>
 
+#include "runtime/platform/memory.h"
 #include "tests/support/each_isa.h"
 #include "tests/support/random_weights.h"
 
@@ -158,7 +159,7 @@ TEST_P(Matmul, ATokensResultIsTheSameInAnyBatchAndWithoutPacking) {
     const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(rows) * columns);
     const Matrix mapped{info.type, rows, columns, bytes.data()}, matrix = packed(mapped);
     const std::vector<float> x = normal_floats(random, most * columns), all = times(matrix, x.data(), most);
-    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13}) {
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13}) {
       const std::vector<float> expected(all.end() - tokens * rows, all.end());
       EXPECT_EQ(times(matrix, &x[(most - tokens) * columns], tokens), expected) << info.name << ", " << tokens;
       EXPECT_EQ(times(mapped, &x[(most - tokens) * columns], tokens), expected) << info.name << " mapped, " << tokens;
@@ -174,6 +175,13 @@ TEST_P(Matmul, PackingKeepsEveryByteOfARow) {
     std::vector<uint8_t> back(bytes.size());
     for (int row = 0; row < rows; ++row) kernels.read_row(matrix, row, &back[row * info.bytes(columns)]);
     EXPECT_EQ(back, bytes) << info.name;
+
+    const Memory rewritten(kernels.packed_bytes(matrix));
+    for (int row = 0; row < rows; ++row)
+      kernels.write_row(matrix, row, &bytes[row * info.bytes(columns)], rewritten.data());
+    const std::vector<float> x = normal_floats(random, columns);
+    EXPECT_EQ(times({info.type, rows, columns, rewritten.data(), true}, x.data(), 1), times(matrix, x.data(), 1))
+        << info.name;
   }
 }
 

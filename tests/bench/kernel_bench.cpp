@@ -92,7 +92,7 @@ void register_all() {
       if (kernels->supports(info.type))
         with_tokens(benchmark::RegisterBenchmark(fmt::format("{}/{}", kernels->name, info.name).c_str(), multiply,
                                                  kernels, info),
-                    {1, 2, 4, 8, 32, 512});
+                    {1, 2, 3, 4, 6, 8, 32, 512});
     for (const CacheType type : {CacheType::F16, CacheType::Q8_0}) {
       const std::string name = fmt::format("{}/attention/{}", kernels->name, kCacheTypeNames[static_cast<int>(type)]);
       with_tokens(benchmark::RegisterBenchmark(name.c_str(), attend, kernels, type), {1, 24});

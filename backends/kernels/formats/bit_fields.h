@@ -61,20 +61,23 @@ struct SixBitScales : Quantized<Type, Codes{256, 32, 0, Top, true, true}> {
 
 struct Q4_K : SixBitScales<TensorType::Q4_K, 15> {
   static constexpr int kCodeBits = 4;
-  [[nodiscard]] INLINE Words codes(int quad) const { return low_bits(4, quad); }
+  static constexpr int kPartValues = 64;
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const { return low_bits(4 + 8 * part, quad); }
 };
 
 struct Q5_K : SixBitScales<TensorType::Q5_K, 31> {
   static constexpr int kCodeBits = 5;
-  [[nodiscard]] INLINE Words codes(int quad) const {
-    return low_bits(12, quad) | bits(word(4 + quad % 8), quad / 8, 1, 4);
+  static constexpr int kPartValues = 64;
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const {
+    return low_bits(12 + 8 * part, quad) | bits(word(4 + quad % 8) >> 2 * part, quad / 8, 1, 4);
   }
 };
 
 struct Q6_K : Quantized<TensorType::Q6_K, Codes{256, 16, 32, 63, true, false}, Spare::Last> {
   static constexpr int kCodeBits = 6;
-  [[nodiscard]] INLINE Words codes(int quad) const {
-    const int half = quad / 32, quarter = quad / 8 % 4;
+  static constexpr int kPartValues = 128;
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const {
+    const int half = part + quad / 32, quarter = quad / 8 % 4;
     return bits(word(half * 16 + quad % 16), quarter / 2 * 4, 4) |
            bits(word(32 + half * 8 + quad % 8), quarter * 2, 2, 4);
   }
@@ -88,8 +91,9 @@ INLINE Words two_bits(const Panel& panel, int first, int quad) {
 
 struct Q3_K : Quantized<TensorType::Q3_K, Codes{256, 16, 4, 7, true, false}, Spare::Last> {
   static constexpr int kCodeBits = 3;
-  [[nodiscard]] INLINE Words codes(int quad) const {
-    return two_bits(*this, 8, quad) | bits(word(quad % 8), quad / 8, 1, 2);
+  static constexpr int kPartValues = 128;
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const {
+    return two_bits(*this, 8 + 8 * part, quad) | bits(word(quad % 8) >> 4 * part, quad / 8, 1, 2);
   }
   [[nodiscard]] INLINE Words scales(int group_quad) const {
     return minus(bits(word(24 + group_quad % 2), group_quad / 2 * 4, 4) | bits(word(26), 2 * group_quad, 2, 4), 32);
@@ -98,7 +102,8 @@ struct Q3_K : Quantized<TensorType::Q3_K, Codes{256, 16, 4, 7, true, false}, Spa
 
 struct Q2_K : Quantized<TensorType::Q2_K, Codes{256, 16, 0, 3, true, true}> {
   static constexpr int kCodeBits = 2;
-  [[nodiscard]] INLINE Words codes(int quad) const { return two_bits(*this, 4, quad); }
+  static constexpr int kPartValues = 128;
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const { return two_bits(*this, 4 + 8 * part, quad); }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(20)).low; }
   [[nodiscard]] INLINE Floats offset() const { return -split_halves(word(20)).high; }
   [[nodiscard]] INLINE Words scales(int group_quad) const { return bits(word(group_quad), 0, 4); }

@@ -52,8 +52,11 @@ struct IQ4_NL : Quantized<TensorType::IQ4_NL, Codes{32, 32, 128, 255, false, fal
 struct IQ4_XS : Quantized<TensorType::IQ4_XS, Codes{256, 32, 128, 255, true, false}> {
   static constexpr int kCodeBits = 4;
   static constexpr const uint8_t* kLevels = kIq4.codes;
-  [[nodiscard]] INLINE Words indices(int quad) const { return nibbles(2 + quad / 8 * 4, quad % 8); }
-  [[nodiscard]] INLINE Words codes(int quad) const { return look_up(kLevels, indices(quad)); }
+  static constexpr int kPartValues = 64;
+  [[nodiscard]] INLINE Words indices(int quad, int part = 0) const {
+    return nibbles(2 + 8 * part + quad / 8 * 4, quad % 8);
+  }
+  [[nodiscard]] INLINE Words codes(int quad, int part = 0) const { return look_up(kLevels, indices(quad, part)); }
   [[nodiscard]] INLINE Floats factor(int /*group*/) const { return split_halves(word(0)).low; }
   [[nodiscard]] INLINE Words scales(int group_quad) const {
     return minus(spread(word(1), 16 * group_quad, 4) | spread(word(0), 16 + 8 * group_quad, 2) << 4, 32);
