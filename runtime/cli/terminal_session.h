@@ -35,7 +35,7 @@ class TerminalSession : private Listener {
         screen_.note("warning: the model has no chat template, so ChatML is a guess; see --chat-template and -no-cnv");
       if (!chat_template.note().empty()) screen_.note("note: " + chat_template.note());
     }
-    if (!session_.context_note().empty()) screen_.note("note: " + session_.context_note());
+    for (const std::string& note : session_.notes()) screen_.note("note: " + note);
     if (options.verbose) screen_.note(describe_settings());
   }
 

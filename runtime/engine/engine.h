@@ -43,7 +43,7 @@ class Engine {
         kv_(target.memory(), prefix_cache_limits()),
         prefix_cache_(kv_, std::move(disk_cache)),
         scheduler_(kv_, prefix_cache_, options.max_running, prefill_options()),
-        speculator_(target, draft, options.speculation) {
+        speculator_(target, runner_, kv_, draft, options.speculation) {
     if (!options_.has_thread) return;
     thread_ = std::thread([this] {
       MemoryReserve::entitle_this_thread();
@@ -104,6 +104,10 @@ class Engine {
   static constexpr std::chrono::milliseconds kSavePoll{20};  // how often an idle engine looks for finished saves
   static constexpr std::chrono::microseconds kGrammarMaskPoll{200};
 
+  static double seconds_since(Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
   void step() {
     Schedule schedule;
     try {
@@ -111,9 +115,10 @@ class Engine {
       totals_.preemptions += std::ssize(schedule.preempted);
       for (const Job* job : schedule.preempted) speculator_.release(*job);
       if (schedule.jobs.empty()) return wait_for_grammar_masks();
-      speculator_.draft(schedule.jobs, kv_);
-      const double seconds = run(schedule.jobs);
-      postprocess(schedule, seconds);
+      const Clock::time_point start = Clock::now();
+      speculator_.draft(schedule.jobs);
+      speculator_.measure(schedule.jobs, run(schedule.jobs));
+      postprocess(schedule, seconds_since(start));
     } catch (const NoWorkspace& error) {
       // Nothing was computed, and the job with the most tokens is what made the step too large.
       for (Job* job : schedule.jobs) job->drop_draft_tokens();
@@ -141,20 +146,21 @@ class Engine {
     runner_.forward(spans_, [&](int span, int token, std::span<float> row) {
       consume(*jobs[span], spans_[span].cache_index + token, row);
     });
-    return std::chrono::duration<double>(Clock::now() - start).count();
+    return seconds_since(start);
   }
 
   // Runs on the step's threads, so that sampling is parallel too.
-  static void consume(Job& job, int index, std::span<float> row) noexcept try {
+  void consume(Job& job, int index, std::span<float> row) const noexcept try {
     if (job.drafts_up_to(index) > job.accepted_tokens) return;  // it follows a rejected draft token
     if (!are_finite(row)) throw Error(kNotANumber);
     job.handler->consume(job, index, row);
+    if (job.drafts_up_to(index) >= 0) speculator_.observe(job, row);
   } catch (...) {
     job.keep_exception();
   }
 
+  // `seconds` includes the drafting, since the jobs have waited for that too.
   void postprocess(const Schedule& schedule, double seconds) {
-    speculator_.measure(schedule.jobs, seconds);
     for (const Job* job : schedule.jobs) {
       totals_.computed_tokens += job->scheduled_tokens - job->draft_tokens + job->accepted_tokens;
       totals_.draft_tokens += job->draft_tokens;

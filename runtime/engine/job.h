@@ -10,6 +10,7 @@
 
 #include "runtime/engine/kv/kv_manager.h"
 #include "runtime/engine/request.h"
+#include "runtime/engine/sampling/sampler.h"
 
 namespace ix {
 
@@ -26,8 +27,12 @@ class OutputHandler {
   virtual void consume(Job& job, int index, std::span<float> row) = 0;
   // After a step that computed the job's last token: appends new tokens to the job, or finishes it.
   virtual void publish(Job& job) = 0;
-  // What a draft model's logits propose as the job's next token.
-  virtual std::optional<Token> sample_draft(const Job& /*job*/, std::span<float> /*logits*/) { return std::nullopt; }
+  // Whether it samples tokens, so that a drafter can propose them.
+  [[nodiscard]] virtual bool samples() const { return false; }
+  // What a drafter's logits propose as the job's next token.
+  virtual std::optional<DraftToken> sample_draft(const Job& /*job*/, std::span<float> /*logits*/) {
+    return std::nullopt;
+  }
 };
 
 // The request asks for something impossible, such as a grammar that allows no token.
@@ -115,7 +120,7 @@ class Job {
 
   // Draft tokens must not take it into another scope, and must leave room for the token that is sampled after them.
   [[nodiscard]] int max_draft_tokens(int context) const {
-    int most = context - size() - 1;
+    int most = std::min(request.max_draft_tokens, context - size() - 1);
     if (request.max_tokens >= 0) most = std::min(most, request.max_tokens - usage.generated_tokens - 1);
     return sequence.scope().has_long_rope() ? most : std::min(most, long_rope_threshold_ - size());
   }

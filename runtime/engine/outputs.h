@@ -36,10 +36,14 @@ class GenerateOutput : public OutputHandler {
     for (Sample& sample : std::exchange(samples_, {})) publish_token(job, std::move(sample));
   }
 
-  // It draws the random number that the target's logits will get, so that like distributions give the same token.
-  std::optional<Token> sample_draft(const Job& job, std::span<float> logits) override {
-    const std::optional<Token> token = sampler_.sample(logits, job.tokens());
-    return token && !is_end(job, *token) ? token : std::nullopt;
+  [[nodiscard]] bool samples() const override { return true; }
+
+  std::optional<DraftToken> sample_draft(const Job& job, std::span<float> logits) override {
+    // A constraint cannot take back a token, so it masks only the first of a draft.
+    if (job.request.constraint && job.draft_tokens == 0 && std::ssize(logits) == model_.vocabulary())
+      job.request.constraint->mask(logits);
+    const std::optional<DraftToken> drafted = sampler_.sample_draft(logits, job.tokens());
+    return drafted && !is_end(job, drafted->token) ? drafted : std::nullopt;
   }
 
  protected:

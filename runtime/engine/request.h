@@ -36,7 +36,8 @@ struct Request {
   OutputKind output_kind = OutputKind::Generate;
 
   // For Generate and Score.
-  int max_tokens = -1;  // -1: until an end token or the end of the context
+  int max_tokens = -1;               // -1: until an end token or the end of the context
+  int max_draft_tokens = INT32_MAX;  // in one step, within the engine's own limit
   std::vector<Token> end_tokens = {};
   SamplingOptions sampling = {};
   std::shared_ptr<LogitsProcessor> constraint = nullptr;

@@ -11,6 +11,8 @@ namespace ix {
 // The most draft tokens that a recurrent layer can roll back.
 inline constexpr int kMaxRecurrentDrafts = 8;
 
+class Shortlist;
+
 // Consecutive tokens of one sequence: a chunk of its prompt, or its last token and any draft tokens.
 struct Span {
   std::span<const Token> tokens;
@@ -27,11 +29,12 @@ struct Span {
   uint8_t* state = nullptr;  // of the recurrent layers
   // A recurrent state cannot be rolled back, so it takes in a draft token only after that has been accepted.
   // The next span replays it. The two counts overlap only in a draft model, which also replays unverified drafts.
-  int drafts_to_replay = 0;   // of the previous span; they come before `tokens`
-  int unverified_tokens = 0;  // how many of the last tokens, counting replayed ones, may yet be rejected
-  bool in_order = false;      // its logits are handed over one after another, not by several threads at once
-  bool hidden = false;        // it wants the last hidden states instead of the logits
-  bool long_rope = false;     // its sequence uses LongRoPE's long factors
+  int drafts_to_replay = 0;        // of the previous span; they come before `tokens`
+  int unverified_tokens = 0;       // how many of the last tokens, counting replayed ones, may yet be rejected
+  bool in_order = false;           // its logits are handed over one after another, not by several threads at once
+  bool hidden = false;             // it wants the last hidden states instead of the logits
+  bool long_rope = false;          // its sequence uses LongRoPE's long factors
+  Shortlist* shortlist = nullptr;  // only when drafting: the rare tokens that get a logit, beside the common ones
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
   [[nodiscard]] int cache_end() const { return cache_index + size(); }

@@ -48,32 +48,61 @@ struct LayerConfig {
   }
 };
 
+inline constexpr const char* kHeadOfAnotherModel =
+    "the draft head was made for another model; give -md this model's own";
+
+// Of a model, or of its draft head.
 struct Config : BaseConfig {
   MoeConfig experts;
-  std::vector<LayerConfig> layers;  // without the multi-token-prediction layers at the end
+  std::vector<LayerConfig> layers;
+  int first_block = 0;  // the file's number for the first layer. An MTP head follows its model's layers.
   // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache.
   int last_storing_layer = 0;
+  // Once this layer has stored its keys and values, prefill goes on only with the tokens that want logits. An MTP head
+  // needs the hidden state of every token, so with one it is past the last layer.
+  int last_prefill_layer = 0;
 
-  Config(const Metadata& metadata, const LoadOptions& options) : BaseConfig{find_architecture(metadata)} {
-    KeyChecker(metadata).check();
-    const ArchitectureKeys keys(metadata);
-    hidden_size = keys.size("embedding_length", kMaxSize);
-    trained_context = keys.size("context_length", kMaxContext);
+  Config(const Metadata& metadata, const LoadOptions& options) : Config(metadata) {
+    if (is_assistant())
+      fail("this file is a draft head, not a model; give it to -md, and a {} model to -m", architecture.assists);
     if (architecture.learned_positions && options.context > trained_context)
       fail("this model has only {0} positions; use -c {0} or less", trained_context);
-    norm_epsilon = keys.positive(
-        architecture.uses_layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
-    experts = MoeConfig(keys, architecture);
-    const int stored_layers = keys.size("block_count", kMaxLayers);
-    const int layer_count = stored_layers - keys.count("nextn_predict_layers", stored_layers - 1);
+    const ArchitectureKeys keys(metadata);
+    const int layer_count = trunk_blocks(keys);
     last_storing_layer = layer_count - 1 - keys.count("attention.shared_kv_layers", layer_count - 1);
-    for (int layer = 0; layer < layer_count; ++layer) layers.push_back(read_layer(keys, layer, options));
+    last_prefill_layer = options.draft_head_file != nullptr && architecture.has_mtp ? layer_count : last_storing_layer;
+    for (int layer = 0; layer < layer_count; ++layer)
+      layers.push_back(with_ffn(keys, layer, read_mixer(keys, layer, options)));
     if (architecture.norms == NormPlacement::Sandwich)
       per_layer_input_size = keys.count("embedding_length_per_layer_input", kMaxHeadDim);
     read_scales(keys);
     pooling = options.pooling != Pooling::None ? options.pooling : read_pooling(keys);
   }
 
+  // The draft head that `metadata` describes.
+  Config(const Metadata& metadata, const LoadOptions& options, const Config& target) : Config(metadata) {
+    const ArchitectureKeys keys(metadata);
+    const bool is_of_family = is_assistant() ? architecture.assists == target.architecture.name
+                                             : architecture.has_mtp && architecture.name == target.architecture.name;
+    if (!is_of_family ||
+        keys.size(is_assistant() ? "embedding_length_out" : "embedding_length", kMaxSize) != target.hidden_size)
+      fail(kHeadOfAnotherModel);
+    if (is_assistant()) {
+      read_assistant_layers(keys, options, target);
+    } else {
+      read_mtp_layer(keys, options);
+    }
+    read_scales(keys);
+    logit_softcap = 0;  // an assistant's file may repeat its target's, but the reference applies none
+  }
+
+  // The model's own layers, without the blocks of an MTP head.
+  static int trunk_blocks(const ArchitectureKeys& keys) {
+    const int blocks = keys.size("block_count", kMaxLayers);
+    return blocks - keys.count("nextn_predict_layers", blocks - 1);
+  }
+
+  [[nodiscard]] bool is_assistant() const { return !architecture.assists.empty(); }
   [[nodiscard]] bool is_hybrid() const { return std::ranges::any_of(layers, &LayerConfig::is_recurrent); }
   // Of a layer with attention.
   [[nodiscard]] const HeadLayout& head_layout(size_t layer) const { return layers[layer].attention()->head; }
@@ -92,12 +121,45 @@ struct Config : BaseConfig {
   }
 
  private:
-  LayerConfig read_layer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
-    const bool has_experts = experts.count > 0 && layer >= keys.count("leading_dense_block_count", kMaxLayers);
+  explicit Config(const Metadata& metadata) : BaseConfig{find_architecture(metadata)} {
+    KeyChecker(metadata).check();
+    const ArchitectureKeys keys(metadata);
+    hidden_size = keys.size("embedding_length", kMaxSize);
+    trained_context = keys.size("context_length", kMaxContext);
+    norm_epsilon = keys.positive(
+        architecture.uses_layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
+    experts = MoeConfig(keys, architecture);
+  }
+
+  // It has full attention, even in a hybrid. Where a file has several MTP blocks, the first drafts every token.
+  void read_mtp_layer(const ArchitectureKeys& keys, const LoadOptions& options) {
+    first_block = trunk_blocks(keys);
+    AttentionConfig attention(keys, *this, first_block, options);
+    attention.sliding_window = 0;
+    attention.masks_first_key = true;  // an entry pairs a token with the hidden state before it
+    layers.push_back(with_ffn(keys, first_block, complete_attention(keys, attention, options)));
+  }
+
+  void read_assistant_layers(const ArchitectureKeys& keys, const LoadOptions& options, const Config& target) {
+    last_storing_layer = -1;
+    last_prefill_layer = -1;
+    for (int layer = 0; layer < keys.size("block_count", kMaxLayers); ++layer) {
+      AttentionConfig attention(keys, *this, layer, options);
+      attention.kv_source = target.find_kv_source(attention);
+      // With a window of one position, a query that cannot see its own would see nothing.
+      if (attention.kv_source < 0 || attention.sliding_window == 1) fail(kHeadOfAnotherModel);
+      attention.head = target.head_layout(attention.kv_source);
+      attention.masks_own_key = true;
+      layers.push_back(with_ffn(keys, layer, complete_attention(keys, attention, options)));
+    }
+  }
+
+  [[nodiscard]] LayerConfig with_ffn(const ArchitectureKeys& keys, int block, const MixerConfig& mixer) const {
+    const bool has_experts = experts.count > 0 && block >= keys.count("leading_dense_block_count", kMaxLayers);
     const bool has_dense_ffn = !has_experts || architecture.experts_beside_ffn;
     const int ffn_size =
-        has_dense_ffn ? keys.size("feed_forward_length", kMaxSize, {}, layer) : experts.shared_ffn_size;
-    return {read_mixer(keys, layer, options), has_experts, ffn_size};
+        has_dense_ffn ? keys.size("feed_forward_length", kMaxSize, {}, block) : experts.shared_ffn_size;
+    return {mixer, has_experts, ffn_size};
   }
 
   MixerConfig read_mixer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
@@ -110,9 +172,16 @@ struct Config : BaseConfig {
       return ShortConvConfig(keys, *this);
 
     AttentionConfig attention(keys, *this, layer, options);
-    if (layer > last_storing_layer) attention.kv_source = find_kv_source(keys, attention);
+    if (layer > last_storing_layer) {
+      attention.kv_source = find_kv_source(attention);
+      if (attention.kv_source < 0) keys.out_of_range("attention.shared_kv_layers", layer - last_storing_layer);
+    }
     if (!options.key_tunings.empty())
       attention.head.key_type = options.key_tunings[attention.stores_kv() ? layer : attention.kv_source].type;
+    return complete_attention(keys, attention, options);
+  }
+
+  MixerConfig complete_attention(const ArchitectureKeys& keys, AttentionConfig attention, const LoadOptions& options) {
     if (!architecture.uses_mla) {
       attention.rotary_dim = read_rotary_dim(keys, attention, attention.head.key_dim);
       return attention;
@@ -122,8 +191,8 @@ struct Config : BaseConfig {
     return mla;
   }
 
-  // A layer without a KV cache reads that of the last storing layer with the same window.
-  [[nodiscard]] int find_kv_source(const ArchitectureKeys& keys, const AttentionConfig& reader) const {
+  // A layer without a KV cache reads that of the last storing layer with the same window; -1 if none fits.
+  [[nodiscard]] int find_kv_source(const AttentionConfig& reader) const {
     for (int layer = last_storing_layer; layer >= 0 && !architecture.uses_mla; --layer) {
       const AttentionConfig& source = *layers[layer].attention();
       if (source.sliding_window != reader.sliding_window) continue;
@@ -132,7 +201,7 @@ struct Config : BaseConfig {
         return layer;
       break;
     }
-    keys.out_of_range("attention.shared_kv_layers", double(layers.size()) - last_storing_layer);
+    return -1;
   }
 
   // Layers with the same RoPE share its angles, so the first of them decides for all.

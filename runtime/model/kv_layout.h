@@ -1,6 +1,9 @@
 // Where each layer keeps what it knows of a sequence. Full attention has its heads in the sequence's KV pages (vLLM's
 // blocks). Sliding-window layers have pages of their own, which are freed as the window moves on. Recurrent layers have
 // a state.
+//
+// A draft head lives in the same pages, so that the prefix cache, checkpoints and the disk cache keep its part too.
+// That is the model's last hidden state of each token, and an MTP head's own keys and values.
 #pragma once
 
 #include <cassert>
@@ -19,7 +22,8 @@ class KvLayout {
   size_t page_bytes = 0, window_page_bytes = 0, open_page_bytes = 0, state_bytes = 0;
   int sliding_window = 0;  // 0 if no layer has one that is shorter than the context
 
-  KvLayout(const Config& config, const LoadOptions& options, const KernelTable& kernels)
+  // `draft_head` may be null.
+  KvLayout(const Config& config, const Config* draft_head, const LoadOptions& options, const KernelTable& kernels)
       : is_turbo_cache(is_turbo(options.key_type) || (is_turbo(options.value_type) && !config.architecture.uses_mla)) {
     const int context = options.context > 0 ? options.context : config.trained_context;
     for (const LayerConfig& layer : config.layers) {
@@ -37,8 +41,33 @@ class KvLayout {
       }
       layers_.push_back(offsets);
     }
+    if (draft_head != nullptr) allocate_draft_head(*draft_head, config.hidden_size, context, kernels);
     // The prefix cache indexes tokens by their pages, so there must be pages even if every layer has a window.
     page_bytes = std::max<size_t>(page_bytes, 64);
+  }
+
+  // The same memory, as the draft head's layers see it.
+  [[nodiscard]] KvLayout of_draft_head() const {
+    KvLayout view = *this;
+    view.layers_ = draft_layers_;
+    view.state_bytes = 0;
+    return view;
+  }
+
+  // How far back a sequence needs its window pages, the current position included; 0 if it has none.
+  [[nodiscard]] int window_reach() const { return std::max(sliding_window, hidden_states_.is_sliding ? 2 : 0); }
+
+  // The F16 hidden state of one of the span's tokens, or of the token before them.
+  [[nodiscard]] uint16_t* hidden_state(const Span& span, int cache_index) const {
+    if (is_turbo_cache && cache_index / kTurboBlockTokens < span.cache_index / kTurboBlockTokens)
+      return sealed_hidden_state(span, cache_index);
+    uint8_t* page = (hidden_states_.is_sliding && !is_turbo_cache ? span.windows : span.pages)[page_index(cache_index)];
+    return reinterpret_cast<uint16_t*>(page + hidden_states_.heads.offset(cache_index % kPageTokens));
+  }
+  // A sealed block keeps only its last token's.
+  [[nodiscard]] uint16_t* sealed_hidden_state(const Span& span, int cache_index) const {
+    uint8_t* block = (hidden_states_.is_sliding ? span.windows : span.sealed_blocks)[cache_index / kTurboBlockTokens];
+    return reinterpret_cast<uint16_t*>(block + hidden_states_.sealed_heads.offset(0));
   }
 
   // Where a head lies in each page or in the state, and in each sealed block.
@@ -70,9 +99,9 @@ class KvLayout {
     if (is_turbo_cache) {
       assert(span.cache_index / kTurboBlockTokens == last / kTurboBlockTokens);
       assert(!completes_block(span) || has_entry(span.sealed_blocks, last / kTurboBlockTokens));
-      assert(!completes_block(span) || sliding_window == 0 || has_entry(span.windows, last / kTurboBlockTokens));
+      assert(!completes_block(span) || window_reach() == 0 || has_entry(span.windows, last / kTurboBlockTokens));
     } else {
-      assert(sliding_window == 0 || has_entry(span.windows, page_index(last)));
+      assert(window_reach() == 0 || has_entry(span.windows, page_index(last)));
     }
     if (state_bytes > 0) {
       assert(span.state != nullptr && span.drafts_to_replay <= std::min(span.cache_index, kMaxRecurrentDrafts));
@@ -113,12 +142,28 @@ class KvLayout {
     return offsets;
   }
 
+  void allocate_draft_head(const Config& head, int hidden_size, int context, const KernelTable& kernels) {
+    for (const LayerConfig& layer : head.layers) {
+      const AttentionConfig& attention = *layer.attention();
+      draft_layers_.push_back(attention.stores_kv() ? allocate_attention(attention, context, kernels)
+                                                    : layers_[attention.kv_source]);
+    }
+    // Only the last token's hidden state is ever read. A model that resumes from checkpoints anyway keeps them in
+    // window pages, which are soon freed. Any other can resume at any token, so it keeps them all.
+    hidden_states_.is_sliding = sliding_window > 0 || state_bytes > 0;
+    const size_t row_bytes = round_up(hidden_size * static_cast<int>(sizeof(uint16_t)), 64);
+    size_t& lasting = hidden_states_.is_sliding ? window_page_bytes : page_bytes;
+    hidden_states_.heads = allocate(is_turbo_cache ? open_page_bytes : lasting, kPageTokens, row_bytes);
+    if (is_turbo_cache) hidden_states_.sealed_heads = allocate(lasting, 1, row_bytes);
+  }
+
   // In Span::pages, which with a turbo cache starts at the open block.
   [[nodiscard]] int page_index(int cache_index) const {
     return (is_turbo_cache ? cache_index % kTurboBlockTokens : cache_index) / kPageTokens;
   }
 
-  std::vector<LayerOffsets> layers_;
+  std::vector<LayerOffsets> layers_, draft_layers_;
+  LayerOffsets hidden_states_;  // a row for each slot takes the place of a head
 };
 
 }  // namespace ix

@@ -11,6 +11,8 @@
 
 namespace ix {
 
+class ModelFile;
+
 enum class RopeScaling { None, Linear, Yarn };
 
 // Each one that is set overrides the model's own value.
@@ -60,6 +62,7 @@ struct LoadOptions {
   Pooling pooling = Pooling::None;                       // none: the model's own
   std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
   std::shared_ptr<const std::vector<NeuronMask>> masks;  // for each layer, or null
+  const ModelFile* draft_head_file = nullptr;            // may be the model's own; null: no draft head is loaded
 };
 
 }  // namespace ix

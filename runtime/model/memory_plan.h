@@ -39,7 +39,7 @@ struct MemoryPlan {
   int pages = 0, open_pages = 0, window_pages = 0, states = 0;                         // how many the budget holds
   int page_tokens = kPageTokens;
   int context = 0;         // the most tokens of one request
-  int sliding_window = 0;  // as in KvLayout
+  int sliding_window = 0;  // KvLayout::window_reach()
   int window_pages_per_sequence = 0;
   ExpertPlan experts;
 
@@ -78,24 +78,29 @@ class MemoryPlanner {
   MemoryPlanner(const LoadOptions& options, const Config& config, const Weights& weights, const KernelTable& kernels)
       : options_(options), config_(config), weights_(weights), kernels_(kernels) {}
 
-  MemoryPlan plan(const KvLayout& kv) {
+  // `draft_head` is the plan of the model's draft head, or null.
+  MemoryPlan plan(const KvLayout& kv, const MemoryPlan* draft_head) {
     plan_.page_bytes = kv.page_bytes;
     plan_.open_page_bytes = kv.open_page_bytes;
     plan_.window_page_bytes = kv.window_page_bytes;
     plan_.state_bytes = kv.state_bytes;
-    plan_.sliding_window = kv.sliding_window;
+    plan_.sliding_window = kv.window_reach();
     if (kv.is_turbo_cache) plan_.page_tokens = kTurboBlockTokens;
-    if (kv.sliding_window > 0) {
+    if (plan_.sliding_window > 0) {
       // A sequence holds the pages that a step writes, and those that its first token's window reaches back to.
       const int written = kv.is_turbo_cache ? 1 : plan_.pages_for(size_t(options_.max_step_tokens) + kPageTokens - 1);
       plan_.window_pages_per_sequence =
-          std::min(plan_.pages_for(context()), plan_.pages_for(kv.sliding_window - 1) + written);
+          std::min(plan_.pages_for(context()), plan_.pages_for(plan_.sliding_window - 1) + written);
     }
     plan_.budget = options_.ram != 0 ? options_.ram : available_memory();
     plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weight_bytes += resident_bytes(*linear);
     if (options_.ram != 0) plan_.weight_bytes += file_bytes(weights_.own_embedding);
     plan_.workspace_bytes = workspace_bytes();
+    if (draft_head != nullptr) {
+      plan_.weight_bytes += draft_head->weight_bytes;
+      plan_.workspace_bytes += draft_head->workspace_bytes;
+    }
 
     size_t experts = 0;
     for (const Linear* linear : weights_.routed_experts()) experts += resident_bytes(*linear);
@@ -128,7 +133,7 @@ class MemoryPlanner {
     const MoeConfig& experts = config_.experts;
     if (experts.count > 0) floats += hidden_size + experts.top_k * (hidden_size + experts.ffn_size);
     if (config_.architecture.norms == NormPlacement::Sandwich) floats += hidden_size;
-    floats += weights_.per_layer_embeddings.columns;
+    floats += weights_.per_layer_embeddings.columns + weights_.draft.in.matrix.columns;
     const int tokens =
         config_.architecture.is_encoder ? std::max(options_.max_step_tokens, context()) : options_.max_step_tokens;
     return sizeof(float) * (floats * tokens * 3 / 2 + weights_.output.matrix.rows);

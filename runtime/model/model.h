@@ -35,6 +35,7 @@ class Model : public ModelPlan {
 
   void load() {
     if (const std::string problem = shortage(); !problem.empty()) throw Error(problem);
+    if (draft_head_) draft_head_->load();
     const bool streams_experts = memory().experts.on_disk();
     const std::vector<Linear*> resident = streams_experts ? weights_.dense() : weights_.all();
     const auto drop_pages = [&](std::span<const uint8_t> bytes) {
@@ -58,6 +59,9 @@ class Model : public ModelPlan {
     for (const Matrix* table : weights_.tables()) lock_pages({table->data, file_bytes(*table)});
   }
 
+  // Null if there is none, or if it was not asked for.
+  [[nodiscard]] const Model* draft_head() const { return draft_head_.get(); }
+
   // For calibration, between one ModelRunner and the next.
   [[nodiscard]] Weights& changeable_weights() { return weights_; }
 
@@ -69,6 +73,7 @@ class Model : public ModelPlan {
 
  private:
   Memory packed_;
+  std::unique_ptr<Model> draft_head_ = draft_head_plan_ ? std::make_unique<Model>(*draft_head_plan_) : nullptr;
 };
 
 }  // namespace ix

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <string>
 
 #include "core/token.h"
@@ -23,14 +24,25 @@ class ModelPlan {
         options(with_defaults(load_options, file)),
         kernels(pick_kernels(options.isa)),
         config(file.metadata(), options),
-        kv(config, options, kernels),
-        weights_(file.header(), config, kernels),
-        rope_(file.metadata(), config, config.rotary_dim, options.rope, weights_.rope_divisors),
-        swa_rope_(Rope::for_sliding_layers(file.metadata(), config)) {
+        kv(lay_out_kv_cache()),
+        weights_(file.header(), config, kernels) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].dense_ffn().prepare_for((*options.masks)[layer]);
-    memory_ = MemoryPlanner(options, config, weights_, kernels).plan(kv);
+    if (options.draft_head_file != nullptr)
+      draft_head_plan_ = std::make_shared<ModelPlan>(*options.draft_head_file, *this);
+    memory_ = MemoryPlanner(options, config, weights_, kernels)
+                  .plan(kv, draft_head_plan_ ? &draft_head_plan_->memory() : nullptr);
   }
+
+  // The draft head of `target`. Its KV cache lies in the target's pages, and its memory is in the target's plan.
+  ModelPlan(const ModelFile& head_file, const ModelPlan& target)
+      : file(head_file),
+        options(target.draft_head_options()),
+        kernels(target.kernels),
+        config(file.metadata(), options, target.config),
+        kv(target.kv.of_draft_head()),
+        weights_(file.header(), config, kernels, target.config, target.weights()),
+        memory_(MemoryPlanner(options, config, weights_, kernels).plan(kv, nullptr)) {}
 
   const ModelFile& file;
   const LoadOptions options;  // with the defaults filled in
@@ -60,6 +72,7 @@ class ModelPlan {
 
  protected:
   Weights weights_;
+  std::shared_ptr<const ModelPlan> draft_head_plan_;
 
  private:
   static LoadOptions with_defaults(LoadOptions options, const ModelFile& file) {
@@ -75,8 +88,28 @@ class ModelPlan {
     return options;
   }
 
-  Rope rope_;
-  std::optional<Rope> swa_rope_;
+  [[nodiscard]] LoadOptions draft_head_options() const {
+    LoadOptions head = options;
+    head.draft_head_file = nullptr;
+    head.masks = nullptr;
+    head.ram = SIZE_MAX;
+    head.taken_ram = 0;
+    head.streams_experts = false;
+    if (!config.architecture.has_mtp) return head;
+    // Turbo keys need tuning, which is not worth a probe for one layer.
+    head.key_tunings.clear();
+    if (is_turbo(head.key_type)) head.key_type = CacheType::Q8_0;
+    return head;
+  }
+
+  [[nodiscard]] KvLayout lay_out_kv_cache() const {
+    if (options.draft_head_file == nullptr) return {config, nullptr, options, kernels};
+    const Config head(options.draft_head_file->metadata(), draft_head_options(), config);
+    return {config, &head, options, kernels};
+  }
+
+  Rope rope_{file.metadata(), config, config.rotary_dim, options.rope, weights_.rope_divisors};
+  std::optional<Rope> swa_rope_ = Rope::for_sliding_layers(file.metadata(), config);
   MemoryPlan memory_;
 };
 

@@ -2,6 +2,7 @@
 // one copy of the weights is resident.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -35,11 +36,16 @@ inline int stored_row(const Matrix& matrix, int row) {
   return matrix.row_indices != nullptr ? matrix.row_indices[row] : row;
 }
 
-// The bytes of the file that the strips [first, end) come from.
+// The range of the file that the strips [first, end) come from.
 inline std::span<const uint8_t> stored_strips(const Matrix& matrix, int first, int end, const KernelTable& kernels) {
-  const int last_row = std::min(end * kernels.strip_rows, matrix.rows) - 1;
-  return {matrix.data + stored_row(matrix, first * kernels.strip_rows) * row_bytes(matrix),
-          matrix.data + (stored_row(matrix, last_row) + 1) * row_bytes(matrix)};
+  int first_row = first * kernels.strip_rows, last_row = std::min(end * kernels.strip_rows, matrix.rows) - 1;
+  if (matrix.row_indices != nullptr) {
+    const auto [lowest, highest] =
+        std::minmax_element(matrix.row_indices + first_row, matrix.row_indices + last_row + 1);
+    first_row = *lowest;
+    last_row = *highest;
+  }
+  return {matrix.data + first_row * row_bytes(matrix), matrix.data + (last_row + 1) * row_bytes(matrix)};
 }
 
 inline void pack_strips(const Matrix& matrix, Linear::Layout layout, int first, int end, const KernelTable& kernels,

@@ -21,13 +21,14 @@ enum class Phase {
   Down,
   PerLayerInput,
   Logits,
+  Draft,
   Count
 };
 
 struct Profile {
   static constexpr std::string_view kNames[] = {"embed",    "qkv",         "rope+store", "attend",  "recur",
                                                 "attn out", "route",       "disk",       "gate+up", "live up",
-                                                "down",     "layer input", "logits"};
+                                                "down",     "layer input", "logits",     "draft"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};

@@ -19,13 +19,17 @@ struct Projection {
   bool accumulate = false;
   // Makes out = linear(x) * f(gate(x)), or out = f(linear(x)) if the gate does not exist.
   const Linear* gate = nullptr;
+  int max_strips = INT32_MAX;  // the rest of the outputs are left as they are
 };
 
 class Projector {
  public:
-  explicit Projector(const Model& model) : model_(model), kernels_(model.kernels) {
+  explicit Projector(const Model& model) : Projector(model, model.weights().dense()) {}
+
+  // For only these linear layers.
+  Projector(const Model& model, const std::vector<const Linear*>& linears) : model_(model), kernels_(model.kernels) {
     int max_columns = 0;
-    for (const Linear* linear : model.weights().dense()) {
+    for (const Linear* linear : linears) {
       token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(linear->matrix, 1));
       max_columns = std::max(max_columns, linear->matrix.columns);
     }
@@ -64,7 +68,7 @@ class Projector {
               .gating = model_.config.architecture.gating};
       task.activate = projection.gate != nullptr && !projection.gate->exists();
       if (projection.gate != nullptr && !task.activate) task.gate = operand(*projection.gate, inputs);
-      strips[count] = strips_of(*task.main.matrix, kernels_);
+      strips[count] = std::min(strips_of(*task.main.matrix, kernels_), projection.max_strips);
       ++count;
     }
 

@@ -38,6 +38,7 @@ struct Step {
   Rows intermediate;  // [token][mixer_output_size or ffn_size]: the input of a sublayer's last projection
   Profile* profile = nullptr;
   int layer = 0;
+  bool only_stores = false;  // nothing attends, so no queries are needed: an MTP head takes in its target's tokens
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
 
@@ -45,11 +46,11 @@ struct Step {
     if (profile != nullptr && worker.index == 0) profile->end(phase);
   }
 
-  // A mixer calls this once it has stored its keys and values, or its state. After the last layer that stores any,
+  // A mixer calls this once it has stored its keys and values, or its state. After Config::last_prefill_layer,
   // prefill goes on with the output tokens only. Their residuals and their `rows` move up to the first rows.
   // Returns whether any token is left.
   [[nodiscard]] bool keep_only_output_tokens(Rows rows, int row_size) {
-    if (layer != config.last_storing_layer || output_tokens.size() == tokens.size()) return true;
+    if (layer != config.last_prefill_layer || output_tokens.size() == tokens.size()) return true;
     tokens = output_tokens;
     if (tokens.empty()) return false;
     worker.single([&] {

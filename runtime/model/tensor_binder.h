@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <string>
 #include <unordered_set>
@@ -54,6 +55,26 @@ class TensorBinder {
 
   std::vector<float> optional_floats(const std::string& name, int size, int count = 1) {
     return has(name) ? floats(name, size, count) : std::vector<float>();
+  }
+
+  // Whole numbers from 0 to limit - 1, which may be stored as integers or as floats.
+  std::vector<int> indices(const std::string& name, int count, int limit) {
+    const Tensor& tensor = take_of_any_type(name, {count});
+    const auto read = [&]<class Stored>(Stored value) {
+      std::vector<int> numbers(count);
+      for (int i = 0; i < count; ++i) {
+        std::memcpy(&value, &tensor.data[i * sizeof value], sizeof value);
+        if (!(value >= 0 && value < static_cast<Stored>(limit)))
+          fail("tensor {} holds {}, which is out of range; convert or download the model again", tensor.name, value);
+        numbers[i] = static_cast<int>(value);
+      }
+      return numbers;
+    };
+    if (tensor.type == TensorType::I32) return read(int32_t{});
+    if (tensor.type == TensorType::I64) return read(int64_t{});
+    if (tensor.type == TensorType::F32) return read(float{});
+    fail("tensor {} has the type {}, which cannot hold indices; convert or download the model again", tensor.name,
+         type_info(tensor.type).name);
   }
 
   // The weights, then any biases, as Model::normalize takes them.
@@ -113,7 +134,7 @@ class TensorBinder {
     return *tensors_.at(prefix + name);
   }
 
-  const Tensor& take(const std::string& name, std::vector<int64_t> shape) {
+  const Tensor& take_of_any_type(const std::string& name, std::vector<int64_t> shape) {
     const Tensor& tensor = require(name);
     std::vector<int64_t> found = tensor.shape;
     for (std::vector<int64_t>* sizes : {&found, &shape})
@@ -122,10 +143,15 @@ class TensorBinder {
       fail("tensor {} has the shape [{}] where the metadata implies [{}]; convert or download the model again",
            tensor.name, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
     if (tensor.values() == 0) fail("tensor {} is empty; convert or download the model again", prefix + name);
+    used_.insert(&tensor);
+    return tensor;
+  }
+
+  const Tensor& take(const std::string& name, std::vector<int64_t> shape) {
+    const Tensor& tensor = take_of_any_type(name, std::move(shape));
     if (!kernels_.supports(tensor.type))
       fail("tensor {} has the type {}, which is not supported; use a Q4_K_M, Q8_0 or F16 file of this model",
            prefix + name, type_info(tensor.type).name);
-    used_.insert(&tensor);
     return tensor;
   }
 

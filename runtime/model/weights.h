@@ -2,12 +2,13 @@
 #pragma once
 
 #include "runtime/model/gguf/model_header.h"
+#include "runtime/model/heads/draft_head_params.h"
 #include "runtime/model/layer_weights.h"
 #include "runtime/model/rope.h"
 
 namespace ix {
 
-// What a model lacks is empty.
+// Of a model, or of its draft head. What it lacks is empty.
 class Weights {
  public:
   Matrix own_embedding;  // the token embeddings; no rows if they are tied to the LM head
@@ -19,32 +20,58 @@ class Weights {
   std::vector<LayerWeights> layers;
   std::vector<float> output_norm;
   Linear output;  // the LM head
+  DraftHeadWeights draft;
 
   Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels) : experts_(config.experts) {
+    if (is_only_draft_head(header)) fail("this file is a draft head, not a model; give it to -md, and its model to -m");
     TensorBinder tensors(header.tensors, kernels);
-    // Only the text model runs: not the vision or audio towers, nor multi-token prediction.
+    // Only the text model runs, not the vision or audio towers. An MTP head has Weights of its own.
     for (const char* unused : {"v.", "mm.", "model.vision_tower.", "a.", "mtp."}) tensors.ignore(unused);
     const size_t blocks = ArchitectureKeys(header.metadata).size("block_count", kMaxLayers);
     for (size_t block = config.layers.size(); block < blocks; ++block) tensors.ignore(fmt::format("blk.{}.", block));
 
     const int vocabulary = tensors.rows_of("token_embd.weight");
     bind_embeddings_and_head(tensors, config, vocabulary);
-    const auto divisors = [&](const char* name) { return tensors.optional_floats(name, config.rotary_dim / 2); };
-    rope_divisors = {divisors("rope_freqs.weight"), divisors("rope_factors_short.weight"),
-                     divisors("rope_factors_long.weight")};
-    for (const LayerConfig& layer : config.layers) {
-      tensors.prefix = fmt::format("blk.{}.", layers.size());
-      layers.emplace_back(tensors, config, layer);
-    }
+    bind_layers(tensors, config);
     tensors.check_all_used();
     if (const size_t tokens = header.token_count(); tokens > 0 && tokens != size_t(vocabulary))
       fail("the model has {} tokens but {} embeddings; convert or download it again", tokens, vocabulary);
   }
 
+  // A draft head's. It has an embedding or an LM head only where it does not use its target's.
+  Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels, const Config& target_config,
+          const Weights& target)
+      : experts_(config.experts) {
+    const int vocabulary = target.embedding().rows;
+    if (const Tensor* embedding = header.tensor("token_embd.weight");
+        embedding != nullptr && embedding->rows() != vocabulary)
+      fail(kHeadOfAnotherModel);
+    TensorBinder tensors(header.tensors, kernels);
+    bind_layers(tensors, config);
+    if (config.is_assistant()) {
+      tensors.prefix = "";
+      draft = DraftHeadWeights::of_assistant(tensors, header, config, target_config.hidden_size, vocabulary);
+      output_norm = tensors.norm("output_norm", config.hidden_size);
+      // Its queries must rotate as the target's keys do, and ik_llama.cpp's converter leaves these out.
+      if (rope_divisors.always.empty() && config.rotary_dim == target_config.rotary_dim)
+        rope_divisors = target.rope_divisors;
+    } else {
+      tensors.prefix = fmt::format("blk.{}.nextn.", config.first_block);
+      draft = DraftHeadWeights::of_mtp(tensors, config.hidden_size, vocabulary);
+      output_norm = tensors.has_weights("shared_head_norm") ? tensors.norm("shared_head_norm", config.hidden_size)
+                                                            : target.output_norm;
+      if (tensors.has_weights("embed_tokens"))
+        own_embedding = tensors.matrix("embed_tokens", config.hidden_size, vocabulary);
+    }
+    output = draft.resident_lm_head();
+  }
+
   [[nodiscard]] const Matrix& embedding() const { return own_embedding.rows > 0 ? own_embedding : output.matrix; }
 
   // Only single rows of these are read, so they stay in the file.
-  [[nodiscard]] std::array<const Matrix*, 2> tables() const { return {&own_embedding, &per_layer_embeddings}; }
+  [[nodiscard]] std::array<const Matrix*, 3> tables() const {
+    return {&own_embedding, &per_layer_embeddings, &draft.lm_head};
+  }
 
   // The linear layers in the order of their use: all of them, or those that every token goes through.
   [[nodiscard]] std::vector<Linear*> all() { return linears(true); }
@@ -81,7 +108,7 @@ class Weights {
   // The work that prefill skips for a token that wants no logits: all that follows the last keys and values.
   [[nodiscard]] double logits_only_multiply_adds(const Config& config) const {
     double sum = multiply_adds(output.matrix);
-    for (int layer = config.last_storing_layer; layer < std::ssize(layers); ++layer) {
+    for (int layer = config.last_prefill_layer; layer < std::ssize(layers); ++layer) {
       const LayerWeights& w = layers[layer];
       if (layer > config.last_storing_layer) sum += multiply_adds(std::get<AttentionWeights>(w.mixer).query.matrix);
       sum += std::visit([](const auto& kind) { return multiply_adds(kind.out.matrix); }, w.mixer);
@@ -94,11 +121,21 @@ class Weights {
 
  private:
   std::vector<Linear*> linears(bool with_routed_experts) {
-    std::vector<Linear*> list = {&per_layer_projection};
+    std::vector<Linear*> list = {&per_layer_projection, &draft.in};
     for (LayerWeights& layer : layers) layer.list_linears(with_routed_experts, list);
-    list.push_back(&output);
+    list.insert(list.end(), {&draft.out, &draft.centroids, &output});
     std::erase_if(list, [](const Linear* linear) { return !linear->exists(); });
     return list;
+  }
+
+  void bind_layers(TensorBinder& tensors, const Config& config) {
+    const auto divisors = [&](const char* name) { return tensors.optional_floats(name, config.rotary_dim / 2); };
+    rope_divisors = {divisors("rope_freqs.weight"), divisors("rope_factors_short.weight"),
+                     divisors("rope_factors_long.weight")};
+    for (const LayerConfig& layer : config.layers) {
+      tensors.prefix = fmt::format("blk.{}.", config.first_block + layers.size());
+      layers.emplace_back(tensors, config, layer);
+    }
   }
 
   void bind_embeddings_and_head(TensorBinder& tensors, const Config& config, int vocabulary) {

@@ -9,6 +9,7 @@
 #include "runtime/lossy/masks.h"
 #include "runtime/model/context_limit.h"
 #include "runtime/model/key_probe.h"
+#include "runtime/session/draft_head_choice.h"
 #include "runtime/session/memory_ledger.h"
 
 namespace ix {
@@ -37,58 +38,90 @@ inline ModelPlan plan_for_generation(const ModelFile& file, const LoadOptions& l
 struct LoaderOptions {
   LoadOptions load;
   EngineOptions engine;
-  std::shared_ptr<const ModelFile> draft_file;  // null: no draft model
+  std::shared_ptr<const ModelFile> draft_file;  // a draft model or a draft head; null: the model's own head, if any
+  OpenFile open_draft_head = [](const std::filesystem::path& path) { return ModelFile(path); };
   // Called before the weights are read, so that a bad folder is refused quickly. Empty: no disk cache.
   std::function<std::unique_ptr<PrefixStore>(const Model&)> open_disk_cache;
 };
 
-// An engine, and the models that it runs. The files must outlive it.
-class LoadedEngine {
+// A model, and the draft head or the draft model that proposes its tokens. The files must outlive it.
+class TargetAndDrafter {
  public:
-  LoadedEngine(const ModelFile& file, const LoaderOptions& options) : asked_context_(options.load.context) {
-    MemoryLedger ledger(with_capped_context(file.metadata(), options.load));
-    if (options.draft_file) {
-      const ModelFile& draft = *options.draft_file;
-      check_draft_model(draft.metadata(), file.metadata());
-      const int context = ledger.main_options().context;
-      draft_ = std::make_unique<Model>(draft, ledger.add_small_model(draft, draft_cache_type(options.load), context));
+  // It reads no weights yet. With `speculates` and no draft file, it looks for the model's own head.
+  TargetAndDrafter(const ModelFile& file, LoadOptions load, const LoaderOptions& options, bool speculates) {
+    const ModelFile* named = options.draft_file.get();
+    if (named != nullptr && is_only_draft_head(named->header())) {
+      load.draft_head_file = named;
+    } else if (named != nullptr) {
+      check_draft_model(named->metadata(), file.metadata());
+      MemoryLedger ledger(load);
+      draft_ = std::make_unique<Model>(*named, ledger.add_small_model(*named, draft_cache_type(load), load.context));
+      load = ledger.main_options();
     }
-    target_ = std::make_unique<Model>(plan_model(file, ledger.main_options()));
-    std::unique_ptr<PrefixStore> disk_cache = options.open_disk_cache ? options.open_disk_cache(*target_) : nullptr;
-    if (options.engine.has_thread) {
-      load_weights_on_own_thread();
-    } else {
-      load_weights();
+    load = with_key_tunings(file, load);  // first, since they decide how much memory is left for a head
+    if (speculates && named == nullptr) {
+      own_head_ = DraftHeadChoice(file, load, options.open_draft_head);
+      load.draft_head_file = own_head_.file();
     }
-    engine_ = std::make_unique<Engine>(*target_, options.engine, draft_.get(), std::move(disk_cache));
+    target_ = std::make_unique<Model>(file, load);
   }
 
-  [[nodiscard]] Engine& engine() { return *engine_; }
-  [[nodiscard]] const Engine& engine() const { return *engine_; }
+  [[nodiscard]] const Model& target() const { return *target_; }
+  // Null if there is none.
+  [[nodiscard]] const Model* draft_model() const { return draft_.get(); }
+  [[nodiscard]] const std::string& draft_head_note() const { return own_head_.note(); }
 
-  // Empty unless the context is shorter than was asked for.
-  [[nodiscard]] std::string context_note() const {
-    if (asked_context_ <= engine_->context()) return "";
-    return fmt::format(
-        "the context is {} tokens, not {}: the model is made for no more, unless --rope-scale stretches it",
-        engine_->context(), asked_context_);
-  }
-
- private:
   void load_weights() {
     target_->load();
     if (draft_) draft_->load();
   }
 
+ private:
+  DraftHeadChoice own_head_;
+  std::unique_ptr<Model> target_, draft_;
+};
+
+// An engine, and the models that it runs. The files must outlive it.
+class LoadedEngine {
+ public:
+  LoadedEngine(const ModelFile& file, const LoaderOptions& options)
+      : asked_context_(options.load.context),
+        models_(file, with_capped_context(file.metadata(), options.load), options,
+                options.engine.speculation.max_draft_tokens > 0) {
+    std::unique_ptr<PrefixStore> disk_cache =
+        options.open_disk_cache ? options.open_disk_cache(models_.target()) : nullptr;
+    if (options.engine.has_thread) {
+      load_weights_on_own_thread();
+    } else {
+      models_.load_weights();
+    }
+    engine_ = std::make_unique<Engine>(models_.target(), options.engine, models_.draft_model(), std::move(disk_cache));
+  }
+
+  [[nodiscard]] Engine& engine() { return *engine_; }
+  [[nodiscard]] const Engine& engine() const { return *engine_; }
+
+  // Where the engine runs otherwise than the user may expect.
+  [[nodiscard]] std::vector<std::string> notes() const {
+    std::vector<std::string> notes;
+    if (asked_context_ > engine_->context())
+      notes.push_back(fmt::format(
+          "the context is {} tokens, not {}: the model is made for no more, unless --rope-scale stretches it",
+          engine_->context(), asked_context_));
+    if (!models_.draft_head_note().empty()) notes.push_back(models_.draft_head_note());
+    return notes;
+  }
+
+ private:
   // Repacking would leave its caller bound to a NUMA node, and with an OpenMP pool that slows the engine's barriers.
   // Both end with this thread. A worker's node depends only on its index, so the engine's workers run where these
   // first touched the weights.
   void load_weights_on_own_thread() {
-    std::async(std::launch::async, [this] { load_weights(); }).get();
+    std::async(std::launch::async, [this] { models_.load_weights(); }).get();
   }
 
   int asked_context_;
-  std::unique_ptr<Model> target_, draft_;
+  TargetAndDrafter models_;
   std::unique_ptr<Engine> engine_;  // last, so that it stops before the models go
 };
 

@@ -94,6 +94,7 @@ class RequestBuilder {
 
   [[nodiscard]] Request common_request(const Task& task, const OutputRules& rules) const {
     Request request;
+    request.max_draft_tokens = task.max_draft_tokens;
     request.max_tokens = task.max_tokens;
     if (const int limit = defaults_.max_tokens; limit >= 0 && (task.max_tokens < 0 || task.max_tokens > limit))
       request.max_tokens = limit;

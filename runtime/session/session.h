@@ -41,7 +41,7 @@ class Session {
   [[nodiscard]] const Engine& engine() const { return loaded_.engine(); }
   [[nodiscard]] const Model& model() const { return engine().model(); }
   [[nodiscard]] int context() const { return engine().context(); }
-  [[nodiscard]] std::string context_note() const { return loaded_.context_note(); }
+  [[nodiscard]] std::vector<std::string> notes() const { return loaded_.notes(); }
   [[nodiscard]] int max_running() const { return options_.engine.max_running; }
   [[nodiscard]] bool is_embedding_model() const { return model().config.pooling != Pooling::None; }
   [[nodiscard]] std::time_t started() const { return started_; }

@@ -61,19 +61,6 @@ TEST(Engine, ATurboCacheGoesOnFromItsBlocksAndAnswersTheSame) {
   }
 }
 
-// Allows only what continues a cycle, but for one free token in each round.
-class Cycle : public LogitsProcessor {
- public:
-  void mask(std::span<float> logits) override {
-    for (int token = 0; count_ % 11 != 10 && token < std::ssize(logits); ++token)
-      if (token != count_ % 11) logits[token] = kBannedLogit;
-  }
-  void accept(Token /*token*/) override { ++count_; }
-
- private:
-  int count_ = 0;
-};
-
 TEST(Engine, DraftTokensChangeNoAnswer) {
   const auto numbered = [](int i) {
     Request made = request(random_tokens(200 + 20 * i, i), 150 + i);
@@ -112,34 +99,6 @@ TEST(Engine, DraftTokensChangeNoAnswer) {
       EXPECT_EQ(collect(engine.submit(next)).tokens, collect(plain.submit(next)).tokens);
     }
   }
-}
-
-TEST(VerifyCost, FollowsWhatDraftTokensAddToAStepAndForgetsASlowMoment) {
-  VerifyCost cost;
-  EXPECT_TRUE(cost.needs_plain_step(1));
-  cost.measure(1, 0, 0, 0.02);
-  for (int step = 0; step < 40; ++step) cost.measure(1, 1, 4, 0.02 * (1 + 4 * 0.9));
-  EXPECT_NEAR(cost.of(4), 3.6, 0.05);
-  EXPECT_FALSE(cost.needs_plain_step(1));
-  EXPECT_TRUE(cost.needs_plain_step(2));
-  for (int step = 0; step < 1000; ++step) cost.measure(1, 0, 0, 0.02);
-  EXPECT_LT(cost.of(4), 1);
-}
-
-TEST(PromptLookup, CopiesFromTheLongestMatchAndLearnsItsAcceptanceRate) {
-  std::vector<Token> tokens = {1, 2, 3, 4, 9, 2, 3, 5, 1, 2, 3};
-  NgramIndex lookup;
-  lookup.update(tokens);
-  EXPECT_EQ(tokens[lookup.source()], 4);
-  for (Token odd = 100; odd < 140; ++odd)
-    for (const Token token : {odd, 2, 3}) {
-      tokens.push_back(token);
-      lookup.update(tokens);
-    }
-  EXPECT_LT(lookup.acceptance(0), 0.01);
-  tokens.push_back(77);
-  lookup.update(tokens);
-  EXPECT_EQ(lookup.acceptance(0), 0);
 }
 
 TEST(Engine, SaysWhyAnAnswerEnded) {
@@ -189,47 +148,6 @@ TEST(Engine, CancellingOrLeavingEndsAnAnswer) {
   EXPECT_EQ(collect(abandoned).done.finish, Finish::Cancelled);
 }
 
-// Copies pages on a thread of its own, as the store on disk does.
-class MemoryStore : public PrefixStore {
- public:
-  using Pages = std::map<std::string, std::vector<uint8_t>>;
-
-  explicit MemoryStore(Pages& pages) : pages_(pages) {}
-
-  [[nodiscard]] std::string name(const std::string& previous, Content content) const override {
-    return previous + std::string(reinterpret_cast<const char*>(content.data()), content.size_bytes());
-  }
-  [[nodiscard]] bool has(const std::string& name) const override {
-    const std::lock_guard lock(mutex_);
-    return pages_.contains(name);
-  }
-  bool load(const Entry& entry) override {
-    const std::lock_guard lock(mutex_);
-    const uint8_t* bytes = pages_.at(entry.name).data();
-    for (const std::span<uint8_t> buffer : entry.buffers) {
-      std::copy_n(bytes, buffer.size(), buffer.data());
-      bytes += buffer.size();
-    }
-    return true;
-  }
-  std::future<void> save(std::vector<Entry> entries) override {
-    return writer_.run([this, entries] {
-      std::this_thread::sleep_for(std::chrono::milliseconds(30));  // so that the engine wants the pages back
-      const std::lock_guard lock(mutex_);
-      for (const auto& [name, buffers] : entries) {
-        std::vector<uint8_t>& bytes = pages_[name];
-        bytes.clear();
-        for (const std::span<uint8_t> buffer : buffers) bytes.insert(bytes.end(), buffer.begin(), buffer.end());
-      }
-    });
-  }
-
- private:
-  Pages& pages_;
-  mutable std::mutex mutex_;
-  BackgroundQueue writer_;
-};
-
 TEST(Engine, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   const auto numbered = [](int i) {
     Request made = request(random_tokens(i % 3 == 0 ? 1030 : 50, i % 2), 40);
@@ -273,12 +191,6 @@ TEST(Engine, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   // Both long prefixes do not fit in the memory, so only the store can have kept them from being prefilled again.
   for (const int i : {0, 3}) collect(engine.submit(numbered(i)));
   for (const int i : {0, 3}) EXPECT_GE(collect(engine.submit(numbered(i))).done.usage.cached_tokens, 1024);
-}
-
-std::vector<Token> joined(std::span<const Token> first, std::span<const Token> second) {
-  std::vector<Token> both(first.begin(), first.end());
-  both.insert(both.end(), second.begin(), second.end());
-  return both;
 }
 
 // For a hybrid and a windowed model, with a plain and a turbo cache.

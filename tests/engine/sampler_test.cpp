@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
 #include <set>
 
 #include "runtime/kernel_dispatch.h"
@@ -38,6 +39,30 @@ TEST(Sampler, FollowsTheModelAtItsTemperature) {
   expect_frequencies(options, {1, 16, 4, 9});
   options.temperature = 0;
   expect_frequencies(options, {0, 1, 0, 0});
+}
+
+TEST(Sampler, DraftsFromALikeDistributionMostlyAgreeAndKnowWhenTheyWill) {
+  constexpr int kDraws = 2000, kTokens = 30;
+  SamplingOptions options = unfiltered();
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  double agreed[2] = {}, drawn[2] = {};  // unsure drafts, and sure ones
+  for (options.seed = 0; options.seed < kDraws; ++options.seed) {
+    std::vector<float> target, draft;
+    for (int token = 0; token < kTokens; ++token) {
+      target.push_back(normal(random));
+      draft.push_back(target.back() + 0.3f * normal(random));
+    }
+    Sampler sampler(options, pick_kernels(""));
+    const DraftToken drafted = sampler.sample_draft(draft, {}).value_or(DraftToken{-1, 0});
+    const int is_sure = drafted.confidence > 0 ? 1 : 0;
+    ++drawn[is_sure];
+    if (sampler.sample(target, {}) == drafted.token) ++agreed[is_sure];
+  }
+  // One random number for all the tokens would agree about half of the time.
+  EXPECT_GT((agreed[0] + agreed[1]) / kDraws, 0.8);
+  EXPECT_GT(agreed[1] / drawn[1], 0.98);
+  EXPECT_LT(agreed[0] / drawn[0], 0.85);
 }
 
 TEST(Sampler, FiltersBeforeTheTemperature) {

@@ -41,3 +41,13 @@ def test_the_usage_chunk_has_them_too(babbler):
     events = babbler.stream("/v1/chat/completions", **MESSAGES, **REPEATING, stream_options={"include_usage": True})
     *_, finish, usage = (event for event in events if event != "[DONE]")
     assert usage["choices"] == [] and usage["timings"] == finish["timings"]
+
+
+def test_a_request_can_limit_its_draft_tokens(babbler):
+    def timings(limit):
+        return babbler.post("/v1/chat/completions", **MESSAGES, **REPEATING, **{"speculative.n_max": limit})["timings"]
+
+    assert "draft_n" not in timings(0)
+    limited = timings(1)
+    steps = limited["predicted_n"] - limited["draft_n_accepted"]
+    assert 0 < limited["draft_n"] <= steps

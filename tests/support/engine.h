@@ -3,6 +3,7 @@
 
 #include "runtime/engine/engine.h"
 #include "runtime/model/key_probe.h"
+#include "runtime/platform/threads.h"
 #include "runtime/session/memory_ledger.h"
 #include "tests/support/tiny_model.h"
 
@@ -62,5 +63,65 @@ inline LoadOptions with_context(int context) {
   if (context > 2048) options.rope.freq_scale = 2048 / static_cast<float>(context);  // past the tiny models' own
   return options;
 }
+
+inline std::vector<Token> joined(std::span<const Token> first, std::span<const Token> second) {
+  std::vector<Token> both(first.begin(), first.end());
+  both.insert(both.end(), second.begin(), second.end());
+  return both;
+}
+
+// Allows only what continues a cycle, but for one free token in each round.
+class Cycle : public LogitsProcessor {
+ public:
+  void mask(std::span<float> logits) override {
+    for (int token = 0; count_ % 11 != 10 && token < std::ssize(logits); ++token)
+      if (token != count_ % 11) logits[token] = kBannedLogit;
+  }
+  void accept(Token /*token*/) override { ++count_; }
+
+ private:
+  int count_ = 0;
+};
+
+// Copies pages on a thread of its own, as the store on disk does.
+class MemoryStore : public PrefixStore {
+ public:
+  using Pages = std::map<std::string, std::vector<uint8_t>>;
+
+  explicit MemoryStore(Pages& pages) : pages_(pages) {}
+
+  [[nodiscard]] std::string name(const std::string& previous, Content content) const override {
+    return previous + std::string(reinterpret_cast<const char*>(content.data()), content.size_bytes());
+  }
+  [[nodiscard]] bool has(const std::string& name) const override {
+    const std::lock_guard lock(mutex_);
+    return pages_.contains(name);
+  }
+  bool load(const Entry& entry) override {
+    const std::lock_guard lock(mutex_);
+    const uint8_t* bytes = pages_.at(entry.name).data();
+    for (const std::span<uint8_t> buffer : entry.buffers) {
+      std::copy_n(bytes, buffer.size(), buffer.data());
+      bytes += buffer.size();
+    }
+    return true;
+  }
+  std::future<void> save(std::vector<Entry> entries) override {
+    return writer_.run([this, entries] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(30));  // so that the engine wants the pages back
+      const std::lock_guard lock(mutex_);
+      for (const auto& [name, buffers] : entries) {
+        std::vector<uint8_t>& bytes = pages_[name];
+        bytes.clear();
+        for (const std::span<uint8_t> buffer : buffers) bytes.insert(bytes.end(), buffer.begin(), buffer.end());
+      }
+    });
+  }
+
+ private:
+  Pages& pages_;
+  mutable std::mutex mutex_;
+  BackgroundQueue writer_;
+};
 
 }  // namespace ix::testing

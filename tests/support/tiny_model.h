@@ -66,14 +66,15 @@ inline ModelFile write_tiny_model() {
   return write_random_model(metadata, tensors);
 }
 
-// MLA in both of the files' layouts, and a dense layer before two MoE layers.
+// MLA in both of the files' layouts, and a dense layer before two MoE layers. An MTP head with its own LM head follows.
 inline ModelFile write_tiny_mixture() {
   constexpr int64_t kHidden = 64, kHeads = 3, kRank = 32, kNopeDim = 32, kRotaryDim = 8, kValue = 32, kExperts = 12;
   constexpr int64_t kFfn = 96;
   Metadata metadata;
   metadata.set("general.architecture", "deepseek2");
   for (const auto& [key, value] :
-       std::initializer_list<std::pair<std::string, int>>{{"block_count", 3},
+       std::initializer_list<std::pair<std::string, int>>{{"block_count", 4},
+                                                          {"nextn_predict_layers", 1},
                                                           {"context_length", 2048},
                                                           {"embedding_length", kHidden},
                                                           {"feed_forward_length", kFfn},
@@ -91,7 +92,7 @@ inline ModelFile write_tiny_mixture() {
   using enum TensorType;
   std::vector<Tensor> tensors = {{"token_embd.weight", Q8_0, {kHidden, kTinyVocabulary}, {}},
                                  {"output_norm.weight", F32, {kHidden}, {}}};
-  for (int layer = 0; layer < 3; ++layer) {
+  for (int layer = 0; layer < 4; ++layer) {
     const auto add = [&](const std::string& name, TensorType type, std::vector<int64_t> shape) {
       tensors.push_back({fmt::format("blk.{}.{}.weight", layer, name), type, std::move(shape), {}});
     };
@@ -109,8 +110,13 @@ inline ModelFile write_tiny_mixture() {
     if (layer > 0) add("ffn_gate_inp", F32, {kHidden, kExperts});
     if (layer > 0) add("ffn_down_exps", Q5_0, {kFfn, kHidden, kExperts});
     if (layer == 1) add("ffn_gate_up_exps", Q4_0, {kHidden, 2 * kFfn, kExperts});
-    if (layer == 2) add("ffn_gate_exps", Q4_1, {kHidden, kFfn, kExperts});
-    if (layer == 2) add("ffn_up_exps", Q8_0, {kHidden, kFfn, kExperts});
+    if (layer >= 2) add("ffn_gate_exps", Q4_1, {kHidden, kFfn, kExperts});
+    if (layer >= 2) add("ffn_up_exps", Q8_0, {kHidden, kFfn, kExperts});
+    if (layer < 3) continue;
+    for (const char* name : {"nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"}) add(name, F32, {kHidden});
+    for (const char* name : {"nextn.embed_tokens", "nextn.shared_head_head"})
+      add(name, Q4_0, {kHidden, kTinyVocabulary});
+    add("nextn.eh_proj", Q8_0, {2 * kHidden, kHidden});
   }
   return write_random_model(metadata, tensors);
 }
@@ -137,12 +143,13 @@ struct TinyModel {
   }
 };
 
-// Attention between two Gated DeltaNet layers.
-inline ModelFile write_tiny_hybrid() {
+// Attention between two Gated DeltaNet layers, and then an MTP head.
+inline ModelFile write_hybrid(int vocabulary) {
   constexpr int64_t kHidden = 64, kHeadDim = 32, kKey = 20, kHeads = 4, kValue = 24;
   constexpr int64_t kChannels = 4 * kKey + kHeads * kValue;
   TinyModel model{"qwen35"};
-  model.set({{"block_count", 3},
+  model.set({{"block_count", 4},
+             {"nextn_predict_layers", 1},
              {"context_length", 2048},
              {"embedding_length", kHidden},
              {"feed_forward_length", kHidden},
@@ -154,7 +161,7 @@ inline ModelFile write_tiny_hybrid() {
              {"ssm.group_count", 2},
              {"ssm.time_step_rank", kHeads},
              {"ssm.inner_size", kHeads * kValue}});
-  model.add(-1, {"token_embd"}, {kHidden, kTinyVocabulary});
+  model.add(-1, {"token_embd"}, {kHidden, vocabulary});
   model.add(-1, {"output_norm"}, {kHidden});
   for (int layer = 0; layer < 3; ++layer) {
     model.add(layer, {"attn_norm", "post_attention_norm"}, {kHidden});
@@ -168,12 +175,19 @@ inline ModelFile write_tiny_hybrid() {
     model.add(layer, {"ssm_a", "ssm_dt.bias"}, {kHeads}, TensorType::F32, "");
     model.add(layer, {"ssm_out"}, {kHeads * kValue, kHidden});
   }
-  model.add(1, {"attn_q"}, {kHidden, 4 * kHeadDim});
-  model.add(1, {"attn_k", "attn_v"}, {kHidden, kHeadDim});
-  model.add(1, {"attn_q_norm", "attn_k_norm"}, {kHeadDim});
-  model.add(1, {"attn_output"}, {2 * kHeadDim, kHidden});
+  for (const int layer : {1, 3}) {
+    model.add(layer, {"attn_q"}, {kHidden, 4 * kHeadDim});
+    model.add(layer, {"attn_k", "attn_v"}, {kHidden, kHeadDim});
+    model.add(layer, {"attn_q_norm", "attn_k_norm"}, {kHeadDim});
+    model.add(layer, {"attn_output"}, {2 * kHeadDim, kHidden});
+  }
+  model.add(3, {"attn_norm", "post_attention_norm", "nextn.enorm", "nextn.hnorm"}, {kHidden});
+  model.add(3, {"ffn_gate", "ffn_up", "ffn_down"}, {kHidden, kHidden});
+  model.add(3, {"nextn.eh_proj"}, {2 * kHidden, kHidden});
   return write_random_model(model.metadata, model.tensors);
 }
+
+inline ModelFile write_tiny_hybrid() { return write_hybrid(kTinyVocabulary); }
 
 // Every other layer has a sliding window of 70. The last two read the KV cache of the first two. All have per-layer
 // embeddings.
@@ -202,6 +216,31 @@ inline ModelFile write_tiny_windowed() {
     model.add(layer, {"attn_k", "attn_v", "inp_gate"}, {kHidden, kHeadDim});
     model.add(layer, {"proj"}, {kInput, kHidden});
     model.add(layer, {"attn_q_norm", "attn_k_norm"}, {kHeadDim});
+  }
+  return write_random_model(model.metadata, model.tensors);
+}
+
+// The draft head of write_tiny_windowed().
+inline ModelFile write_tiny_assistant() {
+  constexpr int64_t kTargetHidden = 64, kHidden = 32, kHeadDim = 32;
+  TinyModel model{"gemma4-assistant"};
+  model.set({{"block_count", 2},
+             {"nextn_predict_layers", 2},
+             {"context_length", 2048},
+             {"embedding_length", kHidden},
+             {"embedding_length_out", kTargetHidden},
+             {"feed_forward_length", kHidden},
+             {"attention.head_count", 1},
+             {"attention.sliding_window", 70}});
+  model.metadata.set("gemma4-assistant.attention.sliding_window_pattern", std::vector{true, false});
+  model.add(-1, {"token_embd"}, {kHidden, kTinyVocabulary});
+  model.add(-1, {"output_norm"}, {kHidden});
+  model.add(-1, {"nextn.pre_projection"}, {2 * kTargetHidden, kHidden});
+  model.add(-1, {"nextn.post_projection"}, {kHidden, kTargetHidden});
+  for (int layer = 0; layer < 2; ++layer) {
+    model.add(layer, {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"}, {kHidden});
+    model.add(layer, {"attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}, {kHidden, kHidden});
+    model.add(layer, {"attn_q_norm"}, {kHeadDim});
   }
   return write_random_model(model.metadata, model.tensors);
 }

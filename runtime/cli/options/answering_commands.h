@@ -80,9 +80,7 @@ inline void finish_generation(Arguments& line) {
                                     {"--grammar-file", line.grammar_file},
                                     {"--chat-template-file", line.template_file}})
     if (line.flags.given(name) && value.empty()) line.wrong(fmt::format("{} is empty", name));
-  line.keep_one("--model-draft", options.draft.path, "--hf-repo-draft", options.draft.repo);
-  options.draft.token = options.model.token;
-  options.draft.offline = options.model.offline;
+  line.finish_drafter();
   line.keep_one("--chat-template", options.chat_template, "--chat-template-file", line.template_file);
   read_instead(line.template_file, "chat template", options.chat_template);
   const std::string constraints[] = {options.grammar, line.grammar_file, options.json_schema, line.schema_file};

@@ -40,6 +40,12 @@ struct Arguments {
       wrong("--fractal would run a copy that nobody signed; make one with `convert --type fractal`, and sign it");
   }
 
+  void finish_drafter() {
+    keep_one("--model-draft", options.draft.path, "--hf-repo-draft", options.draft.repo);
+    options.draft.token = options.model.token;
+    options.draft.offline = options.model.offline;
+  }
+
   void declare_encoding(const std::string& of_what) {
     flags.value({"--encoding NAME", fmt::format("Of {}, such as windows-1252 (default: UTF-8)", of_what)},
                 [&](const std::string& text) { options.encoding = text; });

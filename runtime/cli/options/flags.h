@@ -70,15 +70,19 @@ inline void add_lossy_flags(FlagParser& flags, Settings& settings, bool has_a_qu
       });
 }
 
-inline void add_speculation_flags(FlagParser& flags, Options& options) {
-  flags.group("Speculation (it never changes an answer)");
-  add_options(flags, options, Option::Speculation);
-  flags.text({"-md --model-draft --spec-draft-model PATH", "A draft model: a small one of the same family",
+inline void add_drafter_flags(FlagParser& flags, Options& options) {
+  flags.text({"-md --model-draft --spec-draft-model PATH", "A draft head, or a small model of the same family",
               "LLAMA_ARG_SPEC_DRAFT_MODEL LLAMA_ARG_MODEL_DRAFT"},
              options.draft.path);
   flags.text({"-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO[:QUANT]", "The same from Hugging Face",
               "LLAMA_ARG_SPEC_DRAFT_HF_REPO LLAMA_ARG_HFD_REPO"},
              options.draft.repo);
+}
+
+inline void add_speculation_flags(FlagParser& flags, Options& options) {
+  flags.group("Speculation (it never changes an answer)");
+  add_options(flags, options, Option::Speculation);
+  add_drafter_flags(flags, options);
 }
 
 }  // namespace ix

@@ -55,7 +55,7 @@ inline const std::vector<ForeignFlag>& harmless_flags() {
 
       // They tune speculation, which never changes an answer.
       {"--spec-type X", "LLAMA_ARG_SPEC_TYPE"},
-      {"--spec-default"},
+      {"--spec-default --mtp"},
       {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic --spec-draft-threads -td --threads-draft "
        "--spec-draft-threads-batch -tbd --threads-batch-draft --spec-draft-cpu-mask -Cd --cpu-mask-draft "
        "--spec-draft-cpu-range -Crd --cpu-range-draft --spec-draft-cpu-mask-batch -Cbd --cpu-mask-batch-draft "

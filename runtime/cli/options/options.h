@@ -46,7 +46,7 @@ struct ModelSource {
 };
 
 struct BenchFlags {  // every combination is a row
-  std::vector<int> prompts{512}, generations{128}, depths{0}, streams{1};
+  std::vector<int> prompts{512}, generations{128}, depths{0}, streams{1}, drafts{0};
   int repetitions = 5;
   bool json = false, profile = false;
 };

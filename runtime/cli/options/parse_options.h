@@ -122,7 +122,7 @@ class CommandLine {
         {Command::Perplexity, "perplexity", "-m PATH -f FILE [FLAGS]",
          "Measure perplexity, or KL divergence from saved logits.", declare_perplexity, finish_perplexity},
         {Command::Bench, "bench", "-m PATH [FLAGS]",
-         "Measure prefill and decode speed.", declare_bench, require_model},
+         "Measure prefill and decode speed.", declare_bench, finish_bench},
         {Command::Calibrate, "calibrate", "-m PATH [-f TEXT] [FLAGS]",
          "Prepare a model for --sparsity and --fractal, and measure their cost.", declare_calibrate, finish_calibrate},
         {Command::Sign, "sign", "FILE --key PRIVATE_KEY",

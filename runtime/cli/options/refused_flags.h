@@ -76,7 +76,7 @@ inline const std::vector<RefusedFlags>& refused_flags() {
         {"--embd-gemma-default --fim-qwen-1.5b-default --fim-qwen-3b-default --fim-qwen-7b-default "
          "--fim-qwen-7b-spec --fim-qwen-14b-spec --fim-qwen-30b-default --gpt-oss-20b-default "
          "--gpt-oss-120b-default --vision-gemma-4b-default --vision-gemma-12b-default"}}},
-      {Model, "-md or -hfd names a whole model to draft with", {{"--mtp --dflash --eagle3"}}},
+      {Model, "-md or -hfd names an MTP head, an assistant or a whole model to draft with", {{"--dflash --eagle3"}}},
       {Model,
        "the model runs in this process, on this machine's CPU",
        {{"--rpc X", "LLAMA_ARG_RPC"}, {"--server-base X"}, {"--list-devices"}}},

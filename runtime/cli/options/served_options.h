@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cli/commands.h"
+#include "runtime/cli/options/drafter_options.h"
 #include "runtime/session/options/resolve.h"
 #include "runtime/session/session.h"
 #include "runtime/text/grammar/json_schema/schema_to_gbnf.h"
@@ -14,19 +15,12 @@ inline void warn_of_template(const Session& model) {
   if (model.chat_template().is_fallback() && !model.is_embedding_model())
     log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
   if (!model.chat_template().note().empty()) log_line("note: " + model.chat_template().note());
-  if (!model.context_note().empty()) log_line("note: " + model.context_note());
+  for (const std::string& note : model.notes()) log_line("note: " + note);
 }
 
 inline std::string served_name(const ModelSource& source) {
   if (!source.repo.empty()) return source.repo;
   return std::filesystem::absolute(source.path + "/").lexically_normal().parent_path().filename().string();
-}
-
-// Null if there is none, or if speculative decoding is off.
-inline std::shared_ptr<ModelFile> open_draft_model(const Options& options) {
-  const bool has_draft = !options.draft.path.empty() || !options.draft.repo.empty();
-  if (!has_draft || !options.speculate || options.max_draft_tokens == 0) return nullptr;
-  return std::make_shared<ModelFile>(open_model(options.draft));
 }
 
 // As GBNF; empty if answers are unconstrained.
@@ -57,7 +51,7 @@ inline SessionOptions choose_served(const Options& options, const ModelFile& fil
   served.name = options.serve.alias.empty() ? served_name(options.model) : options.serve.alias;
   served.engine.max_waiting = options.serve.queue;
   served.engine.prefix_cache_bytes = options.cache_ram.value_or(kDefaultCacheRam);
-  served.draft_file = open_draft_model(options);
+  choose_drafter(options, served);
   served.chat_template.adds_system = !owns_system_message(options.command);
   if (!options.json_schema.empty()) served.defaults.schema = parse_json(options.json_schema);
   served.defaults.grammar = std::move(grammar);

@@ -131,6 +131,9 @@ inline void declare_bench(Arguments& line) {
   list({"-n --n-gen LIST", "Generated tokens; 0 skips (default: 128)"}, bench.generations, 0, kMaxTokens / 4);
   list({"-d --n-depth LIST", "Tokens already in the context (default: 0)"}, bench.depths, 0, kMaxTokens / 4);
   list({"-np --parallel LIST", "Streams at once (default: 1)"}, bench.streams, 1, 4096);
+  list({"--draft LIST", "Draft tokens that each decode step proposes and verifies (default: 0)"}, bench.drafts, 0,
+       kDefaultMaxDraftTokens);
+  add_drafter_flags(line.flags, line.options);
   line.flags.number({"-r --repetitions N", "Runs of each row (default: 5)"}, bench.repetitions, 1, 1 << 20);
   line.flags.value({"-o --output FORMAT", "md (default) or json"}, [&](const std::string& text) {
     constexpr std::string_view kFormats[] = {"md", "json"};
@@ -139,6 +142,14 @@ inline void declare_bench(Arguments& line) {
   line.flags.toggle({"--profile", "Show where the time goes"}, bench.profile);
   add_load_flags(line.flags, line.options, "");
   add_lossy_flags(line.flags, line.options, false);
+}
+
+inline void finish_bench(Arguments& line) {
+  line.require_model();
+  line.finish_drafter();
+  const Options& options = line.options;
+  const bool names_drafter = line.flags.given("--model-draft") || line.flags.given("--hf-repo-draft");
+  if (names_drafter && std::ranges::max(options.bench.drafts) == 0) line.wrong("-md and -hfd need --draft N");
 }
 
 inline void declare_calibrate(Arguments& line) {

@@ -25,6 +25,7 @@ inline std::string page_origin(const Model& model) {
   for (const MappedFile& shard : model.file.shards()) digest.add(shard.stamp());
   for (const Tensor& tensor : model.file.tensors())
     digest.add(tensor.data.data(), std::min<size_t>(tensor.data.size(), 64));
+  if (model.draft_head() != nullptr) digest.add(page_origin(*model.draft_head()));
   return digest.add(computation_digest(model)).finish();
 }
 

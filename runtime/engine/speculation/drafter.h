@@ -4,20 +4,16 @@
 #include <span>
 
 #include "runtime/engine/job.h"
+#include "runtime/engine/speculation/verify_cost.h"
 
 namespace ix {
 
-// An exponential moving average.
-struct MovingAverage {
-  double value, weight = 0.15;
-
-  void add(double sample) { value += weight * (sample - value); }
-};
-
-// Asks a drafter for so many draft tokens.
+// Asks a drafter for a job's draft tokens.
 struct DraftRequest {
   Job* job;
-  int tokens;
+  int tokens;      // the best number at the estimated acceptance
+  int max_tokens;  // for a drafter that can tell how sure it is of each token
+  double speedup;  // expected over plain decoding, so also the tokens that the time of one plain step is worth
 };
 
 // The target model verifies every draft token, so a drafter changes the speed and nothing else.
@@ -25,13 +21,18 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
+  // Before each step that the job is part of, in prefill too.
+  virtual void prepare(const Job& /*job*/) {}
   // For each of the next draft tokens of a decoding job, the chance that it is accepted if those before it are.
   virtual void estimate_acceptance(const Job& job, std::span<double> acceptance) = 0;
   // What proposing one token takes, as a fraction of a plain decode step.
   [[nodiscard]] virtual double cost() const { return 0; }
-  // Appends up to the requested number of draft tokens to each job. It follows each round of estimates, even with no
-  // requests. `step_seconds` is the time of a plain decode step.
-  virtual void propose(std::span<const DraftRequest> requests, double step_seconds) = 0;
+  // The most tokens that it may propose, where the plan is for `planned`.
+  [[nodiscard]] virtual int max_tokens(int planned) const { return planned; }
+  // Appends draft tokens to the jobs. It follows each round of estimates, even with no requests.
+  virtual void propose(std::span<const DraftRequest> requests, const VerifyCost& verify_cost) = 0;
+  // Sees the target's logits for each token that is sampled, on the step's threads.
+  virtual void observe(const Job& /*job*/, std::span<const float> /*logits*/) {}
   // The target has verified the tokens that this drafter proposed for the job.
   virtual void learn(const Job& /*job*/) {}
   // The job is done or preempted. Unless `keeps_state`, a step has failed, and may have left state half updated.

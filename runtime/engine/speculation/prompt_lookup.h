@@ -76,10 +76,11 @@ class PromptLookupDrafter : public Drafter {
   }
 
   // The copy may run on into its own draft tokens, which continues a short cycle.
-  void propose(std::span<const DraftRequest> requests, double /*step_seconds*/) override {
-    for (const auto& [job, count] : requests) {
-      const int source = indexes_[job].source();
-      for (int i = 0; i < count; ++i) job->append_draft_token(job->tokens()[source + i]);
+  void propose(std::span<const DraftRequest> requests, const VerifyCost& /*verify_cost*/) override {
+    for (const DraftRequest& request : requests) {
+      Job& job = *request.job;
+      const int source = indexes_[&job].source();
+      for (int i = 0; i < request.tokens; ++i) job.append_draft_token(job.tokens()[source + i]);
     }
   }
 

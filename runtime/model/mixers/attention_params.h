@@ -22,8 +22,9 @@ struct AttentionConfig {
   int sliding_window = 0;  // 0: full attention
   RopeKind rope = RopeKind::Main;
   int rotary_offset = 0, rotary_dim = 0;  // RoPE rotates this range of a head's dimensions
-  int kv_source = -1;                     // the earlier layer whose KV cache it reads; -1: it has its own
+  int kv_source = -1;                     // the layer, or the target's, whose KV cache it reads; -1: its own
   bool has_output_gate = false;
+  bool masks_first_key = false, masks_own_key = false;  // in a draft head: see AttentionTask
 
   // Config fills in what depends on other layers: rotary_dim and kv_source.
   AttentionConfig(const ArchitectureKeys& keys, const BaseConfig& model, int layer, const LoadOptions& options) {

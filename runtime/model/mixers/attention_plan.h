@@ -38,7 +38,9 @@ class AttentionPlan {
                                       .out_stride = out.stride,
                                       .sealed_blocks = model.kv.sealed_blocks_of(span, layer),
                                       .soft_cap = model.config.attention_softcap,
-                                      .bidirectional_length = model.config.architecture.is_encoder ? span.size() : 0};
+                                      .bidirectional_length = model.config.architecture.is_encoder ? span.size() : 0,
+                                      .masks_first_key = config.masks_first_key,
+                                      .masks_own_key = config.masks_own_key};
           tasks_.push_back({task, head, head / config.group_size()});
         }
       row += span.size() - skipped;

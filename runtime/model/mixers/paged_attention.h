@@ -82,11 +82,12 @@ class PagedAttention {
 
  private:
   // See Step::keep_only_output_tokens.
-  [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_storing_layer; }
+  [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_prefill_layer; }
 
   // The first layer that can use the same AttentionPlan.
   [[nodiscard]] int first_layer_like(int layer) const {
-    for (int other = attends_only_outputs(layer) ? config_.last_storing_layer : 0; other < layer; ++other) {
+    for (int other = 0; other < layer; ++other) {
+      if (attends_only_outputs(other) != attends_only_outputs(layer)) continue;
       const AttentionConfig* attention = config_.layers[other].attention();
       if (attention != nullptr && *attention == *config_.layers[layer].attention()) return other;
     }

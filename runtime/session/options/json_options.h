@@ -35,10 +35,16 @@ inline void read_option(const Option& option, const Field& value, Settings& sett
   }
 }
 
-// The first of the option's request fields that the body has.
+// The first of the option's request fields that the body has. llama-server's clients send `a.b` flat or nested.
 inline Field request_field(const Option& option, const Field& body) {
-  for (std::string_view names = option.request_fields; !names.empty();)
-    if (Field value = body[std::string(take_name(names))]) return value;
+  for (std::string_view names = option.request_fields; !names.empty();) {
+    const std::string name(take_name(names));
+    if (Field value = body[name]) return value;
+    const size_t dot = name.find('.');
+    if (dot == std::string::npos) continue;
+    if (const Field outer = body[name.substr(0, dot)]; outer && outer.json().is_object())
+      if (Field value = outer[name.substr(dot + 1)]) return value;
+  }
   return Field(nullptr);
 }
 

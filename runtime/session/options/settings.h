@@ -17,8 +17,9 @@ struct TaskOptions {
   SamplingOptions sampling;  // choose_sampling() adds the model's own defaults
   int max_tokens = -1;       // -1: until an end token or the end of the context
   bool ignore_eos = false;
-  int reasoning_budget = -1;  // tokens; -1: no limit
-  bool caches_prompt = true;  // if not, the prefix cache is neither read nor written
+  int reasoning_budget = -1;                      // tokens; -1: no limit
+  bool caches_prompt = true;                      // if not, the prefix cache is neither read nor written
+  int max_draft_tokens = kDefaultMaxDraftTokens;  // a request can only lower it
 
   // This part of a Settings or a Task.
   [[nodiscard]] TaskOptions& task_options() { return *this; }
@@ -40,7 +41,6 @@ struct Settings : TaskOptions {
   bool continues_answers = true;            // a last message that is the assistant's is continued
 
   bool speculate = true;
-  int max_draft_tokens = kDefaultMaxDraftTokens;
   int parallel = kDefaultMaxRunning;
   std::optional<size_t> cache_ram;  // bytes of prefix cache; unset: the front's own default
 

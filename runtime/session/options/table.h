@@ -163,7 +163,8 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(speculate), .library_key = "speculate", .changes_answer = false},
     {.group = Speculation, .flags = "--draft-max --draft --draft-n --spec-draft-n-max N",
      .variables = "LLAMA_ARG_SPEC_DRAFT_N_MAX LLAMA_ARG_DRAFT_MAX", .help = "Most draft tokens at once (default: {})",
-     .field = IX_FIELD(max_draft_tokens), .values = {Integer, 0, 1024}, .changes_answer = false},
+     .field = IX_FIELD(max_draft_tokens), .values = {Integer, 0, 1024}, .request_fields = "speculative.n_max",
+     .changes_answer = false},
 
     {.group = Lossy, .flags = "--sparsity X", .help = "Skip this fraction of the FFN's up and down, such as 0.3",
      .field = IX_FIELD(lossy.sparsity), .values = {Real, 0, 0.9}, .library_key = "sparsity"},

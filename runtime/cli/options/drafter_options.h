@@ -1,0 +1,21 @@
+// From -md, -hfd and --trust to the loader's choice of a drafter.
+#pragma once
+
+#include "runtime/cli/commands.h"
+#include "runtime/session/loader.h"
+
+namespace ix {
+
+inline void choose_drafter(const Options& options, LoaderOptions& loader) {
+  if (!options.speculate || options.max_draft_tokens == 0) return;
+  if (!options.draft.path.empty() || !options.draft.repo.empty())
+    loader.draft_file = std::make_shared<ModelFile>(open_model(options.draft));
+  loader.open_draft_head = [trusted = options.model.trusted](const std::filesystem::path& path) {
+    ModelSource source;
+    source.located = path;
+    source.trusted = trusted;
+    return open_model(source);
+  };
+}
+
+}  // namespace ix

@@ -1,0 +1,186 @@
+// The layers of a model or of a draft head, and their workspace: all that lies between the embeddings and the LM head.
+#pragma once
+
+#include <cassert>
+#include <optional>
+#include <vector>
+
+#include "runtime/model/embedding.h"
+#include "runtime/model/ffn/dense.h"
+#include "runtime/model/ffn/masked.h"
+#include "runtime/model/ffn/moe.h"
+#include "runtime/model/mixers/attention.h"
+#include "runtime/model/mixers/delta_net.h"
+#include "runtime/model/mixers/mla.h"
+#include "runtime/model/mixers/short_conv.h"
+
+namespace ix {
+
+class LayerStack {
+ public:
+  explicit LayerStack(const Model& model)
+      : model_(model),
+        config_(model.config),
+        projector_(model),
+        grouped_(model),
+        embedding_(model, projector_),
+        paged_(model),
+        attention_(model, projector_, paged_),
+        mla_(model, projector_, grouped_, paged_),
+        masked_ffn_(model, projector_),
+        moe_(model, projector_, grouped_) {
+    if (const auto* config = config_.find_mixer<DeltaNetConfig>()) delta_net_.emplace(model, *config, projector_);
+    if (const auto* config = config_.find_mixer<ShortConvConfig>()) short_conv_.emplace(model, *config, projector_);
+    for (const LayerConfig& layer : config_.layers) {
+      projected_size_ = std::max(projected_size_, layer.projected_size());
+      intermediate_size_ =
+          std::max({intermediate_size_, layer.mixer_output_size(), layer.ffn_size, config_.per_layer_input_size});
+    }
+  }
+
+  [[nodiscard]] Projector& projector() { return projector_; }
+  [[nodiscard]] Embedding& embedding() { return embedding_; }
+  [[nodiscard]] PagedAttention& paged_attention() { return paged_; }
+  [[nodiscard]] MaskedFfn& masked_ffn() { return masked_ffn_; }
+  [[nodiscard]] Moe& moe() { return moe_; }
+  [[nodiscard]] const Moe& moe() const { return moe_; }
+  [[nodiscard]] size_t token_count() const { return tokens_.size(); }
+  [[nodiscard]] size_t output_count() const { return output_tokens_.size(); }
+
+  // It comes before the parallel region, which cannot throw.
+  void begin_step(Batch batch) {
+    batch_ = batch;
+    list_tokens();
+    reserve_workspace();
+  }
+
+  [[nodiscard]] Step step_of(Worker& worker, Profile* profile) const {
+    return {.worker = worker,
+            .config = config_,
+            .batch = batch_,
+            .tokens = tokens_,
+            .output_tokens = output_tokens_,
+            .residual = residual_.rows(),
+            .sublayer_out = has_sandwich_norms() ? sublayer_out_.rows() : residual_.rows(),
+            .projected = projected_.rows(),
+            .intermediate = intermediate_.rows(),
+            .profile = profile};
+  }
+
+  // Once for each token before the first layer, within the phase that makes its input.
+  void begin_token(const Step& step, int row) const {
+    paged_.compute_rope_angles(step.tokens[row]);
+    if (has_sandwich_norms()) std::fill_n(step.sublayer_out[row], config_.hidden_size, 0);
+  }
+
+  // x += mixer(norm(x)), then x += ffn(norm(x)).
+  void run_layer(Step& step) {
+    const LayerWeights& w = model_.weights().layers[step.layer];
+    run_mixer(step, w.mixer, normalized(step.residual, w.mixer_norm));
+    if (step.tokens.empty()) return;  // a chunk of prefill that wants no logits ends once all is stored
+    add_residual(step, w.mixer_post_norm);
+    step.end_phase(Phase::MixerOut);
+
+    run_ffn(step, w, normalized(step.residual, w.ffn_norm));
+    add_residual(step, w.ffn_post_norm, w.per_layer_input ? 1 : w.output_scale);
+    step.end_phase(Phase::Down);
+
+    if (w.per_layer_input) {
+      embedding_.run_per_layer_input(step, *w.per_layer_input);
+      add_residual(step, w.per_layer_input->post_norm, w.output_scale);
+      step.end_phase(Phase::PerLayerInput);
+    }
+  }
+
+ private:
+  void run_mixer(Step& step, const MixerWeights& weights, NormedRows input) {
+    const MixerConfig& config = config_.layers[step.layer].mixer;
+    if (const auto* attention = std::get_if<AttentionWeights>(&weights)) {
+      attention_.run(step, std::get<AttentionConfig>(config), *attention, input);
+    } else if (const auto* mla = std::get_if<MlaWeights>(&weights)) {
+      mla_.run(step, std::get<MlaConfig>(config), *mla, input);
+    } else if (const auto* delta_net = std::get_if<DeltaNetWeights>(&weights)) {
+      delta_net_->run(step, *delta_net, input);
+    } else {
+      short_conv_->run(step, std::get<ShortConvWeights>(weights), input);
+    }
+  }
+
+  void run_ffn(Step& step, const LayerWeights& w, NormedRows input) {
+    if (w.moe() != nullptr) {
+      moe_.run(step, *w.moe(), input);
+    } else if (w.dense_ffn().is_masked()) {
+      masked_ffn_.run(step, w.dense_ffn(), input);
+    } else {
+      run_dense_ffn(step, projector_, w.dense_ffn(), input);
+    }
+  }
+
+  // With sandwich norms, a sublayer's output goes to rows of its own, which are zero between sublayers.
+  [[nodiscard]] bool has_sandwich_norms() const { return config_.architecture.norms == NormPlacement::Sandwich; }
+
+  // Completes a residual connection. Without sandwich norms, the sublayer's last projection has made the addition
+  // already, so a pre-norm model spends no phase here. `scale` multiplies the sum; only sandwich-norm models have one.
+  void add_residual(Step& step, const std::vector<float>& post_norm, float scale = 1) const {
+    if (post_norm.empty()) return;
+    const int hidden_size = config_.hidden_size;
+    step.worker.parallel_for(step.size(), [&](int t) {
+      float *output = step.sublayer_out[t], *residual = step.residual[t];
+      model_.normalize(output, post_norm.data(), hidden_size, output);
+      if (!has_sandwich_norms()) return;
+      model_.kernels.add_weighted(output, 1, hidden_size, residual);
+      std::fill_n(output, hidden_size, 0);
+      if (scale != 1) model_.kernels.add_weighted(residual, scale - 1, hidden_size, residual);
+    });
+  }
+
+  void list_tokens() {
+    tokens_.clear();
+    output_tokens_.clear();
+    for (const Span& span : batch_) {
+      assert(span.size() > 0 && span.logits >= 0 && span.logits <= span.size());
+      assert(span.position >= 0 && span.cache_index >= 0);
+      assert(!config_.architecture.is_encoder || span.cache_index == 0);  // an encoder takes a text whole
+      model_.kv.check_tables(span);
+      for (int i = 0; i < span.size(); ++i) {
+        tokens_.push_back({&span, i, static_cast<int>(tokens_.size())});
+        if (i >= span.size() - span.logits) output_tokens_.push_back(tokens_.back());
+      }
+    }
+  }
+
+  void reserve_workspace() {
+    const auto tokens = static_cast<int>(tokens_.size());
+    residual_.reserve(tokens, config_.hidden_size * sizeof(float));
+    if (has_sandwich_norms()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
+    projected_.reserve(tokens, projected_size_ * sizeof(float));
+    intermediate_.reserve(tokens, intermediate_size_ * sizeof(float));
+    projector_.reserve(tokens);
+    grouped_.reserve(tokens);
+    embedding_.reserve(tokens);
+    masked_ffn_.reserve(tokens);
+    mla_.reserve(tokens);
+    moe_.begin_step(tokens);
+    paged_.begin_step(batch_, tokens, projected_.rows(), intermediate_.rows());
+  }
+
+  const Model& model_;
+  const Config& config_;
+  Projector projector_;
+  GroupedMatmul grouped_;
+  Embedding embedding_;
+  PagedAttention paged_;
+  Attention attention_;
+  Mla mla_;
+  std::optional<DeltaNet> delta_net_;
+  std::optional<ShortConv> short_conv_;
+  MaskedFfn masked_ffn_;
+  Moe moe_;
+  // What Step refers to.
+  Batch batch_;
+  std::vector<BatchToken> tokens_, output_tokens_;
+  int projected_size_ = 0, intermediate_size_ = 0;
+  ScratchRows residual_, sublayer_out_, projected_, intermediate_;
+};
+
+}  // namespace ix
