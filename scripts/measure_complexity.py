@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from measure_server import Server, serving
-from measure_speculation import TASKS
+from measure_speculation import COPYING, WRITING
 
 QUERIES = [
-    *TASKS.values(),
+    *COPYING.values(),
+    WRITING["A lighthouse story"],
     "Hi",
     "What is 17 times 23?",
     "Tell me a joke.",

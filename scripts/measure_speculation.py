@@ -1,15 +1,20 @@
 """Times answers with and without speculation, in turns, for docs/speculation.md.
 
-    measure_speculation.py --ours ./inference-x -m model.gguf [--model-draft draft.gguf]
+    measure_speculation.py --ours ./inference-x -m model.gguf copying
+    measure_speculation.py --ours ./inference-x -m model.gguf writing --model-draft draft.gguf
 
-Each side is a server; the one that waits sleeps.
+A turn is a plain answer, a speculative one and the plain one again, timed by the client, and each round has a seed of
+its own. One server gives all three, since on a virtual machine one process's memory can be twice as fast as another's.
+The two plain answers' ratio shows the noise.
 """
 
 import argparse
 import asyncio
 import json
 import statistics
+import time
 from pathlib import Path
+from typing import Any
 
 from measure_server import Server, serving, summary
 
@@ -31,32 +36,57 @@ CODE = """def summarize(rows):
     print(f"{len(rows)} orders, {len(by_city)} cities")
     return {"sum": total, "largest": largest, "cities": by_city}
 """
-TASKS = {
+COPYING = {
     "Copy a letter": f"Repeat this text exactly, word for word:\n\n{LETTER}",
     "Edit a letter": f"Rewrite this letter with Tuesday changed to Friday, and nothing else changed:\n\n{LETTER}",
     "Edit a function": f"Rename the variable price to amount. Reply with the code only.\n\n```python\n{CODE}```",
-    "Write a story": "Write a story about a lighthouse keeper who finds a message in a bottle.",
+}
+WRITING = {
+    "Explain tides": "Explain why the sea has two tides a day.",
+    "Explain vaccines": "Explain how a vaccine teaches the immune system to fight a disease.",
+    "Explain inflation": "What causes inflation, and what can a central bank do about it?",
+    "A lighthouse story": "Write a story about a lighthouse keeper who finds a message in a bottle.",
+    "A robot story": "Write a story about a robot that learns to bake bread.",
+    "A train story": "Write a story about two strangers who meet on a night train.",
+    "Python code": "Write a Python function that merges overlapping intervals, and explain it.",
+    "JavaScript code": "Write a JavaScript class for a cache that evicts the least recently used entry.",
+    "C code": "Write a C program that counts the lines, words and characters of a file.",
+}
+# Each set's prompts, and its sampling settings. Writing has the server's defaults.
+TASKS: dict[str, tuple[dict[str, str], dict[str, Any]]] = {
+    "copying": (COPYING, {"temperature": 0}),
+    "writing": (WRITING, {}),
 }
 
 
-async def answer(server: Server, prompt: str) -> tuple[str, float]:
-    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 128, "seed": 1, "temperature": 0}
+async def answer(server: Server, body: dict[str, Any]) -> dict[str, Any]:
+    start = time.monotonic()
     reply = json.loads(b"".join([line async for line in server.lines("/v1/chat/completions", body)]))
-    return reply["choices"][0]["message"]["content"], reply["timings"]["predicted_per_second"]
+    timings = reply["timings"]
+    rate = timings["predicted_n"] / (time.monotonic() - start - timings["prompt_ms"] / 1000)
+    return {"text": reply["choices"][0]["message"]["content"], "rate": rate, **timings}
 
 
-async def compare(args: argparse.Namespace, plain: Server, guessing: Server) -> None:
-    print("| Task | Tokens/s without | With | Ratio | Guesses right |")
-    for name, prompt in TASKS.items():
-        before = await guessing.metrics()
-        pairs = [(await answer(plain, prompt), await answer(guessing, prompt)) for _ in range(args.rounds)]
-        if any(without[0] != guessed[0] for without, guessed in pairs):
+async def compare(args: argparse.Namespace, server: Server) -> None:
+    prompts, sampling = TASKS[args.tasks]
+    print("| Task | Tokens/s without | With | Ratio | Plain against itself | Draft tokens accepted |")
+    medians = []
+    for name, prompt in prompts.items():
+        turns = []
+        for seed in range(1, args.rounds + 1):
+            body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 128, "seed": seed} | sampling
+            plain = body | {"speculative.n_max": 0}
+            turns.append([await answer(server, each) for each in (plain, body, plain)])
+        if any(before["text"] != drafted["text"] for before, drafted, _ in turns):
             raise RuntimeError(f"{name}: speculation changed the answer")
-        after = await guessing.metrics()
-        right, made = (after[key] - before[key] for key in ("right_guesses_total", "guesses_total"))
-        rates = " | ".join(f"{statistics.median(pair[side][1] for pair in pairs):.1f}" for side in (0, 1))
-        ratio = summary([guessed[1] / without[1] for without, guessed in pairs])
-        print(f"| {name} | {rates} | {ratio} | {right:.0f} of {made:.0f} |", flush=True)
+        rates = [[reply["rate"] for reply in turn] for turn in turns]
+        ratios = [2 * drafted / (before + after) for before, drafted, after in rates]
+        medians.append(statistics.median(ratios))
+        sides = " | ".join(f"{statistics.median(turn[side] for turn in rates):.1f}" for side in (0, 1))
+        noise = summary([after / before for before, _, after in rates])
+        accepted, proposed = (sum(turn[1].get(key, 0) for turn in turns) for key in ("draft_n_accepted", "draft_n"))
+        print(f"| {name} | {sides} | {summary(ratios)} | {noise} | {accepted} of {proposed} |", flush=True)
+    print(f"The median of the tasks' ratios: {summary(medians)}")
 
 
 def main() -> None:
@@ -64,9 +94,10 @@ def main() -> None:
     parser.add_argument("--ours", type=Path, required=True)
     parser.add_argument("-m", "--model", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("tasks", choices=TASKS)
     args, flags = parser.parse_known_args()
-    with serving(args, "--no-speculate") as plain, serving(args, *flags) as guessing:
-        asyncio.run(compare(args, plain, guessing))
+    with serving(args, *flags) as server:
+        asyncio.run(compare(args, server))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ MEMORY_TESTS := $(BUILD)/tests/memory/kernels.o $(BUILD)/tests/memory/others.o
 $(BUILD)/thread_tests $(THREAD_TESTS): SANITIZE := -fsanitize=thread
 $(BUILD)/memory_tests $(MEMORY_TESTS): SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(THREAD_TESTS): OPTIMIZE := -O1
-$(THREAD_TESTS): tests/engine/engine_test.cpp
+$(THREAD_TESTS): tests/engine/engine_test.cpp tests/engine/speculation_test.cpp
 $(THREAD_TESTS) $(MEMORY_TESTS):
 	@mkdir -p $(@D)
 	clang++-19 $(CLANG_FLAGS) -g1 $(SANITIZE) $(COMPILE_TESTS)
@@ -48,6 +48,9 @@ $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
 $(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
 $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
+
+$(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BACKENDS)
+	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
 
 $(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@

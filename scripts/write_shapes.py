@@ -1,6 +1,6 @@
 """Writes GGUF files with the sizes of small Qwen3.5 and Gemma models and random weights, for timing any engine.
 
-write_shapes.py FOLDER
+write_shapes.py FOLDER [NAME...]
 """
 
 import sys
@@ -12,6 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 Tensors = dict[str, tuple[Type, tuple[int, ...]]]
+Shape = tuple[str, dict[str, Any], Tensors]  # the architecture, its keys and the tensors
 
 # Where a block's 16-bit scales lie, and the values that give its weights a variance of about 1.
 SCALES = {
@@ -49,22 +50,30 @@ def block(bulk: Type, fine: Type, width: int, ffn: int, heads: tuple[int, int] |
     return tensors
 
 
-def qwen35() -> tuple[str, dict[str, Any], Tensors]:
-    keys = {"block_count": 24, "embedding_length": 1024, "feed_forward_length": 3584, "attention.head_count": 8}
-    keys |= {"attention.head_count_kv": 2, "attention.key_length": 256, "attention.value_length": 256}
-    keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "ssm.time_step_rank": 16}
-    keys |= {"ssm.inner_size": 2048, "full_attention_interval": 4, "rope.dimension_count": 64}
-    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (248320, 1024))}
-    for n in range(24):
-        own = block(Type.Q4_K, finer(n, 24), 1024, 3584, (2048, 512) if n % 4 == 3 else None, gated=True)
+def qwen35(layers: int, width: int, ffn: int, heads: int, value_heads: int, has_mtp: bool = False) -> Shape:
+    keys: dict[str, Any] = {"block_count": layers + has_mtp, "embedding_length": width, "feed_forward_length": ffn}
+    keys |= {"attention.head_count": heads, "attention.head_count_kv": heads // 4}
+    keys |= {"attention.key_length": 256, "attention.value_length": 256, "full_attention_interval": 4}
+    keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "ssm.time_step_rank": value_heads}
+    keys |= {"ssm.inner_size": 128 * value_heads, "rope.dimension_count": 64}
+    keys |= {"rope.dimension_sections": [11, 11, 10, 0]} | ({"nextn_predict_layers": 1} if has_mtp else {})
+    values = 128 * value_heads
+    channels = 2 * 16 * 128 + values
+    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (248320, width))}
+    for n in range(layers + has_mtp):
+        attends, fine = n % 4 == 3 or n == layers, finer(n, layers)
+        own = block(Type.Q4_K, fine, width, ffn, (256 * heads, 64 * heads) if attends else None, gated=True)
         vectors = {"attn_q_norm": 256, "attn_k_norm": 256}
-        if n % 4 != 3:
-            own |= {"attn_qkv": (finer(n, 24), (6144, 1024)), "attn_gate": (Type.Q4_K, (2048, 1024))}
-            own |= {"ssm_beta": (Type.Q4_K, (16, 1024)), "ssm_alpha": (Type.Q4_K, (16, 1024))}
-            own |= {"ssm_conv1d": (Type.F32, (6144, 4)), "ssm_out": (Type.Q4_K, (1024, 2048))}
-            vectors = {"ssm_a": 16, "ssm_dt.bias": 16, "ssm_norm": 128}
-        tensors |= layer_of(n, own, vectors | {"attn_norm": 1024, "post_attention_norm": 1024})
-    return "qwen35", {**keys, "rope.dimension_sections": [11, 11, 10, 0]}, tensors
+        if not attends:
+            own |= {"attn_qkv": (fine, (channels, width)), "attn_gate": (Type.Q4_K, (values, width))}
+            own |= dict.fromkeys(["ssm_beta", "ssm_alpha"], (Type.Q4_K, (value_heads, width)))
+            own |= {"ssm_conv1d": (Type.F32, (channels, 4)), "ssm_out": (Type.Q4_K, (width, values))}
+            vectors = {"ssm_a": value_heads, "ssm_dt.bias": value_heads, "ssm_norm": 128}
+        if n == layers:
+            own |= {"nextn.eh_proj": (Type.Q8_0, (width, 2 * width))}
+            vectors |= dict.fromkeys(["nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"], width)
+        tensors |= layer_of(n, own, vectors | {"attn_norm": width, "post_attention_norm": width})
+    return "qwen35", keys, tensors
 
 
 def gemma_norms(width: int, head: int) -> dict[str, int]:
@@ -72,7 +81,7 @@ def gemma_norms(width: int, head: int) -> dict[str, int]:
     return whole | {"attn_q_norm": head, "attn_k_norm": head}
 
 
-def gemma3() -> tuple[str, dict[str, Any], Tensors]:
+def gemma3() -> Shape:
     keys = {"block_count": 26, "embedding_length": 1152, "feed_forward_length": 6912, "attention.head_count": 4}
     keys |= {"attention.head_count_kv": 1, "attention.key_length": 256, "attention.value_length": 256}
     tensors: Tensors = {"token_embd.weight": (Type.Q8_0, (262144, 1152))}
@@ -81,29 +90,65 @@ def gemma3() -> tuple[str, dict[str, Any], Tensors]:
     return "gemma3", keys | {"attention.sliding_window": 512}, tensors
 
 
-def gemma4() -> tuple[str, dict[str, Any], Tensors]:
-    windowed, ffns = [n % 5 != 4 for n in range(35)], [6144 if n < 15 else 12288 for n in range(35)]
-    keys: dict[str, Any] = {"block_count": 35, "embedding_length": 1536, "feed_forward_length": ffns}
-    keys |= {"attention.head_count": 8, "attention.head_count_kv": 1, "attention.shared_kv_layers": 20}
-    keys |= {"attention.sliding_window": 512, "attention.sliding_window_pattern": windowed}
-    keys |= {"embedding_length_per_layer_input": 256, "rope.freq_base_swa": 1e4, "final_logit_softcapping": 30.0}
+def gemma4_keys(width: int, ffns: list[int], period: int, heads: int, kv_heads: int, shared: int) -> dict[str, Any]:
+    keys: dict[str, Any] = {"block_count": len(ffns), "embedding_length": width, "feed_forward_length": ffns}
+    keys |= {"attention.head_count": heads, "attention.head_count_kv": kv_heads, "attention.shared_kv_layers": shared}
+    keys |= {"attention.sliding_window_pattern": [(n + 1) % period != 0 for n in range(len(ffns))]}
+    keys |= {"attention.sliding_window": 512, "rope.freq_base_swa": 1e4}
     for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
         keys |= {key: 512, f"{key}_swa": 256}
-    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (262144, 1536)), "rope_freqs.weight": (Type.F32, (256,))}
-    tensors |= {"per_layer_token_embd.weight": (Type.Q6_K, (262144, 8960))}
-    tensors |= {
-        "per_layer_model_proj.weight": (Type.F16, (8960, 1536)),
-        "per_layer_proj_norm.weight": (Type.F32, (256,)),
-    }
-    for n in range(35):
-        head = 256 if windowed[n] else 512
-        own = block(Type.Q4_K, finer(n, 35), 1536, ffns[n], (8 * head, head))
-        own |= {"inp_gate": (Type.Q4_K, (256, 1536)), "proj": (Type.Q4_K, (1536, 256))}
-        tensors |= layer_of(n, own, gemma_norms(1536, head) | {"post_norm": 1536, "layer_output_scale": 1})
+    return keys
+
+
+def gemma4(width: int, ffns: list[int], period: int, kv_heads: int, shared: int) -> Shape:
+    keys = gemma4_keys(width, ffns, period, 8, kv_heads, shared)
+    keys |= {"embedding_length_per_layer_input": 256, "final_logit_softcapping": 30.0}
+    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (262144, width)), "rope_freqs.weight": (Type.F32, (256,))}
+    tensors |= {"per_layer_token_embd.weight": (Type.Q6_K, (262144, 256 * len(ffns)))}
+    tensors |= {"per_layer_model_proj.weight": (Type.F16, (256 * len(ffns), width))}
+    tensors |= {"per_layer_proj_norm.weight": (Type.F32, (256,))}
+    for n, is_windowed in enumerate(keys["attention.sliding_window_pattern"]):
+        head = 256 if is_windowed else 512
+        own = block(Type.Q4_K, finer(n, len(ffns)), width, ffns[n], (8 * head, kv_heads * head))
+        own |= {"inp_gate": (Type.Q4_K, (256, width)), "proj": (Type.Q4_K, (width, 256))}
+        tensors |= layer_of(n, own, gemma_norms(width, head) | {"post_norm": width, "layer_output_scale": 1})
     return "gemma4", keys, tensors
 
 
+def gemma4_e4b_assistant(has_clusters: bool) -> Shape:
+    keys: dict[str, Any] = gemma4_keys(256, [2048] * 4, 4, 4, 2, 4) | {
+        "embedding_length_out": 2560,
+        "nextn_predict_layers": 4,
+    }
+    tensors: Tensors = {"token_embd.weight": (Type.Q8_0, (262144, 256)), "rope_freqs.weight": (Type.F32, (256,))}
+    tensors |= {"nextn.pre_projection.weight": (Type.Q8_0, (256, 5120))}
+    tensors |= {"nextn.post_projection.weight": (Type.Q8_0, (2560, 256))}
+    if has_clusters:
+        tensors |= {"masked_embd_centroids.weight": (Type.Q8_0, (2048, 256))}
+        tensors |= {"masked_embd_ordering": (Type.I32, (262144,))}
+    for n, is_windowed in enumerate(keys["attention.sliding_window_pattern"]):
+        head = 256 if is_windowed else 512
+        own = block(Type.Q8_0, Type.Q8_0, 256, 2048, None)
+        own |= {"attn_q": (Type.Q8_0, (4 * head, 256)), "attn_output": (Type.Q8_0, (256, 4 * head))}
+        vectors = {name: size for name, size in gemma_norms(256, head).items() if name != "attn_k_norm"}
+        tensors |= layer_of(n, own, vectors | {"layer_output_scale": 1})
+    return "gemma4-assistant", keys, tensors
+
+
+SHAPES = {
+    "qwen3.5-0.8b-q4_k_m": qwen35(24, 1024, 3584, heads=8, value_heads=16),
+    "qwen3.5-4b-q4_k_m": qwen35(32, 2560, 9216, heads=16, value_heads=32, has_mtp=True),
+    "gemma3-1b-q4_0": gemma3(),
+    "gemma4-e2b-q4_k_m": gemma4(1536, [6144] * 15 + [12288] * 20, period=5, kv_heads=1, shared=20),
+    "gemma4-e4b-q4_k_m": gemma4(2560, [10240] * 42, period=6, kv_heads=2, shared=18),
+    "mtp-gemma4-e4b-q8_0": gemma4_e4b_assistant(has_clusters=True),
+    "unclustered-e4b-head-q8_0": gemma4_e4b_assistant(has_clusters=False),  # llama.cpp opens no other
+}
+
+
 def random_values(rng: np.random.Generator, name: str, kind: Type, shape: tuple[int, ...]) -> np.ndarray:
+    if kind == Type.I32:
+        return rng.permutation(shape[0]).astype(np.int32)
     if len(shape) == 1:
         return rng.uniform(0.8, 1.2, shape).astype(np.float32) * (-0.1 if name.endswith("ssm_a") else 1)
     if kind not in SCALES:
@@ -137,5 +182,5 @@ def write(path: Path, architecture: str, keys: dict[str, Any], tensors: Tensors)
 
 
 if __name__ == "__main__":
-    for model, describe in [("qwen3.5-0.8b-q4_k_m", qwen35), ("gemma3-1b-q4_0", gemma3), ("gemma4-e2b-q4_k_m", gemma4)]:
-        write(Path(sys.argv[1]) / f"{model}.gguf", *describe())
+    for model in sys.argv[2:] or SHAPES:
+        write(Path(sys.argv[1]) / f"{model}.gguf", *SHAPES[model])

@@ -20,7 +20,8 @@ QWEN_NAMES = {"eh_proj": "fc", "enorm": "pre_fc_norm_embedding", "hnorm": "pre_f
 CLUSTERED_VOCABULARY = {"vocab_size": 1024, "vocab_size_per_layer_input": 1024}
 CLUSTERS = {"num_centroids": 16, "centroid_intermediate_top_k": 3}
 GEMMA4_TARGET = MODELS["gemma4"] | CLUSTERED_VOCABULARY
-GEMMA4_ASSISTANT = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_kv_shared_layers": 3}
+GEMMA4_ASSISTANT: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 96}
+GEMMA4_ASSISTANT |= {"num_hidden_layers": 3, "num_kv_shared_layers": 3}
 GEMMA4_ASSISTANT |= {"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]}
 GEMMA4_ASSISTANT |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
 

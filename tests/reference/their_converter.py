@@ -53,8 +53,9 @@ def _convert(arguments: list[str], vocabulary: Path | None, config: dict[str, An
 
     def patched_class(name: str, mmproj: bool) -> Any:
         theirs = find_class(name, mmproj)
-        # The script keeps --no-mtp in the class, where it would outlive this conversion.
-        patches.enter_context(mock.patch.object(theirs, "no_mtp", False))
+        # The script keeps --no-mtp and --mtp in the class, where they would outlive this conversion.
+        for flag in ("no_mtp", "mtp_only"):
+            patches.enter_context(mock.patch.object(theirs, flag, False))
         if not vocabulary:
             return theirs
         # Mistral 3's class hands its work to classes inside it.
