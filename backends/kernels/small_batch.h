@@ -35,12 +35,12 @@ struct BlockPart : Direct<Format> {
 template <class Format>
 constexpr int small_batch_panels(int tokens) {
 #ifdef IX_EMBEDDED_BROADCAST
-  constexpr int kMaxPairedTokens = 2;
+  constexpr int kMaxPairedTokens = 2, kMaxPairedPart = 64;
 #else
-  constexpr int kMaxPairedTokens = kTileTokens;
+  constexpr int kMaxPairedTokens = kTileTokens, kMaxPairedPart = kRegisters < 32 ? 64 : 128;
 #endif
   if constexpr (requires { Format::kPartValues; })
-    return Format::kPartValues == 64 && tokens > 1 && tokens <= kMaxPairedTokens ? 2 : 1;
+    return Format::kPartValues <= kMaxPairedPart && tokens > 1 && tokens <= kMaxPairedTokens ? 2 : 1;
   return 2;
 }
 

@@ -110,7 +110,7 @@ class MemoryPlanner {
     } else {
       plan_.weight_bytes += experts;
     }
-    plan_kv_cache();
+    plan_kv_cache(kv);
     return plan_;
   }
 
@@ -194,16 +194,16 @@ class MemoryPlanner {
         try_to_add(cache.layer_slots[layer], cache.slot_bytes[layer]);
   }
 
-  void plan_kv_cache() {
+  void plan_kv_cache(const KvLayout& kv) {
+    static constexpr size_t kMaxItems = 1 << 20;
     size_t left = spare_bytes();
     // Open pages, states and window pages beyond one sequence's, for other sequences and for checkpoints. Each kind
     // gets up to a fraction of what is left, but nothing that is needed for a context that the user asked for.
-    const auto take_extra = [&](size_t item_bytes, double fraction) {
-      constexpr size_t kMaxItems = 1 << 20;
+    const auto take_extra = [&](size_t item_bytes, double fraction, size_t max_items = kMaxItems) {
       if (item_bytes == 0) return 0;
       const size_t beyond_context = left - std::min(left, context_bytes());
       const size_t allowed = std::max(beyond_context, options_.context > 0 ? 0 : left / 8);
-      const size_t items = std::min(std::min(size_t(double(left) * fraction), allowed) / item_bytes, kMaxItems);
+      const size_t items = std::min(std::min(size_t(double(left) * fraction), allowed) / item_bytes, max_items);
       left -= items * item_bytes;
       return static_cast<int>(items);
     };
@@ -211,7 +211,10 @@ class MemoryPlanner {
     if (plan_.state_bytes > 0) plan_.states = 1 + take_extra(plan_.state_bytes, 0.5);
     // A sequence that is shorter than the window takes as many window pages as ordinary ones.
     const double window_fraction = double(plan_.window_page_bytes) / double(plan_.window_page_bytes + plan_.page_bytes);
-    plan_.window_pages = plan_.window_pages_per_sequence + take_extra(plan_.window_page_bytes, window_fraction);
+    // Where they hold only a draft head's hidden states, a running sequence or a checkpoint has no more than three.
+    const size_t max_window_pages = kv.sliding_window > 0 ? kMaxItems : size_t{3} * plan_.states;
+    plan_.window_pages =
+        plan_.window_pages_per_sequence + take_extra(plan_.window_page_bytes, window_fraction, max_window_pages);
     plan_.pages = static_cast<int>(std::min<size_t>(left / plan_.page_bytes, Config::kMaxContext / plan_.page_tokens));
     plan_.context = options_.context > 0 ? options_.context : std::min(config_.trained_context, plan_.max_tokens());
   }

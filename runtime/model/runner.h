@@ -49,7 +49,7 @@ class ModelRunner {
       }
       stack_.paged_attention().seal_blocks(step);
       if (stack_.moe().has_failed()) return;
-      if (draft_head_) draft_head_->follow_target(step);
+      if (draft_head_) draft_head_->update_cache(step);
       if (is_drafting) {
         draft_lm_head_->run(step, normalize_output(step, model_), sink);
       } else {

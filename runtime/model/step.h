@@ -38,7 +38,7 @@ struct Step {
   Rows intermediate;  // [token][mixer_output_size or ffn_size]: the input of a sublayer's last projection
   Profile* profile = nullptr;
   int layer = 0;
-  bool only_stores = false;  // nothing attends, so no queries are needed: an MTP head takes in its target's tokens
+  bool kv_only = false;  // nothing attends, so no queries are needed: an MTP head takes in its target's tokens
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
 

@@ -11,7 +11,7 @@ namespace ix {
 
 using OpenFile = std::function<ModelFile(const std::filesystem::path&)>;
 
-// Nobody asked for this head by name, so it must never keep the model from running as it would without.
+// Nobody asked for this head by name, so it must never keep the model from running.
 class DraftHeadChoice {
  public:
   DraftHeadChoice() = default;
@@ -36,7 +36,7 @@ class DraftHeadChoice {
 
   // Null if there is none to load.
   [[nodiscard]] const ModelFile* file() const { return file_; }
-  // Why a head that was found is not used; otherwise empty.
+  // Why a head that was found is not used, or that it shortens the context; otherwise empty.
   [[nodiscard]] const std::string& note() const { return note_; }
 
  private:
@@ -53,6 +53,9 @@ class DraftHeadChoice {
       fail("the memory has no room for it");
     file_ = load.draft_head_file;
     note_.clear();
+    if (plan.memory().context < plain.memory().context)
+      note_ = fmt::format("{} leaves memory for a context of {} tokens; with a higher -c, up to {}, it is left out",
+                          name, plan.memory().context, plain.memory().context);
   } catch (const Error& error) {
     const std::string_view message = error.what();
     note_ = fmt::format("{} is not used: {}", name, message.substr(0, message.find("; ")));

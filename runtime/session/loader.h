@@ -30,11 +30,6 @@ inline ModelPlan plan_model(const ModelFile& file, const LoadOptions& load) {
   return {file, with_key_tunings(file, load)};
 }
 
-// As a session runs the model: with no longer a context than it is made for.
-inline ModelPlan plan_for_generation(const ModelFile& file, const LoadOptions& load) {
-  return plan_model(file, with_capped_context(file.metadata(), load));
-}
-
 struct LoaderOptions {
   LoadOptions load;
   EngineOptions engine;

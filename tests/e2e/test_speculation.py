@@ -3,10 +3,8 @@
 import json
 import re
 
-import numpy as np
-
 from test_identity import make_keys
-from tiny_gguf import Sizes, tensor_shapes, write_model
+from tiny_gguf import Sizes, write_model, write_with_head
 
 ANSWER = ["-p", "Hi", "-n", 400, "--ignore-eos", "-t", 1]
 
@@ -27,23 +25,6 @@ def test_a_draft_model_changes_nothing_and_must_share_the_vocabulary(run, tiny_m
     assert b"draft tokens accepted" in drafted.stderr
     other = write_model(tmp_path / "other.gguf", sizes=Sizes(vocabulary=400))
     assert "another vocabulary" in run(*flags, "-md", other, status=1).stderr
-
-
-def write_with_head(path, trunk=True, head=True, damage=None, **changes):
-    """A Qwen3.5 of six attention layers and an MTP head, or one of those parts. Each tensor's seed is its name."""
-    sizes = Sizes(layers=7, **changes)
-    shapes = {
-        name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in tensor_shapes("qwen3", sizes, True)
-    }
-    shapes |= {f"blk.{n}.attn_q.weight": (2 * sizes.heads * sizes.head_width, sizes.width) for n in range(7)}
-    shapes |= {f"blk.6.nextn.{name}.weight": (sizes.width,) for name in ("enorm", "hnorm")}
-    shapes |= {"blk.6.nextn.eh_proj.weight": (sizes.width, 2 * sizes.width)}
-    tensors = dict.fromkeys(dict(tensor_shapes("qwen35", sizes, False)))
-    for name, shape in shapes.items():
-        if not name.startswith("blk.") or (head if name.startswith("blk.6.") else trunk):
-            tensors[name] = np.random.default_rng(list(name.encode())).normal(len(shape) == 1, 0.1, shape)
-    keys = {"qwen35.full_attention_interval": 1, "qwen35.nextn_predict_layers": 1}
-    return write_model(path, "qwen35", sizes, metadata=keys, tensors=tensors | (damage or {}))
 
 
 def head_bytes(run, model, *flags):
@@ -96,10 +77,20 @@ def test_a_head_that_nobody_named_never_stops_the_model(run, tmp_path):
 
 def test_a_head_is_left_out_where_only_the_model_fits(run, tmp_path):
     model = write_with_head(tmp_path / "model.gguf")
-    plan = json.loads(run("inspect", "-m", model, "--json", "--ram", "1G").stdout)["plan"]
+    plan = json.loads(run("inspect", "-m", model, "--json", "--ram", "1G", "--no-speculate").stdout)["plan"]
     enough = plan["weights_bytes"] + plan["workspace_bytes"] + plan["kv_bytes_at_full_context"]
     answer = run("-m", model, "-p", "Hi", "-n", 1, "--ram", f"{enough // 1024 + 1}K", stdin=b"")
     assert b"draft head is not used: the memory has no room for it" in answer.stderr
+
+
+def test_inspect_plans_the_head_that_will_run(run, tmp_path):
+    model = write_with_head(tmp_path / "model.gguf", context=1 << 20)
+    flags = ["inspect", "-m", model, "--ram", "100M"]
+    with_head, plain = (json.loads(run(*flags, "--json", *more).stdout)["plan"] for more in ([], ["--no-speculate"]))
+    assert with_head["weights_bytes"] == plain["weights_bytes"] + with_head["draft_head"]["weights_bytes"]
+    assert 32768 <= with_head["context"] < plain["context"]
+    assert f"a context of {with_head['context']} tokens" in run(*flags).stdout
+    assert "draft_head" not in json.loads(run(*flags, "--json", "-c", plain["context"]).stdout)["plan"]
 
 
 def test_a_head_is_no_model(run, tmp_path):

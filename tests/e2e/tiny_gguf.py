@@ -131,6 +131,25 @@ def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
     return write_model(path, "qwen35", sizes, metadata=keys | dict(metadata or {}), tensors=tensors)
 
 
+def write_with_head(
+    path: Path, trunk: bool = True, head: bool = True, damage: Mapping[str, None] | None = None, **changes: int
+) -> Path:
+    """A Qwen3.5 of six attention layers and an MTP head, or one of those parts. Each tensor's seed is its name."""
+    sizes = Sizes(layers=7, **changes)
+    shapes = {
+        name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in tensor_shapes("qwen3", sizes, True)
+    }
+    shapes |= {f"blk.{n}.attn_q.weight": (2 * sizes.heads * sizes.head_width, sizes.width) for n in range(7)}
+    shapes |= {f"blk.6.nextn.{name}.weight": (sizes.width,) for name in ("enorm", "hnorm")}
+    shapes |= {"blk.6.nextn.eh_proj.weight": (sizes.width, 2 * sizes.width)}
+    tensors: dict[str, np.ndarray | None] = dict.fromkeys(dict(tensor_shapes("qwen35", sizes, False)))
+    for name, shape in shapes.items():
+        if not name.startswith("blk.") or (head if name.startswith("blk.6.") else trunk):
+            tensors[name] = np.random.default_rng(list(name.encode())).normal(len(shape) == 1, 0.1, shape)
+    keys = {"qwen35.full_attention_interval": 1, "qwen35.nextn_predict_layers": 1}
+    return write_model(path, "qwen35", sizes, metadata=keys, tensors=tensors | dict(damage or {}))
+
+
 def write_encoder(path: Path) -> Path:
     """A BERT of 600 positions that pools by the mean. A byte is one token."""
     sizes, rng = Sizes(context=600, head_width=16, kv_heads=4), np.random.default_rng(1)

@@ -20,13 +20,21 @@ TEST(VerifyCost, FollowsWhatDraftTokensAddToAStepAndForgetsASlowMoment) {
     VerifyCost cost;
     EXPECT_TRUE(cost.needs_plain_step(1));
     measure_steps(cost, 200, each);
-    EXPECT_NEAR(cost.of(4), 4 * each, 0.05 + 0.2 * each);
+    EXPECT_NEAR(cost.total(4), 4 * each, 0.05 + 0.2 * each);
     EXPECT_NEAR(cost.of_token(0), each, 0.03 + 0.1 * each);
     EXPECT_TRUE(cost.needs_plain_step(2));
     for (int step = 0; step < 3000; ++step) cost.measure(1, 0, 0.02);
     EXPECT_FALSE(cost.needs_plain_step(1));
-    EXPECT_LT(cost.of(4), 1);
+    EXPECT_LT(cost.total(4), 1);
   }
+}
+
+TEST(VerifyCost, ComesToTryDraftTokensInALargeBatch) {
+  VerifyCost cost;
+  cost.measure(32, 0, 0.1);
+  EXPECT_GT(cost.of_token(0), 0.8);
+  for (int step = 0; step < 1000; ++step) cost.measure(32, 0, 0.1);
+  EXPECT_LT(cost.of_token(0), 0.5);
 }
 
 TEST(AcceptanceModel, LearnsToDistrustADrafterThatIsSureAndWrong) {
@@ -35,7 +43,7 @@ TEST(AcceptanceModel, LearnsToDistrustADrafterThatIsSureAndWrong) {
   EXPECT_LT(model.predict(-1), 0.4);
   for (int i = 0; i < 100; ++i) model.learn(i % 7, false);
   EXPECT_LT(model.predict(6), 0.25);
-  model.regain_trust(1);
+  model.decay_to_prior(1);
   EXPECT_GT(model.predict(6), 0.8);
 }
 
@@ -57,7 +65,7 @@ TEST(PromptLookup, CopiesFromTheLongestMatchAndLearnsItsAcceptanceRate) {
 
 TEST(Shortlist, GivesTheWholeHeadsLogitsToTheCommonTokensAndTheNewestRareOnes) {
   constexpr int kVocabulary = 9000, kAdded = Shortlist::kCapacity + 100;
-  const ModelFile file = write_hybrid(kVocabulary);
+  const ModelFile file = write_hybrid(kVocabulary, /*logit_softcap=*/30);
   for (const bool repack : {true, false}) {
     LoadOptions options = with_context(64);
     options.repack = repack;
@@ -94,6 +102,34 @@ TEST(DraftModel, ProposesTheRareTokensThatTheTargetFindsLikely) {
   for (Token token = 0; token < common_tokens(9000); ++token) asked.sampling.banned.push_back(token);
   asked.sampling.presence_penalty = 100;  // so that no token comes twice, and prompt lookup has nothing to copy
   EXPECT_GT(collect(engine.submit(asked)).done.usage.accepted_tokens, 30);
+}
+
+TEST(DraftHead, TakesAnAssistantsClustersInEitherOrder) {
+  constexpr int kHidden = 32, kClusters = 3;
+  const Config config(write_tiny_assistant().metadata(), {}, Config(tiny_stateful()[1].metadata(), {}));
+  const std::vector<uint8_t> zeros(1 << 15);
+  const auto clustered = [&](const std::vector<int32_t>& stored) {
+    Gguf file;
+    file.metadata.set("general.architecture", "gemma4-assistant");
+    const auto count = std::ssize(stored);
+    file.tensors = {{"nextn.pre_projection.weight", TensorType::F32, {2, kHidden}, zeros},
+                    {"nextn.post_projection.weight", TensorType::F32, {kHidden, 1}, zeros},
+                    {"token_embd.weight", TensorType::F32, {kHidden, count}, zeros},
+                    {"masked_embd_centroids.weight", TensorType::F32, {kHidden, kClusters}, zeros},
+                    {"masked_embd_ordering",
+                     TensorType::I32,
+                     {count},
+                     {reinterpret_cast<const uint8_t*>(stored.data()), 4 * stored.size()}}};
+    const ModelHeader header(file);
+    TensorBinder tensors(header.tensors, pick_kernels(""));
+    return *DraftHeadWeights::of_assistant(tensors, header, config, 1, static_cast<int>(count)).clustered_tokens;
+  };
+  const std::vector<Token> expected = {1, 4, 0, 5, 2, 3};
+  EXPECT_EQ(clustered(expected), expected);
+  EXPECT_EQ(clustered({1, 0, 2, 2, 0, 1}), expected);
+  for (const std::vector<int32_t>& damaged :
+       {std::vector{1, 4, 0, 5, 2, 6}, {1, 4, 0, 5, 2, -1}, {1, 4, 0, 5, 2, 2}, {1, 3, 0, 2}})
+    EXPECT_THROW(clustered(damaged), Error);
 }
 
 // Keeps the logits of each first draft token, which a constraint sees just before the target's.

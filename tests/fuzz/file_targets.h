@@ -13,6 +13,7 @@
 #include "runtime/model/model.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/checks.h"
+#include "tests/support/tiny_model.h"
 
 namespace ix::fuzz {
 
@@ -28,7 +29,9 @@ inline void gguf(const std::string& input) {
   LoadOptions options;
   options.threads = 1;
   options.ram = 64 << 20;
-  require(ModelPlan(file, options).vocabulary() > 0);
+  const bool is_assistant = !find_architecture(file.metadata()).assists.empty();
+  if (is_assistant || has_mtp_head(file.header())) options.draft_head_file = &file;
+  require(ModelPlan(is_assistant ? testing::tiny_stateful()[1] : file, options).vocabulary() > 0);
 }
 
 inline void safetensors(const std::string& input) {

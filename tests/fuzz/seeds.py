@@ -10,8 +10,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tiny_folder import CONFIG
-from tiny_gguf import Sizes, write_encoder, write_fixed_model, write_hybrid, write_model
+from tiny_gguf import Sizes, write_encoder, write_fixed_model, write_hybrid, write_model, write_with_head
 
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
@@ -26,10 +28,23 @@ def literals(name: str) -> list[str]:
     return [raw or plain.replace("\\n", "\n").replace('\\"', '"') for _, raw, plain in found]
 
 
+def write_assistant(path: Path) -> Path:
+    """With clusters, for the windowed model of tests/support/tiny_model.h."""
+    sizes = Sizes(layers=1, width=8, ffn=8, heads=1, kv_heads=1, vocabulary=203)
+    shapes = {"nextn.pre_projection": (8, 128), "nextn.post_projection": (64, 8), "masked_embd_centroids": (7, 8)}
+    norms = {"attn_q_norm": 32, "post_attention_norm": 8, "post_ffw_norm": 8}
+    tensors: dict[str, np.ndarray] = {f"{name}.weight": np.ones(shape) for name, shape in shapes.items()}
+    tensors |= {f"blk.0.{name}.weight": np.ones(size) for name, size in norms.items()}
+    tensors["masked_embd_ordering"] = np.arange(203)
+    keys = {"gemma4-assistant.embedding_length_out": 64, "gemma4-assistant.centroid_top_k": 2}
+    return write_model(path, "gemma4-assistant", sizes, metadata=keys, tensors=tensors, tied=True)
+
+
 def models(path: Path) -> Iterator[bytes]:
     yield write_model(path, "qwen3", SMALL, "Q4_0", tied=True).read_bytes()
     yield write_model(path, "llama", Sizes(1, 32, 32, 1, 1, experts=2, experts_used=1), "Q4_0", tied=True).read_bytes()
-    yield from (write(path).read_bytes() for write in (write_hybrid, write_encoder))
+    yield from (write(path).read_bytes() for write in (write_hybrid, write_encoder, write_assistant))
+    yield write_with_head(path, width=8, ffn=8, heads=2, kv_heads=1, head_width=4).read_bytes()
 
 
 def vocabularies(path: Path) -> Iterator[bytes]:

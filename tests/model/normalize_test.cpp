@@ -45,6 +45,18 @@ TEST(NormalizeAssistant, RenamesTheClustersThatIkLlamaCppReads) {
   EXPECT_EQ(header.tensors.at("masked_embd_ordering")->name, "mtp.token_ordering.weight");
 }
 
+TEST(NormalizeAssistant, RenamesWhatOtherForksWrite) {
+  Gguf file = assistant_file("gemma4_assistant", {"mtp.pre_projection.weight", "mtp.post_projection.weight"}, true);
+  file.metadata.set("gemma4_assistant.n_embd_backbone", 1536u);
+  file.metadata.set("gemma4_assistant.attention.k_eq_v", false);
+  file.metadata.set("gemma4_assistant.requires_target_arch", "gemma4");
+  const ModelHeader header = normalize_header(file);
+  EXPECT_NO_THROW(KeyChecker(header.metadata).check());
+  EXPECT_EQ(header.find<int>("embedding_length_out"), 1536);
+  EXPECT_EQ(header.tensors.at("nextn.pre_projection.weight")->name, "mtp.pre_projection.weight");
+  EXPECT_EQ(header.tensors.at("nextn.post_projection.weight")->name, "mtp.post_projection.weight");
+}
+
 TEST(NormalizeAssistant, DropsClustersThatAreTurnedOff) {
   const Gguf file = assistant_file("gemma4_mtp", {"mtp_centroids.weight", "mtp_token_ordering.weight"}, false);
   const ModelHeader header = normalize_header(file);

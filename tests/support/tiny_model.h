@@ -144,7 +144,7 @@ struct TinyModel {
 };
 
 // Attention between two Gated DeltaNet layers, and then an MTP head.
-inline ModelFile write_hybrid(int vocabulary) {
+inline ModelFile write_hybrid(int vocabulary, float logit_softcap = 0) {
   constexpr int64_t kHidden = 64, kHeadDim = 32, kKey = 20, kHeads = 4, kValue = 24;
   constexpr int64_t kChannels = 4 * kKey + kHeads * kValue;
   TinyModel model{"qwen35"};
@@ -161,6 +161,7 @@ inline ModelFile write_hybrid(int vocabulary) {
              {"ssm.group_count", 2},
              {"ssm.time_step_rank", kHeads},
              {"ssm.inner_size", kHeads * kValue}});
+  model.metadata.set("qwen35.final_logit_softcapping", logit_softcap);
   model.add(-1, {"token_embd"}, {kHidden, vocabulary});
   model.add(-1, {"output_norm"}, {kHidden});
   for (int layer = 0; layer < 3; ++layer) {

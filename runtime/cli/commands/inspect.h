@@ -3,8 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/cli/commands.h"
-#include "runtime/session/loader.h"
+#include "runtime/cli/options/drafter_options.h"
 
 namespace ix {
 namespace inspection {
@@ -52,8 +51,11 @@ inline void print_expert_plan(const Json& plan) {
                plan["cached_per_layer"].get<int>());
 }
 
-inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
-  const ModelPlan model = plan_for_generation(file, options);
+inline Json memory_plan(const ModelFile& file, const Options& options) try {
+  LoaderOptions loader;
+  choose_drafter(options, loader);
+  const TargetAndDrafter models(file, with_capped_context(file.metadata(), options.load), loader, options.speculate);
+  const Model& model = models.target();
   const MemoryPlan& plan = model.memory();
   Json json = {{"isa", model.kernels.name},
                {"threads", model.options.threads},
@@ -72,8 +74,12 @@ inline Json memory_plan(const ModelFile& file, const LoadOptions& options) try {
     json["key_layers"][keys].push_back(layer);
     json["value_layers"][head.values_in_keys ? "within the keys" : values].push_back(layer);
   }
-  if (plan.sliding_window > 0) {
-    json["window"] = plan.sliding_window;
+  if (const Model* head = model.draft_head())
+    json["draft_head"] = {{"file", std::filesystem::path(head->file.shards()[0].name()).filename().string()},
+                          {"weights_bytes", head->memory().weight_bytes}};
+  if (!models.draft_head_note().empty()) json["note"] = models.draft_head_note();
+  if (model.kv.sliding_window > 0) {
+    json["window"] = model.kv.sliding_window;
     json["window_bytes"] = plan.window_pages_per_sequence * plan.window_page_bytes;
   }
   if (plan.state_bytes > 0) json["state_bytes"] = plan.state_bytes;
@@ -99,6 +105,9 @@ inline void print_memory_plan(const Json& plan) {
                  plan[side + "_layers"].size() == 1 && !plan.contains("state_bytes") ? "all layers"
                                                                                      : "layers " + layers.dump());
   if (plan.contains("experts")) print_expert_plan(plan["experts"]);
+  if (plan.contains("draft_head"))
+    fmt::print("  draft head {}, from {}; counted above\n",
+               readable_bytes(plan["draft_head"]["weights_bytes"].get<size_t>()), to_text(plan["draft_head"]["file"]));
   if (plan.contains("window"))
     fmt::print("  windows    up to {} a request, in the layers that see {} tokens; counted above\n",
                size("window_bytes"), plan["window"].get<int>());
@@ -128,6 +137,7 @@ inline void print_text(const ModelFile& file, const Json& plan) {
                fmt::format("{}", fmt::join(tensor.shape, " x ")), readable_bytes(tensor.data.size()));
   fmt::print("\nMemory plan\n");
   if (plan.contains("isa")) print_memory_plan(plan);
+  if (plan.contains("note")) fmt::print("  note: {}\n", bare(plan["note"]));
   if (plan.contains("problem")) fmt::print("  cannot run: {}\n", bare(plan["problem"]));
 }
 
@@ -153,7 +163,7 @@ inline void print_json(const ModelFile& file, const Json& plan) {
 
 inline void print_inspection(const Options& options) {
   const ModelFile file = open_model(options);
-  const inspection::Json plan = inspection::memory_plan(file, options.load);
+  const inspection::Json plan = inspection::memory_plan(file, options);
   if (options.json) return inspection::print_json(file, plan);
   inspection::print_text(file, plan);
 }

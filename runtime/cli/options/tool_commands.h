@@ -28,6 +28,7 @@ inline void finish_merge(Arguments& line) {
 inline void declare_pull(Arguments& line) {
   line.flags.group("Model");
   add_hub_flags(line.flags, line.options.model);
+  add_option(line.flags, line.options, "--speculate", "Download the model's draft head too (default)");
 }
 
 inline void finish_pull(Arguments& line) {
@@ -69,6 +70,7 @@ inline void declare_inspect(Arguments& line) {
   line.flags.group("Output");
   line.flags.toggle({"--json", "Print JSON"}, line.options.json);
   add_load_flags(line.flags, line.options, "Context to plan for (default: 0, the model's own)");
+  add_option(line.flags, line.options, "--speculate", "Plan for the model's draft head too (default)");
   add_lossy_flags(line.flags, line.options, false);
 }
 

@@ -22,7 +22,7 @@ class AcceptanceModel {
   }
 
   // Forgets a part of what has lowered its predictions.
-  void regain_trust(double part) {
+  void decay_to_prior(double part) {
     bias_ += part * std::max(0.0, kInitialBias - bias_);
     slope_ += part * std::max(0.0, kInitialSlope - slope_);
   }

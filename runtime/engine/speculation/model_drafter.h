@@ -23,19 +23,23 @@ class ModelDrafter : public Drafter {
   }
 
   [[nodiscard]] double cost() const override { return cost_.value; }
-  [[nodiscard]] int max_tokens(int planned) const override { return std::max(planned, kSureTokens); }
+  [[nodiscard]] int max_tokens(int planned) const override { return std::max(planned, kMaxConfidentDrafts); }
 
   void propose(std::span<const DraftRequest> requests, const VerifyCost& verify_cost) override {
-    if (requests.empty()) return forget_slowly();
+    if (requests.empty()) return decay_to_prior();
     active_.clear();
     for (const DraftRequest& request : requests) active_.push_back({request, &begin_draft(*request.job)});
     double seconds = 0;
     int timed_rounds = 0;
-    for (int depth = 0; schedule_round(depth); ++depth) {
+    for (int depth = 0; (depth == 0 || does_round_pay(verify_cost)) && schedule_round(depth); ++depth) {
       const auto start = std::chrono::steady_clock::now();
-      forward(spans_, depth, [&](int span, int /*token*/, std::span<float> logits) {
-        take_token(active_[span], logits.first(std::min(logits.size(), target_vocabulary_)), verify_cost);
-      });
+      try {
+        forward(spans_, depth, [&](int span, int /*token*/, std::span<float> logits) {
+          take_token(active_[span], logits.first(std::min(logits.size(), target_vocabulary_)), verify_cost);
+        });
+      } catch (const OutOfMemory&) {
+        break;  // a round takes its memory before it computes, and the step can do without its tokens
+      }
       if (std::ranges::any_of(spans_, [](const Span& span) { return span.size() > kMaxTimedTokens; })) continue;
       seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       ++timed_rounds;
@@ -82,11 +86,11 @@ class ModelDrafter : public Drafter {
 
  private:
   static constexpr double kInitialAcceptance = 0.7;
-  static constexpr double kDrift = 0.002;      // a drafter that does not pay gets a try every few hundred steps
-  static constexpr double kMaxCost = 2;        // bounds what one slow moment does to the estimate
-  static constexpr int kMaxTimedTokens = 9;    // in a span; a round with more is a prefill
-  static constexpr int kSureTokens = 7;        // with the last sampled one, they fill a small batch
-  static constexpr size_t kLikelyTokens = 64;  // of each position; four times as many gain 0.3 points of acceptance
+  static constexpr double kDrift = 0.002;        // a drafter that does not pay gets a try every few hundred steps
+  static constexpr double kMaxCost = 2;          // bounds what one slow moment does to the estimate
+  static constexpr int kMaxTimedTokens = 9;      // in a span; a round with more is a prefill
+  static constexpr int kMaxConfidentDrafts = 7;  // with the last sampled one, they fill a small batch
+  static constexpr size_t kLikelyTokens = 64;    // of each position; four times as many gain 0.3 points of acceptance
 
   // Of one job.
   struct Draft {
@@ -103,13 +107,13 @@ class ModelDrafter : public Drafter {
     DraftRequest request;
     Draft* draft;
     double all_accepted = 1;  // the chance that its tokens so far are
-    bool goes_on = true;
+    double next_gain = 1;  // in tokens, from one more, less its verification. The draft goes on while it is positive.
   };
 
   // Without use there is nothing to learn from, so the estimates drift back until it is tried again.
-  void forget_slowly() {
+  void decay_to_prior() {
     acceptance_.value += kDrift * std::max(0.0, kInitialAcceptance - acceptance_.value);
-    acceptance_model_.regain_trust(kDrift);
+    acceptance_model_.decay_to_prior(kDrift);
     cost_.value -= kDrift * std::max(0.0, cost_.value - min_cost_);
   }
 
@@ -122,11 +126,18 @@ class ModelDrafter : public Drafter {
     return draft;
   }
 
+  // Every job of the step waits for a round, however few take part in it.
+  [[nodiscard]] bool does_round_pay(const VerifyCost& verify_cost) const {
+    double gain = 0;
+    for (const ActiveDraft& active : active_) gain += std::max(0.0, active.next_gain) / active.request.speedup;
+    return !verify_cost.measures() || gain > cost_.value * verify_cost.jobs();
+  }
+
   // Drops the drafts that take no part in the round.
   bool schedule_round(int depth) {
     spans_.clear();
     std::erase_if(active_, [&](ActiveDraft& active) {
-      if (!std::exchange(active.goes_on, false)) return true;
+      if (std::exchange(active.next_gain, 0) <= 0) return true;
       const std::optional<Span> span = span_of(*active.request.job, depth);
       if (span) spans_.emplace_back(*span).shortlist = &active.draft->shortlist;
       return !span;
@@ -139,16 +150,17 @@ class ModelDrafter : public Drafter {
   void take_token(ActiveDraft& active, std::span<float> logits, const VerifyCost& verify_cost) const noexcept try {
     Job& job = *active.request.job;
     const std::optional<DraftToken> drafted = job.handler->sample_draft(job, logits);
+    // Giving no token counts as being unsure, so that a drafter whose logits are not numbers is soon left alone.
+    active.draft->confidences.push_back(drafted ? drafted->confidence : -std::numeric_limits<double>::infinity());
     if (!drafted) return;
-    active.draft->confidences.push_back(drafted->confidence);
     active.all_accepted *= acceptance_model_.predict(drafted->confidence);
     if (active.all_accepted < active.request.speedup * verify_cost.of_token(job.draft_tokens)) return;
     job.append_draft_token(drafted->token);
-    const double next_cost = verify_cost.of_token(job.draft_tokens) + (verify_cost.measures() ? cost_.value : 0);
-    active.goes_on = job.draft_tokens < active.request.max_tokens &&
-                     active.all_accepted * acceptance_.value > active.request.speedup * next_cost;
+    if (job.draft_tokens < active.request.max_tokens)
+      active.next_gain =
+          active.all_accepted * acceptance_.value - active.request.speedup * verify_cost.of_token(job.draft_tokens);
   } catch (const std::exception&) {
-    active.goes_on = false;  // if it matters, the target's own step meets the same fault
+    active.next_gain = 0;  // if it matters, the target's own step meets the same fault
   }
 
   const KernelTable& kernels_;

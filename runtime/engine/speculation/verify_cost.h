@@ -29,12 +29,13 @@ class VerifyCost {
   [[nodiscard]] bool needs_plain_step(int jobs) const {
     return jobs != jobs_ || drafting_steps_ >= std::min(kMaxDraftingSteps, 2 * token(0).samples + 2);
   }
+  [[nodiscard]] int jobs() const { return jobs_; }
   [[nodiscard]] double plain_seconds() const { return plain_seconds_.value; }
 
   // Of one more draft token, after `index` others.
   [[nodiscard]] double of_token(int index) const { return token(index).cost; }
   // Of all of them. A fraction is the average over the jobs.
-  [[nodiscard]] double of(double drafts) const {
+  [[nodiscard]] double total(double drafts) const {
     double sum = 0;
     for (int index = 0; index < drafts; ++index) sum += of_token(index) * std::min(1.0, drafts - index);
     return sum;
@@ -52,13 +53,14 @@ class VerifyCost {
     if (last_.seconds > 0 && step.drafts > last_.drafts) compare(last_, step);
     last_ = step;
     // One step may count for twice the average at most, and one that takes less than half starts it anew.
-    const double plain = seconds / (1 + of(step.drafts));
+    const double plain = seconds / (1 + total(step.drafts));
     plain_seconds_.add(std::min(plain, 2 * plain_seconds()));
     if (plain < plain_seconds() / 2) plain_seconds_.value = plain;
     drafting_steps_ = drafts > 0 ? drafting_steps_ + 1 : 0;
-    // A cost that a slow moment has raised would otherwise never be measured again.
+    // A cost that is too high to be tried, by a slow moment or from the start, would otherwise never be measured.
+    const double hopeful = std::min(kHopefulCost, initial_cost(batch_bucket()));
     for (int index = static_cast<int>(std::ceil(step.drafts)); index < kDepths; ++index)
-      token(index).cost -= kDrift * std::max(0.0, token(index).cost - initial_cost(batch_bucket()));
+      token(index).cost -= kDrift * std::max(0.0, token(index).cost - hopeful);
   }
 
   // A step with a prefill came between.
@@ -67,7 +69,7 @@ class VerifyCost {
  private:
   static constexpr int kDepths = 16;  // deeper draft tokens cost what the last of these does
   static constexpr int kMaxDraftingSteps = 48;
-  static constexpr double kDrift = 0.001, kMinCost = 0.01, kMaxCost = 1.5;
+  static constexpr double kDrift = 0.001, kHopefulCost = 0.2, kMinCost = 0.01, kMaxCost = 1.5;
 
   struct TokenCost {
     double cost;
@@ -94,9 +96,9 @@ class VerifyCost {
   void compare(const Step& shorter, const Step& longer) {
     constexpr double kMaxError = 0.4, kMinWeight = 0.06;
     constexpr int kMaxSamples = 1000;
-    const double predicted = (1 + of(longer.drafts)) / (1 + of(shorter.drafts));
+    const double predicted = (1 + total(longer.drafts)) / (1 + total(shorter.drafts));
     const double error = std::clamp(std::log(longer.seconds / shorter.seconds / predicted), -kMaxError, kMaxError);
-    const double error_of_each = error * (1 + of(longer.drafts)) / std::max(1.0, longer.drafts - shorter.drafts);
+    const double error_of_each = error * (1 + total(longer.drafts)) / std::max(1.0, longer.drafts - shorter.drafts);
     for (auto index = static_cast<int>(shorter.drafts); index < std::min<double>(longer.drafts, kDepths); ++index) {
       TokenCost& each = token(index);
       const double part = std::min<double>(index + 1, longer.drafts) - std::max<double>(index, shorter.drafts);

@@ -1,4 +1,4 @@
-// Normalizes the names that ik_llama.cpp writes and reads for Gemma 4's assistants.
+// Normalizes the names that ik_llama.cpp, and other forks of llama.cpp, write for Gemma 4's assistants.
 #pragma once
 
 #include <optional>
@@ -11,9 +11,14 @@ namespace ix::ik_llama_cpp_gguf {
 
 // Its ordering gives each token's cluster, and llama.cpp's each cluster's tokens. The values tell the two apart.
 inline constexpr std::pair<const char*, const char*> kTensorRenames[] = {
-    {"mtp_pre_proj.weight", "nextn.pre_projection.weight"},   {"mtp_post_proj.weight", "nextn.post_projection.weight"},
-    {"mtp_centroids.weight", "masked_embd_centroids.weight"}, {"mtp.centroids.weight", "masked_embd_centroids.weight"},
-    {"mtp_token_ordering.weight", "masked_embd_ordering"},    {"mtp.token_ordering.weight", "masked_embd_ordering"},
+    {"mtp_pre_proj.weight", "nextn.pre_projection.weight"},
+    {"mtp_post_proj.weight", "nextn.post_projection.weight"},
+    {"mtp_centroids.weight", "masked_embd_centroids.weight"},
+    {"mtp.centroids.weight", "masked_embd_centroids.weight"},
+    {"mtp_token_ordering.weight", "masked_embd_ordering"},
+    {"mtp.token_ordering.weight", "masked_embd_ordering"},
+    {"mtp.pre_projection.weight", "nextn.pre_projection.weight"},
+    {"mtp.post_projection.weight", "nextn.post_projection.weight"},
 };
 
 // Its converter writes these keys even for an assistant without clusters.
@@ -28,9 +33,13 @@ inline void normalize_clusters(ModelHeader& header) {
 }
 
 inline void normalize(ModelHeader& header) {
-  if (header.architecture() == "gemma4_mtp") header.rename_architecture("gemma4-assistant");
+  if (header.architecture() == "gemma4_mtp" || header.architecture() == "gemma4_assistant")
+    header.rename_architecture("gemma4-assistant");
   if (header.architecture() != "gemma4-assistant") return;
-  header.rename("backbone_embedding_length", "embedding_length_out");
+  for (const std::string_view key : {"backbone_embedding_length", "n_embd_backbone"})
+    header.rename(key, "embedding_length_out");
+  // They describe the target, whose own file says the same.
+  for (const std::string_view key : {"requires_target_arch", "attention.k_eq_v"}) header.erase(key);
   for (const auto& [from, to] : kTensorRenames) header.rename_tensor(from, to);
   normalize_clusters(header);
   // Every block of an assistant drafts, and none has a KV cache.

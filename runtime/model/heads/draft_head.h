@@ -1,6 +1,6 @@
 // The forward pass of a draft head: a few layers that were trained to predict one token further than their target. The
 // input is a token's embedding, joined with the target's last hidden state of the token before it. The output is
-// logits, and a stand-in for the token's own hidden state, so that the head can go on from its draft.
+// logits, and a prediction of the token's own hidden state, so that the head can go on from its draft.
 //
 // An MTP head (Qwen, DeepSeek, GLM) is one layer with its own keys and values, so it has to see every token. An
 // assistant (Gemma 4) has only queries, and reads its target's KV cache.
@@ -43,7 +43,7 @@ class DraftHead {
     thread_rows_.reserve(target.max_threads(), sizeof(float) * hidden_size_);
   }
 
-  // Before the parallel region of follow_target().
+  // Before the parallel region of update_cache().
   void begin_target_step(Batch batch) {
     if (head_.config.is_assistant()) return;
     head_.file.check_unchanged();
@@ -54,11 +54,11 @@ class DraftHead {
 
   // After the target's last layer: caches its hidden states, and an MTP head's keys and values. It happens within the
   // target's step because a page must be complete by the end of the step that fills it.
-  void follow_target(Step& target_step) {
+  void update_cache(Step& target_step) {
     cache_hidden_states(target_step);
     if (!head_.config.is_assistant()) {
       Step step = stack_.step_of(target_step.worker, nullptr);
-      step.only_stores = true;
+      step.kv_only = true;
       run_layers(step);
       stack_.paged_attention().seal_blocks(step);
       std::ignore = target_step.keep_only_output_tokens(target_step.residual, 0);
@@ -85,10 +85,10 @@ class DraftHead {
     run_layers(step);
     const Rows hidden = normalize_output(step, head_);
     if (weights_.out.exists()) stack_.projector().run(step, {hidden}, {{&weights_.out, joined_.rows()}});
-    const Rows stand_ins = weights_.out.exists() ? joined_.rows() : hidden;
+    const Rows predicted_hidden = weights_.out.exists() ? joined_.rows() : hidden;
     worker.parallel_for(step.size(), [&](int row) {
       const Span& span = target_batch_[row];
-      store(stand_ins[row], target_.kv.hidden_state(span, span.cache_index));
+      store(predicted_hidden[row], target_.kv.hidden_state(span, span.cache_index));
     });
     lm_head_.run(step, hidden, sink);
   }

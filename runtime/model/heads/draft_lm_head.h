@@ -63,6 +63,7 @@ class DraftLmHead {
       projector_.run(step, {hidden}, {{.linear = &resident_, .out = logits_.rows(), .max_strips = strips}});
     }
     step.worker.parallel_for(step.size(), [&](int row) {
+      soft_cap(logits_.rows()[row], common);
       std::fill(logits_.rows()[row] + common, logits_.rows()[row] + vocabulary, kBannedLogit);
       kernels_.prepare_input(all_rows_, hidden[row], 0, 1, inputs_[row]);
       if (has_clusters()) {
@@ -124,9 +125,15 @@ class DraftLmHead {
     float *scores = scores_.rows()[row], *logits = logits_.rows()[row];
     kernels_.matmul({.main = {choice.matrix, inputs_[row], nullptr, resident_.scales[0]}, .tokens = 1, .out = scores},
                     strip, scratch);
-    const size_t first = size_t(strip) * kernels_.strip_rows;
-    for (size_t i = first; i < std::min(choice.tokens.size(), first + kernels_.strip_rows); ++i)
-      logits[choice.tokens[i]] = scores[i] + (resident_.bias.empty() ? 0 : resident_.bias[choice.tokens[i]]);
+    const int first = strip * kernels_.strip_rows;
+    const int end = std::min(static_cast<int>(choice.tokens.size()), first + kernels_.strip_rows);
+    for (int i = first; !resident_.bias.empty() && i < end; ++i) scores[i] += resident_.bias[choice.tokens[i]];
+    soft_cap(scores + first, end - first);
+    for (int i = first; i < end; ++i) logits[choice.tokens[i]] = scores[i];
+  }
+
+  void soft_cap(float* logits, int count) const {
+    if (const float cap = model_.config.logit_softcap; cap > 0) kernels_.soft_cap(logits, cap, count);
   }
 
   const Model& model_;

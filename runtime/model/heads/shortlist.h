@@ -49,7 +49,7 @@ class Shortlist {
     if (matrix_.data != nullptr || tokens_.empty()) return;
     row_.resize(row_bytes(lm_head));
     const Matrix shape{lm_head.type, kCapacity, lm_head.columns};
-    memory_ = Memory(kernels.packed_bytes(shape), /*huge_pages=*/false);  // most lists stay short
+    memory_ = Memory(kernels.packed_bytes(shape), /*huge_pages=*/false);  // a short answer fills only a part
     matrix_ = {shape.type, shape.rows, shape.columns, memory_.data(), /*is_repacked=*/true};
   }
 

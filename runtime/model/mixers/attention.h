@@ -14,7 +14,7 @@ class Attention {
   void run(Step& step, const AttentionConfig& config, const AttentionWeights& w, NormedRows input) {
     const QkvRows qkv = config.split(step.projected);
     const Rows queries = config.has_output_gate ? qkv.gated_queries : qkv.queries;
-    if (step.only_stores) {
+    if (step.kv_only) {
       projector_.run(step, input, {{&w.key, qkv.keys}, {&w.value, qkv.values}});
     } else {
       projector_.run(step, input, {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}});
