@@ -115,6 +115,8 @@ class MemoryPlanner {
   }
 
  private:
+  static constexpr size_t kMaxItems = 1 << 20;  // of each kind of page and state
+
   // Weights that stay mapped are page cache, which the system can drop, so only an explicit budget counts them.
   [[nodiscard]] size_t resident_bytes(const Linear& linear) const {
     if (!linear.exists()) return 0;
@@ -195,7 +197,6 @@ class MemoryPlanner {
   }
 
   void plan_kv_cache(const KvLayout& kv) {
-    static constexpr size_t kMaxItems = 1 << 20;
     size_t left = spare_bytes();
     // Open pages, states and window pages beyond one sequence's, for other sequences and for checkpoints. Each kind
     // gets up to a fraction of what is left, but nothing that is needed for a context that the user asked for.

@@ -21,13 +21,9 @@ inline Rows normalize_output(Step& step, const Model& model) {
   return step.residual;
 }
 
-// The draft head if it has an LM head of its own, or else its target.
-inline const Model& draft_lm_head_owner(const Model& target) {
-  return target.draft_head()->weights().output.exists() ? *target.draft_head() : target;
-}
-
 inline double draft_head_step_bytes(const Model& target) {
-  return draft_step_bytes(*target.draft_head(), draft_lm_head_owner(target));
+  const Model& head = *target.draft_head();
+  return draft_step_bytes(head, head.weights().output.exists() ? head : target);
 }
 
 class DraftHead {
@@ -39,7 +35,7 @@ class DraftHead {
         hidden_size_(target.config.hidden_size),
         stack_(head_),
         embedding_(head_.weights().own_embedding.rows > 0 ? stack_.embedding() : target_embedding),
-        lm_head_(draft_lm_head_owner(target)) {
+        lm_head_(head_.weights().output.exists() ? head_ : target) {
     thread_rows_.reserve(target.max_threads(), sizeof(float) * hidden_size_);
   }
 
