@@ -45,6 +45,7 @@ class Bench {
 
   BenchResult measure(const BenchCase& test) {
     std::vector<Stream> streams;
+    streams.reserve(test.streams);
     for (int i = 0; i < test.streams; ++i) streams.push_back(make_stream(test));
     run({std::min(test.prompt, model_.options.max_step_tokens), std::min(test.generated, 1), test.depth, test.streams,
          test.drafts},

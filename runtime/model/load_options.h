@@ -13,6 +13,13 @@ namespace ix {
 
 class ModelFile;
 
+// Whether draft heads and draft models can run. WebAssembly has no kernels for small batches, and no room for the code.
+#ifdef __wasm__
+inline constexpr bool kDraftsWithModels = false;
+#else
+inline constexpr bool kDraftsWithModels = true;
+#endif
+
 enum class RopeScaling { None, Linear, Yarn };
 
 // Each one that is set overrides the model's own value.

@@ -28,7 +28,7 @@ class ModelPlan {
         weights_(file.header(), config, kernels) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].dense_ffn().prepare_for((*options.masks)[layer]);
-    if (options.draft_head_file != nullptr)
+    if (kDraftsWithModels && options.draft_head_file != nullptr)
       draft_head_plan_ = std::make_shared<ModelPlan>(*options.draft_head_file, *this);
     memory_ = MemoryPlanner(options, config, weights_, kernels)
                   .plan(kv, draft_head_plan_ ? &draft_head_plan_->memory() : nullptr);
@@ -62,7 +62,8 @@ class ModelPlan {
   [[nodiscard]] int vocabulary() const { return weights_.embedding().rows; }
   [[nodiscard]] int max_threads() const { return std::max(options.threads, options.batch_threads); }
   [[nodiscard]] std::string describe() const {
-    return fmt::format("{} kernels, {} thread{}", kernels.name, options.threads, options.threads == 1 ? "" : "s");
+    return fmt::format("{} kernels, {} thread{}{}", kernels.name, options.threads, options.threads == 1 ? "" : "s",
+                       draft_head_plan_ ? ", with a draft head" : "");
   }
 
   void check_token(Token token) const {
@@ -103,7 +104,7 @@ class ModelPlan {
   }
 
   [[nodiscard]] KvLayout lay_out_kv_cache() const {
-    if (options.draft_head_file == nullptr) return {config, nullptr, options, kernels};
+    if (!kDraftsWithModels || options.draft_head_file == nullptr) return {config, nullptr, options, kernels};
     const Config head(options.draft_head_file->metadata(), draft_head_options(), config);
     return {config, &head, options, kernels};
   }

@@ -18,7 +18,7 @@ class ModelRunner {
  public:
   explicit ModelRunner(const Model& model)
       : model_(model), team_(model.max_threads()), stack_(model), lm_head_(model, stack_.projector()) {
-    if (model.draft_head() != nullptr) draft_head_.emplace(model, stack_.embedding());
+    if (kDraftsWithModels && model.draft_head() != nullptr) draft_head_.emplace(model, stack_.embedding());
   }
 
   Profile* profile = nullptr;
@@ -49,8 +49,8 @@ class ModelRunner {
       }
       stack_.paged_attention().seal_blocks(step);
       if (stack_.moe().has_failed()) return;
-      if (draft_head_) draft_head_->update_cache(step);
-      if (is_drafting) {
+      if (kDraftsWithModels && draft_head_) draft_head_->update_cache(step);
+      if (kDraftsWithModels && is_drafting) {
         draft_lm_head_->run(step, normalize_output(step, model_), sink);
       } else {
         lm_head_.run(step, sink);
@@ -75,8 +75,8 @@ class ModelRunner {
     for (const Span& span : batch)
       for (const Token token : span.tokens) model_.check_token(token);
     stack_.begin_step(batch);
-    if (draft_head_) draft_head_->begin_target_step(batch);
-    if (is_drafting) {
+    if (kDraftsWithModels && draft_head_) draft_head_->begin_target_step(batch);
+    if (kDraftsWithModels && is_drafting) {
       if (!draft_lm_head_) draft_lm_head_.emplace(model_);
       draft_lm_head_->reserve(batch);
     } else {

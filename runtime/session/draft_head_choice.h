@@ -36,8 +36,8 @@ class DraftHeadChoice {
 
   // Null if there is none to load.
   [[nodiscard]] const ModelFile* file() const { return file_; }
-  // Why a head that was found is not used, or that it shortens the context; otherwise empty.
-  [[nodiscard]] const std::string& note() const { return note_; }
+  // Why a head that was found is not used, or that it shortens the context.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   // Where memory limits the context, a head may shorten it, but not below this.
@@ -48,22 +48,23 @@ class DraftHeadChoice {
     load.draft_head_file = open();
     const ModelPlan plan(plain.file, load);
     // Each draft token needs experts of its own, so reading those from disk costs more than it gains.
-    if (!plan.shortage().empty() || plan.memory().experts.on_disk() ||
-        plan.memory().context < std::min(plain.memory().context, kLongContext))
-      fail("the memory has no room for it");
+    if (!plan.shortage().empty() || plan.memory().experts.on_disk()) fail("the memory has no room for it");
+    const int context = plan.memory().context;
+    if (context < std::min(plain.memory().context, kLongContext))
+      fail("it would cut the context to {0} tokens, which -c {0} allows", context);
     file_ = load.draft_head_file;
-    note_.clear();
-    if (plan.memory().context < plain.memory().context)
-      note_ = fmt::format("{} leaves memory for a context of {} tokens; with a higher -c, up to {}, it is left out",
-                          name, plan.memory().context, plain.memory().context);
+    if (context < plain.memory().context)
+      notes_.push_back(
+          fmt::format("{} leaves memory for a context of {} tokens; with a higher -c, up to {}, it is left out", name,
+                      context, plain.memory().context));
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    note_ = fmt::format("{} is not used: {}", name, message.substr(0, message.find("; ")));
+    notes_.push_back(fmt::format("{} is not used: {}", name, message.substr(0, message.find("; "))));
   }
 
   std::unique_ptr<const ModelFile> beside_;
   const ModelFile* file_ = nullptr;
-  std::string note_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace ix

@@ -44,7 +44,7 @@ class TargetAndDrafter {
  public:
   // It reads no weights yet. With `speculates` and no draft file, it looks for the model's own head.
   TargetAndDrafter(const ModelFile& file, LoadOptions load, const LoaderOptions& options, bool speculates) {
-    const ModelFile* named = options.draft_file.get();
+    const ModelFile* named = kDraftsWithModels ? options.draft_file.get() : nullptr;
     if (named != nullptr && is_only_draft_head(named->header())) {
       load.draft_head_file = named;
     } else if (named != nullptr) {
@@ -54,7 +54,7 @@ class TargetAndDrafter {
       load = ledger.main_options();
     }
     load = with_key_tunings(file, load);  // first, since they decide how much memory is left for a head
-    if (speculates && named == nullptr) {
+    if (kDraftsWithModels && speculates && named == nullptr) {
       own_head_ = DraftHeadChoice(file, load, options.open_draft_head);
       load.draft_head_file = own_head_.file();
     }
@@ -64,9 +64,12 @@ class TargetAndDrafter {
   [[nodiscard]] const Model& target() const { return *target_; }
   // Null if there is none.
   [[nodiscard]] const Model* draft_model() const { return draft_.get(); }
-  [[nodiscard]] const std::string& draft_head_note() const { return own_head_.note(); }
+  [[nodiscard]] const std::vector<std::string>& draft_head_notes() const { return own_head_.notes(); }
 
   void load_weights() {
+    if (const std::string problem = target_->shortage(); draft_ && !problem.empty())
+      fail("with {} set aside for the draft model, {}, or leave out -md", readable_bytes(draft_->memory().budget),
+           problem);
     target_->load();
     if (draft_) draft_->load();
   }
@@ -98,12 +101,11 @@ class LoadedEngine {
 
   // Where the engine runs otherwise than the user may expect.
   [[nodiscard]] std::vector<std::string> notes() const {
-    std::vector<std::string> notes;
+    std::vector<std::string> notes = models_.draft_head_notes();
     if (asked_context_ > engine_->context())
       notes.push_back(fmt::format(
           "the context is {} tokens, not {}: the model is made for no more, unless --rope-scale stretches it",
           engine_->context(), asked_context_));
-    if (!models_.draft_head_note().empty()) notes.push_back(models_.draft_head_note());
     return notes;
   }
 

@@ -23,6 +23,7 @@ def test_a_draft_model_changes_nothing_and_must_share_the_vocabulary(run, tiny_m
     drafted = run(*flags, "-md", tiny_model, stdin=b"")
     assert drafted.stdout == run(*flags, "--no-speculate", stdin=b"").stdout
     assert b"draft tokens accepted" in drafted.stderr
+    assert "leave out -md" in run(*flags, "-md", tiny_model, "--ram", "4M", status=1).stderr
     other = write_model(tmp_path / "other.gguf", sizes=Sizes(vocabulary=400))
     assert "another vocabulary" in run(*flags, "-md", other, status=1).stderr
 
@@ -47,12 +48,16 @@ def test_a_head_is_found_in_the_file_or_beside_it_and_changes_nothing(run, tmp_p
 
     named = write_with_head(tmp_path / "head.gguf", trunk=False)
     answers = [run("-m", alone, "-md", named, *flags, stdin=b"")]
+    assert json.loads(run("inspect", "-m", alone, "-md", named, "--json").stdout)["plan"]["draft_head"]["file"] == str(
+        named
+    )
     named.rename(tmp_path / "mtp-Tiny-2B-F32.gguf")
     answers += [run("-m", model, *flags, stdin=b"") for model in (alone, whole)]
     for answer in answers:
         assert answer.stdout == plain.stdout
         assert b"draft tokens accepted" in answer.stderr
     assert head_bytes(run, alone) == head_bytes(run, whole) > 0
+    assert head_bytes(run, whole, "--no-speculate") == 0
 
 
 def test_a_head_that_nobody_named_never_stops_the_model(run, tmp_path):

@@ -44,7 +44,7 @@ inline void print_benchmarks(const Options& options) {
   const int max_drafts = std::ranges::max(flags.drafts);
   LoaderOptions loader;
   if (max_drafts > 0) choose_drafter(options, loader);
-  TargetAndDrafter models(file, load, loader, /*speculates=*/max_drafts > 0);
+  TargetAndDrafter models(file, load, loader, options.speculate && max_drafts > 0);
   const Model& model = models.target();
   if (max_drafts > kMaxRecurrentDrafts && model.config.is_hybrid())
     fail<UsageError>("this model can verify only {0} draft tokens at once; use --draft {0} or less",
@@ -56,7 +56,7 @@ inline void print_benchmarks(const Options& options) {
          load.context, model.memory().max_tokens());
   models.load_weights();
   print_message("{}; {}\n", cpu_name(), model.describe());
-  if (!models.draft_head_note().empty()) print_message("note: {}\n", models.draft_head_note());
+  for (const std::string& note : models.draft_head_notes()) print_message("note: {}\n", note);
   if (max_drafts > 0 && models.draft_model() == nullptr && model.draft_head() == nullptr)
     print_message("There is no draft head or draft model, so draft tokens are only verified.\n");
 

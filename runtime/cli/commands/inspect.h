@@ -75,9 +75,8 @@ inline Json memory_plan(const ModelFile& file, const Options& options) try {
     json["value_layers"][head.values_in_keys ? "within the keys" : values].push_back(layer);
   }
   if (const Model* head = model.draft_head())
-    json["draft_head"] = {{"file", std::filesystem::path(head->file.shards()[0].name()).filename().string()},
-                          {"weights_bytes", head->memory().weight_bytes}};
-  if (!models.draft_head_note().empty()) json["note"] = models.draft_head_note();
+    json["draft_head"] = {{"file", head->file.shards()[0].name()}, {"weights_bytes", head->memory().weight_bytes}};
+  for (const std::string& note : models.draft_head_notes()) json["notes"].push_back(note);
   if (model.kv.sliding_window > 0) {
     json["window"] = model.kv.sliding_window;
     json["window_bytes"] = plan.window_pages_per_sequence * plan.window_page_bytes;
@@ -137,7 +136,7 @@ inline void print_text(const ModelFile& file, const Json& plan) {
                fmt::format("{}", fmt::join(tensor.shape, " x ")), readable_bytes(tensor.data.size()));
   fmt::print("\nMemory plan\n");
   if (plan.contains("isa")) print_memory_plan(plan);
-  if (plan.contains("note")) fmt::print("  note: {}\n", bare(plan["note"]));
+  for (const Json& note : plan.value("notes", Json::array())) fmt::print("  note: {}\n", bare(note));
   if (plan.contains("problem")) fmt::print("  cannot run: {}\n", bare(plan["problem"]));
 }
 

@@ -116,7 +116,7 @@ class CommandLine {
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
          "Write a model as a GGUF file.", declare_convert, finish_convert, 2},
         {Command::Inspect, "inspect", "-m PATH [FLAGS]",
-         "Show a model's metadata, tensors and memory plan.", declare_inspect, require_model},
+         "Show a model's metadata, tensors and memory plan.", declare_inspect, finish_inspect},
         {Command::Tokenize, "tokenize", "-m PATH (-p TEXT | -f FILE) [FLAGS]",
          "Print the tokens of a text.", declare_tokenize, finish_tokenize},
         {Command::Perplexity, "perplexity", "-m PATH -f FILE [FLAGS]",

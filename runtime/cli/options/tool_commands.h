@@ -71,7 +71,13 @@ inline void declare_inspect(Arguments& line) {
   line.flags.toggle({"--json", "Print JSON"}, line.options.json);
   add_load_flags(line.flags, line.options, "Context to plan for (default: 0, the model's own)");
   add_option(line.flags, line.options, "--speculate", "Plan for the model's draft head too (default)");
+  add_drafter_flags(line.flags, line.options);
   add_lossy_flags(line.flags, line.options, false);
+}
+
+inline void finish_inspect(Arguments& line) {
+  line.require_model();
+  line.finish_drafter();
 }
 
 inline void declare_tokenize(Arguments& line) {
@@ -135,6 +141,7 @@ inline void declare_bench(Arguments& line) {
   list({"-np --parallel LIST", "Streams at once (default: 1)"}, bench.streams, 1, 4096);
   list({"--draft LIST", "Draft tokens that each decode step proposes and verifies (default: 0)"}, bench.drafts, 0,
        kDefaultMaxDraftTokens);
+  add_option(line.flags, line.options, "--speculate", "Propose them with the model's drafter (default)");
   add_drafter_flags(line.flags, line.options);
   line.flags.number({"-r --repetitions N", "Runs of each row (default: 5)"}, bench.repetitions, 1, 1 << 20);
   line.flags.value({"-o --output FORMAT", "md (default) or json"}, [&](const std::string& text) {

@@ -26,6 +26,7 @@ class Speculator {
     if (target.config.is_hybrid() || (draft != nullptr && draft->config.is_hybrid()))
       max_draft_tokens_ = std::min(max_draft_tokens_, kMaxRecurrentDrafts);
     sources_.emplace_back().drafter = std::make_unique<PromptLookupDrafter>();
+    if constexpr (!kDraftsWithModels) return;
     if (draft != nullptr) sources_.emplace_back().drafter = std::make_unique<DraftModelDrafter>(*draft, target);
     if (target.draft_head() != nullptr)
       sources_.emplace_back().drafter = std::make_unique<HeadDrafter>(target, runner, kv);
