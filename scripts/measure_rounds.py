@@ -96,7 +96,7 @@ async def complete(server: Server, count: int) -> tuple[list[float], dict[str, A
 
 def peer_round_ms(args: argparse.Namespace, name: str, setting: list[Any]) -> float:
     """The best of three runs of four rounds, as ours is. A random head's drafts fail, so each round gives one token."""
-    head = args.llama_cpp_head if name == "llama_cpp" and args.llama_cpp_head else args.head
+    head = args.peers_head or args.head
     command = [getattr(args, name) / "llama-server", "-m", args.model, "-t", args.threads, "-c", 1024, "-np", 1]
     with peer_server([*command, *setting, *(["-md", head] if head else [])]) as server:
         times, timings = asyncio.run(complete(server, 18))
@@ -141,7 +141,9 @@ def main() -> None:
     parser.add_argument("-m", "--model", type=Path, required=True)
     parser.add_argument("--head", type=Path, help="if it is not in the model's file")
     parser.add_argument("--llama-cpp", type=Path, help="the folder of its llama-server")
-    parser.add_argument("--llama-cpp-head", type=Path, help="for llama.cpp, in place of --head")
+    parser.add_argument(
+        "--peers-head", type=Path, help="in place of --head, since they open no assistant with our clusters"
+    )
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's llama-server")
     parser.add_argument("--isa", default="auto")
     parser.add_argument("--threads", type=int, default=2)

@@ -142,7 +142,7 @@ SHAPES = {
     "gemma4-e2b-q4_k_m": gemma4(1536, [6144] * 15 + [12288] * 20, period=5, kv_heads=1, shared=20),
     "gemma4-e4b-q4_k_m": gemma4(2560, [10240] * 42, period=6, kv_heads=2, shared=18),
     "mtp-gemma4-e4b-q8_0": gemma4_e4b_assistant(has_clusters=True),
-    "unclustered-e4b-head-q8_0": gemma4_e4b_assistant(has_clusters=False),  # llama.cpp opens no other
+    "unclustered-e4b-head-q8_0": gemma4_e4b_assistant(has_clusters=False),  # for the peers
 }
 
 
