@@ -6,6 +6,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace ix {
@@ -23,6 +24,12 @@ struct UsageError : Error {
 struct Interrupted : Error {
   Interrupted() : Error("interrupted") {}
 };
+
+// An error's message without its advice, for a caller that has better advice or goes on anyway.
+inline std::string_view cause_of(const std::exception& error) {
+  const std::string_view message = error.what();
+  return message.substr(0, message.find("; "));
+}
 
 template <class Kind = Error, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

@@ -37,9 +37,8 @@ class ModelMetadata {
     try {
       const Config engine_config(metadata_, {});
     } catch (const Error& error) {
-      const std::string_view message = error.what();  // its advice is meant for a GGUF file
-      fail("{} describes a model that cannot be run: {}; use another model", hparams_.json().name(),
-           message.substr(0, message.find("; ")));
+      // The error's own advice is meant for a GGUF file.
+      fail("{} describes a model that cannot be run: {}; use another model", hparams_.json().name(), cause_of(error));
     }
   }
 

@@ -1,30 +1,21 @@
-// Tells from a GGUF file's header whether it is a draft head, a model that includes one, or a model without.
+// Tells from a GGUF file's header whether it is only a draft head, and for which models.
 #pragma once
 
-#include <algorithm>
 #include <filesystem>
 #include <string_view>
-#include <vector>
 
-#include "core/gguf.h"
-#include "runtime/model/architecture.h"
+#include "runtime/model/gguf/normalize.h"
+#include "runtime/model/heads/draft_head_params.h"
 #include "runtime/platform/files.h"
 
 namespace ix {
 
-inline bool has_mtp_block(const std::vector<Tensor>& tensors) {
-  return std::ranges::any_of(tensors,
-                             [](const Tensor& tensor) { return tensor.name.ends_with("nextn.eh_proj.weight"); });
-}
-
 // If the file is a head and nothing more, the architecture of the models that it drafts for. Otherwise empty.
-inline std::string_view target_of_head(const Gguf& header) {
-  const std::string_view name = header.metadata.get<std::string_view>("general.architecture", "");
-  for (const Architecture& architecture : kArchitectures)
-    if (architecture.name == name && !architecture.assists.empty()) return architecture.assists;
-  const bool has_trunk =
-      std::ranges::any_of(header.tensors, [](const Tensor& tensor) { return tensor.name.starts_with("blk.0."); });
-  return has_mtp_block(header.tensors) && !has_trunk ? name : std::string_view();
+inline std::string_view target_of_head(const Gguf& stored) {
+  const ModelHeader header = normalize_header(stored);
+  if (!is_only_draft_head(header)) return {};
+  const Architecture& architecture = find_architecture(header.metadata);
+  return architecture.assists.empty() ? architecture.name : architecture.assists;
 }
 
 // False too if it cannot be read.

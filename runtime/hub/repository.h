@@ -34,7 +34,7 @@ class Repository {
                       : with_backoff(reporter_, [&] { return api.model_info(hub_timeout()); });
     } catch (const Error& error) {
       if (!cached) throw;
-      reporter_.note(fmt::format("Using the cached copy: {}.", without_advice(error.what())));
+      reporter_.note(fmt::format("Using the cached copy: {}.", cause_of(error)));
       return gguf_path(*cached);
     }
     const Downloader downloader(api, cache_, latest.commit, reporter_);
@@ -47,8 +47,6 @@ class Repository {
 
  private:
   static constexpr std::chrono::seconds kTimeoutIfCached{2};
-
-  static std::string_view without_advice(std::string_view message) { return message.substr(0, message.find("; ")); }
 
   [[nodiscard]] bool may_choose_head() const {
     return request_.wanted == Wanted::ModelOrHead || !request_.file.empty();
@@ -126,7 +124,7 @@ class Repository {
     const std::vector<std::string> shards = FileChooser::shards_of(heads.front());
     if (downloader.has_all(shards)) return;
     const ModelFile model(cache_.snapshot(revision.commit) / choice.shards.front());
-    if (has_mtp_block(model.tensors())) return;
+    if (has_mtp_head(model.header())) return;
     // A name that looks like a head's may be that of a whole model, and so of a far larger download.
     const Gguf header = whole_header(downloader, shards);
     if (target_of_head(header) != model.metadata().require<std::string_view>("general.architecture")) return;
@@ -134,7 +132,7 @@ class Repository {
   } catch (const Interrupted&) {
     throw;
   } catch (const std::runtime_error& error) {
-    reporter_.note(fmt::format("Going on without the model's draft head: {}.", without_advice(error.what())));
+    reporter_.note(fmt::format("Going on without the model's draft head: {}.", cause_of(error)));
   }
 
   void check_headers(const Downloader& downloader, const std::vector<std::string>& shards) const {

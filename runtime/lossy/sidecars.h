@@ -80,9 +80,8 @@ class Sidecars {
     if (verify) verify(file);
     return CalibrationKeys::read(GgufParser(file.bytes(), path.string()).parse().metadata, &model_);
   } catch (const Error& error) {
-    const std::string_view reason = error.what();
     fail("the calibration {} cannot be used: {}; make a new one with `inference-x calibrate -m {}`", path.string(),
-         reason.substr(0, reason.find(';')), path_.string());
+         cause_of(error), path_.string());
   }
 
   const ModelFile& model_;

@@ -58,8 +58,7 @@ class DraftHeadChoice {
           fmt::format("{} leaves memory for a context of {} tokens; with a higher -c, up to {}, it is left out", name,
                       context, plain.memory().context));
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    notes_.push_back(fmt::format("{} is not used: {}", name, message.substr(0, message.find("; "))));
+    notes_.push_back(fmt::format("{} is not used: {}", name, cause_of(error)));
   }
 
   std::unique_ptr<const ModelFile> beside_;

@@ -132,7 +132,12 @@ def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
 
 
 def write_with_head(
-    path: Path, trunk: bool = True, head: bool = True, damage: Mapping[str, None] | None = None, **changes: int
+    path: Path,
+    trunk: bool = True,
+    head: bool = True,
+    damage: Mapping[str, None] | None = None,
+    title: str = "tiny",
+    **changes: int,
 ) -> Path:
     """A Qwen3.5 of six attention layers and an MTP head, or one of those parts. Each tensor's seed is its name."""
     sizes = Sizes(layers=7, **changes)
@@ -146,7 +151,7 @@ def write_with_head(
     for name, shape in shapes.items():
         if not name.startswith("blk.") or (head if name.startswith("blk.6.") else trunk):
             tensors[name] = np.random.default_rng(list(name.encode())).normal(len(shape) == 1, 0.1, shape)
-    keys = {"qwen35.full_attention_interval": 1, "qwen35.nextn_predict_layers": 1}
+    keys = {"qwen35.full_attention_interval": 1, "qwen35.nextn_predict_layers": 1, "general.name": title}
     return write_model(path, "qwen35", sizes, metadata=keys, tensors=tensors | dict(damage or {}))
 
 

@@ -30,9 +30,8 @@ inline Importance read_importance(const std::string& path) {
         fail("it is damaged");
     return found;
   } catch (const Error& error) {
-    const std::string_view reason = error.what();
     fail("{} cannot be used: {}; give --imatrix a file from llama-imatrix or `inference-x calibrate`", path,
-         reason.substr(0, reason.find(';')));
+         cause_of(error));
   }
 }
 

@@ -75,8 +75,7 @@ class MappedTensors {
         if (checkpoint_.has(fmt::format("{}{}.weight", head_prefix, entry.hf_name))) head.map(entry);
       checkpoint_.check_all_consumed(layer_prefix);
     } catch (const Error& error) {
-      const std::string_view message = error.what();  // its advice is meant for a conversion that fails
-      mtp_fault_ = message.substr(0, message.find("; "));
+      mtp_fault_ = cause_of(error);  // its advice is meant for a conversion that fails
       return;
     }
     std::ranges::move(block, std::back_inserter(tensors_));

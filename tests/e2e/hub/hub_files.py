@@ -1,7 +1,7 @@
 """What the tests put on the mock hub."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,9 @@ from mock_hub import MockHub
 from tiny_gguf import Sizes, write_model
 
 
-def model_bytes(**options: Any) -> bytes:
+def model_bytes(write: Callable[..., Path] = write_model, **options: Any) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        return write_model(Path(folder) / "model.gguf", **options).read_bytes()
+        return write(Path(folder) / "model.gguf", **options).read_bytes()
 
 
 def titled(names: Iterable[str]) -> dict[str, bytes]:

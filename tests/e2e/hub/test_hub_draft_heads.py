@@ -1,25 +1,26 @@
 """A draft head that is a file of its own is fetched, listed and removed with its model."""
 
-import numpy as np
 import pytest
 
-from hub_files import DATA, NAME, model_bytes, titled
+from hub_files import NAME, model_bytes, titled
 from mock_hub import REPO, asks_for_a_header
-from tiny_gguf import Sizes, tensor_shapes
+from tiny_gguf import write_with_head
 
-EH_PROJ = {"blk.2.nextn.eh_proj.weight": np.zeros((64, 128), np.float32)}
 HEAD = "mtp-tiny-Q8_0.gguf"
+WITH_ITS_HEAD = model_bytes(write_with_head)
+DATA = model_bytes(write_with_head, head=False)
 
 
-def heads(*names, architecture="llama"):
-    """Only their headers are those of MTP heads."""
-    no_trunk = {name: None for name, _ in tensor_shapes(architecture, Sizes(), False) if name.startswith("blk.")}
-    options = {"architecture": architecture, "tensors": no_trunk | EH_PROJ}
-    return {name: model_bytes(metadata={"general.name": name}, **options) for name in names}
+def trunks(*names):
+    return {name: model_bytes(write_with_head, head=False, title=name) for name in names}
 
 
-def assistants(*names):
-    return {name: model_bytes(architecture="gemma4-assistant", metadata={"general.name": name}) for name in names}
+def heads(*names):
+    return {name: model_bytes(write_with_head, trunk=False, title=name) for name in names}
+
+
+def assistants(*names, architecture="gemma4-assistant"):
+    return {name: model_bytes(architecture=architecture, metadata={"general.name": name}) for name in names}
 
 
 @pytest.fixture
@@ -63,10 +64,9 @@ def test_the_best_head_comes_with_the_model(pull, mock, cache, cached, model, be
 @pytest.mark.parametrize(
     "files",
     [
-        {NAME: model_bytes(tensors=EH_PROJ, metadata={"llama.block_count": 3, "llama.nextn_predict_layers": 1})}
-        | heads(HEAD),
-        {NAME: DATA, "tiny-MTP-Q8_0.gguf": model_bytes(tensors=EH_PROJ)},
-        {NAME: DATA} | heads(HEAD, architecture="qwen3"),
+        {NAME: WITH_ITS_HEAD} | heads(HEAD),
+        {NAME: DATA, "tiny-MTP-Q8_0.gguf": WITH_ITS_HEAD},
+        titled([NAME]) | heads(HEAD),
         {NAME: DATA} | assistants("tiny-assistant-Q8_0.gguf"),
     ],
     ids=["has its own", "a whole model", "another architecture", "another architecture's assistant"],
@@ -125,10 +125,11 @@ def test_a_model_may_be_called_an_assistant(pull, command, mock, cached):
     [
         (assistants("g-assistant-Q8_0.gguf", "g-assistant-F16.gguf"), "is a draft head, not a model"),
         (assistants("g-assistant-Q5_0.gguf", "g-assistant-F16.gguf"), "has no Q4_K_M or Q8_0 file"),
+        (assistants("g-assistant-Q8_0.gguf", architecture="gemma4_mtp"), "is a draft head, not a model"),
         (heads("tiny-Q8_0-MTP.gguf"), "is a draft head, not a model"),
         (heads("mtp-tiny-Q4_0.gguf", "mtp-tiny-F16.gguf"), "neither a GGUF model nor"),
     ],
-    ids=["assistants", "no usual quantization", "word", "prefix"],
+    ids=["assistants", "no usual quantization", "ik_llama.cpp's spelling", "word", "prefix"],
 )
 def test_a_repository_of_heads_is_only_for_hfd(refusal, command, answer, mock, cached, tiny_model, files, message):
     mock.files, chosen = files, next(iter(files))
@@ -144,7 +145,7 @@ def test_a_repository_of_heads_is_only_for_hfd(refusal, command, answer, mock, c
 
 @pytest.mark.parametrize("head", [HEAD, "tiny-assistant-Q8_0.gguf"])
 def test_a_head_goes_with_the_last_model_that_uses_it(pull, command, mock, cache, cached, head):
-    mock.files = titled([NAME, "tiny-Q8_0.gguf"]) | heads(head)
+    mock.files = trunks(NAME, "tiny-Q8_0.gguf") | heads(head)
     pull()
     pull(repo=REPO + ":Q8_0")
     listed = command("list").stdout
@@ -156,7 +157,7 @@ def test_a_head_goes_with_the_last_model_that_uses_it(pull, command, mock, cache
 
 
 def test_each_model_takes_its_own_head_along(pull, command, mock, cached):
-    mock.files = titled([NAME, "tiny-Q8_0.gguf"]) | heads(HEAD, "mtp-tiny-Q4_0.gguf")
+    mock.files = trunks(NAME, "tiny-Q8_0.gguf") | heads(HEAD, "mtp-tiny-Q4_0.gguf")
     pull()
     pull(repo=REPO + ":Q8_0")
     command("rm", f"{REPO}/{NAME}")
