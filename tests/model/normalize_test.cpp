@@ -64,4 +64,11 @@ TEST(NormalizeAssistant, DropsClustersThatAreTurnedOff) {
   EXPECT_FALSE(header.has("centroid_top_k"));
 }
 
+TEST(NormalizeMtp, DropsTheExtraLmHeadOfIkLlamaCpp) {
+  const Gguf file = assistant_file("qwen35", {"output.weight", "output_extra.weight"}, false);
+  const ModelHeader header = normalize_header(file);
+  EXPECT_EQ(header.tensors.size(), 1);
+  EXPECT_TRUE(header.tensors.contains("output.weight"));
+}
+
 }  // namespace ix::testing::normalize_test

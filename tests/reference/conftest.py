@@ -15,6 +15,18 @@ from ollama_store import Ollama
 from their_converter import TheirConverter
 
 
+@pytest.fixture
+def convert(run, tmp_path_factory):  # noqa: F811
+    """convert(source, file_type) gives our conversion, in a folder of its own so that no head lies beside it."""
+
+    def convert_to(source, file_type="F32"):
+        path = tmp_path_factory.mktemp("converted") / "model.gguf"
+        run("convert", source, path, "--type", file_type)
+        return path
+
+    return convert_to
+
+
 @pytest.fixture(scope="session")
 def llama_cpp_command():
     """llama_cpp_command(program, *arguments) finds one of llama.cpp's programs, in LLAMA_CPP_BIN or else PATH."""

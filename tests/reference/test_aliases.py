@@ -55,15 +55,6 @@ def difference(run, tmp_path):
     return measure
 
 
-@pytest.fixture
-def convert(run, tmp_path):
-    def convert_to_f32(folder):
-        run("convert", folder, tmp_path / "ours.gguf", "--type", "F32")
-        return tmp_path / "ours.gguf"
-
-    return convert_to_f32
-
-
 @pytest.mark.parametrize("name", ALIASES)
 def test_both_conversions_give_transformers_logits(convert, their_converter, difference, tmp_path, name):
     model = save_model(tmp_path / name, ALIASES[name] | {"vocab_size": 261})

@@ -9,19 +9,11 @@ import pytest
 
 from head_logits import assistant_logits, mtp_logits, our_draft_logits
 from head_models import MTP_MODELS, save_gemma4_pair, save_mtp_model
+from respelled import Respelled
 
 # The prompt has two chunks and outgrows the sliding window, and the drafts cross the end of a page.
 TOKENS, PROMPT, DEPTH = random.Random(0).choices(range(200), k=70), 60, 3
 TOLERANCE = 0.02  # of the largest difference. Keys, values and hidden states are cached in F16.
-
-
-@pytest.fixture
-def convert(run):
-    def convert_to_f32(folder):
-        run("convert", folder, folder.with_suffix(".gguf"), "--type", "F32")
-        return folder.with_suffix(".gguf")
-
-    return convert_to_f32
 
 
 def ours(model, head, tokens=TOKENS, prompt=PROMPT):
@@ -55,6 +47,15 @@ def test_an_mtp_head_in_a_file_of_its_own(convert, their_converter, tmp_path, na
     their_converter(tmp_path / name, tmp_path / "head.gguf", ["--outtype", "f32", "--mtp"], vocabulary)
     found = ours(tmp_path / "alone.gguf", tmp_path / "head.gguf")
     assert np.abs(found - mtp_logits(trunk, head, TOKENS, PROMPT, DEPTH)).max() < TOLERANCE
+
+
+def test_a_heads_own_lm_head_keeps_its_scale(convert, tmp_path):
+    trunk, head = save_mtp_model(tmp_path / "model", "glm4_moe")
+    file = Respelled(convert(tmp_path / "model"))
+    name = f"blk.{trunk.config.num_hidden_layers}.nextn.shared_head_head"
+    file.tensors |= {f"{name}.weight": 4 * file.tensors[f"{name}.weight"], f"{name}.scale": np.array([0.25])}
+    model = file.write(tmp_path / "scaled.gguf")
+    assert np.abs(ours(model, model) - mtp_logits(trunk, head, TOKENS, PROMPT, DEPTH)).max() < TOLERANCE
 
 
 def test_gemma4_assistant(convert, tmp_path, record_property):

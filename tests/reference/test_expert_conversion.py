@@ -24,16 +24,6 @@ UNLIKE_TRANSFORMERS = ["gpt_oss-yarn", "deepseek_v2", "gemma4_moe"]
 
 
 @pytest.fixture
-def convert(run, tmp_path):
-    def convert_to(source, file_type="F32"):
-        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.gguf"
-        run("convert", source, path, "--type", file_type)
-        return path
-
-    return convert_to
-
-
-@pytest.fixture
 def restored(tmp_path):
     """restored(folder, weights, **settings) is a copy of the folder with those."""
 

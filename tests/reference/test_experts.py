@@ -24,15 +24,6 @@ TOLERANCE = 0.01  # keys and values are cached in F16
 
 
 @pytest.fixture
-def convert(run, tmp_path):
-    def convert_to_f32(folder):
-        run("convert", folder, tmp_path / "model.gguf", "--type", "F32")
-        return tmp_path / "model.gguf"
-
-    return convert_to_f32
-
-
-@pytest.fixture
 def difference(run, tmp_path, record_property):
     def measure(path, model):
         run("perplexity", "-m", path, *scoring_flags(tmp_path))

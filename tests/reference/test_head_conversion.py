@@ -19,16 +19,6 @@ AS_PUBLISHED |= {name: {"scoring_func": "sigmoid"} for name in ("deepseek_v3", "
 AS_PUBLISHED["deepseek_v3"] |= {"architectures": ["Glm4MoeLiteForCausalLM"]}
 
 
-@pytest.fixture
-def convert(run, tmp_path):
-    def convert_to(source, file_type="F32"):
-        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.gguf"
-        run("convert", source, path, "--type", file_type)
-        return path
-
-    return convert_to
-
-
 def model_keys(model):
     """A list with one value throughout means the same as that value."""
     keys = {key: value for key, value in model.keys.items() if not key.startswith(("general.", "tokenizer."))}

@@ -1,4 +1,4 @@
-// Normalizes the names that ik_llama.cpp, and other forks of llama.cpp, write for Gemma 4's assistants.
+// Normalizes what ik_llama.cpp, and other forks of llama.cpp, write for draft heads.
 #pragma once
 
 #include <optional>
@@ -33,6 +33,8 @@ inline void normalize_clusters(ModelHeader& header) {
 }
 
 inline void normalize(ModelHeader& header) {
+  // A coarser copy of the LM head, for drafts. Ours read only a few rows of the real one.
+  header.tensors.erase("output_extra.weight");
   if (header.architecture() == "gemma4_mtp" || header.architecture() == "gemma4_assistant")
     header.rename_architecture("gemma4-assistant");
   if (header.architecture() != "gemma4-assistant") return;

@@ -25,6 +25,7 @@ struct DraftHeadWeights {
   Linear in;                                       // from a token's embedding, joined with the hidden state before it
   Linear out;                                      // an assistant's, back to its target's hidden size
   Matrix lm_head;                                  // as the file has it; no rows if the target's serves
+  float lm_head_scale = 1;
   // A clustered LM head first scores each cluster's centroid, and then only the tokens of the best clusters.
   Linear centroids;
   std::shared_ptr<const std::vector<Token>> clustered_tokens;  // [cluster][token]
@@ -36,8 +37,10 @@ struct DraftHeadWeights {
     w.embedding_norm = tensors.norm("enorm", hidden_size);
     w.hidden_norm = tensors.norm("hnorm", hidden_size);
     w.in = tensors.linear("eh_proj", 2 * hidden_size, hidden_size);
-    if (tensors.has_weights("shared_head_head"))
-      w.lm_head = tensors.matrix("shared_head_head", hidden_size, vocabulary);
+    if (!tensors.has_weights("shared_head_head")) return w;
+    const Linear lm_head = tensors.linear("shared_head_head", hidden_size, vocabulary);
+    w.lm_head = lm_head.matrix;
+    w.lm_head_scale = lm_head.scales[0];
     return w;
   }
 
@@ -63,7 +66,7 @@ struct DraftHeadWeights {
   // The part of its own LM head that is repacked: all the rows by cluster, or else those of the common tokens.
   [[nodiscard]] Linear resident_lm_head() const {
     if (lm_head.rows == 0) return {};
-    Linear whole{lm_head, 1, file_bytes(lm_head), {}, {1}};
+    Linear whole{lm_head, 1, file_bytes(lm_head), {}, {lm_head_scale}};
     if (!clustered_tokens) return whole.slice(0, common_tokens(lm_head.rows));
     whole.matrix.row_indices = clustered_tokens->data();
     return whole;
