@@ -25,6 +25,7 @@ struct MatmulOperand {
   const uint8_t* input = nullptr;  // quantized activations, from KernelTable::prepare_input
   const float* bias = nullptr;
   float scale = 1;
+  float* partials = nullptr;  // for a matrix that is stored by input: its slices' products, if they are computed apart
 };
 
 // The activation function f of a gated linear unit, main * f(gate). Silu gives SwiGLU, and the GELUs give GeGLU.
@@ -42,9 +43,12 @@ struct MatmulTask {
   bool activate = false;  // for an FFN without a gate: out[token] = f(main)
 };
 
-// A matrix that is stored by neuron is multiplied in slices of this many columns.
-inline constexpr int kSliceNeurons = 256;
-// In such a matrix, the codes of up to this many consecutive strips share bytes.
+// A matrix that is stored by input is multiplied in slices of this many columns. Shorter slices give decode more tasks
+// for its threads, and give prefill more sums to join.
+inline constexpr int kSliceInputs = 512;
+// It lies in bands of at most so many rows, one after the other.
+inline constexpr int kMaxBandRows = 4096;
+// The codes of up to this many consecutive strips share bytes.
 inline constexpr int kInterleavedStrips = 8;
 
 // Which two dimensions of a head RoPE rotates together: 2i and 2i + 1 (llama.cpp's ROPE_TYPE_NORM), or i and
@@ -139,22 +143,30 @@ struct KernelTable {
   size_t (*matmul_scratch_bytes)(int tokens);
   void (*matmul)(const MatmulTask&, int strip, uint8_t* scratch);
 
-  // Activation sparsity. An FFN's down projection can be stored by neuron, that is by column, so that decode reads only
-  // the weights of the neurons whose activation is not zero.
-  size_t (*neuron_bytes)(const Matrix&);  // 0 if its format cannot be stored that way
-  void (*pack_neurons)(const Matrix& rows, int first_strip, int end_strip, uint8_t* zeroed);
-  size_t (*neuron_scratch_bytes)(int tokens, int strips);
-  // One slice's part of the product; slice 0 adds the bias. For a single token, `first_strip` must be a multiple of
+  // Activation sparsity. A matrix can be stored by input, that is by column, so that decode reads only the weights of
+  // the inputs that are not zero.
+  // out = in, or zero where |in| * saliency is below the threshold.
+  void (*mask)(const float* in, const float* saliency, float threshold, int count, float* out);
+  int (*code_bits)(TensorType);  // of a weight's code; 0 if the format cannot be stored by input
+  int sparse_tokens;             // the most that `multiply_slice` takes
+  // Whole bands are the quickest to multiply.
+  int (*band_strips)(const Matrix&);
+  size_t (*by_input_bytes)(const Matrix&);
+  void (*pack_by_input)(const Matrix& rows, int first_strip, int end_strip, uint8_t* zeroed);
+  size_t (*by_input_scratch_bytes)(int tokens, int strips);
+  size_t (*partial_floats)(const Matrix&, int tokens);
+  // For a small batch: one slice's products, into the operand's partials. `first_strip` is a multiple of
   // kInterleavedStrips.
-  void (*matmul_by_neuron)(const MatmulTask&, int slice, int first_strip, int end_strip, uint8_t* scratch);
-  // out = f(gates), or zero where its magnitude is below the neuron's threshold. `thresholds` may be null.
-  void (*activate)(const float* gates, const float* thresholds, Gating, int count, float* out);
+  void (*multiply_slice)(const MatmulOperand&, int tokens, int slice, int first_strip, int end_strip, uint8_t* scratch);
+  // As `matmul`. It adds up the operands' partials, and without those it runs GEMM, for two tokens or more.
+  void (*matmul_by_input)(const MatmulTask&, int first_strip, int end_strip, uint8_t* scratch);
 
   // Kernels over rows of floats.
   int (*first_above)(const float* values, int count, float threshold);  // an index; `count` if there is none
   void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
   // `weights` holds `count` factors, then as many biases.
   void (*layer_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
+  void (*activate)(const float* in, Gating, int count, float* out);                  // out = f(in)
   void (*gate)(const float* in, const float* gates, Gating, int count, float* out);  // out = in * f(gates)
   // One position of a depthwise convolution: out[i] is the sum over the taps of rows[tap][i] * weights[tap][i].
   void (*conv1d)(const float* rows, size_t stride, const float* weights, int taps, int count, float* out);

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measure_server import summary
 
-FFN_PHASES = ("gate+up", "live up", "down")
+FFN_PHASES = ("gate+up", "down")
 DEPTH = 64  # earlier positions are never masked
 
 

@@ -77,13 +77,17 @@ INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
 }
 
-inline void activate(const float* gates, const float* thresholds, Gating gating, int count, float* out) {
+inline void mask(const float* in, const float* saliency, float threshold, int count, float* out) {
   for_each_vector(count, [&](int at, auto part) {
-    const Floats value = gated(splat(1.0f), part.read(gates + at), gating);
-    // The vector ?: selects by lane.
-    part.write(out + at,
-               thresholds != nullptr ? (larger(value, -value) < part.read(thresholds + at) ? Floats{} : value) : value);
+    const Floats value = part.read(in + at);
+    // The vector ?: selects by lane. What is not a number stays, so that it is noticed.
+    part.write(out + at, larger(value, -value) * part.read(saliency + at) < threshold ? Floats{} : value);
   });
+}
+
+inline void activate(const float* in, Gating gating, int count, float* out) {
+  for_each_vector(count,
+                  [&](int at, auto part) { part.write(out + at, gated(splat(1.0f), part.read(in + at), gating)); });
 }
 
 inline void gate(const float* in, const float* gates, Gating gating, int count, float* out) {

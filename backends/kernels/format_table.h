@@ -6,7 +6,7 @@
 #include "backends/kernels/float_tile.h"
 #include "backends/kernels/formats/bit_fields.h"
 #include "backends/kernels/formats/codebooks.h"
-#include "backends/kernels/neuron_panels.h"
+#include "backends/kernels/masked_small_batch.h"
 #include "backends/kernels/small_batch.h"
 
 namespace ix {
@@ -19,27 +19,31 @@ using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* 
 // A strip's unpacked column range: 256 columns of bytes, and their scales. It stays in L1 beside the activations.
 constexpr size_t kUnpackedBytes = 384 * kStripRows;
 
-// The kernels for a matrix that is stored by neuron (see neuron_panels.h).
-struct ByNeuron {
+// The kernels for a matrix that is stored by input (see by_input.h).
+struct ByInputKernels {
   int bits;  // of a code; 0 if the format cannot be stored that way
   Arithmetic arithmetic;
   size_t unpacked_bytes;  // of a strip's block
-  void (*pack)(const uint8_t* panels, size_t panel_stride, const NeuronBlock&, int strip);
-  const ActiveQuad* (*gemv_active)(const NeuronBlock&, int first_strip, int strips, const ActiveQuad*,
-                                   const uint8_t* codes, int first_group, const uint8_t* input, Floats* totals);
-  void (*unpack)(const NeuronBlock&, int strip, uint8_t* scratch);
+  void (*pack)(const uint8_t* panels, size_t panel_stride, const InputBlock&, int strip);
+  void (*unpack)(const InputBlock&, int strip, uint8_t* scratch, RunPrefetcher&);
+  // For 1 token, and then for 2, 4 and so on. An odd batch takes the next kernel.
+  void (*add_block[kSmallBatchTokens / 2 + 1])(const InputBlock&, const uint8_t* input, MaskedPass&);
 };
 
-inline constexpr ByNeuron kNotByNeuron = {0, {1, 1, 1, false, false, false}, 0, nullptr, nullptr, nullptr};
+inline constexpr ByInputKernels kNotByInput = {0, {1, 1, 1, false, false, false}, 0, nullptr, nullptr, {}};
 
-template <class Format>
-constexpr ByNeuron by_neuron_of() {
+template <class Format, int... N>
+constexpr ByInputKernels by_input_of(std::integer_sequence<int, N...> /*pairs*/) {
   if constexpr (requires { Format::kCodeBits; }) {
-    using Kernels = NeuronKernels<Format>;
-    return {Format::kCodeBits, Kernels::kA,          kStripPanels * sizeof(Unpacked<Kernels::kA>),
-            Kernels::pack,     Kernels::gemv_active, Kernels::unpack};
+    using Stored = ByInputFormat<Format>;
+    return {Format::kCodeBits,
+            Stored::kA,
+            kStripPanels * sizeof(Unpacked<Stored::kA>),
+            Stored::pack,
+            Stored::unpack,
+            {MaskedGemv<Format>::add_block, MaskedSmallBatch<Format, 2 * N + 2>::add_block...}};
   }
-  return kNotByNeuron;
+  return kNotByInput;
 }
 
 struct FormatKernels {
@@ -52,7 +56,7 @@ struct FormatKernels {
   void (*gemv_panel)(const uint8_t* panel, int blocks, const uint8_t* input, Floats* total);
   void (*unpack)(const ColumnRange&, uint8_t* scratch, PacedPrefetcher&);
   GemmKernel gemm[kTileTokens - 1];  // GEMM, for tiles of 2 tokens and up
-  ByNeuron by_neuron = kNotByNeuron;
+  ByInputKernels by_input = kNotByInput;
 };
 
 // Whether the format's GEMV is the kernel of small batches too.
@@ -94,7 +98,7 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, D...> /*direct*/,
             Gemv::gemv_panel,
             Kernels::unpack,
             {gemm_quantized<kA, N + 2>...},
-            by_neuron_of<Format>()};
+            by_input_of<Format>(std::make_integer_sequence<int, kSmallBatchTokens / 2>())};
   } else {
     using Kernels = FloatKernels<Format>;
     using Terms = typename Format::Terms;

@@ -133,17 +133,14 @@ inline void prepare_input(const Matrix& matrix, const float* values, int token, 
   }
 }
 
-// GEMM over one unpacked column range. Here and below, the accumulators `totals` are [token][kStripPanels].
-INLINE void gemm_range(const FormatKernels& format, int blocks, const TokenTiles& tiles, const uint8_t* input,
-                       Floats* totals, const uint8_t* unpacked, PacedPrefetcher next) {
-  for (int tile = 0; tile < tiles.count; ++tile) {
-    const int token = tiles.first(tile), width = tiles.width(tile);
-    const uint8_t* x = input + size_t(token) * blocks * format.activation_bytes;
-    const int part = width > kTileTokens ? width / 2 : 0;  // a small batch may be more than a tile of GEMM takes
-    if (part > 0) format.gemm[part - 2](unpacked, blocks, x, width, totals + token * kStripPanels, next);
-    format.gemm[width - part - 2](unpacked, blocks, x + part * format.activation_bytes, width,
-                                  totals + (token + part) * kStripPanels, next);
-  }
+// GEMM of an unpacked column range with one of TokenTiles' tiles. Here and below, the accumulators `totals` are
+// [token][kStripPanels].
+INLINE void gemm_tile(const FormatKernels& format, int blocks, int width, const uint8_t* input, Floats* totals,
+                      const uint8_t* unpacked, PacedPrefetcher& next) {
+  const int part = width > kTileTokens ? width / 2 : 0;  // a small batch may be more than a tile of GEMM takes
+  if (part > 0) format.gemm[part - 2](unpacked, blocks, input, width, totals, next);
+  format.gemm[width - part - 2](unpacked, blocks, input + part * format.activation_bytes, width,
+                                totals + part * kStripPanels, next);
 }
 
 // Null if the tokens take GEMM.
@@ -155,7 +152,12 @@ INLINE void multiply_range(const FormatKernels& format, const ColumnRange& range
                            Floats* totals, uint8_t* scratch, PacedPrefetcher next) {
   if (const DirectKernel direct = direct_kernel(format, tokens)) return direct(range, input, totals);
   format.unpack(range, scratch, next);
-  gemm_range(format, range.blocks, TokenTiles(tokens), input, totals, scratch, next);
+  const TokenTiles tiles(tokens);
+  for (int tile = 0; tile < tiles.count; ++tile) {
+    const size_t token = tiles.first(tile);
+    gemm_tile(format, range.blocks, tiles.width(tile), input + token * range.blocks * format.activation_bytes,
+              totals + token * kStripPanels, scratch, next);
+  }
 }
 
 // One strip of a repacked matrix. A direct kernel takes whole rows at once, and GEMM a range of columns at a time.
@@ -232,7 +234,6 @@ inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, 
   const Matrix& matrix = *operand.matrix;
   const auto multiply = matrix.is_repacked ? multiply_packed : multiply_file_rows;
   multiply(matrix, operand.input, strip, tokens, totals, scratch);
-  scale_and_bias(operand, strip, tokens, totals);
 }
 
 INLINE void write_strip(const MatmulTask& task, int strip, const Floats* totals) {
@@ -246,19 +247,26 @@ INLINE void write_strip(const MatmulTask& task, int strip, const Floats* totals)
   }
 }
 
-inline size_t matmul_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
-
-inline void matmul(const MatmulTask& task, int strip, uint8_t* scratch) {
-  auto* totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes);
+// All that follows the products: scales, biases, the activation function, and the output.
+inline void finish_strip(const MatmulTask& task, int strip, Floats* totals, Floats* gates) {
   const int vectors = task.tokens * kStripPanels;
-  multiply_strip(task.main, strip, task.tokens, totals, scratch);
+  scale_and_bias(task.main, strip, task.tokens, totals);
   if (task.gate.matrix != nullptr) {
-    Floats* gates = totals + vectors;
-    multiply_strip(task.gate, strip, task.tokens, gates, scratch);
+    scale_and_bias(task.gate, strip, task.tokens, gates);
     for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], task.gating);
   }
   for (int i = 0; task.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], task.gating);
   write_strip(task, strip, totals);
+}
+
+inline size_t matmul_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
+
+inline void matmul(const MatmulTask& task, int strip, uint8_t* scratch) {
+  Floats *totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes),
+         *gates = totals + task.tokens * kStripPanels;
+  multiply_strip(task.main, strip, task.tokens, totals, scratch);
+  if (task.gate.matrix != nullptr) multiply_strip(task.gate, strip, task.tokens, gates, scratch);
+  finish_strip(task, strip, totals, gates);
 }
 
 }  // namespace

@@ -48,6 +48,28 @@ struct PacedPrefetcher {
   }
 };
 
+// A paced prefetcher for scattered runs of bytes, all of one length. It takes them four at a time, as four streams.
+struct RunPrefetcher {
+  static constexpr int kFractionBits = 16;
+  static constexpr int kStepBytes = 128;  // of each stream: with one line at a time, keeping count costs too much
+  const uint8_t *const *runs, *const *end;
+  int run_bytes;
+  int pace;  // steps for a unit of work, in fixed point
+  int at = 0, owed = 0;
+
+  INLINE void advance(int work) {
+    if constexpr (!kCanPrefetch) return;
+    for (owed += pace * work; owed > 0; owed -= 1 << kFractionBits) {
+      if (runs == end) continue;
+      UNROLLED (int stream = 0; stream < kStreams; ++stream) prefetch(runs[stream] + at, 0, kStepBytes);
+      at += kStepBytes;
+      if (at < run_bytes) continue;
+      at = 0;
+      runs += kStreams;
+    }
+  }
+};
+
 // Stops the compiler from hoisting loads out of a loop, only to spill them.
 INLINE void compiler_barrier() { asm volatile("" ::: "memory"); }
 

@@ -80,7 +80,7 @@ class Journal {
       progress_.bytes = old->bytes;
       progress_.hash = old->hash;
       progress_.tally = old->tally;
-      progress_.inverse_cdf_rows = old->inverse_cdf_rows;
+      progress_.earlier_rows = old->earlier_rows;
       progress_.is_array = old->is_array;  // version 1 wrote JSON Lines under any name
       digest_ = std::move(digest);
       return;

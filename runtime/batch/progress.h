@@ -45,8 +45,9 @@ struct Progress {
   std::string hash = {};  // of those bytes
   Tally tally = {};
   int version = kVersion;  // of the file that it was loaded from
-  // The first rows, if they were written before version 3, when a seed drew by the inverse CDF and not by Gumbel-max.
-  int64_t inverse_cdf_rows = 0;
+  // The first rows, if they were written before version 3, when a seed drew by the inverse CDF and not by Gumbel-max,
+  // and --sparsity masked neurons and not inputs.
+  int64_t earlier_rows = 0;
 
   // It is written after the last row so far, so that even a stopped run leaves valid JSON.
   [[nodiscard]] std::string_view closing() const {
@@ -58,10 +59,11 @@ struct Progress {
 
   // The name of a setting in which the two runs differ, or nothing if they are the same.
   [[nodiscard]] std::string difference_from(const Progress& other) const {
-    const bool has_version_1 = version == 1 || other.version == 1;
+    const int oldest = std::min(version, other.version);
     for (const auto* side : {&settings, &other.settings})
       for (const auto& [name, value] : *side) {
-        if (has_version_1 && (name == "--calibration" || name == "--isa")) continue;  // it did not record them
+        if (oldest == 1 && name == "--isa") continue;         // it did not record that
+        if (oldest < 3 && name == "--calibration") continue;  // the same calibration gave other masks then
         if (setting(name) != other.setting(name)) return name;
       }
     return "";
@@ -105,8 +107,8 @@ struct Progress {
                         {json.at("statuses"), json.at("labels"), json.at("failures")},
                         json.at("version")};
       const int64_t rows = progress.tally.rows();
-      progress.inverse_cdf_rows = progress.version < 3 ? rows : json.at("inverse_cdf_rows").get<int64_t>();
-      if (rows > progress.shard.rows_of(progress.input_rows) || progress.inverse_cdf_rows > rows) fail("");
+      progress.earlier_rows = progress.version < 3 ? rows : json.at("inverse_cdf_rows").get<int64_t>();
+      if (rows > progress.shard.rows_of(progress.input_rows) || progress.earlier_rows > rows) fail("");
       return progress;
     } catch (const UsageError&) {
       throw;
@@ -130,7 +132,7 @@ struct Progress {
                        {"statuses", tally.statuses},
                        {"labels", tally.labels},
                        {"failures", tally.failures},
-                       {"inverse_cdf_rows", inverse_cdf_rows}};
+                       {"inverse_cdf_rows", earlier_rows}};
     AtomicFile file(file_for(output), AtomicFile::Writers::One);
     file.write(json_text(json) + "\n");
     file.commit();

@@ -7,6 +7,7 @@
 #include "runtime/convert/quant_recipe.h"
 #include "runtime/lossy/calibration_text.h"
 #include "runtime/lossy/calibrator.h"
+#include "runtime/lossy/joint_goal.h"
 #include "runtime/lossy/sidecars.h"
 #include "runtime/session/loader.h"
 
@@ -76,6 +77,29 @@ class LossyModel {
     return path;
   }
 
+  // For --fractal with masks. The model's own calibration serves its requantized copy too.
+  void requantize_and_mask(Options& ready) {
+    const LossyOptions& lossy = options_.lossy;
+    const ModelPlan source(file_, options_.load);
+    require_dense_ffn(source);
+    Calibration both = calibration(CalibrationPart::Precision);
+    both.layers = calibration(CalibrationPart::Masks).layers;
+    PrecisionGoal goal = resolve_goal(*lossy.fractal);
+    const double price = lossy.masks_follow_fractal ? joint_price(source, both, goal) : 0;
+    if (goal.bytes == 0) goal.price = price;
+    ready.model.located = requantized(recipe(both, goal));
+
+    const ModelFile copy(ready.model.located);
+    const ModelPlan plan(copy, options_.load);
+    check_maskable(plan);
+    const MaskPlanner planner(both.layers, plan);
+    const auto prices =
+        lossy.masks_follow_fractal ? MaskPlanner::Prices{price, price} : planner.prices_for(lossy.sparsity);
+    ready.load.masks = planner.masks_at(prices);
+    progress_.note(fmt::format("masks: a token skips {} of the weights, for a predicted KL divergence of {:.4f} more",
+                               readable_bytes(size_t(planner.skipped_bytes_at(prices))), planner.loss_at(prices)));
+  }
+
  private:
   static constexpr const char* kCopyPrefix = "map-";
   static constexpr size_t kMaxCopies = 3;  // as many as `--fractal auto` chooses from
@@ -112,8 +136,7 @@ class LossyModel {
       return goal_for_complexity(complexity);
     }
     if (!goal.fits_ram || options_.load.ram == 0) return goal;
-    const size_t room =
-        MemoryLedger(options_.load).room_for_tensors(file_, tensor_bytes(), options_.lossy.sparsity > 0);
+    const size_t room = MemoryLedger(options_.load).room_for_tensors(file_, tensor_bytes(), options_.lossy.has_masks());
     return {.bytes = std::max<size_t>(room, 1)};  // 0 would mean no limit
   }
 
@@ -127,15 +150,18 @@ class LossyModel {
 inline Options with_lossy_choices(const Options& options) {
   Options ready = options;
   const LossyOptions& lossy = options.lossy;
-  if (lossy.sparsity == 0 && !lossy.fractal) return ready;
+  if (!lossy.has_masks() && !lossy.fractal) return ready;
   ready.model.located = locate_model(options);
   LossyModel model(options, ready.model.located);
-  if (lossy.sparsity > 0)
+  if (!lossy.fractal) {
     ready.load = with_sparsity(model.file(), options.load, lossy.sparsity,
                                [&] { return model.calibration(CalibrationPart::Masks); });
-  if (lossy.fractal)
+  } else if (lossy.has_masks()) {
+    model.requantize_and_mask(ready);
+  } else {
     ready.model.located =
         model.requantized(model.recipe(model.calibration(CalibrationPart::Precision), *lossy.fractal));
+  }
   return ready;
 }
 

@@ -9,23 +9,33 @@
 
 #include "core/digest.h"
 #include "core/importance.h"
+#include "runtime/model/input_mask.h"
 #include "runtime/model/model_hash.h"
 
 namespace ix {
 
-// For the activation sparsity of one gated FFN, down(act(gate x) * up x). "Hidden" is the product that down reads.
-// A neuron's score for a token is its activation's magnitude times its saliency, and it is skipped below a threshold.
-struct LayerCalibration {
-  // Sparsity level i skips the fraction i * kLevelStep of up's rows and down's columns.
-  static constexpr int kLevels = 37;
-  static constexpr double kLevelStep = 0.025;
+// For the mask at one site of a layer. Without losses, the site cannot be masked.
+struct SiteCalibration {
+  // A level masks a fraction of the inputs, from none to 95%.
+  static constexpr int kLevels = 39;
+  static constexpr double fraction(int level) { return level * 0.025; }
 
-  std::vector<int> dead_neurons;  // sorted; they never mattered on the calibration text, and are pruned
-  // [neuron]: what a unit of the activation typically adds to the FFN's output. Empty if the layer cannot be masked.
-  std::vector<float> gate_saliency, hidden_saliency;
-  std::vector<float> gate_thresholds, hidden_thresholds;  // [level]: the lowest score that is kept
-  std::vector<float> losses;                              // [level]: the KL divergence that this layer then causes
+  std::vector<float> saliency;    // as InputMask's. Empty: it is taken from the weights
+  std::vector<float> thresholds;  // [level]. Empty: each token finds its own
+  std::vector<float> losses;      // [level]: the KL divergence that this mask alone causes
+
+  [[nodiscard]] bool fits(size_t inputs) const {
+    return (saliency.empty() || saliency.size() == inputs) && (thresholds.empty() || thresholds.size() == kLevels) &&
+           losses.size() == kLevels;
+  }
+
+  [[nodiscard]] InputMask mask_at(int level) const {
+    if (thresholds.empty()) return {.saliency = saliency, .quantile = float(fraction(level))};
+    return {.saliency = saliency, .threshold = thresholds[level]};
+  }
 };
+
+using LayerCalibration = BySite<SiteCalibration>;
 
 struct TensorCalibration {
   float sensitivity = 0;          // KL divergence for each unit of squared relative error in its weights
@@ -49,7 +59,7 @@ struct Calibration {
 // Reads and writes a Calibration as GGUF metadata.
 class CalibrationKeys {
  public:
-  static constexpr uint32_t kVersion = 1;
+  static constexpr uint32_t kVersion = 2;
 
   static bool are_in(const Metadata& metadata) { return metadata.has(key("version")); }
 
@@ -75,18 +85,21 @@ class CalibrationKeys {
   // An error has only the reason, to which the caller adds the file's name. A null `model` skips the check of its hash.
   static Calibration read(const Metadata& metadata, const ModelFile* model) {
     if (!are_in(metadata)) fail("it holds no calibration");
-    if (metadata.get<uint32_t>(key("version"), 0) > kVersion) fail("it is from a later version of inference-x");
+    const auto version = metadata.get<uint32_t>(key("version"), 0);
+    if (version > kVersion) fail("it is from a later version of inference-x");
     if (metadata.get<std::string_view>(key("checksum"), "") != checksum(metadata)) fail("it is damaged");
     if (model != nullptr && metadata.get<std::string_view>(key("model"), "") != model_hash(*model))
       fail("it was made for another model, or another quantization of this one");
-    const auto take = [&]<class T>(const std::string& name, std::vector<T>& values) {
-      values = metadata.list<T>(name);
-      if (!std::ranges::all_of(values, [](T value) { return value >= 0 && std::isfinite(value); }))
-        fail("it is damaged");
-    };
+    const auto take = [&](const std::string& name, std::vector<float>& values) { values = read_list(metadata, name); };
     Calibration calibration;
     calibration.layers.resize(metadata.get<uint16_t>(key("layers"), 0));
-    for (size_t i = 0; i < calibration.layers.size(); ++i) for_each_list(i, calibration.layers[i], take);
+    for (size_t i = 0; i < calibration.layers.size(); ++i) {
+      if (version == 1) {
+        calibration.layers[i] = migrate_layer(metadata, i);
+      } else {
+        for_each_list(i, calibration.layers[i], take);
+      }
+    }
     constexpr std::string_view kSuffix = ".sensitivity";
     for (const auto& [name, value] : metadata.entries()) {
       if (!name.starts_with(kCalibrationPrefix) || !name.ends_with(kSuffix)) continue;
@@ -94,6 +107,7 @@ class CalibrationKeys {
       if (stem.size() <= kCalibrationPrefix.size()) fail("it is damaged");
       TensorCalibration& tensor = calibration.tensors[stem.substr(kCalibrationPrefix.size())];
       tensor = {metadata.require<float>(name), metadata.get<float>(stem + ".cliff", 1), {}};
+      if (version == 1) tensor.sensitivity *= 2;  // it predicted about half of the true divergence
       if (tensor.sensitivity < 0 || !std::isfinite(tensor.sensitivity)) fail("it is damaged");
       take(stem + ".importance", tensor.importance);
     }
@@ -106,13 +120,38 @@ class CalibrationKeys {
   // The keys' names are part of the file format.
   template <class Layer, class Visit>
   static void for_each_list(size_t index, Layer& layer, const Visit& visit) {
-    const std::string prefix = key(fmt::format("blk.{}.", index));
-    visit(prefix + "frozen", layer.dead_neurons);
-    visit(prefix + "losses", layer.losses);
-    visit(prefix + "gate_worths", layer.gate_saliency);
-    visit(prefix + "hidden_worths", layer.hidden_saliency);
-    visit(prefix + "gate_bars", layer.gate_thresholds);
-    visit(prefix + "hidden_bars", layer.hidden_thresholds);
+    constexpr BySite<const char*> kNames = {{"qkv", "attn_output", "gate_up", "down"}};
+    for (const MaskSite site : kMaskSites) {
+      const std::string prefix = key(fmt::format("blk.{}.{}.", index, kNames[site]));
+      visit(prefix + "saliency", layer[site].saliency);
+      visit(prefix + "thresholds", layer[site].thresholds);
+      visit(prefix + "losses", layer[site].losses);
+    }
+  }
+
+  static std::vector<float> read_list(const Metadata& metadata, const std::string& name) {
+    std::vector<float> values = metadata.list<float>(name);
+    if (!std::ranges::all_of(values, [](float value) { return value >= 0 && std::isfinite(value); }))
+      fail("it is damaged");
+    return values;
+  }
+
+  // Version 1 masked neurons by their gates, so its thresholds do not apply. Its saliency of down's inputs does, and so
+  // does how much each layer loses. The losses take a typical shape: the small inputs are spread evenly, so the energy
+  // that a mask drops grows at first with the cube of its fraction, and far more slowly for down.
+  static LayerCalibration migrate_layer(const Metadata& metadata, size_t index) {
+    constexpr size_t kUsualLevel = 24;
+    const std::vector<float> losses = read_list(metadata, key(fmt::format("blk.{}.losses", index)));
+    LayerCalibration layer;
+    if (losses.size() <= kUsualLevel) return layer;
+    layer[MaskSite::Down].saliency = read_list(metadata, key(fmt::format("blk.{}.hidden_worths", index)));
+    for (int level = 0; level < SiteCalibration::kLevels; ++level) {
+      const double fraction = SiteCalibration::fraction(level);
+      const auto loss = float(6 * losses[kUsualLevel] * fraction * fraction * fraction / (1 - fraction));
+      layer[MaskSite::GateUp].losses.push_back(loss);
+      layer[MaskSite::Down].losses.push_back(loss / 16);
+    }
+    return layer;
   }
 
   static std::string checksum(const Metadata& metadata) {

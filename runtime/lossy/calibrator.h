@@ -31,17 +31,15 @@ class Calibrator {
   [[nodiscard]] const LoadOptions& options() const { return options_; }
   [[nodiscard]] const Passages& held_out() const { return held_out_; }
 
-  [[nodiscard]] std::vector<LayerCalibration> masks() const {
-    return run<MaskCalibrator>("Calibrating the masks", kMaskProbes);
-  }
+  [[nodiscard]] std::vector<LayerCalibration> masks() const { return run<MaskCalibrator>("Calibrating the masks"); }
   [[nodiscard]] std::map<std::string, TensorCalibration> precision() const {
-    return run<PrecisionCalibrator>("Calibrating the precision", kPrecisionProbes);
+    return run<PrecisionCalibrator>("Calibrating the precision");
   }
 
  private:
-  static constexpr size_t kMaxPassages = 40, kHeldOutOneIn = 4, kMaxSampleBytes = 4096;
-  // Few passages are used as probes, because they are run again for each layer or tensor.
-  static constexpr size_t kMaskProbes = 3, kPrecisionProbes = 2;
+  static constexpr size_t kMaxPassages = 16, kHeldOutOneIn = 4, kMaxSampleBytes = 4096;
+  // Few passages are used as probes, because they go through the model many times.
+  static constexpr size_t kProbes = 2;
 
   // A long text is sampled evenly.
   void split_text(const Tokenizer& tokenizer, std::string_view text) {
@@ -72,15 +70,14 @@ class Calibrator {
   }
 
   template <class Method>
-  auto run(std::string_view task, size_t probes) const
-      -> decltype(std::declval<Method>().run({}, {}, std::function<void(double)>())) {
+  auto run(std::string_view task) const -> decltype(std::declval<Method>().run({}, {}, std::function<void(double)>())) {
     const InterruptScope interrupts;
     const std::function<void(double)> report = [&](double fraction) {
       InterruptScope::throw_if_interrupted();
       reporter_.progress_fraction(task, fraction);
     };
     report(0);
-    auto found = Method(file_, options_).run(training_, sample_evenly(training_, probes), report);
+    auto found = Method(file_, options_).run(training_, sample_evenly(training_, kProbes), report);
     report(1);
     return found;
   }

@@ -1,143 +1,90 @@
-// Calibrates activation sparsity: measures each FFN neuron's saliency, chooses the thresholds of each sparsity level,
-// and estimates the KL divergence that each layer causes at each level.
+// Calibrates activation sparsity. For each site it measures the inputs' saliency, chooses the threshold of each level,
+// and estimates the KL divergence that the level causes.
 #pragma once
 
+#include "runtime/lossy/layer_probe.h"
 #include "runtime/lossy/masks.h"
-#include "runtime/lossy/reference_logits.h"
 #include "runtime/lossy/score_histogram.h"
 
 namespace ix {
 
 class MaskCalibrator {
  public:
-  MaskCalibrator(const ModelFile& file, LoadOptions options) {
-    const ModelPlan plan(file, options);
-    layers_.resize(plan.config.layers.size());
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      if (why_not_maskable(plan, i).empty())
-        layers_[i].hidden_saliency = column_norms(plan.weights().layers[i].dense_ffn().down.matrix);
-      masks_->push_back(keep_all_mask(layers_[i].hidden_saliency.size()));
-    }
-    options.masks = masks_;
-    model_.emplace(file, options).load();
+  // The matrices keep the dense layout, in which a mask only zeroes their inputs. So any format can be calibrated.
+  MaskCalibrator(const ModelFile& file, const LoadOptions& options) : model_(file, options) {
+    layers_.resize(model_.config.layers.size());
+    for (int layer = 0; layer < std::ssize(layers_); ++layer)
+      for (const MaskSite kind : kMaskSites)
+        if (!matrices_at(model_, layer, kind).empty()) sites_.push_back({layer, kind, &layers_[layer][kind]});
+    run_in_parallel(model_.max_threads(), [&](int index, int count) {
+      for (size_t i = index; i < sites_.size(); i += count)
+        sites_[i].found->saliency = column_saliency(matrices_at(model_, sites_[i].layer, sites_[i].kind), INT32_MAX);
+    });
+    model_.load();
   }
 
-  // The statistics come from `passages`, and the KL divergences from `probes`. Calls report(fraction done) at times.
+  // The thresholds come from `passages`, and the KL divergences from `probes`. Calls report(fraction done) at times.
   template <class Report>
   std::vector<LayerCalibration> run(const Passages& passages, const Passages& probes, const Report& report) {
-    measure_saliency(passages);
-    report(0.1);
-    choose_thresholds(passages);
-    const ReferenceLogits reference(*model_, probes, NeuronMask::kDensePositions, true);
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      // A probe runs only the layers from i on, so the later ones take less time.
-      report(0.2 + 0.8 * (1 - std::pow(1 - double(i) / double(layers_.size()), 2)));
-      LayerCalibration& layer = layers_[i];
-      if (layer.losses.empty()) continue;
-      // The weights were loaded with all their neurons, so only the thresholds may change.
-      LayerCalibration unpruned = layer;
-      unpruned.dead_neurons.clear();
-      const NeuronMask previous = std::exchange((*masks_)[i], mask_at(unpruned, kProbedLevel));
-      const double divergence = std::max(reference.measure(*model_, int(i)).divergence, 1e-9);
-      (*masks_)[i] = previous;
-      // The KL divergence is taken to be proportional to the dropped energy, so one probe scales all the levels.
-      const double sensitivity = divergence / std::max(layer.losses[kProbedLevel], 1e-9f);
-      for (float& loss : layer.losses) loss = float(loss * sensitivity);
+    constexpr double kThresholdsShare = 0.2;  // of the time
+    choose_thresholds(passages, [&](double done) { report(kThresholdsShare * done); });
+    LayerProbe probe(model_, probes, InputMask::kDensePositions);
+    for (int layer = 0; layer < std::ssize(layers_); ++layer) {
+      report(kThresholdsShare + (1 - kThresholdsShare) * probe.progress(layer));
+      for (const Site& site : sites_)
+        if (site.layer == layer) measure_error(site, probe);
+      probe.finish_layer(layer);
     }
+    for (const Site& site : sites_) scale_losses(site, probe.cost(site.layer));
     return layers_;
   }
 
  private:
-  static constexpr int kProbedLevel = 28;  // lossy enough to stand out from the noise of rounding
-  // Relative to a typical contribution. It is very low because a neuron for a rare word looks dead in a short text.
-  static constexpr float kDeadBelow = 1e-3f;
+  struct Site {
+    int layer;
+    MaskSite kind;
+    SiteCalibration* found;
+  };
 
-  // It skips nothing, but sends the layer through the masked FFN, which has the observer.
-  static NeuronMask keep_all_mask(size_t neurons) {
-    NeuronMask mask{std::vector<int>(neurons), std::vector<float>(neurons), std::vector<float>(neurons)};
-    std::iota(mask.neurons.begin(), mask.neurons.end(), 0);
-    return mask;
+  // Near the levels that get used. Down's inputs have the heaviest tails, so they take the most.
+  static constexpr BySite<int> kProbedLevels = {{12, 18, 14, 26}};
+
+  static void scale_losses(const Site& site, double factor) {
+    for (float& loss : site.found->losses) loss = float(loss * factor);
   }
 
-  static std::vector<float> column_norms(const Matrix& matrix) {
-    std::vector<float> row(matrix.columns), norms(matrix.columns);
-    for (int r = 0; r < matrix.rows; ++r) {
-      dequantize(matrix.type, matrix.data + r * row_bytes(matrix), row.data(), row.size());
-      for (size_t i = 0; i < row.size(); ++i) norms[i] += row[i] * row[i];
-    }
-    for (float& norm : norms) norm = std::sqrt(norm);
-    return norms;
+  template <class Report>
+  void choose_thresholds(const Passages& passages, const Report& report) {
+    std::map<const Linear*, size_t> site_of;
+    for (size_t i = 0; i < sites_.size(); ++i) site_of[matrices_at(model_, sites_[i].layer, sites_[i].kind)[0]] = i;
+    std::vector<ScoreHistogram> histograms(sites_.size());
+    observe_inputs(model_, passages, InputMask::kDensePositions, report,
+                   [&](const Linear& linear, std::span<const float> input) {
+                     const auto found = site_of.find(&linear);
+                     if (found == site_of.end()) return;
+                     const std::vector<float>& saliency = sites_[found->second].found->saliency;
+                     ScoreHistogram& histogram = histograms[found->second];
+                     for (size_t i = 0; i < input.size(); ++i) histogram.add(std::abs(input[i]) * saliency[i]);
+                   });
+    for (size_t i = 0; i < sites_.size(); ++i) histograms[i].choose_thresholds(*sites_[i].found);
   }
 
-  // Calls visit(layer, activated gates, ups) for each token that can be masked, in the order of their positions.
-  template <class Visit>
-  void observe(const Passages& passages, const Visit& visit) const {
-    ModelRunner runner(*model_);
-    runner.masked_ffn().observer = [&](int layer, int position, const float* activated, const float* ups) {
-      if (position >= NeuronMask::kDensePositions) visit(layer, activated, ups);
-    };
-    const ScratchSequence sequence(*model_, static_cast<int>(passages[0].size()));
-    for (const std::vector<Token>& passage : passages)
-      sequence.prefill(runner, passage, 0, NeuronMask::kDensePositions,
-                       [](int /*token*/, std::span<float> /*logits*/) {});
+  // The error is taken to be proportional to the squared scores that are dropped, so one probe scales all the levels.
+  void measure_error(const Site& site, LayerProbe& probe) {
+    const std::vector<float>& energies = site.found->losses;
+    int level = kProbedLevels[site.kind];
+    while (energies[level] == 0 && level + 1 < SiteCalibration::kLevels) ++level;  // most inputs may be zero anyway
+    const InputMask mask = site.found->mask_at(level);
+    Linear& linear = *model_.changeable_weights().layers[site.layer].readers_of(site.kind)[0];
+    linear.mask = &mask;
+    const double error = probe.measure_error(site.layer);
+    linear.mask = nullptr;
+    if (energies[level] > 0) scale_losses(site, std::max(error, 1e-12) / energies[level]);
   }
 
-  // On entry hidden_saliency has the norms of down's columns. A gate's saliency is that times the RMS of its up.
-  void measure_saliency(const Passages& passages) {
-    struct NeuronStats {
-      float up_squares = 0, squares = 0, peak = 0;
-    };
-    std::vector<std::vector<NeuronStats>> stats(layers_.size());
-    for (size_t i = 0; i < layers_.size(); ++i) stats[i].resize(layers_[i].hidden_saliency.size());
-    observe(passages, [&](int layer, const float* activated, const float* ups) {
-      for (size_t n = 0; n < stats[layer].size(); ++n) {
-        NeuronStats& neuron = stats[layer][n];
-        const float hidden = activated[n] * ups[n];
-        neuron = {neuron.up_squares + ups[n] * ups[n], neuron.squares + hidden * hidden,
-                  std::max(neuron.peak, std::abs(hidden))};
-      }
-    });
-    const auto tokens = float(passages.size() * (passages[0].size() - NeuronMask::kDensePositions));
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      LayerCalibration& layer = layers_[i];
-      std::vector<float> typical(stats[i].size());
-      for (size_t n = 0; n < stats[i].size(); ++n)
-        typical[n] = std::sqrt(stats[i][n].squares / tokens) * layer.hidden_saliency[n];
-      if (typical.empty()) continue;
-      // The unit is the 90th percentile, because a few outlier neurons would dominate a mean.
-      std::ranges::sort(typical);
-      const float unit = typical[typical.size() * 9 / 10] + 1e-20f;
-      if (!std::isfinite(unit)) fail("{}", kNotANumber);
-      for (size_t n = 0; n < typical.size(); ++n) {
-        layer.hidden_saliency[n] /= unit;
-        layer.gate_saliency.push_back(layer.hidden_saliency[n] * std::sqrt(stats[i][n].up_squares / tokens));
-        const bool is_last_alive = layer.dead_neurons.size() + 1 == typical.size();
-        if (stats[i][n].peak * layer.hidden_saliency[n] < kDeadBelow && !is_last_alive)
-          layer.dead_neurons.push_back(int(n));
-      }
-    }
-  }
-
-  void choose_thresholds(const Passages& passages) {
-    std::vector<ScoreHistogram> histograms(layers_.size());
-    std::vector<std::vector<int>> live(layers_.size());
-    std::ranges::transform(layers_, live.begin(), live_neurons);
-    observe(passages, [&](int i, const float* activated, const float* ups) {
-      const LayerCalibration& layer = layers_[i];
-      for (const int n : live[i])
-        histograms[i].add(std::abs(activated[n]) * layer.gate_saliency[n],
-                          std::abs(activated[n] * ups[n]) * layer.hidden_saliency[n]);
-    });
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      if (live[i].empty()) continue;
-      const double dead_fraction = double(layers_[i].dead_neurons.size()) / double(layers_[i].gate_saliency.size());
-      histograms[i].choose_thresholds(dead_fraction, layers_[i]);
-    }
-  }
-
+  Model model_;
   std::vector<LayerCalibration> layers_;
-  std::shared_ptr<std::vector<NeuronMask>> masks_ = std::make_shared<std::vector<NeuronMask>>();
-  std::optional<Model> model_;
+  std::vector<Site> sites_;
 };
 
 }  // namespace ix

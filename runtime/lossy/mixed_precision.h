@@ -68,14 +68,17 @@ inline PrecisionMap choose_precision(const ModelFile& file, const Calibration& c
   }
   std::ranges::stable_sort(downgrades, {},
                            [](const Downgrade& downgrade) { return downgrade.loss / double(downgrade.bytes); });
+  const auto is_wanted = [&](const Downgrade& downgrade) {
+    if (goal.price > 0) return downgrade.loss <= goal.price * double(downgrade.bytes);
+    return goal.bytes > 0 ? map.bytes > goal.bytes : map.loss + downgrade.loss <= goal.loss;
+  };
   // A tensor's downgrades go in order. Its second may sort before its first, and then waits for the next pass.
   for (bool moved = true; moved;) {
     moved = false;
     for (const Downgrade& downgrade : downgrades) {
       const auto current = map.types.find(downgrade.tensor->name);
       if ((current == map.types.end() ? downgrade.tensor->type : current->second) != downgrade.from) continue;
-      const bool is_wanted = goal.bytes > 0 ? map.bytes > goal.bytes : map.loss + downgrade.loss <= goal.loss;
-      if (!is_wanted) continue;
+      if (!is_wanted(downgrade)) continue;
       map.types[downgrade.tensor->name] = downgrade.to;
       map.bytes -= downgrade.bytes;
       map.loss += downgrade.loss;

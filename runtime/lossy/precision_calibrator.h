@@ -1,11 +1,12 @@
 // Calibrates mixed precision: measures each tensor's importance matrix, and its sensitivity, by quantizing it alone to
-// its coarsest type and measuring the KL divergence.
+// its coarsest type and estimating the KL divergence.
 #pragma once
 
 #include "core/quantize.h"
 #include "runtime/lossy/cliff_score.h"
+#include "runtime/lossy/layer_probe.h"
+#include "runtime/lossy/masks.h"
 #include "runtime/lossy/mixed_precision.h"
-#include "runtime/lossy/reference_logits.h"
 
 namespace ix {
 
@@ -21,32 +22,30 @@ class PrecisionCalibrator {
   // The importance comes from `passages`, and the KL divergences from `probes`. Calls report(fraction done) at times.
   template <class Report>
   std::map<std::string, TensorCalibration> run(const Passages& passages, const Passages& probes, const Report& report) {
+    constexpr double kImportanceShare = 0.1;  // of the time
+    importance_ = measure_importance(passages, [&](double done) { report(kImportanceShare * done); });
+    LayerProbe probe(model_, probes, kFirstScored);
+    std::vector<const Tensor*> tensors;
+    for (const Tensor& tensor : model_.file.tensors())
+      if (can_requantize(tensor) && !linears_in(tensor).empty()) tensors.push_back(&tensor);
+
     std::map<std::string, TensorCalibration> found;
-    std::map<const Tensor*, std::vector<float>> importance = measure_importance(passages);
-    const ReferenceLogits reference(model_, probes, kFirstScored, true);
-    const auto layers = static_cast<int>(model_.config.layers.size());
-    for (int layer = 0; layer < layers; ++layer) {
-      // Any change, however small, flips roundings in the later layers. That noise floor is not the tensor's own.
-      const double noise = reference.measure(model_, layer, kJitter).divergence;
-      for (const Tensor& tensor : model_.file.tensors()) {
-        if (!can_requantize(tensor) || layer_of(tensor) != layer || linears_in(tensor).empty()) continue;
-        report(0.05 + 0.95 * (1 - std::pow(1 - double(layer) / layers, 2)));
-        TensorCalibration& result = found[tensor.name];
-        result.importance = std::move(importance[&tensor]);
-        const QuantLevel coarsest = quant_levels(tensor).back();
-        const double divergence =
-            probe(tensor, coarsest.type, result, [&] { return reference.measure(model_, layer).divergence; });
-        const double noise_floor = tensor.name == "output.weight" ? 0 : noise;  // nothing is rounded after the LM head
-        // The floor is only an estimate, so at least an eighth of the divergence counts.
-        result.sensitivity = float(std::max({divergence - noise_floor, divergence / 8, 1e-9}) / coarsest.error);
-      }
+    for (const Tensor* tensor : tensors)
+      if (layer_of(*tensor) < 0) found[tensor->name] = calibrate(*tensor, [&] { return probe.divergence(); });
+    for (int layer = 0; layer < std::ssize(model_.config.layers); ++layer) {
+      report(kImportanceShare + (1 - kImportanceShare) * probe.progress(layer));
+      for (const Tensor* tensor : tensors)
+        if (layer_of(*tensor) == layer)
+          found[tensor->name] = calibrate(*tensor, [&] { return probe.measure_error(layer); });
+      probe.finish_layer(layer);
     }
+    for (const Tensor* tensor : tensors)
+      if (const int layer = layer_of(*tensor); layer >= 0) found[tensor->name].sensitivity *= float(probe.cost(layer));
     return found;
   }
 
  private:
   static constexpr int kFirstScored = 8;
-  static constexpr float kJitter = 1e-3f;
   static constexpr int64_t kMaxCliffValues = int64_t{64} << 20;  // only the first rows of a larger matrix are scored
 
   static LoadOptions without_repacking(LoadOptions options) {
@@ -55,14 +54,9 @@ class PrecisionCalibrator {
     return options;
   }
 
-  // The first layer that the tensor affects.
-  [[nodiscard]] int layer_of(const Tensor& tensor) const {
-    if (tensor.name == "output.weight") return static_cast<int>(model_.config.layers.size()) - 1;
-    return tensor.name.starts_with("blk.") ? std::atoi(&tensor.name[4]) : 0;
-  }
-
-  static bool lies_in(const Matrix& matrix, const Tensor& tensor) {
-    return uintptr_t(matrix.data) - uintptr_t(tensor.data.data()) < tensor.data.size();
+  // Negative for a tensor outside the layers.
+  static int layer_of(const Tensor& tensor) {
+    return tensor.name.starts_with("blk.") ? std::atoi(&tensor.name[4]) : -1;
   }
 
   // A fused tensor, such as attn_qkv, has several.
@@ -73,23 +67,16 @@ class PrecisionCalibrator {
     return linears;
   }
 
-  std::map<const Tensor*, std::vector<float>> measure_importance(const Passages& passages) {
+  template <class Report>
+  std::map<const Tensor*, std::vector<float>> measure_importance(const Passages& passages, const Report& report) {
     std::map<const Linear*, std::vector<float>> squares;
-    ModelRunner runner(model_);
-    std::vector<float> row;
-    const auto tokens = float(passages.size() * passages[0].size());
-    runner.projector().observer = [&](const Linear& linear, Rows in, int count, const float* norm) {
+    const float weight = 1 / float(passages.size() * passages[0].size());
+    observe_inputs(model_, passages, 0, report, [&](const Linear& linear, std::span<const float> input) {
       std::vector<float>& sums = squares[&linear];
-      sums.resize(linear.matrix.columns);
-      for (int t = 0; t < count; ++t) {
-        row.assign(in[t], in[t] + sums.size());
-        if (norm != nullptr) model_.normalize(in[t], norm, int(row.size()), row.data());
-        for (size_t i = 0; i < row.size(); ++i) sums[i] += row[i] * row[i] / tokens;
-      }
-    };
-    const ScratchSequence sequence(model_, static_cast<int>(passages[0].size()));
-    for (const std::vector<Token>& passage : passages)
-      sequence.prefill(runner, passage, 0, 0, [](int /*token*/, std::span<float> /*logits*/) {});
+      sums.resize(input.size());
+#pragma omp simd
+      for (size_t i = 0; i < input.size(); ++i) sums[i] += input[i] * input[i] * weight;
+    });
     // The experts' gate and up are not observed, but read the same input as the router.
     for (const LayerWeights& layer : model_.weights().layers)
       if (const MoeWeights* moe = layer.moe()) {
@@ -105,13 +92,15 @@ class PrecisionCalibrator {
     return found;
   }
 
-  // Returns what `measure` finds while the tensor has that type.
+  // The sensitivity is what `measure` finds while the tensor has its coarsest type, for a unit of that type's error.
   template <class Measure>
-  double probe(const Tensor& tensor, TensorType type, TensorCalibration& result, const Measure& measure) {
+  TensorCalibration calibrate(const Tensor& tensor, const Measure& measure) {
+    TensorCalibration result{.importance = std::move(importance_[&tensor])};
+    const QuantLevel coarsest = quant_levels(tensor).back();
     const int64_t columns = tensor.shape[0];
     const int64_t rows = tensor.values() / columns;
     const size_t old_bytes = type_info(tensor.type).bytes(columns);
-    const size_t new_bytes = type_info(type).bytes(columns);
+    const size_t new_bytes = type_info(coarsest.type).bytes(columns);
     const Memory coarse(rows * new_bytes);
     std::vector<float> cliff_sample(std::min(tensor.shape[1], kMaxCliffValues / columns + 1) * columns);
     std::atomic<bool> failed = false;
@@ -123,7 +112,7 @@ class PrecisionCalibrator {
         dequantize(tensor.type, &tensor.data[row * old_bytes], values.data(), columns);
         if (row * columns < std::ssize(cliff_sample)) std::ranges::copy(values, &cliff_sample[row * columns]);
         try {
-          quantize(type, values, coarse.data() + row * new_bytes, result.importance);
+          quantize(coarsest.type, values, coarse.data() + row * new_bytes, result.importance);
         } catch (const Error&) {
           failed = true;
         }
@@ -137,20 +126,21 @@ class PrecisionCalibrator {
     for (Linear* linear : linears_in(tensor)) {
       originals.emplace_back(linear, linear->matrix, linear->stride);
       linear->matrix.data = coarse.data() + (linear->matrix.data - tensor.data.data()) / old_bytes * new_bytes;
-      linear->matrix.type = type;
+      linear->matrix.type = coarsest.type;
       linear->stride = linear->stride / old_bytes * new_bytes;
     }
     model_.changeable_weights().own_embedding = embedding_.matrix;
-    const double divergence = measure();
+    result.sensitivity = float(std::max(measure(), 1e-9) / coarsest.error);
     for (const auto& [linear, matrix, stride] : originals) {
       linear->matrix = matrix;
       linear->stride = stride;
     }
     model_.changeable_weights().own_embedding = embedding_.matrix;
-    return divergence;
+    return result;
   }
 
   Model model_;
+  std::map<const Tensor*, std::vector<float>> importance_;
   Linear embedding_ = {.matrix = model_.weights().own_embedding};
 };
 

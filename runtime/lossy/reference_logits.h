@@ -2,8 +2,8 @@
 // divergence, as with llama-perplexity --kl-divergence.
 #pragma once
 
-#include <cassert>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -18,55 +18,63 @@ struct KlStats {
   double same_top = 0;    // the fraction of positions with the same top token
 };
 
+// Sees or changes a token's residual before the layer `next`, which may be one past the last.
+using ResidualHook = std::function<void(size_t passage, int next, size_t token, float* residual)>;
+
+// A passage fits in one chunk of prefill. All its tokens ask for logits, so that none is dropped on the way, and its
+// rows are its positions.
+template <class Use>
+void prefill_passage(const Model& model, ModelRunner& runner, const std::vector<Token>& passage, const Use& use) {
+  ScratchSequence(model, static_cast<int>(passage.size())).prefill(runner, passage, 0, 0, use);
+}
+
+// Calls visit(linear, its input for one token), on one thread, for the positions from `first` on.
+template <class Report, class Visit>
+void observe_inputs(const Model& model, const Passages& passages, int first, const Report& report, const Visit& visit) {
+  ModelRunner runner(model);
+  std::vector<float> row;
+  runner.projector().observer = [&](const Linear& linear, Rows in, int tokens, const float* norm) {
+    for (int t = first; t < tokens; ++t) {
+      row.assign(in[t], in[t] + linear.matrix.columns);
+      if (norm != nullptr) model.normalize(in[t], norm, linear.matrix.columns, row.data());
+      visit(linear, std::span<const float>(row));
+    }
+  };
+  for (size_t i = 0; i < passages.size(); ++i) {
+    report(double(i) / double(passages.size()));
+    prefill_passage(model, runner, passages[i], [](int /*token*/, std::span<float> /*logits*/) {});
+  }
+}
+
 class ReferenceLogits {
  public:
-  // Scores each passage from the position `first_scored` on. With `resumable`, it also keeps each layer's input, so
-  // that measure() can start at the first layer that has changed.
-  ReferenceLogits(const Model& model, Passages passages, int first_scored, bool resumable)
+  // Scores each passage from the position `first_scored` on.
+  ReferenceLogits(const Model& model, Passages passages, int first_scored, const ResidualHook& hook = {})
       : passages_(std::move(passages)), first_scored_(first_scored), scored_(passages_[0].size() - first_scored) {
     distributions_.resize(passages_.size() * scored_);
-    const size_t hidden_size = model.config.hidden_size;
     ModelRunner runner(model);
-    if (resumable) {
-      layer_inputs_.resize(model.config.layers.size());
-      runner.before_layer = [&](int layer, Rows residual) {
-        for (size_t t = 0; t < passages_[0].size(); ++t)
-          layer_inputs_[layer].insert(layer_inputs_[layer].end(), residual[t], residual[t] + hidden_size);
-      };
-    }
-    prefill_passages(
-        model, runner, [](size_t /*passage*/) {},
-        [&](size_t sample, std::span<const float> probs) {
-          Distribution& expected = distributions_[sample];
-          for (size_t token = 0; token < probs.size(); ++token)
-            if (probs[token] > kMinProb) expected.likely.emplace_back(token, probs[token]);
-          expected.top = std::ranges::max_element(probs) - probs.begin();
-        });
+    run(model, runner, hook, [&](size_t sample, std::span<const float> probs) {
+      Distribution& expected = distributions_[sample];
+      for (size_t token = 0; token < probs.size(); ++token)
+        if (probs[token] > kMinProb) expected.likely.emplace_back(token, probs[token]);
+      expected.top = std::ranges::max_element(probs) - probs.begin();
+    });
   }
 
-  // `jitter` perturbs the input of `first_layer` by that fraction, to measure the noise floor that rounding causes.
-  [[nodiscard]] KlStats measure(const Model& model, int first_layer = 0, float jitter = 0) const {
-    assert(first_layer == 0 || !layer_inputs_.empty());
+  // Only for what the hook sees. It has to supply the first layer's input.
+  void run_layers(const Model& model, int first, int end, const ResidualHook& hook) const {
+    ModelRunner runner(model);
+    runner.first_layer = first;
+    runner.end_layer = end;
+    run(model, runner, hook, {});
+  }
+
+  // The hook has to supply the input of a `first_layer` other than 0.
+  [[nodiscard]] KlStats measure(const Model& model, int first_layer = 0, const ResidualHook& hook = {}) const {
     std::vector<KlStats> losses(distributions_.size());
-    const size_t hidden_size = model.config.hidden_size;
-    const size_t length = passages_[0].size();
-    size_t current = 0;
-    // A layer that reads an earlier layer's KV cache needs that layer to run too.
-    for (int layer = first_layer; layer < std::ssize(model.config.layers); ++layer)
-      first_layer = std::min(first_layer, model.config.kv_source(layer));
     ModelRunner runner(model);
     runner.first_layer = first_layer;
-    runner.before_layer = [&](int layer, Rows residual) {
-      if (layer != first_layer) return;
-      for (size_t t = 0; t < length; ++t) {
-        if (layer > 0)
-          std::copy_n(&layer_inputs_[layer][(current * length + t) * hidden_size], hidden_size, residual[t]);
-        if (jitter == 0) continue;
-        for (size_t i = 0; i < hidden_size; ++i) residual[t][i] *= (i * i + t) % 3 == 0 ? 1 + jitter : 1 - jitter;
-      }
-    };
-    prefill_passages(
-        model, runner, [&](size_t passage) { current = passage; },
+    run(model, runner, hook,
         [&](size_t sample, std::span<const float> probs) { losses[sample] = compare(distributions_[sample], probs); });
     KlStats mean;
     for (const KlStats& loss : losses) {
@@ -98,14 +106,15 @@ class ReferenceLogits {
     return {divergence, std::ranges::max_element(probs) - probs.begin() == expected.top ? 1.0 : 0.0};
   }
 
-  // Calls begin(passage) before each passage, and use(sample, probabilities) for each scored position. A passage must
-  // fit in one prefill chunk, because before_layer expects all its tokens at once.
-  template <class Begin, class Use>
-  void prefill_passages(const Model& model, ModelRunner& runner, const Begin& begin, const Use& use) const {
-    const ScratchSequence sequence(model, static_cast<int>(passages_[0].size()));
+  // Calls use(sample, probabilities) for each scored position.
+  void run(const Model& model, ModelRunner& runner, const ResidualHook& hook,
+           const std::function<void(size_t, std::span<const float>)>& use) const {
     for (size_t passage = 0; passage < passages_.size(); ++passage) {
-      begin(passage);
-      sequence.prefill(runner, passages_[passage], 0, first_scored_, [&](int token, std::span<float> logits) {
+      runner.between_layers = [&](int next, Rows residual) {
+        for (size_t t = 0; hook && t < passages_[passage].size(); ++t) hook(passage, next, t, residual[t]);
+      };
+      prefill_passage(model, runner, passages_[passage], [&](int token, std::span<float> logits) {
+        if (token < first_scored_) return;
         model.kernels.softmax(logits.data(), 1, static_cast<int>(logits.size()), logits.data());
         use(passage * scored_ + token - first_scored_, logits);
       });
@@ -116,7 +125,6 @@ class ReferenceLogits {
   int first_scored_;
   size_t scored_;
   std::vector<Distribution> distributions_;
-  std::vector<std::vector<float>> layer_inputs_;  // [layer][passage][token][hidden_size]
 };
 
 }  // namespace ix

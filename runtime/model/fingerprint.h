@@ -8,6 +8,16 @@
 
 namespace ix {
 
+inline std::string digest_of(const std::vector<LayerMasks>& masks) {
+  Digest digest;
+  for (const LayerMasks& layer : masks)
+    for (const InputMask& mask : layer.all) {
+      const std::array<float, 3> numbers = {float(mask.saliency.size()), mask.threshold, mask.quantile};
+      digest.add(numbers.data(), sizeof numbers).add(mask.saliency.data(), mask.saliency.size() * sizeof(float));
+    }
+  return digest.finish();
+}
+
 // Of everything but the file's contents. Any rebuild may round differently, so the build counts too.
 inline std::string computation_digest(const Model& model) {
   Digest digest;
@@ -17,12 +27,7 @@ inline std::string computation_digest(const Model& model) {
     add(tuning.mean);
     add(tuning.key_scales);
   }
-  for (size_t layer = 0; model.options.masks && layer < model.config.layers.size(); ++layer) {
-    const NeuronMask& mask = (*model.options.masks)[layer];
-    digest.add(fmt::format("{} {}", layer, fmt::join(mask.neurons, " ")));
-    add(mask.gate_thresholds);
-    add(mask.hidden_thresholds);
-  }
+  if (model.options.masks) digest.add(digest_of(*model.options.masks));
   return digest
       .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.sliding_window, cpu_name(), model.kernels.name,
                        int(model.options.key_type), int(model.options.value_type), model.rope().describe()))

@@ -7,7 +7,6 @@
 
 #include "runtime/model/embedding.h"
 #include "runtime/model/ffn/dense.h"
-#include "runtime/model/ffn/masked.h"
 #include "runtime/model/ffn/moe.h"
 #include "runtime/model/mixers/attention.h"
 #include "runtime/model/mixers/delta_net.h"
@@ -27,7 +26,6 @@ class LayerStack {
         paged_(model),
         attention_(model, projector_, paged_),
         mla_(model, projector_, grouped_, paged_),
-        masked_ffn_(model, projector_),
         moe_(model, projector_, grouped_) {
     if (const auto* config = config_.find_mixer<DeltaNetConfig>()) delta_net_.emplace(model, *config, projector_);
     if (const auto* config = config_.find_mixer<ShortConvConfig>()) short_conv_.emplace(model, *config, projector_);
@@ -41,7 +39,6 @@ class LayerStack {
   [[nodiscard]] Projector& projector() { return projector_; }
   [[nodiscard]] Embedding& embedding() { return embedding_; }
   [[nodiscard]] PagedAttention& paged_attention() { return paged_; }
-  [[nodiscard]] MaskedFfn& masked_ffn() { return masked_ffn_; }
   [[nodiscard]] Moe& moe() { return moe_; }
   [[nodiscard]] const Moe& moe() const { return moe_; }
   [[nodiscard]] size_t token_count() const { return tokens_.size(); }
@@ -109,8 +106,6 @@ class LayerStack {
   void run_ffn(Step& step, const LayerWeights& w, NormedRows input) {
     if (w.moe() != nullptr) {
       moe_.run(step, *w.moe(), input);
-    } else if (w.dense_ffn().is_masked()) {
-      masked_ffn_.run(step, w.dense_ffn(), input);
     } else {
       run_dense_ffn(step, projector_, w.dense_ffn(), input);
     }
@@ -158,7 +153,6 @@ class LayerStack {
     projector_.reserve(tokens);
     grouped_.reserve(tokens);
     embedding_.reserve(tokens);
-    masked_ffn_.reserve(tokens);
     mla_.reserve(tokens);
     moe_.begin_step(tokens);
     paged_.begin_step(batch_, tokens, projected_.rows(), intermediate_.rows());
@@ -174,7 +168,6 @@ class LayerStack {
   Mla mla_;
   std::optional<DeltaNet> delta_net_;
   std::optional<ShortConv> short_conv_;
-  MaskedFfn masked_ffn_;
   Moe moe_;
   // What Step refers to.
   Batch batch_;

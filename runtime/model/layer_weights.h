@@ -62,6 +62,34 @@ class LayerWeights {
   }
   [[nodiscard]] FfnWeights& dense_ffn() { return const_cast<FfnWeights&>(std::as_const(*this).dense_ffn()); }
 
+  // The matrices that read this input, in the order of their projection. A mixer other than attention has none.
+  [[nodiscard]] std::vector<Linear*> readers_of(MaskSite site) {
+    std::vector<Linear*> readers;
+    AttentionWeights* attention = std::get_if<AttentionWeights>(&mixer);
+    if (site == MaskSite::Qkv && attention != nullptr)
+      readers = {&attention->query, &attention->key, &attention->value};
+    if (site == MaskSite::AttentionOut && attention != nullptr) readers = {&attention->out};
+    if (site == MaskSite::GateUp) readers = {&dense_ffn().up, &dense_ffn().gate};
+    if (site == MaskSite::Down) readers = {&dense_ffn().down};
+    std::erase_if(readers, [](const Linear* linear) { return !linear->exists(); });
+    return readers;
+  }
+  [[nodiscard]] std::vector<const Linear*> readers_of(MaskSite site) const {
+    const std::vector<Linear*> readers = const_cast<LayerWeights*>(this)->readers_of(site);
+    return {readers.begin(), readers.end()};
+  }
+
+  // It must come before the weights are loaded, and the masks must outlive them.
+  void use_masks(const LayerMasks& masks) {
+    for (const MaskSite site : kMaskSites) {
+      if (!masks[site].exists()) continue;
+      for (Linear* linear : readers_of(site)) {
+        linear->mask = &masks[site];
+        linear->is_by_input = true;
+      }
+    }
+  }
+
   // Appends them in the order of their use, whether they exist or not.
   void list_linears(bool with_routed_experts, std::vector<Linear*>& list) {
     for (Linear* linear : std::visit([](auto& kind) { return kind.linears(); }, mixer)) list.push_back(linear);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/kernel_table.h"
+#include "runtime/model/input_mask.h"
 
 namespace ix {
 
@@ -27,9 +28,6 @@ struct Linear {
     float scale = 1;
   };
 
-  // How it lies in memory once loaded. A masked FFN gathers rows of up, and columns (neurons) of down.
-  enum class Layout { Panels, Rows, Neurons };
-
   Matrix matrix;                   // the first member
   int count = 0;                   // of members; 0: the model has no such weights
   size_t stride = 0;               // bytes from one member to the next
@@ -37,17 +35,18 @@ struct Linear {
   std::vector<float> scales = {};  // [member]
   // If set, the file has the transpose, in this type, and loading turns it around.
   std::optional<TensorType> transposed_from = {};
-  Layout layout = Layout::Panels;
+  // Activation sparsity. Of the matrices that read one input, the first one's mask counts.
+  const InputMask* mask = nullptr;
+  bool is_by_input = false;  // how it lies in memory once loaded; otherwise in panels
 
   [[nodiscard]] bool exists() const { return count > 0; }
   [[nodiscard]] bool can_stay_in_file() const {
-    return !transposed_from && layout == Layout::Panels && matrix.row_indices == nullptr;
+    return !transposed_from && !is_by_input && matrix.row_indices == nullptr;
   }
 
   // Of one member, once it is loaded.
   [[nodiscard]] size_t loaded_bytes(const KernelTable& kernels) const {
-    if (layout == Layout::Rows) return (file_bytes(matrix) + 63) / 64 * 64;  // whole cache lines
-    return layout == Layout::Neurons ? kernels.neuron_bytes(matrix) : kernels.packed_bytes(matrix);
+    return is_by_input ? kernels.by_input_bytes(matrix) : kernels.packed_bytes(matrix);
   }
 
   // From the start of the first member to the end of the last, where they lie at present.
@@ -69,14 +68,6 @@ struct Linear {
     for (size_t at = first; at < bias.size(); at += matrix.rows)
       slice.bias.insert(slice.bias.end(), &bias[at], &bias[at] + rows);
     return slice;
-  }
-
-  // Leaves out all other rows. `rows` must ascend, and must outlive the loading.
-  void keep_rows(const std::vector<int>& rows) {
-    if (std::ssize(rows) == matrix.rows) return;
-    for (size_t i = 0; !bias.empty() && i < rows.size(); ++i) bias[i] = bias[rows[i]];
-    matrix.rows = static_cast<int>(rows.size());
-    matrix.row_indices = rows.data();
   }
 
   // Folds a constant factor of the output into the layer.

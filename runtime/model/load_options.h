@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/cache_type.h"
+#include "runtime/model/input_mask.h"
 
 namespace ix {
 
@@ -37,15 +38,6 @@ struct KeyTuning {
   std::vector<float> mean = {}, key_scales = {}, query_scales = {};  // [KV head][channel]
 };
 
-// Activation sparsity: which of an FFN's neurons a token may skip. With no neurons, the layer is dense.
-struct NeuronMask {
-  static constexpr int kDensePositions = 64;  // the first tokens are attention sinks, so they are never masked
-
-  std::vector<int> neurons;  // all but the dead ones, which never fire and are never read
-  // For each of them, the magnitude below which it is skipped: of f(gate(x)), and of f(gate(x)) * up(x).
-  std::vector<float> gate_thresholds, hidden_thresholds;
-};
-
 // Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
 enum class Prefetch { Auto, On, Off };
 
@@ -68,7 +60,7 @@ struct LoadOptions {
   RopeOverrides rope;
   Pooling pooling = Pooling::None;                       // none: the model's own
   std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
-  std::shared_ptr<const std::vector<NeuronMask>> masks;  // for each layer, or null
+  std::shared_ptr<const std::vector<LayerMasks>> masks;  // for each layer, or null
   const ModelFile* draft_head_file = nullptr;            // may be the model's own; null: no draft head is loaded
 };
 

@@ -128,10 +128,8 @@ class MemoryPlanner {
   [[nodiscard]] size_t workspace_bytes() const {
     const size_t hidden_size = config_.hidden_size;
     size_t floats = 0;  // for each token
-    for (const LayerConfig& layer : config_.layers) {
-      const size_t ffn = size_t(layer.ffn_size) * (options_.masks ? 2 : 1);  // a masked FFN keeps gate and up apart
-      floats = std::max(floats, hidden_size + layer.mixer_workspace_size() + ffn);
-    }
+    for (const LayerConfig& layer : config_.layers)
+      floats = std::max(floats, hidden_size + layer.mixer_workspace_size() + layer.ffn_size);
     const MoeConfig& experts = config_.experts;
     if (experts.count > 0) floats += hidden_size + experts.top_k * (hidden_size + experts.ffn_size);
     if (config_.architecture.norms == NormPlacement::Sandwich) floats += hidden_size;

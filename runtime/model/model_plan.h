@@ -27,7 +27,7 @@ class ModelPlan {
         kv(lay_out_kv_cache()),
         weights_(file.header(), config, kernels) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
-      weights_.layers[layer].dense_ffn().prepare_for((*options.masks)[layer]);
+      weights_.layers[layer].use_masks((*options.masks)[layer]);
     if (kDraftsWithModels && options.draft_head_file != nullptr)
       draft_head_plan_ = std::make_shared<ModelPlan>(*options.draft_head_file, *this);
     memory_ = MemoryPlanner(options, config, weights_, kernels)

@@ -32,10 +32,6 @@ inline std::vector<uint8_t> transposed_rows(const Matrix& wanted, TensorType sto
   return rows;
 }
 
-inline int stored_row(const Matrix& matrix, int row) {
-  return matrix.row_indices != nullptr ? matrix.row_indices[row] : row;
-}
-
 // The range of the file that the strips [first, end) come from.
 inline std::span<const uint8_t> stored_strips(const Matrix& matrix, int first, int end, const KernelTable& kernels) {
   int first_row = first * kernels.strip_rows, last_row = std::min(end * kernels.strip_rows, matrix.rows) - 1;
@@ -48,16 +44,10 @@ inline std::span<const uint8_t> stored_strips(const Matrix& matrix, int first, i
   return {matrix.data + first_row * row_bytes(matrix), matrix.data + (last_row + 1) * row_bytes(matrix)};
 }
 
-inline void pack_strips(const Matrix& matrix, Linear::Layout layout, int first, int end, const KernelTable& kernels,
+inline void pack_strips(const Matrix& matrix, bool by_input, int first, int end, const KernelTable& kernels,
                         uint8_t* out) {
-  if (layout == Linear::Layout::Panels) {
-    for (int strip = first; strip < end; ++strip) kernels.pack(matrix, strip, out);
-  } else if (layout == Linear::Layout::Neurons) {
-    kernels.pack_neurons(matrix, first, end, out);
-  } else {
-    for (int row = first * kernels.strip_rows; row < std::min(end * kernels.strip_rows, matrix.rows); ++row)
-      kernels.read_row(matrix, stored_row(matrix, row), out + row * row_bytes(matrix));
-  }
+  if (by_input) return kernels.pack_by_input(matrix, first, end, out);
+  for (int strip = first; strip < end; ++strip) kernels.pack(matrix, strip, out);
 }
 
 // How many strips a thread packs at a time.
@@ -65,7 +55,7 @@ inline int strips_per_piece(const Linear& linear, const KernelTable& kernels, in
   constexpr size_t kPieceBytes = size_t{2} << 20;
   const int strips = strips_of(linear.matrix, kernels);
   if (linear.transposed_from) return strips;
-  if (linear.layout == Linear::Layout::Neurons) return kInterleavedStrips;
+  if (linear.is_by_input) return kInterleavedStrips;
   const size_t strip_bytes = row_bytes(linear.matrix) * kernels.strip_rows;
   return std::max(1, std::min(static_cast<int>(kPieceBytes / strip_bytes), strips * linear.count / threads));
 }
@@ -97,7 +87,7 @@ inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const 
         }
         const auto source = stored_strips(matrix, first, end, kernels);
         load_file_pages(source);
-        pack_strips(matrix, linear.layout, first, end, kernels,
+        pack_strips(matrix, linear.is_by_input, first, end, kernels,
                     memory.data() + offsets[i] + member * linear.loaded_bytes(kernels));
         if (!linear.transposed_from) drop_pages(source);
       });
@@ -109,7 +99,7 @@ inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const 
     Linear& linear = *linears[i];
     linear.matrix.data = memory.data() + offsets[i];
     linear.matrix.row_indices = nullptr;
-    linear.matrix.is_repacked = linear.layout != Linear::Layout::Rows;
+    linear.matrix.is_repacked = true;
     linear.stride = linear.loaded_bytes(kernels);
   }
   return memory;

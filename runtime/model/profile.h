@@ -17,7 +17,6 @@ enum class Phase {
   Route,
   Disk,
   GateUp,
-  ActiveUp,
   Down,
   PerLayerInput,
   Logits,
@@ -26,9 +25,9 @@ enum class Phase {
 };
 
 struct Profile {
-  static constexpr std::string_view kNames[] = {"embed",    "qkv",         "rope+store", "attend",  "recur",
-                                                "attn out", "route",       "disk",       "gate+up", "live up",
-                                                "down",     "layer input", "logits",     "draft"};
+  static constexpr std::string_view kNames[] = {"embed",       "qkv",    "rope+store", "attend",  "recur",
+                                                "attn out",    "route",  "disk",       "gate+up", "down",
+                                                "layer input", "logits", "draft"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};

@@ -1,4 +1,4 @@
-// Runs linear layers on all threads: it normalizes and quantizes the input once, then multiplies it by several
+// Runs linear layers on all threads: it normalizes, masks and quantizes the input once, then multiplies it by several
 // matrices.
 #pragma once
 
@@ -7,6 +7,7 @@
 #include <functional>
 #include <initializer_list>
 
+#include "runtime/model/masked_matmul.h"
 #include "runtime/model/model.h"
 #include "runtime/model/step.h"
 #include "runtime/model/workspace.h"
@@ -27,7 +28,8 @@ class Projector {
   explicit Projector(const Model& model) : Projector(model, model.weights().dense()) {}
 
   // For only these linear layers.
-  Projector(const Model& model, const std::vector<const Linear*>& linears) : model_(model), kernels_(model.kernels) {
+  Projector(const Model& model, const std::vector<const Linear*>& linears)
+      : model_(model), kernels_(model.kernels), masked_(kernels_, linears, model.max_threads()) {
     int max_columns = 0;
     for (const Linear* linear : linears) {
       token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(linear->matrix, 1));
@@ -43,6 +45,7 @@ class Projector {
   void reserve(int tokens) {
     shared_inputs_.reserve(kMaxInputs, token_bytes_ * tokens);
     scratch_.reserve(model_.max_threads(), kernels_.matmul_scratch_bytes(tokens));
+    masked_.reserve(tokens);
   }
 
   void run(Step& step, NormedRows in, std::initializer_list<Projection> projections) {
@@ -72,12 +75,17 @@ class Projector {
       ++count;
     }
 
+    const Linear& first = *projections.begin()->linear;
     const auto quantize = [&](int token) {
       const float* row = in.rows[token];
+      float* own_row = normalized_.rows()[worker.index];
       if (in.norm != nullptr) {
-        float* normalized = normalized_.rows()[worker.index];
-        model_.normalize(row, in.norm, inputs.readers[0]->columns, normalized);
-        row = normalized;
+        model_.normalize(row, in.norm, inputs.readers[0]->columns, own_row);
+        row = own_row;
+      }
+      if (first.mask != nullptr && step.tokens[token].cache_index() >= InputMask::kDensePositions) {
+        first.mask->apply(kernels_, row, own_row);
+        row = own_row;
       }
       for (int i = 0; i < inputs.count; ++i) kernels_.prepare_input(*inputs.readers[i], row, token, tokens, inputs[i]);
     };
@@ -87,6 +95,7 @@ class Projector {
       worker.parallel_for(tokens, quantize);
     }
 
+    if (first.is_by_input) return masked_.run(worker, {tasks.data(), count});
     worker.parallel_for_parts({strips.data(), count}, [&](size_t task, int strip) {
       kernels_.matmul(tasks[task], strip, scratch_[worker.index]);
     });
@@ -125,6 +134,7 @@ class Projector {
 
   const Model& model_;
   const KernelTable& kernels_;
+  MaskedMatmul masked_;
   size_t token_bytes_ = 0;  // of the largest quantized input
   ScratchRows shared_inputs_, thread_inputs_, normalized_, scratch_;
 };

@@ -22,12 +22,13 @@ class ModelRunner {
   }
 
   Profile* profile = nullptr;
-  // For calibration, which starts at a later layer and sees or replaces each layer's input.
+  // For calibration, which runs only some layers, and sees or changes the residual before each and after the last. With
+  // an `end_layer`, there are no logits.
   int first_layer = 0;
-  std::function<void(int layer, Rows residual)> before_layer;
+  std::optional<int> end_layer;
+  std::function<void(int next_layer, Rows residual)> between_layers;
   [[nodiscard]] Projector& projector() { return stack_.projector(); }
   [[nodiscard]] PagedAttention& paged_attention() { return stack_.paged_attention(); }
-  [[nodiscard]] MaskedFfn& masked_ffn() { return stack_.masked_ffn(); }
 
   // Routes every token to the same experts, so that a rough probe of a huge model reads little of it.
   void use_first_experts() { stack_.moe().use_first_experts(); }
@@ -43,10 +44,8 @@ class ModelRunner {
     team_.run(is_pure_decode ? model_.options.threads : model_.options.batch_threads, [&](Worker& worker) {
       Step step = stack_.step_of(worker, profile);
       embed(step);
-      for (step.layer = first_layer; step.layer < std::ssize(model_.config.layers) && step.size() > 0; ++step.layer) {
-        if (before_layer) worker.single([&] { before_layer(step.layer, step.residual); });
-        stack_.run_layer(step);
-      }
+      run_layers(step);
+      if (end_layer) return;
       stack_.paged_attention().seal_blocks(step);
       if (stack_.moe().has_failed()) return;
       if (kDraftsWithModels && draft_head_) draft_head_->update_cache(step);
@@ -94,6 +93,15 @@ class ModelRunner {
     });
     stack_.embedding().make_per_layer_inputs(step);
     step.end_phase(Phase::Embed);
+  }
+
+  void run_layers(Step& step) {
+    const int end = end_layer.value_or(static_cast<int>(model_.config.layers.size()));
+    for (step.layer = first_layer; step.size() > 0; ++step.layer) {
+      if (between_layers) step.worker.single([&] { between_layers(step.layer, step.residual); });
+      if (step.layer == end) break;
+      stack_.run_layer(step);
+    }
   }
 
   const Model& model_;

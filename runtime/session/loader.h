@@ -14,7 +14,7 @@
 
 namespace ix {
 
-// The options with the FFN masks of --sparsity. Finding or making a calibration can take minutes, so a model that
+// The options with the masks of --sparsity. Finding or making a calibration can take minutes, so a model that
 // cannot be masked is refused first.
 inline LoadOptions with_sparsity(const ModelFile& file, LoadOptions load, double sparsity,
                                  const std::function<Calibration()>& find_calibration) {

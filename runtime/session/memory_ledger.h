@@ -58,7 +58,7 @@ class MemoryLedger {
     const MemoryPlan needs = unlimited_plan(file, main_);
     const int context = main_.context > 0 ? main_.context : std::min(needs.context, MemoryPlan::kUsefulContext);
     size_t needed = needs.fixed_bytes() + needs.kv_bytes(context);
-    if (is_masked) needed += needs.workspace_bytes + needs.weight_bytes / 32;  // masked weights have more padding
+    if (is_masked) needed += needs.weight_bytes / 12;  // masked weights have more padding
     const size_t room = main_.ram + tensor_bytes;
     return room - std::min(room, needed);
   }

@@ -228,58 +228,121 @@ TEST_P(Matmul, GatheredRowsGiveTheirOwnResults) {
   }
 }
 
-class ByNeuron : public Matmul {
+class ByInput : public Matmul {
  protected:
   [[nodiscard]] std::vector<TypeInfo> maskable() const {
     std::vector<TypeInfo> all = formats();
-    std::erase_if(all, [&](const TypeInfo& info) { return kernels.neuron_bytes({info.type, 1, 256}) == 0; });
+    std::erase_if(all, [&](const TypeInfo& info) { return kernels.code_bits(info.type) == 0; });
     return all;
   }
 
-  Matrix by_neuron(const Matrix& matrix) {
-    uint8_t* memory = buffers.emplace_back(kernels.neuron_bytes(matrix), 0).data();
-    kernels.pack_neurons(matrix, 0, strips(matrix), memory);
+  Matrix by_input(const Matrix& matrix) {
+    uint8_t* memory = buffers.emplace_back(kernels.by_input_bytes(matrix), 0).data();
+    kernels.pack_by_input(matrix, 0, strips(matrix), memory);
     return {matrix.type, matrix.rows, matrix.columns, memory, true};
   }
 
-  std::vector<float> masked_times(const Matrix& matrix, const float* x, int tokens) {
-    std::vector<float> out(size_t(tokens) * matrix.rows);
-    const MatmulTask task{operand(matrix, x, tokens), {}, tokens, out.data(), size_t(matrix.rows), true};
-    AlignedBytes scratch(kernels.neuron_scratch_bytes(tokens, kInterleavedStrips));
-    for (int slice = 0; slice * kSliceNeurons < matrix.columns; ++slice)
-      for (int first = 0; first < strips(matrix); first += kInterleavedStrips)
-        kernels.matmul_by_neuron(task, slice, first, std::min(first + kInterleavedStrips, strips(matrix)),
-                                 scratch.data());
+  // A few rows over and over, which are quicker to draw.
+  Matrix random_matrix(const TypeInfo& info, int rows, int columns) {
+    const std::vector<uint8_t> few = random_tensor(random, info.type, size_t{37} * columns);
+    const size_t size = rows * info.bytes(columns);
+    uint8_t* bytes = buffers.emplace_back(size).data();
+    for (size_t i = 0; i < size; ++i) bytes[i] = few[i % few.size()];
+    return {info.type, rows, columns, bytes};
+  }
+
+  // By the sparse GEMV if the tokens are few enough. The last phase takes so many strips at a time.
+  std::vector<float> run_masked(MatmulTask task, int part_strips = 3, float before = NAN) {
+    const Matrix& matrix = *task.main.matrix;
+    std::vector<float> out(size_t(task.tokens) * matrix.rows, before);
+    task.out = out.data();
+    task.out_stride = matrix.rows;
+    AlignedBytes scratch(kernels.by_input_scratch_bytes(task.tokens, std::max(part_strips, kInterleavedStrips)));
+    for (MatmulOperand* operand : {&task.main, &task.gate}) {
+      if (operand->matrix == nullptr || task.tokens > kernels.sparse_tokens) continue;
+      const size_t bytes = sizeof(float) * kernels.partial_floats(matrix, task.tokens);
+      operand->partials = reinterpret_cast<float*>(buffers.emplace_back(bytes, 0xff).data());
+      for (int slice = 0; slice * kSliceInputs < matrix.columns; ++slice)
+        for (int first = 0; first < strips(matrix); first += kInterleavedStrips)
+          kernels.multiply_slice(*operand, task.tokens, slice, first,
+                                 std::min(first + kInterleavedStrips, strips(matrix)), scratch.data());
+    }
+    for (int first = 0; first < strips(matrix); first += part_strips)
+      kernels.matmul_by_input(task, first, std::min(first + part_strips, strips(matrix)), scratch.data());
     return out;
   }
+
+  std::vector<float> masked_times(const Matrix& matrix, const float* x, int tokens, int part_strips = 3) {
+    return run_masked({.main = operand(matrix, x, tokens), .tokens = tokens}, part_strips);
+  }
+
+  // Tokens with ever fewer live inputs. The last has the largest activations throughout.
+  std::vector<float> sparse_tokens(int columns) {
+    std::vector<float> x;
+    for (const unsigned percent_live : {100, 90, 70, 40, 15, 3, 0, 50})
+      for (const float value : normal_floats(random, columns)) x.push_back(random() % 100 < percent_live ? value : 0);
+    x.resize(x.size() + columns, 1);
+    return x;
+  }
+  static constexpr int kTokens = 9;
 };
 
-TEST_P(ByNeuron, EqualsTheDenseProductWithThoseNeuronsZeroed) {
+TEST_P(ByInput, OneSliceEqualsTheDenseProductWithThoseInputsZeroed) {
   ASSERT_EQ(maskable().size(), 12);
   for (const TypeInfo& info : maskable()) {
-    const int rows = (kInterleavedStrips + 2) * kernels.strip_rows + 3, columns = odd_columns(info);
-    // A few rows over and over, which are quicker to draw.
-    const std::vector<uint8_t> few = random_tensor(random, info.type, size_t{37} * columns);
-    std::vector<uint8_t> bytes(rows * info.bytes(columns));
-    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = few[i % few.size()];
-    const Matrix file{info.type, rows, columns, bytes.data()}, matrix = by_neuron(file);
-    std::vector<float> x;
-    for (const unsigned percent_active : {100, 40, 3, 0, 100})  // the last has the largest activations throughout
-      for (const float value : normal_floats(random, columns)) {
-        const float activation = std::ssize(x) < 4 * columns ? value : 1;
-        x.push_back(random() % 100 < percent_active ? activation : 0);
-      }
-    const std::vector<float> dense = times(file, x.data(), 5), batch = masked_times(matrix, x.data(), 5);
-    for (size_t i = 0; i < dense.size(); ++i)
-      ASSERT_NEAR(batch[i], dense[i], 2e-6 * (10 + std::abs(dense[i]))) << info.name;
-    for (int t = 0; t < 5; ++t)
-      EXPECT_EQ(masked_times(matrix, &x[t * columns], 1), std::vector(&batch[t * rows], &batch[t * rows] + rows))
-          << info.name << t;
+    const Matrix file = random_matrix(info, kernels.strip_rows + 3, kSliceInputs);
+    const std::vector<float> x = sparse_tokens(file.columns);
+    EXPECT_EQ(masked_times(by_input(file), x.data(), kTokens), times(file, x.data(), kTokens)) << info.name;
   }
 }
 
-// Gathered neurons share a 16-bit sum with other neighbors than those that the activations were scaled for.
-TEST_P(ByNeuron, ExtremeCodesAndActivationsDoNotOverflow) {
+// The slices are added up in another order than the dense product's blocks.
+TEST_P(ByInput, SeveralSlicesEqualItButForRoundingAndAreTheSameInAnyBatch) {
+  for (const TypeInfo& info : maskable()) {
+    const int rows = (kInterleavedStrips + 2) * kernels.strip_rows + 3, columns = 2 * kSliceInputs + info.block_values;
+    const Matrix file = random_matrix(info, rows, columns), matrix = by_input(file);
+    const std::vector<float> x = sparse_tokens(columns);
+    const std::vector<float> dense = times(file, x.data(), kTokens), all = masked_times(matrix, x.data(), kTokens);
+    for (size_t i = 0; i < dense.size(); ++i)
+      ASSERT_NEAR(all[i], dense[i], 2e-6 * (10 + std::abs(dense[i]))) << info.name;
+    for (const auto& [first, tokens] :
+         {std::pair{0, 1}, {1, 2}, {3, 1}, {4, 4}, {8, 1}, {1, 8}, {2, 3}, {3, 6}, {0, 7}})
+      EXPECT_EQ(masked_times(matrix, &x[first * columns], tokens, first + 1),
+                std::vector(all.begin() + first * rows, all.begin() + (first + tokens) * rows))
+          << info.name << ", tokens from " << first;
+  }
+}
+
+TEST_P(ByInput, PartsMayCrossFromOneBandOfRowsIntoTheNext) {
+  const Matrix file = random_matrix(type_info(TensorType::Q5_0), 4200, 64), matrix = by_input(file);
+  ASSERT_LT(kernels.band_strips(file), strips(file));
+  const std::vector<float> x = sparse_tokens(file.columns);
+  for (const int tokens : {1, 3, kTokens})
+    EXPECT_EQ(masked_times(matrix, x.data(), tokens, 7), times(file, x.data(), tokens)) << tokens;
+}
+
+TEST_P(ByInput, FusesGateBiasAndResidual) {
+  const int rows = 2 * kernels.strip_rows + 5, columns = 256;
+  const Matrix up = random_matrix(type_info(TensorType::Q4_K), rows, columns), up_by_input = by_input(up);
+  const Matrix gate = random_matrix(type_info(TensorType::Q8_0), rows, columns), gate_by_input = by_input(gate);
+  const std::vector<float> x = sparse_tokens(columns), biases = normal_floats(random, 2 * rows);
+  for (const int tokens : {1, kTokens}) {
+    MatmulTask task{.main = operand(up, x.data(), tokens),
+                    .gate = operand(gate, x.data(), tokens),
+                    .tokens = tokens,
+                    .accumulate = true};
+    task.main.bias = biases.data();
+    task.main.scale = 0.5f;
+    task.gate.bias = biases.data() + rows;
+    const std::vector<float> dense = run(task, 2.5f);
+    task.main.matrix = &up_by_input;
+    task.gate.matrix = &gate_by_input;
+    EXPECT_EQ(run_masked(task, 2, 2.5f), dense);
+  }
+}
+
+// Gathered inputs share a 16-bit sum with other neighbours than those that the activations were scaled for.
+TEST_P(ByInput, ExtremeCodesAndActivationsDoNotOverflow) {
   for (const TypeInfo& info : maskable())
     for (const uint8_t fill : {0x7f, 0xff, 0x00})
       for (const int gap : {1, 2, 4}) {
@@ -289,26 +352,35 @@ TEST_P(ByNeuron, ExtremeCodesAndActivationsDoNotOverflow) {
         std::vector<float> x(info.block_values);
         for (size_t i = 0; i < x.size(); i += gap) x[i] = 1;
         const Matrix file{info.type, 1, info.block_values, block.data()};
-        EXPECT_EQ(masked_times(by_neuron(file), x.data(), 1), times(file, x.data(), 1)) << info.name << ", gap " << gap;
+        EXPECT_EQ(masked_times(by_input(file), x.data(), 1), times(file, x.data(), 1)) << info.name << ", gap " << gap;
       }
 }
 
-TEST_P(ByNeuron, GatesBelowTheirThresholdsBecomeZero) {
-  const std::vector<float> gates = normal_floats(random, 101, 3), thresholds(gates.size(), 0.1f);
+TEST_P(ByInput, InputsThatScoreBelowTheThresholdBecomeZero) {
+  std::vector<float> x = normal_floats(random, 101), saliency = normal_floats(random, 101), got(x.size());
+  for (float& value : saliency) value = std::abs(value);
+  x.back() = NAN;
+  kernels.mask(x.data(), saliency.data(), 0.3f, int(x.size()), got.data());
+  for (size_t i = 0; i + 1 < x.size(); ++i) EXPECT_EQ(got[i], std::abs(x[i]) * saliency[i] < 0.3f ? 0 : x[i]);
+  EXPECT_TRUE(std::isnan(got.back()));
+}
+
+TEST_P(Matmul, ActivationFunctionsFollowTheirFormulas) {
+  const std::vector<float> gates = normal_floats(random, 101, 3);
   std::vector<float> got(gates.size());
   for (const Gating gating : {Gating::Silu, Gating::GeluTanh}) {
-    kernels.activate(gates.data(), thresholds.data(), gating, int(gates.size()), got.data());
+    kernels.activate(gates.data(), gating, int(gates.size()), got.data());
     for (size_t i = 0; i < gates.size(); ++i) {
       const double g = gates[i];
       const double exact = gating == Gating::Silu
                                ? g / (1 + std::exp(-g))
                                : g / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (g + 0.044715 * g * g * g)));
-      EXPECT_NEAR(got[i], std::abs(exact) < 0.1 ? 0 : exact, 1e-5);
+      EXPECT_NEAR(got[i], exact, 1e-5);
     }
   }
 }
 
 TEST_ON_EACH_ISA(Matmul);
-TEST_ON_EACH_ISA(ByNeuron);
+TEST_ON_EACH_ISA(ByInput);
 
 }  // namespace ix::testing::matmul_test

@@ -65,3 +65,15 @@ def test_progress_of_version_3_still_resumes(batch, tmp_path, name, is_mixed):
     whole = batch("in.txt", PROMPTS, name, "-m", model)
     assert "Resuming after 3" in batch.log and (NOTE in batch.log) == is_mixed
     assert whole.startswith(begun) and len(objects_of(whole)) == 5
+
+
+def test_a_masked_run_resumes_with_other_masks_and_says_so(batch, begin_earlier, tmp_path):
+    sample = Path(__file__).parents[1] / "e2e/calibration_v1.gguf"
+    flags = ["-m", write_fixed_model(tmp_path / "fixed.gguf"), "--sparsity", 0.3, "--calibration", sample]
+    begun = begin_earlier("in.txt", PROMPTS, *flags)
+    path = tmp_path / "out.jsonl.progress"
+    progress = json.loads(path.read_text())
+    progress["job"]["--calibration"] = "the hash of the masks that version 2 made"
+    path.write_text(json.dumps(progress))
+    assert batch("in.txt", None, "out.jsonl", *flags).startswith(begun)
+    assert "Resuming after 2" in batch.log and "--sparsity masks other weights" in batch.log

@@ -14,16 +14,16 @@ from tiny_gguf import Sizes, write_fixed_model, write_model
 
 SIZES = Sizes(layers=3, width=256, ffn=512)
 KEY = "inference_x.calibration."
-FROZEN = [3, 200, 511]
+UNREAD = [3, 200, 511]
 TEXT = " ".join(Path(__file__).with_name("tiny_gguf.py").read_text().split())[:1100]
 
 
 def write(path, seed=0, tensor_type="Q8_0"):
-    """Layer 1's FFN adds next to nothing, and three neurons of layer 0 nothing at all."""
+    """Layer 1's FFN adds next to nothing, and three inputs of layer 0's down projection nothing at all."""
     rng = np.random.default_rng(seed)
-    up = rng.normal(0, 1 / 16, (512, 256))
-    up[FROZEN] = 0
-    tensors = {"blk.0.ffn_up.weight": up, "blk.1.ffn_down.weight": rng.normal(0, 1e-3, (256, 512))}
+    down = rng.normal(0, 512**-0.5, (256, 512))
+    down[:, UNREAD] = 0
+    tensors = {"blk.0.ffn_down.weight": down, "blk.1.ffn_down.weight": rng.normal(0, 1e-3, (256, 512))}
     tensors["blk.2.attn_q.weight"] = rng.normal(0.02, 1 / 16, (128, 256))
     return write_model(path, sizes=SIZES, tensor_type=tensor_type, seed=seed, tensors=tensors)
 
@@ -66,17 +66,18 @@ def weights_of(run, model, *flags):
 
 def test_calibrate_finds_what_was_planted(calibrated, folder):
     keys = Contents(folder / "model.calibration.gguf").keys
-    assert keys[KEY + "version"] == 1
-    assert keys[KEY + "blk.0.frozen"] == FROZEN
-    assert KEY + "blk.2.frozen" not in keys
-    assert 10 * keys[KEY + "blk.1.losses"][20] < keys[KEY + "blk.2.losses"][20]
+    assert keys[KEY + "version"] == 2
+    assert 10 * keys[KEY + "blk.1.down.losses"][20] < keys[KEY + "blk.2.down.losses"][20]
     assert 10 * keys[KEY + "blk.1.ffn_up.weight.sensitivity"] < keys[KEY + "blk.2.ffn_up.weight.sensitivity"]
     weights = Contents(calibrated)
+    norms = np.linalg.norm(weights.values("blk.0.ffn_down.weight"), axis=0)
+    assert np.flatnonzero(norms == 0).tolist() == UNREAD
+    assert keys[KEY + "blk.0.down.saliency"] == pytest.approx(norms / np.sqrt(np.mean(norms**2)), rel=1e-4)
     for name in ("blk.2.attn_q.weight", "blk.0.ffn_down.weight"):
         first, second = np.linalg.svd(weights.values(name), compute_uv=False)[:2]
         assert keys[f"{KEY}{name}.cliff"] == pytest.approx(first / second, rel=0.02)
     rows = re.findall(r"\| --sparsity .* \| ([\d.]+) \| [\d.]+% \|", (folder / "report").read_text())
-    assert len(rows) == 5 and float(rows[0]) < float(rows[-1])
+    assert len(rows) == 3 and float(rows[0]) < float(rows[-1])
 
 
 def test_more_sparsity_loses_more_and_the_idle_layer_goes_first(loss):
@@ -120,7 +121,7 @@ def test_a_sidecar_of_another_model_or_a_damaged_one_is_refused(run, calibrated,
     write(tmp_path / "model.gguf", seed=1)
     assert "another model" in refusal(good)
     shutil.copy(calibrated, tmp_path)
-    middle = good.index(b"blk.1.gate_worths") + 100
+    middle = good.index(b"blk.1.down.saliency") + 100
     assert "damaged" in refusal(good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :])
     assert "no calibration" in refusal(calibrated.read_bytes())
     for broken in (b"", good[:middle]):
@@ -129,11 +130,33 @@ def test_a_sidecar_of_another_model_or_a_damaged_one_is_refused(run, calibrated,
     assert sidecar.read_bytes() == good
 
 
-def test_a_sidecar_of_version_1_still_opens(run, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sidecar_of_each_version_opens_and_gives_a_mask(run, folder, tmp_path, version):
     model = write_fixed_model(tmp_path / "model.gguf")
-    sample = Path(__file__).with_name("calibration_v1.gguf")
-    result = run("-m", model, "--calibration", sample, "--sparsity", 0.5, "--fractal", 1, "-p", "a", "-n", 0)
+    sample = ["--calibration", Path(__file__).with_name(f"calibration_v{version}.gguf"), "--sparsity", 0.5]
+    result = run("-m", model, *sample, "--fractal", 1, "-p", "a", "-n", 0)
     assert "fractal precision" in result.stderr and "no calibration yet" not in result.stderr
+    scoring = ["perplexity", "-m", model, "-f", folder / "text", "-c", 256]
+    assert run(*scoring, *sample).stdout != run(*scoring).stdout
+
+
+def test_one_goal_chooses_both_the_types_and_the_masks(run, calibrated):
+    def chosen(goal, *flags):
+        result = run("inspect", "-m", calibrated, "--json", "--fractal", goal, *flags)
+        losses = [float(loss) for loss in re.findall(r"predicted KL divergence of (\S+)", result.stderr)]
+        return sum(tensor["bytes"] for tensor in json.loads(result.stdout)["tensors"]), losses
+
+    size, (of_types, of_masks) = chosen(0.05, "--sparsity", "auto")
+    assert of_types > 0 and of_masks > 0 and 0.03 < of_types + of_masks <= 0.0501
+    assert size >= chosen(0.05)[0]
+    (larger, gently), (smaller, harshly) = (chosen(goal, "--sparsity", "auto") for goal in ("1300K", "900K"))
+    assert smaller <= 900 * 1024 < larger <= 1300 * 1024 and gently[1] < harshly[1]
+    assert "--fractal" in run("inspect", "-m", calibrated, "--sparsity", "auto", status=2).stderr
+
+
+def test_floats_can_be_masked_once_fractal_has_quantized_them(run, tmp_path):
+    model = write(tmp_path / "model.gguf", tensor_type="F16")
+    assert "a token skips" in run("inspect", "-m", model, "--fractal", "--sparsity", 0.3).stderr
 
 
 def test_an_embedded_calibration_serves_and_does_not_survive_conversion(run, loss, calibrated, folder, tmp_path):

@@ -135,7 +135,7 @@ def main(folder: Path) -> None:
         "folder": list(folders()),
         "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)],
         "sidecars": [
-            (TESTS / "e2e/calibration_v1.gguf").read_bytes(),
+            *(path.read_bytes() for path in sorted(TESTS.glob("e2e/calibration_v*.gguf"))),
             (TESTS / "batch/progress_v1/out.csv.progress").read_bytes(),
             struct.pack("<ii1siif", 1, 1, b"w", 1, 1, 1),
             struct.pack("<ii1sii", 1, 1, b"w", 1, 0),

@@ -119,34 +119,33 @@ TEST_P(SameLogits, NearlyWhenDecodingFromSealedBlocks) {
   }
 }
 
-// For the MoE model's first layer, which is dense. Every seventh neuron is frozen, if any is.
-std::shared_ptr<std::vector<NeuronMask>> tiny_masks(float threshold, bool freezes) {
-  auto masks = std::make_shared<std::vector<NeuronMask>>(3);
-  NeuronMask& mask = masks->front();
-  for (int neuron = 0; neuron < 96; ++neuron)
-    if (!freezes || neuron % 7 != 0) mask.neurons.push_back(neuron);
-  mask.gate_thresholds.assign(mask.neurons.size(), threshold);
-  mask.hidden_thresholds.assign(mask.neurons.size(), threshold);
+// Every site of the wide model's first layer, and the FFN of its second, which finds each token's own threshold.
+std::shared_ptr<std::vector<LayerMasks>> wide_masks(float strength) {
+  auto masks = std::make_shared<std::vector<LayerMasks>>(2);
+  const std::vector<float> saliency(kSliceInputs + 32, 1);
+  for (const MaskSite site : kMaskSites) {
+    (*masks)[0][site] = {.saliency = saliency, .threshold = strength};
+    if (is_in_ffn(site)) (*masks)[1][site] = {.saliency = saliency, .quantile = strength};
+  }
   return masks;
 }
 
-TEST_P(SameLogits, UnderAMaskInAnyChunks) {
-  constexpr int kDense = 20, kTokens = NeuronMask::kDensePositions - kDense + kWanted;
-  const auto masked = [&](float threshold, bool freezes, int threads = 1, int chunk = 512) {
+TEST_P(SameLogits, UnderMasksInAnyChunks) {
+  constexpr int kDense = kWanted - 8, kTokens = InputMask::kDensePositions - kDense + kWanted;
+  const auto masked = [&](float strength, int threads = 1, int chunk = 512) {
     LoadOptions load = options(CacheType::F16);
-    load.masks = tiny_masks(threshold, freezes);
+    load.masks = wide_masks(strength);
     load.threads = threads;
     load.max_step_tokens = chunk;
-    return logits_of(load, kTokens, tiny_mixture());
+    return logits_of(load, kTokens, tiny_wide_model());
   };
-  // The layer has one slice of neurons, which adds up as the dense one does.
-  const Logits open = masked(0, false), closed = masked(0.5f, false), expected = masked(0.5f, true);
-  EXPECT_TRUE(open == logits_of(options(CacheType::F16), kTokens, tiny_mixture()));
-  EXPECT_EQ(closed[kDense - 1], open[kDense - 1]);
-  EXPECT_NE(closed[kDense], open[kDense]);
-  EXPECT_NE(closed[0], expected[0]);
-  for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 1}, {2, 5}})
-    EXPECT_TRUE(masked(0.5f, true, threads, chunk) == expected);
+  const Logits open = masked(0), expected = masked(0.5f);
+  // Another order of summation flips some roundings of the activations.
+  EXPECT_LT(relative_error(open, logits_of(options(CacheType::F16), kTokens, tiny_wide_model())), 0.05);
+  EXPECT_EQ(expected[kDense - 1], open[kDense - 1]);
+  EXPECT_NE(expected[kDense], open[kDense]);
+  for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 3}, {2, 7}})
+    EXPECT_TRUE(masked(0.5f, threads, chunk) == expected) << threads << " threads, chunks of " << chunk;
 }
 
 TEST_P(SameLogits, InAnyBatch) {

@@ -143,6 +143,27 @@ struct TinyModel {
   }
 };
 
+// Every matrix can be masked, and has two slices of inputs.
+inline ModelFile write_wide_model() {
+  constexpr int64_t kHidden = kSliceInputs + 32, kHeadDim = 32;
+  TinyModel model{"llama"};
+  model.set({{"block_count", 2},
+             {"context_length", 2048},
+             {"embedding_length", kHidden},
+             {"feed_forward_length", kHidden},
+             {"attention.head_count", kHidden / kHeadDim},
+             {"attention.head_count_kv", 1}});
+  model.add(-1, {"token_embd"}, {kHidden, kTinyVocabulary});
+  model.add(-1, {"output_norm"}, {kHidden});
+  for (int layer = 0; layer < 2; ++layer) {
+    model.add(layer, {"attn_norm", "ffn_norm"}, {kHidden});
+    model.add(layer, {"attn_k", "attn_v"}, {kHidden, kHeadDim}, TensorType::Q5_0);
+    model.add(layer, {"attn_q", "ffn_gate"}, {kHidden, kHidden}, TensorType::Q4_0);
+    model.add(layer, {"attn_output", "ffn_up", "ffn_down"}, {kHidden, kHidden});
+  }
+  return write_random_model(model.metadata, model.tensors);
+}
+
 // Attention between two Gated DeltaNet layers, and then an MTP head.
 inline ModelFile write_hybrid(int vocabulary, float logit_softcap = 0) {
   constexpr int64_t kHidden = 64, kHeadDim = 32, kKey = 20, kHeads = 4, kValue = 24;
@@ -250,6 +271,11 @@ inline ModelFile write_tiny_assistant() {
 inline const std::array<ModelFile, 2>& tiny_stateful() {
   static const std::array<ModelFile, 2> files = {write_tiny_hybrid(), write_tiny_windowed()};
   return files;
+}
+
+inline const ModelFile& tiny_wide_model() {
+  static const ModelFile file = write_wide_model();
+  return file;
 }
 
 inline const ModelFile& tiny_mixture() {

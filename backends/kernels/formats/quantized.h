@@ -5,7 +5,7 @@
 //   offset()                   what is added to each weight (m); with integer scales, for each unit of its min (-dmin)
 //   scales(group_quad)         the integer scales of four groups, a byte each; mins(group_quad) likewise
 //   kPartValues                if a loop can take a large block in parts of this size: codes(quad of the part, part)
-//   kCodeBits                  only if the format can be stored by neuron
+//   kCodeBits                  only if the format can be stored by input
 //   kLevels, indices(quad)     for such a format with a codebook: the table, and the indices into it
 //
 // Codes{...} lists: block size, group size, zero point, largest code, integer scales, has a min.

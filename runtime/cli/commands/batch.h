@@ -110,7 +110,8 @@ class BatchCommand {
       const int64_t timed = runner.finished() - first - 1;
       return double(rows) * (timed > 0 ? (seconds() - first_row_seconds) / double(timed) : seconds());
     };
-    int64_t rows_to_note = journal_ ? journal_->progress().inverse_cdf_rows : 0;
+    int64_t rows_to_note = journal_ ? journal_->progress().earlier_rows : 0;
+    if (rows_to_note > 0 && options_.lossy.has_masks()) note_other_masks(rows_to_note);
     for (Clock::time_point committed = started; !runner.is_done();) {
       runner.advance([&](const BatchRunner::Finished& row) { write(row); });
       // A row may set its own temperature, so only starting the rows shows whether any is sampled.
@@ -140,8 +141,14 @@ class BatchCommand {
   void note_other_sampler(int64_t rows) {
     bar_.note(
         fmt::format("note: an earlier version of inference-x wrote {} of the rows. The remaining rows are sampled "
-                    "differently: with "
-                    "the same probabilities, but a seed gives another text",
+                    "differently: with the same probabilities, but a seed gives another text",
+                    rows));
+  }
+
+  void note_other_masks(int64_t rows) {
+    bar_.note(
+        fmt::format("note: an earlier version of inference-x wrote {} of the rows. For the remaining rows, "
+                    "--sparsity masks other weights",
                     rows));
   }
 

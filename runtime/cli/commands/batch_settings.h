@@ -3,6 +3,7 @@
 
 #include "runtime/batch/layout.h"
 #include "runtime/cli/options/options.h"
+#include "runtime/model/fingerprint.h"
 #include "runtime/model/model_hash.h"
 #include "runtime/session/options/answer_settings.h"
 #include "runtime/text/tokenizer/tokenizer_settings.h"
@@ -24,18 +25,6 @@ inline std::string hash_with_settings(const ModelFile& file) {
   return digest.add(model_hash(file)).finish();
 }
 
-// Hashes what --sparsity took from its calibration, whatever the file's path. What --fractal took changes the weights,
-// so the model's hash covers it.
-inline std::string hash_of_masks(const std::vector<NeuronMask>& masks) {
-  Digest digest;
-  for (const NeuronMask& mask : masks) {
-    digest.add(fmt::format("{}\n", fmt::join(mask.neurons, " ")));
-    for (const std::vector<float>* bars : {&mask.gate_thresholds, &mask.hidden_thresholds})
-      digest.add(bars->data(), bars->size() * sizeof(float));
-  }
-  return digest.finish();
-}
-
 // The names and the spelling of the values are stored in users' progress files.
 inline std::map<std::string, std::string> describe_run(const Options& options, const ModelFile& file,
                                                        const BatchInput& input, const RowLayout& layout) {
@@ -47,7 +36,8 @@ inline std::map<std::string, std::string> describe_run(const Options& options, c
   if (options.system_prompt) settings["-sys"] = *options.system_prompt;
   if (!options.batch.labels.empty()) settings["--choices"] = fmt::to_string(fmt::join(options.batch.labels, ","));
   if (!options.modelfile.digest.empty()) settings["Modelfile"] = options.modelfile.digest;
-  if (options.load.masks) settings["--calibration"] = hash_of_masks(*options.load.masks);
+  // What --sparsity took from its calibration, whatever the file's path. What --fractal took is in the model's hash.
+  if (options.load.masks) settings["--calibration"] = digest_of(*options.load.masks);
   // Without -n a batch run has a limit of its own, so `-n -1` is not its default and is stored as -2.
   if (options.max_tokens < 0 && options.batch.fallback_max_tokens < 0) settings["-n"] = "-2";
   for (auto& [name, value] : settings) value = replace_invalid_bytes(value);

@@ -39,7 +39,8 @@ class CalibrateCommand {
     const std::filesystem::path output = choose_output();
     const ModelPlan plan(model_.file(), calibrator_.options());
     const bool can_mask = is_maskable(plan);
-    if (can_mask) calibration_.layers = calibrator_.masks();
+    // Even floats have use for them, once --fractal has quantized them.
+    if (has_dense_ffn(plan)) calibration_.layers = calibrator_.masks();
     calibration_.tensors = calibrator_.precision();
     save(output);
     fmt::print("Wrote {}\n", output.string());
@@ -47,10 +48,10 @@ class CalibrateCommand {
     fmt::print(
         "\nOn {} tokens of held-out text:\n\n| Setting | Weights | Tokens/s | Mean KL divergence | Same top token "
         "|\n|---|--:|--:|--:|--:|\n",
-        calibrator_.held_out().size() * (Calibrator::kPassageTokens - NeuronMask::kDensePositions));
+        calibrator_.held_out().size() * (Calibrator::kPassageTokens - InputMask::kDensePositions));
     LoadOptions load = calibrator_.options();
     print_row("plain", model_.file(), load);
-    for (const double sparsity : {0.2, 0.3, 0.4, 0.5, 0.6}) {
+    for (const double sparsity : {0.3, 0.45, 0.6}) {
       if (!can_mask) break;
       load.masks = choose_masks(calibration_.layers, plan, sparsity);
       print_row(fmt::format("--sparsity {}", sparsity), model_.file(), load);
@@ -107,7 +108,7 @@ class CalibrateCommand {
   void print_row(const std::string& setting, const ModelFile& file, const LoadOptions& load) {
     Model model(plan_model(file, load));
     model.load();
-    if (!reference_) reference_.emplace(model, calibrator_.held_out(), NeuronMask::kDensePositions, false);
+    if (!reference_) reference_.emplace(model, calibrator_.held_out(), InputMask::kDensePositions);
     const KlStats loss = reference_->measure(model);
     fmt::print("| {} | {} | {:.1f} | {:.4f} | {:.1f}% |\n", setting, readable_bytes(model.memory().weight_bytes),
                decode_rate(model), std::max(loss.divergence, 0.0), 100 * loss.same_top);
@@ -116,7 +117,7 @@ class CalibrateCommand {
 
   // Tokens a second, from the median decode step. It starts after the positions that masks leave dense.
   [[nodiscard]] double decode_rate(const Model& model) const {
-    constexpr int kFirst = NeuronMask::kDensePositions, kSteps = 48;
+    constexpr int kFirst = InputMask::kDensePositions, kSteps = 48;
     const std::span<const Token> tokens = calibrator_.held_out()[0];
     const auto ignore = [](int /*token*/, std::span<float> /*logits*/) {};
     ModelRunner runner(model);
@@ -135,7 +136,7 @@ class CalibrateCommand {
   void print_predictions() const {
     if (calibration_.tensors.empty()) return;
     fmt::print("\nPredicted for --fractal (give it to calibrate to measure one):\n\n| Loss | Weights |\n|--:|--:|\n");
-    for (const double loss : {0.002, PrecisionGoal::kDefaultLoss, 0.02, 0.06})
+    for (const double loss : {0.004, PrecisionGoal::kDefaultLoss, 0.04, 0.12})
       fmt::print("| {} | {} |\n", loss,
                  readable_bytes(choose_precision(model_.file(), calibration_, {.loss = loss}).bytes));
     std::vector<double> cliffs, sensitivities;

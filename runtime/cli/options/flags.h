@@ -61,7 +61,12 @@ inline PrecisionGoal parse_fractal_goal(const std::string& text, bool has_a_quer
 
 inline void add_lossy_flags(FlagParser& flags, Settings& settings, bool has_a_query) {
   flags.group("Speed at some loss");
-  add_options(flags, settings, Option::Lossy);
+  const Option& sparsity = option_named("--sparsity");
+  flags.value(flag_of(sparsity), [&](const std::string& text) {
+    settings.lossy.masks_follow_fractal = text == "auto";
+    parse_option(sparsity, text == "auto" ? "0" : text, settings);
+  });
+  add_option(flags, settings, "--calibration");
   flags.optional_value(
       {"--fractal [GOAL]",
        fmt::format("A precision for each tensor, to meet a loss, a size or --ram{}", has_a_query ? "; or auto" : "")},

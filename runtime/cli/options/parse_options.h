@@ -30,6 +30,8 @@ class CommandLine {
     if (line_.readers_of_standard_input() > 1) line_.wrong("standard input can be read only once");
     if (line_.flags.given("--calibration") && !line_.flags.given("--sparsity") && !line_.options.lossy.fractal)
       line_.wrong("--calibration is only used for sparsity or fractal precision; ask for one, or leave it out");
+    if (line_.options.lossy.masks_follow_fractal && !line_.options.lossy.fractal)
+      line_.wrong("--sparsity auto shares the goal of --fractal; give one, or a number such as 0.3");
     spec_.finish(line_);
     return std::move(line_.options);
   }

@@ -23,16 +23,6 @@ struct FfnWeights {
   }
 
   [[nodiscard]] std::array<const Linear*, 3> parts() const { return {&gate, &up, &down}; }
-  [[nodiscard]] bool is_masked() const { return down.layout == Linear::Layout::Neurons; }
-
-  // Chooses the layouts that MaskedFfn needs. It must come before the weights are loaded.
-  void prepare_for(const NeuronMask& mask) {
-    if (mask.neurons.empty()) return;
-    gate.keep_rows(mask.neurons);
-    up.keep_rows(mask.neurons);
-    up.layout = Linear::Layout::Rows;
-    down.layout = Linear::Layout::Neurons;
-  }
 };
 
 }  // namespace ix

@@ -65,7 +65,7 @@ class DeltaNet {
     float betas[RecurrentTile::kMaxTokens], decays[RecurrentTile::kMaxTokens];
     for (int t = 0; t < tile.tokens; ++t) {
       float *query = tile.convolved[t], *key = query + head_k_dim, *value = key + head_k_dim;
-      kernels_.activate(query, nullptr, Gating::Silu, channels, query);
+      kernels_.activate(query, Gating::Silu, channels, query);
       kernels_.rms_norm(query, query_norm_.data(), epsilon, head_k_dim, query);
       kernels_.rms_norm(key, key_norm_.data(), epsilon, head_k_dim, key);
       std::fill(value + config_.head_v_dim, value + config_.padded_value_dim(), 0);

@@ -94,7 +94,7 @@ struct OptionValues {
 // Lists of names have spaces between them. A front has no such option if its name for it is empty.
 struct Option {
   // A heading of --help. Commands declare a group at a time, and rows without one by name.
-  enum Group { NoGroup, Answers, Template, Sampling, Load, Rope, Speculation, Lossy };
+  enum Group { NoGroup, Answers, Template, Sampling, Load, Rope, Speculation };
 
   // A stage of the sampler, as llama.cpp's `samplers` lists it.
   struct SamplerStage {

@@ -166,10 +166,10 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(max_draft_tokens), .values = {Integer, 0, 1024}, .request_fields = "speculative.n_max",
      .changes_answer = false},
 
-    {.group = Lossy, .flags = "--sparsity X", .help = "Skip this fraction of the FFN's up and down, such as 0.3",
+    {.flags = "--sparsity X", .help = "Skip two thirds of X of the FFN's weights; or auto, with --fractal",
      .field = IX_FIELD(lossy.sparsity), .values = {Real, 0, 0.9}, .library_key = "sparsity"},
     // The path changes no answer. The masks and tensor types that come from the file do, and are hashed themselves.
-    {.group = Lossy, .flags = "--calibration FILE",
+    {.flags = "--calibration FILE",
      .help = "A sidecar from `calibrate` (default: look for one, or make one)",
      .field = IX_FIELD(lossy.calibration), .values = {Text}, .library_key = "calibration", .changes_answer = false},
 

@@ -37,7 +37,7 @@ const FLAGS = [
   ["-ub --ubatch-size", "N", "load", "batch", "Most tokens in one step"],
   ["-ctk --cache-type-k", "TEXT", "load", "cache_type_k", "f16, q8_0, turbo4 or turbo3"],
   ["-ctv --cache-type-v", "TEXT", "load", "cache_type_v", "The same for values"],
-  ["--sparsity", "N", "load", "sparsity", "The share of the FFN's reads to skip"],
+  ["--sparsity", "N", "load", "sparsity", "Skip two thirds of N of the FFN's weights"],
   ["--calibration", "TEXT", "load", "calibration", "The file of `inference-x calibrate`"],
   ["--chat-template", "TEXT", "load", "chat_template", "A built-in template, or Jinja text"],
   ["--no-repack", false, "load", "repack", "Halve the memory, and run more slowly"],
