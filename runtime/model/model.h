@@ -62,6 +62,11 @@ class Model : public ModelPlan {
   // Null if there is none, or if it was not asked for.
   [[nodiscard]] const Model* draft_head() const { return draft_head_.get(); }
 
+  // A draft head that has no LM head of its own uses its target's.
+  [[nodiscard]] const Model& owner_of_draft_lm_head() const {
+    return draft_head_->weights().output.exists() ? *draft_head_ : *this;
+  }
+
   // For calibration, between one ModelRunner and the next.
   [[nodiscard]] Weights& changeable_weights() { return weights_; }
 

@@ -21,13 +21,8 @@ inline Rows normalize_output(Step& step, const Model& model) {
   return step.residual;
 }
 
-// A draft head that has no LM head of its own uses its target's.
-inline const Model& owner_of_draft_lm_head(const Model& target) {
-  return target.draft_head()->weights().output.exists() ? *target.draft_head() : target;
-}
-
 inline double draft_head_step_bytes(const Model& target) {
-  return draft_step_bytes(*target.draft_head(), owner_of_draft_lm_head(target));
+  return draft_step_bytes(*target.draft_head(), target.owner_of_draft_lm_head());
 }
 
 class DraftHead {
@@ -39,7 +34,7 @@ class DraftHead {
         hidden_size_(target.config.hidden_size),
         stack_(head_),
         embedding_(head_.weights().own_embedding.rows > 0 ? stack_.embedding() : target_embedding),
-        lm_head_(owner_of_draft_lm_head(target)) {
+        lm_head_(target.owner_of_draft_lm_head()) {
     thread_rows_.reserve(target.max_threads(), sizeof(float) * hidden_size_);
   }
 
