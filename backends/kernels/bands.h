@@ -9,7 +9,7 @@ namespace {
 // A tall matrix is stored as several bands of rows, one after the other. The sums of a band fit in L1, and its runs lie
 // close together, so that few pages are touched for them.
 inline int band_strips(const Matrix& matrix) {
-  const int bands = ceil_div(matrix.rows, kMaxBandRows);
+  const int bands = ceil_div(matrix.rows, kNarrowSums ? 2 * kBandRows : kBandRows);
   return int(round_up(ceil_div(matrix.rows, kStripRows * bands), kInterleavedStrips));
 }
 

@@ -6,6 +6,7 @@
 #include "backends/kernels/float_tile.h"
 #include "backends/kernels/formats/bit_fields.h"
 #include "backends/kernels/formats/codebooks.h"
+#include "backends/kernels/masked_pairs.h"
 #include "backends/kernels/masked_small_batch.h"
 #include "backends/kernels/small_batch.h"
 
@@ -13,6 +14,7 @@ namespace ix {
 namespace {
 
 using DirectKernel = void (*)(const ColumnRange&, const uint8_t* input, Floats* totals);
+using MaskedKernel = void (*)(const InputBlock&, const uint8_t* input, MaskedPass&);
 using GemmKernel = void (*)(const uint8_t* unpacked, int blocks, const uint8_t* input, int input_tokens, Floats* totals,
                             PacedPrefetcher&);
 
@@ -27,21 +29,29 @@ struct ByInputKernels {
   void (*pack)(const uint8_t* panels, size_t panel_stride, const InputBlock&, int strip);
   void (*unpack)(const InputBlock&, int strip, uint8_t* scratch, RunPrefetcher&);
   // For 1 token, and then for 2, 4 and so on. An odd batch takes the next kernel.
-  void (*add_block[kSmallBatchTokens / 2 + 1])(const InputBlock&, const uint8_t* input, MaskedPass&);
+  MaskedKernel add_block[kSmallBatchTokens / 2 + 1];
 };
 
 inline constexpr ByInputKernels kNotByInput = {0, {1, 1, 1, false, false, false}, 0, nullptr, nullptr, {}};
+
+template <class Format, int Tokens>
+constexpr MaskedKernel masked_kernel_of() {
+  if constexpr (suits_pairs(Format::kCodes)) {
+    return MaskedPairs<Format, Tokens>::add_block;
+  } else if constexpr (Tokens == 1) {
+    return MaskedGemv<Format>::add_block;
+  } else {
+    return MaskedSmallBatch<Format, Tokens>::add_block;
+  }
+}
 
 template <class Format, int... N>
 constexpr ByInputKernels by_input_of(std::integer_sequence<int, N...> /*pairs*/) {
   if constexpr (requires { Format::kCodeBits; }) {
     using Stored = ByInputFormat<Format>;
-    return {Format::kCodeBits,
-            Stored::kA,
-            kStripPanels * sizeof(Unpacked<Stored::kA>),
-            Stored::pack,
-            Stored::unpack,
-            {MaskedGemv<Format>::add_block, MaskedSmallBatch<Format, 2 * N + 2>::add_block...}};
+    return {
+        Format::kCodeBits, Stored::kA,     kStripPanels * sizeof(Unpacked<Stored::kA>),
+        Stored::pack,      Stored::unpack, {masked_kernel_of<Format, 1>(), masked_kernel_of<Format, 2 * N + 2>()...}};
   }
   return kNotByInput;
 }

@@ -32,10 +32,11 @@ inline void multiply_slice(const MatmulOperand& operand, int tokens, int slice, 
     // A small batch is one tile, so its activations are [block][token].
     const size_t input_stride = size_t(tokens) * band.format.activation_bytes;
     const uint8_t* input = operand.input + first_block * input_stride;
-    LiveGroup groups[kSliceInputs / 16];
+    LiveGroup groups[kSliceInputs / 16 + 1];
     RunList list(band, first, end);
     for (int b = 0; b < blocks; ++b)
       list.add_live(first_block + b, input + b * input_stride, tokens, groups + b * band.kernels.arithmetic.groups);
+    groups[blocks * band.kernels.arithmetic.groups] = {1, {}, {}};  // a kernel may look one group ahead
     MaskedPass pass{.first_strip = first,
                     .strips = end - first,
                     .tokens = tokens,

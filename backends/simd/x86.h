@@ -196,8 +196,30 @@ INLINE Ints pinned(Raw sum) {
   return Ints(sum);
 }
 
+// Operations on the halves, for masked_pairs.h.
+#define IX_PAIR_DOT
+INLINE Words broadcast_short(int value) { return Words(X86(set1_epi16)(int16_t(value))); }
+INLINE Ints add_shorts(Ints sum, Words more) { return Ints(X86(add_epi16)(Raw(sum), Raw(more))); }
+
+// Adds two products to each half.
+INLINE Ints dot_pairs(Ints sum, Words codes, Words values) {
+  return pinned(Raw(add_shorts(sum, Words(X86(maddubs_epi16)(Raw(codes), Raw(values))))));
+}
+
+// Within each 16 bytes: interleaves the two vectors' bytes.
+INLINE void interleave_pair(Words& first, Words& second) {
+  const Raw low = X86(unpacklo_epi8)(Raw(first), Raw(second));
+  second = Words(X86(unpackhi_epi8)(Raw(first), Raw(second)));
+  first = Words(low);
+}
+
+// Within each 16 bytes: interleaves the two vectors' first four halves (0), or their last four (1).
+INLINE Ints interleave_shorts(Ints first, Words second, int which) {
+  return Ints(which == 0 ? X86(unpacklo_epi16)(Raw(first), Raw(second)) : X86(unpackhi_epi16)(Raw(first), Raw(second)));
+}
+
 INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
-  return pinned(X86(add_epi16)(Raw(sum), X86(maddubs_epi16)(Raw(codes), Raw(broadcast_word(values + 4 * quad)))));
+  return dot_pairs(sum, codes, broadcast_word(values + 4 * quad));
 }
 
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }

@@ -143,7 +143,7 @@ class MaskPlanner {
       const double code_bytes = multiply_adds(matrix) * model_.kernels.code_bits(matrix.type) / 8;
       has_kernels = has_kernels && code_bytes > 0;
       site.bytes += double(file_bytes(matrix));
-      const double runs = double(matrix.columns) * ceil_div(matrix.rows, kMaxBandRows);
+      const double runs = double(matrix.columns) * ceil_div(matrix.rows, kBandRows);
       site.live_bytes += code_bytes + std::min(kBytesToStartRun * runs, code_bytes / 2);
       site.scale_bytes += double(file_bytes(matrix)) - code_bytes;
     }

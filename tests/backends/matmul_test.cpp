@@ -314,11 +314,13 @@ TEST_P(ByInput, SeveralSlicesEqualItButForRoundingAndAreTheSameInAnyBatch) {
 }
 
 TEST_P(ByInput, PartsMayCrossFromOneBandOfRowsIntoTheNext) {
-  const Matrix file = random_matrix(type_info(TensorType::Q5_0), 4200, 64), matrix = by_input(file);
-  ASSERT_LT(kernels.band_strips(file), strips(file));
-  const std::vector<float> x = sparse_tokens(file.columns);
-  for (const int tokens : {1, 3, kTokens})
-    EXPECT_EQ(masked_times(matrix, x.data(), tokens, 7), times(file, x.data(), tokens)) << tokens;
+  for (const TensorType type : {TensorType::Q4_0, TensorType::Q5_0}) {
+    const Matrix file = random_matrix(type_info(type), 2 * kBandRows + 104, 64), matrix = by_input(file);
+    ASSERT_LT(kernels.band_strips(file), strips(file));
+    const std::vector<float> x = sparse_tokens(file.columns);
+    for (const int tokens : {1, 3, kTokens})
+      EXPECT_EQ(masked_times(matrix, x.data(), tokens, 7), times(file, x.data(), tokens)) << tokens;
+  }
 }
 
 TEST_P(ByInput, FusesGateBiasAndResidual) {
@@ -349,10 +351,12 @@ TEST_P(ByInput, ExtremeCodesAndActivationsDoNotOverflow) {
         std::vector<uint8_t> block(info.block_bytes, fill);
         std::fill_n(block.begin(), info.type == TensorType::Q8_0 ? 2 : 4, 0x33);
         std::fill_n(block.end() - 4, 4, 0x33);
-        std::vector<float> x(info.block_values);
-        for (size_t i = 0; i < x.size(); i += gap) x[i] = 1;
+        std::vector<float> x(2 * info.block_values);
+        for (size_t i = 0; i < x.size(); i += gap) x[i] = i < x.size() / 2 ? 1 : -1;
         const Matrix file{info.type, 1, info.block_values, block.data()};
-        EXPECT_EQ(masked_times(by_input(file), x.data(), 1), times(file, x.data(), 1)) << info.name << ", gap " << gap;
+        for (const int tokens : {1, 2})
+          EXPECT_EQ(masked_times(by_input(file), x.data(), tokens), times(file, x.data(), tokens))
+              << info.name << ", gap " << gap;
       }
 }
 
