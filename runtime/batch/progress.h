@@ -59,14 +59,15 @@ struct Progress {
 
   // The name of a setting in which the two runs differ, or nothing if they are the same.
   [[nodiscard]] std::string difference_from(const Progress& other) const {
+    constexpr const char* kMasks = "--calibration";
     const int oldest = std::min(version, other.version);
     for (const auto* side : {&settings, &other.settings})
       for (const auto& [name, value] : *side) {
-        if (oldest == 1 && name == "--isa") continue;         // it did not record that
-        if (oldest < 3 && name == "--calibration") continue;  // the same calibration gave other masks then
-        if (setting(name) != other.setting(name)) return name;
+        if (oldest == 1 && name == "--isa") continue;  // it did not record that
+        if (name != kMasks && setting(name) != other.setting(name)) return name;
       }
-    return "";
+    // The masks come last, since other settings change them too. Before version 3, a calibration gave other masks.
+    return oldest >= 3 && setting(kMasks) != other.setting(kMasks) ? kMasks : "";
   }
 
   // Whether the output starts with the bytes that this record counts. They are added to `digest`.

@@ -33,8 +33,9 @@ class LossyModel {
     const FileLock lock = lock_for(path);
     // Another process may have made it while this one waited for the lock.
     if (auto found = sidecars_.find(part, options_.lossy.calibration)) return *found;
-    progress_.note(
-        "This model has no calibration yet, so one is made now and kept; see `inference-x calibrate --help`.");
+    progress_.note(fmt::format(
+        "For {}, this model has no calibration yet, so one is made now and kept; see `inference-x calibrate --help`.",
+        part == CalibrationPart::Masks ? "--sparsity" : "--fractal"));
     const Calibrator calibrator(file_, options_.load, kCalibrationText, progress_);
     Calibration made;
     if (part == CalibrationPart::Masks) {
@@ -84,20 +85,20 @@ class LossyModel {
     require_dense_ffn(source);
     Calibration both = calibration(CalibrationPart::Precision);
     both.layers = calibration(CalibrationPart::Masks).layers;
-    PrecisionGoal goal = resolve_goal(*lossy.fractal);
-    const double price = lossy.masks_follow_fractal ? joint_price(source, both, goal) : 0;
-    if (goal.bytes == 0) goal.price = price;
-    ready.model.located = requantized(recipe(both, goal));
+    JointGoal goal{resolve_goal(*lossy.fractal), {}};
+    if (lossy.masks_follow_fractal) goal = share_goal(source, both, goal.precision);
+    ready.model.located = requantized(recipe(both, goal.precision));
 
     const ModelFile copy(ready.model.located);
     const ModelPlan plan(copy, options_.load);
     check_maskable(plan);
     const MaskPlanner planner(both.layers, plan);
-    const auto prices =
-        lossy.masks_follow_fractal ? MaskPlanner::Prices{price, price} : planner.prices_for(lossy.sparsity);
+    const auto prices = lossy.masks_follow_fractal ? goal.masks : planner.prices_for(lossy.sparsity);
     ready.load.masks = planner.masks_at(prices);
+    const auto skipped = size_t(planner.skipped_bytes_at(prices));
+    if (skipped == 0) return progress_.note("masks: none, since the types save more for the same loss");
     progress_.note(fmt::format("masks: a token skips {} of the weights, for a predicted KL divergence of {:.4f} more",
-                               readable_bytes(size_t(planner.skipped_bytes_at(prices))), planner.loss_at(prices)));
+                               readable_bytes(skipped), planner.loss_at(prices)));
   }
 
  private:

@@ -49,7 +49,11 @@ class Sidecars {
       if (auto found = if_has_part(read(path_, {}))) return found;
     if (verify) return std::nullopt;
     if (auto found = in_file(in_cache("calibration"))) return found;
-    return in_file(in_cache(part));
+    try {
+      return in_file(in_cache(part));
+    } catch (const Error&) {
+      return std::nullopt;  // it came from the built-in text, so it can be made again
+    }
   }
 
   void write(const Calibration& calibration, const Path& path) const {

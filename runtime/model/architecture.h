@@ -183,6 +183,11 @@ inline const Architecture& find_architecture(std::string_view name) {
 }
 
 inline const Architecture& find_architecture(const Metadata& metadata) {
+  // These name their model's architecture too.
+  const auto kind = metadata.get<std::string_view>("general.type", "");
+  if (kind == "adapter")
+    fail("this file is a LoRA adapter, not a model; merge it into its base model with llama-export-lora");
+  if (kind == "calibration") fail("this file is a calibration, not a model; name the model that it was made for");
   return find_architecture(metadata.require<std::string_view>("general.architecture"));
 }
 

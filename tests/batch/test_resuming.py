@@ -128,6 +128,7 @@ def test_another_calibration_is_refused(run, batch, tmp_path):
     flags = ["-m", model, "--sparsity", 0.3, "--calibration"]
     batch("in.txt", PROMPTS, "out.jsonl", *flags, "0.gguf")
     assert "another --calibration" in batch("in.txt", None, "out.jsonl", *flags, "1.gguf", status=1)
+    assert "another --sparsity" in batch("in.txt", None, "out.jsonl", "-m", model, status=1)
     (tmp_path / "0.gguf").rename(tmp_path / "moved.gguf")
     written = batch("in.txt", None, "out.jsonl", *flags, "moved.gguf")
     assert "finished before" in batch.log

@@ -99,6 +99,12 @@ def test_the_options_calibrate_first_and_only_once(run, tmp_path):
         notes = [run("inspect", "-m", model, *flag).stderr for _ in range(2)]
         assert ["no calibration yet" in note for note in notes] == [True, False]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "model.gguf"]
+    (cached,) = tmp_path.glob("cache/**/masks.gguf")
+    whole = cached.read_bytes()
+    cached.write_bytes(whole[:200])
+    assert "For --sparsity" in run("inspect", "-m", model, "--sparsity", 0.3).stderr
+    assert cached.read_bytes() == whole
+    assert "is a calibration" in run("-m", cached, "-p", "a", status=1).stderr
 
 
 def test_what_cannot_be_masked_says_so(run, tiny_model, tmp_path):
@@ -147,7 +153,7 @@ def test_one_goal_chooses_both_the_types_and_the_masks(run, calibrated):
         return sum(tensor["bytes"] for tensor in json.loads(result.stdout)["tensors"]), losses
 
     size, (of_types, of_masks) = chosen(0.05, "--sparsity", "auto")
-    assert of_types > 0 and of_masks > 0 and 0.03 < of_types + of_masks <= 0.0501
+    assert of_types > 0 and of_masks > 0 and 0.045 < of_types + of_masks <= 0.0501
     assert size >= chosen(0.05)[0]
     (larger, gently), (smaller, harshly) = (chosen(goal, "--sparsity", "auto") for goal in ("1300K", "900K"))
     assert smaller <= 900 * 1024 < larger <= 1300 * 1024 and gently[1] < harshly[1]

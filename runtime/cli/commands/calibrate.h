@@ -46,7 +46,7 @@ class CalibrateCommand {
     fmt::print("Wrote {}\n", output.string());
 
     fmt::print(
-        "\nOn {} tokens of held-out text:\n\n| Setting | Weights | Tokens/s | Mean KL divergence | Same top token "
+        "\nOn {} tokens of held-out text:\n\n| Setting | In memory | Tokens/s | Mean KL divergence | Same top token "
         "|\n|---|--:|--:|--:|--:|\n",
         calibrator_.held_out().size() * (Calibrator::kPassageTokens - InputMask::kDensePositions));
     LoadOptions load = calibrator_.options();
@@ -68,6 +68,7 @@ class CalibrateCommand {
     return true;
   } catch (const Error& error) {
     model_.reporter().note(error.what());
+    if (has_dense_ffn(plan)) model_.reporter().note("Its masks are calibrated all the same, for use with --fractal.");
     return false;
   }
 
@@ -135,7 +136,8 @@ class CalibrateCommand {
 
   void print_predictions() const {
     if (calibration_.tensors.empty()) return;
-    fmt::print("\nPredicted for --fractal (give it to calibrate to measure one):\n\n| Loss | Weights |\n|--:|--:|\n");
+    fmt::print("\nPredicted for --fractal (give it to calibrate to measure one):\n\n");
+    fmt::print("| Mean KL divergence | Weights |\n|--:|--:|\n");
     for (const double loss : {0.004, PrecisionGoal::kDefaultLoss, 0.04, 0.12})
       fmt::print("| {} | {} |\n", loss,
                  readable_bytes(choose_precision(model_.file(), calibration_, {.loss = loss}).bytes));

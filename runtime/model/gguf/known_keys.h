@@ -62,8 +62,6 @@ class KeyChecker {
       : metadata_(metadata), architecture_(find_architecture(metadata)), keys_(metadata) {}
 
   void check() const {
-    if (metadata_.get<std::string_view>("general.type", "") == "adapter")
-      fail("this file is a LoRA adapter, not a model; merge it into its base model with llama-export-lora");
     const std::string prefix = std::string(architecture_.name) + ".";
     for (const auto& [key, value] : metadata_.entries()) {
       if (key.starts_with("prism.hadamard."))

@@ -166,7 +166,7 @@ inline constexpr Option kOptions[] = {
      .field = IX_FIELD(max_draft_tokens), .values = {Integer, 0, 1024}, .request_fields = "speculative.n_max",
      .changes_answer = false},
 
-    {.flags = "--sparsity X", .help = "Skip two thirds of X of the FFN's weights; or auto, with --fractal",
+    {.flags = "--sparsity X", .help = "Skip two thirds of X (up to 0.9) of the FFN; or auto, with --fractal",
      .field = IX_FIELD(lossy.sparsity), .values = {Real, 0, 0.9}, .library_key = "sparsity"},
     // The path changes no answer. The masks and tensor types that come from the file do, and are hashed themselves.
     {.flags = "--calibration FILE",
