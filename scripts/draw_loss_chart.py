@@ -1,29 +1,55 @@
-"""Draws the first table of docs/lossy.md: python scripts/draw_loss_chart.py > docs/lossy.svg."""
+"""Draws the first table of docs/lossy.md: python scripts/draw_loss_chart.py > docs/lossy.svg.
+
+A line joins a masked setting to the same weights without the mask.
+"""
 
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from draw_speed_chart import text
 
-COLOURS = {"--sparsity": "#1c7ed6", "--fractal": "#d9480f", "plain": "#6f7b8a"}
-LEFT, TOP, WIDTH, HEIGHT = 60, 40, 600, 320  # pixels
+COLOURS = {"llama-quantize": "#6f7b8a", "--fractal": "#d9480f", "with --sparsity": "#1c7ed6"}
+LEFT, TOP, WIDTH, HEIGHT = 60, 40, 640, 360  # pixels
 LOSSES = [0.01, 0.03, 0.1, 0.3]
 
 
-def points(page: str) -> list[tuple[str, float, float]]:
-    table = re.split(r"\n(?!\|)", page[page.index("| Setting |") :])[0]
+@dataclass(frozen=True)
+class Point:
+    weights: str
+    sparsity: str
+    rate: float
+    loss: float
+
+    @property
+    def kind(self) -> str:
+        if self.sparsity:
+            return "with --sparsity"
+        return "--fractal" if self.weights.startswith("--fractal") else "llama-quantize"
+
+    @property
+    def label(self) -> str:
+        name = self.weights.removeprefix("--fractal").strip() or "default"
+        return f"{name} + {self.sparsity}" if self.sparsity else name
+
+
+def read_points(page: str) -> list[Point]:
+    table = re.split(r"\n(?!\|)", page[page.index("| Weights |") :])[0]
     rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
-    return [(row[0], float(row[2]), float(row[4])) for row in rows if row[4]]
+    return [
+        Point(weights, sparsity, float(rate), float(loss)) for weights, sparsity, _, rate, _, loss, _ in rows if loss
+    ]
 
 
 def main() -> None:
-    found = points((Path(__file__).parents[1] / "docs" / "lossy.md").read_text())
-    low, high = (5 * math.floor(pick(rate for _, rate, _ in found) / 5) + more for pick, more in ((min, 0), (max, 5)))
+    points = read_points((Path(__file__).parents[1] / "docs" / "lossy.md").read_text())
+    low = 5 * math.floor(min(point.rate for point in points) / 5)
+    high = 5 * math.ceil(max(point.rate for point in points) / 5)
 
-    def place(rate: float, loss: float) -> tuple[float, float]:
+    def place(rate: float, loss: float) -> tuple[int, int]:
         across = math.log(loss / LOSSES[0]) / math.log(LOSSES[-1] / LOSSES[0])
-        return LEFT + WIDTH * across, TOP + HEIGHT * (high - rate) / (high - low)
+        return round(LEFT + WIDTH * across), round(TOP + HEIGHT * (high - rate) / (high - low))
 
     size = f'width="{LEFT + WIDTH + 70}" height="{TOP + HEIGHT + 50}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">')
@@ -33,18 +59,18 @@ def main() -> None:
         print(text(place(low, loss)[0], TOP + HEIGHT + 18, str(loss), "middle"))
     for tick in range(low, high + 1, 5):
         y = place(tick, 1)[1]
-        print(f'<path d="M{LEFT} {y:.0f}h{WIDTH}" stroke="#ddd"/>', text(LEFT - 8, y + 4, str(tick), "end"))
+        print(f'<path d="M{LEFT} {y}h{WIDTH}" stroke="#ddd"/>', text(LEFT - 8, y + 4, str(tick), "end"))
+
+    dense = {point.weights: place(point.rate, point.loss) for point in points if not point.sparsity}
     for n, (kind, colour) in enumerate(COLOURS.items()):
-        print(f'<g fill="{colour}">', text(LEFT + 200 + 100 * n, 22, f"● {kind}"))
-        for name, rate, loss in found:
-            if (name.split()[0] if name.startswith("--") else "plain") == kind:
-                x, y = place(rate, loss)
-                label = (
-                    text(x - 7, y - 5, name.removeprefix(kind) or "default", "end")
-                    if n < 2
-                    else text(x + 7, y + 12, name)
-                )
-                print(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4"/>', label)
+        print(f'<g fill="{colour}">', text(LEFT + 200 + 120 * n, 22, f"● {kind}"))
+        for point in (point for point in points if point.kind == kind):
+            x, y = place(point.rate, point.loss)
+            if point.sparsity and point.weights in dense:
+                from_x, from_y = dense[point.weights]
+                print(f'<path d="M{from_x} {from_y}L{x} {y}" stroke="{colour}" opacity="0.3"/>')
+            below = kind == "llama-quantize"
+            print(f'<circle cx="{x}" cy="{y}" r="4"/>', text(x, y + (18 if below else -9), point.label, "middle"))
         print("</g>")
     print("</svg>")
 
