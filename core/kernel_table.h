@@ -46,7 +46,7 @@ struct MatmulTask {
 // A matrix that is stored by input is multiplied in slices of this many columns. Shorter slices give decode more tasks
 // for its threads, and give prefill more sums to join.
 inline constexpr int kSliceInputs = 512;
-// It lies in bands, one after the other, of at most so many rows, or twice as many where sums have 16 bits.
+// It lies in bands, one after the other, of at most so many rows, or twice as many on x86 without VNNI.
 inline constexpr int kBandRows = 4096;
 // The codes of up to this many consecutive strips share bytes.
 inline constexpr int kInterleavedStrips = 8;

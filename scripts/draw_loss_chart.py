@@ -28,10 +28,13 @@ class Point:
             return "with --sparsity"
         return "--fractal" if self.weights.startswith("--fractal") else "llama-quantize"
 
-    @property
-    def label(self) -> str:
+    def label(self, x: int, y: int) -> str:
+        """Each kind has its own side of the point, since equal sizes lie close together."""
         name = self.weights.removeprefix("--fractal").strip() or "default"
-        return f"{name} + {self.sparsity}" if self.sparsity else name
+        is_fractal = self.weights.startswith("--fractal")
+        if self.sparsity:
+            return text(x, y + (20 if is_fractal else -9), f"{name} + {self.sparsity}", "middle")
+        return text(x - 8, y + 4, name, "end") if is_fractal else text(x + 8, y + 4, name)
 
 
 def read_points(page: str) -> list[Point]:
@@ -69,8 +72,7 @@ def main() -> None:
             if point.sparsity and point.weights in dense:
                 from_x, from_y = dense[point.weights]
                 print(f'<path d="M{from_x} {from_y}L{x} {y}" stroke="{colour}" opacity="0.3"/>')
-            below = kind == "llama-quantize"
-            print(f'<circle cx="{x}" cy="{y}" r="4"/>', text(x, y + (18 if below else -9), point.label, "middle"))
+            print(f'<circle cx="{x}" cy="{y}" r="4"/>', point.label(x, y))
         print("</g>")
     print("</svg>")
 

@@ -7,7 +7,8 @@ namespace ix {
 namespace {
 
 // A tall matrix is stored as several bands of rows, one after the other. The sums of a band fit in L1, and its runs lie
-// close together, so that few pages are touched for them.
+// close together, so that few pages are touched for them. masked_pairs.h has half the sums, so its ISAs take twice the
+// rows. Their other formats then fill L1, but Q8_0 measured a tenth faster all the same, from its longer runs.
 inline int band_strips(const Matrix& matrix) {
   const int bands = ceil_div(matrix.rows, kNarrowSums ? 2 * kBandRows : kBandRows);
   return int(round_up(ceil_div(matrix.rows, kStripRows * bands), kInterleavedStrips));

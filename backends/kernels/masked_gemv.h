@@ -26,7 +26,7 @@ struct MaskedPass {
   const LiveGroup* groups;
   RunPrefetcher ahead;  // a unit of its work is one panel of one run
   // All three are [strip][token][panel], with room for whole periods of strips, and for the tokens of the kernel's
-  // tile. The last two start at zero.
+  // tile. The last two start at zero. With several tokens, `sums` has only the half of that which masked_pairs.h uses.
   Ints* sums;
   BlockSum* block_sums;
   Floats* totals;
