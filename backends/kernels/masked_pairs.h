@@ -106,8 +106,9 @@ struct MaskedPairs {
     Ints* __restrict sums = pass.sums;
     size_t at = 0;
     for (int strip = 0; strip < pass.strips; strip += kStrips, at += kStepBytes) {
-      if (strip == turn_to_next) [[unlikely]]
+      if (strip == turn_to_next) [[unlikely]] {
         UNROLLED (int i = 0; i < 4; ++i) ahead[i] = next.runs[i] - at;
+      }
       UNROLLED (int i = 0; i < 4; ++i) prefetch(ahead[i] + at, 0, kStepBytes);
       Words low[4], high[4] = {};
       UNROLLED (int s = 0; s < kStrips; ++s) {
