@@ -19,18 +19,21 @@ void run(const ix::Options& options) {
   // clang-format off
   switch (options.command) {
     case Chat:       return ix::run_chat(ix::apply_modelfile(options));
-    case Answer:     return ix::run_answer(ix::prepare_lossy(ix::apply_modelfile(options)));
-    case Serve:      return ix::run_serve(ix::prepare_lossy(ix::apply_modelfile(options)));
+    case Answer:     return ix::run_answer(ix::prepare_model(ix::apply_modelfile(options)));
+    case Serve:      return ix::run_serve(options);
     case Batch:      return ix::run_batch(ix::apply_modelfile(options));
     case Merge:      return ix::run_merge(options);
     case Pull:       return ix::run_pull(options);
     case List:       return ix::run_list();
+    case Welcome:    return ix::run_welcome();
+    case Running:    return ix::run_ps(options);
+    case Stop:       return ix::run_stop(options);
     case Remove:     return ix::run_remove(options);
     case Convert:    return ix::run_convert(options);
-    case Inspect:    return ix::run_inspect(ix::prepare_lossy(options));
+    case Inspect:    return ix::run_inspect(ix::prepare_model(options));
     case Tokenize:   return ix::run_tokenize(options);
-    case Perplexity: return ix::run_perplexity(ix::prepare_lossy(options));
-    case Bench:      return ix::run_bench(ix::prepare_lossy(options));
+    case Perplexity: return ix::run_perplexity(ix::prepare_model(options));
+    case Bench:      return ix::run_bench(ix::prepare_model(options));
     case Calibrate:  return ix::run_calibrate(options);
     case Sign:       return ix::run_sign(options);
     case Verify:     return ix::run_verify(options);

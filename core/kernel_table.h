@@ -19,13 +19,35 @@ struct Matrix {
   const int* row_indices = nullptr;  // only for a matrix in the file's layout: row i is the stored row row_indices[i]
 };
 
-// matrix * input[token] * scale + bias
+// What one LoRA adapter adds to a matrix's product: B * (A * input) * scale. Both factors are F16, and each of their
+// rows is followed by kPadding values that may be read.
+struct LoraTerm {
+  static constexpr int kPadding = 96;  // more than a strip, and an odd number of cache lines
+
+  const uint16_t* a = nullptr;  // [rank][column]
+  const uint16_t* b = nullptr;  // [rank][row]: transposed, so that a strip reads whole vectors
+  size_t a_stride = 0, b_stride = 0;
+  int rank = 0;
+  int adapter = 0;  // which of the model's adapters it belongs to
+  float scale = 1;
+};
+
+// The LoRA terms of one operand, and their scaled A * input.
+struct LoraOperand {
+  const LoraTerm* terms = nullptr;
+  int count = 0;
+  const float* reduced = nullptr;  // [token][term][rank]; zeros where a token does not use the adapter
+  size_t stride = 0;
+};
+
+// (matrix * input[token] + LoRA terms) * scale + bias
 struct MatmulOperand {
   const Matrix* matrix = nullptr;
   const uint8_t* input = nullptr;  // quantized activations, from KernelTable::prepare_input
   const float* bias = nullptr;
   float scale = 1;
   float* partials = nullptr;  // for a matrix that is stored by input: its slices' products, if they are computed apart
+  LoraOperand lora = {};
 };
 
 // The activation function f of a gated linear unit, main * f(gate). Silu gives SwiGLU, and the GELUs give GeGLU.
@@ -142,6 +164,8 @@ struct KernelTable {
   void (*prepare_input)(const Matrix&, const float* values, int token, int tokens, uint8_t* input);
   size_t (*matmul_scratch_bytes)(int tokens);
   void (*matmul)(const MatmulTask&, int strip, uint8_t* scratch);
+  // out[r] = scale * A[r] . in, for the ranks [first, end) of a LoRA term.
+  void (*lora_reduce)(const LoraTerm&, const float* in, int columns, int first, int end, float scale, float* out);
 
   // Activation sparsity. A matrix can be stored by input, that is by column, so that decode reads only the weights of
   // the inputs that are not zero.

@@ -1,7 +1,8 @@
 # `make fuzz`, or `make fuzz/jinja`: libFuzzer on our parsers, under ASan and UBSan. Findings stay in $(FUZZ)/TARGET.
 FUZZ := $(BUILD)/fuzz
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS := $(addprefix fuzz/,gguf safetensors tokenizer folder batch sidecars stored jinja go_template grammar calls requests)
+FUZZ_TARGETS := $(addprefix fuzz/,gguf safetensors tokenizer folder batch sidecars stored jinja go_template grammar calls requests \
+  presets names adapters)
 
 fuzz:
 	@scripts/packages.sh install build python sanitizer

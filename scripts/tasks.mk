@@ -87,16 +87,17 @@ endif
 
 test-reference: llama-cpp-source
 	@scripts/packages.sh install build download python emulator benchmark
-	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits $(BUILD)/kept_candidates
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
-	IX_DRAFT_LOGITS=$(abspath $(BUILD))/draft_logits $(call PYTEST,$(REFERENCE_VENV)) tests/reference
+	IX_DRAFT_LOGITS=$(abspath $(BUILD))/draft_logits IX_KEPT_CANDIDATES=$(abspath $(BUILD))/kept_candidates \
+	  $(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-versions
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
-TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits
+TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text

@@ -52,6 +52,9 @@ $(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
 $(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
 
+$(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BACKENDS)
+	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+
 $(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
 

@@ -5,6 +5,7 @@
 
 #include "backends/kernels/elementwise.h"
 #include "backends/kernels/format_table.h"
+#include "backends/kernels/lora.h"
 #include "core/kernel_table.h"
 
 namespace ix {
@@ -220,7 +221,8 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
     }
 }
 
-INLINE void scale_and_bias(const MatmulOperand& operand, int strip, int tokens, Floats* totals) {
+INLINE void finish_operand(const MatmulOperand& operand, int strip, int tokens, Floats* totals) {
+  if (operand.lora.count > 0) add_lora(operand.lora, strip, tokens, totals);
   for (int i = 0; operand.scale != 1 && i < tokens * kStripPanels; ++i) totals[i] *= operand.scale;
   if (operand.bias == nullptr) return;
   for_each_vector(smaller(kStripRows, operand.matrix->rows - strip * kStripRows), [&](int at, auto part) {
@@ -231,6 +233,7 @@ INLINE void scale_and_bias(const MatmulOperand& operand, int strip, int tokens, 
 
 inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
+  if (operand.lora.count > 0) prefetch_lora(operand.lora, strip);
   const Matrix& matrix = *operand.matrix;
   const auto multiply = matrix.is_repacked ? multiply_packed : multiply_file_rows;
   multiply(matrix, operand.input, strip, tokens, totals, scratch);
@@ -247,12 +250,12 @@ INLINE void write_strip(const MatmulTask& task, int strip, const Floats* totals)
   }
 }
 
-// All that follows the products: scales, biases, the activation function, and the output.
+// All that follows the products: LoRA terms, scales, biases, the activation function, and the output.
 inline void finish_strip(const MatmulTask& task, int strip, Floats* totals, Floats* gates) {
   const int vectors = task.tokens * kStripPanels;
-  scale_and_bias(task.main, strip, task.tokens, totals);
+  finish_operand(task.main, strip, task.tokens, totals);
   if (task.gate.matrix != nullptr) {
-    scale_and_bias(task.gate, strip, task.tokens, gates);
+    finish_operand(task.gate, strip, task.tokens, gates);
     for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], task.gating);
   }
   for (int i = 0; task.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], task.gating);

@@ -6,6 +6,7 @@
 
 #include "runtime/cli/options/options.h"
 #include "runtime/cli/terminal/log.h"
+#include "runtime/serve/model_entry.h"
 
 namespace ix {
 
@@ -24,11 +25,24 @@ ModelFile open_model(const ModelSource& source);
 // Whether `inference-x list` has that name for a model other than `file`, which was loaded for `source`.
 bool names_another_model(const std::string& name, const ModelSource& source, const std::filesystem::path& file);
 
-// The options with the defaults of the Ollama model that they name, if they name one.
+// For a server. The models in a folder, or with an empty path all that `list` shows.
+std::vector<ModelEntry> list_entries(const std::filesystem::path& folder);
+// Of -m or -hf, downloaded if need be. It has a name only if `list` gives it one.
+ModelEntry locate_entry(const ModelSource& source, const Options& options);
+// With the size, the time and the digest that its file has now.
+ModelEntry refresh_entry(const ModelEntry& entry);
+// `flags` has the hub's token and --offline.
+void pull_for_server(const std::string& name, const ModelSource& flags, const PullProgress& progress);
+// Returns the model's whole name; nothing if there is no such model.
+std::optional<std::string> remove_for_server(const std::string& name);
+
+// The options with the defaults of the Ollama model that they name, if they name one. For `run`, it is pulled first.
 Options apply_modelfile(const Options& options);
 
 // The options with the masks of --sparsity, and with the requantized file of --fractal as their model.
 Options prepare_lossy(const Options& options);
+// The same with the adapters of --lora too: all that loading takes besides the model's file.
+Options prepare_model(const Options& options);
 
 // For --fractal: each tensor's type, and a copy of the model with those types.
 struct QuantRecipe;
@@ -42,6 +56,9 @@ void run_batch(const Options& options);
 void run_merge(const Options& options);
 void run_pull(const Options& options);
 void run_list();
+void run_welcome();
+void run_ps(const Options& options);
+void run_stop(const Options& options);
 void run_remove(const Options& options);
 void run_convert(const Options& options);
 void run_inspect(const Options& options);

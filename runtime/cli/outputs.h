@@ -51,6 +51,8 @@ inline void prepare_outputs(const Options& options) {
         options.imatrix, options.signing_key, options.kl_divergence ? options.kl_base : ""})
     FileGuard::add_input(input);
   for (const std::string& input : options.model.trusted) FileGuard::add_input(input);
+  for (const ModelSource& model : options.serve.models) FileGuard::add_input(model.path);
+  for (const AdapterSource& adapter : options.adapters) FileGuard::add_input(adapter.path);
   for (const std::string& input : options.batch.parts) FileGuard::add_input(input);
 
   if (!options.log_file.empty()) {

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <cassert>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "core/dequantize.h"
 #include "core/gguf_writer.h"
 #include "core/quantize.h"
+#include "runtime/convert/lora_merge.h"
 #include "runtime/convert/progress_reporter.h"
 #include "runtime/convert/quant_mix.h"
 #include "runtime/convert/quant_recipe.h"
@@ -35,6 +37,9 @@ class Converter {
         recipe_(std::move(recipe)),
         threads_(threads > 0 ? threads : default_threads()),
         reporter_(reporter) {}
+
+  // If set, it gets the model's metadata, and gives the LoRA adapters that are merged into the weights.
+  std::function<std::vector<ScaledAdapter>(const Metadata&)> open_adapters;
 
   // `name` becomes general.name.
   void convert(const ModelFolder& folder, const std::string& name, const std::filesystem::path& output) {
@@ -62,6 +67,8 @@ class Converter {
   static constexpr uint32_t kGgmlQuantVersion = 2;
 
   void write(Metadata metadata, const std::vector<LazyTensor>& sources, const std::filesystem::path& output) {
+    const std::vector<ScaledAdapter> adapters = open_adapters ? open_adapters(metadata) : std::vector<ScaledAdapter>();
+    check_mergeable(adapters, sources);
     const std::vector<Tensor> targets = choose_types(metadata, sources);
     if (mix_ != nullptr) {
       metadata.set("general.file_type", mix_->file_type);
@@ -80,13 +87,14 @@ class Converter {
     const std::string task = fmt::format("Converting to {}", mix_ != nullptr ? mix_->name : "fractal precision");
     std::vector<uint8_t> chunk;
     for (size_t i = 0; i < sources.size(); ++i) {
+      const LoraMerge merge(adapters, sources[i]);
       int64_t rows_before = 0;
       for (const RowRange& range : sources[i].ranges) {
         const int64_t chunk_rows = std::max<int64_t>(kChunkValues / range.columns(), 1);
         for (int64_t first = 0; first < range.rows; first += chunk_rows) {
           InterruptScope::throw_if_interrupted();
           reporter_.progress(task, done, total);
-          convert_rows(range, targets[i], rows_before, first, std::min(chunk_rows, range.rows - first), chunk);
+          convert_rows(range, merge, targets[i], rows_before, first, std::min(chunk_rows, range.rows - first), chunk);
           writer.write(chunk);
           done += chunk.size();
           if (sources[i].shape.size() == 1) continue;  // a vector may be RoPE's factors, which are in no file
@@ -146,13 +154,13 @@ class Converter {
   }
 
   // Converts `count` rows of the range from `first` on. In the target, `rows_before` rows precede the range.
-  void convert_rows(const RowRange& range, const Tensor& target, int64_t rows_before, int64_t first, int64_t count,
-                    std::vector<uint8_t>& out) const {
+  void convert_rows(const RowRange& range, const LoraMerge& merge, const Tensor& target, int64_t rows_before,
+                    int64_t first, int64_t count, std::vector<uint8_t>& out) const {
     const size_t row_bytes = type_info(target.type).bytes(range.columns());
     out.resize(count * row_bytes);
     // With a mix, floats always go through quantize(): they may need transform_values(), and must be finite.
     const bool is_float = type_info(target.type).block_values == 1 && !holds_indices(target.type);
-    const bool copies_blocks = target.type == range.stored.type && (mix_ == nullptr || !is_float);
+    const bool copies_blocks = target.type == range.stored.type && (mix_ == nullptr || !is_float) && merge.empty();
     std::string error_message;  // an exception cannot leave a parallel region
 #pragma omp parallel num_threads(threads_)
     {
@@ -167,6 +175,7 @@ class Converter {
             range.read_row(first + row, stored.data());
             dequantize(range.stored.type, stored.data(), values.data(), values.size());
             range.transform_values(values);
+            merge.add_to(rows_before + first + row, values);
             quantize(target.type, values, &out[row * row_bytes], importance_of(target, rows_before + first + row));
           }
         } catch (const Error& error) {

@@ -16,8 +16,8 @@ namespace ix {
 // `evidence` is the file or tensor that shows it to be an adapter.
 [[noreturn]] inline void refuse_adapter(std::string_view where, std::string_view evidence) {
   fail(
-      "{} holds a LoRA or other adapter that is not merged ({}); merge it into its base model with PEFT's "
-      "merge_and_unload(), or use a merged release",
+      "{} holds a LoRA or other adapter that is not merged ({}); give it to --lora and its base model to -m, or "
+      "use a merged release",
       where, evidence);
 }
 
@@ -26,6 +26,7 @@ class ModelFolder {
   static constexpr std::string_view kWeights = "model.safetensors", kWeightIndex = "model.safetensors.index.json";
   static constexpr std::string_view kPooling = "1_Pooling/config.json", kAdapterConfig = "adapter_config.json";
   static constexpr std::string_view kHadamardConfig = "hadamard_packing.json";
+  static constexpr std::string_view kCrossEncoder = "config_sentence_transformers.json";
   // Everything that a conversion reads, apart from the weights.
   static constexpr std::string_view kMetadataFiles[] = {"config.json",
                                                         "generation_config.json",
@@ -39,7 +40,8 @@ class ModelFolder {
                                                         "modules.json",
                                                         kPooling,
                                                         kAdapterConfig,
-                                                        kHadamardConfig};
+                                                        kHadamardConfig,
+                                                        kCrossEncoder};
 
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
 

@@ -8,6 +8,7 @@
 #include "runtime/convert/model_folder.h"
 #include "runtime/convert/vocab/vocab_converter.h"
 #include "runtime/model/config.h"
+#include "runtime/model/heads/classifier.h"
 
 namespace ix {
 
@@ -15,7 +16,8 @@ class ModelMetadata {
  public:
   // Reads no weights. Fails if the model cannot be converted, or if the engine would refuse the result.
   explicit ModelMetadata(const ModelFolder& folder) : hparams_(folder.config()), metadata_(hparams_.metadata()) {
-    has_pooling_ = write_pooling(folder);
+    if (hparams_.is_reranker()) write_reranker(folder);
+    has_pooling_ = hparams_.is_reranker() || write_pooling(folder);
     require_runnable();
     metadata_.set("general.type", "model");
     VocabConverter(folder, hparams_.json(), hparams_.size(Dim::Vocab), metadata_).convert();
@@ -40,6 +42,16 @@ class ModelMetadata {
       // The error's own advice is meant for a GGUF file.
       fail("{} describes a model that cannot be run: {}; use another model", hparams_.json().name(), cause_of(error));
     }
+  }
+
+  // sentence-transformers has kept the function that makes a score of the logit in three places.
+  void write_reranker(const ModelFolder& folder) {
+    KeyWriter{metadata_, hparams_.family().architecture}("pooling_type", static_cast<uint32_t>(Pooling::Rank));
+    const JsonFile& config = hparams_.json();
+    std::optional<std::string> function = folder.json(ModelFolder::kCrossEncoder).find<std::string>("activation_fn");
+    if (!function) function = config.find<std::string>(config["sentence_transformers"], "activation_fn");
+    if (!function) function = config.find<std::string>("sbert_ce_default_activation_function");
+    if (function && function->ends_with(".Identity")) metadata_.set(kScoresAreLogitsKey, true);
   }
 
   // Reads the files of sentence-transformers. False if there is no pooling, or if more than a normalization follows it.

@@ -90,7 +90,8 @@ class TypeChooser {
     if (name == "output.weight") return mix_.output;
     if (name == "token_embd.weight" || name == "per_layer_token_embd.weight")
       return has_output_ ? mix_.base : mix_.output;
-    if (name == "position_embd.weight" || name == "token_types.weight") return TensorType::F32;
+    if (name == "position_embd.weight" || name == "token_types.weight" || name.starts_with("cls."))
+      return TensorType::F32;
     if (name == "per_layer_model_proj.weight")
       return type_info(mix_.base).block_values > 1 ? TensorType::F16 : mix_.base;
     for (const TensorMapping& entry : tensor_map::kAssistant)

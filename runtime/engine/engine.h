@@ -24,6 +24,21 @@ struct EngineStatus {
   int64_t draft_tokens = 0, accepted_tokens = 0;
   int64_t preemptions = 0, admission_attempts = 0;
   ExpertTraffic experts = {};
+
+  // Another engine's. Without `with_gauges`, only its totals.
+  void add(const EngineStatus& other, bool with_gauges) {
+    for (const auto gauge :
+         {&EngineStatus::running, &EngineStatus::waiting, &EngineStatus::pages_in_use, &EngineStatus::pages_cached})
+      if (with_gauges) this->*gauge += other.*gauge;
+    for (const auto total : {&EngineStatus::computed_tokens, &EngineStatus::draft_tokens,
+                             &EngineStatus::accepted_tokens, &EngineStatus::preemptions})
+      this->*total += other.*total;
+    experts.uses += other.experts.uses;
+    experts.hits += other.experts.hits;
+    experts.predictions += other.experts.predictions;
+    experts.correct_predictions += other.experts.correct_predictions;
+    experts.bytes += other.experts.bytes;
+  }
 };
 
 // The queue is full. The same request may succeed later.
@@ -140,6 +155,8 @@ class Engine {
       const auto tokens = job->tokens().subspan(job->sequence.size(), job->scheduled_tokens);
       Span& span = spans_.emplace_back(kv_.span(job->sequence, tokens, job->logits_wanted(), job->draft_tokens));
       span.hidden = job->request.output_kind == OutputKind::Embed;
+      span.adapter_scales = job->request.adapter_scales;
+      span.second_text = job->request.second_text;
       span.in_order = span.hidden || job->draft_tokens > 0;
     }
     const Clock::time_point start = Clock::now();
@@ -215,6 +232,7 @@ class Engine {
     if (!embeds) require_decoder(model_.file.metadata());
     if (embeds && model_.config.pooling == Pooling::None)
       fail("this model names no pooling, so it gives no embeddings; use an embedding model, or --pooling");
+    assert(request.adapter_scales.empty() || request.adapter_scales.size() == model_.options.adapters.size());
     if (size == 0) fail("the prompt is empty; give some text");
     if (size + (embeds ? 0 : 1) > static_cast<size_t>(context()))
       fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", size,

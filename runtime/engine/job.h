@@ -108,7 +108,7 @@ class Job {
 
   // The scope changes when the job outgrows LongRoPE's short factors. All of its tokens are then computed again.
   [[nodiscard]] CacheScope wanted_scope() const {
-    return CacheScope::of(request.cache_salt, size() > long_rope_threshold_);
+    return CacheScope::of(request.cache_salt, request.adapter_scales, size() > long_rope_threshold_);
   }
 
   void enter_scope() {

@@ -124,7 +124,10 @@ class EmbedOutput : public OutputHandler {
 
   void consume(Job& job, int index, std::span<float> hidden) override {
     // After a preemption, some tokens come again.
-    if (index >= job.usage.prefilled_tokens) pool_hidden_state(model_, index, job.usage.prompt_tokens, hidden, pooled_);
+    if (index < job.usage.prefilled_tokens) return;
+    pool_hidden_state(model_, index, job.usage.prompt_tokens, hidden, pooled_);
+    if (kReranks && model_.config.pooling == Pooling::Rank && index == job.usage.prompt_tokens - 1)
+      pooled_ = {model_.weights().classifier.logit(pooled_, model_.kernels)};
   }
 
   void publish(Job& job) override { job.finish({.embedding = std::move(pooled_)}); }

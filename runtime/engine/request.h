@@ -27,13 +27,15 @@ namespace ix {
 enum class OutputKind {
   Generate,  // sampled tokens
   Score,     // the logprobs of the prompt's tokens, so none of it comes from the prefix cache; then as Generate
-  Embed,     // the prompt's pooled hidden states
+  Embed,     // the prompt's pooled hidden states; from a reranker, one logit
   Logits,    // the raw logits that follow the prompt
 };
 
 struct Request {
   SegmentedPrompt prompt;
   OutputKind output_kind = OutputKind::Generate;
+  std::vector<float> adapter_scales = {};  // one for each LoRA adapter; empty: those that they were loaded with
+  int second_text = INT32_MAX;             // where the second of a pair of texts starts, for BERT's token types
 
   // For Generate and Score.
   int max_tokens = -1;               // -1: until an end token or the end of the context

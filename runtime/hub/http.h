@@ -43,7 +43,10 @@ struct HttpRequest {
   Method method = Method::Get;
   Url url;
   std::map<std::string, std::string> headers;
+  std::string body;                // if there is one, it is a POST
   std::chrono::seconds timeout{};  // the longest wait for any data
+  bool uses_proxy = true;
+  const char* address_variable = "HF_ENDPOINT";  // for the advice if the server cannot be reached
   // Both see only a successful response, and may throw. `on_body` returns whether it wants more.
   std::function<void(const HttpResponse&)> on_headers;
   std::function<bool(std::string_view)> on_body;
@@ -148,12 +151,13 @@ class HttpClient {
     curl_easy_reset(curl_.get());
     set(CURLOPT_URL, request.url.text.c_str());
     set(CURLOPT_NOBODY, long{request.method == HttpRequest::Method::Head});
+    if (!request.body.empty()) set(CURLOPT_POSTFIELDS, request.body.c_str());
     set(CURLOPT_HTTPHEADER, headers.get());
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});  // one transfer at a time gains nothing from HTTP/2
     set(CURLOPT_BUFFERSIZE, kBufferBytes);
     set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(std::min(request.timeout, kConnectTimeout).count()));
     set(CURLOPT_ERRORBUFFER, detail_);
-    set_proxy(request.url);
+    set_proxy(request.uses_proxy ? proxy_for(request.url) : "");
     set_certificates();
 
     HttpTransfer transfer(curl_.get(), request);
@@ -181,8 +185,7 @@ class HttpClient {
         .value_or("");
   }
 
-  void set_proxy(const Url& url) {
-    const std::string proxy = proxy_for(url);
+  void set_proxy(const std::string& proxy) {
     set(CURLOPT_PROXY, proxy.c_str());
     // Where the address has no port, libcurl would take 1080.
     if (proxy.starts_with("http://") || proxy.find("://") == std::string::npos) set(CURLOPT_PROXYPORT, 80L);
@@ -221,8 +224,8 @@ class HttpClient {
            cause);
     long tunnel_status = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
-    fail<TransientError>("cannot reach {}{} ({}); check the network, HF_ENDPOINT and HTTPS_PROXY", host,
-                         tunnel_status != 0 ? " through the proxy" : "", cause);
+    fail<TransientError>("cannot reach {}{} ({}); check the network, {} and HTTPS_PROXY", host,
+                         tunnel_status != 0 ? " through the proxy" : "", cause, request.address_variable);
   }
 
   char detail_[CURL_ERROR_SIZE] = {};  // outlives the handle, which may write to it while it closes

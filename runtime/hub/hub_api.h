@@ -12,7 +12,7 @@
 #include "core/json_file.h"
 #include "runtime/hub/http.h"
 #include "runtime/hub/hub_environment.h"
-#include "runtime/hub/retries.h"
+#include "runtime/hub/remote_file.h"
 
 namespace ix {
 
@@ -21,25 +21,9 @@ struct Revision {
   std::set<std::string> files;
 };
 
-struct FileMetadata {
-  std::string hash;              // the ETag: an LFS file's SHA-256 (64 hex digits), or a Git blob's SHA-1 (40)
-  std::optional<uint64_t> size;  // for a small file, only the GET response may have it
-};
-
 // Every commit, hash and file name that it returns has been checked to be safe in a path.
 class HubApi {
  public:
-  struct Range {
-    uint64_t start = 0;
-    std::optional<uint64_t> end = {};  // exclusive
-  };
-
-  // What the server is about to send.
-  struct ContentRange {
-    uint64_t offset = 0;  // 0 if it ignores the range
-    std::optional<uint64_t> file_size;
-  };
-
   HubApi(std::string repo, const std::string& token) : repo_(std::move(repo)), token_(hub_token(token)) {}
 
   // The commit that `main` points to, and its files.
@@ -78,22 +62,11 @@ class HubApi {
     return blob;
   }
 
-  // Each call asks the hub for a new signed URL, because those expire. `receive` returns whether it wants more.
-  void download(const std::string& commit, const std::string& file, Range range,
-                const std::function<void(const ContentRange&)>& begin,
-                std::function<bool(std::string_view)> receive) const {
-    HttpRequest request = file_request(Method::Get, commit, file);
-    if (range.start > 0 || range.end)
-      request.headers["Range"] =
-          fmt::format("bytes={}-{}", range.start, range.end ? std::to_string(*range.end - 1) : "");
-    request.on_headers = [&](const HttpResponse& head) {
-      if (head.status != 206) return begin({0, leading_number(head.header("Content-Length"))});
-      const std::string sent = head.header("Content-Range");
-      if (!sent.starts_with(fmt::format("bytes {}-", range.start))) fail_bad_response("the wrong part of " + file);
-      begin({range.start, leading_number(sent.substr(sent.find('/') + 1))});
-    };
-    request.on_body = std::move(receive);
-    send_with_redirects(request, display_name(file));
+  // It must not outlive this.
+  [[nodiscard]] RemoteFile file(const std::string& commit, const std::string& name) const {
+    return {name, display_name(name), file_request(Method::Get, commit, name),
+            [this, name](HttpRequest request) { send_with_redirects(std::move(request), display_name(name)); },
+            [this](const std::string& what) { fail_bad_response(what); }};
   }
 
   // For messages.

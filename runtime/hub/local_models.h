@@ -1,17 +1,19 @@
-// The models that are on this machine already: in the Hugging Face cache, in Ollama's and in LM Studio's.
+// The models that are on this machine already: in the Hugging Face cache, in Ollama's store and in ours like it, and
+// in LM Studio's folder.
 #pragma once
 
 #include <map>
 #include <optional>
 
-#include "runtime/hub/ollama_manifest.h"
+#include "runtime/hub/model_names.h"
+#include "runtime/hub/ollama_store.h"
 #include "runtime/hub/repository.h"
 
 namespace ix {
 
 struct LocalModel {
   std::string name;
-  std::string_view store;      // "Hugging Face", "Ollama" or "LM Studio"
+  std::string_view store;      // "Hugging Face", "Ollama", "LM Studio" or LocalModels::kOwnStore
   std::filesystem::path path;  // a GGUF file, or a snapshot of safetensors
   uint64_t bytes = 0;
   std::string repo = {};             // in the Hugging Face cache
@@ -23,31 +25,54 @@ struct LocalModel {
 
 class LocalModels {
  public:
+  static constexpr std::string_view kOwnStore = "inference-x";
+
   LocalModels() {
     for (const Path& folder : entries_of(hub_cache_folder())) add_repository(folder.filename().string());
-    for (const Path& root : {path_variable({"OLLAMA_MODELS"}).value_or(home_folder() / ".ollama" / "models"),
-                             Path("/usr/share/ollama/.ollama/models")})
-      for (const std::string& manifest : files_under(root / "manifests", 4)) add_ollama(root, manifest);
+    add_ollama_store(OllamaStore::own_root(), kOwnStore);  // first, since it is pulled only if Ollama's copy differs
+    for (const Path& root : OllamaStore::ollamas_roots()) add_ollama_store(root, "Ollama");
     for (const Path& root : {home_folder() / ".lmstudio" / "models", home_folder() / ".cache" / "lm-studio" / "models"})
       add_ggufs({"", "LM Studio", root}, files_under(root, 4));
   }
 
+  // Those in one folder, as --models-dir names them: a GGUF file by its stem, and a folder with one model by its own
+  // name.
+  explicit LocalModels(const std::filesystem::path& folder) {
+    std::set<std::string> files = files_under(folder, 3);
+    std::erase_if(files, [](const std::string& file) { return file.starts_with('.'); });
+    add_ggufs({"", "", folder}, files);
+    std::map<Path, int> in_folder;
+    for (const LocalModel& model : models_) ++in_folder[model.path.parent_path()];
+    for (LocalModel& model : models_) {
+      const Path relative = model.name;
+      const bool is_alone = relative.has_parent_path() && in_folder[model.path.parent_path()] == 1;
+      model.name = is_alone ? relative.parent_path() : relative.parent_path() / relative.stem();
+    }
+    for (const Path& entry : entries_of(folder)) {
+      if (std::error_code unreadable; !std::filesystem::is_directory(entry, unreadable) || in_folder.contains(entry))
+        continue;
+      if (const ModelFolder saved(entry); can_convert(saved))
+        add({.name = entry.filename(),
+             .store = "",
+             .path = entry,
+             .bytes = bytes_of(entry, saved.weight_files()),
+             .needs_converting = true});
+    }
+  }
+
   [[nodiscard]] const std::vector<LocalModel>& all() const { return models_; }
 
-  // Ignores case. The tag or the file name may be left out if only one model matches. Null if none does.
-  [[nodiscard]] const LocalModel* find(const std::string& name) const {
-    const std::string wanted = uppercase(name);
-    std::map<std::string, const LocalModel*> candidates;
-    for (const LocalModel& model : models_) {
-      const std::string own = uppercase(model.name);
-      if (own == wanted || own == wanted + ":LATEST") return &model;
-      const bool is_repository = own.starts_with(wanted + "/") && wanted.find('/') != std::string::npos;
-      if (is_repository || own.starts_with(wanted + ":")) candidates.emplace(model.name, &model);
-    }
-    if (candidates.size() > 1)
-      fail("'{}' could be {} or {}; give a whole name from `inference-x list`", name, candidates.begin()->first,
-           candidates.rbegin()->first);
-    return candidates.empty() ? nullptr : candidates.begin()->second;
+  [[nodiscard]] ModelNames names() const {
+    std::vector<std::string> names;
+    names.reserve(models_.size());
+    for (const LocalModel& model : models_) names.push_back(model.name);
+    return ModelNames(std::move(names));
+  }
+
+  // Null if none matches.
+  [[nodiscard]] const LocalModel* find(const std::string& name, NameMatch match = NameMatch::Whole) const {
+    const std::optional<size_t> index = names().find(name, match);
+    return index ? &models_[*index] : nullptr;
   }
 
   // Whether the Hugging Face cache has anything of this repository.
@@ -59,6 +84,7 @@ class LocalModels {
   // model needs. Returns the bytes freed.
   [[nodiscard]] uint64_t remove(const LocalModel& model) const {
     namespace fs = std::filesystem;
+    if (model.store == kOwnStore) return OllamaStore().remove(OllamaName(model.name));
     if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.store);
     const HubCache cache(model.repo);
     uint64_t freed = 0;
@@ -193,8 +219,12 @@ class LocalModels {
     return false;
   }
 
+  void add_ollama_store(const Path& root, std::string_view store) {
+    for (const std::string& manifest : files_under(root / "manifests", 4)) add_ollama(root, store, manifest);
+  }
+
   // A manifest's path is HOST/OWNER/NAME/TAG. A model's name leaves out the default host and the owner "library".
-  void add_ollama(const Path& root, const std::string& manifest) try {
+  void add_ollama(const Path& root, std::string_view store, const std::string& manifest) try {
     std::vector<std::string> parts;
     for (const Path& part : Path(manifest)) parts.push_back(part);
     if (parts.size() != 4) return;
@@ -204,11 +234,7 @@ class LocalModels {
                     is_default_host && parts[1] == "library" ? "" : parts[1] + "/", parts[2], parts[3]);
     const OllamaManifest layers(root, root / "manifests" / manifest);
     if (const std::optional<Path> blob = layers.weights())
-      add({.name = name,
-           .store = "Ollama",
-           .path = *blob,
-           .bytes = MappedFile(*blob).bytes().size(),
-           .manifest = layers});
+      add({.name = name, .store = store, .path = *blob, .bytes = MappedFile(*blob).bytes().size(), .manifest = layers});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a pull that is under way, or a stray file
   }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "core/digest.h"
 #include "core/json_file.h"
 #include "core/strings.h"
 #include "runtime/hub/modelfile.h"
@@ -19,11 +21,29 @@ class OllamaManifest {
  public:
   // `path` is that of the manifest, within `store`/manifests.
   OllamaManifest(std::filesystem::path store, const std::filesystem::path& path)
-      : store_(std::move(store)), json_(read(path), path.string()) {}
+      : OllamaManifest(std::move(store), read(path), path.string()) {}
+  OllamaManifest(std::filesystem::path store, std::string_view text, std::string name)
+      : store_(std::move(store)), json_(text, std::move(name)), digest_(Digest().add(text).finish()) {}
+
+  // Ollama's ID of the model.
+  [[nodiscard]] const std::string& digest() const { return digest_; }
+
+  // The path and the size of each layer, and of the configuration.
+  [[nodiscard]] std::map<std::filesystem::path, uint64_t> blobs() const {
+    std::map<std::filesystem::path, uint64_t> found;
+    const auto add = [&](const JsonFile::Node& each) { found[blob(each)] = json_.require<uint64_t>(each, "size"); };
+    for (const JsonFile::Node& each : json_["layers"]) add(each);
+    if (!json_["config"].is_null()) add(json_["config"]);
+    return found;
+  }
+
+  static std::string hash_in(const std::filesystem::path& blob) {
+    return blob.filename().string().substr(kBlobPrefix.size());
+  }
 
   // The GGUF file. A model for MLX or in the cloud has none.
   [[nodiscard]] std::optional<std::filesystem::path> weights() const { return layer("model"); }
-  [[nodiscard]] bool has_adapter() const { return layer("adapter").has_value(); }
+  [[nodiscard]] std::vector<std::filesystem::path> adapters() const { return layers("adapter"); }
 
   // The PARAMETER lines.
   [[nodiscard]] JsonFile parameters() const { return object_in(layer("params")); }
@@ -52,6 +72,8 @@ class OllamaManifest {
   }
 
  private:
+  static constexpr std::string_view kBlobPrefix = "sha256-";
+
   static std::string read(const std::filesystem::path& path) {
     constexpr size_t kMaxBytes = 16 << 20;
     const MappedFile file(path);
@@ -67,19 +89,25 @@ class OllamaManifest {
     constexpr std::string_view kHash = "sha256:";
     const auto digest = json_.require<std::string>(layer, "digest");
     if (!digest.starts_with(kHash) || !is_hex(digest.substr(kHash.size()), 64)) json_.invalid("digest", "a SHA-256");
-    return store_ / "blobs" / ("sha256-" + digest.substr(kHash.size()));
+    return store_ / "blobs" / std::string(kBlobPrefix).append(digest, kHash.size());
+  }
+
+  [[nodiscard]] std::vector<std::filesystem::path> layers(const std::string& kind) const {
+    std::vector<std::filesystem::path> found;
+    for (const JsonFile::Node& each : json_["layers"])
+      if (JsonFile::member(each, "mediaType") == "application/vnd.ollama.image." + kind) found.push_back(blob(each));
+    return found;
   }
 
   // If several layers have this media type, the last one counts, as in Ollama.
   [[nodiscard]] std::optional<std::filesystem::path> layer(const std::string& kind) const {
-    std::optional<std::filesystem::path> found;
-    for (const JsonFile::Node& each : json_["layers"])
-      if (JsonFile::member(each, "mediaType") == "application/vnd.ollama.image." + kind) found = blob(each);
-    return found;
+    const std::vector<std::filesystem::path> found = layers(kind);
+    return found.empty() ? std::nullopt : std::optional(found.back());
   }
 
   std::filesystem::path store_;
   JsonFile json_;
+  std::string digest_;
 };
 
 }  // namespace ix

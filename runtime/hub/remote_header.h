@@ -1,4 +1,4 @@
-// Reads the header of a GGUF or safetensors file on the hub with range requests, without the weights that follow it.
+// Reads the header of a GGUF or safetensors file on a server with range requests, without the weights that follow it.
 #pragma once
 
 #include <algorithm>
@@ -7,23 +7,21 @@
 #include <vector>
 
 #include "core/gguf.h"
-#include "runtime/hub/hub_api.h"
-#include "runtime/hub/retries.h"
+#include "core/json_file.h"
+#include "runtime/hub/remote_file.h"
 
 namespace ix {
 
 class RemoteHeader {
  public:
-  RemoteHeader(const HubApi& api, std::string commit, std::string file, ProgressReporter& reporter)
-      : api_(api), commit_(std::move(commit)), file_(std::move(file)), reporter_(reporter) {}
+  RemoteHeader(RemoteFile file, ProgressReporter& reporter) : file_(std::move(file)), reporter_(reporter) {}
 
   // Its tensors have no data. A GGUF file does not say how long its header is, so this asks for more until it parses.
   Gguf gguf() {
     for (uint64_t length = kFirstBytes;; length += std::min(3 * length, kMaxStepBytes)) {
       extend_to(length);
       const std::span prefix(reinterpret_cast<const uint8_t*>(prefix_.data()), prefix_.size());
-      if (auto header = GgufParser(prefix, api_.display_name(file_)).parse_header(file_size_))
-        return std::move(*header);
+      if (auto header = GgufParser(prefix, file_.display_name).parse_header(file_size_)) return std::move(*header);
     }
   }
 
@@ -33,10 +31,10 @@ class RemoteHeader {
     extend_to(sizeof length);
     std::memcpy(&length, prefix_.data(), std::min(sizeof length, prefix_.size()));
     if (length > kMaxBytes || sizeof length + length > file_size_)
-      fail("{} is not a safetensors file; choose another repository", api_.display_name(file_));
+      fail("{} is not a safetensors file; choose another repository", file_.display_name);
     extend_to(sizeof length + length);
     const JsonFile header(std::string_view(prefix_).substr(sizeof length, length),
-                          "the header of " + api_.display_name(file_));
+                          "the header of " + file_.display_name);
     std::vector<std::string> names;
     for (const auto& [name, entry] : header.root().items())
       if (name != "__metadata__") names.push_back(name);
@@ -51,8 +49,8 @@ class RemoteHeader {
   // Downloads until `prefix_` has `length` bytes, or the whole file.
   void extend_to(uint64_t length) {
     if (length > kMaxBytes)
-      fail("{} has a header of more than {} MiB; choose another file", api_.display_name(file_), kMaxBytes >> 20);
-    const auto begin = [&](const HubApi::ContentRange& part) {
+      fail("{} has a header of more than {} MiB; choose another file", file_.display_name, kMaxBytes >> 20);
+    const auto begin = [&](const RemoteFile::ContentRange& part) {
       prefix_.resize(part.offset);
       file_size_ = part.file_size.value_or(file_size_);
     };
@@ -63,14 +61,13 @@ class RemoteHeader {
     const auto has_enough = [&] { return prefix_.size() >= std::min(length, file_size_); };
     with_backoff(reporter_, [&] {
       if (has_enough()) return;
-      api_.download(commit_, file_, {prefix_.size(), length}, begin, receive);
+      file_.read({prefix_.size(), length}, begin, receive);
       if (file_size_ == kUnknown && !has_enough()) file_size_ = prefix_.size();
-      if (!has_enough()) fail<TransientError>("the download of {} was cut short; run the command again", file_);
+      if (!has_enough()) fail<TransientError>("the download of {} was cut short; run the command again", file_.name);
     });
   }
 
-  const HubApi& api_;
-  std::string commit_, file_;
+  RemoteFile file_;
   ProgressReporter& reporter_;
   std::string prefix_;
   uint64_t file_size_ = kUnknown;  // until the server tells

@@ -76,7 +76,8 @@ class Repository {
   // The cache key lists the metadata files, because a snapshot that another program downloaded may lack some of them.
   [[nodiscard]] CachedConversion conversion(const Revision& revision, const QuantMix& mix) const {
     std::string state = revision.commit;
-    for (const std::string& file : metadata_files(revision)) state += file;
+    for (const std::string& file : metadata_files(revision))
+      if (file != ModelFolder::kCrossEncoder) state += file;  // embedders have one too, and keep their conversions
     return {cache_.name(), request_.name(), state, mix};
   }
 

@@ -185,8 +185,7 @@ inline const Architecture& find_architecture(std::string_view name) {
 inline const Architecture& find_architecture(const Metadata& metadata) {
   // These name their model's architecture too.
   const auto kind = metadata.get<std::string_view>("general.type", "");
-  if (kind == "adapter")
-    fail("this file is a LoRA adapter, not a model; merge it into its base model with llama-export-lora");
+  if (kind == "adapter") fail("this file is a LoRA adapter, not a model; give it to --lora, and its base model to -m");
   if (kind == "calibration") fail("this file is a calibration, not a model; name the model that it was made for");
   return find_architecture(metadata.require<std::string_view>("general.architecture"));
 }
@@ -194,7 +193,9 @@ inline const Architecture& find_architecture(const Metadata& metadata) {
 // For the commands that need logits.
 inline void require_decoder(const Metadata& metadata) {
   if (find_architecture(metadata).is_encoder)
-    fail("this is an embedding model, which writes no text; use it with --serve, --batch or --embedding-model");
+    fail(
+        "this is an embedding model or a reranker, which writes no text; use it with `serve`, --batch or "
+        "--embedding-model");
 }
 
 inline constexpr int kMaxLayers = 1024;

@@ -20,7 +20,7 @@ struct BaseConfig {
   float norm_epsilon = 0;
   float embedding_scale = 1, residual_scale = 1, logit_scale = 1, attention_scale = 0;
   float attention_softcap = 0, logit_softcap = 0;  // 0: none
-  Pooling pooling = Pooling::None;                 // None: it is not an embedding model
+  Pooling pooling = Pooling::None;                 // None: it is no embedding model or reranker
 };
 
 }  // namespace ix

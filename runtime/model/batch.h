@@ -35,6 +35,8 @@ struct Span {
   bool hidden = false;             // it wants the last hidden states instead of the logits
   bool long_rope = false;          // its sequence uses LongRoPE's long factors
   Shortlist* shortlist = nullptr;  // only when drafting: the rare tokens that get a logit, beside the common ones
+  std::span<const float> adapter_scales = {};  // one for each LoRA adapter; empty: those that they were loaded with
+  int second_text = INT32_MAX;                 // for BERT: the tokens from this index on have the second token type
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
   [[nodiscard]] int cache_end() const { return cache_index + size(); }

@@ -234,7 +234,7 @@ struct Config : BaseConfig {
   // An encoder that names no pooling gets the mean, as in sentence-transformers.
   [[nodiscard]] Pooling read_pooling(const ArchitectureKeys& keys) const {
     const int named = keys.find<int>("pooling_type").value_or(0);
-    if (named > 0 && named <= static_cast<int>(Pooling::Last)) return static_cast<Pooling>(named);
+    if (named > 0 && named <= static_cast<int>(Pooling::Rank)) return static_cast<Pooling>(named);
     return architecture.is_encoder ? Pooling::Mean : Pooling::None;
   }
 };

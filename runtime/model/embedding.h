@@ -21,9 +21,10 @@ class Embedding {
     look_up(thread, weights_.embedding(), token.id(), out);
     if (model_.config.embedding_scale != 1)
       for (float& value : std::span(out, hidden_size)) value *= model_.config.embedding_scale;
-    // Every token has BERT's first type.
-    if (!weights_.token_type_embeddings.empty())
-      kernels_.add_weighted(weights_.token_type_embeddings.data(), 1, hidden_size, out);
+    if (const std::vector<float>& types = weights_.token_type_embeddings; !types.empty()) {
+      const bool is_second = token.index >= token.span->second_text && std::ssize(types) > hidden_size;
+      kernels_.add_weighted(&types[is_second ? hidden_size : 0], 1, hidden_size, out);
+    }
     if (!weights_.position_embeddings.empty())
       kernels_.add_weighted(&weights_.position_embeddings[size_t(token.position()) * hidden_size], 1, hidden_size, out);
     if (!weights_.embedding_norm.empty()) model_.normalize(out, weights_.embedding_norm.data(), hidden_size, out);

@@ -18,6 +18,15 @@ inline std::string digest_of(const std::vector<LayerMasks>& masks) {
   return digest.finish();
 }
 
+inline std::string digest_of(const std::vector<ScaledAdapter>& adapters) {
+  Digest digest;
+  for (const ScaledAdapter& each : adapters) {
+    digest.add(&each.scale, sizeof each.scale);
+    for (const auto& [name, factors] : each.adapter->matrices) factors.add_to(digest.add(name));
+  }
+  return digest.finish();
+}
+
 // Of everything but the file's contents. Any rebuild may round differently, so the build counts too.
 inline std::string computation_digest(const Model& model) {
   Digest digest;
@@ -28,6 +37,7 @@ inline std::string computation_digest(const Model& model) {
     add(tuning.key_scales);
   }
   if (model.options.masks) digest.add(digest_of(*model.options.masks));
+  if (kHasAdapters && !model.options.adapters.empty()) digest.add(digest_of(model.options.adapters));
   return digest
       .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.sliding_window, cpu_name(), model.kernels.name,
                        int(model.options.key_type), int(model.options.value_type), model.rope().describe()))
@@ -52,13 +62,17 @@ inline std::string content_digest(const Model& model, int threads) {
       pieces.push_back(tensor.data.subspan(at, std::min(kPieceBytes, tensor.data.size() - at)));
   }
   std::vector<size_t> hashes(pieces.size());
-  run_in_parallel(threads, [&](int index, int count) {
-    for (size_t i = index; i < pieces.size(); i += count) {
-      load_file_pages(pieces[i]);
-      hashes[i] = std::hash<std::string_view>()({reinterpret_cast<const char*>(pieces[i].data()), pieces[i].size()});
-      release_file_pages(pieces[i]);
-    }
-  });
+  // In many short regions, between which other models of this process get their steps.
+  for (size_t first = 0, end = 0; first < pieces.size(); first = end) {
+    for (size_t bytes = 0; end < pieces.size() && bytes < 4 * kPieceBytes * threads; ++end) bytes += pieces[end].size();
+    run_in_parallel(threads, [&](int index, int count) {
+      for (size_t i = first + index; i < end; i += count) {
+        load_file_pages(pieces[i]);
+        hashes[i] = std::hash<std::string_view>()({reinterpret_cast<const char*>(pieces[i].data()), pieces[i].size()});
+        release_file_pages(pieces[i]);
+      }
+    });
+  }
   model.file.check_unchanged();
   return digest.add(hashes.data(), hashes.size() * sizeof(size_t)).finish();
 }

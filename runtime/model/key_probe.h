@@ -106,6 +106,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   plain.repack = false;
   plain.lock_memory = false;
   plain.masks = nullptr;
+  plain.adapters.clear();
   plain.draft_head_file = nullptr;
   plain.max_step_tokens = kTokens;
   // The budget does not matter, since only these tokens' pages are allocated, whatever the context.

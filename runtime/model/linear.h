@@ -37,7 +37,8 @@ struct Linear {
   std::optional<TensorType> transposed_from = {};
   // Activation sparsity. Of the matrices that read one input, the first one's mask counts.
   const InputMask* mask = nullptr;
-  bool is_by_input = false;  // how it lies in memory once loaded; otherwise in panels
+  bool is_by_input = false;         // how it lies in memory once loaded; otherwise in panels
+  std::vector<LoraTerm> lora = {};  // what adapters add to it; a stack has none
 
   [[nodiscard]] bool exists() const { return count > 0; }
   [[nodiscard]] bool can_stay_in_file() const {
@@ -67,7 +68,15 @@ struct Linear {
         {matrix.type, rows, matrix.columns, matrix.data + first * row_bytes(matrix)}, count, stride, {}, scales};
     for (size_t at = first; at < bias.size(); at += matrix.rows)
       slice.bias.insert(slice.bias.end(), &bias[at], &bias[at] + rows);
+    slice.lora = lora;
+    for (LoraTerm& term : slice.lora) term.b += first;
     return slice;
+  }
+
+  [[nodiscard]] int total_lora_rank() const {
+    int total = 0;
+    for (const LoraTerm& term : lora) total += term.rank;
+    return total;
   }
 
   // Folds a constant factor of the output into the layer.

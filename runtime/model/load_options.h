@@ -12,13 +12,15 @@
 
 namespace ix {
 
+class LoraAdapter;
 class ModelFile;
 
 // Whether draft heads and draft models can run. WebAssembly has no kernels for small batches, and no room for the code.
+// Its API has no way to load a LoRA adapter or to rerank either.
 #ifdef __wasm__
-inline constexpr bool kDraftsWithModels = false;
+inline constexpr bool kDraftsWithModels = false, kHasAdapters = false, kReranks = false;
 #else
-inline constexpr bool kDraftsWithModels = true;
+inline constexpr bool kDraftsWithModels = true, kHasAdapters = true, kReranks = true;
 #endif
 
 enum class RopeScaling { None, Linear, Yarn };
@@ -41,8 +43,14 @@ struct KeyTuning {
 // Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
 enum class Prefetch { Auto, On, Off };
 
-// How the tokens' last hidden states become one vector. First is CLS pooling. The numbers are GGUF's.
-enum class Pooling { None, Mean, First, Last };
+// How the tokens' last hidden states become one vector. First is CLS pooling, and Rank gives a reranker's score. The
+// numbers are GGUF's.
+enum class Pooling { None, Mean, First, Last, Rank };
+
+struct ScaledAdapter {
+  std::shared_ptr<const LoraAdapter> adapter;
+  float scale = 1;  // for a request that gives none of its own
+};
 
 struct LoadOptions {
   std::string isa;            // empty: the best that this CPU has
@@ -61,6 +69,7 @@ struct LoadOptions {
   Pooling pooling = Pooling::None;                       // none: the model's own
   std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
   std::shared_ptr<const std::vector<LayerMasks>> masks;  // for each layer, or null
+  std::vector<ScaledAdapter> adapters;                   // LoRA
   const ModelFile* draft_head_file = nullptr;            // may be the model's own; null: no draft head is loaded
 };
 

@@ -96,6 +96,8 @@ class MemoryPlanner {
     plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weight_bytes += resident_bytes(*linear);
     if (options_.ram != 0) plan_.weight_bytes += file_bytes(weights_.own_embedding);
+    if (kHasAdapters)
+      for (const ScaledAdapter& each : options_.adapters) plan_.weight_bytes += each.adapter->bytes();
     plan_.workspace_bytes = workspace_bytes();
     if (draft_head != nullptr) {
       plan_.weight_bytes += draft_head->weight_bytes;

@@ -25,7 +25,7 @@ class ModelPlan {
         kernels(pick_kernels(options.isa)),
         config(file.metadata(), options),
         kv(lay_out_kv_cache()),
-        weights_(file.header(), config, kernels) {
+        weights_(file.header(), config, kernels, options.adapters) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].use_masks((*options.masks)[layer]);
     if (kDraftsWithModels && options.draft_head_file != nullptr)
@@ -93,6 +93,7 @@ class ModelPlan {
     LoadOptions head = options;
     head.draft_head_file = nullptr;
     head.masks = nullptr;
+    head.adapters.clear();
     head.ram = SIZE_MAX;
     head.taken_ram = 0;
     head.streams_experts = false;

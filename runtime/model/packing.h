@@ -71,12 +71,15 @@ inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const 
   Memory memory(offsets.back(), !Topology::here().is_numa());
 
   ThreadTeam(threads).run(threads, [&](Worker& worker) {
+    // Other models of this process get a step after each round, so their streams go on even if the disk is slow.
+    const size_t round_bytes = std::max<size_t>(32, 4 * worker.count) << 20;
+    size_t since_yield = 0;
     for (size_t i = 0; i < linears.size(); ++i) {
       const Linear& linear = *linears[i];
       const int strips = strips_of(linear.matrix, kernels);
       const int piece_strips = strips_per_piece(linear, kernels, worker.count);
       const int pieces = ceil_div(strips, piece_strips);
-      worker.parallel_for(linear.count * pieces, [&](int item) {
+      const auto pack_piece = [&](int item) {
         const int member = item / pieces, first = item % pieces * piece_strips;
         const int end = std::min(strips, first + piece_strips);
         Matrix matrix = linear[member].matrix;
@@ -90,7 +93,18 @@ inline Memory pack_weights(std::vector<Linear*> linears, bool everything, const 
         pack_strips(matrix, linear.is_by_input, first, end, kernels,
                     memory.data() + offsets[i] + member * linear.loaded_bytes(kernels));
         if (!linear.transposed_from) drop_pages(source);
-      });
+      };
+      // A round takes every so many pieces, so that a worker packs the same range as if there were one round.
+      const int items = linear.count * pieces;
+      const size_t bytes = offsets[i + 1] - offsets[i];
+      const int rounds = std::clamp(static_cast<int>(bytes / round_bytes), 1, items);
+      for (int round = 0; round < rounds; ++round) {
+        worker.parallel_for(ceil_div(items - round, rounds), [&](int item) { pack_piece(item * rounds + round); });
+        since_yield += bytes / rounds;
+        if (since_yield < round_bytes) continue;
+        worker.single(CoreLock::yield);
+        since_yield = 0;
+      }
       // A page fault also maps its neighbours, which another piece may have released already.
       if (worker.index == 0 && !linear.transposed_from) drop_pages({linear.matrix.data, linear.bytes(kernels)});
     }

@@ -7,6 +7,7 @@
 #include <functional>
 #include <initializer_list>
 
+#include "runtime/model/lora_inputs.h"
 #include "runtime/model/masked_matmul.h"
 #include "runtime/model/model.h"
 #include "runtime/model/step.h"
@@ -29,7 +30,7 @@ class Projector {
 
   // For only these linear layers.
   Projector(const Model& model, const std::vector<const Linear*>& linears)
-      : model_(model), kernels_(model.kernels), masked_(kernels_, linears, model.max_threads()) {
+      : model_(model), kernels_(model.kernels), masked_(kernels_, linears, model.max_threads()), lora_(model, linears) {
     int max_columns = 0;
     for (const Linear* linear : linears) {
       token_bytes_ = std::max(token_bytes_, kernels_.input_bytes(linear->matrix, 1));
@@ -46,6 +47,7 @@ class Projector {
     shared_inputs_.reserve(kMaxInputs, token_bytes_ * tokens);
     scratch_.reserve(model_.max_threads(), kernels_.matmul_scratch_bytes(tokens));
     masked_.reserve(tokens);
+    if (kHasAdapters) lora_.reserve(tokens);
   }
 
   void run(Step& step, NormedRows in, std::initializer_list<Projection> projections) {
@@ -59,30 +61,39 @@ class Projector {
     Inputs inputs{has_own_copy ? thread_inputs_ : shared_inputs_, has_own_copy ? worker.index * kMaxInputs : 0};
     std::array<MatmulTask, kMaxInputs> tasks;
     std::array<int, kMaxInputs> strips = {};
+    LoraInputs::Readers adapted;
+    const auto operand_of = [&](const Linear& linear) {
+      MatmulOperand made = operand(linear, inputs);
+      if (kHasAdapters && !linear.lora.empty()) made.lora = lora_.add(step, linear, adapted);
+      return made;
+    };
     size_t count = 0;
     for (const Projection& projection : projections) {
       if (!projection.linear->exists()) continue;
       MatmulTask& task = tasks[count];
-      task = {.main = operand(*projection.linear, inputs),
+      task = {.main = operand_of(*projection.linear),
               .tokens = tokens,
               .out = projection.out.data,
               .out_stride = projection.out.stride,
               .accumulate = projection.accumulate,
               .gating = model_.config.architecture.gating};
       task.activate = projection.gate != nullptr && !projection.gate->exists();
-      if (projection.gate != nullptr && !task.activate) task.gate = operand(*projection.gate, inputs);
+      if (projection.gate != nullptr && !task.activate) task.gate = operand_of(*projection.gate);
       strips[count] = std::min(strips_of(*task.main.matrix, kernels_), projection.max_strips);
       ++count;
     }
 
+    float* own_row = normalized_.rows()[worker.index];
+    const auto input_of = [&](int token) -> const float* {
+      if (in.norm == nullptr) return in.rows[token];
+      model_.normalize(in.rows[token], in.norm, inputs.readers[0]->columns, own_row);
+      return own_row;
+    };
+    if (kHasAdapters && adapted.count > 0) lora_.run(step, adapted, input_of);
+
     const Linear& first = *projections.begin()->linear;
     const auto quantize = [&](int token) {
-      const float* row = in.rows[token];
-      float* own_row = normalized_.rows()[worker.index];
-      if (in.norm != nullptr) {
-        model_.normalize(row, in.norm, inputs.readers[0]->columns, own_row);
-        row = own_row;
-      }
+      const float* row = input_of(token);
       if (first.mask != nullptr && step.tokens[token].cache_index() >= InputMask::kDensePositions) {
         first.mask->apply(kernels_, row, own_row);
         row = own_row;
@@ -135,6 +146,7 @@ class Projector {
   const Model& model_;
   const KernelTable& kernels_;
   MaskedMatmul masked_;
+  LoraInputs lora_;
   size_t token_bytes_ = 0;  // of the largest quantized input
   ScratchRows shared_inputs_, thread_inputs_, normalized_, scratch_;
 };

@@ -11,14 +11,17 @@
 #include "core/dequantize.h"
 #include "core/gguf.h"
 #include "runtime/model/linear.h"
+#include "runtime/model/load_options.h"
+#include "runtime/model/lora_adapter.h"
 
 namespace ix {
 
 // The names of matrices and norms are given without ".weight". A `count` above 1 means a stack of that many.
 class TensorBinder {
  public:
-  TensorBinder(std::map<std::string, const Tensor*> tensors, const KernelTable& kernels)
-      : tensors_(std::move(tensors)), kernels_(kernels) {}
+  TensorBinder(std::map<std::string, const Tensor*> tensors, const KernelTable& kernels,
+               std::span<const ScaledAdapter> adapters = {})
+      : tensors_(std::move(tensors)), kernels_(kernels), adapters_(adapters) {}
 
   std::string prefix;  // of every name, such as "blk.3."
 
@@ -96,6 +99,7 @@ class TensorBinder {
     Linear linear = whole_linear(part.fused, columns, part.fused_rows, count).slice(part.first_row, rows);
     // A converter may fuse the matrices and leave their biases apart.
     if (linear.bias.empty()) linear.bias = optional_floats(name + ".bias", rows, count);
+    adapt(linear, prefix + name + ".weight");
     return linear;
   }
 
@@ -113,6 +117,10 @@ class TensorBinder {
             "the model has a tensor {} that its architecture does not use here; this variant is not supported, so use "
             "another model",
             tensor->name);
+    if (!kHasAdapters) return;
+    for (const ScaledAdapter& each : adapters_)
+      for (const auto& [name, factors] : each.adapter->matrices)
+        if (!adapted_.contains(name)) each.adapter->refuse_matrix(name);
   }
 
  private:
@@ -124,8 +132,25 @@ class TensorBinder {
   Linear whole_linear(const std::string& name, int columns, int rows, int count) {
     optional_floats(name + ".input_scale", count);  // only for engines that round the activations to FP4 or FP8
     const Matrix first = matrix(name, columns, rows, count);
-    return {first, count, file_bytes(first), optional_floats(name + ".bias", rows, count),
-            has(name + ".scale") ? floats(name + ".scale", count) : std::vector<float>(count, 1)};
+    Linear linear{first, count, file_bytes(first), optional_floats(name + ".bias", rows, count),
+                  has(name + ".scale") ? floats(name + ".scale", count) : std::vector<float>(count, 1)};
+    // An adapter names a matrix as the file that it was made for does.
+    adapt(linear, prefix + name + ".weight");
+    if (const std::string& stored = require(name + ".weight").name; stored != prefix + name + ".weight")
+      adapt(linear, stored);
+    return linear;
+  }
+
+  // The embedding is only looked up, so an adapter of it must not reach an LM head that is tied to it.
+  void adapt(Linear& linear, const std::string& name) {
+    if (!kHasAdapters || linear.count > 1 || name == "token_embd.weight") return;
+    for (int index = 0; index < std::ssize(adapters_); ++index) {
+      const LoraFactors* factors = adapters_[index].adapter->find(name, linear.matrix.columns, linear.matrix.rows);
+      if (factors == nullptr) continue;
+      adapted_.insert(name);
+      // The kernel scales the sum, and a scale in the file is for the stored weights alone.
+      linear.lora.emplace_back(factors->term(index)).scale /= linear.scales[0];
+    }
   }
 
   [[nodiscard]] const Tensor& require(const std::string& name) const {
@@ -158,7 +183,9 @@ class TensorBinder {
   std::map<std::string, const Tensor*> tensors_;
   std::map<std::string, FusedPart> fused_parts_;
   const KernelTable& kernels_;
+  std::span<const ScaledAdapter> adapters_;
   std::unordered_set<const Tensor*> used_;
+  std::unordered_set<std::string> adapted_;
 };
 
 }  // namespace ix

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/model/gguf/model_header.h"
+#include "runtime/model/heads/classifier.h"
 #include "runtime/model/heads/draft_head_params.h"
 #include "runtime/model/layer_weights.h"
 #include "runtime/model/rope.h"
@@ -20,11 +21,14 @@ class Weights {
   std::vector<LayerWeights> layers;
   std::vector<float> output_norm;
   Linear output;  // the LM head
+  Classifier classifier;
   DraftHeadWeights draft;
 
-  Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels) : experts_(config.experts) {
+  Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels,
+          std::span<const ScaledAdapter> adapters = {})
+      : experts_(config.experts) {
     if (is_only_draft_head(header)) fail("this file is a draft head, not a model; give it to -md, and its model to -m");
-    TensorBinder tensors(header.tensors, kernels);
+    TensorBinder tensors(header.tensors, kernels, adapters);
     // Only the text model runs, not the vision or audio towers. An MTP head has Weights of its own.
     for (const char* unused : {"v.", "mm.", "model.vision_tower.", "a.", "mtp."}) tensors.ignore(unused);
     const size_t blocks = ArchitectureKeys(header.metadata).size("block_count", kMaxLayers);
@@ -32,6 +36,7 @@ class Weights {
 
     const int vocabulary = tensors.rows_of("token_embd.weight");
     bind_embeddings_and_head(tensors, config, vocabulary);
+    if (kReranks) classifier = Classifier(tensors, config);
     bind_layers(tensors, config);
     tensors.check_all_used();
     if (const size_t tokens = header.token_count(); tokens > 0 && tokens != size_t(vocabulary))

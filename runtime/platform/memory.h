@@ -90,6 +90,13 @@ inline void return_large_blocks_to_the_system() {
 #endif
 }
 
+// After much has been freed in small blocks, which the allocator would otherwise keep.
+inline void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 inline void advise_pages(std::span<const uint8_t> bytes, int advice) {
   const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), advice);

@@ -15,18 +15,29 @@ namespace ix {
 // A process-wide ticket lock on the cores. Workers spin at barriers, so two models that ran at once would both crawl.
 class CoreLock {
  public:
-  CoreLock() : ticket_(next_ticket_++) {
-    for (uint32_t serving = now_serving_; serving != ticket_; serving = now_serving_) futex_wait(now_serving_, serving);
-  }
+  CoreLock() { wait_for_turn(next_ticket_++); }
   CoreLock(const CoreLock&) = delete;
-  ~CoreLock() {
-    ++now_serving_;
-    if (next_ticket_ != ticket_ + 1) futex_wake_all(now_serving_);
+  ~CoreLock() { release(); }
+
+  // For one thread of a long parallel region, while the others wait for it: lets those who want the cores go first.
+  static void yield() {
+    if (next_ticket_ == now_serving_ + 1) return;
+    const uint32_t ticket = next_ticket_++;
+    release();
+    wait_for_turn(ticket);
   }
 
  private:
+  static void wait_for_turn(uint32_t ticket) {
+    for (uint32_t serving = now_serving_; serving != ticket; serving = now_serving_) futex_wait(now_serving_, serving);
+  }
+
+  static void release() {
+    const uint32_t serving = ++now_serving_;
+    if (next_ticket_ != serving) futex_wake_all(now_serving_);
+  }
+
   static inline std::atomic<uint32_t> next_ticket_ = 0, now_serving_ = 0;
-  uint32_t ticket_;
 };
 
 #ifdef _OPENMP

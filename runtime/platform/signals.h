@@ -46,8 +46,10 @@ class InterruptScope {
   // Whether Ctrl-C came since the last call.
   static bool take() { return pending_.exchange(false); }
 
+  // These leave it pending, since a server's threads may all need to see it.
+  static bool is_pending() { return pending_; }
   static void throw_if_interrupted() {
-    if (take()) throw Interrupted();
+    if (is_pending()) throw Interrupted();
   }
 
  private:

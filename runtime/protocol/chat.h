@@ -100,14 +100,7 @@ class ChatDialect : public OpenAiDialect {
   }
 
   void on_prefill(const Choice& choice) override {
-    const Usage& usage = choice.usage;
-    if (!wants_progress_) return;
-    send_delta(choice, Json::object(),
-               {{"prompt_progress",
-                 {{"total", usage.prompt_tokens},
-                  {"cache", usage.cached_tokens},
-                  {"processed", usage.prefilled_tokens},
-                  {"time_ms", 1000 * usage.prefill_seconds}}}});
+    if (wants_progress_) send_delta(choice, Json::object(), {{"prompt_progress", progress_of(choice)}});
   }
 
   void on_part_start(const Choice& choice, const Part& part) override {

@@ -45,7 +45,7 @@ inline void read_chat_messages(const Field& list, ApiTask& task) {
     if (!role.is("assistant") && !message["tool_calls"].is_empty())
       message["tool_calls"].refuse("can only be in a message from the assistant");
     if (role.is("tool") || role.is("function")) {
-      const std::string name = message["name"].text_or("");
+      const std::string name = (message["name"] | message["tool_name"]).text_or("");
       const std::string id = message["tool_call_id"].text_or(role.is("function") ? name : "");
       return messages.add_tool_result(id, text_member(message, "content"), message["is_error"].flag(), name);
     }

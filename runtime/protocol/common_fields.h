@@ -10,7 +10,7 @@
 #include "runtime/protocol/api_task.h"
 #include "runtime/protocol/field_fates.h"
 #include "runtime/session/options/json_options.h"
-#include "runtime/session/options/sampler_list.h"
+#include "runtime/session/session.h"
 
 namespace ix {
 
@@ -33,9 +33,12 @@ inline void read_stops(const Field& body, ApiTask& task) {
   }
 }
 
-// OpenAI's {"id": bias}, or llama-server's [[id, bias]]. A bias of false, or of -100 or less, bans the token.
-inline void read_biases(const Field& field, int vocabulary, SamplingOptions& sampling) {
+// OpenAI's {"id": bias}, or llama-server's [[id, bias]]. A text in place of an id stands for each of its tokens. A bias
+// of false, or of -100 or less, bans the token.
+inline void read_biases(const Field& field, const Tokenizer& tokenizer, SamplingOptions& sampling) {
   constexpr float kBanningBias = -100;
+  constexpr size_t kMaxTextBytes = 256;
+  const int vocabulary = tokenizer.size();
   const auto add = [&](Token token, const Field& bias) {
     const float amount = bias.is(false) ? kBanningBias : bias.number(-1e30f, 1e30f);
     if (amount <= kBanningBias) {
@@ -43,14 +46,19 @@ inline void read_biases(const Field& field, int vocabulary, SamplingOptions& sam
     } else {
       sampling.biases.emplace_back(token, amount);
     }
+    if (sampling.banned.size() + sampling.biases.size() > size_t(vocabulary))
+      field.refuse("has more entries than there are tokens");
+  };
+  const auto add_text = [&](const std::string& text, const Field& bias) {
+    if (text.size() > kMaxTextBytes) field.refuse("has a text of more than {} bytes", kMaxTextBytes);
+    for (const Token token : tokenizer.encode(text, false, false)) add(token, bias);
   };
   if (!field.is_object()) {
-    if (field.is_list() && field.json().size() > size_t(vocabulary))
-      field.refuse("has more pairs than there are tokens");
     return field.each([&](const Field& pair) {
       std::vector<Field> both;
       pair.each([&](const Field& item) { both.push_back(item); });
       if (both.size() != 2) pair.refuse("must be a token's id and its bias");
+      if (both[0].is_text()) return add_text(both[0].text(), both[1]);
       add(both[0].number(0, vocabulary - 1), both[1]);
     });
   }
@@ -58,28 +66,30 @@ inline void read_biases(const Field& field, int vocabulary, SamplingOptions& sam
     const std::string& key = item.key();
     Token token = -1;
     const char* end = key.data() + key.size();
-    const bool is_number = std::from_chars(key.data(), end, token).ptr == end;
-    if (!is_number || token < 0 || token >= vocabulary)
+    if (std::from_chars(key.data(), end, token).ptr != end) {
+      add_text(key, field[key]);
+      continue;
+    }
+    if (token < 0 || token >= vocabulary)
       field.refuse("has the key '{:.40}', which is none of this model's token ids, 0 to {}", key, vocabulary - 1);
     add(token, field[key]);
   }
 }
 
-// llama-server's `samplers`: a list of names, or a string with a letter for each.
-inline void read_samplers(const Field& field, Settings& settings) {
-  constexpr size_t kMaxSamplers = 256;
-  if (!field) return;
-  std::vector<std::string_view> names;
-  const auto add = [&](std::string_view name) {
-    if (names.size() == kMaxSamplers) field.refuse("has more than {} samplers", kMaxSamplers);
-    names.push_back(name);
-  };
-  if (field.is_text()) {
-    for (const char& letter : field.text()) add({&letter, 1});
-  } else {
-    field.each([&](const Field& name) { add(name.text()); });
-  }
-  if (!keep_only_samplers(names, settings)) field.refuse("must keep the order {}", sampler_order());
+// llama-server's [{"id": 0, "scale": 0.5}], in which an adapter that is left out is off. Empty for the scales that the
+// adapters were loaded with, so that such a request shares their cached prefixes.
+inline std::vector<float> read_adapter_scales(const Field& list, const Session& session) {
+  constexpr float kMaxScale = 1e3;
+  const std::vector<ScaledAdapter>& adapters = session.model().options.adapters;
+  std::vector<float> scales(adapters.size());
+  list.each([&](const Field& entry) {
+    if (entry["scale"].is(0)) return;
+    const float scale = entry["scale"].number(-kMaxScale, kMaxScale);
+    if (adapters.empty()) list.refuse("names an adapter, and none is loaded; start the server with --lora");
+    scales[entry["id"].number(0, static_cast<int>(adapters.size()) - 1)] = scale;
+  });
+  if (std::ranges::equal(scales, adapters, {}, {}, &ScaledAdapter::scale)) scales.clear();
+  return scales;
 }
 
 // Rows of the option table point into Settings, so `read` gets those of the task as one.
@@ -154,22 +164,24 @@ inline void read_constraint(const Field& body, ApiTask& task) {
 
 inline Field max_tokens_field(const Field& body) { return request_field(option_named("-n"), body); }
 
-inline void read_common(const Field& body, Api api, int vocabulary, ApiTask& task) {
+inline void read_common(const Field& body, Api api, const Session& session, ApiTask& task) {
   for (std::string& name : check_fields(body, api)) task.ignore(std::move(name));
   if (const Field variables = body["chat_template_kwargs"]) task.variables.update(variables.object());
   read_reasoning(body, task);
   change_settings(task, [&](Settings& settings) { read_request_options(body, settings); });
   if ((api & kOpenAiApis) != 0 && (body["presence_penalty"] || body["frequency_penalty"]))
     task.sampling.penalizes_answer_only = true;
-  read_biases(body["logit_bias"], vocabulary, task.sampling);
+  read_biases(body["logit_bias"], session.tokenizer(), task.sampling);
   read_stops(body, task);
   if (body["prompt_cache_options"]["prewarm"].flag()) task.max_tokens = 0;
   task.stream = body["stream"].flag(task.stream);
   task.cache_salt = body["cache_salt"].text_or(task.cache_salt);
   task.parallel_calls = body["parallel_tool_calls"].flag(task.parallel_calls);
   read_constraint(body, task);
-  if (const Field extra = body["extra_params"]; !extra.is_empty()) read_common(extra, kExtraParams, vocabulary, task);
-  change_settings(task, [&](Settings& settings) { read_samplers(body["samplers"], settings); });
+  if (const Field lora = body["lora"]; !lora.is_empty()) task.adapter_scales = read_adapter_scales(lora, session);
+  body["n_indent"].read(task.line_limits.min_indent, 0);
+  body["t_max_predict_ms"].read(task.line_limits.max_milliseconds, -1);
+  if (const Field extra = body["extra_params"]; !extra.is_empty()) read_common(extra, kExtraParams, session, task);
 }
 
 // Whether a last message that is the assistant's is continued, or followed by a new answer.

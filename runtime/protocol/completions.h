@@ -1,14 +1,18 @@
-// Raw completion: OpenAI's /v1/completions and llama-server's /completion.
+// Raw completion: OpenAI's /v1/completions, and the forms of a prompt that it shares with llama-server's routes.
 #pragma once
 
 #include "runtime/protocol/chat.h"
+#include "runtime/session/infill.h"
 
 namespace ix {
 
-// A prompt is a text, in which special tokens count, or an array of token ids. `field` is one, or an array of them.
+// A prompt is a text, in which special tokens count, or an array of token ids and such texts. `field` is one, or an
+// array of them.
 inline std::vector<Field> prompt_fields(const Field& field) {
   std::vector<Field> prompts;
-  if (!field.json().is_array() || field.json().empty() || field.json()[0].is_number()) return {field};
+  const Json& json = field.json();
+  if (!json.is_array() || json.empty() || std::any_of(json.begin(), json.end(), std::mem_fn(&Json::is_number)))
+    return {field};
   if (field.json().size() > kMaxChoices) field.refuse("has more than {} prompts; split it", kMaxChoices);
   field.each([&](const Field& prompt) { prompts.push_back(prompt); });
   return prompts;
@@ -21,8 +25,23 @@ inline std::vector<Token> read_tokens(const Field& list, const Tokenizer& tokeni
 }
 
 inline std::vector<Token> read_prompt(const Field& prompt, const Session& session) {
-  if (prompt.is_list()) return read_tokens(prompt, session.tokenizer());
-  return session.encode_prompt(prompt.text());
+  if (prompt.is_object()) {
+    refuse_members(prompt, "multimodal_data", "this model has only text");
+    return session.encode_prompt(prompt["prompt_string"].text());
+  }
+  if (!prompt.is_list()) return session.encode_prompt(prompt.text());
+  const Tokenizer& tokenizer = session.tokenizer();
+  std::vector<Token> tokens;
+  prompt.each([&](const Field& piece) {
+    if (!piece.is_text()) return tokens.push_back(piece.number(0, tokenizer.size() - 1));
+    session.check_length(tokens.size(), 0);
+    const std::vector<Token> more = session.encode_prompt(piece.text());
+    // Only the start of a prompt gets BOS.
+    const bool has_added_bos =
+        !tokens.empty() && tokenizer.adds_bos() && !piece.text().starts_with(tokenizer.text(*tokenizer.bos()));
+    tokens.insert(tokens.end(), more.begin() + (has_added_bos ? 1 : 0), more.end());
+  });
+  return tokens;
 }
 
 inline std::string pieces_of(std::span<const Token> tokens, const Tokenizer& tokenizer) {
@@ -37,10 +56,14 @@ class CompletionsDialect : public OpenAiDialect {
       : OpenAiDialect(session, body, kCompletionsApi, "cmpl-", "text_completion") {
     if (!max_tokens_field(body) && !max_tokens_field(body["extra_params"])) task.max_tokens = kDefaultMaxTokens;
     task.echo = body["echo"].flag();
+    if (task.echo && !body["suffix"].is_empty()) body["suffix"].refuse("cannot be used with echo");
     if (!body["n_probs"].is_empty()) body["n_probs"].read(task.top_logprobs, 0, kMaxTopLogprobs);
     if (!body["logprobs"].is(false)) body["logprobs"].read(task.top_logprobs, 0, kMaxTopLogprobs);
     for (const Field& prompt : prompt_fields(body["prompt"])) {
-      const std::vector<Token>& tokens = task.prompts.emplace_back(read_prompt(prompt, session));
+      const Field suffix = body["suffix"];
+      const std::vector<Token>& tokens = task.prompts.emplace_back(
+          suffix.is_empty() ? read_prompt(prompt, session)
+                            : InfillPrompt(session, task, {prompt.text(), suffix.text()}).tokens);
       if (task.echo) echoes_.push_back(prompt.is_text() ? prompt.text() : pieces_of(tokens, session.tokenizer()));
     }
   }
@@ -115,71 +138,6 @@ class CompletionsDialect : public OpenAiDialect {
 
   std::vector<std::string> echoes_;
   std::map<int, Cursor> cursors_;
-};
-
-class LlamaDialect : public Dialect {
- public:
-  LlamaDialect(const Session& session, const Field& body)
-      : Dialect(session, body, kLlamaApi), wants_tokens_(body["return_tokens"].flag()) {
-    for (const Field& prompt : prompt_fields(body["prompt"])) task.prompts.push_back(read_prompt(prompt, session));
-    (body["n_cmpl"] | body["n"]).read(task.choices, 1, kMaxChoices);
-    if (const Field count = body["n_probs"] | body["logprobs"]; !count.is_empty())
-      count.read(task.top_logprobs, 0, kMaxTopLogprobs);
-    body["response_fields"].each([&](const Field& name) { wanted_fields_.insert(name.text()); });
-  }
-
-  [[nodiscard]] Json full_response(const Answers& answers) const override {
-    Json all = Json::array();
-    for (const Choice& choice : answers.choices())
-      all.push_back(describe(choice, choice.joined(OutputDelta::Kind::Content), choice.logprobs));
-    return all.size() == 1 ? all[0] : all;
-  }
-
-  void on_part_delta(const Choice& choice, const Part& /*part*/, const std::string& text) override {
-    send(describe(choice, text, unsent_logprobs(choice)));
-  }
-  void on_finish(const Choice& choice) override { send(describe(choice, "", unsent_logprobs(choice))); }
-
- private:
-  static const char* stop_type(const Choice& choice) {
-    if (choice.finish_reason == Choice::FinishReason::Length) return "limit";
-    return choice.finish_reason == Choice::FinishReason::StopString ? "word" : "eos";
-  }
-
-  [[nodiscard]] Json describe(const Choice& choice, const std::string& text, std::span<const Logprobs> logprobs) const {
-    using enum Choice::FinishReason;
-    Json result = {{"index", choice.index},
-                   {"content", text},
-                   {"stop", choice.finish_reason != None},
-                   {"tokens_predicted", choice.tokens.size()},
-                   {"tokens_evaluated", choice.prompt.size()}};
-    if (task.top_logprobs >= 0) result["completion_probabilities"] = logprobs_of(logprobs);
-    if (choice.finish_reason == None) return result;
-    result.update({{"model", session_.name()},
-                   {"tokens", wants_tokens_ ? Json(choice.tokens) : Json::array()},
-                   {"stop_type", stop_type(choice)},
-                   {"stopping_word", choice.stop_string},
-                   {"truncated", std::ssize(choice.prompt) + std::ssize(choice.tokens) == session_.context()},
-                   {"tokens_cached", choice.usage.cached_tokens},
-                   {"timings", timings_of(choice)}});
-    return wanted_fields_.empty() ? result : wanted_fields_of(result);
-  }
-
-  // A name may be a path such as "timings/prompt_n". As in llama-server, one that leads nowhere is left out.
-  [[nodiscard]] Json wanted_fields_of(const Json& result) const {
-    Json wanted = Json::object();
-    for (const auto& outer : result.items()) {
-      if (wanted_fields_.contains(outer.key())) wanted[outer.key()] = outer.value();
-      if (!outer.value().is_object()) continue;
-      for (const auto& inner : outer.value().items())
-        if (const std::string path = outer.key() + "/" + inner.key(); wanted_fields_.contains(path))
-          wanted[path] = inner.value();
-    }
-    return wanted;
-  }
-
-  const bool wants_tokens_;
-  std::set<std::string> wanted_fields_;  // empty: all
 };
 
 }  // namespace ix

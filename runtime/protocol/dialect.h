@@ -1,5 +1,5 @@
 // A dialect is one client API, with no transport. It parses a request into a Task, and writes the answer as one JSON
-// response or as server-sent events.
+// response or as a stream of events.
 #pragma once
 
 #include <ctime>
@@ -16,7 +16,7 @@ namespace ix {
 class Dialect : public Listener {
  public:
   Dialect(const Session& session, const Field& body, Api api) : task(session.new_task()), session_(session) {
-    read_common(body, api, session.tokenizer().size(), task);
+    read_common(body, api, session, task);
   }
 
   ApiTask task;
@@ -35,10 +35,13 @@ class Dialect : public Listener {
   // Whether a streaming client wants this refusal as an event, not as a status.
   [[nodiscard]] virtual bool streams_refusal(const ApiError& /*error*/) const { return false; }
 
+  [[nodiscard]] virtual const char* stream_type() const { return "text/event-stream"; }
+
   std::string take_events() { return std::exchange(events_, {}); }
 
  protected:
   void send(const Json& data) { events_.append("data: ").append(json_text(data)).append("\n\n"); }
+  void send_line(const Json& data) { events_.append(json_text(data)).append("\n"); }
   void send_done() { events_ += "data: [DONE]\n\n"; }
 
   void send_typed(const std::string& type, const Json& fields) {
@@ -72,7 +75,15 @@ class Dialect : public Listener {
     return std::span(choice.logprobs).subspan(std::exchange(logprobs_sent_[choice.index], choice.logprobs.size()));
   }
 
-  // In llama-server's form.
+  // These two are in llama-server's form.
+  static Json progress_of(const Choice& choice) {
+    const Usage& usage = choice.usage;
+    return {{"total", usage.prompt_tokens},
+            {"cache", usage.cached_tokens},
+            {"processed", usage.prefilled_tokens},
+            {"time_ms", 1000 * usage.prefill_seconds}};
+  }
+
   static Json timings_of(const Choice& choice) {
     const Usage& usage = choice.usage;
     const auto rate = [](int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; };

@@ -17,10 +17,14 @@ using Api = unsigned;
 inline constexpr Api kChatApi = 1, kCompletionsApi = 2, kResponsesApi = 4, kMessagesApi = 8, kLlamaApi = 16;
 inline constexpr Api kEmbeddingsApi = 32, kTokenizeApi = 64, kDetokenizeApi = 128;
 inline constexpr Api kExtraParams = 256;  // llama-server's object for its own fields inside another API's request
+inline constexpr Api kInfillApi = 512, kRerankApi = 1024;
+inline constexpr Api kOllamaChatApi = 2048, kOllamaGenerateApi = 4096, kOllamaOptions = 8192, kOllamaEmbedApi = 16384;
+inline constexpr Api kOllamaApis = kOllamaChatApi | kOllamaGenerateApi;
+inline constexpr Api kTextBatchApis = kEmbeddingsApi | kOllamaEmbedApi | kRerankApi;
 inline constexpr Api kOpenAiApis = kChatApi | kCompletionsApi | kResponsesApi;
 inline constexpr Api kTemplateApis = kChatApi | kResponsesApi | kMessagesApi;
-inline constexpr Api kPromptApis = kCompletionsApi | kLlamaApi;
-inline constexpr Api kGeneratingApis = kTemplateApis | kPromptApis | kExtraParams;
+inline constexpr Api kPromptApis = kCompletionsApi | kLlamaApi | kInfillApi;
+inline constexpr Api kGeneratingApis = kTemplateApis | kPromptApis | kExtraParams | kOllamaApis | kOllamaOptions;
 inline constexpr Api kAllApis = ~0U;
 
 // Whether a value asks for nothing, so that a field is accepted although its feature is missing.
@@ -50,19 +54,8 @@ inline bool only_text(const Field& value, const Field& /*body*/) {
 }
 
 inline bool best_of(const Field& value, const Field& body) { return value.is(1) || body["n"].is(value.json()); }
-inline bool dry(const Field& value, const Field& body) { return value.is(0) || body["dry_penalty_last_n"].is(0); }
 
 inline bool do_sample(const Field& value, const Field& body) { return value.is(true) || body["temperature"].is(0); }
-
-inline bool xtc(const Field& value, const Field& body) {
-  return empty(value, body) || number_or(body["xtc_threshold"], 0) > 0.5;
-}
-
-inline bool lora(const Field& value, const Field& /*body*/) {
-  bool unused = true;
-  value.each([&](const Field& adapter) { unused &= adapter["scale"].is_empty(); });
-  return unused;
-}
 
 }  // namespace off
 
@@ -80,12 +73,13 @@ struct FieldFate {
 // field, the first row that has the API and the name counts.
 inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Honoured,
-     "samplers logit_bias stop stop_sequences stopping_strings stream cache_salt grammar grammar_string json_schema "
+     "lora n_indent t_max_predict_ms logit_bias stop stop_sequences stopping_strings stream cache_salt grammar "
+     "grammar_string json_schema "
      "response_format chat_template_kwargs parallel_tool_calls enable_thinking think thinking thinking.type "
      "thinking.budget_tokens reasoning_effort reasoning_format reasoning reasoning.effort reasoning.enabled "
      "reasoning.max_tokens prompt_cache_options prompt_cache_options.prewarm output_config output_config.effort "
      "output_config.format"},
-    {kEmbeddingsApi, FieldFate::Honoured, "cache_prompt cache_salt"},
+    {kTextBatchApis, FieldFate::Honoured, "cache_prompt cache_salt lora truncate truncation truncate_prompt_tokens"},
     {kTemplateApis | kPromptApis, FieldFate::Honoured, "extra_params"},
     {kTemplateApis, FieldFate::Honoured, "tools tool_choice"},
     {kChatApi | kMessagesApi, FieldFate::Honoured, "messages continue_final_message add_generation_prompt"},
@@ -94,11 +88,18 @@ inline constexpr FieldFate kFieldFates[] = {
     {kChatApi | kCompletionsApi, FieldFate::Honoured, "stream_options stream_options.include_usage"},
     {kChatApi, FieldFate::Honoured, "return_progress"},
     {kPromptApis, FieldFate::Honoured, "prompt"},
-    {kCompletionsApi, FieldFate::Honoured, "echo"},
-    {kLlamaApi, FieldFate::Honoured, "return_tokens response_fields"},
+    {kCompletionsApi, FieldFate::Honoured, "echo suffix"},
+    {kLlamaApi | kInfillApi, FieldFate::Honoured, "return_tokens response_fields return_progress"},
+    {kInfillApi, FieldFate::Honoured, "input_prefix input_suffix input_extra truncate"},
+    {kOllamaApis, FieldFate::Honoured, "options format keep_alive truncate logprobs top_logprobs"},
+    {kOllamaChatApi, FieldFate::Honoured, "messages tools"},
+    {kOllamaGenerateApi, FieldFate::Honoured, "prompt suffix system template context raw"},
+    {kOllamaEmbedApi, FieldFate::Honoured, "input prompt dimensions options keep_alive"},
+    {kRerankApi, FieldFate::Honoured,
+     "query documents texts top_n top_k return_documents return_text raw_scores max_tokens_per_doc"},
     {kResponsesApi, FieldFate::Honoured, "input instructions include truncation text text.format"},
     {kMessagesApi, FieldFate::Honoured, "system output_format"},
-    {kEmbeddingsApi, FieldFate::Honoured, "input dimensions encoding_format"},
+    {kEmbeddingsApi, FieldFate::Honoured, "input content dimensions encoding_format"},
     {kTokenizeApi, FieldFate::Honoured, "content add_special parse_special with_pieces"},
     {kDetokenizeApi, FieldFate::Honoured, "tokens"},
 
@@ -110,10 +111,18 @@ inline constexpr FieldFate kFieldFates[] = {
      "prompt_cache_options.mode prompt_cache_options.comparison_response_id"},
     // Speed, and how much is reported beside the answer.
     {kGeneratingApis, FieldFate::Harmless,
-     "prediction id_slot n_cache_reuse backend_sampling speculative verbose timings_per_token return_progress "
+     "prediction t_max_prompt_ms id_slot n_cache_reuse backend_sampling speculative verbose timings_per_token "
+     "return_progress "
      "sse_ping_interval stream_options stream_options.include_usage stream_options.include_obfuscation "
      "reasoning_control include include_reasoning reasoning.summary reasoning.generate_summary reasoning.exclude "
      "thinking.display thinking.block_binding"},
+    // A server of several models reads this one before it knows the route's dialect.
+    {kAllApis, FieldFate::Harmless, "keep_alive"},
+    // Ollama's options that place work or shift a full context, and those that it no longer reads itself.
+    {kOllamaApis, FieldFate::Harmless, "shift"},
+    {kOllamaOptions, FieldFate::Harmless,
+     "num_batch num_gpu main_gpu num_thread use_mmap use_mlock num_keep draft_num_predict numa low_vram f16_kv "
+     "logits_all vocab_only embedding_only penalize_newline tfs_z"},
     // Hints that only a provider's own models are trained on. Which earlier reasoning is shown is the template's
     // choice.
     {kGeneratingApis, FieldFate::Harmless, "verbosity text.verbosity reasoning.context"},
@@ -122,28 +131,24 @@ inline constexpr FieldFate kFieldFates[] = {
     {kAllApis, FieldFate::Refused, "truncate_prompt_tokens"},
     // Settings of features that are refused below when they are turned on, and of hosted tools.
     {kGeneratingApis, FieldFate::Harmless,
-     "dynatemp_exponent dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold "
-     "mirostat_tau mirostat_eta adaptive_decay smoothing_curve grammar_triggers background_options "
+     "adaptive_decay smoothing_curve grammar_triggers background_options "
      "max_tool_calls multi_agent multi_agent.max_concurrent_subagents resumption"},
     {kResponsesApi, FieldFate::Harmless, "image"},  // options for images, not an image
     {kTemplateApis, FieldFate::Harmless, "add_special_tokens add_bos_token"},
 
     // Samplers of llama.cpp, vLLM and text-generation-webui.
     {kGeneratingApis, FieldFate::Refused,
-     "mirostat mirostat_mode top_n_sigma nsigma dynatemp_range dynamic_temperature top_a skew smoothing_factor "
+     "dynamic_temperature top_a skew smoothing_factor "
      "epsilon_cutoff eta_cutoff penalty_alpha no_repeat_ngram_size use_beam_search negative_prompt"},
     {kGeneratingApis, FieldFate::Refused, "tfs tfs_z", off::from_one},
-    {kGeneratingApis, FieldFate::Refused, "min_keep num_beams", off::up_to_one},
+    {kGeneratingApis, FieldFate::Refused, "num_beams", off::up_to_one},
     {kGeneratingApis, FieldFate::Refused, "n n_cmpl guidance_scale length_penalty", off::one},
     {kGeneratingApis, FieldFate::Refused, "adaptive_target", off::negative},
-    {kGeneratingApis, FieldFate::Refused, "dry_multiplier", off::dry},
-    {kGeneratingApis, FieldFate::Refused, "xtc_probability", off::xtc},
     {kGeneratingApis, FieldFate::Refused, "best_of", off::best_of},
     {kGeneratingApis, FieldFate::Refused, "do_sample", off::do_sample, "set temperature to 0"},
-    {kGeneratingApis | kEmbeddingsApi, FieldFate::Refused, "lora", off::lora},
     // Other ways to constrain, end or report an answer.
     {kGeneratingApis, FieldFate::Refused,
-     "suffix n_indent t_max_predict_ms min_tokens min_length stop_token_ids include_stop_str_in_output bad_words "
+     "suffix min_tokens min_length stop_token_ids include_stop_str_in_output bad_words "
      "banned_strings allowed_token_ids grammar_lazy preserved_tokens post_sampling_probs prompt_logprobs "
      "chat_template documents reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag "
      "reasoning_budget_end_tags"},
@@ -168,6 +173,8 @@ inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Refused, "reasoning.mode resumption.type", off::usual_word},
     {kEmbeddingsApi, FieldFate::Refused, "embd_normalize", off::two, "vectors always have a length of 1"},
     {kEmbeddingsApi, FieldFate::Refused, "normalize add_special_tokens", off::yes},
+    {kRerankApi, FieldFate::Refused, "instruction instruct rank_fields"},
+    {kRerankApi, FieldFate::Refused, "max_chunks_per_doc", off::up_to_one, "split long documents, or send truncate"},
     {kTokenizeApi, FieldFate::Refused, "add_special_tokens", off::empty, "use add_special"},
 };
 

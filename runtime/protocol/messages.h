@@ -109,7 +109,7 @@ class Messages {
     add_text(std::move(text));
     const auto call = tool_of_call_.find(id);
     list_.back()["tool_call_id"] = id;
-    list_.back()["name"] = call == tool_of_call_.end() ? name : call->second;
+    list_.back()["name"] = call == tool_of_call_.end() || (id.empty() && !name.empty()) ? name : call->second;
     if (is_error) list_.back()["is_error"] = true;
   }
 

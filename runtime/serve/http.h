@@ -15,7 +15,7 @@ namespace ix {
 class HttpServer : private httplib::Server {
  public:
   using Handle = std::function<void(HttpCall&)>;
-  static constexpr int kMaxConnections = 512;
+  static constexpr int kMaxConnections = 512, kOllamasPort = 11434;
 
   // Binds at once, so that a port in use is found before a model is loaded. Port 0 is any that is free.
   HttpServer(const std::string& host, int port, std::chrono::seconds timeout) : timeout_(timeout) {
@@ -30,8 +30,9 @@ class HttpServer : private httplib::Server {
       port_ = port;
     }
     if (port_ < 0)
-      fail("cannot listen on {} port {}: {}; choose another --host or --port", host, port,
-           errno != 0 ? std::strerror(errno) : "no such address");
+      fail("cannot listen on {} port {}: {}; {}choose another --host or --port", host, port,
+           errno != 0 ? std::strerror(errno) : "no such address",
+           errno == EADDRINUSE && port == kOllamasPort ? "stop Ollama, or " : "");
     maximize_listen_backlog(svr_sock_);  // the library's backlog is 5
   }
 
@@ -158,6 +159,7 @@ class HttpServer : private httplib::Server {
       if (call.status != 0) finished_(call);
     }
     call.memory.resize(0);
+    call.model.reset();
     if (call.status != 0 && call.body_unread_) connection.linger(std::chrono::seconds(2));
     return is_open && !was_closed && !call.body_unread_;
   }
@@ -180,6 +182,7 @@ class HttpServer : private httplib::Server {
   static void prepare_request(httplib::Request& request) {
     for (const auto& [name, value] : call_->connection_.long_headers) request.headers.emplace(name, value);
     call_->method = request.method;
+    if (request.method == "DELETE") request.method = "POST";  // Ollama's has a body
     call_->path = std::exchange(request.path, "/");
     const std::string length = request.get_header_value("Content-Length");
     call_->body_unread_ = request.has_header("Transfer-Encoding") || (!length.empty() && length != "0");

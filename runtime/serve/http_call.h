@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "runtime/protocol/api_error.h"
@@ -22,10 +23,12 @@ class HttpCall {
 
   std::string key_digest;       // of the client's API key, if the server has any
   RequestBudget::Lease memory;  // held until the reply is sent
+  std::shared_ptr<void> model;  // keeps the request's model loaded for as long
 
   HttpCall(Connection& connection, RequestBudget& budget) : memory(budget), connection_(connection) {}
 
   [[nodiscard]] std::string header(const std::string& name) const { return request_->get_header_value(name); }
+  [[nodiscard]] std::string parameter(const std::string& name) const { return request_->get_param_value(name); }
   [[nodiscard]] bool client_has_left() const { return connection_.has_left(); }
   void set_header(const std::string& name, const std::string& value) { response_->set_header(name, value); }
 
@@ -65,7 +68,7 @@ class HttpCall {
   void reply(const ApiError& error) { reply(error.status, "application/json", json_text(error.body())); }
 
   // `produce` runs once the headers are sent. If it throws, the connection closes.
-  void reply_with_events(std::function<void(const Send&)> produce) {
+  void reply_with_events(const std::string& type, std::function<void(const Send&)> produce) {
     status = 200;
     response_->status = status;
     set_header("Cache-Control", "no-cache");
@@ -75,8 +78,8 @@ class HttpCall {
       sink.done();
       return true;
     };
-    if (request_->version == "HTTP/1.0") return response_->set_content_provider("text/event-stream", provider);
-    response_->set_chunked_content_provider("text/event-stream", provider);
+    if (request_->version == "HTTP/1.0") return response_->set_content_provider(type, provider);
+    response_->set_chunked_content_provider(type, provider);
   }
 
  private:

@@ -6,8 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "runtime/engine/engine.h"
-#include "runtime/session/answers.h"
+#include "runtime/serve/served_models.h"
 
 namespace ix {
 
@@ -25,14 +24,18 @@ class Metrics {
     prompt_ += totals.prompt;
     cached_ += totals.cached;
     generated_ += totals.generated;
+    for (const Choice& choice : answers.choices()) {
+      prefill_seconds_ += choice.usage.prefill_seconds;
+      decode_seconds_ += choice.usage.decode_seconds;
+    }
     if (const std::optional<double> seconds = answers.seconds_to_first_token()) {
       first_token_sum_ += *seconds;
       for (size_t i = 0; i < kBounds.size(); ++i) first_token_buckets_[i] += *seconds <= kBounds[i] ? 1 : 0;
     }
   }
 
-  [[nodiscard]] std::string text(const Engine& engine, size_t request_bytes) const {
-    const EngineStatus status = engine.status();
+  [[nodiscard]] std::string text(const ServerLoad& load, size_t request_bytes) const {
+    const EngineStatus& status = load.engines;
     std::string out;
     const auto describe = [&](std::string_view name, std::string_view help, std::string_view type) {
       out += fmt::format("# HELP inference_x_{0} {1}\n# TYPE inference_x_{0} {2}\n", name, help, type);
@@ -60,14 +63,15 @@ class Metrics {
         static_cast<int64_t>(request_bytes));
     add("kv_pages_in_use", "KV pages that answers or the disk cache hold.", status.pages_in_use);
     add("kv_pages_cached", "KV pages that only the prefix cache holds.", status.pages_cached);
-    add("kv_pages_limit", "KV pages that the memory holds.", engine.model().memory().pages);
-    if (engine.model().memory().experts.on_disk()) {
+    add("kv_pages_limit", "KV pages that the memory holds.", load.kv_page_limit);
+    if (load.has_experts_on_disk) {
       add("expert_uses_total", "Times that a step needed an expert.", status.experts.uses);
       add("expert_hits_total", "Those of them that needed no read from disk.", status.experts.hits);
       add("expert_predictions_total", "Experts that were predicted a layer early.", status.experts.predictions);
       add("expert_right_predictions_total", "Those of them that were then needed.", status.experts.correct_predictions);
       add("expert_disk_bytes_total", "Bytes of experts that were read from disk.", status.experts.bytes);
     }
+    out += under_llama_cpps_names(status);
     describe("first_token_seconds", "From a prompt's submission to its first token.", "histogram");
     for (size_t i = 0; i < kBounds.size(); ++i)
       out += fmt::format("inference_x_first_token_seconds_bucket{{le=\"{}\"}} {}\n",
@@ -79,11 +83,32 @@ class Metrics {
  private:
   static constexpr std::array<double, 9> kBounds = {0.1, 0.3, 1, 3, 10, 30, 100, 300, INFINITY};
 
+  // For the dashboards and the autoscalers that were made for llama-server.
+  [[nodiscard]] std::string under_llama_cpps_names(const EngineStatus& status) const {
+    const auto prefilled = static_cast<double>(prompt_ - cached_), generated = static_cast<double>(generated_);
+    const std::pair<std::string_view, double> values[] = {
+        {"prompt_tokens_total", prefilled},
+        {"prompt_seconds_total", prefill_seconds_},
+        {"prompt_tokens_seconds", prefill_seconds_ > 0 ? prefilled / prefill_seconds_ : 0},
+        {"tokens_predicted_total", generated},
+        {"tokens_predicted_seconds_total", decode_seconds_},
+        {"predicted_tokens_seconds", decode_seconds_ > 0 ? generated / decode_seconds_ : 0},
+        {"requests_processing", status.running},
+        {"requests_deferred", status.waiting},
+        {"spec_decode_num_draft_tokens_total", static_cast<double>(status.draft_tokens)},
+        {"spec_decode_num_accepted_tokens_total", static_cast<double>(status.accepted_tokens)}};
+    std::string out;
+    for (const auto& [name, value] : values)
+      out += fmt::format("# TYPE llamacpp:{0} {1}\nllamacpp:{0} {2}\n", name,
+                         name.ends_with("_total") ? "counter" : "gauge", value);
+    return out;
+  }
+
   mutable std::mutex mutex_;
   std::map<std::pair<std::string, int>, int64_t> requests_;
   int64_t prompt_ = 0, cached_ = 0, generated_ = 0;
   std::array<int64_t, kBounds.size()> first_token_buckets_ = {};
-  double first_token_sum_ = 0;
+  double first_token_sum_ = 0, prefill_seconds_ = 0, decode_seconds_ = 0;
 };
 
 }  // namespace ix

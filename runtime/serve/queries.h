@@ -3,49 +3,80 @@
 
 #include <fmt/chrono.h>
 
+#include "core/version.h"
 #include "runtime/protocol/anthropic.h"
-#include "runtime/protocol/completions.h"
+#include "runtime/protocol/llama.h"
 #include "runtime/serve/request_budget.h"
 #include "runtime/serve/request_cost.h"
-#include "runtime/session/options/json_options.h"
+#include "runtime/serve/served_models.h"
 
 namespace ix::queries {
 
-// With the fields of both OpenAI and Anthropic.
-inline Json model(const Session& session) {
-  return {{"id", session.name()},
-          {"object", "model"},
-          {"created", session.started()},
-          {"owned_by", "inference-x"},
-          {"max_model_len", session.context()},
-          {"type", "model"},
-          {"display_name", session.name()},
-          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(session.started()))}};
+// With the fields of OpenAI, Anthropic and llama-server. A model's task and context are known once it is loaded.
+inline Json model(const ModelEntry& entry, std::span<const LoadedModel> loaded) {
+  const std::time_t created = std::chrono::system_clock::to_time_t(entry.modified);
+  Json json = {{"id", entry.name},
+               {"object", "model"},
+               {"created", created},
+               {"owned_by", "inference-x"},
+               {"type", "model"},
+               {"display_name", entry.name},
+               {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(created))},
+               {"aliases", entry.aliases},
+               {"status", {{"value", "unloaded"}}}};
+  for (const LoadedModel& each : loaded) {
+    if (each.entry.name != entry.name) continue;
+    json["status"]["value"] = each.task != nullptr ? "loaded" : "loading";
+    if (each.task != nullptr) json["task"] = each.task;
+    json["max_model_len"] = each.context;
+  }
+  return json;
 }
 
-// The two may be the same.
-inline Json models(const Session& session, const Session& embedder) {
-  Json data = Json::array({model(session)});
-  if (&embedder != &session) data.push_back(model(embedder));
+inline Json models(std::span<const ModelEntry> entries, std::span<const LoadedModel> loaded) {
+  Json data = Json::array();
+  for (const ModelEntry& entry : entries) data.push_back(model(entry, loaded));
   return {{"object", "list"},
           {"data", std::move(data)},
           {"has_more", false},
-          {"first_id", session.name()},
-          {"last_id", embedder.name()}};
+          {"first_id", entries.empty() ? Json() : Json(entries.front().name)},
+          {"last_id", entries.empty() ? Json() : Json(entries.back().name)}};
+}
+
+// Where llama-server gives a path, these give only the file's name: the rest is none of a client's business.
+inline std::string file_name_of(const std::string& path) {
+  return std::filesystem::path(trimmed(path, "/")).filename();
 }
 
 inline Json props(const Session& session) {
-  const Task task = session.new_task();
-  Json params = sampling_json(task.sampling);
-  params["max_tokens"] = task.max_tokens;
   const Tokenizer& tokenizer = session.tokenizer();
   return {{"model_alias", session.name()},
-          {"default_generation_settings", {{"n_ctx", session.context()}, {"params", params}}},
+          {"model_path", file_name_of(session.model().file.shards()[0].name())},
+          {"default_generation_settings",
+           {{"n_ctx", session.context()}, {"params", generation_settings(session.new_task())}}},
           {"total_slots", session.max_running()},
           {"chat_template", session.chat_template().source()},
           {"bos_token", tokenizer.text(tokenizer.bos().value_or(kNoToken))},
           {"eos_token", tokenizer.text(tokenizer.eos().value_or(kNoToken))},
-          {"modalities", {{"vision", false}, {"audio", false}}}};
+          {"modalities", {{"vision", false}, {"audio", false}}},
+          {"build_info", fmt::format("inference-x {}", kVersion)}};
+}
+
+// Requests have no slots here, so these only tell how many run.
+inline Json slots(const Session& session) {
+  constexpr int kMaxSlots = 1024;
+  const int running = session.engine().status().running;
+  Json list = Json::array();
+  for (int id = 0; id < std::min(session.max_running(), kMaxSlots); ++id)
+    list.push_back({{"id", id}, {"n_ctx", session.context()}, {"is_processing", id < running}});
+  return list;
+}
+
+inline Json adapters(const Session& session) {
+  Json list = Json::array();
+  for (const ScaledAdapter& each : session.model().options.adapters)
+    list.push_back({{"id", list.size()}, {"path", file_name_of(each.adapter->path)}, {"scale", each.scale}});
+  return list;
 }
 
 inline Json tokenize(const Session& session, const Field& body, RequestBudget::Lease& memory) {
@@ -82,8 +113,9 @@ inline Json apply_template(const Session& session, const Field& body, RequestBud
   return {{"prompt", std::move(prompt)}};
 }
 
-inline Json count_tokens(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
-  return {{"input_tokens", session.encode(session.render(AnthropicDialect(session, body).task)).size()}};
+template <class DialectType>
+Json count_tokens(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
+  return {{"input_tokens", session.encode(session.render(DialectType(session, body).task)).size()}};
 }
 
 }  // namespace ix::queries

@@ -35,6 +35,7 @@ class Answers {
         choices_.push_back({.index = static_cast<int>(choices_.size()), .prompt = prompt});
         parsers_.emplace_back(tokenizer, task.output_format, task.tools, task.parallel_calls, task.stops);
         logprob_buffers_.emplace_back(task.stops);
+        line_watchers_.emplace_back(task.line_limits);
       }
   }
   Answers(const Answers&) = delete;
@@ -118,7 +119,7 @@ class Answers {
                                           parser.stop_string().has_value(), choice.logprobs);
     add(choice, deltas, listener);
     choice.reasoning_tokens = parser.reasoning_tokens();
-    if (!parser.has_ended()) return;
+    if (!parser.has_ended() && !line_watchers_[choice.index].has_ended()) return;
     channel_->cancel(choice.index);
     finish(choice, false, listener);
   }
@@ -147,8 +148,13 @@ class Answers {
     if (!choice.parts.empty()) listener.on_part_end(choice, choice.parts.back());
   }
 
-  void add(Choice& choice, const std::vector<OutputDelta>& deltas, Listener& listener) const {
-    for (const auto& [kind, text] : deltas) {
+  void add(Choice& choice, const std::vector<OutputDelta>& deltas, Listener& listener) {
+    for (auto [kind, text] : deltas) {
+      if (kind == OutputDelta::Kind::Content) {
+        LineWatcher& lines = line_watchers_[choice.index];
+        text.resize(lines.take(text, 1000 * choice.usage.decode_seconds).size());
+        if (text.empty() && lines.has_ended()) continue;
+      }
       const bool is_call = kind == OutputDelta::Kind::ToolCall;
       const bool changes_kind = choice.parts.empty() || choice.parts.back().kind != kind;
       if (is_call || (changes_kind && kind != OutputDelta::Kind::Arguments)) {
@@ -174,6 +180,7 @@ class Answers {
   std::vector<Choice> choices_;
   std::vector<OutputParser> parsers_;           // one for each choice
   std::vector<LogprobBuffer> logprob_buffers_;  // likewise
+  std::vector<LineWatcher> line_watchers_;      // likewise
   size_t finished_ = 0;
   bool is_cut_short_ = false;
   const Clock::time_point started_ = Clock::now();

@@ -1,73 +1,49 @@
 // Embeds a list of texts: tokenizes and submits them, and collects their normalized vectors.
 #pragma once
 
-#include <cmath>
-
-#include "runtime/session/session.h"
+#include "runtime/session/text_batch.h"
 
 namespace ix {
 
-class Embeddings {
+class Embeddings : public TextBatch {
  public:
-  static constexpr size_t kMaxInputs = 2048;  // texts in one request
-
   static int embedding_size(const Session& session) {
     if (!session.is_embedding_model())
-      fail(
-          "this is a chat model, which gives no embeddings; load an embedding model, in a server with "
-          "--embedding-model");
+      fail("this is a {}, which gives no embeddings; load an embedding model, in a server with --embedding-model",
+           session.is_reranker() ? "reranker" : "chat model");
     return session.model().config.hidden_size;
   }
 
   // Vectors are cut to `dimensions`, and then normalized.
   Embeddings(Session& session, std::span<const std::string_view> texts, int dimensions,
-             const std::string& cache_salt = "", bool caches_prompts = true)
-      : vectors(texts.size()), dimensions_(dimensions), missing_(texts.size()) {
-    std::vector<Request> requests(texts.size());
-    for (size_t i = 0; i < texts.size(); ++i) {
-      const auto encode_start = [&](size_t bytes) {
-        return session.tokenizer().encode(texts[i].substr(0, bytes), true, false);
-      };
-      requests[i].prompt = encode_unless_huge(texts[i].size(), session.context(), SIZE_MAX, encode_start);
-      requests[i].output_kind = OutputKind::Embed;
-      set_caching(requests[i], cache_salt, caches_prompts);
-      session.check_length(requests[i].prompt.size(), 0);
-      tokens += static_cast<int>(requests[i].prompt.size());
-    }
-    channel_ = session.submit(std::move(requests));
+             const TextBatchOptions& options = {})
+      : vectors(texts.size()), dimensions_(dimensions) {
+    const Tokenizer& tokenizer = session.tokenizer();
+    const int room =
+        std::min(session.context(), options.max_tokens) - int{tokenizer.adds_bos()} - int{tokenizer.adds_eos()};
+    submit(session, texts.size(), options, [&](size_t index) {
+      std::vector<Token> prompt = encode(session, texts[index], options.truncates);
+      if (options.truncates && std::ssize(prompt) > room) prompt.resize(std::max(room, 0));
+      if (tokenizer.adds_bos()) prompt.insert(prompt.begin(), *tokenizer.bos());
+      if (tokenizer.adds_eos()) prompt.push_back(*tokenizer.eos());
+      return Request{.prompt = std::move(prompt), .output_kind = OutputKind::Embed};
+    });
   }
-  Embeddings(const Embeddings&) = delete;
-  ~Embeddings() { channel_->cancel(); }
 
   std::vector<std::vector<float>> vectors;
-  int tokens = 0;  // of all the texts
-
-  // Waits up to `timeout` for an event. True once all the vectors are there.
-  bool poll(std::chrono::milliseconds timeout) {
-    while (missing_ > 0) {
-      std::optional<Event> event = channel_->next(std::exchange(timeout, {}));
-      if (!event) break;
-      if (event->kind != Event::Kind::Done) continue;
-      if (event->finish == Finish::Failed || event->finish == Finish::Cancelled) throw engine_failure(*event);
-      vectors[event->request] = normalized(std::move(event->embedding));
-      --missing_;
-    }
-    return missing_ == 0;
-  }
 
  private:
-  [[nodiscard]] std::vector<float> normalized(std::vector<float> values) const {
+  void take(Event& done) override {
+    std::vector<float> values = std::move(done.embedding);
     values.resize(dimensions_);
     double squares = 0;
     for (const float value : values) squares += double(value) * value;
     if (!std::isfinite(squares)) throw RequestError(RequestError::Kind::Engine, kNotANumber);
     for (float& value : values) value = static_cast<float>(value / std::sqrt(squares + 1e-30));
-    return values;
+    vectors[done.request] = std::move(values);
   }
 
   int dimensions_;
-  size_t missing_;
-  std::shared_ptr<EventChannel> channel_;
 };
 
 }  // namespace ix

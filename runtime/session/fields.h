@@ -22,6 +22,7 @@ class Field {
       : value_(value == nullptr || value->is_null() ? nullptr : value), path_(std::move(path)) {}
 
   explicit operator bool() const { return value_ != nullptr; }
+  [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool is_text() const { return value_ != nullptr && value_->is_string(); }
   [[nodiscard]] bool is_flag() const { return value_ != nullptr && value_->is_boolean(); }
   [[nodiscard]] bool is_list() const { return value_ != nullptr && value_->is_array(); }
@@ -113,7 +114,8 @@ inline void refuse_members(const Field& object, std::string_view names, const ch
 // The text of a message or a tool's result. Without it, other text in the object is most likely under a wrong key.
 inline Field text_member(const Field& object, const char* key) {
   constexpr std::string_view kNoText =
-      "role name namespace type id status phase call_id tool_call_id tool_use_id tool_calls images annotations refusal "
+      "role name namespace type id status phase call_id tool_call_id tool_use_id tool_name tool_calls images "
+      "annotations refusal "
       "clear_at thinking reasoning reasoning_content reasoning_text reasoning_details";
   const Field text = object[key];
   if (text) return text;

@@ -8,6 +8,7 @@
 
 #include "core/digest.h"
 #include "runtime/session/choice.h"
+#include "runtime/session/sampler_tokens.h"
 #include "runtime/session/task.h"
 #include "runtime/text/output_constraint.h"
 #include "runtime/text/template/chat_template.h"
@@ -94,6 +95,7 @@ class RequestBuilder {
 
   [[nodiscard]] Request common_request(const Task& task, const OutputRules& rules) const {
     Request request;
+    request.adapter_scales = task.adapter_scales;
     request.max_draft_tokens = task.max_draft_tokens;
     request.max_tokens = task.max_tokens;
     if (const int limit = defaults_.max_tokens; limit >= 0 && (task.max_tokens < 0 || task.max_tokens > limit))
@@ -113,6 +115,7 @@ class RequestBuilder {
       for (const std::string_view opener : chat_template_->tool_syntax().openers)
         if (const std::optional<Token> token = tokenizer_.find(opener); token && !opener.starts_with('{'))
           banned.push_back(*token);
+    add_sampler_tokens(request.sampling, tokenizer_, !rules.content_grammar && !rules.tool_call_grammar);
     return request;
   }
 

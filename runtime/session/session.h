@@ -30,7 +30,7 @@ class Session {
         requests_(tokenizer_, chat_template_.get(), options_.defaults),
         default_validator_(default_validator()),
         loaded_(file, options_) {
-    if (!options_.warms_up || is_embedding_model()) return;
+    if (!options_.warms_up || is_embedding_model() || is_reranker()) return;
     requests_.token_trie();
     // Without repacking, starting reads no weights, so the fingerprint waits until it is asked for.
     if (options_.load.repack) fingerprint_ = make_fingerprint(model(), options_, model().max_threads());
@@ -43,8 +43,8 @@ class Session {
   [[nodiscard]] int context() const { return engine().context(); }
   [[nodiscard]] std::vector<std::string> notes() const { return loaded_.notes(); }
   [[nodiscard]] int max_running() const { return options_.engine.max_running; }
-  [[nodiscard]] bool is_embedding_model() const { return model().config.pooling != Pooling::None; }
-  [[nodiscard]] std::time_t started() const { return started_; }
+  [[nodiscard]] bool is_reranker() const { return model().config.pooling == Pooling::Rank; }
+  [[nodiscard]] bool is_embedding_model() const { return model().config.pooling != Pooling::None && !is_reranker(); }
 
   [[nodiscard]] bool has_chat_template() const { return chat_template_ != nullptr; }
   [[nodiscard]] const ChatTemplate& chat_template() const {
@@ -73,6 +73,7 @@ class Session {
       if (task.truncates) truncate(task);
       const std::vector<TextRun> runs = render(task);
       task.prompts = {encode_prompt(runs)};
+      if (!task.earlier_tokens.empty()) put_earlier_tokens_first(task);
       task.output_format = output_format_of(chat_template(), task, runs);
     }
     if (const size_t count = task.prompts.size() * task.choices; count > kMaxChoices)
@@ -121,6 +122,11 @@ class Session {
     if (tokens + room > static_cast<size_t>(context())) throw PromptTooLong(tokens, context(), false);
   }
 
+  // What a prompt that is truncated leaves free.
+  [[nodiscard]] int room_for_answer(const Task& task) const {
+    return task.max_tokens > 0 ? std::min(task.max_tokens, context() / 4) : context() / 4;
+  }
+
   // For a task whose texts are only the starts of a request's: if it is too long, so is the request. Earlier answers
   // do not count, since a template drops their reasoning only if it sees the end of it.
   void check_excerpt(Task task) const {
@@ -147,13 +153,22 @@ class Session {
       }
     };
     if (leaves(1)) return;
-    const int quarter = context() / 4;
-    const int room = task.max_tokens > 0 ? std::min(task.max_tokens, quarter) : quarter;
+    const int room = room_for_answer(task);
     const Json all = std::move(task.messages);
     task.messages = without_oldest_turns(all, [&](Json fewer) {
       task.messages = std::move(fewer);
       return leaves(room);
     });
+  }
+
+  void put_earlier_tokens_first(Task& task) const {
+    std::vector<Token>& prompt = task.prompts[0];
+    std::span<const Token> earlier = task.earlier_tokens;
+    const int own_bos = !prompt.empty() && prompt[0] == tokenizer_.bos() && tokenizer_.adds_bos() ? 1 : 0;
+    if (own_bos > 0 && earlier[0] == prompt[0]) earlier = earlier.subspan(1);
+    if (task.truncates && std::ssize(earlier) + std::ssize(prompt) >= context())
+      earlier = earlier.last(std::max<ptrdiff_t>(0, context() - room_for_answer(task) - std::ssize(prompt)));
+    prompt.insert(prompt.begin() + own_bos, earlier.begin(), earlier.end());
   }
 
   static size_t longest_token(const Tokenizer& tokenizer) {
@@ -164,7 +179,6 @@ class Session {
   }
 
   const SessionOptions options_;
-  const std::time_t started_ = std::time(nullptr);
   const Tokenizer tokenizer_;
   const size_t longest_token_ = longest_token(tokenizer_);  // in bytes
   const std::unique_ptr<const ChatTemplate> chat_template_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/engine/request.h"
+#include "runtime/session/line_limits.h"
 #include "runtime/session/options/settings.h"
 #include "runtime/text/json.h"
 #include "runtime/text/output_parser.h"
@@ -25,7 +26,8 @@ struct Task : TaskOptions {
   std::optional<std::time_t> now;   // for templates that print the date; if unset, the clock's
   bool may_continue = true;         // a last message that is the assistant's is continued, not answered
   bool adds_generation_prompt = true;
-  bool truncates = false;  // the oldest turns are dropped until the prompt fits
+  bool truncates = false;             // the oldest turns are dropped until the prompt fits
+  std::vector<Token> earlier_tokens;  // come before the chat's own, in place of BOS: Ollama's `context`
 
   // Session::start makes these from `messages`. Without messages, the front gives them.
   std::vector<std::vector<Token>> prompts;
@@ -41,10 +43,12 @@ struct Task : TaskOptions {
   std::string grammar;                   // GBNF
   Json schema;  // that the grammar was made from, if any: a finished answer is checked against it
 
-  std::string cache_salt;  // tasks with different salts share no cached prefix
+  std::string cache_salt;             // tasks with different salts share no cached prefix
+  std::vector<float> adapter_scales;  // one for each LoRA adapter; empty: those that they were loaded with
 
   int choices = 1;  // answers for each prompt
   std::vector<std::string> stops;
+  LineLimits line_limits;
   int top_logprobs = -1;  // from 0 up, each token comes with its logprob and so many of the likeliest
   bool echo = false;      // the prompt's tokens get logprobs too
 };

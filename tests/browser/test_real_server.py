@@ -9,16 +9,18 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tiny_gguf import write_model
+from tiny_gguf import Sizes, write_model
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture
-def base_url(tmp_path):
+def base_url(tmp_path, request):
     binary = (ROOT / os.environ.get("IX_BINARY", "inference-x")).resolve()
     assert binary.is_file(), f"{binary} is missing: run make, or set IX_BINARY"
     command = [binary, "-m", write_model(tmp_path / "tiny.gguf"), "--serve", "--port", "0"]
+    if "many" in request.node.name:
+        command += ["-m", write_model(tmp_path / "other.gguf", sizes=Sizes(context=768))]
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=env) as process:
         deadline = threading.Timer(60, process.kill)
@@ -42,3 +44,14 @@ def test_a_message_gets_an_answer(tab):
     expect(tab.alert).to_have_count(0)
     expect(tab.answers).to_have_text(re.compile(r"\S"))
     expect(tab.footer).to_contain_text(re.compile(r"[1-9][\d.]* tokens/s"))
+    expect(tab.page.get_by_label("Model", exact=True)).to_be_hidden()
+
+
+def test_one_of_many_models_is_chosen(tab):
+    tab.page.get_by_label("Model", exact=True).select_option("other.gguf")
+    expect(tab.page.locator("#context")).to_contain_text("768")
+    tab.configure({"Max tokens": "24", "Seed": "1"})
+    with tab.page.expect_request("**/chat/completions") as request:
+        tab.ask("Hello")
+    assert request.value.post_data_json["model"] == "other.gguf"
+    expect(tab.alert).to_have_count(0)

@@ -41,7 +41,7 @@ def fate(run):
     """What the server makes of it. Once the flags are read, it fails for want of a model."""
 
     def fate_of(*arguments, env=None):
-        error = run("--serve", *arguments, env=env, status=None).stderr
+        error = run("--serve", "-m", "", *arguments, env=env, status=None).stderr
         for sign, name in [
             (r" is not implemented: \S", "refused"),
             (" cannot be ", "checked"),

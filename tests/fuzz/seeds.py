@@ -12,14 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
+from tiny_adapter import seeded_factors, write_adapter
 from tiny_folder import CONFIG
-from tiny_gguf import Sizes, write_encoder, write_fixed_model, write_hybrid, write_model, write_with_head
+from tiny_gguf import Sizes, vocabulary, write_encoder, write_fixed_model, write_hybrid, write_model, write_with_head
 
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "minimum": 3}}, "required": ["a"]}
 PYTHON = """<|tool_call_start|>[edit(tags=(-0x1F, {1.e3: {None}}, r'\\a' "\\x41"), path='''a''')]<|tool_call_end|>"""
 HARMONY = "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.edit<|constrain|>json<|message|>{}"
+# A trie of three units, whose one rule turns "a" into "bc".
+CHARACTER_MAP = struct.pack("<4I", 12, (ord("a") ^ 1) << 10, 3 << 10 | 1 << 8 | ord("a"), 1 << 31) + b"bc\0"
+PRESETS = "version = 1\r\n[*]\nc = 8 ; all\n[a]\nsamplers = top_k;temperature\n"
 
 
 def literals(name: str) -> list[str]:
@@ -50,8 +54,9 @@ def models(path: Path) -> Iterator[bytes]:
 def vocabularies(path: Path) -> Iterator[bytes]:
     tokens = ["<unk>", "<s>", "</s>", "a", "b", "c", "ab", "abc", "▁", "▁a", "Ġ", "<0x0A>", "[UNK]", "[CLS]", "[SEP]"]
     own = {"tokens": tokens, "token_type": [2, 3, 3, *[1] * 8, 6, 3, 3, 3], "scores": [0.0] * 15, "eos_token_id": 2}
-    for kind in ["llama", "gpt2", "bert", "gemma4"]:
+    for kind in ["llama", "gpt2", "bert", "gemma4", "t5"]:
         keys = own | {"model": kind, "merges": ["a b", "ab c"], "pre": "qwen2"}
+        keys |= {"precompiled_charsmap": CHARACTER_MAP} if kind == "t5" else {}
         metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
         added = {"ids": [1, 7], "texts": ["<s>", "abc"], "flags": [12, 19]}
         metadata |= {f"inference_x.tokenizer.added_tokens.{key}": value for key, value in added.items()}
@@ -73,6 +78,11 @@ def folders() -> Iterator[str]:
         {"model": pairs, "normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "ByteLevel", "use_regex": True}},
         {"model": pairs | {"byte_fallback": True}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [metaspace]}},
         {"model": pieces, "normalizer": {"type": "BertNormalizer"}},
+        {
+            "model": {"vocab": [["<unk>", 0], ["a", -1], ["▁b", -2]], "unk_id": 0},
+            "normalizer": {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(CHARACTER_MAP).decode()},
+            "pre_tokenizer": metaspace,
+        },
     ]
     rest = {
         "added_tokens": [{"id": 3, "content": "<s>", "special": True, "normalized": True, "lstrip": True}],
@@ -81,7 +91,7 @@ def folders() -> Iterator[str]:
     settings = {"eos_token": "<s>", "chat_template": [{"name": "default", "template": "a"}]}
     for number, name in enumerate(types):
         config = CONFIG | experts | {"model_type": name, "rope_scaling": scaling if number % 2 else None}
-        tokenizer = rest | kinds[number % 3]
+        tokenizer = rest | kinds[number % len(kinds)]
         yield "\n".join(json.dumps(file) for file in (config, tokenizer, settings))
 
 
@@ -111,6 +121,35 @@ def requests() -> Iterator[object]:
         "max_tokens": 2,
         "tools": [{"name": "f", "input_schema": SCHEMA}],
     }
+    samplers = {"dry_multiplier": 1, "dry_sequence_breakers": ["a"], "xtc_probability": 1, "top_n_sigma": 1}
+    yield {"prompt": ["a", 5], "n_predict": 9, "n_indent": 1, "samplers": ["xtc", "dry"], "lora": []} | samplers
+    yield {"messages": [asked], "format": SCHEMA, "think": False, "options": {"mirostat": 1, "num_predict": 3}}
+    yield {"prompt": "a", "suffix": "b", "context": [], "options": {"dynatemp_range": 1, "stop": ["a"]}}
+    yield {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "c", "text": "d"}], "n_predict": 2}
+    yield {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1, "max_tokens_per_doc": 2}
+    yield {"input": ["a", "b"], "dimensions": 2, "truncate": True, "options": {"num_ctx": 2}}
+
+
+def safetensors_of(shapes: dict[str, tuple[int, int]]) -> bytes:
+    entries: dict[str, object] = {"__metadata__": {"a": "b"}}
+    size = 0
+    for name, (rows, columns) in shapes.items():
+        entries[name] = {"dtype": "F16", "shape": [rows, columns], "data_offsets": [size, size + 2 * rows * columns]}
+        size += 2 * rows * columns
+    head = json.dumps(entries).encode()
+    return struct.pack("<Q", len(head)) + head + bytes(size)
+
+
+def adapters(folder: Path) -> Iterator[bytes]:
+    """It also leaves one of the two models that they are read for."""
+    write_hybrid(folder / "hybrid.gguf")
+    factors = seeded_factors(write_model(folder / "model.gguf", sizes=SMALL), seed=0, rank=1, only="attn_q")
+    yield write_adapter(folder / "adapter.gguf", factors).read_bytes()
+    config = json.dumps({"peft_type": "LORA", "lora_alpha": 2, "use_rslora": False, "init_lora_weights": "eva"})
+    for matrix in ("self_attn.k_proj", "linear_attn.in_proj_z", "linear_attn.out_proj"):
+        name = f"base_model.model.model.layers.0.{matrix}"
+        weights = safetensors_of({f"{name}.lora_A.weight": (1, 32), f"{name}.lora_B.weight": (32, 1)})
+        yield from (f"{config}{blank}\n".encode() + weights for blank in ("", " "))
 
 
 def stored(folder: Path) -> Iterator[bytes]:
@@ -123,14 +162,22 @@ def stored(folder: Path) -> Iterator[bytes]:
     yield from (path.read_bytes() for path in (folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
 
 
+def write_served(path: Path) -> None:
+    """It can also fill in the middle, and rerank."""
+    more = ["<PRE>", "<SUF>", "<MID>", "yes", "no"]
+    tokens, types = vocabulary(SMALL.vocabulary - len(more))
+    keys = {"tokenizer.ggml.tokens": tokens + more, "tokenizer.ggml.token_type": types + [1] * len(more)}
+    write_model(path, sizes=Sizes(1, 32, 32, 1, 1, context=2048), metadata=keys)
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    head = json.dumps({"__metadata__": {"a": "b"}, "w": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
+    layer = {"mediaType": "application/vnd.ollama.image.adapter", "digest": "sha256:" + "a" * 64, "size": 1}
     rows = ['a,b\r\n"x ""y""\n",2\n', "a\tb\n1\t2\n", '{"a": 1, "b": [2]}\n{"prompt": "x"}\n', "one\ntwo\n"]
     calls = literals("text/tool_call_parser_test.cpp") + literals("text/tool_call_repair_test.cpp")
     seeds: dict[str, Sequence[bytes | str]] = {
         "gguf": list(models(folder / "model.gguf")),
-        "safetensors": [struct.pack("<Q", len(head)) + head.encode() + bytes(8)],
+        "safetensors": [safetensors_of({"w": (2, 2)})],
         "tokenizer": list(vocabularies(folder / "model.gguf")),
         "folder": list(folders()),
         "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)],
@@ -146,8 +193,11 @@ def main(folder: Path) -> None:
         "grammar": literals("text/grammar_test.cpp") + literals("text/json_schema_test.cpp"),
         "calls": [*calls, PYTHON, HARMONY],
         "requests": [json.dumps(body) for body in requests()],
+        "presets": [PRESETS, "-1h2.5ms"],
+        "names": [json.dumps({"layers": [layer], "config": layer}), "hf.co/Org/Model:Q4_0", "ollama.com/me/qwen3:4b"],
+        "adapters": list(adapters(folder)),
     }
-    write_model(folder / "model.gguf", sizes=Sizes(1, 32, 32, 1, 1, context=2048))
+    write_served(folder / "model.gguf")
     for target, inputs in seeds.items():
         (folder / target / "corpus").mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(inputs):

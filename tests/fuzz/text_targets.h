@@ -3,22 +3,30 @@
 
 #include "runtime/protocol/anthropic.h"
 #include "runtime/protocol/completions.h"
+#include "runtime/protocol/embeddings.h"
+#include "runtime/protocol/llama.h"
+#include "runtime/protocol/ollama.h"
+#include "runtime/protocol/rerank.h"
 #include "runtime/protocol/responses.h"
 #include "runtime/serve/request_cost.h"
 #include "tests/fuzz/checks.h"
 
 namespace ix::fuzz {
 
+inline SessionOptions small_session(Pooling pooling) {
+  SessionOptions options;
+  options.load.threads = 1;
+  options.load.max_step_tokens = 8;
+  options.load.pooling = pooling;
+  options.fixed_seed = true;
+  return options;
+}
+
 // seeds.py writes the file.
-inline Session& model() {
+template <Pooling kPooling = Pooling::None>
+Session& model() {
   static const ModelFile file("../model.gguf");
-  static Session served(file, [] {
-    SessionOptions options;
-    options.load.threads = 1;
-    options.load.max_step_tokens = 8;
-    options.fixed_seed = true;
-    return options;
-  }());
+  static Session served(file, small_session(kPooling));
   return served;
 }
 
@@ -110,6 +118,16 @@ void ask(const Json& body) try {
   return;
 }
 
+template <class Kind, class... Shape>
+void ask_about_texts(Session& session, const Json& body, Shape... shape) try {
+  Kind request(session, Field(&body), "", shape...);
+  while (!request.poll(std::chrono::seconds(1))) {
+  }
+  std::ignore = json_text(request.reply());
+} catch (const Error&) {
+  return;
+}
+
 inline void requests(const std::string& input) {
   const std::string excerpt = raw_json::excerpt(input, input.size() / 3);
   require(request_cost::of_body(input, 100) >= input.size());
@@ -125,6 +143,11 @@ inline void requests(const std::string& input) {
   ask<LlamaDialect>(body);
   ask<ResponsesDialect>(body);
   ask<AnthropicDialect>(body);
+  ask<InfillDialect>(body);
+  ask<OllamaChatDialect>(body);
+  ask<OllamaGenerateDialect>(body);
+  ask_about_texts<RerankRequest>(model<Pooling::Rank>(), body);
+  ask_about_texts<EmbeddingsRequest>(model<Pooling::Mean>(), body, EmbeddingsRequest::Shape::Ollama);
 }
 
 }  // namespace ix::fuzz

@@ -17,7 +17,7 @@ class Ollama:
             host = f"127.0.0.1:{probe.getsockname()[1]}"
         self.url = f"http://{host}"
         self.models = home / "models"
-        self._program = program
+        self.program = program
         self._home = home
         self._environment = {
             "PATH": os.environ["PATH"],
@@ -41,7 +41,7 @@ class Ollama:
         """Runs `ollama create`, and gives the model's GGUF file. FROM may name a folder of safetensors."""
         path = self._home / "Modelfile"
         path.write_text(modelfile)
-        command = [self._program, "create", name, "--file", str(path)]
+        command = [self.program, "create", name, "--file", str(path)]
         result = subprocess.run(command, env=self._environment, capture_output=True, text=True, timeout=120)
         assert result.returncode == 0, result.stderr[-2000:]
         manifest = json.loads(next(self.models.glob(f"manifests/*/library/{name}/latest")).read_text())

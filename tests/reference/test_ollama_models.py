@@ -96,7 +96,7 @@ def test_a_renderer_gives_ollamas_prompts(renderer, create, ollama, tmp_path):
             theirs = re.sub(r"^(<bos>|<\|startoftext\|>)", "", ollamas_prompt(ollama, name, chat, switch))
             ours = prompt_of(server, chat, switch).removeprefix("<s>")
             if renderer == "qwen3.5" and switch == {"enable_thinking": False}:
-                ours = ours.replace("<think>\n\n</think>\n\n<tool_call>", "<tool_call>")  # as docs/ollama.md says
+                ours = ours.replace("<think>\n\n</think>\n\n<tool_call>", "<tool_call>")  # as docs/modelfiles.md says
             assert ours == theirs
 
 

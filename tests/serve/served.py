@@ -25,6 +25,11 @@ def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
         time.sleep(0.01)
 
 
+def own_home(folder: Path) -> dict[str, str]:
+    """The variables with which the program sees no models but those in this folder."""
+    return {"HOME": str(folder), "XDG_CACHE_HOME": str(folder / ".cache"), "HF_HUB_CACHE": str(folder / "hub")}
+
+
 def events_of(response: httpx.Response) -> Iterator[Any]:
     for line in response.iter_lines():
         if line.startswith("data: ") and line != "data: [DONE]":
@@ -32,11 +37,11 @@ def events_of(response: httpx.Response) -> Iterator[Any]:
 
 
 class Server:
-    """It has one thread, unless the flags say otherwise."""
+    """It has one thread, unless the flags say otherwise. Without a model, it is `serve`."""
 
-    def __init__(self, model: Path, *flags: object, env: dict[str, str] | None = None) -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
-        command = [BINARY, "-m", model, "--serve", "--port", 0, "-t", 1, *flags]
+    def __init__(self, model: Path | None, *flags: object, env: dict[str, str] | None = None) -> None:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "OLLAMA_"))}
+        command = [BINARY, *(["-m", model, "--serve"] if model else ["serve"]), "--port", 0, "-t", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,

@@ -109,8 +109,14 @@ TEST(OptionTable, ASamplerListTurnsOffWhatItLeavesOut) {
   settings.sampling.repeat_penalty = 2;
   settings.sampling.frequency_penalty = 1;
   Settings reordered = settings;
-  EXPECT_FALSE(keep_only_samplers({"top_k", "penalties"}, reordered));
-  EXPECT_TRUE(keep_only_samplers({"penalties", "dry", "p"}, settings));
+  choose_samplers("top_k;penalties;xtc;dry", reordered);
+  EXPECT_EQ(reordered.sampling.stages, "kexd");
+  EXPECT_TRUE(reorders_samplers(reordered));
+  reordered.sampling.top_k = 0;
+  EXPECT_FALSE(reorders_samplers(reordered));
+  EXPECT_THROW(choose_samplers("top_k;penalty", reordered), UsageError);
+  choose_samplers("edp", settings);
+  EXPECT_EQ(settings.sampling.stages, "");
   const SamplingOptions& s = settings.sampling;
   EXPECT_EQ(std::tie(s.repeat_penalty, s.frequency_penalty, s.top_k, s.top_p, s.min_p, s.temperature),
             std::tuple(2.f, 1.f, 0, 0.95f, 0.f, 1.f));
@@ -118,7 +124,7 @@ TEST(OptionTable, ASamplerListTurnsOffWhatItLeavesOut) {
 
 TEST(OptionTable, AModelCannotTurnOnAStageThatASamplerListLeavesOut) {
   Settings settings;
-  EXPECT_TRUE(keep_only_samplers({"top_k", "temperature"}, settings));
+  choose_samplers("top_k;temperature", settings);
   EXPECT_TRUE(option_named("--repeat-penalty").is_given(settings));
   EXPECT_FALSE(option_named("--top-k").is_given(settings));
 }

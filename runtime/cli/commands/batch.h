@@ -50,7 +50,7 @@ class BatchCommand {
   }
 
   void run() {
-    const Options options = prepare_lossy(options_);
+    const Options options = prepare_model(options_);
     const ModelFile file = open_model(options);
     if (!output_.empty())
       journal_.emplace(output_,

@@ -6,6 +6,7 @@
 #include "runtime/model/fingerprint.h"
 #include "runtime/model/model_hash.h"
 #include "runtime/session/options/answer_settings.h"
+#include "runtime/session/options/sampler_list.h"
 #include "runtime/text/tokenizer/tokenizer_settings.h"
 
 namespace ix {
@@ -38,6 +39,9 @@ inline std::map<std::string, std::string> describe_run(const Options& options, c
   if (!options.modelfile.digest.empty()) settings["Modelfile"] = options.modelfile.digest;
   // What --sparsity took from its calibration, whatever the file's path. What --fractal took is in the model's hash.
   if (options.load.masks) settings["--calibration"] = digest_of(*options.load.masks);
+  if (!options.load.adapters.empty()) settings["--lora"] = digest_of(options.load.adapters);
+  // The stages that are left out are stored as their options, so the list counts only if it reorders the rest.
+  if (!reorders_samplers(options)) settings.erase("--samplers");
   // Without -n a batch run has a limit of its own, so `-n -1` is not its default and is stored as -2.
   if (options.max_tokens < 0 && options.batch.fallback_max_tokens < 0) settings["-n"] = "-2";
   for (auto& [name, value] : settings) value = replace_invalid_bytes(value);

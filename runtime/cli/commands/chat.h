@@ -200,7 +200,7 @@ inline void chat(Options options) {
       if (!options.prompt) return;
     } while (without_trailing_blanks(*options.prompt).empty());
   }
-  Chat(prepare_lossy(options)).run(editor, options.prompt);
+  Chat(prepare_model(options)).run(editor, options.prompt);
 }
 
 }  // namespace ix

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "runtime/cli/adapters.h"
 #include "runtime/cli/commands.h"
 #include "runtime/cli/outputs.h"
 #include "runtime/cli/terminal/transfer_progress.h"
@@ -45,6 +46,7 @@ inline void convert_model(const Options& options) {
   if (!importance.empty()) recipe.importance = importance;
   TransferProgress progress;
   Converter converter(mix, recipe, options.load.threads, progress);
+  converter.open_adapters = [&](const Metadata& metadata) { return open_adapters(options, metadata); };
   if (folder) return converter.convert(*folder, folder->name(), options.convert_output);
   const ModelFile model(options.convert_input);
   // The output must not replace the model's calibration, even if this conversion did not read it.

@@ -1,10 +1,8 @@
-// The flags of the chat, the server and batch runs, and what they mean together.
+// The flags of the chat and of batch runs, and what they mean together.
 #pragma once
 
 #include "runtime/cli/options/arguments.h"
 #include "runtime/cli/options/batch_flags.h"
-#include "runtime/cli/options/server_flags.h"
-#include "runtime/session/options/sampler_list.h"
 
 namespace ix::commands {
 
@@ -37,13 +35,6 @@ inline void declare_generation(Arguments& line) {
   declare_template(line);
   flags.group("Sampling (default: the model's own, else as shown)");
   add_options(flags, options, Option::Sampling);
-  flags.value({"--samplers LIST", "Turn off the samplers that are not in this list, such as 'top_k;temperature'"},
-              [&line](const std::string& list) { line.samplers = CLI::detail::split(list, ';'); });
-  flags.value({"--sampler-seq --sampling-seq LETTERS", "The same with a letter for each, such as kt"},
-              [&line](const std::string& letters) {
-                line.samplers.emplace();
-                for (const char letter : letters) line.samplers->emplace_back(1, letter);
-              });
   add_load_flags(flags, options);
   add_speculation_flags(flags, options);
   add_lossy_flags(flags, options, options.command == Command::Chat);
@@ -61,18 +52,12 @@ inline void finish_reasoning(Settings& settings) {
   if (settings.reasoning_effort == "none" || settings.reasoning_effort == "default") settings.reasoning_effort.clear();
 }
 
-inline void finish_samplers(Arguments& line) {
-  if (line.samplers && !keep_only_samplers({line.samplers->begin(), line.samplers->end()}, line.options))
-    line.wrong(fmt::format("the samplers must keep the order {}", sampler_order()));
-}
-
 inline void finish_generation(Arguments& line) {
   Options& options = line.options;
   line.require_model();
   options.gives_context = line.flags.given("--ctx-size") || options.load.context > 0;
   options.gives_max_tokens = line.flags.given("--predict") || options.max_tokens >= 0;
   finish_reasoning(options);
-  finish_samplers(line);
   // An empty value most likely comes from a script's unset variable. The answer would silently be unconstrained, or
   // in another format.
   for (const auto& [name, value] : {std::pair{"--json-schema", options.json_schema},
@@ -103,6 +88,7 @@ inline void read_system_prompt(Arguments& line, const Encoding& encoding) {
 
 inline void declare_chat(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
+  add_lora_flags(line.flags, line.options);
   line.flags.group("Prompt");
   line.flags.texts({"-p --prompt TEXT", "Answer this and exit; files and piped text are appended"}, line.prompts);
   line.flags.texts({"-f --file FILE", "The same from a file, or from several; - is standard input"}, line.files);
@@ -155,44 +141,26 @@ inline void finish_chat(Arguments& line) {
     line.wrong("no prompt: give -p TEXT, -f FILE or a pipe");
 }
 
-inline void declare_serve(Arguments& line) {
-  add_model_flags(line.flags, line.options.model);
-  line.flags.group("Server");
-  line.flags.ignore({"--serve"});
-  add_server_flags(line.flags, line.options);
-  line.flags.texts({"--api-key-file FILE", "More keys, one on each line", "LLAMA_ARG_API_KEY_FILE"}, line.key_files);
-  line.flags.text({"--embedding-model M", "A second model, for /v1/embeddings: a path, a name or a repository"},
-                  line.options.embedder.path);
-  add_option(line.flags, line.options, "--pooling");
-  declare_generation(line);
+inline void declare_run(Arguments& line) {
+  declare_chat(line);
+  line.escape = false;  // as in Ollama
 }
 
-inline void finish_serve(Arguments& line) {
+inline void finish_run(Arguments& line) {
   ModelSource& model = line.options.model;
-  ModelSource& embedder = line.options.embedder;
-  embedder.trusted = model.trusted;
-  embedder.token = model.token;
-  embedder.offline = model.offline;
-  embedder.may_be_repo = true;
-  // An embedding model that is given alone is the server's only model.
-  if (model.path.empty() && model.repo.empty()) model = std::exchange(embedder, {});
-  finish_generation(line);
-  if (line.options.serve.host.empty()) line.wrong("--host is empty");
-  for (const std::string& path : line.key_files) {
-    std::vector<std::string>& keys = line.options.serve.keys;
-    const size_t before = keys.size();
-    std::string text = read_text(path);
-    std::ranges::replace(text, '\r', '\n');
-    for (std::string& key : CLI::detail::split(text, '\n')) {
-      CLI::detail::trim(key);
-      if (!key.empty() && !key.starts_with('#')) keys.push_back(key);
-    }
-    if (keys.size() == before) fail("{} holds no key; put one on each line", path);
-  }
+  if (line.operands.empty()) line.wrong("no model: give a name from `inference-x list`, or one to pull");
+  if (line.flags.given("--model") || line.flags.given("--hf-repo")) line.wrong("give the model by its name alone");
+  model.path = line.operands[0];
+  model.repo.clear();  // from a variable
+  model.may_be_pulled = true;
+  if (line.operands.size() > 1)
+    line.prompts.insert(line.prompts.begin(), fmt::to_string(fmt::join(std::span(line.operands).subspan(1), " ")));
+  finish_chat(line);
 }
 
 inline void declare_batch(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
+  add_lora_flags(line.flags, line.options);
   line.flags.group("Batch");
   add_batch_flags(line.flags, line.options);
   line.declare_encoding("the input");

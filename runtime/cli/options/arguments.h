@@ -11,11 +11,11 @@ struct Arguments {
   Options options = {};
   std::vector<std::string> operands = {};
   // Flags that a command's finish function turns into options, mostly by reading the files that they name.
-  std::vector<std::string> prompts = {}, files = {}, key_files = {};
+  std::vector<std::string> prompts = {}, files = {}, key_files = {}, model_paths = {};
   std::optional<std::string> file = {}, system_file = {};
-  std::optional<std::vector<std::string>> samplers = {};
   std::string template_file = {}, grammar_file = {}, schema_file = {};
   bool interactive = false, single_turn = false, from_input = false, escape = true, conversation = true;
+  bool reranks = false, starts_without_adapters = false;
 
   [[noreturn]] void wrong(const std::string& why) const { fail<UsageError>("{}; {}", why, flags.see_help()); }
 
@@ -32,8 +32,8 @@ struct Arguments {
   void require_model() {
     ModelSource& model = options.model;
     keep_one("--model", model.path, "--hf-repo", model.repo);
-    if (model.path.empty() && model.repo.empty()) wrong("no model: give -m PATH or -hf REPO");
-    if (model.repo.empty() && flags.given("--hf-file")) wrong("-hff needs -hf REPO");
+    if (!model.is_given() && !options.serve.has_many_models) wrong("no model: give -m PATH or -hf REPO");
+    if (model.repo.empty() && options.serve.models.empty() && flags.given("--hf-file")) wrong("-hff needs -hf REPO");
     options.draft.trusted = model.trusted;
     options.embedder.trusted = model.trusted;
     if (!model.trusted.empty() && options.lossy.fractal && options.command != Command::Calibrate)

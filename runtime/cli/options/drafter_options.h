@@ -8,8 +8,7 @@ namespace ix {
 
 inline void choose_drafter(const Options& options, LoaderOptions& loader) {
   if (!options.speculate || options.max_draft_tokens == 0) return;
-  if (!options.draft.path.empty() || !options.draft.repo.empty())
-    loader.draft_file = std::make_shared<ModelFile>(open_model(options.draft));
+  if (options.draft.is_given()) loader.draft_file = std::make_shared<ModelFile>(open_model(options.draft));
   loader.open_draft_head = [trusted = options.model.trusted](const std::filesystem::path& path) {
     ModelSource source;
     source.located = path;

@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "core/error.h"
+#include "core/spelling.h"
 #include "runtime/cli/options/flag_variables.h"
 
 namespace ix {
@@ -57,10 +57,9 @@ class FlagParser {
 
   FlagParser(std::string command, const std::string& usage, const std::string& summary, const std::string& footer)
       : command_(std::move(command)), app_(summary) {
-    const auto layout = std::make_shared<Layout>();
-    layout->usage = fmt::format("Usage: {} {}\n", command_, usage);
-    layout->column_width(42);
-    app_.formatter(layout)->footer(footer)->set_help_flag();
+    layout_->usage = fmt::format("Usage: {} {}\n", command_, usage);
+    layout_->column_width(42);
+    app_.formatter(layout_)->footer(footer)->set_help_flag();
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
 
@@ -138,11 +137,40 @@ class FlagParser {
   // Whether the flag with this first long name was among the arguments, not in the environment.
   [[nodiscard]] bool given(const std::string& name) const { return given_.contains(name); }
 
+  // Whether it was among the arguments, or in the environment.
+  [[nodiscard]] bool is_set(const std::string& name) const { return given(name) || from_variable_.contains(name); }
+
+  // For a key of a presets file, which is a flag without its dashes, or a flag's variable: the flag's first long name,
+  // or for one that is ignored or refused, any of its names.
+  [[nodiscard]] std::optional<std::string> flag_for_key(std::string key) const {
+    if (const auto found = flag_of_variable_.find(key); found != flag_of_variable_.end()) key = found->second;
+    std::ranges::replace(key, '_', '-');
+    for (const std::string& name : {"--" + key, "-" + key})
+      if (knows(name)) return known_.at(name).long_name.empty() ? name : known_.at(name).long_name;
+    return std::nullopt;
+  }
+
+  // " (did you mean --flag?)", or nothing.
+  [[nodiscard]] std::string suggestion(const std::string& name) const {
+    Suggestion nearest(name);
+    for (const auto& [known, flag] : known_)
+      if (!flag.long_name.empty() && known.starts_with("--")) nearest.consider(known);
+    return nearest.question();
+  }
+
   [[nodiscard]] bool knows(const std::string& name) const { return known_.contains(name); }
   [[nodiscard]] bool knows_variable(const std::string& name) const { return known_variables_.contains(name); }
 
   [[nodiscard]] std::string help() const { return app_.help(); }
   [[nodiscard]] std::string see_help() const { return fmt::format("see `{} --help`", command_); }
+
+  // The lines of help() for only these flags, in this order.
+  [[nodiscard]] std::string help_for(std::string_view names) const {
+    std::string text;
+    while (!names.empty())
+      text += layout_->make_option(app_.get_option(known_.at(std::string(take_name(names))).long_name), false);
+    return text;
+  }
 
   // Returns the arguments that are no flags. `why_unknown(name)` gives the message for a flag that was not declared.
   std::vector<std::string> parse(std::span<const std::string> arguments,
@@ -255,8 +283,9 @@ class FlagParser {
     }
   }
 
-  void register_variables(const std::string& variables, bool takes_value) {
+  void register_variables(const std::string& flag_names, const std::string& variables, bool takes_value) {
     for (const std::string& name : words(variables)) {
+      flag_of_variable_.try_emplace(name, trimmed(words(flag_names)[0], "-"));
       known_variables_.insert(name);
       if (!takes_value) known_variables_.insert(opposite_variable(name));
     }
@@ -266,7 +295,7 @@ class FlagParser {
     const bool takes_value = flag.names.ends_with(" X");
     for (const std::string& name : words(flag.names))
       if (name.starts_with('-')) known_.try_emplace(name, Known{"", takes_value, refusal, flag.off_values});
-    register_variables(flag.variables, takes_value);
+    register_variables(flag.names, flag.variables, takes_value);
   }
 
   // Returns the names in CLI11's notation.
@@ -274,7 +303,7 @@ class FlagParser {
     std::vector<std::string> names = words(flag.names);
     std::vector<std::string> long_names;
     if (!is_toggle) names.pop_back();
-    register_variables(flag.variables, !is_toggle);
+    register_variables(flag.names, flag.variables, !is_toggle);
     if (!flag.variables.empty()) with_variables_.push_back(flag);
     for (auto name = names.begin(); name != names.end(); ++name) {
       const auto is_long = [](const std::string& other) { return other.starts_with("--"); };
@@ -299,6 +328,8 @@ class FlagParser {
 
   std::string command_, group_;
   CLI::App app_;
+  std::shared_ptr<Layout> layout_ = std::make_shared<Layout>();
+  std::map<std::string, std::string> flag_of_variable_;  // without its dashes
   std::map<std::string, Known> known_;
   std::vector<Flag> with_variables_;
   std::map<std::string, std::string> given_, from_variable_;  // how each long name was spelled

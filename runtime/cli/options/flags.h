@@ -2,6 +2,8 @@
 // Names, meanings and variables are llama.cpp's where it has them.
 #pragma once
 
+#include <filesystem>
+
 #include "runtime/cli/options/options.h"
 #include "runtime/cli/options/table_flags.h"
 
@@ -15,17 +17,40 @@ inline void add_hub_flags(FlagParser& flags, ModelSource& model) {
   flags.toggle({"--offline", "Use only what is already downloaded", "LLAMA_ARG_OFFLINE LLAMA_OFFLINE"}, model.offline);
 }
 
-inline void add_source_flags(FlagParser& flags, ModelSource& model) {
+// With `paths`, -m may be repeated, and its values go there.
+inline void add_source_flags(FlagParser& flags, ModelSource& model, std::vector<std::string>* paths = nullptr) {
   flags.group("Model");
-  flags.text(
-      {"-m --model PATH", "A GGUF file or shard, a safetensors folder, or a name from `list`", "LLAMA_ARG_MODEL"},
-      model.path);
+  const FlagParser::Flag flag = {"-m --model PATH", "A GGUF file or shard, a safetensors folder, or a name from `list`",
+                                 "LLAMA_ARG_MODEL"};
+  if (paths != nullptr) {
+    flags.texts(flag, *paths);
+  } else {
+    flags.text(flag, model.path);
+  }
   add_hub_flags(flags, model);
 }
 
-inline void add_model_flags(FlagParser& flags, ModelSource& model) {
-  add_source_flags(flags, model);
+inline void add_model_flags(FlagParser& flags, ModelSource& model, std::vector<std::string>* paths = nullptr) {
+  add_source_flags(flags, model, paths);
   flags.texts({"--trust KEY", "Refuse files that no public key in this PEM file has signed"}, model.trusted);
+}
+
+// One flag under both names, so that the adapters' ids are in the order of the arguments.
+inline void add_lora_flags(FlagParser& flags, Options& options, const std::string& help) {
+  const auto add = [&options](const std::string& list) {
+    constexpr float kMaxScale = 1e3;
+    if (list.empty()) throw UsageError("the path of an adapter");
+    for (const std::string& item : std::filesystem::exists(list) ? std::vector{list} : CLI::detail::split(list, ',')) {
+      const size_t colon = std::filesystem::exists(item) ? std::string::npos : item.rfind(':');
+      const float scale = colon == std::string::npos ? 1 : parse_number(item.substr(colon + 1), -kMaxScale, kMaxScale);
+      options.adapters.push_back({item.substr(0, colon), scale});
+    }
+  };
+  flags.value({"--lora --lora-scaled PATH[:SCALE]", help}, add)->take_all();
+}
+
+inline void add_lora_flags(FlagParser& flags, Options& options) {
+  add_lora_flags(flags, options, "A LoRA adapter: a GGUF file or PEFT's folder. May be repeated");
 }
 
 // Values are applied in the order of their declaration, whatever the order of the arguments.

@@ -108,8 +108,7 @@ inline const std::vector<ForeignFlag>& harmless_flags() {
       {"--tags X", "LLAMA_ARG_TAGS"},
 
       // They only adjust a feature whose own flag is refused.
-      {"--mirostat-lr --mirostat-ent --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
-       "--xtc-threshold --dynatemp-exp --adaptive-decay X"},
+      {"--adaptive-decay X"},
       {"-gaw --grp-attn-w X", "LLAMA_ARG_GRP_ATTN_W"},
       {"--mmproj-auto --no-mmproj --no-mmproj-auto", "LLAMA_ARG_MMPROJ_AUTO"},
       {"--mmproj-offload --no-mmproj-offload", "LLAMA_ARG_MMPROJ_OFFLOAD"},
@@ -124,14 +123,12 @@ inline const std::vector<ForeignFlag>& harmless_flags() {
       {"--ui-mcp-proxy-allow-private-urls", "LLAMA_ARG_UI_MCP_PROXY_ALLOW_PRIVATE_URLS"},
       {"--allow-unauthenticated-tools", "LLAMA_ARG_ALLOW_UNAUTHENTICATED_TOOLS"},
       {"--tools-runtime X", "LLAMA_ARG_TOOLS_RUNTIME"},
-      {"--models-max X", "LLAMA_ARG_MODELS_MAX"},
       {"--models-memory-margin X", "LLAMA_ARG_MODELS_MEMORY_MARGIN"},
-      {"--models-autoload --no-models-autoload", "LLAMA_ARG_MODELS_AUTOLOAD"},
-      {"--lora-init-without-apply"},
-      {"--spm-infill"},
 
       // Some commands honour these. For the others they have no meaning.
       {"-np --parallel -cram --cache-ram X"},
+      {"--spm-infill --lora-init-without-apply --models-autoload --no-models-autoload"},
+      {"--models-max X"},
       {"--no-speculate -co --color --ui --webui --no-ui --no-webui --cache-prompt --no-cache-prompt"},
   };
   return flags;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ enum class Command {
   Merge,
   Pull,
   List,
+  Welcome,
+  Running,
+  Stop,
   Remove,
   Convert,
   Inspect,
@@ -35,14 +39,22 @@ enum class Command {
 inline bool owns_system_message(Command command) { return command == Command::Chat || command == Command::Answer; }
 
 struct ModelSource {
-  std::string path;       // -m: a GGUF file, a folder of safetensors or a name from `list`
-  std::string repo;       // -hf, or pull's argument: REPO[:QUANT]
-  std::string repo_file;  // -hff
-  std::string token;      // -hft
+  std::string path = {};       // -m: a GGUF file, a folder of safetensors or a name from `list`
+  std::string repo = {};       // -hf, or pull's argument: REPO[:QUANT]
+  std::string repo_file = {};  // -hff
+  std::string token = {};      // -hft
   bool offline = false;
   bool may_be_repo = false;               // a path that names nothing on this machine is a repository
   std::string located = {};               // the GGUF file to run, once that is known
   std::vector<std::string> trusted = {};  // --trust: files of public keys
+  bool may_be_pulled = false;             // a name that is not in `list` is pulled, as by Ollama's `run`
+
+  [[nodiscard]] bool is_given() const { return !path.empty() || !repo.empty(); }
+};
+
+struct AdapterSource {
+  std::string path;  // a GGUF file, or a folder that PEFT saved
+  float scale = 1;
 };
 
 struct BenchFlags {  // every combination is a row
@@ -51,8 +63,20 @@ struct BenchFlags {  // every combination is a row
   bool json = false, profile = false;
 };
 
+struct Options;
+
+// A section of --models-preset.
+struct Preset {
+  std::string name;
+  ModelSource source;  // if none is given, the section is for the listed model of that name
+  std::vector<std::string> aliases;
+  bool loads_at_start = false;
+  std::shared_ptr<const Options> options;
+};
+
 struct ServeFlags {
-  std::string host = "127.0.0.1", alias;
+  std::string host = "127.0.0.1";
+  std::vector<std::string> aliases;  // the first is the model's name
   int port = 8080;
   std::vector<std::string> keys, origins, hosts;
   int queue = 256;
@@ -60,6 +84,17 @@ struct ServeFlags {
   size_t disk_cache = 0;          // bytes. Off unless asked for: a prompt can be recovered from its KV pages
   std::string disk_cache_folder;  // empty: in the user's cache
   bool serves_page = true;        // --no-webui clears it
+  bool replaces_ollama = false;   // `serve`, as against --serve
+
+  // A server of many models.
+  bool has_many_models = false;
+  std::vector<ModelSource> models;  // of -m, -hf and --embedding-model
+  std::string models_folder, presets_file;
+  std::vector<Preset> presets;
+  double keep_alive = 300;  // seconds; negative: for ever
+  int max_models = 0;       // 0: as many as the memory holds
+  int default_context = 0;  // OLLAMA_CONTEXT_LENGTH
+  bool loads_on_request = true;
 };
 
 struct BatchFlags {
@@ -86,6 +121,8 @@ struct Options : Settings {
   std::optional<std::string> prompt;         // -p with its escapes expanded, then the text of -f and of a pipe
   std::optional<std::string> system_prompt;  // -sys, -sysf
   bool raw_completion = false;               // -no-cnv
+
+  std::vector<AdapterSource> adapters;  // --lora
 
   ModelSource draft;     // the draft model; neither a path nor a repository: none
   ModelSource embedder;  // --embedding-model; no path: none

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "core/version.h"
-#include "runtime/cli/options/answering_commands.h"
 #include "runtime/cli/options/harmless_flags.h"
+#include "runtime/cli/options/presets.h"
 #include "runtime/cli/options/refused_flags.h"
+#include "runtime/cli/options/server_commands.h"
+#include "runtime/cli/options/short_help.h"
 #include "runtime/cli/options/tool_commands.h"
 #include "runtime/kernel_dispatch.h"
 
@@ -19,11 +21,31 @@ class CommandLine {
 
   // Nothing if --help or --version was answered.
   std::optional<Options> parse() {
-    line_.operands = line_.flags.parse(arguments_, [&](const std::string& name) { return why_unknown(name); });
-    if (help_ || version_) {
-      fmt::print("{}", help_ ? line_.flags.help() : version_text());
+    if (is_default() && arguments_.empty() && !environment({"LLAMA_ARG_MODEL", "LLAMA_ARG_HF_REPO"})) {
+      line_.options.command = Command::Welcome;
+      return std::move(line_.options);
+    }
+    parse_flags();
+    if (spec_.name == "help") {
+      fmt::print("{}", CommandLine(line_.operands.empty() ? specs()[0] : find_command(line_.operands)).help());
       return std::nullopt;
     }
+    if (help_ || full_help_ || version_) {
+      fmt::print("{}", help_ || full_help_ ? help() : version_text());
+      return std::nullopt;
+    }
+    finish();
+    if (line_.options.serve.has_many_models) refuse_flags_of_one_model();
+    if (line_.options.serve.presets_file.empty()) return std::move(line_.options);
+    return PresetReader(line_, [&](const std::vector<std::string>& more) { return parse_after(more); }).read();
+  }
+
+ private:
+  void parse_flags() {
+    line_.operands = line_.flags.parse(arguments_, [&](const std::string& name) { return why_unknown(name); });
+  }
+
+  void finish() {
     if (line_.operands.size() > spec_.operands)
       line_.wrong(fmt::format("unexpected argument '{}'", line_.operands[spec_.operands]));
     check_variables();
@@ -33,22 +55,45 @@ class CommandLine {
     if (line_.options.lossy.masks_follow_fractal && !line_.options.lossy.fractal)
       line_.wrong("--sparsity auto shares the goal of --fractal; give one, or a number such as 0.3");
     spec_.finish(line_);
-    return std::move(line_.options);
   }
 
- private:
+  [[nodiscard]] Options parse_after(std::vector<std::string> arguments) const {
+    arguments.insert(arguments.end(), arguments_.begin(), arguments_.end());
+    CommandLine again(spec_);
+    again.arguments_ = arguments;
+    again.parse_flags();
+    again.finish();
+    return std::move(again.line_.options);
+  }
+
+  void refuse_flags_of_one_model() const {
+    for (const char* name :
+         {"--alias", "--lora", "--model-draft", "--hf-repo-draft", "--calibration", "--pooling", "--rerank"})
+      if (line_.flags.is_set(name))
+        line_.wrong(fmt::format("{} is for one model; give one -m, or put it in a --models-preset file", name));
+  }
+
+  [[nodiscard]] std::string help() const {
+    const ShortHelp& brief = spec_.short_help;
+    if (full_help_ || brief.flags.empty()) return line_.flags.help();
+    return fmt::format("Examples:\n{}\n{}\nUsage: {} {}\n\nCommon flags (--help-all lists all):\n{}{}", brief.examples,
+                       spec_.summary, command_line(), spec_.usage, line_.flags.help_for(brief.flags),
+                       is_default() ? "\n" + footer() : "");
+  }
+
+  [[nodiscard]] std::string command_line() const { return is_default() ? "inference-x" : "inference-x " + spec_.name; }
+
   struct Spec {
     Command command;
     std::string name, usage, summary;
     void (*declare)(Arguments&);  // adds the command's flags to the parser
     void (*finish)(Arguments&);   // checks them together, and reads the files that they name
     size_t operands = 0;          // the most arguments that are not flags
+    ShortHelp short_help = {};
   };
 
   explicit CommandLine(const Spec& spec)
-      : spec_(spec),
-        line_{FlagParser(is_default() ? "inference-x" : "inference-x " + spec_.name, spec_.usage, spec_.summary,
-                         footer())} {
+      : spec_(spec), line_{FlagParser(command_line(), spec_.usage, spec_.summary, footer())} {
     Options& options = line_.options;
     FlagParser& flags = line_.flags;
     options.command = spec_.command;
@@ -61,7 +106,8 @@ class CommandLine {
                   "LLAMA_ARG_LOG_TIMESTAMPS LLAMA_LOG_TIMESTAMPS"},
                  options.log_timestamps);
     flags.toggle({"--version", "Print the version"}, version_);
-    flags.toggle({"-h --help --usage", "Print this help"}, help_);
+    flags.toggle({"-h --help --usage", "Print help"}, help_);
+    flags.toggle({"--help-all", "Print help with every flag"}, full_help_);
     for (const ForeignFlag& flag : harmless_flags()) flags.ignore(flag);
     for (const RefusedFlags& group : refused_flags())
       for (const ForeignFlag& flag : group.flags) flags.refuse(flag, group.reason);
@@ -70,8 +116,9 @@ class CommandLine {
   [[nodiscard]] std::string why_unknown(const std::string& name) const {
     std::vector<std::string> owners;
     for (const Spec& spec : specs())
-      if (CommandLine(spec).line_.flags.knows(name)) owners.push_back(spec.name);
-    if (owners.empty()) return fmt::format("unknown flag {}; {}", name, line_.flags.see_help());
+      if (!is_among(spec.name, "run serve") && CommandLine(spec).line_.flags.knows(name)) owners.push_back(spec.name);
+    if (owners.empty())
+      return fmt::format("unknown flag {}{}; {}", name, line_.flags.suggestion(name), line_.flags.see_help());
     if (is_default() && owners[0].starts_with('-'))
       return fmt::format("{} needs {}", name, owners[0] == "--batch" ? "--batch FILE" : owners[0]);
     if (owners[0].empty()) owners[0] = "chat";
@@ -102,17 +149,27 @@ class CommandLine {
     // clang-format off
     static const std::vector<Spec> all = {
         {Command::Chat, "", "(-m PATH | -hf REPO) [-p TEXT] [FLAGS]",
-         "Chat with a language model. With -p, -f or a pipe, print one answer.", declare_chat, finish_chat},
-        {Command::Serve, "--serve", "(-m PATH | -hf REPO) [FLAGS]",
-         "Serve the OpenAI and Anthropic APIs, and a chat page.", declare_serve, finish_serve},
+         "Chat with a language model. With -p, -f or a pipe, print one answer.", declare_chat, finish_chat, 0, kChatHelp},
+        {Command::Chat, "run", "NAME [PROMPT] [FLAGS]",
+         "Chat with a model, or print one answer. It is pulled if need be.", declare_run, finish_run, SIZE_MAX, kRunHelp},
+        {Command::Serve, "serve", "[-m PATH]... [FLAGS]",
+         "Serve the APIs of Ollama, OpenAI, Anthropic and llama-server, and a chat page.", declare_serve,
+         finish_ollama_serve, 0, kServeHelp},
+        {Command::Serve, "--serve", "[-m PATH]... [FLAGS]",
+         "As serve, but on port 8080 and without Ollama's variables.", declare_serve, finish_serve, 0, kServeHelp},
         {Command::Batch, "--batch", "IN -o OUT (-m PATH | -hf REPO) [FLAGS]",
-         "Answer every row of a file. After any interruption, the same command resumes.", declare_batch, finish_batch},
+         "Answer every row of a file. After any interruption, the same command resumes.", declare_batch, finish_batch, 0,
+         kBatchHelp},
         {Command::Merge, "merge", "(OUT | -o OUT PART...)",
          "Join the outputs of a batch's shards.", declare_merge, finish_merge, SIZE_MAX},
-        {Command::Pull, "pull", "REPO[:QUANT] [FLAGS]",
-         "Download a model from Hugging Face and print its path.", declare_pull, finish_pull, 1},
+        {Command::Pull, "pull", "(MODEL[:TAG] | OWNER/REPO[:QUANT]) [FLAGS]",
+         "Download a model from Ollama's registry or Hugging Face, and print its path.", declare_pull, finish_pull, 1},
         {Command::List, "list", "",
-         "Show the models of the Hugging Face cache, Ollama and LM Studio. -m takes their names.", nothing, nothing},
+         "Show the models that are here: ours, Ollama's and LM Studio's. Also as ls.", nothing, nothing},
+        {Command::Running, "ps", "[FLAGS]",
+         "Show the models that the server has loaded.", declare_client, read_ollama_host},
+        {Command::Stop, "stop", "NAME [FLAGS]",
+         "Have the server unload a model.", declare_client, finish_stop, 1},
         {Command::Remove, "rm", "NAME",
          "Remove a model that inference-x downloaded.", nothing, finish_remove, 1},
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
@@ -131,6 +188,8 @@ class CommandLine {
          "Sign a model or a sidecar, as FILE.sig.", declare_sign, finish_sign, 1},
         {Command::Verify, "verify", "FILE --trust KEY",
          "Check that a model or a sidecar is as it was signed.", declare_verify, finish_verify, 1},
+        {Command::Welcome, "help", "[COMMAND]",
+         "Print a command's help.", nothing, nothing, 1},
     };
     // clang-format on
     return all;
@@ -138,9 +197,14 @@ class CommandLine {
 
   static const Spec& find_command(std::span<const std::string> arguments) {
     if (arguments.empty() || arguments[0].empty() || arguments[0].starts_with('-')) return find_mode(arguments);
-    for (const Spec& spec : specs())
-      if (spec.name == arguments[0]) return spec;
-    fail<UsageError>("unknown command '{}'; see `inference-x --help`", arguments[0]);
+    const std::string name = arguments[0] == "ls" ? "list" : arguments[0];
+    Suggestion nearest(name);
+    for (const Spec& spec : specs()) {
+      if (spec.name == name) return spec;
+      nearest.consider(spec.name);
+    }
+    nearest.consider("show", "inspect");  // Ollama's name for it
+    fail<UsageError>("unknown command '{}'{}; see `inference-x --help`", name, nearest.question());
   }
 
   // --serve and --batch may stand anywhere among the flags, except as the value of a prompt.
@@ -168,13 +232,13 @@ class CommandLine {
     if (!is_default()) return {};
     std::string text = "Commands (each has its own --help):\n";
     for (const Spec& spec : std::span(specs()).subspan(1)) text += fmt::format("  {:12}{}\n", spec.name, spec.summary);
-    return text + "\nTo start: inference-x -hf HuggingFaceTB/SmolLM2-360M-Instruct";
+    return text;
   }
 
   const Spec& spec_;
   std::span<const std::string> arguments_;
   Arguments line_;
-  bool help_ = false, version_ = false;
+  bool help_ = false, full_help_ = false, version_ = false;
 };
 
 }  // namespace ix

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "runtime/cli/options/flag_parser.h"
-#include "runtime/session/options/sampler_list.h"
 
 namespace ix {
 
@@ -21,14 +20,7 @@ struct RefusedFlags {
 inline const std::vector<RefusedFlags>& refused_flags() {
   using enum RefusedFlags::Scope;
   static const std::vector<RefusedFlags> groups = {
-      {Answers,
-       fmt::format("the samplers here are {}, in that order", sampler_order()),
-       {{"--mirostat X", "", {"0"}},
-        {"--dry-multiplier X", "", {"0"}},
-        {"--xtc-probability X", "", {"0"}},
-        {"--top-nsigma --top-n-sigma X", "", {"-1", "0"}},
-        {"--dynatemp-range X", "", {"0"}},
-        {"--adaptive-target X", "", {"-1"}}}},
+      {Answers, "adaptive-p is the one sampler of llama.cpp's that is missing", {{"--adaptive-target X", "", {"-1"}}}},
       {Answers,
        "only requests to the server take logit_bias and stop",
        {{"-l --logit-bias X"}, {"-r --reverse-prompt X"}}},
@@ -63,8 +55,8 @@ inline const std::vector<RefusedFlags>& refused_flags() {
        "draft tokens are always verified",
        {{"--spec-synth-len X", "LLAMA_ARG_SPEC_SYNTH_LEN"}, {"--spec-synth-rates X", "LLAMA_ARG_SPEC_SYNTH_RATES"}}},
       {Model,
-       "adapters are not applied; merge them into the weights",
-       {{"--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range X"}}},
+       "only LoRA adapters change a model here",
+       {{"--control-vector --control-vector-scaled --control-vector-layer-range X"}}},
       {Model,
        "the model's metadata is used as it is; gguf-set-metadata can change a copy",
        {{"--override-kv X"}, {"--attention X"}}},
@@ -119,16 +111,9 @@ inline const std::vector<RefusedFlags>& refused_flags() {
         {"--ui-mcp-proxy --webui-mcp-proxy", "LLAMA_ARG_UI_MCP_PROXY"},
         {"--mcp-servers-config X", "LLAMA_ARG_MCP_SERVERS_CONFIG"},
         {"--mcp-servers-json X", "LLAMA_ARG_MCP_SERVERS_JSON"}}},
-      {Server,
-       "a server keeps its one model loaded, with the settings that it started with",
-       {{"--models-dir X", "LLAMA_ARG_MODELS_DIR"},
-        {"--models-preset X", "LLAMA_ARG_MODELS_PRESET"},
-        {"--props", "LLAMA_ARG_ENDPOINT_PROPS"},
-        {"--sleep-idle-seconds X", "", {"-1"}}}},
+      {Server, "a model keeps the settings that it was loaded with", {{"--props", "LLAMA_ARG_ENDPOINT_PROPS"}}},
       {Server, "-c sets the context of each request", {{"--kv-unified-per-slot X", "LLAMA_ARG_KV_UNIFIED_PER_SLOT"}}},
-      {Server,
-       "embeddings have unit length, and there is no reranking",
-       {{"--embd-normalize X", "", {"2"}}, {"--rerank --reranking", "LLAMA_ARG_RERANKING"}}},
+      {Server, "embeddings have unit length", {{"--embd-normalize X", "", {"2"}}}},
       {Model,
        "`inference-x calibrate` makes an importance matrix, and has flags of its own",
        {{"--in-file -ofreq --output-frequency --output-format --save-frequency --chunk --from-chunk X"},

@@ -12,7 +12,7 @@ namespace ix {
 inline void log_line(const std::string& line) { print_message("{}\n", line); }
 
 inline void warn_of_template(const Session& model) {
-  if (model.chat_template().is_fallback() && !model.is_embedding_model())
+  if (model.chat_template().is_fallback() && !model.is_embedding_model() && !model.is_reranker())
     log_line("warning: the model has no chat template, so ChatML is a guess; see --chat-template");
   if (!model.chat_template().note().empty()) log_line("note: " + model.chat_template().note());
   for (const std::string& note : model.notes()) log_line("note: " + note);
@@ -48,7 +48,7 @@ inline SessionOptions choose_served(const Options& options, const ModelFile& fil
   constexpr size_t kDefaultCacheRam = size_t{8} << 30;  // llama-server's
   SessionOptions served = resolve_settings(options, file.metadata());
   apply_modelfile(options.modelfile, served);
-  served.name = options.serve.alias.empty() ? served_name(options.model) : options.serve.alias;
+  served.name = options.serve.aliases.empty() ? served_name(options.model) : options.serve.aliases[0];
   served.engine.max_waiting = options.serve.queue;
   served.engine.prefix_cache_bytes = options.cache_ram.value_or(kDefaultCacheRam);
   choose_drafter(options, served);

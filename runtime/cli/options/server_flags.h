@@ -1,9 +1,37 @@
-// The flags that only --serve has.
+// The flags that only the server has.
 #pragma once
 
 #include "runtime/cli/options/flags.h"
+#include "runtime/protocol/duration.h"
 
 namespace ix {
+
+inline void add_address_flags(FlagParser& flags, ServeFlags& serve) {
+  flags.text({"--host HOST", "The server's address (default: 127.0.0.1)", "LLAMA_ARG_HOST"}, serve.host);
+  flags.number({"--port N", "The port; 0 takes a free one (default: 11434, and 8080 with --serve)", "LLAMA_ARG_PORT"},
+               serve.port, 0, 65535);
+}
+
+inline void add_many_models_flags(FlagParser& flags, ServeFlags& serve) {
+  flags.group("Many models (with no -m, all that `list` shows)");
+  flags.text({"--models-dir PATH", "Offer the models in this folder instead", "LLAMA_ARG_MODELS_DIR"},
+             serve.models_folder);
+  flags.text({"--models-preset FILE", "Flags for each model, in llama-server's INI format", "LLAMA_ARG_MODELS_PRESET"},
+             serve.presets_file);
+  flags.value({"--keep-alive --sleep-idle-seconds TIME",
+               "Unload a model that is idle for so long; -1: never (default: 5m)", "OLLAMA_KEEP_ALIVE"},
+              [&](const std::string& text) {
+                const std::optional<KeepAlive> time = parse_duration(text);
+                if (!time) throw UsageError("seconds, or a duration such as 10m");
+                serve.keep_alive = time->count();
+              });
+  flags.number({"--models-max N", "Most that are loaded at once (default: 0, as many as fit)",
+                "LLAMA_ARG_MODELS_MAX OLLAMA_MAX_LOADED_MODELS"},
+               serve.max_models, 0, INT32_MAX);
+  flags.toggle({"--models-autoload --no-models-autoload", "Load a model when a request names it (default)",
+                "LLAMA_ARG_MODELS_AUTOLOAD"},
+               serve.loads_on_request);
+}
 
 inline void add_server_flags(FlagParser& flags, Options& options) {
   ServeFlags& serve = options.serve;
@@ -17,9 +45,9 @@ inline void add_server_flags(FlagParser& flags, Options& options) {
     flags.value(flag, append)->take_all();
   };
   constexpr int kDay = 86400;
-  flags.text({"--host HOST", "The address to listen on (default: 127.0.0.1)", "LLAMA_ARG_HOST"}, serve.host);
-  flags.number({"--port N", "The port; 0 takes a free one (default: 8080)", "LLAMA_ARG_PORT"}, serve.port, 0, 65535);
-  flags.text({"-a --alias NAME", "The model's name in replies", "LLAMA_ARG_ALIAS"}, serve.alias);
+  add_address_flags(flags, serve);
+  list({"-a --alias NAMES", "The model's name in replies, and any others that it answers to", "LLAMA_ARG_ALIAS"},
+       serve.aliases);
   list({"--api-key LIST", "Keys, one of which clients must send", "LLAMA_API_KEY"}, serve.keys);
   list({"--cors-origins LIST", "Other sites whose pages may call; * is any", "LLAMA_ARG_CORS_ORIGINS"}, serve.origins);
   list({"--allowed-hosts LIST", "Names to answer to besides localhost; * is any"}, serve.hosts);

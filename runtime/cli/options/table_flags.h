@@ -5,8 +5,9 @@
 
 #include "core/strings.h"
 #include "runtime/cli/options/flag_parser.h"
+#include "runtime/cli/options/prompt_input.h"
 #include "runtime/cli/terminal/log.h"
-#include "runtime/session/options/table.h"
+#include "runtime/session/options/json_options.h"
 
 namespace ix {
 
@@ -44,6 +45,15 @@ inline std::string nearest_cache_type(const std::string& text) {
   return nearest->second;
 }
 
+// The first use of the flag replaces the default list, and "none" empties it.
+inline void add_text_to(const Option& option, const std::string& text, Settings& settings) try {
+  Json list = option.is_given(settings) && text != "none" ? parse_json(option.text(settings)) : Json::array();
+  if (text != "none") list.push_back(expand_escapes(text));
+  read_option(option, Field(&list), settings);
+} catch (const RequestError&) {
+  fail<UsageError>("a short text, and one of at most {}", option.values.max);
+}
+
 inline void parse_option(const Option& option, const std::string& text, Settings& settings) {
   const OptionValues& values = option.values;
   switch (values.kind) {
@@ -69,6 +79,10 @@ inline void parse_option(const Option& option, const std::string& text, Settings
     case OptionValues::Text:
       if (values.choices.empty()) return option.give(settings).set(text);
       return option.give(settings).set(values.choices[parse_choice(text, values.choices)]);
+    case OptionValues::Texts:
+      return add_text_to(option, text, settings);
+    case OptionValues::Stages:
+      return choose_samplers(text, settings);
   }
 }
 
@@ -84,7 +98,8 @@ inline void add_option(FlagParser& flags, Settings& settings, std::string_view n
   if (help) flag.help = *help;
   const bool takes_value = flag.names[flag.names.rfind(' ') + 1] != '-';
   if (!takes_value) return flags.on_toggle(flag, [&](bool is_on) { option.give(settings).set(is_on ? 1 : 0); });
-  flags.value(flag, [&](const std::string& text) { parse_option(option, text, settings); });
+  CLI::Option* declared = flags.value(flag, [&](const std::string& text) { parse_option(option, text, settings); });
+  if (option.values.kind == OptionValues::Texts) declared->take_all();
   if (option.values.kind == OptionValues::Text) flags.allow_once(option.name());
 }
 

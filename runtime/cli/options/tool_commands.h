@@ -33,8 +33,12 @@ inline void declare_pull(Arguments& line) {
 
 inline void finish_pull(Arguments& line) {
   if (!line.operands.empty() && line.flags.given("--hf-repo")) line.wrong("give one repository");
-  if (!line.operands.empty()) line.options.model.repo = line.operands[0];
-  if (line.options.model.repo.empty()) line.wrong("no repository: give REPO[:QUANT]");
+  if (!line.operands.empty()) {
+    line.options.model.path = line.operands[0];
+    line.options.model.repo.clear();  // from a variable
+  }
+  if (!line.options.model.is_given())
+    line.wrong("no model: give MODEL[:TAG] from Ollama's registry, or OWNER/REPO[:QUANT]");
 }
 
 inline void nothing(Arguments& /*line*/) {}
@@ -56,6 +60,7 @@ inline void declare_convert(Arguments& line) {
             colon == std::string::npos ? PrecisionGoal() : parse_fractal_goal(text.substr(colon + 1), false);
       });
   line.flags.text({"--imatrix FILE", "An importance matrix, from llama-imatrix or calibrate"}, line.options.imatrix);
+  add_lora_flags(line.flags, line.options, "Merge this LoRA adapter into the weights");
   add_option(line.flags, line.options, "--calibration");
 }
 
@@ -67,6 +72,7 @@ inline void finish_convert(Arguments& line) {
 
 inline void declare_inspect(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
+  add_lora_flags(line.flags, line.options);
   line.flags.group("Output");
   line.flags.toggle({"--json", "Print JSON"}, line.options.json);
   add_load_flags(line.flags, line.options, "Context to plan for (default: 0, the model's own)");
@@ -102,6 +108,7 @@ inline void finish_tokenize(Arguments& line) {
 
 inline void declare_perplexity(Arguments& line) {
   add_model_flags(line.flags, line.options.model);
+  add_lora_flags(line.flags, line.options);
   line.flags.group("Measurement");
   line.flags.text({"-f --file FILE", "The text; - is standard input"}, line.file);
   line.declare_encoding("the text");
@@ -134,6 +141,7 @@ inline void declare_bench(Arguments& line) {
   };
   BenchFlags& bench = line.options.bench;
   add_model_flags(line.flags, line.options.model);
+  add_lora_flags(line.flags, line.options);
   line.flags.group("Measurement (a LIST such as 128,512 gives a row for each)");
   list({"-p --n-prompt LIST", "Prompt tokens; 0 skips (default: 512)"}, bench.prompts, 0, kMaxTokens / 4);
   list({"-n --n-gen LIST", "Generated tokens; 0 skips (default: 128)"}, bench.generations, 0, kMaxTokens / 4);

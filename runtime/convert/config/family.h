@@ -21,7 +21,8 @@ struct Family {
   // Transformers orders Gated DeltaNet's value heads as [key head][value head], and GGUF as [value head][key head].
   bool reorders_v_heads = false;
   bool ungated_ffn = false;
-  std::string_view model_prefix = "model.";  // a checkpoint without an LM head may lack it
+  bool counts_positions_from_padding = false;  // as RoBERTa: the first position is pad_token_id + 1. GGUF's is 0
+  std::string_view model_prefix = "model.";    // a checkpoint without an LM head may lack it
   std::string_view layer_prefix = "layers.";
   // If set, a multi-token prediction head has this prefix, instead of being the layers past num_hidden_layers.
   std::string_view mtp_prefix = {};

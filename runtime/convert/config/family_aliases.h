@@ -84,6 +84,17 @@ inline constexpr Family kFamilyAliases[] = {
          "mlp_layer_types": null, "n_shared_experts": 1, "moe_intermediate_size": 1536, "scoring_func": "sigmoid",
          "norm_topk_prob": true, "routed_scaling_factor": 1.8, "n_group": 1, "topk_group": 1,
          "num_nextn_predict_layers": 1})"},
+    {.model_type = "xlm-roberta",
+     .architecture = "bert",
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::PostNorms},
+     .outside_layers = {LayerPart::PositionEmbedding, LayerPart::TokenTypes},
+     .ungated_ffn = true,
+     .counts_positions_from_padding = true,
+     .model_prefix = "roberta.",
+     .layer_prefix = "encoder.layer.",
+     .defaults = R"({
+         "max_position_embeddings": 512, "layer_norm_eps": 1e-12, "hidden_act": "gelu", "type_vocab_size": 2,
+         "position_embedding_type": "absolute", "is_decoder": false, "pad_token_id": 1})"},
     {.model_type = "youtu", .architecture = "deepseek2", .layer = {LayerPart::Mla, LayerPart::FfnNorm}, .defaults = R"({
          "max_position_embeddings": 131072, "q_lora_rank": 1536, "tie_word_embeddings": true, "rope_interleave": true})"},
 };

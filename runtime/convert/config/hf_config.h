@@ -7,6 +7,7 @@
 
 #include "core/json_file.h"
 #include "core/metadata.h"
+#include "core/strings.h"
 #include "runtime/convert/config/family_aliases.h"
 #include "runtime/convert/config/multimodal.h"
 
@@ -32,6 +33,19 @@ class HfConfig {
   [[nodiscard]] const JsonFile& json() const { return json_; }
   [[nodiscard]] const JsonFile& defaults() const { return defaults_; }
   [[nodiscard]] const Family& family() const { return family_; }
+
+  // A classifier of whole texts, with one label, in a family that rerankers are made of.
+  static bool is_reranker(const JsonFile& json) {
+    const auto classifies = [](const Node& name) {
+      return name.is_string() &&
+             is_among(
+                 name.get<std::string>(),
+                 "BertForSequenceClassification XLMRobertaForSequenceClassification Qwen3ForSequenceClassification");
+    };
+    const Node& classes = json["architectures"];
+    return std::any_of(classes.begin(), classes.end(), classifies) &&
+           (json["id2label"].size() == 1 || json["num_labels"] == 1);
+  }
 
   // Whether the family's modeling code reads this key. Published configs often carry keys that it ignores.
   [[nodiscard]] bool uses(const std::string& key) const { return defaults_.root().contains(key); }
@@ -80,10 +94,12 @@ class HfConfig {
         {"DSpark", "a drafter for another model"}};
     for (const Node& entry : whole["architectures"]) {
       const auto name = whole.as<std::string>(entry, "each entry of architectures");
+      if (is_reranker(whole)) continue;
       for (const auto& [fragment, what] : kUnsupportedClasses)
         if (name.find(fragment) != std::string::npos)
-          fail("{} describes {} ({}), which cannot be converted; use a language or embedding model", whole.name(), what,
-               name);
+          fail(
+              "{} describes {} ({}), which cannot be converted; use a language model, an embedding model or a reranker",
+              whole.name(), what, name);
     }
   }
 

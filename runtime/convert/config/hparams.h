@@ -19,7 +19,8 @@ class Hparams {
     metadata_.set("general.architecture", family().architecture);
     const KeyWriter set{metadata_, family().architecture};
     set("block_count", layers());
-    set("context_length", config_.positive_int("max_position_embeddings"));
+    if (size(Dim::MaxPositions) <= first_position()) config_.json().invalid("pad_token_id", "below the positions");
+    set("context_length", static_cast<uint32_t>(size(Dim::MaxPositions) - first_position()));
     set("embedding_length", config_.positive_int("hidden_size"));
     if (per_layer_.ffn_size(0) > 0) set("feed_forward_length", per_layer_.ffn_size(0));
     set("vocab_size", config_.positive_int("vocab_size"));
@@ -59,6 +60,11 @@ class Hparams {
   [[nodiscard]] bool ties_embeddings() const { return config_.find<bool>("tie_word_embeddings").value_or(false); }
 
   [[nodiscard]] bool is_encoder() const { return family().layer.has(LayerPart::PostNorms); }
+  [[nodiscard]] bool is_reranker() const { return HfConfig::is_reranker(json()); }
+  // The row of the position embeddings that a text starts with.
+  [[nodiscard]] int64_t first_position() const {
+    return family().counts_positions_from_padding ? config_.find<uint16_t>("pad_token_id").value_or(0) + 1 : 0;
+  }
   [[nodiscard]] bool uses_layer_norm() const { return config_.uses("layer_norm_eps"); }
   [[nodiscard]] const LayerHparams& per_layer() const { return per_layer_; }
 
@@ -89,6 +95,8 @@ class Hparams {
     LayerParts parts = family().outside_layers | LayerParts{LayerPart::Always};
     if (size(Dim::PerLayerDim) > 0) parts.add(LayerPart::PerLayerEmbedding);
     if (has_centroids()) parts.add(LayerPart::Centroids);
+    if (is_reranker()) parts.add(LayerPart::Classifier);
+    if (is_reranker() && is_encoder()) parts.add(LayerPart::Pooler);
     return parts;
   }
 

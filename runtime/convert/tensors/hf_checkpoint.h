@@ -148,8 +148,7 @@ class HfCheckpoint {
       name = replaced(replaced(name, ".gamma", ".weight"), ".beta", ".bias");
     std::string inner = name.starts_with("model.") ? name.substr(name.find('.') + 1) : name;
     if (inner.starts_with("mtp.")) return inner;
-    for (const char* start : {"pooler.", "bert.pooler.", "cls."})
-      if (inner.starts_with(start)) return "";
+    if (inner.starts_with("cls.")) return "";
     for (const char* end : {"rotary_emb.inv_freq", "embeddings.position_ids", ".attn.bias", ".attn.masked_bias"})
       if (name.ends_with(end)) return "";
     return name_without_wrapper(name);

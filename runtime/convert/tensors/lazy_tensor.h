@@ -97,6 +97,12 @@ struct StoredRows {
   }
 };
 
+// The stored index of the row of Q or K that is `row` in GGUF's order. See Family::permutes_qk.
+inline int64_t stored_rope_row(int64_t row, int64_t head_dim) {
+  const int64_t in_head = row % head_dim;
+  return row - in_head + in_head % 2 * (head_dim / 2) + in_head / 2;
+}
+
 // The stored index of the value head that is `head` in GGUF's order. See Family::reorders_v_heads.
 inline int64_t stored_v_head(int64_t head, int64_t key_heads, int64_t value_heads) {
   return head % key_heads * (value_heads / key_heads) + head / key_heads;
@@ -117,10 +123,7 @@ struct RowRange {
 
   // In the type `stored.type`.
   void read_row(int64_t row, uint8_t* out) const {
-    if (permuted_head_dim > 0) {
-      const int64_t in_head = row % permuted_head_dim;
-      row += in_head % 2 * (permuted_head_dim / 2) + in_head / 2 - in_head;
-    }
+    if (permuted_head_dim > 0) row = stored_rope_row(row, permuted_head_dim);
     const int64_t source = first + row * step;
     if (transposed_rows > 0) return stored.read_column(source, transposed_from, transposed_rows, out);
     if (key_heads == 0) return stored.read_row(source, out);

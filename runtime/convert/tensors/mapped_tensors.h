@@ -55,8 +55,12 @@ class MappedTensors {
     checkpoint_.skip_all("mtp.");  // a family whose head is not known
     if (family.is_assistant()) map_assistant();
     outside.map_all(tensor_map::kAfterLayers, hparams_.outside_parts());
+    TensorMapper(hparams_, checkpoint_, tensors_).map_all(tensor_map::kReranker, hparams_.outside_parts());
+    // An encoder's heads for pretraining.
+    for (const std::string& unused : {root + "pooler.", std::string("lm_head.")})
+      if (hparams_.is_encoder()) checkpoint_.skip_all(unused);
     const bool needs_lm_head = !hparams_.ties_embeddings() && !hparams_.is_encoder() && !has_pooling;
-    if (needs_lm_head || checkpoint_.has("lm_head.weight"))
+    if (needs_lm_head || (checkpoint_.has("lm_head.weight") && !hparams_.is_encoder()))
       TensorMapper(hparams_, checkpoint_, tensors_).map(tensor_map::kOutput);
     checkpoint_.check_all_consumed();
   }

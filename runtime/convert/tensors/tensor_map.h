@@ -52,6 +52,8 @@ enum class LayerPart {
   Lfm2OutputNorm,  // which GGUF calls token_embd_norm
   Assistant,       // the projections from and to the target's hidden state
   Centroids,       // of an assistant's clustered LM head
+  Pooler,          // BERT's layer before its classifier
+  Classifier,      // of a reranker
 };
 
 class LayerParts {
@@ -150,6 +152,14 @@ inline constexpr TensorMapping kAssistant[] = {
     {LayerPart::Assistant,          "pre_projection",                           "nextn.pre_projection",   TwoTargetHidden, Hidden},
     {LayerPart::Assistant,          "post_projection",                          "nextn.post_projection",  Hidden, TargetHidden},
     {LayerPart::Centroids,          "masked_embedding.centroids",               "masked_embd_centroids",  Hidden, Centroids},
+};
+
+inline constexpr TensorMapping kReranker[] = {
+    {LayerPart::Pooler,             "bert.pooler.dense",                        "cls",                    Hidden, Hidden},
+    {LayerPart::Pooler,             "classifier.dense",                         "cls",                    Hidden, Hidden},
+    {LayerPart::Classifier,         "classifier",                               "cls.output",             Hidden, One},
+    {LayerPart::Classifier,         "classifier.out_proj",                      "cls.output",             Hidden, One},
+    {LayerPart::Classifier,         "score",                                    "cls.output",             Hidden, One},
 };
 
 // What a multi-token prediction (MTP) block has beyond a layer's tensors.

@@ -124,11 +124,15 @@ class TensorMapper {
       weight.key_heads = hparams_.per_layer().key_heads;
       weight.v_head_dim = hparams_.size(Dim::DeltaHeadDim);
     }
-    add(entry, {columns, rows}, {weight});
+    if (entry.rows == Dim::MaxPositions) {
+      weight.first = hparams_.first_position();
+      weight.rows -= weight.first;
+    }
+    add(entry, {columns, weight.rows}, {weight});
 
-    // Only a layer's matrices may have a bias.
+    // Only a layer's matrices and a reranker's head may have a bias.
     const std::string bias = stem(entry) + ".bias";
-    if (gguf_prefix_.empty() || !checkpoint_.has(bias)) return;
+    if ((gguf_prefix_.empty() && !entry.gguf_name.starts_with("cls")) || !checkpoint_.has(bias)) return;
     add_bias(entry, {rows},
              {.stored = checkpoint_.take_vector(bias, {rows}), .rows = rows, .permuted_head_dim = head_dim});
   }

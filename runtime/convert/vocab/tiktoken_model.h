@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/text/tokenizer/byte_bpe.h"
 
 namespace ix {
@@ -50,23 +51,6 @@ class TiktokenModel {
   }
 
  private:
-  // Empty if it is not Base64.
-  static std::string from_base64(std::string_view text) {
-    constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    std::string bytes;
-    size_t bits = 0, count = 0;
-    for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
-      const size_t value = kDigits.find(digit);
-      if (value == std::string_view::npos) return {};
-      bits = bits << 6 | value;
-      count += 6;
-      if (count < 8) continue;
-      count -= 8;
-      bytes += static_cast<char>(bits >> count);
-    }
-    return bytes;
-  }
-
   std::vector<std::string> tokens_;
   std::unordered_map<std::string, Token> ranks_;
 };

@@ -8,6 +8,7 @@
 
 #include "core/json_file.h"
 #include "runtime/convert/vocab/pre_tokenizer_name.h"
+#include "runtime/text/tokenizer/character_map.h"
 #include "runtime/text/tokenizer/tokenizer_settings.h"
 
 namespace ix {
@@ -43,6 +44,34 @@ class TokenizerPipeline {
     if (known == nullptr) refuse("pre-tokenizer", tokenizer_["pre_tokenizer"]);
     out_.set("tokenizer.ggml.pre", known->name);
     out_.set(vendor_tokenizer_key("ignore_merges"), ignores_merges);
+  }
+
+  // Converters have spelled SentencePiece's remove_extra_whitespaces with several steps.
+  void write_unigram() {
+    bool removes_extra_spaces = false, adds_space = false;
+    for (const Node* step : steps("normalizer")) {
+      const Node& type = field(*step, "type");
+      if (type == "Precompiled") {
+        const std::string digits = tokenizer_.find<std::string>(*step, "precompiled_charsmap").value_or("");
+        const std::string bytes = from_base64(digits);
+        if (bytes.empty() != digits.empty()) tokenizer_.invalid("precompiled_charsmap", "Base64");
+        if (!bytes.empty()) out_.set(kCharacterMapKey, std::vector<uint8_t>(bytes.begin(), bytes.end()));
+      } else if (type == "Strip" || (type == "Replace" && field(field(*step, "pattern"), "Regex") == " {2,}")) {
+        removes_extra_spaces = true;
+      } else {
+        write_unicode_normalizer(*step);
+      }
+    }
+    for (const Node* step : steps("pre_tokenizer")) {
+      if (field(*step, "type") == "WhitespaceSplit") {
+        removes_extra_spaces = true;
+        continue;
+      }
+      if (field(*step, "type") != "Metaspace" || field(*step, "replacement") != "▁") refuse("pre-tokenizer", *step);
+      adds_space = field(*step, "add_prefix_space") != false && field(*step, "prepend_scheme") != "never";
+    }
+    out_.set("tokenizer.ggml.add_space_prefix", adds_space);
+    out_.set("tokenizer.ggml.remove_extra_whitespaces", removes_extra_spaces);
   }
 
   // `dummy_prefix` is tokenizer.model's add_dummy_prefix, and is given only if there is no tokenizer.json to go by.

@@ -45,11 +45,12 @@ class VocabConverter {
     }
     out_.set("tokenizer.ggml.tokens", tokens_);
     out_.set("tokenizer.ggml.token_type", types_);
-    if (tokenizer_model == "llama" || tokenizer_model == "gemma4") out_.set("tokenizer.ggml.scores", scores_);
+    if (is_among(tokenizer_model, "llama gemma4 t5")) out_.set("tokenizer.ggml.scores", scores_);
     if (const auto adds = tokenizer_config_.find<bool>("add_prefix_space"))
       out_.set("tokenizer.ggml.add_space_prefix", *adds);
     SpecialVocab(folder_, config_, tokenizer_, tokenizer_config_, tokens_, out_)
         .write(format == Format::WordPiece, format == Format::Tiktoken);
+    if (format == Format::Unigram) write_unigram_tokens();
     write_chat_templates();
   }
 
@@ -60,6 +61,7 @@ class VocabConverter {
 
   enum class Format {
     WordPiece,
+    Unigram,
     Tiktoken,
     ByteLevelBpe,
     SentencePieceProto,  // tokenizer.model
@@ -80,10 +82,13 @@ class VocabConverter {
       if (family != nullptr && family->architecture.starts_with("gemma4")) return Format::Gemma4Bpe;
       return folder_.has("tokenizer.model") ? Format::SentencePieceProto : Format::SentencePieceJson;
     }
+    if (model("vocab").is_array() && !model("unk_id").is_null() && model("byte_fallback") != true)
+      return Format::Unigram;
     if (!model("max_input_chars_per_word").is_null()) return Format::WordPiece;
     if (folder_.has("tokenizer.model")) return Format::SentencePieceProto;
     fail(
-        "{} has no tokenizer.model and no tokenizer.json of the BPE or WordPiece kind; add the model's tokenizer files",
+        "{} has no tokenizer.model and no tokenizer.json of the BPE, WordPiece or Unigram kind; add the model's "
+        "tokenizer files",
         folder_.path().string());
   }
 
@@ -93,6 +98,9 @@ class VocabConverter {
       case Format::WordPiece:
         read_wordpiece();
         return "bert";
+      case Format::Unigram:
+        read_unigram();
+        return "t5";
       case Format::Tiktoken:
         read_tiktoken();
         return "gpt2";
@@ -158,6 +166,28 @@ class VocabConverter {
     for (size_t id = 0; id < tokens_.size(); ++id)
       if (types_[id] == Normal) tokens_[id] = tokens_[id].starts_with("##") ? tokens_[id].substr(2) : "▁" + tokens_[id];
     pipeline_.write_bert();
+  }
+
+  void read_unigram() {
+    for (size_t id = 0; const Node& entry : model("vocab")) {
+      if (!entry.is_array() || entry.size() != 2)
+        tokenizer_.invalid("each entry of model.vocab", "a piece and its score");
+      set_token(id, tokenizer_.as<std::string>(entry[0], "each piece"), Normal,
+                tokenizer_.as<float>(entry[1], "each score"));
+      ++id;
+    }
+    pipeline_.write_unigram();
+  }
+
+  // XLM-RoBERTa puts a second EOS between the texts of a pair.
+  void write_unigram_tokens() {
+    const auto unknown = tokenizer_.as<uint32_t>(model("unk_id"), "unk_id");
+    if (unknown >= tokens_.size()) tokenizer_.invalid("unk_id", "the id of a token");
+    out_.set("tokenizer.ggml.unknown_token_id", unknown);
+    if (const auto eos = out_.find<uint32_t>("tokenizer.ggml.eos_token_id")) {
+      out_.set("tokenizer.ggml.seperator_token_id", *eos);
+      out_.set("tokenizer.ggml.add_sep_token", true);
+    }
   }
 
   // The pre-tokenizer and the reserved tokens are in Kimi's Python class, so only its name tells what they are.

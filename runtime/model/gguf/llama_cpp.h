@@ -5,8 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "core/strings.h"
 #include "runtime/model/architecture.h"
 #include "runtime/model/gguf/model_header.h"
+#include "runtime/model/load_options.h"
 
 namespace ix::llama_cpp_gguf {
 
@@ -93,7 +95,17 @@ inline void normalize_phi3(ModelHeader& header) {
       header.rename_layer_tensors("ffn_up" + suffix, "ffn_gate_up" + suffix);
 }
 
+// Many rerankers name no pooling. Qwen3's is often converted as the chat model that it is shaped like, and then only
+// its name tells.
+inline void recognize_reranker(ModelHeader& header) {
+  const std::string name = uppercase(std::string(header.metadata.get<std::string_view>("general.name", "")));
+  const bool is_qwens = header.architecture() == "qwen3" && name.find("RERANKER") != std::string::npos;
+  if (header.tensor("cls.output.weight") != nullptr || (is_qwens && !header.has("pooling_type")))
+    header.set("pooling_type", static_cast<uint32_t>(Pooling::Rank));
+}
+
 inline void normalize(ModelHeader& header) {
+  recognize_reranker(header);
   normalize_layer_flags(header);
   normalize_rope(header);
   infer_expert_sizes(header);

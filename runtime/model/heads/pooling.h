@@ -9,16 +9,22 @@
 
 namespace ix {
 
+// A reranker's classifier reads the one token that has seen the whole text.
+inline Pooling pooled_tokens(const Config& config) {
+  if (config.pooling != Pooling::Rank) return config.pooling;
+  return config.architecture.is_encoder ? Pooling::First : Pooling::Last;
+}
+
 // Whether the forward pass must give every token's hidden state, not only the last one's. An encoder's tokens attend
 // to each other, so none of them can be left out.
 inline bool pooling_needs_every_token(const Config& config) {
-  return config.pooling != Pooling::Last || config.architecture.is_encoder;
+  return pooled_tokens(config) != Pooling::Last || config.architecture.is_encoder;
 }
 
 // Adds the hidden state of token `index`, of a text of `count` tokens, to `pooled`, which starts empty.
 inline void pool_hidden_state(const ModelPlan& model, int index, int count, std::span<const float> hidden,
                               std::vector<float>& pooled) {
-  const Pooling pooling = model.config.pooling;
+  const Pooling pooling = pooled_tokens(model.config);
   assert(pooling != Pooling::None && std::ssize(hidden) == model.config.hidden_size);
   pooled.resize(hidden.size());
   if (pooling == Pooling::First && index != 0) return;

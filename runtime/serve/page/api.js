@@ -1,4 +1,4 @@
-// The server's two endpoints. Addresses are relative, so the page works behind a path prefix.
+// The server's endpoints. Addresses are relative, so the page works behind a path prefix.
 
 /**
  * @typedef {{total: number, cache: number, processed: number}} Progress
@@ -51,10 +51,21 @@ async function request(path, key, options = {}) {
 
 /**
  * @param {string} key
+ * @param {string | undefined} model
  * @returns {Promise<Props>}
  */
-export async function fetchProps(key) {
-  return (await request("props", key)).json();
+export async function fetchProps(key, model) {
+  return (await request(model ? `props?${new URLSearchParams({ model })}` : "props", key)).json();
+}
+
+/**
+ * Those that can chat, as far as the server knows.
+ * @param {string} key
+ * @returns {Promise<{id: string, status?: {value: string}, task?: string}[]>}
+ */
+export async function fetchModels(key) {
+  const { data } = await (await request("v1/models", key)).json();
+  return data.filter((/** @type {{task?: string}} */ model) => (model.task ?? "generate") === "generate");
 }
 
 /**

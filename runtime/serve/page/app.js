@@ -3,6 +3,7 @@ import { asServerError, fetchProps } from "./api.js";
 import { focusComposer, giveBack, showBusy, startComposer } from "./composer.js";
 import { announce, byId } from "./dom.js";
 import { AnswerView, QuestionView, whole } from "./messages.js";
+import { chosenModel, listModels, startModels } from "./models.js";
 import { clearNotice, showNotice } from "./notices.js";
 import { keepingPlace, scrollToEnd, startScrolling } from "./scroll.js";
 import { askForKey, settings, showDefaults, startSettings } from "./settings.js";
@@ -153,7 +154,8 @@ function titleFor(question) {
 
 async function connect() {
   try {
-    const { model_alias, default_generation_settings: defaults } = await fetchProps(settings.key);
+    if (!(await listModels(settings.key))) return;
+    const { model_alias, default_generation_settings: defaults } = await fetchProps(settings.key, chosenModel());
     byId("model", HTMLElement).textContent = model_alias || "inference-x";
     contextSize = defaults?.n_ctx ?? 0;
     showDefaults(defaults?.params ?? {});
@@ -173,6 +175,10 @@ function saveUnfinished() {
 }
 
 startScrolling();
+startModels(() => {
+  clearNotice("server");
+  connect();
+});
 startSettings(() => {
   clearNotice("server");
   focusComposer();

@@ -1,6 +1,7 @@
 // The settings and their dialog. Each is kept as the text of its field, and "" leaves the choice to the server.
 import { byId } from "./dom.js";
 import { readRecord, writeRecord } from "./format.js";
+import { chosenModel } from "./models.js";
 import { clearNotice, showNotice } from "./notices.js";
 
 const STORAGE_KEY = "inference-x.settings";
@@ -78,6 +79,7 @@ export function requestFields(history) {
   const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
   const messages = history.map(({ role, content, reasoning_content }) => ({ role, content, reasoning_content }));
   return {
+    model: chosenModel(),
     messages: [...system, ...messages],
     ...Object.fromEntries(NUMBERS.filter((name) => settings[name]).map((name) => [name, Number(settings[name])])),
     ...(settings.thinking ? { chat_template_kwargs: { enable_thinking: settings.thinking === "on" } } : {}),

@@ -2,9 +2,32 @@
 #pragma once
 
 #include "runtime/session/fields.h"
-#include "runtime/session/options/table.h"
+#include "runtime/session/options/sampler_list.h"
 
 namespace ix {
+
+// For OptionValues::Texts. Some clients send the list as a string of JSON.
+inline std::string read_texts(const Field& value, size_t max_count) {
+  constexpr size_t kMaxBytes = 40;  // llama.cpp's limit for a sequence breaker
+  const Json list = value.is_text() && value.text().starts_with('[') ? parse_json(value.text()) : value.json();
+  const auto is_short = [](const Json& text) {
+    return text.is_string() && text.get_ref<const std::string&>().size() <= kMaxBytes;
+  };
+  if (!list.is_array() || list.size() > max_count || !std::all_of(list.begin(), list.end(), is_short))
+    value.refuse("must be an array of up to {} strings, of up to {} bytes each", max_count, kMaxBytes);
+  return json_text(list);
+}
+
+// llama-server's `samplers`: a list of names, or a string with a letter for each.
+inline void read_samplers(const Field& field, Settings& settings) try {
+  if (!field) return;
+  if (field.is_text()) return choose_samplers(field.text(), settings);
+  std::vector<std::string_view> names;
+  field.each([&](const Field& name) { names.push_back(name.text()); });
+  choose_samplers(names, settings);
+} catch (const UsageError& rule) {
+  field.refuse("must be {}", rule.what());
+}
 
 // Does nothing if `value` is absent.
 inline void read_option(const Option& option, const Field& value, Settings& settings) {
@@ -32,6 +55,10 @@ inline void read_option(const Option& option, const Field& value, Settings& sett
     case OptionValues::Word:
     case OptionValues::Text:
       return option.give(settings).set(value.text());
+    case OptionValues::Texts:
+      return option.give(settings).set(read_texts(value, static_cast<size_t>(values.max)));
+    case OptionValues::Stages:
+      return read_samplers(value, settings);
   }
 }
 

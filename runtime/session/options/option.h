@@ -73,6 +73,8 @@ struct OptionValues {
     Choice,   // an enum, whose enumerators `choices` names in order
     Word,     // a string, which is one of `choices` if there are any
     Text,     // a string that is an input, so a second, different flag for it is an error
+    Texts,    // a string that holds a JSON list of at most `max` strings; each flag adds one
+    Stages,   // a string of SamplerStages, which sampler_list.h reads
   };
   // llama.cpp's flags spell "the default" as a number.
   enum MeansDefault { Never, IfNegative, IfNotPositive };
@@ -96,9 +98,9 @@ struct Option {
   // A heading of --help. Commands declare a group at a time, and rows without one by name.
   enum Group { NoGroup, Answers, Template, Sampling, Load, Rope, Speculation };
 
-  // A stage of the sampler, as llama.cpp's `samplers` lists it.
-  struct SamplerStage {
-    const char* names = "";
+  // For an option that turns a stage of the sampler on.
+  struct StageSwitch {
+    std::optional<SamplerStage> stage = {};
     double off = 0;  // the option's value with which the stage does nothing
   };
 
@@ -112,7 +114,7 @@ struct Option {
   const char* library_key = "";     // in the options of ix_load
   const char* modelfile = "";       // Ollama's PARAMETER
   const char* gguf_key = "";        // after "general.sampling.": the model's own default
-  SamplerStage sampler = {"", 0};
+  StageSwitch sampler = {{}, 0};
   bool changes_answer = true;    // if so, fingerprints and batch progress cover it
   const char* stored_name = "";  // see name()
 

@@ -20,6 +20,7 @@ struct TaskOptions {
   int reasoning_budget = -1;                      // tokens; -1: no limit
   bool caches_prompt = true;                      // if not, the prefix cache is neither read nor written
   int max_draft_tokens = kDefaultMaxDraftTokens;  // a request can only lower it
+  bool infills_suffix_first = false;
 
   // This part of a Settings or a Task.
   [[nodiscard]] TaskOptions& task_options() { return *this; }

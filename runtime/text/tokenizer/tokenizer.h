@@ -1,5 +1,6 @@
 // Text to tokens and back, by the pipeline of Hugging Face tokenizers: added tokens are matched, the text between them
-// is normalized, normalized added tokens are matched in that, and the rest goes to SentencePiece, BPE or WordPiece.
+// is normalized, normalized added tokens are matched in that, and the rest goes to SentencePiece, BPE, WordPiece or
+// Unigram.
 #pragma once
 
 #include <set>
@@ -11,6 +12,7 @@
 #include "runtime/text/tokenizer/byte_bpe.h"
 #include "runtime/text/tokenizer/normalizer.h"
 #include "runtime/text/tokenizer/sentencepiece.h"
+#include "runtime/text/tokenizer/unigram.h"
 #include "runtime/text/tokenizer/wordpiece.h"
 #include "runtime/text/utf8.h"
 
@@ -95,20 +97,22 @@ class Tokenizer {
   [[nodiscard]] std::optional<Token> bos() const { return bos_; }
   [[nodiscard]] std::optional<Token> eos() const { return eos_; }
   [[nodiscard]] bool adds_bos() const { return adds_bos_; }
+  [[nodiscard]] bool adds_eos() const { return adds_eos_; }
+  [[nodiscard]] bool is_wordpiece() const { return settings_.algorithm == TokenizerSettings::Algorithm::WordPiece; }
   [[nodiscard]] const std::vector<Token>& end_tokens() const { return vocabulary_.end_tokens(); }  // EOG
 
  private:
-  using Algorithm = std::variant<SentencePiece, ByteBpe, WordPiece>;
+  using Algorithm = std::variant<SentencePiece, ByteBpe, WordPiece, Unigram>;
   using TrustMask = std::vector<bool>;  // for each byte of a text; empty if all of it is trusted
 
   static constexpr size_t kMaxTextBytes = size_t{1} << 30;  // symbols are counted in an int
 
-  [[nodiscard]] bool is_wordpiece() const { return settings_.algorithm == TokenizerSettings::Algorithm::WordPiece; }
   [[nodiscard]] bool contains(Token token) const { return token >= 0 && token < size(); }
 
   [[nodiscard]] Algorithm make_algorithm(const Metadata& metadata) const {
     if (is_wordpiece()) return WordPiece(metadata, vocabulary_);
     if (settings_.algorithm == TokenizerSettings::Algorithm::ByteBpe) return ByteBpe(metadata, vocabulary_);
+    if (settings_.algorithm == TokenizerSettings::Algorithm::Unigram) return Unigram(metadata, vocabulary_);
     return SentencePiece(metadata, vocabulary_, settings_);
   }
 

@@ -13,7 +13,7 @@ inline constexpr const char* kPrependSchemeKey = "tokenizer.ggml.metaspace.prepe
 inline constexpr const char* kNfcKey = "tokenizer.ggml.normalizer.nfc";
 
 struct TokenizerSettings {
-  enum class Algorithm { SentencePiece, ByteBpe, WordPiece };
+  enum class Algorithm { SentencePiece, ByteBpe, WordPiece, Unigram };
   enum class PrependScheme { Never, First, Always };
 
   Algorithm algorithm = Algorithm::SentencePiece;
@@ -41,12 +41,14 @@ struct TokenizerSettings {
     uses_merges = is_gemma4 || (model == "gpt2" && is_among(pre, kMetaspacePreTokenizers));
     if (model == "bert") {
       algorithm = Algorithm::WordPiece;
+    } else if (model == "t5") {
+      algorithm = Algorithm::Unigram;
     } else if (model == "gpt2" && !uses_merges) {
       algorithm = Algorithm::ByteBpe;
     } else if (model != "llama" && model != "gemma4" && model != "gpt2") {
       fail(
-          "the tokenizer '{}' is not supported; choose a model with SentencePiece ('llama'), BPE ('gpt2') or WordPiece "
-          "('bert')",
+          "the tokenizer '{}' is not supported; choose a model with SentencePiece ('llama'), BPE ('gpt2'), WordPiece "
+          "('bert') or Unigram ('t5')",
           model);
     }
     read_normalizer(metadata, vocabulary);
