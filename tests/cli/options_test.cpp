@@ -81,7 +81,8 @@ TEST(Options, TypicalPIsOffIfASamplerListLeavesItOut) {
   EXPECT_EQ(chat("--typical-p 0.5 --samplers Top_K;typical_p").sampling.typical_p, 0.5f);
   EXPECT_EQ(chat("--samplers Top_K;temperature").sampling.top_k, 40);
   EXPECT_EQ(chat("--sampling-seq t").sampling.top_k, 0);
-  EXPECT_THROW(chat("--sampler-seq tk"), UsageError);
+  EXPECT_EQ(chat("--sampler-seq tk").sampling.stages, "tk");
+  EXPECT_THROW(chat("--sampler-seq tz"), UsageError);
   EXPECT_EQ(chat("--typical-p 0.5 --samplers penalties;top_k;top_p;min_p;temperature").sampling.typical_p, 1);
 }
 

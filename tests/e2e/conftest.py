@@ -28,7 +28,8 @@ def run(binary):
     """
 
     def run_binary(*arguments, stdin=None, env=None, status=0, timeout=120, cwd=None):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "OLLAMA_"))}
+        inherited["IX_OLLAMA_REGISTRY"] = "none"  # no address, so that no test asks the real one by mistake
         result = subprocess.run(
             [binary, *map(str, arguments)],
             **({"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}),

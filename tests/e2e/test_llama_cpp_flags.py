@@ -63,7 +63,7 @@ def test_every_flag_has_a_fate(their_flags, fate):
     for flag in their_flags:
         for names in (flag.names, flag.negations):
             assert len({fates[name] for name in names if name != "--shard"}) <= 1, names  # ours is a batch's flag
-    assert [fates[name] for name in ("--lora", "-ngl", "--top-p", "--ids")] == [
+    assert [fates[name] for name in ("--mmproj", "-ngl", "--top-p", "--ids")] == [
         "refused",
         "accepted",
         "checked",

@@ -68,7 +68,9 @@ def test_other_programs_models_are_listed_and_run_in_place(run, others):
     }.items():
         assert f"<{title}>" in run("inspect", "-m", name).stdout
     assert "ann/big:a or ann/big:b" in run("inspect", "-m", "ann/big", status=1).stderr
-    assert "cannot open pub" in run("inspect", "-m", "pub", status=1).stderr
+    assert "Using pub/repo" in run("inspect", "-m", "repo").stderr
+    assert "cannot open pu:" in run("inspect", "-m", "pu", status=1).stderr
+    assert "no model named" in run("rm", "pub", status=1).stderr
     for name in ("small", "pub/repo"):
         assert "remove it there" in run("rm", name, status=1).stderr
     assert listed(run) == sorted(others)

@@ -8,12 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from served import own_home
+
 COMMANDS = [
+    "run",
+    "serve",
     "--serve",
     "--batch",
     "merge",
     "pull",
     "list",
+    "ps",
+    "stop",
     "rm",
     "convert",
     "inspect",
@@ -30,7 +36,7 @@ GREEDY = ["--temp", "0", "-n", "24", "--ignore-eos"]
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
 def test_every_flag_in_the_help_is_in_the_manual(run, command):
     manual = set(re.findall(r"-[-\w]+", (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()))
-    flags = set(re.findall(r"(?<= )--?[a-z][-\w]*", run(*command, "--help").stdout))
+    flags = set(re.findall(r"(?<= )--?[a-z][-\w]*", run(*command, "--help-all").stdout))
     assert "--help" in flags
     assert flags <= manual
 
@@ -38,7 +44,19 @@ def test_every_flag_in_the_help_is_in_the_manual(run, command):
 def test_help_lists_only_what_exists(run):
     text = run("-h").stdout
     assert all(f"\n  {command} " in text for command in COMMANDS)
-    assert "--lora" not in text
+    assert "--mmproj" not in run("--help-all").stdout
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["serve"], ["--batch"]], ids=str)
+def test_help_opens_with_examples_and_is_short(run, command):
+    text = run(*command, "--help").stdout
+    assert text.startswith("Examples:\n  inference-x ") and "--help-all" in text
+    assert len(text.splitlines()) <= 50
+    assert run("help", *command).stdout == text
+
+
+def test_with_no_arguments_it_tells_how_to_start(run, tmp_path):
+    assert "inference-x run " in run(env=own_home(tmp_path)).stdout
 
 
 def test_version(run):
@@ -49,7 +67,9 @@ def test_version(run):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "no model"),
+        ("-p a", "no model"),
+        ("sevre", "did you mean serve?"),
+        ("-m m --tmep 1", "did you mean --temp?"),
         ("tokenise", "unknown command 'tokenise'"),
         ("-m m hello", "unexpected argument 'hello'"),
         ("-m m --tmep 1", "unknown flag --tmep"),
@@ -88,7 +108,7 @@ def test_version(run):
         ("-m m --fractal lots", "a size such as"),
         ("-m m --serve --fractal auto", "auto is for chat"),
         ("convert a b --type fractal:x", "a size such as"),
-        ("pull", "no repository"),
+        ("pull", "no model"),
         ("sign m", "no key"),
         ("verify m", "no key"),
         ("verify m -m n --trust k", "give one file"),
@@ -102,7 +122,7 @@ def test_version(run):
         ("bench -m m -o csv", "one of md, json"),
         *(
             (f"-m m -p a {flag} 1", f"{flag} is not implemented")
-            for flag in ["--lora", "--mmproj", "--mirostat", "--dry-multiplier", "--xtc-probability"]
+            for flag in ["--mmproj", "--control-vector", "--adaptive-target"]
         ),
         ("-m m --batch -o out", "no input"),
         ("-m m --batch in.txt", "no output"),

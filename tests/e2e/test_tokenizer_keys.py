@@ -45,6 +45,12 @@ TESTED_ELSEWHERE = {
     "tokenizer.chat_template": "test_chat.py",
     "tokenizer.ggml.suppress_tokens": "serve/test_special_tokens.py",
     "tokenizer.ggml.token_type_count": "the rows of an encoder's token_types.weight: reference/test_embeddings.py",
+    "tokenizer.ggml.remove_extra_whitespaces": "reference/test_rerankers.py",
+    "tokenizer.ggml.precompiled_charsmap": "reference/test_rerankers.py",
+    **{
+        f"tokenizer.ggml.{role}_token_id": "serve/test_llama_routes.py"
+        for role in "fim_pre fim_suf fim_mid prefix suffix middle".split()
+    },
 }
 # Why llama.cpp's result does not depend on them either, and a value for each.
 NO_EFFECT = {
@@ -53,19 +59,12 @@ NO_EFFECT = {
         "tokenizer.huggingface.json": "{}",
         "tokenizer.rwkv.world": "a",
     },
-    "only for the tokenizers t5 and hybriddna, which are refused": {
-        "tokenizer.ggml.remove_extra_whitespaces": True,
-        "tokenizer.ggml.precompiled_charsmap": [1, 2],
-        "tokenizer.ggml.dna_auto_tags": True,
-    },
-    "only for padding, diffusion, reranking and speech, which we do not do": {
+    "only for the tokenizer hybriddna, which is refused": {"tokenizer.ggml.dna_auto_tags": True},
+    "only for padding, diffusion and speech, which we do not do, and for pairs of texts, which we always separate": {
         "tokenizer.ggml.padding_token_id": 1,
         "tokenizer.ggml.mask_token_id": 1,
         "tokenizer.ggml.add_sep_token": True,
         "tokenizer.tts_dicts": ["a"],
-    },
-    "only for /infill, which we do not have": {
-        f"tokenizer.ggml.{role}_token_id": 1 for role in "fim_pre fim_suf fim_mid prefix suffix middle".split()
     },
     "only for llama_detokenize, which no answer goes through": {"tokenizer.ggml.clean_spaces": True},
 }
@@ -98,8 +97,14 @@ def test_every_pre_tokenizer_is_known_or_listed(tokenize, their_vocabulary):
 
 
 def test_every_other_tokenizer_model_is_refused_by_name(tokenize, their_vocabulary):
-    names = set(re.findall(r'tokenizer_model == "([^"]+)"', their_vocabulary)) - {"llama", "gpt2", "bert", "gemma4"}
-    assert {"t5", "hybriddna"} <= names
+    names = set(re.findall(r'tokenizer_model == "([^"]+)"', their_vocabulary)) - {
+        "llama",
+        "gpt2",
+        "bert",
+        "gemma4",
+        "t5",
+    }
+    assert {"rwkv", "hybriddna"} <= names
     for name in names:
         assert f"tokenizer '{name}' is not supported" in tokenize({"model": name}, status=1)
 

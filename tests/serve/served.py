@@ -41,6 +41,7 @@ class Server:
 
     def __init__(self, model: Path | None, *flags: object, env: dict[str, str] | None = None) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "OLLAMA_"))}
+        inherited["IX_OLLAMA_REGISTRY"] = "none"  # no address, so that no test asks the real one by mistake
         command = [BINARY, *(["-m", model, "--serve"] if model else ["serve"]), "--port", 0, "-t", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),

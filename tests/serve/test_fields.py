@@ -7,7 +7,7 @@ import pytest
 
 from api_lists import SchemaType, client_type, names_at, readme_options, words_at
 from served import ROOT, Server
-from tiny_gguf import write_model
+from tiny_gguf import Sizes, vocabulary, write_model
 
 HI = [{"role": "user", "content": "Hi"}]
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
@@ -143,12 +143,34 @@ def test_all_that_llama_servers_parser_reads_has_a_fate(scripted, fates, llama_c
     assert {"echo", "continue_final_message"} <= set(fates)
 
 
-def test_a_field_that_is_not_harmless_is_read(scripted, fates):
+def test_a_field_that_is_not_harmless_is_read(fates, tmp_path):
     """Some route must notice that its value is junk."""
-    for name in [name for name, its in fates.items() if its != {"Harmless"}]:
-        errors = (error_of(scripted, path, nested(name, JUNK)) for path in BODIES)
-        noticed = any((e["param"] or "").startswith(name) and "another route" not in e["message"] for e in errors)
-        assert noticed or name in {"dimensions", "encoding_format", "embd_normalize", "normalize"}, name
+    tokens, types = vocabulary(Sizes().vocabulary - 5)
+    keys = {"tokenizer.ggml.tokens": [*tokens, "<PRE>", "<SUF>", "<MID>", "yes", "no"]}
+    keys |= {"tokenizer.ggml.token_type": [*types, *[1] * 5]}
+    for name, pooling in [("chat", None), ("embed", 1), ("rank", 4)]:
+        write_model(tmp_path / f"{name}.gguf", metadata=keys | {"llama.pooling_type": pooling})
+    bodies = BODIES | {
+        "/infill": {"input_prefix": "a", "input_suffix": "b"},
+        "/api/generate": {"prompt": "a", "stream": False},
+        "/api/chat": {"messages": HI, "stream": False},
+        EMBEDDINGS: {"model": "embed", "input": "a"},
+    }
+    requests = [
+        *bodies.items(),
+        *(("/rerank", {"model": "rank", "query": "a", each: ["b"]}) for each in ("documents", "texts")),
+    ]
+
+    def notices(path, body, name):
+        error = server.http.post(path, json={"model": "chat"} | body | nested(name, JUNK))
+        if error.status_code != 400 or "another route" in error.text:
+            return False
+        error = error.json()["error"]
+        return (error if isinstance(error, str) else error["param"] or "").startswith(name)
+
+    with Server(None, "--models-dir", tmp_path, "-n", 1) as server:
+        read = [name for name, its in fates.items() if its != {"Harmless"}]
+        assert [name for name in read if not any(notices(path, body, name) for path, body in requests)] == []
 
 
 def test_embeddings_refuse_what_they_cannot_do(tmp_path):
@@ -159,37 +181,26 @@ def test_embeddings_refuse_what_they_cannot_do(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "off", "on", "beside"),
+    ("name", "off", "on"),
     [
-        ("top_n_sigma", [0, -1], 1, {}),
-        ("mirostat", [0], 2, {}),
-        ("tfs_z", [1, 1.0], 0.9, {}),
-        ("adaptive_target", [-0.01], 0, {}),
-        ("min_keep", [0, 1], 2, {}),
-        ("dry_multiplier", [0.0], 0.8, {"dry_penalty_last_n": 64}),
-        ("xtc_probability", [0], 0.5, {"xtc_threshold": 0.1}),
-        ("lora", [[], [{"id": 0, "scale": 0}]], [{"id": 0, "scale": 0.5}], {}),
-        ("t_max_predict_ms", [0, -1], 100, {}),
-        ("post_sampling_probs", [False], True, {}),
-        ("do_sample", [True], False, {}),
-        ("suffix", [""], "end", {}),
-        ("guided_json", [{}], {"type": "object"}, {}),
-        ("function_call", ["none", "auto"], {"name": "f"}, {}),
-        ("modalities", [["text"]], ["text", "audio"], {}),
-        ("web_search_options", [None], {}, {}),
-        ("reasoning.mode", ["standard"], "pro", {}),
-        ("mcp_servers", [[]], [{"type": "url"}], {}),
+        ("tfs_z", [1, 1.0], 0.9),
+        ("adaptive_target", [-0.01], 0),
+        ("lora", [[], [{"id": 0, "scale": 0}]], [{"id": 0, "scale": 0.5}]),
+        ("post_sampling_probs", [False], True),
+        ("do_sample", [True], False),
+        ("guided_json", [{}], {"type": "object"}),
+        ("function_call", ["none", "auto"], {"name": "f"}),
+        ("modalities", [["text"]], ["text", "audio"]),
+        ("web_search_options", [None], {}),
+        ("reasoning.mode", ["standard"], "pro"),
+        ("mcp_servers", [[]], [{"type": "url"}]),
     ],
 )
-def test_a_missing_feature_is_accepted_while_it_is_off(scripted, name, off, on, beside):
+def test_a_missing_feature_is_accepted_while_it_is_off(scripted, name, off, on):
     for path in GENERATING:
         for value in off:
-            scripted.post(path, **BODIES[path], **nested(name, value), **beside)
-        assert scripted.post(path, 400, **BODIES[path], **nested(name, on), **beside)["error"]["param"] == name
-
-
-def test_another_field_may_turn_a_sampler_off(scripted):
-    scripted.chat("Hi", dry_multiplier=0.8, dry_penalty_last_n=0, xtc_probability=0.5, xtc_threshold=0.6)
+            scripted.post(path, **BODIES[path], **nested(name, value))
+        assert scripted.post(path, 400, **BODIES[path], **nested(name, on))["error"]["param"] == name
 
 
 def test_what_proxies_pass_on_from_another_api(scripted):
@@ -245,10 +256,11 @@ def test_sillytaverns_default_request(scripted):
         (CHAT, {"image": "AAAA"}, "another route"),
         (LLAMA, {"tools": [{"function": {"name": "f"}}]}, "another route"),
         (RESPONSES, {"n": 2}, "n is not supported"),
-        (MESSAGES, {"extra_params": {"mirostat": 1}}, "extra_params.mirostat"),
+        (MESSAGES, {"extra_params": {"top_a": 1}}, "extra_params.top_a"),
         (CHAT, {"grammar": 'root ::= "a"', "json_schema": {"const": 1}}, "give only one"),
         (RESPONSES, {"json_schema": {}, "text": {"format": {"type": "json_object"}}}, "give only one"),
-        (LLAMA, {"samplers": ["temperature", "top_k"]}, "must keep the order"),
+        (LLAMA, {"samplers": ["temperature", "top_q"]}, "a list of some of"),
+        (CHAT, {"suffix": "end"}, "suffix is not supported"),
         (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "only OpenAI"),
         (CHAT, {f"extra{i}": 1 for i in range(300)}, "256 unknown fields"),
     ],
@@ -289,8 +301,8 @@ def test_typical_p(babbler):
     )
     assert tokens(typical_p=0.2, samplers="kt") == free
     assert tokens(typical_p=0.01, temperature=0) != tokens(temperature=0)  # as in llama.cpp, it may drop the likeliest
-    for fields, param in [({"typical_p": -0.1}, "typical_p"), ({"typical_p": 0.2, "samplers": "ykt"}, "samplers")]:
-        assert babbler.post(LLAMA, 400, prompt="a", **fields)["error"]["param"] == param
+    assert tokens(typical_p=0.2, samplers="ykt") != typical
+    assert babbler.post(LLAMA, 400, prompt="a", typical_p=-0.1)["error"]["param"] == "typical_p"
     assert babbler.http.get("/props").json()["default_generation_settings"]["params"]["typical_p"] == 1
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from scripted_model import cut, write_marker_model, write_scripted_model
 from served import Server
-from tiny_gguf import CHATML, write_encoder
+from tiny_gguf import CHATML, write_encoder, write_model
 
 QWEN = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
 CODE = {"input_prefix": "a = ", "input_suffix": "\nb", "n_predict": 1}
@@ -32,6 +32,13 @@ def coder(tmp_path_factory):
 def test_each_familys_tokens(tmp_path, marks, flags, expected):
     with Server(write_marker_model(tmp_path / "m.gguf", CHATML, marks), *flags) as server:
         assert server.post("/infill", **CODE)["prompt"] == expected
+
+
+@pytest.mark.parametrize("roles", ["fim_pre fim_suf fim_mid", "prefix suffix middle"])
+def test_the_tokens_that_the_file_names(tmp_path, roles):
+    keys = {f"tokenizer.ggml.{role}_token_id": 262 + n for n, role in enumerate(roles.split())}
+    with Server(write_model(tmp_path / "m.gguf", metadata=keys)) as server:
+        assert server.post("/infill", **CODE)["prompt"].replace(" ", "") == "<s>word0a=word1\nbword2"
 
 
 def test_other_files_and_code_that_spells_a_mark(coder):

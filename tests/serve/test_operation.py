@@ -109,9 +109,9 @@ def test_a_body_that_is_no_request(scripted, body):
         ({"tool_choice": {"function": {"name": "g"}}, "tools": [{"function": {"name": "f"}}]}, "not among"),
         ({"grammar": "root ::= missing"}, "missing"),
         ({"tools": [{"function": {"name": "f" * 257}}]}, "256 bytes"),
-        ({"logit_bias": [[1, 1]] * 9999}, "more pairs"),
+        ({"logit_bias": [[1, 1]] * 9999}, "more entries"),
         ({"modalities": ["audio"]}, "not supported"),
-        ({"mirostat": 2}, "not supported"),
+        ({"top_a": 2}, "not supported"),
     ],
 )
 def test_a_mistake_is_named(scripted, fields, word):

@@ -19,8 +19,12 @@ Json other_value(const Option& option) {
     case OptionValues::Word:
     case OptionValues::Text:
       return values.choices.empty() ? "text" : std::string(values.choices.back());
+    case OptionValues::Texts:
+      return Json::array({"text"});
+    case OptionValues::Stages:
+      return "txmpyksde";  // all of them, so that none is turned off
     default:
-      return 3;
+      return static_cast<int>(std::min(3.0, values.max));
   }
 }
 

@@ -249,7 +249,8 @@ TEST(Tokenizer, RefusesDamagedMetadata) {
     }
   };
   refuses("gpt2", "pre", std::string("gpt"), "pre-tokenizer 'gpt' is not supported");
-  refuses("gpt2", "model", std::string("t5"), "tokenizer 't5' is not supported");
+  refuses("gpt2", "model", std::string("rwkv"), "tokenizer 'rwkv' is not supported");
+  refuses("gpt2", "model", std::string("t5"), "no unknown token");
   refuses("gpt2", "tokens", Texts{}, "missing or empty");
   refuses("gpt2", "tokens", std::vector<int32_t>{1}, "unexpected type");
   refuses("gpt2", "merges", Texts{"ab"}, "not a pair");

@@ -25,11 +25,11 @@ class CommandLine {
       line_.options.command = Command::Welcome;
       return std::move(line_.options);
     }
-    parse_flags();
     if (spec_.name == "help") {
-      fmt::print("{}", CommandLine(line_.operands.empty() ? specs()[0] : find_command(line_.operands)).help());
+      fmt::print("{}", CommandLine(find_command(arguments_)).help());
       return std::nullopt;
     }
+    parse_flags();
     if (help_ || full_help_ || version_) {
       fmt::print("{}", help_ || full_help_ ? help() : version_text());
       return std::nullopt;

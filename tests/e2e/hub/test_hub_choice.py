@@ -43,7 +43,7 @@ def test_a_file_by_name_and_absent_ones(pull, refusal, mock):
     assert "neither a GGUF model nor model.safetensors" in refusal()
 
 
-@pytest.mark.parametrize("repo", ["tiny", "a/b/c", "../b", "a/..", "/b", "a/", "a/b?c", "https://127.0.0.1/a/b"])
+@pytest.mark.parametrize("repo", ["a/b/c", "../b", "a/..", "/b", "a/", "a/b?c", "https://127.0.0.1/a/b"])
 def test_a_malformed_name_asks_nothing(refusal, mock, repo):
     assert "OWNER/NAME" in refusal(repo=repo, status=2)
     assert mock.hub.requests == []

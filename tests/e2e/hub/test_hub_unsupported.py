@@ -32,7 +32,7 @@ def with_type(data, tensor, type_id):
     [
         (model_bytes(architecture="rwkv7"), "the architecture rwkv7 is not supported"),
         (with_type(DATA, "blk.1.ffn_up.weight", 99), f"of {NAME} of acme/tiny has the unknown type 99"),
-        (model_bytes(metadata={"tokenizer.ggml.model": "t5"}), "t5"),
+        (model_bytes(metadata={"tokenizer.ggml.model": "rwkv"}), "rwkv"),
         (b"<html>" * 1000, "is not a GGUF file"),
         (DATA[:-1000], "is cut short"),
         (DATA[:100], "is cut short"),
