@@ -11,6 +11,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "core/heap_sort.h"
 #include "core/metadata.h"
 #include "core/tensor_type.h"
 
@@ -167,7 +168,7 @@ class GgufParser {
       extents.emplace_back(offsets[i], offsets[i] + bytes);
     }
     // Overlaps would let a small file ask for any amount of memory.
-    std::sort(extents.begin(), extents.end());
+    heap_sort(extents);
     for (size_t i = 1; i < extents.size(); ++i)
       if (extents[i].first < extents[i - 1].second) damaged("two tensors overlap");
   }

@@ -222,7 +222,7 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
 }
 
 INLINE void finish_operand(const MatmulOperand& operand, int strip, int tokens, Floats* totals) {
-  if (operand.lora.count > 0) add_lora(operand.lora, strip, tokens, totals);
+  if (kHasAdapters && operand.lora.count > 0) add_lora(operand.lora, strip, tokens, totals);
   for (int i = 0; operand.scale != 1 && i < tokens * kStripPanels; ++i) totals[i] *= operand.scale;
   if (operand.bias == nullptr) return;
   for_each_vector(smaller(kStripRows, operand.matrix->rows - strip * kStripRows), [&](int at, auto part) {
@@ -233,7 +233,7 @@ INLINE void finish_operand(const MatmulOperand& operand, int strip, int tokens, 
 
 inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
-  if (operand.lora.count > 0) prefetch_lora(operand.lora, strip);
+  if (kHasAdapters && operand.lora.count > 0) prefetch_lora(operand.lora, strip);
   const Matrix& matrix = *operand.matrix;
   const auto multiply = matrix.is_repacked ? multiply_packed : multiply_file_rows;
   multiply(matrix, operand.input, strip, tokens, totals, scratch);

@@ -22,7 +22,7 @@ constexpr KernelTable make_table(const char* name) {
       .prepare_input = prepare_input,
       .matmul_scratch_bytes = matmul_scratch_bytes,
       .matmul = matmul,
-      .lora_reduce = lora_reduce,
+      .lora_reduce = kHasAdapters ? lora_reduce : nullptr,
       .mask = mask,
       .code_bits = code_bits,
       .sparse_tokens = kSmallBatchTokens,

@@ -20,38 +20,54 @@ class LocalCatalog : public ModelCatalog {
     for (const ModelSource& source : flags_.models) add_named(source, "");
     for (const Preset& preset : flags_.presets)
       if (preset.source.is_given()) add_named(preset.source, preset.name);
-    const std::vector<ModelEntry> entries = scan();
-    for (const Preset& preset : flags_.presets)
-      if (!names_of(entries).find(preset.name, NameMatch::Parts))
-        log_line(fmt::format("warning: [{}] of {} is for no model that is here{}", preset.name, flags_.presets_file,
-                             names_of(entries).suggestion(preset.name)));
+    const ModelNames names = names_of(entries(/*may_be_recent=*/false));
+    for (const Preset& preset : flags_.presets) {
+      try {
+        if (names.find(preset.name, NameMatch::Parts)) continue;
+      } catch (const Error& ambiguous) {
+        fail<UsageError>("in {}, {}", flags_.presets_file, ambiguous.what());
+      }
+      log_line(fmt::format("warning: [{}] of {} is for no model that is here{}", preset.name, flags_.presets_file,
+                           names.suggestion(preset.name)));
+    }
   }
 
   [[nodiscard]] std::vector<ModelEntry> list() override { return entries(/*may_be_recent=*/false); }
 
   [[nodiscard]] ModelEntry find(const std::string& name) override {
+    const std::array spellings = {uppercase(name), uppercase(name) + ":LATEST"};
     std::vector<ModelEntry> known;
     for (const bool may_be_recent : {true, false}) {
       known = entries(may_be_recent);
-      if (name.empty() && known.size() == 1) return known[0];
-      const auto has_alias = [&](const ModelEntry& entry) { return std::ranges::count(entry.aliases, name) > 0; };
-      if (const auto found = std::ranges::find_if(known, has_alias); found != known.end()) return *found;
+      if (name.empty() && known.size() == 1) return refreshed(known[0]);
+      const auto has_alias = [&](const ModelEntry& entry) {
+        const auto is_meant = [&](const std::string& alias) {
+          return std::ranges::count(spellings, uppercase(alias) + ":LATEST") > 0;
+        };
+        return std::ranges::any_of(entry.aliases, is_meant) || std::ranges::count(entry.aliases, name) > 0;
+      };
+      if (const auto found = std::ranges::find_if(known, has_alias); found != known.end()) return refreshed(*found);
       if (name.empty() || name.size() > kMaxNameBytes) continue;
-      if (const std::optional<size_t> index = names_of(known).find(name, NameMatch::Parts)) return known[*index];
+      if (const std::optional<size_t> index = names_of(known).find(name, NameMatch::Parts))
+        return refreshed(known[*index]);
     }
     throw not_found(name, known);
   }
 
-  [[nodiscard]] OpenedModel open(const ModelEntry& entry) override {
-    const Preset* preset = preset_of(entry.name, entries(/*may_be_recent=*/true));
+  [[nodiscard]] OpenedModel open(const ModelEntry& entry) override try {
+    const Preset* preset = preset_of(entry.name);
     Options options = preset != nullptr ? *preset->options : options_;
     options.model.path = entry.source;
     options.serve.aliases = {entry.name};
-    options = apply_modelfile(options);
-    if (!options.gives_context && options.load.context == 0) options.load.context = flags_.default_context;
-    OpenedModel model = open_(options);
+    OpenedModel model = open_(apply_modelfile(options));
     if (options.serve.keep_alive != flags_.keep_alive) model.keep_alive = KeepAlive(options.serve.keep_alive);
     return model;
+  } catch (const Error& error) {
+    throw Error(replaced(error.what(), entry.path.string(), entry.name));  // a client is told no path
+  }
+
+  [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override {
+    return std::filesystem::is_directory(entry.path) ? outline_folder(entry.path) : open(entry).outline();
   }
 
   void pull(const std::string& name, const PullProgress& progress) override {
@@ -101,31 +117,38 @@ class LocalCatalog : public ModelCatalog {
     named_.push_back(std::move(entry));
   }
 
-  [[nodiscard]] const Preset* preset_of(const std::string& name, const std::vector<ModelEntry>& entries) const {
+  static ModelEntry refreshed(const ModelEntry& entry) {
+    return entry.source == entry.path ? refresh_entry(entry) : entry;
+  }
+
+  [[nodiscard]] const Preset* preset_of(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    const auto found = presets_.find(name);
+    return found != presets_.end() ? found->second : nullptr;
+  }
+
+  // A section stays with its model, even if a later pull makes its name ambiguous.
+  void assign_presets(const std::vector<ModelEntry>& entries) {
     const ModelNames names = names_of(entries);
-    for (const Preset& preset : flags_.presets)
-      if (const std::optional<size_t> index = section_index(preset, names); index && entries[*index].name == name)
-        return &preset;
-    return nullptr;
+    for (const Preset& preset : flags_.presets) {
+      try {
+        if (const std::optional<size_t> index = names.find(preset.name, NameMatch::Parts))
+          presets_.emplace(entries[*index].name, &preset);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the constructor refuses one that is ambiguous at once
+      }
+    }
   }
 
-  // A pull may have made a section's name ambiguous, which must not stop the other models.
-  static std::optional<size_t> section_index(const Preset& preset, const ModelNames& names) try {
-    return names.find(preset.name, NameMatch::Parts);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-
-  [[nodiscard]] std::vector<ModelEntry> scan() const {
+  [[nodiscard]] std::vector<ModelEntry> scan() {
     std::vector<ModelEntry> entries;
     entries.reserve(named_.size());
-    for (const ModelEntry& entry : named_) entries.push_back(entry.source == entry.path ? refresh_entry(entry) : entry);
+    for (const ModelEntry& entry : named_) entries.push_back(refreshed(entry));
     if (offers_list() || !flags_.models_folder.empty())
       for (ModelEntry& entry : list_entries(flags_.models_folder))
         if (std::ranges::count(named_, entry.name, &ModelEntry::name) == 0) entries.push_back(std::move(entry));
-    const ModelNames names = names_of(entries);
-    for (const Preset& preset : flags_.presets)
-      if (const std::optional<size_t> index = section_index(preset, names)) entries[*index].aliases = preset.aliases;
+    assign_presets(entries);
+    for (ModelEntry& entry : entries)
+      if (presets_.contains(entry.name)) entry.aliases = presets_[entry.name]->aliases;
     return entries;
   }
 
@@ -144,7 +167,8 @@ class LocalCatalog : public ModelCatalog {
   const ServeFlags& flags_;
   const Open open_;
   std::vector<ModelEntry> named_;
-  std::mutex mutex_;  // for the next two
+  std::mutex mutex_;                              // for all below
+  std::map<std::string, const Preset*> presets_;  // by their models' names
   std::vector<ModelEntry> entries_;
   Clock::time_point scanned_ = Clock::time_point::min();
 };

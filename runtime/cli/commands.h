@@ -31,6 +31,9 @@ std::vector<ModelEntry> list_entries(const std::filesystem::path& folder);
 ModelEntry locate_entry(const ModelSource& source, const Options& options);
 // With the size, the time and the digest that its file has now.
 ModelEntry refresh_entry(const ModelEntry& entry);
+// Of a folder of safetensors, without converting it.
+struct ModelOutline;
+ModelOutline outline_folder(const std::filesystem::path& folder);
 // `flags` has the hub's token and --offline.
 void pull_for_server(const std::string& name, const ModelSource& flags, const PullProgress& progress);
 // Returns the model's whole name; nothing if there is no such model.

@@ -41,7 +41,7 @@ inline std::filesystem::path obtain_model(const ModelSource& source, Wanted want
     if (const std::optional<LocalModel> model = find_local_model(source)) {
       if (!uppercase(model->name).starts_with(uppercase(source.path))) progress.note("Using " + model->name);
       if (!model->needs_converting) return model->path;
-      return Repository(RepoRequest(model->repo, "", wanted), threads, progress).from_cache();
+      return Repository(RepoRequest(model->name, "", wanted), threads, progress).from_cache();
     }
     if (const size_t colon = source.path.find(':');
         colon != std::string::npos && LocalModels::has_repository(source.path.substr(0, colon)))

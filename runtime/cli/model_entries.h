@@ -1,8 +1,11 @@
 // The models of this machine as a server offers them, and what its routes for pulling and deleting do.
 #pragma once
 
+#include <numeric>
+
 #include "runtime/cli/commands/models.h"
 #include "runtime/serve/model_entry.h"
+#include "runtime/serve/model_outline.h"
 
 namespace ix {
 
@@ -63,6 +66,15 @@ inline ModelEntry entry_of(const ModelSource& source, Wanted wanted) {
   const std::filesystem::path path = obtain_model(source, wanted);
   if (!std::filesystem::exists(path)) fail("cannot open {}: there is no such file; check the path", path.string());
   return with_version({.name = "", .source = path.string(), .path = path});
+}
+
+inline ModelOutline outline_of(const ModelFolder& folder) {
+  const ModelMetadata model(folder);
+  const MappedTensors mapped(model, HfCheckpoint(folder, model.hparams().json()));
+  ModelOutline outline{.format = "safetensors", .stored_metadata = model.metadata(), .metadata = model.metadata()};
+  for (const LazyTensor& tensor : mapped.tensors())
+    outline.parameters += std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
+  return outline;
 }
 
 // As in Ollama, a name is one of its registry unless it starts with hf.co/. So it never chooses a host or a path.

@@ -114,7 +114,9 @@ class PeftReader {
     size_t heads = keys_.size("attention.head_count", INT32_MAX);
     if (gguf_name.ends_with("attn_k.weight"))
       heads = keys_.size("attention.head_count_kv", INT32_MAX, static_cast<int>(heads));
-    if (b.size() / rank % (2 * heads) != 0) adapter_.refuse_matrix(gguf_name);
+    if (b.size() / rank % (2 * heads) != 0)
+      fail("{} was made for another model: its {} does not fit this one's heads; give its own base model",
+           adapter_.path, gguf_name);
     const auto head_dim = static_cast<int64_t>(b.size() / rank / heads);
     reorder(b, rank, [&](int64_t row) { return stored_rope_row(row, head_dim); });
   }

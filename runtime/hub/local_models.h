@@ -88,6 +88,10 @@ class LocalModels {
     if (model.repo.empty()) fail("{} is {}'s; remove it there", model.name, model.store);
     const HubCache cache(model.repo);
     uint64_t freed = 0;
+    if (model.needs_converting && model.name != model.repo) {
+      fs::remove_all(CachedConversion::folder_of(cache.name()) / model.name.substr(model.repo.size() + 1));
+      return model.bytes;
+    }
     if (model.needs_converting) {
       freed = converted_bytes(cache);
       fs::remove_all(CachedConversion::folder_of(cache.name()));
@@ -206,9 +210,15 @@ class LocalModels {
       add_ggufs({repo + "/", "Hugging Face", snapshot, 0, repo}, revision.files);
       std::erase_if(revision.files, [](const std::string& file) { return file.ends_with(".gguf"); });
       const uint64_t converted = converted_bytes(cache);
-      if (converted > 0 || can_convert(ModelFolder(snapshot)))
-        add({repo, "Hugging Face", snapshot, bytes_of(snapshot, revision.files) + converted, repo, revision.files,
-             true});
+      if (converted == 0 && !can_convert(ModelFolder(snapshot))) continue;
+      add({repo, "Hugging Face", snapshot, bytes_of(snapshot, revision.files) + converted, repo, revision.files, true});
+      // The repository's own name stands for its conversion to the default type.
+      for (const Path& conversion : entries_of(CachedConversion::folder_of(cache.name()))) {
+        const std::string type = conversion.filename();
+        if (const uint64_t bytes = bytes_of(conversion, files_under(conversion, 1));
+            bytes > 0 && type != kDefaultQuantMix)
+          add({fmt::format("{}:{}", repo, type), "Hugging Face", snapshot, bytes, repo, {}, true});
+      }
     }
   }
 

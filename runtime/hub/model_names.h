@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/spelling.h"
+#include "runtime/convert/quant_mix.h"
 #include "runtime/hub/ollama_name.h"
 
 namespace ix {
@@ -89,7 +90,9 @@ class ModelNames {
     if (own.find(':') != std::string::npos) return false;
     const std::string repo = wanted.substr(0, wanted.find(':')),
                       quant = wanted.substr(std::min(repo.size() + 1, wanted.size()));
-    const bool has_quant = quant.empty() || quant == "LATEST" || has_words(own.substr(own.rfind('/') + 1), quant);
+    const bool is_converted_so = quant == kDefaultQuantMix && !own.ends_with(".GGUF");
+    const bool has_quant =
+        quant.empty() || quant == "LATEST" || is_converted_so || has_words(own.substr(own.rfind('/') + 1), quant);
     return has_quant &&
            (is_start_of(own, repo) || own.ends_with("/" + repo) || std::ranges::count(parts_of(own), repo) > 0);
   }

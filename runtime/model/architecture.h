@@ -194,8 +194,8 @@ inline const Architecture& find_architecture(const Metadata& metadata) {
 inline void require_decoder(const Metadata& metadata) {
   if (find_architecture(metadata).is_encoder)
     fail(
-        "this is an embedding model or a reranker, which writes no text; use it with `serve`, --batch or "
-        "--embedding-model");
+        "this is an embedding model or a reranker, which writes no text; use a chat model, or ask a server for "
+        "/v1/embeddings or /v1/rerank");
 }
 
 inline constexpr int kMaxLayers = 1024;

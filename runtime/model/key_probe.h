@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "core/heap_sort.h"
 #include "runtime/model/scratch_sequence.h"
 
 namespace ix {
@@ -59,7 +60,7 @@ class KeyTuner {
       product += std::sqrt(query * key);
     }
     std::vector<double> sorted = balances;
-    std::ranges::sort(sorted);
+    heap_sort(sorted);
     // Only an imbalance beyond a factor of two is corrected. Real text differs from these tokens, so correcting less
     // than that measured worse than leaving it.
     for (const double balance : balances) {

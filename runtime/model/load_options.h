@@ -16,11 +16,11 @@ class LoraAdapter;
 class ModelFile;
 
 // Whether draft heads and draft models can run. WebAssembly has no kernels for small batches, and no room for the code.
-// Its API has no way to load a LoRA adapter or to rerank either.
+// Its API has no way to rerank either.
 #ifdef __wasm__
-inline constexpr bool kDraftsWithModels = false, kHasAdapters = false, kReranks = false;
+inline constexpr bool kDraftsWithModels = false, kReranks = false;
 #else
-inline constexpr bool kDraftsWithModels = true, kHasAdapters = true, kReranks = true;
+inline constexpr bool kDraftsWithModels = true, kReranks = true;
 #endif
 
 enum class RopeScaling { None, Linear, Yarn };

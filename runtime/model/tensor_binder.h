@@ -99,7 +99,9 @@ class TensorBinder {
     Linear linear = whole_linear(part.fused, columns, part.fused_rows, count).slice(part.first_row, rows);
     // A converter may fuse the matrices and leave their biases apart.
     if (linear.bias.empty()) linear.bias = optional_floats(name + ".bias", rows, count);
-    adapt(linear, prefix + name + ".weight");
+    // Phi-3's files give the whole the name of a part, and then an adapter's factors are for the whole.
+    if (const std::string own = prefix + name + ".weight"; own != require(part.fused + ".weight").name)
+      adapt(linear, own);
     return linear;
   }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/heap_sort.h"
 #include "runtime/platform/cgroups.h"
 #include "runtime/platform/parallel.h"
 
@@ -40,7 +41,7 @@ class Topology {
       if (first_siblings.insert(read_number(folder / "topology/thread_siblings_list").value_or(cpu)).second)
         node_of_core_.push_back(node);
     }
-    std::sort(node_of_core_.begin(), node_of_core_.end());
+    heap_sort(node_of_core_);
   }
 
   // This machine's, as the process was started: binding a thread does not change it.

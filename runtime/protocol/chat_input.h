@@ -11,7 +11,7 @@ namespace ix {
 
 // A tool, a tool call and a tool_choice all keep their details in the member that their `type` names.
 inline Field chat_tool_details(const Field& tool) {
-  const std::string type = tool["type"].text_or("function");
+  const std::string type = tool["type"].is("") ? "function" : tool["type"].text_or("function");
   if (type != "function" && type != "custom") refuse_unknown_type(tool["type"]);
   return tool[type];
 }
@@ -53,7 +53,7 @@ inline void read_chat_messages(const Field& list, ApiTask& task) {
     messages.add(role, has_calls ? message["content"] : text_member(message, "content"), message["name"]);
     if (!message["images"].is_empty()) messages.add_non_text(message["images"], "an image");  // as Ollama takes them
     if (!message["audio"].is_empty()) messages.add_non_text(message["audio"], "an attachment");
-    if (role.is("assistant")) read_assistant_message(message, messages);
+    if (ascii_lowercase(role.text()) == "assistant") read_assistant_message(message, messages);
   });
   task.messages = messages.finish(list, task.may_continue);
 }

@@ -15,7 +15,7 @@ class EmbeddingsRequest : public Embeddings {
 
   EmbeddingsRequest(Session& session, const Field& body, const std::string& key_digest = "",
                     Shape shape = Shape::OpenAi)
-      : Embeddings(session, texts_of(body, shape), dimensions_of(session, body["dimensions"]),
+      : Embeddings(session, texts_of(body, shape), dimensions_of(session, body["dimensions"], shape),
                    options_of(session, body, key_digest, shape)),
         name_(session.name()),
         shape_(shape),
@@ -50,8 +50,9 @@ class EmbeddingsRequest : public Embeddings {
   }
 
  private:
-  static int dimensions_of(const Session& session, const Field& asked) {
+  static int dimensions_of(const Session& session, const Field& asked, Shape shape) {
     const int size = embedding_size(session);
+    if (shape == Shape::Ollama && asked.is(0)) return size;
     return asked ? asked.number(1, size) : size;
   }
 
@@ -60,6 +61,7 @@ class EmbeddingsRequest : public Embeddings {
     const bool is_ollamas = shape == Shape::Ollama || shape == Shape::OldOllama;
     TextBatchOptions options = read_text_batch_options(session, body, input_of(body, shape), key_digest, is_ollamas);
     if (is_ollamas && !body["options"]["num_ctx"].is_empty()) body["options"]["num_ctx"].read(options.max_tokens, 1);
+    options.normalizes = shape != Shape::OldOllama;
     return options;
   }
 

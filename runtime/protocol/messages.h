@@ -14,7 +14,7 @@ class Messages {
  public:
   // `name` is the speaker's, where several share a role.
   void add(const Field& role_field, const Field& content, const Field& name) {
-    const std::string& role = role_field.text();
+    const std::string role = ascii_lowercase(role_field.text());
     if (role == "system" || role == "developer") return add_system(content, name.text_or(""));
     if (role != "user" && role != "assistant") role_field.refuse("cannot be '{:.40}'", role);
     begin(role, name.text_or(""));

@@ -138,6 +138,10 @@ class OllamaChatDialect : public OllamaDialect {
   OllamaChatDialect(const Session& session, const Field& body) : OllamaDialect(session, body, kOllamaChatApi) {
     read_chat_messages(body["messages"], task);
     read_chat_tools(body["tools"], task);
+    // Ollama has neither of these fields, but its clients send them. Open WebUI repeats its system message there.
+    read_chat_tool_choice(body["tool_choice"], task);
+    if (const Field system = body["system"]; !system.is_empty() && task.messages[0]["role"] != "system")
+      task.messages.insert(task.messages.begin(), Json{{"role", "system"}, {"content", system.text()}});
   }
 
   // A request that only loads or unloads the model, and the part of its reply that is this route's.

@@ -40,7 +40,7 @@ class FixedModels : public ServedModels {
     const Member &first = members_.front(), &last = members_.back();
     if (use == ModelUse::Any) return is_named(last, name) ? last.entry : first.entry;
     if (use == ModelUse::Rerank) return last.session->is_reranker() ? last.entry : first.entry;
-    if (use == ModelUse::Generate) return first.entry;
+    if (use != ModelUse::Embed) return first.entry;
     // Vectors of two models cannot be compared.
     const Member& embedder = last.session->is_reranker() ? first : last;
     const bool is_other_member =
@@ -55,9 +55,9 @@ class FixedModels : public ServedModels {
   [[nodiscard]] std::shared_ptr<Session> acquire(const ModelEntry& entry, const LoadWish& /*wish*/) override {
     return {std::shared_ptr<void>(), member_of(entry).session.get()};
   }
-  [[nodiscard]] OpenedModel open(const ModelEntry& entry) override { return member_of(entry).model; }
+  [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override { return member_of(entry).model.outline(); }
 
-  void unload(const ModelEntry& /*entry*/) override {}
+  void unload(const ModelEntry& /*entry*/) override { fail("a server of one model keeps it loaded; stop the server"); }
   void pull(const std::string& /*name*/, const PullProgress& /*progress*/) override { refuse_to_manage(); }
   void remove(const std::string& /*name*/) override { refuse_to_manage(); }
 

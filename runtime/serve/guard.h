@@ -23,7 +23,7 @@ inline bool is_loopback(const std::string& host) {
 struct GuardOptions {
   std::string bound_host;
   std::vector<std::string> keys;
-  std::vector<std::string> origins;  // a last * matches anything, and "localhost" this machine on any port
+  std::vector<std::string> origins;  // one * matches anything, and "localhost" this machine on any port
   std::vector<std::string> hosts;    // likewise with *
   // As Ollama does, it answers to the pages and the desktop apps of this machine, and to its containers.
   bool admits_local_apps = false;
@@ -42,9 +42,9 @@ class Guard {
     const std::string authority = ascii_lowercase(call.header("Host"));
     const std::string origin = call.header("Origin");
     const std::string host = host_in(authority);
-    const bool is_container =
-        options_.admits_local_apps && is_among(host, "host.docker.internal host.containers.internal");
-    if ((is_on_loopback_ || !options_.hosts.empty()) && !host.empty() && !is_loopback(host) && !is_container &&
+    const bool is_local_app =
+        options_.admits_local_apps && is_among(host, "0.0.0.0 host.docker.internal host.containers.internal");
+    if ((is_on_loopback_ || !options_.hosts.empty()) && !host.empty() && !is_loopback(host) && !is_local_app &&
         !lists(options_.hosts, host))
       throw ApiError(
           403, fmt::format("this server does not answer to the name '{:.100}'; start it with --allowed-hosts", host));
@@ -115,7 +115,9 @@ class Guard {
   static bool lists(const std::vector<std::string>& list, const std::string& name) {
     return std::ranges::any_of(list, [&](const std::string& given) {
       const std::string entry = ascii_lowercase(given);
-      return entry.ends_with('*') ? name.starts_with(entry.substr(0, entry.size() - 1)) : entry == name;
+      const size_t star = entry.find('*');
+      if (star == std::string::npos) return entry == name;
+      return name.starts_with(entry.substr(0, star)) && name.substr(star).ends_with(entry.substr(star + 1));
     });
   }
 

@@ -21,21 +21,18 @@ inline std::string quantization_name(const Metadata& metadata) {
   return "unknown";
 }
 
-inline int64_t parameter_count(const ModelFile& file) {
-  int64_t count = 0;
-  for (const Tensor& tensor : file.tensors()) count += tensor.values();
-  return count;
-}
-
-inline Json model_details(const ModelFile& file) {
-  const std::string family(file.stored_metadata().require<std::string_view>("general.architecture"));
-  const auto count = static_cast<double>(parameter_count(file));
+inline Json model_details(const ModelOutline& model) {
+  const Metadata& stored = model.stored_metadata;
+  const std::string family(stored.require<std::string_view>("general.architecture"));
+  const auto count = static_cast<double>(model.parameters);
   return {{"parent_model", ""},
-          {"format", "gguf"},
+          {"format", model.format},
           {"family", family},
           {"families", {family}},
           {"parameter_size", count >= 1e9 ? fmt::format("{:.1f}B", count / 1e9) : fmt::format("{:.2f}M", count / 1e6)},
-          {"quantization_level", quantization_name(file.stored_metadata())}};
+          {"quantization_level", quantization_name(stored)},
+          {"context_length", stored.get<int64_t>(family + ".context_length", 0)},
+          {"embedding_length", stored.get<int64_t>(family + ".embedding_length", 0)}};
 }
 
 // Clients ask for the list every few seconds, and a header takes some tens of milliseconds to read.
@@ -51,7 +48,7 @@ class ModelDetailsCache {
 
  private:
   static Json read(const ModelEntry& entry) try {
-    return model_details(ModelFile(entry.path));
+    return model_details(outline_of(ModelFile(entry.path)));
   } catch (const Error&) {  // a folder of safetensors, or a damaged file, which its first request will report
     return {{"parent_model", ""},   {"format", std::filesystem::is_directory(entry.path) ? "safetensors" : "gguf"},
             {"family", ""},         {"families", Json::array()},
@@ -62,25 +59,25 @@ class ModelDetailsCache {
   std::map<std::string, std::pair<std::string, Json>> by_name_;
 };
 
-// The file's keys. As in Ollama, long lists are left empty.
-inline Json model_info(const ModelFile& file) {
+// The file's keys. As in Ollama, long lists are left empty unless it is verbose.
+inline Json model_info(const ModelOutline& model, bool is_verbose) {
   constexpr size_t kMaxListed = 1024;
-  Json info = {{"general.parameter_count", parameter_count(file)}};
-  for (const auto& [key, value] : file.stored_metadata().entries()) {
+  Json info = {{"general.parameter_count", model.parameters}};
+  for (const auto& [key, value] : model.stored_metadata.entries()) {
     if (key.starts_with("tokenizer.chat_template")) continue;
     Json elements = Json::array();
-    if (value.count <= kMaxListed) value.for_each([&](auto element) { elements.push_back(element); });
+    if (is_verbose || value.count <= kMaxListed) value.for_each([&](auto element) { elements.push_back(element); });
     info[key] = value.is_array ? elements : elements[0];
   }
   return info;
 }
 
-inline Json model_card(const ModelEntry& entry, const OpenedModel& model) {
-  const Metadata& metadata = model.file->metadata();
+inline Json model_card(const ModelEntry& entry, const ModelOutline& model, bool is_verbose) {
+  const Metadata& metadata = model.metadata;
   const Tokenizer tokenizer(metadata);
-  const TemplateOptions& format = model.options.chat_template;
+  const TemplateOptions& format = model.chat_template;
   const ChatTemplate chat_template(metadata, tokenizer, format);
-  const Pooling pooling = Config(metadata, model.options.load).pooling;
+  const Pooling pooling = Config(metadata, model.load).pooling;
   Json capabilities = Json::array({pooling == Pooling::Rank ? "rerank" : "embedding"});
   if (pooling == Pooling::None) {
     capabilities = {"completion", "tools"};  // a template without tools is taught them
@@ -89,8 +86,8 @@ inline Json model_card(const ModelEntry& entry, const OpenedModel& model) {
   }
   Json card = {{"modelfile", fmt::format("FROM {}\n", entry.name)},
                {"template", pooling == Pooling::None ? chat_template.source() : ""},
-               {"details", model_details(*model.file)},
-               {"model_info", model_info(*model.file)},
+               {"details", model_details(model)},
+               {"model_info", model_info(model, is_verbose)},
                {"capabilities", std::move(capabilities)},
                {"modified_at", ollama_time(entry.modified)}};
   if (!entry.parameters.empty()) card["parameters"] = entry.parameters;

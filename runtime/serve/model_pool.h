@@ -8,6 +8,7 @@
 
 #include "runtime/serve/memory_share.h"
 #include "runtime/serve/residency.h"
+#include "runtime/session/infill.h"
 
 namespace ix {
 
@@ -21,6 +22,7 @@ class ModelCatalog {
   [[nodiscard]] virtual ModelEntry find(const std::string& name) = 0;
   // It may take long, if the model has to be converted.
   [[nodiscard]] virtual OpenedModel open(const ModelEntry& entry) = 0;
+  [[nodiscard]] virtual ModelOutline outline(const ModelEntry& entry) = 0;
   virtual void pull(const std::string& name, const PullProgress& progress) = 0;
   // Returns the model's whole name.
   virtual std::string remove(const std::string& name) = 0;
@@ -52,7 +54,7 @@ class ModelPool : public ServedModels {
   }
 
   [[nodiscard]] std::vector<ModelEntry> list() override { return catalog_->list(); }
-  [[nodiscard]] OpenedModel open(const ModelEntry& entry) override { return catalog_->open(entry); }
+  [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override { return catalog_->outline(entry); }
   void pull(const std::string& name, const PullProgress& progress) override { catalog_->pull(name, progress); }
   void remove(const std::string& name) override { unload({catalog_->remove(name)}); }
 
@@ -84,7 +86,7 @@ class ModelPool : public ServedModels {
     std::unique_lock lock(mutex_);
     if (const ResidentPointer found = ready_for(waiter); found && !found->is_draining) {
       grant(waiter, found);
-    } else if (!options_.loads_on_request && !wish.is_explicit) {
+    } else if (!(options_.loads_on_request && wish.may_load) && !wish.is_explicit) {
       fail("{} is not loaded; load it with POST /models/load", entry.name);
     } else {
       wait_for_loading(waiter, lock);
@@ -119,6 +121,7 @@ class ModelPool : public ServedModels {
     MemoryShare share;
     KeepAlive keep_alive = {};
     std::unique_ptr<Session> session;
+    bool can_infill = false;
 
     void keep_for(KeepAlive time) {
       constexpr std::chrono::years kLongest{10};  // more would overflow the clock
@@ -157,6 +160,7 @@ class ModelPool : public ServedModels {
     if (waiter.wish.keep_alive) resident->keep_for(*waiter.wish.keep_alive);
     if (resident->session->is_embedding_model()) return;
     last_used_[resident->session->is_reranker() ? ModelUse::Rerank : ModelUse::Generate] = resident->name;
+    if (resident->can_infill) last_used_[ModelUse::Infill] = resident->name;
   }
 
   void release(Resident& resident) {
@@ -180,6 +184,10 @@ class ModelPool : public ServedModels {
         lock.unlock();
         waiter.planned = plan(waiter);
         lock.lock();
+        // A model that is loaded again, with a longer context or from a newer file, stays as long as before.
+        for (const ResidentPointer& older : residents_)
+          if (older->name == waiter.entry.name && older->keep_alive.count() != 0)
+            waiter.planned->keep_for(older->keep_alive);
       }
       waiters_.push_back(&waiter);
     }
@@ -281,6 +289,7 @@ class ModelPool : public ServedModels {
       waiters_.remove_if([](const Waiter* waiter) { return waiter->failure != nullptr; });
       return changed_.notify_all();
     }
+    resident->can_infill = InfillTokenSet(resident->model.file->metadata(), session->tokenizer()).exists();
     resident->session = std::move(session);
     resident->last_used = Clock::now();
     // All of them, before another model can claim its memory.

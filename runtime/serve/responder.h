@@ -64,10 +64,14 @@ class Responder {
 
   // The session of the body's model, which stays loaded until the reply is sent.
   Session& session_for(HttpCall& call, const Field& body, ModelUse use, bool is_explicit = false) const {
-    LoadWish wish{.keep_alive = read_keep_alive(body["keep_alive"]),
+    // People put these beside Ollama's options and among them.
+    const bool is_ollamas = call.path.starts_with("/api/");
+    const auto setting = [&](const char* name) { return is_ollamas ? body["options"][name] | body[name] : body[name]; };
+    LoadWish wish{.keep_alive = read_keep_alive(setting("keep_alive")),
                   .is_explicit = is_explicit,
+                  .may_load = !is_among(call.parameter("autoload"), "false 0"),
                   .check_not_cancelled = [&] { check_not_cancelled(call); }};
-    if (call.path.starts_with("/api/")) body["options"]["num_ctx"].read(wish.context, -1);
+    if (is_ollamas) setting("num_ctx").read(wish.context, -1);
     const std::shared_ptr<Session> session =
         models.acquire(models.find(body["model"].text_or(call.parameter("model")), use), wish);
     call.model = session;
@@ -94,8 +98,8 @@ class Responder {
   }
 
   template <class DialectType>
-  void generate(HttpCall& call, const Field& body) {
-    Session& session = session_for(call, body, ModelUse::Generate);
+  void generate(HttpCall& call, const Field& body, ModelUse use = ModelUse::Generate) {
+    Session& session = session_for(call, body, use);
     generate(call, session, std::make_shared<DialectType>(session, body));
   }
 

@@ -50,7 +50,9 @@ class Routes {
     if (error->status == 429 || error->status == 503) call.set_header("Retry-After", "1");
     log_error(call, *error);
     if (!call.path.starts_with("/api/")) return call.reply(*error);
-    call.reply(error->status, "application/json", json_text({{"error", error->what()}}));
+    const bool may_be_longer = error->code == "context_length_exceeded" && models_.only_generator() == nullptr;
+    const char* advice = may_be_longer ? "; shorten it, or raise options.num_ctx if the model has more" : "";
+    call.reply(error->status, "application/json", json_text({{"error", error->what() + std::string(advice)}}));
   }
 
   // Counts a request, and returns its line for the log.
@@ -98,7 +100,7 @@ class Routes {
     // Its texts are cut to fit, so none is refused for its length.
     add("POST", "/infill", [this](HttpCall& call) {
       const Json body = responder_.read_prompt_body(call);
-      responder_.generate<InfillDialect>(call, Field(&body));
+      responder_.generate<InfillDialect>(call, Field(&body), ModelUse::Infill);
     });
     // llama-server's own route, and also OpenAI's for a client whose URL lacks /v1. Those always name a model.
     add("POST", "/completions", [this](HttpCall& call) {
@@ -194,6 +196,9 @@ class Routes {
     guard_.check_source(call);
     if (responder_.state != Responder::State::Open) throw ApiError(503, "the server is shutting down");
     const auto found = find(call.path);
+    if (found == routes_.end() && is_among(call.path, "/api/create /api/copy /api/push"))
+      throw ApiError(
+          404, "models are not created, copied or pushed here; name one and its settings in a --models-preset file");
     if (found == routes_.end())
       throw ApiError(
           404, fmt::format("there is no route {:.100}; chat is at /v1/chat/completions, /v1/messages and /api/chat",

@@ -5,6 +5,7 @@
 #include "runtime/protocol/api_error.h"
 #include "runtime/protocol/duration.h"
 #include "runtime/serve/model_entry.h"
+#include "runtime/serve/model_outline.h"
 #include "runtime/session/session.h"
 
 namespace ix {
@@ -12,7 +13,7 @@ namespace ix {
 // A request may have thousands of short texts, and each takes a place in the engine's queue.
 inline constexpr size_t kMaxWaitingTexts = size_t{16} * 2048;
 
-enum class ModelUse { Generate, Embed, Rerank, Any };
+enum class ModelUse { Generate, Infill, Embed, Rerank, Any };
 
 // All that a Session is made of.
 struct OpenedModel {
@@ -20,6 +21,13 @@ struct OpenedModel {
   SessionOptions options;
   bool has_fixed_context = false;            // by -c, so that no request changes it
   std::optional<KeepAlive> keep_alive = {};  // a preset's
+
+  [[nodiscard]] ModelOutline outline() const {
+    ModelOutline outline = outline_of(*file);
+    outline.load = options.load;
+    outline.chat_template = options.chat_template;
+    return outline;
+  }
 };
 
 // What a request asks of the model's loading.
@@ -27,6 +35,7 @@ struct LoadWish {
   int context = 0;  // at least; 0: any
   std::optional<KeepAlive> keep_alive = {};
   bool is_explicit = false;  // it asks for the loading itself
+  bool may_load = true;
   std::function<void()> check_not_cancelled = [] {};
 };
 
@@ -72,8 +81,7 @@ class ServedModels {
   [[nodiscard]] virtual ModelEntry find(const std::string& name, ModelUse use) = 0;
   // Loads it if need be. It stays loaded as long as the result lives.
   [[nodiscard]] virtual std::shared_ptr<Session> acquire(const ModelEntry& entry, const LoadWish& wish) = 0;
-  // For looking at a model without loading it.
-  [[nodiscard]] virtual OpenedModel open(const ModelEntry& entry) = 0;
+  [[nodiscard]] virtual ModelOutline outline(const ModelEntry& entry) = 0;
   // As soon as its requests are done.
   virtual void unload(const ModelEntry& entry) = 0;
   virtual void pull(const std::string& name, const PullProgress& progress) = 0;

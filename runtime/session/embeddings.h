@@ -1,4 +1,4 @@
-// Embeds a list of texts: tokenizes and submits them, and collects their normalized vectors.
+// Embeds a list of texts: tokenizes and submits them, and collects their vectors.
 #pragma once
 
 #include "runtime/session/text_batch.h"
@@ -9,7 +9,7 @@ class Embeddings : public TextBatch {
  public:
   static int embedding_size(const Session& session) {
     if (!session.is_embedding_model())
-      fail("this is a {}, which gives no embeddings; load an embedding model, in a server with --embedding-model",
+      fail("this is a {}, which gives no embeddings; use an embedding model, such as all-MiniLM-L6-v2",
            session.is_reranker() ? "reranker" : "chat model");
     return session.model().config.hidden_size;
   }
@@ -17,7 +17,7 @@ class Embeddings : public TextBatch {
   // Vectors are cut to `dimensions`, and then normalized.
   Embeddings(Session& session, std::span<const std::string_view> texts, int dimensions,
              const TextBatchOptions& options = {})
-      : vectors(texts.size()), dimensions_(dimensions) {
+      : vectors(texts.size()), dimensions_(dimensions), normalizes_(options.normalizes) {
     const Tokenizer& tokenizer = session.tokenizer();
     const int room =
         std::min(session.context(), options.max_tokens) - int{tokenizer.adds_bos()} - int{tokenizer.adds_eos()};
@@ -39,11 +39,13 @@ class Embeddings : public TextBatch {
     double squares = 0;
     for (const float value : values) squares += double(value) * value;
     if (!std::isfinite(squares)) throw RequestError(RequestError::Kind::Engine, kNotANumber);
-    for (float& value : values) value = static_cast<float>(value / std::sqrt(squares + 1e-30));
+    const double length = normalizes_ ? std::sqrt(squares + 1e-30) : 1;
+    for (float& value : values) value = static_cast<float>(value / length);
     vectors[done.request] = std::move(values);
   }
 
   int dimensions_;
+  bool normalizes_;
 };
 
 }  // namespace ix

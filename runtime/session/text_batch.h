@@ -14,6 +14,7 @@ struct TextBatchOptions {
   std::string cache_salt = {};
   bool caches_prompts = true;
   std::vector<float> adapter_scales = {};
+  bool normalizes = true;  // embeddings
   std::string field = {};  // of the request, for errors. Its {} is the text's index
 };
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from loopback import Exchange, Server
 
+Json = dict[str, Any] | list[Any]
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
 
@@ -28,11 +29,11 @@ class MockRegistry:
         self.cdn = Server(self._send_blob, host="127.0.0.2")  # a blob comes from another host
         self.variables = {"IX_OLLAMA_REGISTRY": self.api.url, "no_proxy": "*"}
 
-    def publish(self, name: str, layers: Mapping[str, Path | str | dict[str, Any]]) -> None:
+    def publish(self, name: str, layers: Mapping[str, Path | str | Json]) -> None:
         """`layers` is by the end of the media type: a file, a text or JSON."""
 
-        def describe(media_type: str, content: Path | str | dict[str, Any]) -> dict[str, Any]:
-            text = json.dumps(content) if isinstance(content, dict) else content
+        def describe(media_type: str, content: Path | str | Json) -> dict[str, Any]:
+            text = json.dumps(content) if isinstance(content, dict | list) else content
             data = text.read_bytes() if isinstance(text, Path) else text.encode()
             self.blobs[digest_of(data)] = data
             return {"mediaType": media_type, "digest": digest_of(data), "size": len(data)}

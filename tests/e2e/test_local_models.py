@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from mock_hub import REPO, MockHub
+from served import Server
 from tiny_folder import write_folder
 from tiny_gguf import write_model
 
@@ -116,3 +117,23 @@ def test_rm_leaves_a_copy_that_another_program_fetched(run, tmp_path):
     shutil.copy(blob, tmp_path / "again").replace(blob)
     assert "no record" in run("rm", REPO, status=1).stderr
     assert blob.exists()
+
+
+def test_a_conversion_to_another_type_is_a_model_of_its_own(run, hub, tmp_path):
+    with Server(None, env={name: value for name, value in hub.variables(tmp_path).items() if value}) as server:
+        for name in (f"hf.co/{REPO}:Q8_0", f"hf.co/{REPO}:F16"):
+            server.post("/api/pull", model=name, stream=False)
+            server.post("/api/generate", model=name, prompt="a", stream=False, options={"num_predict": 1})
+        assert [model["name"] for model in server.http.get("/api/ps").json()["models"]] == [REPO, f"{REPO}:F16"]
+    assert listed(run) == [REPO, f"{REPO}:F16"]
+    assert "F16" in run("inspect", "-m", f"{REPO}:F16").stdout
+    run("rm", f"hf.co/{REPO}:Q8_0", status=1)
+    run("rm", f"{REPO}:F16")
+    assert listed(run) == [REPO]
+
+
+def test_convert_takes_a_name(run, others, tmp_path):
+    run("pull", REPO)
+    run("convert", REPO, tmp_path / "out.gguf", "--type", "F32")
+    assert "Q8_0" not in run("inspect", "-m", tmp_path / "out.gguf").stdout
+    assert "has a Modelfile" in run("convert", "small", tmp_path / "out.gguf", status=1).stderr

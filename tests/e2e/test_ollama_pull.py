@@ -7,6 +7,7 @@ import pytest
 
 from mock_registry import MockRegistry, digest_of
 from served import own_home
+from tiny_folder import write_files
 from tiny_gguf import write_model
 
 GREEDY = ["--temp", 0, "-n", 12, "--ignore-eos"]
@@ -84,7 +85,7 @@ def test_a_new_version_replaces_the_old_and_shared_blobs_stay(run, registry, tin
     assert len(blobs_in(store)) == 3  # two models and their one configuration; the licence is gone
     run("rm", "tiny")
     run("run", "ann/copy:a", "Hi", *GREEDY)
-    run("rm", "ann/copy")
+    run("rm", "ann/copy:a")
     assert blobs_in(store) == []
 
 
@@ -116,3 +117,24 @@ def test_with_no_arguments_it_shows_the_models_and_how_to_start(run):
     assert "inference-x run HuggingFaceTB/" in run().stdout
     run("pull", "tiny")
     assert all(words in run().stdout for words in ("tiny:latest", "inference-x run NAME", "inference-x serve"))
+
+
+def test_rm_takes_no_name_for_another(run, registry, tiny_model):
+    registry.publish("sized:4b", {"model": tiny_model})
+    run("pull", "sized:4b"), run("pull", "tiny")
+    for name in ("sized", "hf.co/tiny", "hf.co/library/tiny"):
+        assert "no model named" in run("rm", name, status=1).stderr
+    run("rm", "ollama.com/library/sized:4b", "TINY")
+    assert "No models" in run("ls").stderr
+
+
+def test_a_store_of_version_1_opens(run, registry, tiny_model, store):
+    registry.stop()
+    data = tiny_model.read_bytes()
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": digest_of(data), "size": len(data)}
+    files = {
+        "manifests/registry.ollama.ai/ann/kept/1b": json.dumps({"schemaVersion": 2, "layers": [layer]}).encode(),
+        f"blobs/sha256-{digest_of(data)[7:]}": data,
+    }
+    write_files(store, files)
+    assert run("run", "ann/kept:1b", "a", *GREEDY).stdout == run("-m", tiny_model, "-p", "a", *GREEDY).stdout

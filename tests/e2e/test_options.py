@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from served import own_home
-
 COMMANDS = [
     "run",
     "serve",
@@ -55,10 +53,6 @@ def test_help_opens_with_examples_and_is_short(run, command):
     assert run("help", *command).stdout == text
 
 
-def test_with_no_arguments_it_tells_how_to_start(run, tmp_path):
-    assert "inference-x run " in run(env=own_home(tmp_path)).stdout
-
-
 def test_version(run):
     lines = r"inference-x \d+\.\d+\.\d+\nauthors: .+\ncommit: (\w+)(-dirty)?\nkernels: (.+ )?scalar\n"
     assert re.fullmatch(lines, run("--version").stdout)
@@ -68,6 +62,9 @@ def test_version(run):
     ("arguments", "cause"),
     [
         ("-p a", "no model"),
+        ("create a", "--models-preset"),
+        ("inspect m", "needs -m"),
+        ("run m --think", "did you mean --reasoning?"),
         ("sevre", "did you mean serve?"),
         ("-m m --tmep 1", "did you mean --temp?"),
         ("tokenise", "unknown command 'tokenise'"),

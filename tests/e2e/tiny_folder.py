@@ -51,6 +51,7 @@ def write_files(folder: Path, files: Mapping[str, Any]) -> None:
     """Bytes are written as they are, None removes a file, and the rest becomes JSON."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).unlink(missing_ok=True)
         if content is not None:
             (folder / name).write_bytes(

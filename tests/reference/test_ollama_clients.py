@@ -7,6 +7,7 @@ import subprocess
 import cohere
 import httpx
 import huggingface_hub
+import numpy as np
 import pytest
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_ollama import ChatOllama, OllamaEmbeddings
@@ -111,6 +112,9 @@ def test_our_replies_have_all_the_fields_of_ollamas(ollama, tmp_path):
             )
             assert ours.status_code == theirs.status_code, theirs.text
             assert covers(shape_of(ours.json()), shape_of(theirs.json())), (ours.text[:2000], theirs.text[:2000])
+            if path.startswith("/api/embed"):  # only the newer route normalizes
+                key = "embeddings" if path == "/api/embed" else "embedding"
+                assert np.array(ours.json()[key]) == pytest.approx(np.array(theirs.json()[key]), abs=0.02)
 
 
 def test_langchain_answers_a_question_over_the_manual(hub_folder, tmp_path):

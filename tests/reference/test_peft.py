@@ -1,6 +1,7 @@
 """Adapters that PEFT saved give PEFT's log-probabilities: loaded, merged, and after others have converted them."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -48,8 +49,8 @@ def difference(run, tmp_path):
     return largest
 
 
-@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
-@pytest.mark.parametrize("name", ["llama", "qwen3", "phi3", "gemma3", "granite", "gpt2", "qwen3_5", "lfm2"])
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:The following rank_pattern")
+@pytest.mark.parametrize("name", ["llama", "qwen3", "phi3-window", "gemma3", "granite", "gpt2", "qwen3_5", "lfm2"])
 def test_tiny_model(run, convert, difference, tmp_path, name):
     model = save_model(tmp_path / name, MODELS[name])
     adapted = save_adapter(model, tmp_path / "adapter", use_rslora=name == "qwen3", rank_pattern={"v_proj": 7})
@@ -61,7 +62,7 @@ def test_tiny_model(run, convert, difference, tmp_path, name):
         assert difference(adapted, tmp_path / "merged.gguf") < 0.01
 
 
-@pytest.mark.parametrize("name", ["llama", "phi3"])
+@pytest.mark.parametrize("name", ["llama", "phi3-window"])
 def test_llama_cpps_conversion(convert, difference, llama_cpp_source, tmp_path, name):
     adapted = save_adapter(save_model(tmp_path / name, MODELS[name]), tmp_path / "adapter")
     command = [
@@ -80,7 +81,9 @@ def test_ollamas_adapter_layer(convert, ollama, tmp_path):
         save_model(tmp_path / "llama", MODELS["llama"]), tmp_path / "adapter", target_modules=["v_proj", "up_proj"]
     )
     base = convert(tmp_path / "llama")
-    ollama.create("adapted", f"FROM {base}\nADAPTER {tmp_path / 'adapter'}\n")
+    renamed = shutil.copytree(tmp_path / "adapter", tmp_path / "renamed")  # Ollama looks only for model*.safetensors
+    (renamed / "adapter_model.safetensors").rename(renamed / "model.safetensors")
+    ollama.create("adapted", f"FROM {base}\nADAPTER {renamed}\n")
 
     def scores(model, *flags):
         with Server(model, *flags, env={"OLLAMA_MODELS": str(ollama.models)}) as server:

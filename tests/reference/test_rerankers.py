@@ -181,9 +181,9 @@ def test_unigram_equals_sentencepiece_and_the_tokenizers_package(convert, save_x
     letters = "".join([*SCRIPTS, "   \t\n①ﬁ㍿e\u0301\u200b\U000e0041\U0001f9ff\U00013000▁"])
     mixed = ["".join(rng.choices(letters, k=rng.randrange(60))) for _ in range(300)]
     with Server(convert(folder)) as server:
-        for text in [*SCRIPTS, "", "  a  b ", "a <mask> b</s>"]:
+        for text in [*SCRIPTS, "", "  a  b ", "a\x85b", "a <mask> b</s>"]:
             assert server.post("/tokenize", content=text, add_special=True)["tokens"] == fast.encode(text).ids
-        for text in [TEXT, *mixed]:
+        for text in [TEXT.replace("\x85", ""), *mixed]:  # which is a space only to the package
             expected = [3 if token == 0 else token + 1 for token in original.encode(text)]  # fairseq's order of ids
             assert server.post("/tokenize", content=text, parse_special=False)["tokens"] == expected, json.dumps(text)
 

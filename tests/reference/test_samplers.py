@@ -43,6 +43,7 @@ def model(tmp_path_factory):
         "token_type": kinds + [1] * len(WORDS),
         "add_space_prefix": False,
         "eos_token_id": 2,
+        "eot_token_id": 2,  # where `infill` gives up, llama.cpp ends the answer with EOT, and we with EOS
     }
     metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     metadata["tokenizer.ggml.scores"] = [0.0] * 262 + [-float(n) for n in range(len(WORDS))]

@@ -190,3 +190,8 @@ def test_each_sampler_is_seeded_and_exact_under_speculation(random_model):
             others = {name: value for name, value in fields.items() if name in ("top_k", "temperature")}
             assert tokens(drafted, **fields) == tokens(plain, **fields) != tokens(plain, **others), fields
         assert drafted.metric("right_guesses_total") > 0
+
+
+def test_mirostat_keeps_its_temperature_whatever_the_samplers(coder):
+    reply = coder.post("/completion", prompt="a", n_predict=1, mirostat=2, temperature=0.25, samplers=["top_k"])
+    assert reply["generation_settings"]["temperature"] == 0.25

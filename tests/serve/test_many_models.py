@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from scripted_model import write_marker_model
 from served import Server, events_of, own_home, wait_until
 from tiny_folder import write_folder
-from tiny_gguf import Sizes, write_encoder, write_model
+from tiny_gguf import CHATML, Sizes, write_encoder, write_model
 
 NAMES = ["a", "b", "c", "d"]
 SIZES = Sizes(layers=2, width=512, ffn=2048, context=4096)  # 27 MB
@@ -90,7 +91,8 @@ def test_a_model_that_cannot_run_costs_no_other_its_place(folder, tmp_path):
     huge = write_model(tmp_path / "huge.gguf", sizes=Sizes(layers=4, width=512, ffn=2048))
     with Server(None, "-m", folder / "a.gguf", "-m", tmp_path / "broken.gguf", "-m", huge, "--ram", "40M") as server:
         text_of(server, "a")
-        assert "cut short" in server.chat("Hi", 400, model="broken")["error"]["message"]
+        message = server.chat("Hi", 400, model="broken")["error"]["message"]
+        assert "cut short" in message and str(tmp_path) not in message
         assert "raise --ram" in server.chat("Hi", 400, model="huge")["error"]["message"]
         assert loaded(server) == ["a.gguf"]
 
@@ -107,6 +109,10 @@ def test_a_folders_models_are_named_as_by_llama_server(tmp_path):
             return {model["id"]: model["status"]["value"] for model in server.http.get("/models").json()["data"]}
 
         assert statuses() == dict.fromkeys(["one-Q4_0", "split", "saved"], "unloaded")
+        shown = server.post("/api/show", model="saved")
+        assert shown["details"]["format"] == "safetensors" and shown["model_info"]["general.parameter_count"] > 1000
+        assert not list((tmp_path / ".home").rglob("*.gguf"))  # looking converts nothing
+        assert server.http.get("/props", params={"model": "saved", "autoload": False}).status_code == 400
         for name in ("split", "saved"):
             assert server.chat("Hi", model=name, max_tokens=1)["model"] == name
         assert statuses() == {"one-Q4_0": "unloaded", "split": "loaded", "saved": "loaded"}
@@ -122,7 +128,7 @@ def test_models_come_and_change_while_it_runs(tmp_path):
         write_model(tmp_path / "new.gguf")
         first = text_of(server, "new")
         write_model(tmp_path / "next", seed=1).rename(tmp_path / "new.gguf")
-        wait_until(lambda: text_of(server, "new") != first)
+        assert text_of(server, "new") != first
         assert loaded(server) == ["new"]
 
 
@@ -137,6 +143,25 @@ def test_a_request_without_a_name_gets_the_last_chat_model(folder, tmp_path):
         server.post("/v1/embeddings", 400, input="a")
 
 
+def test_a_model_that_was_to_stay_does_so_with_a_longer_context(tmp_path):
+    write_model(tmp_path / "a.gguf", sizes=Sizes(context=2048))
+    with Server(None, "--models-dir", tmp_path, env={"OLLAMA_CONTEXT_LENGTH": "256"}) as server:
+        server.post("/api/generate", model="a", keep_alive=-1)
+        server.post("/api/generate", model="a", options={"num_ctx": 1024})
+        (model,) = server.http.get("/api/ps").json()["models"]
+        assert model["context_length"] == 1024 and model["expires_at"] > "2100"
+    with Server(None, "-m", tmp_path / "a.gguf", env={"OLLAMA_CONTEXT_LENGTH": "256"}) as server:
+        assert server.http.get("/api/ps").json()["models"][0]["context_length"] == 256
+
+
+def test_infill_without_a_name_gets_the_last_model_that_can(folder, tmp_path):
+    coder = write_marker_model(tmp_path / "coder.gguf", CHATML, ["<PRE>", "<SUF>", "<MID>"])
+    with Server(None, "-m", coder, "-m", folder / "a.gguf") as server:
+        server.post("/models/load", model="coder")
+        text_of(server, "a")
+        assert server.post("/infill", input_prefix="a", input_suffix="b", n_predict=1)["model"] == "coder.gguf"
+
+
 def test_without_autoload_only_what_is_asked_for_is_loaded(folder):
     with Server(None, "--models-dir", folder, "--no-models-autoload") as server:
         assert "/models/load" in server.chat("Hi", 400, model="a")["error"]["message"]
@@ -145,7 +170,7 @@ def test_without_autoload_only_what_is_asked_for_is_loaded(folder):
 
 
 def test_an_idle_model_is_unloaded(folder):
-    with Server(None, "--models-dir", folder, env={"OLLAMA_KEEP_ALIVE": "100ms"}) as server:
+    with Server(None, "--models-dir", folder, env={"OLLAMA_KEEP_ALIVE": '"100ms"'}) as server:
         text_of(server, "a", keep_alive="1h")
         text_of(server, "b")
         wait_until(lambda: "b: unloaded\n" in server.log)
@@ -171,6 +196,9 @@ alias = first, best
 [own]
 model = {folder}/b.gguf
 load-on-startup = true
+
+[d]
+system-prompt = Be a pirate.
 """
 
 
@@ -186,6 +214,10 @@ def test_presets(folder, tmp_path):
         assert settings("a") == settings("best") == (2048, 0.25, 7, 1)
         assert settings("c") == settings("own") == (1024, 0.25, 40, 0.95)
         assert text_of(server, "own") == text_of(server, "b")
+        asked = [{"role": "user", "content": "Hi"}]
+        assert "system\nBe a pirate." in server.post("/apply-template", model="d", messages=asked)["prompt"]
+        told = [{"role": "system", "content": "Be brief."}, *asked]
+        assert "pirate" not in server.post("/apply-template", model="d", messages=told)["prompt"]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +227,8 @@ def test_presets(folder, tmp_path):
         ("[a]\ntemp = hot", r"in \[a] of .*--temp cannot be 'hot'"),
         ("[*]\napi-key = k", "for the whole server"),
         ("[a]\nmmproj = x", "is not implemented"),
+        ("[a]\nlora = absent", "there is no adapter absent"),
+        ("[a]\nnum_ctx = 8", "did you mean --ctx-size"),
         ("temp = 1", "outside any section"),
         ("[a]\n\ntemp", "line 3 of"),
         ("[x]\nmodel = absent.gguf", "cannot open absent.gguf"),
@@ -215,6 +249,8 @@ def test_ps_and_stop(run, folder):
         run("stop", "a", env=env)
         assert len(run("ps", env=env).stdout.splitlines()) == 1
         assert "needs its key" in run("ps", "--port", server.port, status=1).stderr
+    with Server(folder / "a.gguf") as server:
+        assert "keeps it loaded" in run("stop", "a", "--port", server.port, status=1).stderr
     assert "no server answers" in run("ps", env=env, status=1).stderr
 
 
@@ -224,10 +260,14 @@ def test_ps_and_stop(run, folder):
         ("http://localhost:3000", 200),
         ("vscode-webview://abc", 200),
         ("chrome-extension://abc", 200),
+        ("https://a.example.com", 200),
+        ("https://a.example.com.org", 403),
         ("null", 403),
         ("http://localhost.example", 403),
     ],
 )
 def test_it_admits_the_origins_that_ollama_does(folder, origin, status):
-    with Server(None, "--models-dir", folder, env={"OLLAMA_ORIGINS": "chrome-extension://*"}) as server:
+    with Server(
+        None, "--models-dir", folder, env={"OLLAMA_ORIGINS": "chrome-extension://*,https://*.example.com"}
+    ) as server:
         assert server.http.get("/api/tags", headers={"Origin": origin}).status_code == status

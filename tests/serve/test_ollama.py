@@ -10,7 +10,7 @@ from mock_registry import MockRegistry
 from scripted_model import write_marker_model
 from served import Server, own_home, wait_until
 from tiny_adapter import seeded_factors, write_adapter
-from tiny_gguf import CHATML, Sizes, write_encoder, write_model
+from tiny_gguf import CHATML, FIRST_BYTE_TOKEN, Sizes, write_encoder, write_model
 
 GREEDY = {"temperature": 0, "num_predict": 12}
 
@@ -198,7 +198,8 @@ def test_embed(client, server):
     expected = [row["embedding"] for row in server.post("/v1/embeddings", model="embedder", input=["a", "bc"])["data"]]
     reply = client.embed("embedder", ["a", "bc"])
     assert reply.embeddings == expected and reply.prompt_eval_count >= 3
-    assert client.embeddings("embedder", "bc").embedding == expected[1]
+    raw = np.array(client.embeddings("embedder", "bc").embedding)
+    assert np.linalg.norm(raw) > 2 and raw / np.linalg.norm(raw) == pytest.approx(expected[1], abs=1e-6)
     assert np.linalg.norm(client.embed("embedder", "a", dimensions=8).embeddings[0]) == pytest.approx(1)
     assert client.embed("embedder", "").embeddings == []
 
@@ -297,3 +298,40 @@ def test_a_server_of_one_model_speaks_it_too(scripted):
     )
     with pytest.raises(ollama.ResponseError, match="only the models that it was started with"):
         client.delete("reciter")
+
+
+def test_what_ollama_lets_pass(client, server):
+    def prompt_length(messages, **fields):
+        body = {"model": "babbler:1b", "stream": False, "options": {"num_predict": 1}}
+        return server.post("/api/chat", messages=messages, **body, **fields)["prompt_eval_count"]
+
+    told = [{"role": "system", "content": "Answer at length."}, *user("Hi")]
+    assert prompt_length(told) == prompt_length(told, system="Answer at length.") != prompt_length(user("Hi"))
+    assert prompt_length(told) == prompt_length([{"role": "User", "content": "Hi"}], system="Answer at length.")
+    assert prompt_length(told, tools=[{"type": "", "function": {"name": "f"}}], tool_choice="auto") > prompt_length(
+        told
+    )
+    assert len(client.embed("embedder", "a", dimensions=0).embeddings[0]) == 64
+    assert server.post("/api/show", model="reciter", verbose=True)["model_info"]["tokenizer.ggml.tokens"]
+
+
+def test_a_context_does_not_repeat_the_modelfiles_messages(client, registry, tmp_path):
+    example = [{"role": "user", "content": "EXAMPLE"}, {"role": "assistant", "content": "Yes"}]
+    registry.publish("taught:latest", {"model": write_model(tmp_path / "m.gguf"), "messages": example})
+    client.pull("taught")
+    context = client.generate("taught", "a", options=GREEDY).context
+    context = client.generate("taught", "b", options=GREEDY, context=context).context
+    assert context.count(FIRST_BYTE_TOKEN + ord("X")) == 1
+
+
+def test_a_section_of_the_presets_stays_with_its_model(run, registry, tmp_path):
+    registry.publish("babbler:2b", {"model": write_model(tmp_path / "m.gguf")})
+    (tmp_path / "p.ini").write_text("[babbler]\ntop-k = 7\nalias = Chat")
+    variables = own_home(tmp_path) | registry.variables
+    run("pull", "babbler:1b", env=variables)
+    with Server(None, "--models-preset", tmp_path / "p.ini", env=variables) as server:
+        server.post("/api/pull", model="babbler:2b", stream=False)
+        props = server.http.get("/props", params={"model": "chat:latest"}).json()
+        assert props["default_generation_settings"]["params"]["top_k"] == 7
+    refusal = run("serve", "--port", 0, "--models-preset", tmp_path / "p.ini", env=variables, status=2).stderr
+    assert "p.ini, 'babbler' could be" in refusal

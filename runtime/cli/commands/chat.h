@@ -80,7 +80,10 @@ class Chat {
     const std::string_view name = message.substr(0, message.find_first_of(kBlanks));
     if (!name.starts_with('/') || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) != std::string_view::npos)
       return answer(conversation_.ask(std::string(message)));
-    const auto command = std::ranges::find(commands(), name, &SlashCommand::name);
+    std::string_view own_name = name;  // of those that Ollama's users type
+    if (name == "/bye") own_name = "/exit";
+    if (name == "/?") own_name = "/help";
+    const auto command = std::ranges::find(commands(), own_name, &SlashCommand::name);
     if (command == commands().end())
       fail("there is no command {}; see /help, or put a space first to send it as a message", name);
     std::string argument(without_trailing_blanks(message.substr(name.size())));

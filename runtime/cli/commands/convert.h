@@ -5,6 +5,7 @@
 
 #include "runtime/cli/adapters.h"
 #include "runtime/cli/commands.h"
+#include "runtime/cli/locate.h"
 #include "runtime/cli/outputs.h"
 #include "runtime/cli/terminal/transfer_progress.h"
 #include "runtime/convert/converter.h"
@@ -36,7 +37,16 @@ inline Importance read_importance(const std::string& path) {
   }
 }
 
-inline void convert_model(const Options& options) {
+// A name from `list` stands for the model's original files. A Modelfile would be lost, so Ollama's models need a path.
+inline std::string path_to_convert(const std::string& input) {
+  const std::optional<LocalModel> model = find_local_model({input});
+  if (model && model->manifest)
+    fail("{} has a Modelfile, which GGUF cannot hold; for its bare weights give {}", model->name, model->path.string());
+  return model ? model->path.string() : input;
+}
+
+inline void convert_model(Options options) {
+  options.convert_input = path_to_convert(options.convert_input);
   const QuantMix* mix = options.lossy.fractal ? nullptr : &quant_mix(options.convert_type);
   const std::optional<ModelFolder> folder = ModelFolder::at(options.convert_input);
   if (folder && mix == nullptr)

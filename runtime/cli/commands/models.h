@@ -89,13 +89,24 @@ struct RemovedModel {
   uint64_t bytes = 0;
 };
 
-// A few words of a name are not enough to remove a model by.
+// Null unless the name leaves no doubt. As in Ollama, a name without a tag has the tag "latest".
+inline const LocalModel* model_to_remove(const LocalModels& local, const std::string& name) {
+  if (const std::optional<std::string> repo = hub_repository_in(name)) {
+    const LocalModel* model = repo->find('/') != std::string::npos ? local.find(name, NameMatch::Parts) : nullptr;
+    if (model == nullptr || model->store == LocalModels::kOwnStore) return nullptr;
+    // Removing a repository takes all its conversions, and not only the one that was named.
+    return model->name == model->repo && repo->find(':') != std::string::npos ? nullptr : model;
+  }
+  const LocalModel* model = local.find(after_ollama_host(name) ? OllamaName(name).text() : name);
+  if (model == nullptr || model->store != LocalModels::kOwnStore) return model;
+  return uppercase(OllamaName(name).text()) == uppercase(model->name) ? model : nullptr;
+}
+
 inline RemovedModel remove_model(const std::string& name) {
   const auto refuse = [&] { fail("{} is being downloaded; stop that first", name); };
   RemovedModel removed{name, LocalModels::has_repository(name) ? HubCache(name).remove_unfinished(refuse) : 0};
   const LocalModels local;
-  if (const LocalModel* model =
-          local.find(name, hub_repository_in(name) || after_ollama_host(name) ? NameMatch::Parts : NameMatch::Whole))
+  if (const LocalModel* model = model_to_remove(local, name))
     return {model->name, removed.bytes + local.remove(*model)};
   try {
     if (const OllamaName unfinished(name); OllamaStore().has(unfinished))

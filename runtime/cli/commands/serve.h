@@ -26,9 +26,14 @@ inline std::unique_ptr<PrefixStore> open_disk_cache(const ServeFlags& flags, con
 
 // `given` has its Modelfile's options already.
 inline OpenedModel open_served(const Options& given) {
-  const Options options = prepare_model(given);
+  Options options = prepare_model(given);
+  if (!options.gives_context && options.load.context == 0) options.load.context = options.serve.default_context;
   auto file = std::make_shared<const ModelFile>(open_model(options));
   SessionOptions chosen = choose_served(options, *file, choose_grammar(options));
+  if (options.system_prompt) {  // as a Modelfile's SYSTEM, for the chats that have none
+    chosen.chat_template.system = *options.system_prompt;
+    chosen.answer_settings += "\n-sys " + *options.system_prompt;
+  }
   if (options.serve.disk_cache > 0 && !find_architecture(file->metadata()).is_encoder)
     chosen.open_disk_cache = [flags = options.serve](const Model& model) { return open_disk_cache(flags, model); };
   return {std::move(file), std::move(chosen), options.gives_context};

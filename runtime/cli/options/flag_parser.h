@@ -155,6 +155,12 @@ class FlagParser {
     Suggestion nearest(name);
     for (const auto& [known, flag] : known_)
       if (!flag.long_name.empty() && known.starts_with("--")) nearest.consider(known);
+    // Ollama's names, in its flags and its Modelfiles.
+    for (const auto& [theirs, ours] : {std::pair{"--format", "--json-schema"},
+                                       {"--think", "--reasoning"},
+                                       {"--num-ctx", "--ctx-size"},
+                                       {"--system", "--system-prompt"}})
+      if (knows(ours)) nearest.consider(theirs, ours);
     return nearest.question();
   }
 

@@ -130,6 +130,7 @@ struct Options : Settings {
   ServeFlags serve;
   BatchFlags batch;
 
+  std::vector<std::string> removed_models;
   std::string convert_input, convert_output, convert_type = "Q8_0", imatrix;
 
   std::string output;  // calibrate, --batch and merge

@@ -46,8 +46,11 @@ class CommandLine {
   }
 
   void finish() {
-    if (line_.operands.size() > spec_.operands)
-      line_.wrong(fmt::format("unexpected argument '{}'", line_.operands[spec_.operands]));
+    if (line_.operands.size() > spec_.operands) {
+      const bool may_be_model = spec_.operands == 0 && line_.flags.knows("--model") && !line_.flags.given("--model");
+      line_.wrong(fmt::format("unexpected argument '{}'{}", line_.operands[spec_.operands],
+                              may_be_model ? " (a model needs -m before it)" : ""));
+    }
     check_variables();
     if (line_.readers_of_standard_input() > 1) line_.wrong("standard input can be read only once");
     if (line_.flags.given("--calibration") && !line_.flags.given("--sparsity") && !line_.options.lossy.fractal)
@@ -170,8 +173,8 @@ class CommandLine {
          "Show the models that the server has loaded.", declare_client, read_ollama_host},
         {Command::Stop, "stop", "NAME [FLAGS]",
          "Have the server unload a model.", declare_client, finish_stop, 1},
-        {Command::Remove, "rm", "NAME",
-         "Remove a model that inference-x downloaded.", nothing, finish_remove, 1},
+        {Command::Remove, "rm", "NAME...",
+         "Remove models that inference-x downloaded.", nothing, finish_remove, SIZE_MAX},
         {Command::Convert, "convert", "IN OUT [--type TYPE]",
          "Write a model as a GGUF file.", declare_convert, finish_convert, 2},
         {Command::Inspect, "inspect", "-m PATH [FLAGS]",
@@ -203,7 +206,13 @@ class CommandLine {
       if (spec.name == name) return spec;
       nearest.consider(spec.name);
     }
-    nearest.consider("show", "inspect");  // Ollama's name for it
+    // Ollama's names.
+    nearest.consider("show", "inspect -m NAME");
+    nearest.consider("start", "serve");
+    nearest.consider("version", "--version");
+    if (is_among(name, "create cp"))
+      fail<UsageError>("there is no command '{}'; name a model and its settings in a file for `serve --models-preset`",
+                       name);
     fail<UsageError>("unknown command '{}'{}; see `inference-x --help`", name, nearest.question());
   }
 

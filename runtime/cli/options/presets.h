@@ -52,6 +52,9 @@ class PresetReader {
         for (const std::string& value : values) arguments.push_back(fmt::format("{}={}", flag, value));
       }
     preset.options = std::make_shared<Options>(parse_(arguments));
+    for (const AdapterSource& adapter : preset.options->adapters)
+      if (!std::filesystem::exists(adapter.path))
+        fail<UsageError>("there is no adapter {}; check the path", std::filesystem::path(adapter.path).string());
     return preset;
   } catch (const UsageError& error) {
     fail<UsageError>("in [{:.100}] of {}, {}", section.name, path_, error.what());

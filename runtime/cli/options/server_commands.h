@@ -61,6 +61,7 @@ inline void declare_serve(Arguments& line) {
       {"--rerank --reranking", "As --pooling rank, for a reranker that is not known as one", "LLAMA_ARG_RERANKING"},
       line.reranks);
   add_option(line.flags, line.options, "--spm-infill");
+  declare_system_prompt(line);
   declare_generation(line);
 }
 
@@ -99,6 +100,7 @@ inline void choose_models(Arguments& line) {
 inline void finish_serve(Arguments& line) {
   choose_models(line);
   finish_generation(line);
+  read_system_prompt(line, std::nullopt);
   if (line.reranks) option_named("--pooling").give(line.options).set(static_cast<double>(Pooling::Rank));
   if (line.starts_without_adapters)
     for (AdapterSource& adapter : line.options.adapters) adapter.scale = 0;

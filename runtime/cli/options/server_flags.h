@@ -21,7 +21,7 @@ inline void add_many_models_flags(FlagParser& flags, ServeFlags& serve) {
   flags.value({"--keep-alive --sleep-idle-seconds TIME",
                "Unload a model that is idle for so long; -1: never (default: 5m)", "OLLAMA_KEEP_ALIVE"},
               [&](const std::string& text) {
-                const std::optional<KeepAlive> time = parse_duration(text);
+                const std::optional<KeepAlive> time = parse_duration(trimmed(text, " \"'"));  // as Ollama reads it
                 if (!time) throw UsageError("seconds, or a duration such as 10m");
                 serve.keep_alive = time->count();
               });

@@ -45,7 +45,7 @@ inline void nothing(Arguments& /*line*/) {}
 
 inline void finish_remove(Arguments& line) {
   if (line.operands.empty()) line.wrong("no model: give a name from `inference-x list`");
-  line.options.model.path = line.operands[0];
+  line.options.removed_models = line.operands;
 }
 
 inline void declare_convert(Arguments& line) {

@@ -29,8 +29,10 @@ void ix::run_welcome() { welcome(); }
 void ix::run_ps(const Options& options) { list_running_models(options); }
 void ix::run_stop(const Options& options) { stop_model(options); }
 void ix::run_remove(const Options& options) {
-  const RemovedModel removed = remove_model(options.model.path);
-  print_message("Removed {:.1f} GB of {}\n", double(removed.bytes) / 1e9, removed.name);
+  for (const std::string& name : options.removed_models) {
+    const RemovedModel removed = remove_model(name);
+    print_message("Removed {:.1f} GB of {}\n", double(removed.bytes) / 1e9, removed.name);
+  }
 }
 void ix::run_convert(const Options& options) { convert_model(options); }
 void ix::run_sign(const Options& options) { sign_model(options); }
@@ -41,6 +43,7 @@ ix::ModelEntry ix::locate_entry(const ModelSource& source, const Options& option
   return entry_of(source, wanted_by(options));
 }
 ix::ModelEntry ix::refresh_entry(const ModelEntry& entry) { return with_version(entry); }
+ix::ModelOutline ix::outline_folder(const std::filesystem::path& folder) { return outline_of(ModelFolder(folder)); }
 void ix::pull_for_server(const std::string& name, const ModelSource& flags, const PullProgress& progress) {
   pull_for_client(name, flags, progress);
 }

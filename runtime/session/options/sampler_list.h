@@ -77,9 +77,11 @@ inline void choose_samplers(const std::vector<std::string_view>& names, Settings
   if (names.size() > kMaxStages) fail<UsageError>("a list of at most {} stages", kMaxStages);
   std::string stages;
   for (const std::string_view name : names) stages += sampler_letter(name);
+  // Mirostat uses the temperature whatever the list.
+  const std::string kept = settings.sampling.mirostat > 0 ? stages + 't' : stages;
   // Even those that are off already, so that neither the model's defaults nor its Modelfile turn them on.
   for (const Option& option : kOptions)
-    if (option.sampler.stage && stages.find(static_cast<char>(*option.sampler.stage)) == std::string::npos)
+    if (option.sampler.stage && kept.find(static_cast<char>(*option.sampler.stage)) == std::string::npos)
       option.give(settings).set(option.sampler.off);
   settings.sampling.stages = are_in_default_order(stages) ? "" : stages;
 }

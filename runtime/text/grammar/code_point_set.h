@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/heap_sort.h"
 #include "runtime/text/utf8.h"
 
 namespace ix::gbnf {
@@ -24,7 +25,7 @@ class CodePointSet {
   CodePointSet() = default;
   CodePointSet(int first, int last) : CodePointSet(CodePointRanges{{first, last}}) {}
   explicit CodePointSet(CodePointRanges ranges) {
-    std::ranges::sort(ranges);
+    heap_sort(ranges);
     for (const auto& [first, last] : ranges) {
       append(first, std::min(last, kFirstSurrogate - 1));
       append(std::max(first, kLastSurrogate + 1), std::min(last, kMaxCodePoint));

@@ -32,6 +32,7 @@ struct TemplateInput {
   std::time_t now = std::time(nullptr);  // for templates that print the date
   Json variables = Json::object();       // chat_template_kwargs; they override those of the options
   bool continue_final_message = false;   // assistant prefill: the prompt ends inside the last message
+  bool follows_earlier_turns = false;    // which the caller has as tokens
 };
 
 class ChatTemplate {
@@ -60,7 +61,7 @@ class ChatTemplate {
     if (!input.variables.is_object()) fail("a template's variables must be a JSON object; give names and values");
     const std::optional<PartialReasoning> reasoning =
         input.continue_final_message ? prepare_assistant_prefill(input) : std::nullopt;
-    preamble_.add_to(input.messages, caps_.supports_late_system);
+    if (kHasModelfiles) preamble_.add_to(input.messages, caps_.supports_late_system, input.follows_earlier_turns);
     std::vector<TextRun> runs =
         apply_trust_marks(with_error_context([&] { return render_adapted(input); }), *syntax_, trusted_texts_);
     if (reasoning) {
@@ -102,7 +103,8 @@ class ChatTemplate {
   using Parsed = std::variant<jinja::Template, go_template::Template>;
 
   static Parsed parse(const ChosenTemplate& chosen) {
-    return chosen.is_go ? Parsed(go_template::Template(chosen.source)) : Parsed(jinja::Template(chosen.source));
+    if (kHasModelfiles && chosen.is_go) return go_template::Template(chosen.source);
+    return jinja::Template(chosen.source);
   }
 
   template <class Work>
@@ -183,7 +185,7 @@ class ChatTemplate {
     if (syntax_->is_harmony) harmony::adapt_template_input(variables);
     std::tm local{};
     localtime_r(&input.now, &local);
-    if (chosen_.is_go) return std::get<go_template::Template>(template_).render(variables, local);
+    if (kHasModelfiles && chosen_.is_go) return std::get<go_template::Template>(template_).render(variables, local);
     return std::get<jinja::Template>(template_).render(variables, is_trusted, local);
   }
 

@@ -18,19 +18,21 @@ class ModelfilePreamble {
  public:
   ModelfilePreamble(const TemplateOptions& options, const Tokenizer& tokenizer)
       : system_(options.system), adds_system_(options.adds_system && !system_.empty()), history_(options.history) {
+    if (!kHasModelfiles) return;
     marked_system_ = mark_trusted(system_, tokenizer);
     for (Json& message : history_) message["content"] = mark_trusted(message["content"].get<std::string>(), tokenizer);
     std::ranges::sort(trusted_texts_, std::greater(), &std::string::size);
   }
 
   // The chat's own system message replaces the Modelfile's. As in Ollama it goes after the Modelfile's messages, if the
-  // template supports a late system message.
-  void add_to(Json& messages, bool supports_late_system) const {
+  // template supports a late system message. Earlier turns have had those messages already.
+  void add_to(Json& messages, bool supports_late_system, bool follows_earlier_turns) const {
     const bool has_system = !messages.empty() && has_role(messages[0], "system");
     const bool has_modelfile_system = has_system && json_member(messages[0], "content") == system_;
     if (has_modelfile_system) messages[0]["content"] = marked_system_;
     const bool system_leads = has_modelfile_system || (has_system && !supports_late_system);
-    messages.insert(messages.begin() + (system_leads ? 1 : 0), history_.begin(), history_.end());
+    if (!follows_earlier_turns)
+      messages.insert(messages.begin() + (system_leads ? 1 : 0), history_.begin(), history_.end());
     if (!has_system && adds_system_)
       messages.insert(messages.begin(), Json{{"role", "system"}, {"content", marked_system_}});
   }

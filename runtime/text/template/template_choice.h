@@ -14,6 +14,13 @@
 
 namespace ix {
 
+// WebAssembly's API takes only a GGUF file, and its module has no room for unused code.
+#ifdef __wasm__
+inline constexpr bool kHasModelfiles = false;
+#else
+inline constexpr bool kHasModelfiles = true;
+#endif
+
 struct TemplateOptions {
   std::string choice;               // a built-in name or Jinja text; empty: the model's own
   Json variables = Json::object();  // chat_template_kwargs, such as enable_thinking
@@ -47,7 +54,8 @@ class TemplateChooser {
     if (is_jinja(options.choice)) return {"the given chat template", options.choice};
     if (!options.choice.empty()) return by_name(options.choice);
     const std::string& go = options.go_template;
-    if (options.renderer.empty() && go.empty()) return is_jinja(gguf_source_) ? from_gguf() : by_vocabulary();
+    if (!kHasModelfiles || (options.renderer.empty() && go.empty()))
+      return is_jinja(gguf_source_) ? from_gguf() : by_vocabulary();
     if (options.renderer.empty() && (options.has_parser || !prefers_gguf_to(go)))
       return {.name = "the model's Ollama template", .source = go, .is_go = true, .reasons_by_default = go_reasons(go)};
     ChosenTemplate chosen = options.renderer.empty() ? from_gguf() : by_renderer(options.renderer);
