@@ -17,7 +17,7 @@ ISAS_aarch64 := neon neon_dot neon_i8mm
 ISAS := $(ISAS_$(MACHINE)) scalar
 ISA_FLAGS_neon_dot := -march=armv8.2-a+dotprod
 ISA_FLAGS_neon_i8mm := -march=armv8.2-a+dotprod+i8mm
-ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c -mprfchw
 ISA_FLAGS_avx_vnni := $(ISA_FLAGS_avx2) -mavxvnni
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_FLAGS_avx512_vnni := $(ISA_FLAGS_avx512) -mavx512vnni

@@ -27,13 +27,14 @@ inline void lora_reduce(const LoraTerm& term, const float* in, int columns, int 
 }
 
 // A strip needs one piece of each row of B, which no hardware prefetcher foresees. They arrive while it is multiplied.
-inline void prefetch_lora(const LoraOperand& lora, int strip) {
+// It must be inlined, since GCC deletes a call of a function that only prefetches.
+INLINE void prefetch_lora(const LoraOperand& lora, int strip) {
   constexpr int kLineHalves = 32;
   const float* reduced = lora.reduced;
   for (const LoraTerm* term = lora.terms; term != lora.terms + lora.count; reduced += term->rank, ++term) {
     if (reduced[0] == 0) continue;  // the first token stands for all
     for (int rank = 0; rank < term->rank; ++rank)
-      for (int at = 0; at < kStripRows; at += kLineHalves)
+      for (int at = 0; at <= kStripRows; at += kLineHalves)  // a piece need not start a cache line
         __builtin_prefetch(term->b + rank * term->b_stride + strip * kStripRows + at);
   }
 }

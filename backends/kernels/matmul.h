@@ -239,27 +239,36 @@ inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, 
   multiply(matrix, operand.input, strip, tokens, totals, scratch);
 }
 
-INLINE void write_strip(const MatmulTask& task, int strip, const Floats* totals) {
-  const int first_row = strip * kStripRows, rows = smaller(kStripRows, task.main.matrix->rows - first_row);
-  for (int t = 0; t < task.tokens; ++t, totals += kStripPanels) {
-    float* out = task.out + t * task.out_stride + first_row;
-    for_each_vector(rows, [&](int at, auto part) {
-      const Floats total = totals[at / kLanes];
-      part.write(out + at, task.accumulate ? part.read(out + at) + total : total);
-    });
-  }
+// A strip is a short piece of each token's row, so the hardware cannot foresee the next one.
+INLINE void prefetch_output(const MatmulTask& task, int strip, int token) {
+  constexpr int kLineFloats = 16;
+  const float* out = task.out + token * task.out_stride + strip * kStripRows;
+  UNROLLED (int at = 0; at < kStripRows; at += kLineFloats) __builtin_prefetch(out + at, /*for writing*/ 1);
 }
 
-// All that follows the products: LoRA terms, scales, biases, the activation function, and the output.
+INLINE void write_output(const MatmulTask& task, int strip, int token, const Floats* totals) {
+  const int first_row = strip * kStripRows;
+  float* out = task.out + token * task.out_stride + first_row;
+  for_each_vector(smaller(kStripRows, task.main.matrix->rows - first_row), [&](int at, auto part) {
+    const Floats total = totals[at / kLanes];
+    part.write(out + at, task.accumulate ? part.read(out + at) + total : total);
+  });
+}
+
+// All that follows the products: LoRA terms, scales, biases, the activation function, and the output. A token is
+// written as soon as it is done, so that the activation function hides the stores' cache misses.
 inline void finish_strip(const MatmulTask& task, int strip, Floats* totals, Floats* gates) {
-  const int vectors = task.tokens * kStripPanels;
+  constexpr int kTokensAhead = 16;
+  const bool has_gate = task.gate.matrix != nullptr;
+  for (int token = 0; token < smaller(kTokensAhead, task.tokens); ++token) prefetch_output(task, strip, token);
   finish_operand(task.main, strip, task.tokens, totals);
-  if (task.gate.matrix != nullptr) {
-    finish_operand(task.gate, strip, task.tokens, gates);
-    for (int i = 0; i < vectors; ++i) totals[i] = gated(totals[i], gates[i], task.gating);
+  if (has_gate) finish_operand(task.gate, strip, task.tokens, gates);
+  for (int token = 0; token < task.tokens; ++token, totals += kStripPanels, gates += kStripPanels) {
+    if (token + kTokensAhead < task.tokens) prefetch_output(task, strip, token + kTokensAhead);
+    for (int p = 0; has_gate && p < kStripPanels; ++p) totals[p] = gated(totals[p], gates[p], task.gating);
+    for (int p = 0; task.activate && p < kStripPanels; ++p) totals[p] = gated(splat(1.0f), totals[p], task.gating);
+    write_output(task, strip, token, totals);
   }
-  for (int i = 0; task.activate && i < vectors; ++i) totals[i] = gated(splat(1.0f), totals[i], task.gating);
-  write_strip(task, strip, totals);
 }
 
 inline size_t matmul_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }

@@ -155,6 +155,8 @@ class Engine {
       const auto tokens = job->tokens().subspan(job->sequence.size(), job->scheduled_tokens);
       Span& span = spans_.emplace_back(kv_.span(job->sequence, tokens, job->logits_wanted(), job->draft_tokens));
       span.hidden = job->request.output_kind == OutputKind::Embed;
+      span.outputs_come_first = span.hidden && pools_only_cls(model().config);
+      if (span.outputs_come_first) span.logits = 1;
       span.adapter_scales = job->request.adapter_scales;
       span.second_text = job->request.second_text;
       span.in_order = span.hidden || job->draft_tokens > 0;

@@ -126,7 +126,8 @@ class EmbedOutput : public OutputHandler {
     // After a preemption, some tokens come again.
     if (index < job.usage.prefilled_tokens) return;
     pool_hidden_state(model_, index, job.usage.prompt_tokens, hidden, pooled_);
-    if (kReranks && model_.config.pooling == Pooling::Rank && index == job.usage.prompt_tokens - 1)
+    const bool is_complete = pools_only_cls(model_.config) || index == job.usage.prompt_tokens - 1;
+    if (kReranks && model_.config.pooling == Pooling::Rank && is_complete)
       pooled_ = {model_.weights().classifier.logit(pooled_, model_.kernels)};
   }
 

@@ -93,8 +93,8 @@ class ModelNames {
     const bool is_converted_so = quant == kDefaultQuantMix && !own.ends_with(".GGUF");
     const bool has_quant =
         quant.empty() || quant == "LATEST" || is_converted_so || has_words(own.substr(own.rfind('/') + 1), quant);
-    return has_quant &&
-           (is_start_of(own, repo) || own.ends_with("/" + repo) || std::ranges::count(parts_of(own), repo) > 0);
+    return has_quant && (own == repo || is_start_of(own, repo) || own.ends_with("/" + repo) ||
+                         std::ranges::count(parts_of(own), repo) > 0);
   }
 
   // A dot before a digit is within a word, so that qwen3 is not qwen3.5.

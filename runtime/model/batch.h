@@ -37,8 +37,10 @@ struct Span {
   Shortlist* shortlist = nullptr;  // only when drafting: the rare tokens that get a logit, beside the common ones
   std::span<const float> adapter_scales = {};  // one for each LoRA adapter; empty: those that they were loaded with
   int second_text = INT32_MAX;                 // for BERT: the tokens from this index on have the second token type
+  bool outputs_come_first = false;             // `logits` counts from its start, as an encoder's CLS pooling needs
 
   [[nodiscard]] int size() const { return static_cast<int>(tokens.size()); }
+  [[nodiscard]] int first_output() const { return outputs_come_first ? 0 : size() - logits; }
   [[nodiscard]] int cache_end() const { return cache_index + size(); }
 };
 

@@ -139,7 +139,7 @@ class LayerStack {
       model_.kv.check_tables(span);
       for (int i = 0; i < span.size(); ++i) {
         tokens_.push_back({&span, i, static_cast<int>(tokens_.size())});
-        if (i >= span.size() - span.logits) output_tokens_.push_back(tokens_.back());
+        if (i >= span.first_output() && i < span.first_output() + span.logits) output_tokens_.push_back(tokens_.back());
       }
     }
   }

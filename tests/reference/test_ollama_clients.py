@@ -112,9 +112,16 @@ def test_our_replies_have_all_the_fields_of_ollamas(ollama, tmp_path):
             )
             assert ours.status_code == theirs.status_code, theirs.text
             assert covers(shape_of(ours.json()), shape_of(theirs.json())), (ours.text[:2000], theirs.text[:2000])
-            if path.startswith("/api/embed"):  # only the newer route normalizes
-                key = "embeddings" if path == "/api/embed" else "embedding"
-                assert np.array(ours.json()[key]) == pytest.approx(np.array(theirs.json()[key]), abs=0.02)
+
+
+def test_an_index_that_ollama_made_stays_valid(ollama, convert, hub_folder, tmp_path):
+    """Only the newer route normalizes."""
+    ollama.create("minilm", f"FROM {convert(hub_folder('sentence-transformers/all-MiniLM-L6-v2'))}")
+    with Server(None, env=own_home(tmp_path) | {"OLLAMA_MODELS": str(ollama.models)}) as server:
+        for path, field, key in [("/api/embed", "input", "embeddings"), ("/api/embeddings", "prompt", "embedding")]:
+            body = {"model": "minilm", field: "A cat sat on the mat."}
+            theirs = np.array(httpx.post(ollama.url + path, json=body, trust_env=False, timeout=60).json()[key])
+            assert np.linalg.norm(server.post(path, **body)[key] - theirs) < 0.01 * np.linalg.norm(theirs)
 
 
 def test_langchain_answers_a_question_over_the_manual(hub_folder, tmp_path):

@@ -99,7 +99,7 @@ def test_a_decoder_embeds_only_with_a_pooling(run, random_model):
 
 @pytest.mark.parametrize("command", [["-p", "Hi"], ["bench"], ["perplexity", "-f", __file__]])
 def test_an_encoder_writes_no_text(run, encoder, command):
-    assert "--embedding-model" in run(*command, "-m", encoder, status=1).stderr
+    assert "writes no text" in run(*command, "-m", encoder, status=1).stderr
 
 
 def test_the_name_of_another_model_gets_no_vector(scripted_model, encoder, tmp_path):

@@ -37,7 +37,8 @@ inline JsonFile ask_server(const ServeFlags& server, const std::string& path, co
   }
   if (status == 401) fail("the server at {} needs its key; give it with --api-key", address);
   if (status == 404 && !body.empty()) fail("the server has no such model; see `inference-x ps`");
-  if (status == 400 && !body.empty()) fail("the server at {} refuses: {:.300}", address, text);
+  if (status == 400 && !body.empty())
+    fail("the server at {} unloads nothing, since a server of one model keeps it loaded; stop the server", address);
   if (status != 200) fail("the server at {} answered {}; check that it is inference-x or Ollama", address, status);
   return {text, "the answer of " + address};
 }

@@ -15,8 +15,13 @@ inline Pooling pooled_tokens(const Config& config) {
   return config.architecture.is_encoder ? Pooling::First : Pooling::Last;
 }
 
-// Whether the forward pass must give every token's hidden state, not only the last one's. An encoder's tokens attend
-// to each other, so none of them can be left out.
+// Then the last layer needs only the other tokens' keys and values, which saves an eighth of MiniLM's work.
+inline bool pools_only_cls(const Config& config) {
+  return config.architecture.is_encoder && pooled_tokens(config) == Pooling::First;
+}
+
+// Whether every token must go through the model, and not only the last. An encoder's tokens attend to each other, so no
+// cached prefix can stand in for some.
 inline bool pooling_needs_every_token(const Config& config) {
   return pooled_tokens(config) != Pooling::Last || config.architecture.is_encoder;
 }

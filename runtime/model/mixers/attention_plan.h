@@ -22,13 +22,14 @@ class AttentionPlan {
     const int task_tokens = std::max(1, kTaskQueries / task_heads);
     size_t row = 0;
     for (const Span& span : batch) {
-      const int skipped = only_outputs ? span.size() - span.logits : 0;
+      const int skipped = only_outputs ? span.first_output() : 0;
+      const int end = only_outputs ? skipped + span.logits : span.size();
       for (int head = 0; head < config.heads; head += task_heads)
-        for (int token = skipped; token < span.size(); token += task_tokens) {
+        for (int token = skipped; token < end; token += task_tokens) {
           const AttentionTask task = {.layout = config.head,
                                       .pages = model.kv.pages_of(span, layer),
                                       .first_position = span.cache_index + token,
-                                      .tokens = std::min(task_tokens, span.size() - token),
+                                      .tokens = std::min(task_tokens, end - token),
                                       .heads = task_heads,
                                       .sliding_window = config.sliding_window,
                                       .scale = model.rope().score_scale(),
@@ -43,7 +44,7 @@ class AttentionPlan {
                                       .masks_own_key = config.masks_own_key};
           tasks_.push_back({task, head, head / config.group_size()});
         }
-      row += span.size() - skipped;
+      row += end - skipped;
     }
     scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
     if (tasks_.size() < kTasksPerThread * model.max_threads()) plan_splits(model.kernels);

@@ -50,10 +50,17 @@ class PagedAttention {
   void rope_and_store(Step& step, const AttentionConfig& config, const Prepare& prepare) const {
     const QkvRows qkv = config.split(step.projected);
     const int tokens = step.size();
-    // A thread's items are tokens of the same head, since neighbouring tokens share the cache lines of a page.
-    step.worker.parallel_for(config.kv_heads * tokens, [&](int item) {
-      prepare(item % tokens, item / tokens);
-      rope_and_store_head(step, config, qkv, item % tokens, item / tokens);
+    // An item is a run of tokens of one head, since neighbouring tokens share the cache lines of a page. Their rows lie
+    // too far apart for the hardware to prefetch. In decode, single tokens keep more threads busy.
+    constexpr int kLongRun = 32, kTokensAhead = 4;
+    const int run = tokens >= 2 * kLongRun ? kLongRun : 1, runs = ceil_div(tokens, run);
+    step.worker.parallel_for(config.kv_heads * runs, [&](int item) {
+      const int kv_head = item / runs, first = item % runs * run, end = std::min(tokens, first + run);
+      for (int row = first, fetched = first + 1; row < end; ++row) {
+        for (; fetched < std::min(end, row + 1 + kTokensAhead); ++fetched) prefetch_head(config, qkv, fetched, kv_head);
+        prepare(row, kv_head);
+        rope_and_store_head(step, config, qkv, row, kv_head);
+      }
     });
     step.end_phase(Phase::RopeAndStore);
     if (observer && config.stores_kv()) step.worker.single([&] { observer(step.layer, qkv.queries, qkv.keys); });
@@ -92,6 +99,21 @@ class PagedAttention {
       if (attention != nullptr && *attention == *config_.layers[layer].attention()) return other;
     }
     return layer;
+  }
+
+  // These must be inlined, since GCC deletes a call of a function that only prefetches.
+  [[gnu::always_inline]] static void prefetch_floats(const float* from, int count) {
+    constexpr int kLineFloats = 16;
+    for (int at = 0; at < count; at += kLineFloats) __builtin_prefetch(from + at);
+  }
+  [[gnu::always_inline]] static void prefetch_head(const AttentionConfig& config, const QkvRows& qkv, int row,
+                                                   int kv_head) {
+    const int key_dim = config.head.key_dim, value_dim = config.head.value_dim,
+              group_dim = config.group_size() * key_dim;
+    if (config.rope != RopeKind::None) prefetch_floats(qkv.queries[row] + kv_head * group_dim, group_dim);
+    if (!config.stores_kv()) return;
+    prefetch_floats(qkv.keys[row] + kv_head * key_dim, key_dim);
+    prefetch_floats(qkv.values[row] + kv_head * value_dim, value_dim);
   }
 
   // For one KV head of one token, and the queries of its group.
