@@ -41,7 +41,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving(binary: Path, models: list[Path], *flags: str) -> Iterator[Server]:
-    command = [binary.resolve(), "serve", "--port", "0", *(f"--model={model}" for model in models), *flags]
+    command = [str(binary.resolve()), "serve", "--port", "0", *(f"--model={model}" for model in models), *flags]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while not (found := re.search(r"listening on (.*)\n", Path(log.name).read_text())):
@@ -55,7 +55,7 @@ def serving(binary: Path, models: list[Path], *flags: str) -> Iterator[Server]:
 
 def alternate(args: argparse.Namespace) -> None:
     """Each client goes through the models in turn, and compares its texts with those of a server of that one alone."""
-    alone = {}
+    alone: dict[tuple[Path, str], str] = {}
     for model in args.models:
         with serving(args.binary, [model]) as server:
             alone |= {(model, prompt): server.answer(model, prompt) for prompt in PROMPTS}

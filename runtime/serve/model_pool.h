@@ -297,7 +297,7 @@ class ModelPool : public ServedModels {
   }
 
   void unload(std::list<ResidentPointer>::iterator due, std::unique_lock<std::mutex>& lock) {
-    const ResidentPointer resident = *due;
+    const ResidentPointer resident = std::move(*due);
     residents_.erase(due);
     std::unique_ptr<Session> session = std::move(resident->session);
     unloaded_.add(session->engine(), /*is_loaded=*/false);

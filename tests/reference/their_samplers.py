@@ -98,7 +98,7 @@ class Samplers:
             for token in case["history"]:
                 self.call("llama_sampler_accept", sampler, token)
         for step in case["steps"]:
-            data = (TokenData * size)(*((token, logit, 0) for token, logit in enumerate(step["logits"])))
+            data = (TokenData * size)(*(TokenData(token, logit, 0) for token, logit in enumerate(step["logits"])))
             array = TokenArray(data, size, -1, False)
             for sampler in chain:
                 self.call("llama_sampler_apply", sampler, ctypes.byref(array))

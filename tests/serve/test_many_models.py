@@ -198,7 +198,7 @@ model = {folder}/b.gguf
 load-on-startup = true
 
 [d]
-system-prompt = Be a pirate.
+system-prompt = "Be a pirate. #1"  ; quoted
 """
 
 
@@ -215,7 +215,7 @@ def test_presets(folder, tmp_path):
         assert settings("c") == settings("own") == (1024, 0.25, 40, 0.95)
         assert text_of(server, "own") == text_of(server, "b")
         asked = [{"role": "user", "content": "Hi"}]
-        assert "system\nBe a pirate." in server.post("/apply-template", model="d", messages=asked)["prompt"]
+        assert "system\nBe a pirate. #1<" in server.post("/apply-template", model="d", messages=asked)["prompt"]
         told = [{"role": "system", "content": "Be brief."}, *asked]
         assert "pirate" not in server.post("/apply-template", model="d", messages=told)["prompt"]
 

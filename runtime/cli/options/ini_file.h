@@ -26,6 +26,16 @@ inline std::string without_ini_comment(std::string_view line) {
   return trimmed(std::string(line));
 }
 
+// What follows the = of a line. Within quotes there is no comment.
+inline std::string ini_value(std::string_view rest) {
+  const size_t open = rest.find_first_not_of(kBlanks);
+  const size_t close =
+      open != std::string_view::npos && rest[open] == '"' ? rest.find('"', open + 1) : std::string_view::npos;
+  if (close == std::string_view::npos || !without_ini_comment(rest.substr(close + 1)).empty())
+    return without_ini_comment(rest);
+  return std::string(rest.substr(open + 1, close - open - 1));
+}
+
 // `path` is for messages. A heading that comes again goes on with its section.
 inline std::vector<IniSection> parse_ini(std::string_view text, const std::string& path) {
   constexpr size_t kMaxSections = 1024;
@@ -33,7 +43,8 @@ inline std::vector<IniSection> parse_ini(std::string_view text, const std::strin
   size_t current = 0;
   for (int number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    const std::string line = without_ini_comment(text.substr(0, end));
+    const std::string_view whole_line = text.substr(0, end);
+    const std::string line = without_ini_comment(whole_line);
     text.remove_prefix(std::min(text.size(), end + (text.substr(end).starts_with("\r\n") ? 2 : 1)));
     if (line.empty()) continue;
     if (line.starts_with('[') && line.ends_with(']')) {
@@ -47,7 +58,8 @@ inline std::vector<IniSection> parse_ini(std::string_view text, const std::strin
     const size_t equals = line.find('=');
     if (equals == std::string::npos || equals == 0)
       fail("line {} of {} is neither [NAME] nor KEY = VALUE; correct it", number, path);
-    sections[current].settings.push_back({trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1))});
+    sections[current].settings.push_back(
+        {trimmed(line.substr(0, equals)), ini_value(whole_line.substr(whole_line.find('=') + 1))});
   }
   return sections;
 }
