@@ -74,11 +74,10 @@ struct FieldFate {
 inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Honoured,
      "lora n_indent t_max_predict_ms logit_bias stop stop_sequences stopping_strings stream cache_salt grammar "
-     "grammar_string json_schema "
-     "response_format chat_template_kwargs parallel_tool_calls enable_thinking think thinking thinking.type "
-     "thinking.budget_tokens reasoning_effort reasoning_format reasoning reasoning.effort reasoning.enabled "
-     "reasoning.max_tokens prompt_cache_options prompt_cache_options.prewarm output_config output_config.effort "
-     "output_config.format"},
+     "grammar_string json_schema response_format chat_template_kwargs parallel_tool_calls enable_thinking think "
+     "thinking thinking.type thinking.budget_tokens reasoning_effort reasoning_format reasoning reasoning.effort "
+     "reasoning.enabled reasoning.max_tokens prompt_cache_options prompt_cache_options.prewarm output_config "
+     "output_config.effort output_config.format"},
     {kTextBatchApis, FieldFate::Honoured, "cache_prompt cache_salt lora truncate truncation truncate_prompt_tokens"},
     {kTemplateApis | kPromptApis, FieldFate::Honoured, "extra_params"},
     {kTemplateApis, FieldFate::Honoured, "tools tool_choice"},
@@ -112,8 +111,7 @@ inline constexpr FieldFate kFieldFates[] = {
     // Speed, and how much is reported beside the answer.
     {kGeneratingApis, FieldFate::Harmless,
      "prediction t_max_prompt_ms id_slot n_cache_reuse backend_sampling speculative verbose timings_per_token "
-     "return_progress "
-     "sse_ping_interval stream_options stream_options.include_usage stream_options.include_obfuscation "
+     "return_progress sse_ping_interval stream_options stream_options.include_usage stream_options.include_obfuscation "
      "reasoning_control include include_reasoning reasoning.summary reasoning.generate_summary reasoning.exclude "
      "thinking.display thinking.block_binding"},
     // A server of several models reads this one before it knows the route's dialect.
@@ -131,15 +129,15 @@ inline constexpr FieldFate kFieldFates[] = {
     {kAllApis, FieldFate::Refused, "truncate_prompt_tokens"},
     // Settings of features that are refused below when they are turned on, and of hosted tools.
     {kGeneratingApis, FieldFate::Harmless,
-     "adaptive_decay smoothing_curve grammar_triggers background_options "
-     "max_tool_calls multi_agent multi_agent.max_concurrent_subagents resumption"},
+     "adaptive_decay smoothing_curve grammar_triggers background_options max_tool_calls multi_agent "
+     "multi_agent.max_concurrent_subagents resumption"},
     {kResponsesApi, FieldFate::Harmless, "image"},  // options for images, not an image
     {kTemplateApis, FieldFate::Harmless, "add_special_tokens add_bos_token"},
 
     // Samplers of llama.cpp, vLLM and text-generation-webui.
     {kGeneratingApis, FieldFate::Refused,
-     "dynamic_temperature top_a skew smoothing_factor "
-     "epsilon_cutoff eta_cutoff penalty_alpha no_repeat_ngram_size use_beam_search negative_prompt"},
+     "dynamic_temperature top_a skew smoothing_factor epsilon_cutoff eta_cutoff penalty_alpha no_repeat_ngram_size "
+     "use_beam_search negative_prompt"},
     {kGeneratingApis, FieldFate::Refused, "tfs tfs_z", off::from_one},
     {kGeneratingApis, FieldFate::Refused, "num_beams", off::up_to_one},
     {kGeneratingApis, FieldFate::Refused, "n n_cmpl guidance_scale length_penalty", off::one},
@@ -148,10 +146,9 @@ inline constexpr FieldFate kFieldFates[] = {
     {kGeneratingApis, FieldFate::Refused, "do_sample", off::do_sample, "set temperature to 0"},
     // Other ways to constrain, end or report an answer.
     {kGeneratingApis, FieldFate::Refused,
-     "suffix min_tokens min_length stop_token_ids include_stop_str_in_output bad_words "
-     "banned_strings allowed_token_ids grammar_lazy preserved_tokens post_sampling_probs prompt_logprobs "
-     "chat_template documents reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag "
-     "reasoning_budget_end_tags"},
+     "suffix min_tokens min_length stop_token_ids include_stop_str_in_output bad_words banned_strings "
+     "allowed_token_ids grammar_lazy preserved_tokens post_sampling_probs prompt_logprobs chat_template documents "
+     "reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag reasoning_budget_end_tags"},
     {kGeneratingApis, FieldFate::Refused, "skip_special_tokens add_special_tokens add_bos_token", off::yes},
     {kGeneratingApis, FieldFate::Refused, "structured_outputs guided_json guided_regex guided_choice guided_grammar",
      off::empty, "use response_format or grammar"},

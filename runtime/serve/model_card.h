@@ -14,8 +14,8 @@ namespace ix {
 inline std::string quantization_name(const Metadata& metadata) {
   std::string_view names =
       "F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ2_XXS "
-      "IQ2_XS Q2_K_S "
-      "IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S IQ2_M IQ4_XS IQ1_M BF16 - - - TQ1_0 TQ2_0 MXFP4 NVFP4";
+      "IQ2_XS Q2_K_S IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S IQ2_M IQ4_XS IQ1_M BF16 - - - TQ1_0 TQ2_0 MXFP4 "
+      "NVFP4";
   for (int64_t type = metadata.get<int64_t>("general.file_type", -1); !names.empty(); --type)
     if (const std::string_view name = take_name(names); type == 0 && name != "-") return std::string(name);
   return "unknown";

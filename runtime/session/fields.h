@@ -115,8 +115,7 @@ inline void refuse_members(const Field& object, std::string_view names, const ch
 inline Field text_member(const Field& object, const char* key) {
   constexpr std::string_view kNoText =
       "role name namespace type id status phase call_id tool_call_id tool_use_id tool_name tool_calls images "
-      "annotations refusal "
-      "clear_at thinking reasoning reasoning_content reasoning_text reasoning_details";
+      "annotations refusal clear_at thinking reasoning reasoning_content reasoning_text reasoning_details";
   const Field text = object[key];
   if (text) return text;
   for (const auto& item : object.object().items()) {

@@ -34,8 +34,7 @@ class Reranking : public TextBatch {
   static constexpr std::string_view kQwenQuestion =
       "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
       "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a "
-      "web "
-      "search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: "
+      "web search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: "
       "{document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
   // BERT has [CLS] query [SEP] document [SEP], and a token type for each text. XLM-RoBERTa has <s> query </s></s>

@@ -24,7 +24,7 @@ Json other_value(const Option& option) {
     case OptionValues::Stages:
       return "txmpyksde";  // all of them, so that none is turned off
     default:
-      return static_cast<int>(std::min(3.0, values.max));
+      return values.kind == OptionValues::Integer && values.max < 3 ? 1 : 3;
   }
 }
 

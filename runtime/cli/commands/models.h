@@ -70,14 +70,16 @@ inline void list_models() {
 inline void welcome() {
   fmt::print("inference-x runs language models on this machine's CPU.\n\n");
   const LocalModels local;
-  if (!local.all().empty()) print_models(local);
-  fmt::print(
-      "{}\n{}  inference-x serve     Offer the models to apps, in place of Ollama\n  inference-x help      Show "
-      "examples, and all the commands\n",
-      local.all().empty() ? "No models are here yet.\n" : "",
-      local.all().empty() ? "  inference-x run HuggingFaceTB/SmolLM2-360M-Instruct\n                        Download a "
-                            "small model, and chat with it\n"
-                          : "  inference-x run NAME  Chat with one of them, or pull another\n");
+  if (local.all().empty()) {
+    fmt::print("No models are here yet.\n\n");
+    fmt::print("  inference-x run HuggingFaceTB/SmolLM2-360M-Instruct\n");
+    fmt::print("                        Download a small model, and chat with it\n");
+  } else {
+    print_models(local);
+    fmt::print("\n  inference-x run NAME  Chat with one of them, or pull another\n");
+  }
+  fmt::print("  inference-x serve     Offer the models to apps, in place of Ollama\n");
+  fmt::print("  inference-x help      Show examples, and all the commands\n");
 }
 
 struct NoSuchModel : Error {

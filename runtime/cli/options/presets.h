@@ -38,8 +38,7 @@ class PresetReader {
   static constexpr std::string_view kServerFlags =
       "--host --port --api-key --api-key-file --cors-origins --allowed-hosts --ram --timeout --heartbeat --drain --ui "
       "--no-ui --models-dir --models-preset --models-max --models-autoload --no-models-autoload --embedding-model "
-      "--trust "
-      "--log-file --help --help-all --version";
+      "--trust --log-file --help --help-all --version";
 
   [[nodiscard]] Preset read_section(const IniSection& section, const IniSection& for_all) const try {
     Preset preset{section.name, line_.options.embedder, {}, false, nullptr};  // that source has only the hub's flags
@@ -64,8 +63,8 @@ class PresetReader {
   std::map<std::string, std::vector<std::string>> flags_of(const IniSection& section, Preset& preset) const {
     std::map<std::string, std::vector<std::string>> flags;
     for (const auto& [key, value] : section.settings) {
-      if (is_among(key, "stop-timeout dedup-cache-models"))
-        continue;  // for llama-server's child processes and its cache
+      // These are for llama-server's child processes and its cache.
+      if (is_among(key, "stop-timeout dedup-cache-models")) continue;
       if (key == "load-on-startup") {
         preset.loads_at_start = parse_on_or_off(value).value_or(false);
         if (!parse_on_or_off(value)) fail<UsageError>("{} must be true or false", key);

@@ -30,8 +30,7 @@ class Classifier {
     if (is_encoder && !tensors.has_weights("cls"))
       fail(
           "this reranker lacks BERT's pooler, which llama.cpp's converter drops, so its scores would be wrong; give "
-          "the "
-          "original repository with -hf");
+          "the original repository with -hf");
     if (is_encoder) pooler_ = Layer(tensors, "cls", model.hidden_size, model.hidden_size);
     output_ = Layer(tensors, "cls.output", model.hidden_size, labels);
   }

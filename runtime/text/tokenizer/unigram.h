@@ -21,8 +21,8 @@ class Unigram {
         removes_extra_spaces_(metadata.get<bool>("tokenizer.ggml.remove_extra_whitespaces", false)),
         unknown_(vocabulary.special_token(metadata, "unknown").value_or(vocabulary.find("<unk>"))) {
     constexpr float kUnknownPenalty = 10;
-    constexpr size_t kMaxPieceBytes =
-        256;  // bounds the work for each character; real pieces have 16 characters at most
+    // It bounds the work for each character. Real pieces have 16 characters at most.
+    constexpr size_t kMaxPieceBytes = 256;
     if (unknown_ == kNoToken) fail_damaged_tokenizer("it has no unknown token");
     for (Token token = 0; token < vocabulary.size(); ++token) {
       if (vocabulary.type(token) != TokenType::Normal) continue;
