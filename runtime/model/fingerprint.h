@@ -22,7 +22,10 @@ inline std::string digest_of(const std::vector<ScaledAdapter>& adapters) {
   Digest digest;
   for (const ScaledAdapter& each : adapters) {
     digest.add(&each.scale, sizeof each.scale);
-    for (const auto& [name, factors] : each.adapter->matrices) factors.add_to(digest.add(name));
+    for (const auto& [name, factors] : each.adapter->matrices) {
+      digest.add(name).add(&factors.scale, sizeof factors.scale);
+      for (const std::span<const uint16_t> factor : factors.halves()) digest.add(factor.data(), factor.size_bytes());
+    }
   }
   return digest.finish();
 }

@@ -2,13 +2,13 @@
 // form of one; convert/peft_adapter.h reads PEFT's.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "core/dequantize.h"
-#include "core/digest.h"
 #include "core/gguf.h"
 #include "core/half.h"
 #include "core/kernel_table.h"
@@ -44,9 +44,8 @@ class LoraFactors {
     return {a_.data(), b_.data(), a_stride(), b_stride(), rank, adapter, scale};
   }
 
-  void add_to(Digest& digest) const {
-    digest.add(&scale, sizeof scale).add(a_.data(), a_.size() * sizeof a_[0]).add(b_.data(), b_.size() * sizeof b_[0]);
-  }
+  // A and B as they are stored, for a fingerprint.
+  [[nodiscard]] std::array<std::span<const uint16_t>, 2> halves() const { return {a_, b_}; }
 
  private:
   [[nodiscard]] size_t a_stride() const { return size_t(columns) + LoraTerm::kPadding; }

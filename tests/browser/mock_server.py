@@ -119,6 +119,9 @@ class Handler(BaseHTTPRequestHandler):
         if file := files.get(self.path):
             self.start(200, TYPES[file.suffix])
             self.wfile.write(file.read_bytes())
+        elif self.path.endswith("v1/models"):
+            if self.admit("v1/models"):
+                self.reply(200, {"data": [{"id": PROPS["model_alias"], "status": {"value": "loaded"}}]})
         elif self.admit("props"):
             self.reply(200, PROPS)
 

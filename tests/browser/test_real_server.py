@@ -44,11 +44,11 @@ def test_a_message_gets_an_answer(tab):
     expect(tab.alert).to_have_count(0)
     expect(tab.answers).to_have_text(re.compile(r"\S"))
     expect(tab.footer).to_contain_text(re.compile(r"[1-9][\d.]* tokens/s"))
-    expect(tab.page.get_by_label("Model", exact=True)).to_be_hidden()
+    expect(tab.page.get_by_role("combobox", name="Model")).to_have_count(0)
 
 
 def test_one_of_many_models_is_chosen(tab):
-    tab.page.get_by_label("Model", exact=True).select_option("other.gguf")
+    tab.page.get_by_role("combobox", name="Model").select_option("other.gguf")
     expect(tab.page.locator("#context")).to_contain_text("768")
     tab.configure({"Max tokens": "24", "Seed": "1"})
     with tab.page.expect_request("**/chat/completions") as request:
