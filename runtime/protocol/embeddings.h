@@ -56,12 +56,21 @@ class EmbeddingsRequest : public Embeddings {
     return asked ? asked.number(1, size) : size;
   }
 
+  // An index that was made through Ollama's old route must stay valid, and there it depends on the model.
+  static bool old_ollama_normalizes(const Metadata& metadata) {
+    const auto architecture = metadata.require<std::string_view>("general.architecture");
+    if (architecture == "nomic-bert") return metadata.get<bool>("nomic-bert.normalize_embeddings", false);
+    if (architecture != "bert") return true;
+    const bool is_wordpiece = metadata.get<std::string_view>("tokenizer.ggml.model", "") == "bert";
+    return is_wordpiece && metadata.get<bool>("bert.normalize_embeddings", true);
+  }
+
   static TextBatchOptions options_of(const Session& session, const Field& body, const std::string& key_digest,
                                      Shape shape) {
     const bool is_ollamas = shape == Shape::Ollama || shape == Shape::OldOllama;
     TextBatchOptions options = read_text_batch_options(session, body, input_of(body, shape), key_digest, is_ollamas);
     if (is_ollamas && !body["options"]["num_ctx"].is_empty()) body["options"]["num_ctx"].read(options.max_tokens, 1);
-    options.normalizes = shape != Shape::OldOllama;
+    options.normalizes = shape != Shape::OldOllama || old_ollama_normalizes(session.model().file.metadata());
     return options;
   }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from environment import inherited_variables
 from hub_probe import can_reach
 from tiny_gguf import write_model
 
@@ -28,12 +29,12 @@ def run(binary):
     """
 
     def run_binary(*arguments, stdin=None, env=None, status=0, timeout=120, cwd=None):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "OLLAMA_"))}
-        inherited["IX_OLLAMA_REGISTRY"] = "none"  # no address, so that no test asks the real one by mistake
         result = subprocess.run(
             [binary, *map(str, arguments)],
             **({"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}),
-            env={name: str(value) for name, value in (inherited | (env or {})).items() if value is not None},
+            env={
+                name: str(value) for name, value in (inherited_variables() | (env or {})).items() if value is not None
+            },
             encoding=None if isinstance(stdin, bytes) else "utf-8",
             capture_output=True,
             check=False,

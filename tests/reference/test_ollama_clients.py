@@ -115,7 +115,6 @@ def test_our_replies_have_all_the_fields_of_ollamas(ollama, tmp_path):
 
 
 def test_an_index_that_ollama_made_stays_valid(ollama, convert, hub_folder, tmp_path):
-    """Only the newer route normalizes."""
     ollama.create("minilm", f"FROM {convert(hub_folder('sentence-transformers/all-MiniLM-L6-v2'))}")
     with Server(None, env=own_home(tmp_path) | {"OLLAMA_MODELS": str(ollama.models)}) as server:
         for path, field, key in [("/api/embed", "input", "embeddings"), ("/api/embeddings", "prompt", "embedding")]:

@@ -14,6 +14,8 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from environment import inherited_variables
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("IX_BINARY", "inference-x")
 
@@ -40,15 +42,13 @@ class Server:
     """It has one thread, unless the flags say otherwise. Without a model, it is `serve`."""
 
     def __init__(self, model: Path | None, *flags: object, env: dict[str, str] | None = None) -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "OLLAMA_"))}
-        inherited["IX_OLLAMA_REGISTRY"] = "none"  # no address, so that no test asks the real one by mistake
         command = [BINARY, *(["-m", model, "--serve"] if model else ["serve"]), "--port", 0, "-t", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            env=inherited | (env or {}),
+            env=inherited_variables() | (env or {}),
         )
         self.log: list[str] = []
         self._reader = threading.Thread(target=self._read_log)
