@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cli/commands/trust.h"
+#include "runtime/cli/locate.h"
 #include "runtime/convert/peft_adapter.h"
 
 namespace ix {
@@ -28,6 +29,18 @@ inline std::vector<ScaledAdapter> open_adapters(const Options& options, const Me
     adapters.push_back(
         {std::make_shared<LoraAdapter>(open_adapter(source.path, model, options.model.trusted)), source.scale});
   return adapters;
+}
+
+// An Ollama model's adapters are a part of its weights, also for the commands that leave its Modelfile alone.
+inline Options with_own_adapters(Options options) {
+  const std::optional<LocalModel> model = find_local_model(options.model);
+  if (!model || !model->manifest) return options;
+  auto next = options.adapters.begin();
+  for (const std::filesystem::path& blob : model->manifest->adapters()) {
+    const auto is_it = [&](const AdapterSource& each) { return each.path == blob; };
+    if (std::ranges::none_of(options.adapters, is_it)) next = options.adapters.insert(next, {blob}) + 1;
+  }
+  return options;
 }
 
 inline Options with_adapters(Options options) {

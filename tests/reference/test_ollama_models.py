@@ -236,7 +236,7 @@ def test_a_parameter_that_we_lack_is_refused_by_name(create, ollama, run):
     run("-m", error.split()[-1], "-p", "Hi", "-n", 1)
 
 
-def test_an_adapter_is_refused(create, run, tmp_path):
+def test_an_adapter_counts_in_perplexity_too(create, run, ollama, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "llama")
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")
@@ -248,8 +248,15 @@ def test_an_adapter_is_refused(create, run, tmp_path):
     writer.close()
     name = create(f"ADAPTER {tmp_path / 'lora.gguf'}")
     assert name in run("list").stdout
-    for command in (["-p", "Hi"], ["--serve", "--port", 0], ["bench"]):
-        assert "has a LoRA adapter" in run(*command, "-m", name, status=1).stderr
+    manifest = json.loads(next(ollama.models.glob(f"manifests/*/library/{name}/latest")).read_text())
+    digest = next(layer["digest"] for layer in manifest["layers"] if layer["mediaType"].endswith(".model"))
+    bare = ollama.models / "blobs" / digest.replace(":", "-")
+
+    def perplexity(*model):
+        result = run("perplexity", "-f", __file__, "-c", 64, "--chunks", 2, "-m", *model)
+        return re.search(r"PPL = \S+", result.stdout)[0]
+
+    assert perplexity(name) == perplexity(bare, "--lora", tmp_path / "lora.gguf") != perplexity(bare)
 
 
 def test_a_batch_does_not_resume_with_another_modelfile(create, run, tmp_path):

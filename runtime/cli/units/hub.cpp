@@ -22,7 +22,9 @@ ix::Options ix::apply_modelfile(const Options& options) {
   found.model = pulled_if_missing(options.model);
   return with_modelfile_options(found);
 }
-ix::Options ix::prepare_model(const Options& options) { return with_adapters(prepare_lossy(options)); }
+ix::Options ix::prepare_model(const Options& options) {
+  return with_adapters(prepare_lossy(with_own_adapters(options)));
+}
 void ix::run_pull(const Options& options) { pull_model(options); }
 void ix::run_list() { list_models(); }
 void ix::run_welcome() { welcome(); }
