@@ -35,11 +35,9 @@ inline std::vector<ScaledAdapter> open_adapters(const Options& options, const Me
 inline Options with_own_adapters(Options options) {
   const std::optional<LocalModel> model = find_local_model(options.model);
   if (!model || !model->manifest) return options;
-  auto next = options.adapters.begin();
-  for (const std::filesystem::path& blob : model->manifest->adapters()) {
-    const auto is_it = [&](const AdapterSource& each) { return each.path == blob; };
-    if (std::ranges::none_of(options.adapters, is_it)) next = options.adapters.insert(next, {blob}) + 1;
-  }
+  std::vector<AdapterSource> own;
+  for (const std::filesystem::path& blob : model->manifest->adapters()) own.push_back({blob});
+  options.adapters.insert(options.adapters.begin(), own.begin(), own.end());
   return options;
 }
 

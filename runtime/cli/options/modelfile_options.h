@@ -20,9 +20,6 @@ class ModelfileOptions {
   ModelfileOptions(Options options, const LocalModel& model, const OllamaManifest& manifest)
       : options_(std::move(options)), model_(model), parameters_(manifest.parameters()) {
     options_.modelfile = manifest.modelfile();
-    std::vector<AdapterSource> own;
-    for (const std::filesystem::path& blob : manifest.adapters()) own.push_back({blob});
-    options_.adapters.insert(options_.adapters.begin(), own.begin(), own.end());
   }
 
   Options apply() && {
