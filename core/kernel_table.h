@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/cache_type.h"
+#include "core/features.h"
 #include "core/tensor_type.h"
 
 namespace ix {
@@ -18,13 +19,6 @@ struct Matrix {
   bool is_repacked = false;          // by KernelTable::pack; otherwise `data` holds the file's rows
   const int* row_indices = nullptr;  // only for a matrix in the file's layout: row i is the stored row row_indices[i]
 };
-
-// WebAssembly's API has no way to load a LoRA adapter, and its module no room for unused code.
-#ifdef __wasm__
-inline constexpr bool kHasAdapters = false;
-#else
-inline constexpr bool kHasAdapters = true;
-#endif
 
 // What one LoRA adapter adds to a matrix's product: B * (A * input) * scale. Both factors are F16, and each of their
 // rows is followed by kPadding values that may be read.

@@ -8,20 +8,13 @@
 #include <vector>
 
 #include "core/cache_type.h"
+#include "core/features.h"
 #include "runtime/model/input_mask.h"
 
 namespace ix {
 
 class LoraAdapter;
 class ModelFile;
-
-// Whether draft heads and draft models can run. WebAssembly has no kernels for small batches, and no room for the code.
-// Its API has no way to rerank either.
-#ifdef __wasm__
-inline constexpr bool kDraftsWithModels = false, kReranks = false;
-#else
-inline constexpr bool kDraftsWithModels = true, kReranks = true;
-#endif
 
 enum class RopeScaling { None, Linear, Yarn };
 

@@ -7,19 +7,13 @@
 #include <utility>
 #include <vector>
 
+#include "core/features.h"
 #include "core/strings.h"
 #include "runtime/text/go_template/template.h"
 #include "runtime/text/template/builtin_templates.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 namespace ix {
-
-// WebAssembly's API takes only a GGUF file, and its module has no room for unused code.
-#ifdef __wasm__
-inline constexpr bool kHasModelfiles = false;
-#else
-inline constexpr bool kHasModelfiles = true;
-#endif
 
 struct TemplateOptions {
   std::string choice;               // a built-in name or Jinja text; empty: the model's own

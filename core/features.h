@@ -1,0 +1,17 @@
+// What a build leaves out. WebAssembly's API has no way to ask for these, and its module has no room for unused code.
+#pragma once
+
+namespace ix {
+
+#ifdef __wasm__
+inline constexpr bool kIsFullBuild = false;
+#else
+inline constexpr bool kIsFullBuild = true;
+#endif
+
+inline constexpr bool kHasAdapters = kIsFullBuild, kHasModelfiles = kIsFullBuild, kReranks = kIsFullBuild;
+inline constexpr bool kSeesImages = kIsFullBuild;
+// Draft heads and draft models also need the kernels for small batches, which WebAssembly lacks.
+inline constexpr bool kDraftsWithModels = kIsFullBuild;
+
+}  // namespace ix
