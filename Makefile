@@ -5,7 +5,8 @@ OPTIMIZE ?= -O2
 # What is slow to fetch outlives `make clean`, and serves every clone.
 DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/inference-x-dev
 
-PACKAGES := libcurl libpcre2-8 libutf8proc libedit libcrypto
+IMAGE_PACKAGES := libjpeg libpng libwebp libwebpdemux libexif
+PACKAGES := libcurl libpcre2-8 libutf8proc libedit libcrypto $(IMAGE_PACKAGES)
 # Contraction is off because fused and unfused multiply-adds round differently; kernels say which they mean.
 COMMON_FLAGS := -std=c++20 -I. -I$(BUILD) -fopenmp -ffp-contract=off -fno-math-errno -DFMT_HEADER_ONLY -Wall -Wextra -MMD -MP
 PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(HTTPLIB_FLAGS) $(shell pkg-config --cflags $(PACKAGES)))
@@ -38,6 +39,11 @@ BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 PROGRAM_SOURCES := $(sort $(wildcard runtime/cli/units/*.cpp)) infer.cpp
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.cpp=$(BUILD)/%.o)
 VALIDATOR := $(BUILD)/runtime/text/schema_validator.o
+VISION_SOURCES := $(sort $(wildcard runtime/image/*.cpp runtime/vision/*.cpp))
+VISION := $(VISION_SOURCES:%.cpp=$(BUILD)/%.o)
+IMAGE := $(filter $(BUILD)/runtime/image/%,$(VISION))
+# Compiled once for the program, the C library and the tests.
+SHARED_OBJECTS := $(BACKENDS) $(VALIDATOR) $(VISION)
 
 # Some sources as one translation unit, so that the headers that they share are compiled once.
 together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $(1))
@@ -46,13 +52,16 @@ together = $(addprefix -include ,$(wordlist 2,$(words $(1)),$(1))) $(firstword $
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null),unknown)
 STAMP = -std=c++20 -I. -DIX_COMMIT='"$(COMMIT)"' -DIX_BUILD="\"$$(cat $^ | cksum)\"" core/version.cpp
 
-$(BIN): $(PROGRAM_OBJECTS) $(BACKENDS) $(VALIDATOR)
+$(BIN): $(PROGRAM_OBJECTS) $(SHARED_OBJECTS)
 	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/backends/%.o: backends/%.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
+# Loops over pixels are too slow for any use unless they are optimized.
+$(VISION): override OPTIMIZE := -O2
+$(VISION): COMMON_FLAGS += -fPIC -fvisibility-inlines-hidden -fno-semantic-interposition
 $(BUILD)/runtime/cli/units/options.o $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
@@ -79,4 +88,4 @@ clean:
 
 .PHONY: check-backends clean
 .SECONDARY:
--include $(patsubst %.o,%.d,$(BACKENDS) $(PROGRAM_OBJECTS) $(VALIDATOR))
+-include $(patsubst %.o,%.d,$(PROGRAM_OBJECTS) $(SHARED_OBJECTS))

@@ -48,6 +48,7 @@ PLACES = {
     r"utf8proc\.h": ("runtime/text/", "runtime/batch/", "runtime/wasm/"),
     r"pcre2\.h|jsoncons.*": ("runtime/text/",),
     r"csv\.h": ("runtime/batch/",),
+    r"jpeglib\.h|jerror\.h|png\.h|webp/.*|libexif/.*": ("runtime/image/",),
     r"httplib\.h": ("runtime/serve/",),
     r"curl/.*": ("runtime/hub/",),
     r"CLI/.*|histedit\.h": ("runtime/cli/",),

@@ -9,10 +9,10 @@ fuzz:
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@$(MAKE) $(PARALLEL) --keep-going $(FUZZ_TARGETS)
 
-$(FUZZ)/fuzzer: tests/fuzz/fuzzer.cpp $(BACKENDS) $(VALIDATOR)
+$(FUZZ)/fuzzer: tests/fuzz/fuzzer.cpp $(SHARED_OBJECTS)
 	@mkdir -p $(@D)
 	clang++-19 $(COMMON_FLAGS) $(PACKAGE_FLAGS) -w -O1 -g1 -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer,address,undefined \
-	  -fno-sanitize-recover=all -DIX_COMMIT='""' -DIX_BUILD='""' core/version.cpp $< $(BACKENDS) $(VALIDATOR) $(PACKAGE_LIBS) -o $@
+	  -fno-sanitize-recover=all -DIX_COMMIT='""' -DIX_BUILD='""' core/version.cpp $< $(SHARED_OBJECTS) $(PACKAGE_LIBS) -o $@
 
 $(FUZZ)/model.gguf: tests/fuzz/seeds.py
 	PYTHONPATH=tests/e2e $(VENV)/bin/python $< $(@D)

@@ -53,7 +53,7 @@ $(STATIC)/curl/libcurl.a: scripts/static_curl.sh
 	rm -rf $(@D)
 	$< $(@D) $(JOBS)
 
-$(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(BACKENDS) $(VALIDATOR) $(HTTPLIB_OBJECT) $(STATIC)/curl/libcurl.a
+$(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(SHARED_OBJECTS) $(HTTPLIB_OBJECT) $(STATIC)/curl/libcurl.a
 	$(CXX) -static -s -fopenmp $(LDFLAGS) $(STAMP) $^ -lcsv \
 	  $(shell pkg-config --static --libs libssl $(filter-out libcurl,$(PACKAGES))) -o $@
 

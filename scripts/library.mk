@@ -8,10 +8,10 @@ lib: $(SDK)/lib/libinference-x.so $(SDK)/include/inference-x.h $(SDK)/lib/pkgcon
 $(LIBRARY_OBJECT): COMMON_FLAGS += -fPIC -fvisibility-inlines-hidden -fno-semantic-interposition
 $(LIBRARY_OBJECT): | have-packages
 
-$(SDK)/lib/libinference-x.so: $(LIBRARY_OBJECT) $(BACKENDS) $(VALIDATOR) runtime/api/exports.map
+$(SDK)/lib/libinference-x.so: $(LIBRARY_OBJECT) $(SHARED_OBJECTS) runtime/api/exports.map
 	@mkdir -p $(@D)
 	$(CXX) -shared -fPIC -fopenmp $(LDFLAGS) $(STAMP) -Wl,-soname,$(@F).0,--version-script,runtime/api/exports.map,-z,defs,-z,nodelete \
-	  $(filter %.o,$^) $(shell pkg-config --libs libpcre2-8 libutf8proc libcrypto) -o $@.0
+	  $(filter %.o,$^) $(shell pkg-config --libs libpcre2-8 libutf8proc libcrypto $(IMAGE_PACKAGES)) -o $@.0
 	ln -sf $(@F).0 $@
 
 $(SDK)/include/inference-x.h: runtime/api/inference-x.h

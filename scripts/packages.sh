@@ -14,11 +14,15 @@ build     libcpp-httplib-dev     cpp-httplib-devel      cpp-httplib     [ "$(htt
 build     libcsv-dev             libcsv-devel           -               has_header csv.h
 build     libcurl4-openssl-dev   libcurl-devel          curl            pkg-config --exists libcurl
 build     libedit-dev            libedit-devel          libedit         pkg-config --exists libedit
+build     libexif-dev            libexif-devel          libexif         pkg-config --exists libexif
 build     libfmt-dev             fmt-devel              fmt             has_header fmt/format.h
+build     libjpeg-dev            libjpeg-turbo-devel    libjpeg-turbo   pkg-config --exists libjpeg
 build     libjsoncons-dev        -                      -               [ "$(jsoncons_source)" != package ]
 build     libpcre2-dev           pcre2-devel            pcre2           pkg-config --exists libpcre2-8
+build     libpng-dev             libpng-devel           libpng          pkg-config --exists libpng
 build     libssl-dev             openssl-devel          openssl         pkg-config --exists libcrypto
 build     libutf8proc-dev        utf8proc-devel         libutf8proc     pkg-config --exists libutf8proc
+build     libwebp-dev            libwebp-devel          libwebp         pkg-config --exists libwebp libwebpdemux
 build     nlohmann-json3-dev     json-devel             nlohmann-json   has_header nlohmann/json.hpp
 build     python3-venv           python3                python          [ "$(httplib_source)" != pinned ] || has_pip
 build     python3-venv           python3                python          [ "$(jsoncons_source)" != pinned ] || has_pip

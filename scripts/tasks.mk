@@ -10,7 +10,7 @@ export LLAMA_CPP_SOURCE ?= $(DEV_CACHE)/llama.cpp-source
 PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
 
 # Plain `make` installs nothing, but names what it lacks before the compiler stumbles on it.
-$(PROGRAM_OBJECTS) $(BACKENDS): | have-packages
+$(PROGRAM_OBJECTS) $(BACKENDS) $(VISION): | have-packages
 have-packages:
 	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check build
 
@@ -87,10 +87,10 @@ endif
 
 test-reference: llama-cpp-source
 	@scripts/packages.sh install build download python emulator benchmark
-	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits $(BUILD)/kept_candidates
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits $(BUILD)/kept_candidates $(BUILD)/read_image
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	IX_DRAFT_LOGITS=$(abspath $(BUILD))/draft_logits IX_KEPT_CANDIDATES=$(abspath $(BUILD))/kept_candidates \
-	  $(call PYTEST,$(REFERENCE_VENV)) tests/reference
+	  IX_READ_IMAGE=$(abspath $(BUILD))/read_image $(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-versions
 
@@ -98,6 +98,7 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
 TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
+TIDY_ALONE += $(VISION_SOURCES:.cpp=) tests/reference/read_image
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text

@@ -14,11 +14,11 @@ $(UNIT_TESTS):
 	@mkdir -p $(@D)
 	$(CXX) $(HOST_FLAGS) $(COMPILE_TESTS)
 
-$(BUILD)/unit_tests: $(UNIT_TESTS) $(BACKENDS) $(VALIDATOR)
+$(BUILD)/unit_tests: $(UNIT_TESTS) $(SHARED_OBJECTS)
 	$(CXX) $(LINK_TESTS)
 
 # One file's tests alone: make build/tests/core/formats_test
-$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BACKENDS) $(VALIDATOR)
+$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(SHARED_OBJECTS)
 	$(CXX) $(LINK_TESTS)
 
 # With Clang's sanitizers. The kernels stay as they are, since they would take many minutes to instrument.
@@ -34,7 +34,7 @@ $(THREAD_TESTS) $(MEMORY_TESTS):
 
 sanitized-objects: $(THREAD_TESTS) $(MEMORY_TESTS)
 $(BUILD)/thread_tests: $(THREAD_TESTS) $(BACKENDS)
-$(BUILD)/memory_tests: $(MEMORY_TESTS) $(BACKENDS) $(VALIDATOR)
+$(BUILD)/memory_tests: $(MEMORY_TESTS) $(SHARED_OBJECTS)
 $(BUILD)/thread_tests $(BUILD)/memory_tests:
 	clang++-19 $(SANITIZE) $(LINK_TESTS)
 
@@ -54,6 +54,9 @@ $(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BACKENDS)
 
 $(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+
+$(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(IMAGE)
+	$(CXX) $(LDFLAGS) $^ $(shell pkg-config --libs $(IMAGE_PACKAGES)) -o $@
 
 $(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@

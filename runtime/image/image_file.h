@@ -9,6 +9,11 @@
 
 namespace ix {
 
+// Decoded, that is 192 MB. Phones save 12 to 50 megapixels unless they are asked for more.
+inline constexpr int64_t kMaxImagePixels = 64'000'000;
+// JPEG's own limit. It bounds the buffers that hold a row, and the filters of a resize.
+inline constexpr int kMaxImageSide = 65'535;
+
 class ImageFile {
  public:
   // Fails if the header is damaged, is of another format, or states too many pixels. Errors start with `name`, such
