@@ -14,7 +14,7 @@
 #include "core/strings.h"
 #include "runtime/convert/model_folder.h"
 #include "runtime/convert/quant_mix.h"
-#include "runtime/model/draft_head_files.h"
+#include "runtime/model/gguf_name.h"
 #include "runtime/model/model_file.h"
 
 namespace ix {

@@ -172,7 +172,7 @@ class LocalModels {
 
   // `common` has what the models share: their folder as its path, and the prefix of their names.
   void add_ggufs(const LocalModel& common, const std::set<std::string>& files) {
-    const HeadSearch search = common.repo.empty() ? HeadSearch::Folder : HeadSearch::Repository;
+    const SearchScope scope = common.repo.empty() ? SearchScope::Folder : SearchScope::Repository;
     std::set<std::string> heads;
     for (const std::string& file : files)
       if (FileChooser::may_be_head(file) && (GgufName(file).is_surely_a_head() || is_head_file(common.path / file)))
@@ -181,7 +181,7 @@ class LocalModels {
     for (const std::vector<std::string>& shards : FileChooser::complete_models(files)) {
       if (heads.contains(shards[0])) continue;
       LocalModel model = gguf_entry(common, shards[0], files);
-      model.heads = rank_draft_heads(heads, shards[0], search);
+      model.heads = rank_draft_heads(heads, shards[0], scope);
       if (!model.heads.empty()) model.bytes += gguf_entry(common, model.heads.front(), files).bytes;
       for (const std::string& head : model.heads) lone_heads.erase(head);
       add(std::move(model));

@@ -11,6 +11,7 @@
 #include "runtime/hub/draft_heads.h"
 #include "runtime/hub/file_choice.h"
 #include "runtime/hub/preflight.h"
+#include "runtime/model/draft_head_files.h"
 
 namespace ix {
 
@@ -120,7 +121,7 @@ class Repository {
     const FileChoice choice = choose(revision);
     if (choice.conversion != nullptr || choice.is_companion) return;
     const std::vector<std::string> heads =
-        rank_draft_heads(revision.files, choice.shards.front(), HeadSearch::Repository);
+        rank_draft_heads(revision.files, choice.shards.front(), SearchScope::Repository);
     if (heads.empty()) return;
     const std::vector<std::string> shards = FileChooser::shards_of(heads.front());
     if (downloader.has_all(shards)) return;

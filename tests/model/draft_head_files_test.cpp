@@ -19,14 +19,14 @@ TEST(DraftHeadFiles, InAFolderAHeadHasTheModelsName) {
   const FileNames heads = {"mtp-gemma-4-E4B-it-Q8_0.gguf", "MTP/gemma-4-E4B-it-Q4_0-MTP.gguf",
                            "Gemma-4-e4b-it-assistant.F16.gguf"};
   for (const char* model : {"gemma-4-E4B-it-UD-Q4_K_XL.gguf", "Q8_0/gemma-4-E4B-it-Q8_0-00001-of-00002.gguf"})
-    EXPECT_EQ(rank_draft_heads(files, model, HeadSearch::Folder), heads);
-  EXPECT_EQ(rank_draft_heads(files, "gemma-4-E4B-it-poet-Q4_0.gguf", HeadSearch::Folder), FileNames());
-  EXPECT_EQ(rank_draft_heads(files, "gemma-4-E4B-it-poet-Q4_0.gguf", HeadSearch::Repository).size(), 5U);
+    EXPECT_EQ(rank_draft_heads(files, model, SearchScope::Folder), heads);
+  EXPECT_EQ(rank_draft_heads(files, "gemma-4-E4B-it-poet-Q4_0.gguf", SearchScope::Folder), FileNames());
+  EXPECT_EQ(rank_draft_heads(files, "gemma-4-E4B-it-poet-Q4_0.gguf", SearchScope::Repository).size(), 5U);
 }
 
 TEST(DraftHeadFiles, AnotherQuantizationOfTheModelIsNoHead) {
   const std::set<std::string> files = {"m-MTP-Q8_0.gguf", "m-assistant-Q8_0.gguf"};
-  EXPECT_EQ(rank_draft_heads(files, "m-MTP-assistant-Q4_0.gguf", HeadSearch::Repository), FileNames());
+  EXPECT_EQ(rank_draft_heads(files, "m-MTP-assistant-Q4_0.gguf", SearchScope::Repository), FileNames());
 }
 
 TEST(DraftHeadFiles, AreFoundOnTheDiskWithoutResolvingLinks) {
