@@ -22,6 +22,8 @@ double radius_of(Filter filter) {
   return filter == Filter::Bicubic ? 2 : 1;
 }
 
+int nearest(double x) { return static_cast<int>(std::floor(x + 0.5)); }
+
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
 
 double weight_at(Filter filter, double distance) {
@@ -43,8 +45,8 @@ class Taps {
     std::vector<double> exact;
     for (int output = 0; output < outputs; ++output) {
       const double center = scale * (output + 0.5);
-      const Window window{std::max(static_cast<int>(center - radius + 0.5), 0),
-                          std::min(static_cast<int>(center + radius + 0.5), inputs), exact.size()};
+      const Window window{std::max(nearest(center - radius), 0), std::min(nearest(center + radius), inputs),
+                          exact.size()};
       double total = 0;
       for (int input = window.begin; input < window.end; ++input) {
         exact.push_back(weight_at(filter, (input - center + 0.5) * (1 / stretch)));

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "tests/fuzz/file_targets.h"
+#include "tests/fuzz/image_targets.h"
 #include "tests/fuzz/serving_targets.h"
 #include "tests/fuzz/stored_targets.h"
 #include "tests/fuzz/text_targets.h"
@@ -18,7 +19,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
                                                         {"calls", calls},         {"requests", requests},
                                                         {"stored", stored},       {"go_template", go_templates},
                                                         {"presets", presets},     {"names", names},
-                                                        {"adapters", adapters}};
+                                                        {"adapters", adapters},   {"images", images}};
   static const Target target = targets.at(std::getenv("FUZZ_TARGET"));
   target(std::string(data, data + size));
   return 0;

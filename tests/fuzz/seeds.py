@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from tiny_adapter import seeded_factors, write_adapter
 from tiny_folder import CONFIG
@@ -162,6 +164,21 @@ def stored(folder: Path) -> Iterator[bytes]:
     yield from (path.read_bytes() for path in (folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
 
 
+def images() -> Iterator[bytes]:
+    pixels = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 19, 4), dtype=np.uint8))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 7
+    for kind, modes in {"JPEG": "L RGB CMYK", "PNG": "1 P LA RGB RGBA", "WEBP": "RGB RGBA"}.items():
+        for mode in modes.split():
+            image = pixels.convert(mode)
+            for is_plain in (True, False):
+                file = io.BytesIO()
+                frames = [] if is_plain or kind == "JPEG" else [image.rotate(90)]
+                options = {} if is_plain else {"progressive": True, "lossless": True, "exif": exif}
+                image.save(file, kind, save_all=bool(frames), append_images=frames, **options)
+                yield file.getvalue()
+
+
 def write_served(path: Path) -> None:
     """It can also fill in the middle, and rerank."""
     more = ["<PRE>", "<SUF>", "<MID>", "yes", "no"]
@@ -196,6 +213,7 @@ def main(folder: Path) -> None:
         "presets": [PRESETS, "-1h2.5ms"],
         "names": [json.dumps({"layers": [layer], "config": layer}), "hf.co/Org/Model:Q4_0", "ollama.com/me/qwen3:4b"],
         "adapters": list(adapters(folder)),
+        "images": list(images()),
     }
     write_served(folder / "model.gguf")
     for target, inputs in seeds.items():

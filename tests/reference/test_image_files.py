@@ -247,6 +247,11 @@ def test_100_megapixels_are_refused_within_a_second_and_300_mb(kind):
     assert b"10000 x 10000 pixels, and the limit is 64 megapixels" in result.stderr
 
 
+def test_a_side_has_a_limit_too():
+    assert ours(saved(Image.new("L", (65_535, 1)), "PNG")).shape == (1, 65_535, 3)
+    assert "the limit is 65535 a side" in error_of(saved(Image.new("L", (1, 65_536)), "PNG"))
+
+
 @pytest.mark.parametrize("number", FILTERS)
 @pytest.mark.parametrize(
     "size, new_size",
