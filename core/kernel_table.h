@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/cache_type.h"
+#include "core/encoder_kernels.h"
 #include "core/features.h"
 #include "core/tensor_type.h"
 
@@ -118,7 +119,7 @@ struct AttentionTask {
   size_t sealed_head_offset = 0;  // of this layer's KV head in each block
   const float* sinks = nullptr;   // [head]: an attention sink is a score that joins the softmax and has no value
   float soft_cap = 0;             // if positive, the softcap of the scaled scores
-  int bidirectional_length = 0;   // if positive, there is no causal mask, and each query sees this many positions
+  int bidirectional_length = 0;   // if positive, there is no causal mask: the queries see up to this length
   bool masks_first_key = false;   // position 0 holds nothing, as in an MTP head's cache
   bool masks_own_key = false;     // a query's own position holds nothing yet, as for an assistant's queries
 
@@ -220,6 +221,8 @@ struct KernelTable {
   size_t (*partial_bytes)(const HeadLayout&, int queries);
   void (*attend_split)(const AttentionTask&, int split, uint8_t* partial, uint8_t* scratch);
   void (*merge_splits)(const AttentionTask&, uint8_t* partials);
+
+  EncoderKernels encoder;
 };
 
 }  // namespace ix

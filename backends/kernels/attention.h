@@ -88,7 +88,7 @@ class FlashAttention {
     Floats scores[kPageVectors];  // of one page; then the softmax weights, as the values' format needs them
     float weight_scale;           // of the weights, where they are quantized
     float bias;                   // the score of the mean that was subtracted from sealed keys
-    int position;                 // its own; without a causal mask, the last of all
+    int position;
   };
   static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
 
@@ -162,8 +162,7 @@ class FlashAttention {
   void prepare_query(int q) {
     const int width = task_.layout.key_dim;
     const float* query = query_row(q);
-    queries_[q].position =
-        task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 : task_.first_position + q / task_.heads;
+    queries_[q].position = task_.first_position + q / task_.heads;
     if (task_.layout.key_type == CacheType::F16) {
       float* left = reinterpret_cast<float*>(packed_queries_) + q * padded_dim(width);
       std::memset(left + width, 0, (padded_dim(width) - width) * sizeof(float));
@@ -229,7 +228,9 @@ class FlashAttention {
   template <class Cache>
   INLINE void softmax_step(int q, int first, const uint8_t* scales, const SoftmaxState& partial) {
     Query& query = queries_[q];
-    const int own = query.position - first, newest = task_.masks_own_key ? own - 1 : own;
+    const int own = query.position - first;
+    const int causal_newest = task_.masks_own_key ? own - 1 : own;
+    const int newest = task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 - first : causal_newest;
     const int first_stored = task_.masks_first_key ? 1 - first : 0;
     const int oldest = task_.sliding_window > 0 ? own - task_.sliding_window + 1 : first_stored;
     if (newest < kPageTokens - 1 || oldest > 0) {

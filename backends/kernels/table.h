@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/kernels/attention.h"
+#include "backends/kernels/encoder/table.h"
 #include "backends/kernels/masked_matmul.h"
 #include "backends/kernels/recurrence.h"
 
@@ -55,6 +56,7 @@ constexpr KernelTable make_table(const char* name) {
       .partial_bytes = partial_bytes,
       .attend_split = attend_split,
       .merge_splits = merge_splits,
+      .encoder = kSeesImages ? make_encoder_kernels() : EncoderKernels{},
   };
 }
 

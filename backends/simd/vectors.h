@@ -74,6 +74,12 @@ INLINE Floats splat(float value) { return value - Floats{}; }
 INLINE Words splat(uint32_t value) { return value - Words{}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 
+// Compilers make one instruction of this.
+INLINE Floats square_root(Floats values) {
+  UNROLLED (int lane = 0; lane < kLanes; ++lane) values[lane] = __builtin_sqrtf(values[lane]);
+  return values;
+}
+
 // These also take vectors. If either is NaN, the result is the second.
 template <class T>
 INLINE constexpr T larger(T a, T b) {

@@ -222,6 +222,14 @@ INLINE Ints dot_bytes(Ints sum, Words codes, const int8_t* values, int quad) {
   return dot_pairs(sum, codes, broadcast_word(values + 4 * quad));
 }
 
+// The same in assembly, for sums that a loop carries: GCC would keep each in two types, and run out of registers.
+#define IX_CARRIED_DOT
+INLINE Ints dot_bytes_carried(Ints sum, Words codes, const int8_t* values, int quad) {
+  const Raw products = X86(maddubs_epi16)(Raw(codes), Raw(broadcast_word(values + 4 * quad)));
+  asm("vpaddw %1, %0, %0" : "+v"(sum) : "v"(products));
+  return sum;
+}
+
 INLINE Ints dot_shorts(Ints sum, Words a, Words b) { return pinned(Raw(sum + Ints(X86(madd_epi16)(Raw(a), Raw(b))))); }
 INLINE Ints widen(Ints sum) { return Ints(X86(madd_epi16)(Raw(sum), X86(set1_epi16)(1))); }
 INLINE Ints dot_signed(Ints sum, Words codes, Words weights) {

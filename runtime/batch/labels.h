@@ -60,7 +60,7 @@ class Labels {
     task.reasoning = false;
     task.messages = messages;
     task.messages.push_back({{"role", "assistant"}, {"content", answer}});
-    return session_.encode(session_.render(task));
+    return session_.encode_chat(task);
   }
 
   // The end tokens tell a label from a longer one that starts with it.

@@ -133,7 +133,7 @@ class RowSubmitter {
     if (labels_) {
       tokens = labels_->prompt_for(task.messages);
     } else {
-      tokens = task.messages.is_null() ? task.prompts[0] : session_.encode(session_.render(task));
+      tokens = task.messages.is_null() ? task.prompts[0] : session_.encode_chat(task);
     }
     std::string text;
     for (const Token token : tokens) text += session_.bytes_of(token);

@@ -16,18 +16,25 @@
 #include "runtime/convert/progress_reporter.h"
 #include "runtime/convert/quant_mix.h"
 #include "runtime/convert/quant_recipe.h"
+#include "runtime/convert/tensors/encoder_tensor_map.h"
 #include "runtime/convert/tensors/mapped_tensors.h"
 #include "runtime/model/model_file.h"
 #include "runtime/platform/memory.h"
 #include "runtime/platform/signals.h"
 #include "runtime/platform/storage.h"
 #include "runtime/platform/topology.h"
+#include "runtime/vision/vision.h"
 
 namespace ix {
 
 // Raise it whenever the same input gives another file: cached conversions are then made again.
 // tests/e2e/test_conversion_cache.py notices if that is forgotten.
-inline constexpr uint32_t kConverterVersion = 3;
+inline constexpr uint32_t kConverterVersion = 4;
+
+// Where a conversion puts the model's image encoder.
+inline std::filesystem::path projector_path_of(const std::filesystem::path& model) {
+  return model.parent_path() / ("mmproj-" + model.filename().string());
+}
 
 class Converter {
  public:
@@ -41,7 +48,8 @@ class Converter {
   // If set, it gets the model's metadata, and gives the LoRA adapters that are merged into the weights.
   std::function<std::vector<ScaledAdapter>(const Metadata&)> open_adapters;
 
-  // `name` becomes general.name.
+  // `name` becomes general.name. An image encoder goes to a second file, which is written first: whoever finds the
+  // model may take it that the conversion is complete.
   void convert(const ModelFolder& folder, const std::string& name, const std::filesystem::path& output) {
     const ModelMetadata model(folder);
     const MappedTensors mapped(model, HfCheckpoint(folder, model.hparams().json()));
@@ -50,7 +58,13 @@ class Converter {
     model.hparams().write_mtp_layers(mapped.mtp_layers(), metadata);
     if (!mapped.mtp_fault().empty())
       reporter_.note(fmt::format("A multi-token prediction block is left out: {}.", mapped.mtp_fault()));
-    write(std::move(metadata), mapped.tensors(), output);
+    const bool has_projector = convert_encoder(folder, metadata, mapped.tensors(), projector_path_of(output));
+    try {
+      write_model(std::move(metadata), mapped.tensors(), output);
+    } catch (...) {
+      if (has_projector && !std::filesystem::exists(output)) std::filesystem::remove(projector_path_of(output));
+      throw;
+    }
   }
 
   void convert(const ModelFile& file, const std::filesystem::path& output) {
@@ -59,14 +73,67 @@ class Converter {
     for (const Tensor& tensor : file.tensors()) tensors.push_back(LazyTensor::whole(tensor));
     Metadata metadata = file.unsplit_metadata();
     metadata.erase_all(kCalibrationPrefix);  // a calibration holds only for the weights that it was made from
-    write(std::move(metadata), tensors, output);
+    write_model(std::move(metadata), tensors, output);
   }
 
  private:
   static constexpr int64_t kChunkValues = 1 << 22;  // bounds the memory, and the wait after Ctrl-C
   static constexpr uint32_t kGgmlQuantVersion = 2;
 
-  void write(Metadata metadata, const std::vector<LazyTensor>& sources, const std::filesystem::path& output) {
+  // The text model runs without its encoder, so one that cannot be converted is only left out.
+  bool convert_encoder(const ModelFolder& folder, const Metadata& text_model,
+                       const std::vector<LazyTensor>& text_tensors, const std::filesystem::path& output) {
+    const EncoderFamily* family = find_encoder_family(folder.config());
+    if (family == nullptr) return false;
+    const Config text_config(text_model, {});
+    const auto leave_out = [&](const Error& error) {
+      reporter_.note(fmt::format("The image encoder is left out: {}.", cause_of(error)));
+      return false;
+    };
+    std::optional<EncoderHparams> hparams;
+    std::optional<MappedEncoderTensors> mapped;
+    try {
+      mapped.emplace(folder, hparams.emplace(folder, *family, text_config.hidden_size));
+    } catch (const Error& error) {
+      return leave_out(error);
+    }
+    if (mapped->tensors().empty()) return false;
+    std::vector<LazyTensor> tensors = mapped->tensors();
+    if (family->projector_type == "pixtral") add_row_break(text_model, text_tensors, tensors);
+    write_encoder(hparams->metadata(), tensors, output);
+    try {
+      const ModelFile written(output);
+      const Vision runnable(written, text_config, {});
+    } catch (const Error& error) {
+      std::filesystem::remove(output);
+      return leave_out(error);
+    }
+    return true;
+  }
+
+  // Only llama.cpp needs this copy of a row of the text model's embeddings.
+  static void add_row_break(const Metadata& text_model, const std::vector<LazyTensor>& text_tensors,
+                            std::vector<LazyTensor>& tensors) {
+    const auto tokens = text_model.list<std::string_view>("tokenizer.ggml.tokens");
+    RowRange row = std::ranges::find(text_tensors, "token_embd.weight", &LazyTensor::name)->ranges[0];
+    row.first = std::ranges::find(tokens, "[IMG_BREAK]") - tokens.begin();
+    if (row.first >= std::exchange(row.rows, 1)) return;
+    tensors.push_back({"v.token_embd.img_break", {row.columns()}, {row}});
+  }
+
+  // The engine quantizes an encoder in its own way as it loads it, so the file keeps 16 bits or more.
+  void write_encoder(Metadata metadata, const std::vector<LazyTensor>& sources, const std::filesystem::path& output) {
+    const QuantMix& mix = type_info(mix_->base).block_values == 1 ? *mix_ : quant_mix("F16");
+    std::vector<Tensor> targets;
+    for (const LazyTensor& source : sources) {
+      const bool is_matrix = source.shape.size() == 2 && !source.name.starts_with("v.position_embd.");
+      targets.push_back({source.name, is_matrix ? mix.base : TensorType::F32, source.shape, {}});
+    }
+    metadata.set("general.file_type", mix.file_type);
+    write(std::move(metadata), sources, targets, {}, "Converting the image encoder", output);
+  }
+
+  void write_model(Metadata metadata, const std::vector<LazyTensor>& sources, const std::filesystem::path& output) {
     const std::vector<ScaledAdapter> adapters = open_adapters ? open_adapters(metadata) : std::vector<ScaledAdapter>();
     check_mergeable(adapters, sources);
     const std::vector<Tensor> targets = choose_types(metadata, sources);
@@ -75,6 +142,12 @@ class Converter {
     } else {
       metadata.erase("general.file_type");
     }
+    const std::string task = fmt::format("Converting to {}", mix_ != nullptr ? mix_->name : "fractal precision");
+    write(std::move(metadata), sources, targets, adapters, task, output);
+  }
+
+  void write(Metadata metadata, const std::vector<LazyTensor>& sources, const std::vector<Tensor>& targets,
+             const std::vector<ScaledAdapter>& adapters, const std::string& task, const std::filesystem::path& output) {
     metadata.set("general.quantization_version", kGgmlQuantVersion);
     metadata.set("inference_x.converter_version", kConverterVersion);
     uint64_t done = 0, total = 0;
@@ -84,7 +157,6 @@ class Converter {
     AtomicFile file(output);
     require_free_space(output, total);
     GgufWriter writer(std::move(metadata), targets, [&](std::string_view bytes) { file.write(bytes); });
-    const std::string task = fmt::format("Converting to {}", mix_ != nullptr ? mix_->name : "fractal precision");
     std::vector<uint8_t> chunk;
     for (size_t i = 0; i < sources.size(); ++i) {
       const LoraMerge merge(adapters, sources[i]);

@@ -27,6 +27,8 @@ class ModelFolder {
   static constexpr std::string_view kPooling = "1_Pooling/config.json", kAdapterConfig = "adapter_config.json";
   static constexpr std::string_view kHadamardConfig = "hadamard_packing.json";
   static constexpr std::string_view kCrossEncoder = "config_sentence_transformers.json";
+  static constexpr std::string_view kProcessor = "processor_config.json", kImageProcessor = "preprocessor_config.json";
+  static constexpr std::string_view kProcessorTemplate = "chat_template.json";
   // Everything that a conversion reads, apart from the weights.
   static constexpr std::string_view kMetadataFiles[] = {"config.json",
                                                         "generation_config.json",
@@ -41,7 +43,10 @@ class ModelFolder {
                                                         kPooling,
                                                         kAdapterConfig,
                                                         kHadamardConfig,
-                                                        kCrossEncoder};
+                                                        kCrossEncoder,
+                                                        kProcessor,
+                                                        kImageProcessor,
+                                                        kProcessorTemplate};
 
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <thread>
 
+#include "runtime/engine/image_queue.h"
 #include "runtime/engine/outputs.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/engine/speculation/speculator.h"
@@ -22,7 +23,7 @@ struct EngineStatus {
   // The rest are totals since the start.
   int64_t computed_tokens = 0;  // without the rejected draft tokens
   int64_t draft_tokens = 0, accepted_tokens = 0;
-  int64_t preemptions = 0, admission_attempts = 0;
+  int64_t preemptions = 0, admission_attempts = 0, encoded_images = 0;
   ExpertTraffic experts = {};
 
   // Another engine's. Without `with_gauges`, only its totals.
@@ -31,7 +32,7 @@ struct EngineStatus {
          {&EngineStatus::running, &EngineStatus::waiting, &EngineStatus::pages_in_use, &EngineStatus::pages_cached})
       if (with_gauges) this->*gauge += other.*gauge;
     for (const auto total : {&EngineStatus::computed_tokens, &EngineStatus::draft_tokens,
-                             &EngineStatus::accepted_tokens, &EngineStatus::preemptions})
+                             &EngineStatus::accepted_tokens, &EngineStatus::preemptions, &EngineStatus::encoded_images})
       this->*total += other.*total;
     experts.uses += other.experts.uses;
     experts.hits += other.experts.hits;
@@ -129,7 +130,9 @@ class Engine {
       schedule = scheduler_.schedule();
       totals_.preemptions += std::ssize(schedule.preempted);
       for (const Job* job : schedule.preempted) speculator_.release(*job);
-      if (schedule.jobs.empty()) return wait_for_grammar_masks();
+      const bool has_new_images = kSeesImages && image_queue_.serve(scheduler_.jobs());
+      if (schedule.jobs.empty() && has_new_images) return;
+      if (schedule.jobs.empty()) return wait_for_other_threads();
       const Clock::time_point start = Clock::now();
       speculator_.draft(schedule.jobs);
       speculator_.measure(schedule.jobs, run(schedule.jobs));
@@ -158,6 +161,7 @@ class Engine {
       span.outputs_come_first = span.hidden && pools_only_cls(model().config);
       if (span.outputs_come_first) span.logits = 1;
       span.adapter_scales = job->request.adapter_scales;
+      span.images = job->images.spans();
       span.second_text = job->request.second_text;
       span.in_order = span.hidden || job->draft_tokens > 0;
     }
@@ -190,8 +194,11 @@ class Engine {
       if (!job->running) speculator_.release(*job);
   }
 
-  // The running jobs are all waiting for their grammar masks, and the threads that make those need the cores.
-  void wait_for_grammar_masks() const {
+  // The running jobs are all waiting for grammar masks or images, and the threads that make those need the cores.
+  void wait_for_other_threads() {
+    const auto awaits_mask = [](const Job& job) { return job.running && !job.awaited_image(); };
+    if (kSeesImages && image_queue_.is_encoding() && std::ranges::none_of(scheduler_.jobs(), awaits_mask))
+      return image_queue_.wait_for_encoder();
     if (options_.has_thread) std::this_thread::sleep_for(kGrammarMaskPoll);
   }
 
@@ -210,6 +217,7 @@ class Engine {
       if (stopping_) return false;
       if (!scheduler_.jobs().empty()) return true;
       if (!options_.has_thread) return false;
+      if (kSeesImages) image_queue_.serve(scheduler_.jobs());  // stops an encoding whose request was cancelled
       if (prefix_cache_.is_saving()) {
         wake_.wait_for(lock, kSavePoll);
       } else {
@@ -225,6 +233,7 @@ class Engine {
     status_.pages_in_use = kv_.pages_in_use() + kv_.open_pages_in_use();
     status_.pages_cached = kv_.pages_cached();
     status_.admission_attempts = scheduler_.admission_attempts();
+    status_.encoded_images = image_queue_.encoded_images();
     status_.experts = runner_.expert_traffic();
   }
 
@@ -239,8 +248,13 @@ class Engine {
     if (size + (embeds ? 0 : 1) > static_cast<size_t>(context()))
       fail("the prompt is too long: {} tokens leave no room in a context of {}; shorten it or raise -c", size,
            context());
-    for (const Segment& segment : request.prompt.segments)
+    for (const Segment& segment : request.prompt.segments) {
       for (const Token token : segment.tokens) model_.check_token(token);
+      // A step ends with each block of a turbo cache, and such an image must lie within one step.
+      if (kSeesImages && segment.image && segment.image->attention != ImageAttention::Causal &&
+          model_.kv.is_turbo_cache)
+        fail("this model cannot see images with a turbo cache; use -ctk q8_0 -ctv q8_0");
+    }
     for (const Token token : request.logit_tokens) model_.check_token(token);
   }
 
@@ -289,6 +303,7 @@ class Engine {
   PrefixCache prefix_cache_;
   Scheduler scheduler_;
   Speculator speculator_;
+  ImageQueue image_queue_;
   std::vector<Span> spans_;
   EngineStatus totals_;
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/engine/job_images.h"
 #include "runtime/engine/kv/kv_manager.h"
 #include "runtime/engine/request.h"
 #include "runtime/engine/sampling/sampler.h"
@@ -47,6 +48,7 @@ class Job {
       int long_rope_threshold = INT32_MAX)
       : request(std::move(asked)),
         handler(std::move(output_handler)),
+        images(request.prompt),
         tokens_(request.prompt.tokens()),
         content_(request.prompt.content_hashes()),
         channel_(std::move(channel)),
@@ -60,6 +62,7 @@ class Job {
 
   Request request;  // without its prompt
   const std::unique_ptr<OutputHandler> handler;
+  JobImages images;
   Usage usage;
   KvManager::Sequence sequence;         // the tokens that are computed
   std::vector<std::string> page_names;  // in the disk cache, as far as they were needed
@@ -87,7 +90,13 @@ class Job {
 
   // Constrained decoding may still be making the next token's grammar mask on another thread.
   [[nodiscard]] bool is_grammar_mask_ready() const { return !request.constraint || request.constraint->is_ready(); }
-  [[nodiscard]] int schedulable_tokens() const { return uncomputed_tokens() - (is_grammar_mask_ready() ? 0 : 1); }
+  [[nodiscard]] int schedulable_tokens() const {
+    return std::min(uncomputed_tokens() - (is_grammar_mask_ready() ? 0 : 1), images.ready_tokens(sequence.size()));
+  }
+  // The image whose embeddings it cannot go on without, or null.
+  [[nodiscard]] std::shared_ptr<const PromptImage> awaited_image() const {
+    return running && !done_ ? images.awaited(sequence.size()) : nullptr;
+  }
 
   // The tokens whose logits are not needed, so that the prefix cache may stand in for them.
   [[nodiscard]] Content cacheable_content() const {

@@ -30,7 +30,7 @@ class Scheduler {
 
   void add(std::list<Job>& arrivals) { jobs_.splice(jobs_.end(), arrivals); }
 
-  // It may have no jobs, as when all are waiting for their grammar masks.
+  // It may have no jobs, as when all are waiting for their grammar masks or their images.
   Schedule schedule() {
     admission_.admit(jobs_);
     const auto deadline = PrefixCache::Clock::now() + kMaxDiskWait;
@@ -81,6 +81,7 @@ class Scheduler {
     assert(!job.done() && job.draft_tokens == 0);
     if (!prefix_cache_.reuse_prefix(job, deadline)) return 0;
     assert(job.uncomputed_tokens() > 0);
+    job.images.release(job.sequence.size());
     return std::min(job.schedulable_tokens(), kv_.max_step_tokens(job.sequence));
   } catch (const std::exception& error) {
     job.fail_with(error);
@@ -106,6 +107,7 @@ class Scheduler {
   // The job waits for admission again, and keeps its place in the queue.
   void requeue(Job& job) {
     kv_.release(job.sequence);
+    job.images.release(job.size());
     job.running = false;
     job.scheduled_tokens = 0;
   }

@@ -59,7 +59,7 @@ class CachedConversion {
     make_folders(parent);
     Converter(&mix_, {}, threads, reporter).convert(folder, name_, path_);
     for (const auto& entry : std::filesystem::directory_iterator(parent))
-      if (entry.path() != path_) std::filesystem::remove(entry);
+      if (entry.path() != path_ && entry.path() != projector_path_of(path_)) std::filesystem::remove(entry);
   }
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <string>
@@ -51,7 +52,9 @@ struct Architecture {
   bool has_swa_head_dims = false;  // sliding-window layers read their head_dim from keys that end in _swa
   float swa_rope_base = 0;  // if positive, those layers have an unscaled RoPE of their own, by default with this base
   int no_rope_period = 0;   // every nth layer has no RoPE (NoPE). A list in the file overrides this.
-  bool exact_yarn = false;  // YaRN's correction range is not rounded to whole dimensions
+  // M-RoPE: how many pairs follow an image's rows, and how many its columns, unless the file says. Zeros: plain RoPE.
+  std::array<int, 2> mrope_sections = {};
+  bool exact_yarn = false;           // YaRN's correction range is not rounded to whole dimensions
   bool yarn_scales_scores = false;   // YaRN's mscale multiplies whole scores, not only the rotary dimensions
   Gating gating = Gating::Silu;      // the FFN's activation
   bool sigmoid_routing = false;      // instead of softmax. The file may override this and the next.
@@ -62,12 +65,15 @@ struct Architecture {
   // If set, this is no whole model but a draft head for that architecture. It has queries only, and reads the target's
   // KV cache.
   std::string_view assists = {};
+
+  [[nodiscard]] constexpr bool has_mrope() const { return mrope_sections[0] > 0; }
 };
 
 inline constexpr Architecture kArchitectures[] = {
     {.name = "llama", .rope_pairs = RopePairs::Adjacent},
     {.name = "qwen2"},
     {.name = "qwen3", .qk_norm = QkNorm::PerHead},
+    {.name = "qwen3vl", .qk_norm = QkNorm::PerHead, .mrope_sections = {20, 20}},
     {.name = "mistral3", .rope_pairs = RopePairs::Adjacent},
     {.name = "granite", .rope_pairs = RopePairs::Adjacent},
     {.name = "smollm3", .rope_pairs = RopePairs::Adjacent, .no_rope_period = 4},
@@ -112,6 +118,7 @@ inline constexpr Architecture kArchitectures[] = {
      .gating = Gating::GeluTanh},
     {.name = "qwen2moe", .normalized_routing = false, .gated_shared_expert = true},
     {.name = "qwen3moe", .qk_norm = QkNorm::PerHead},
+    {.name = "qwen3vlmoe", .qk_norm = QkNorm::PerHead, .mrope_sections = {20, 20}},
     {.name = "granitemoe", .rope_pairs = RopePairs::Adjacent},
     {.name = "glm4moe",
      .qk_norm = QkNorm::PerHeadIfPresent,
@@ -145,6 +152,7 @@ inline constexpr Architecture kArchitectures[] = {
      .recurrence = Recurrence::GatedDeltaNet,
      .tiled_value_heads = true,
      .gated_attention = true,
+     .mrope_sections = {11, 10},
      .has_mtp = true},
     {.name = "qwen35moe",
      .qk_norm = QkNorm::PerHead,
@@ -152,6 +160,7 @@ inline constexpr Architecture kArchitectures[] = {
      .recurrence = Recurrence::GatedDeltaNet,
      .tiled_value_heads = true,
      .gated_attention = true,
+     .mrope_sections = {11, 10},
      .gated_shared_expert = true,
      .has_mtp = true},
     {.name = "lfm2",
@@ -187,7 +196,9 @@ inline const Architecture& find_architecture(const Metadata& metadata) {
   const auto kind = metadata.get<std::string_view>("general.type", "");
   if (kind == "adapter") fail("this file is a LoRA adapter, not a model; give it to --lora, and its base model to -m");
   if (kind == "calibration") fail("this file is a calibration, not a model; name the model that it was made for");
-  return find_architecture(metadata.require<std::string_view>("general.architecture"));
+  const auto name = metadata.require<std::string_view>("general.architecture");
+  if (name == "clip") fail("this file is an image encoder, not a model; give it to --mmproj, and its model to -m");
+  return find_architecture(name);
 }
 
 // For the commands that need logits.

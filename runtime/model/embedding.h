@@ -18,6 +18,10 @@ class Embedding {
 
   void embed(int thread, const BatchToken& token, float* out) const {
     const int hidden_size = model_.config.hidden_size;
+    if (const std::span<const float> image = token.image_embedding(); !image.empty()) {
+      std::copy_n(image.begin(), hidden_size, out);
+      return;
+    }
     look_up(thread, weights_.embedding(), token.id(), out);
     if (model_.config.embedding_scale != 1)
       for (float& value : std::span(out, hidden_size)) value *= model_.config.embedding_scale;
@@ -37,10 +41,26 @@ class Embedding {
     projector_.run(step, {step.residual}, {{&weights_.per_layer_projection, per_layer_inputs_.rows()}});
     step.worker.parallel_for(step.size(), [&](int t) {
       float *inputs = per_layer_inputs_.rows()[t], *table_row = per_layer_row_.rows()[step.worker.index];
-      look_up(step.worker.index, weights_.per_layer_embeddings, step.tokens[t].id(), table_row);
+      const Token token = step.tokens[t].image_embedding().empty() ? step.tokens[t].id() : kPadding;
+      look_up(step.worker.index, weights_.per_layer_embeddings, token, table_row);
       for (int at = 0; at < all_layers; at += size)
         model_.normalize(inputs + at, weights_.per_layer_norm.data(), size, inputs + at);
       kernels_.add_weighted(table_row, std::sqrt(static_cast<float>(size)), all_layers, inputs);
+    });
+  }
+
+  // Deepstack: features from inside the image encoder join an image's tokens after each of the first few layers.
+  void add_deepstack(Step& step) const {
+    const int hidden_size = model_.config.hidden_size;
+    const int offset = (step.layer + 1) * hidden_size;
+    const auto has_features = [&](const Span& span) {
+      const auto is_deep = [&](const ImageSpan& image) { return image.embeddings && image.embedding_size > offset; };
+      return std::ranges::any_of(span.images, is_deep);
+    };
+    if (std::ranges::none_of(step.batch, has_features)) return;
+    step.worker.parallel_for(step.size(), [&](int t) {
+      const std::span<const float> image = step.tokens[t].image_embedding();
+      if (!image.empty()) kernels_.add_weighted(&image[offset], 1, hidden_size, step.residual[t]);
     });
   }
 
@@ -56,6 +76,8 @@ class Embedding {
   }
 
  private:
+  static constexpr Token kPadding = 0;  // an image's tokens take its row of the per-layer table
+
   void look_up(int thread, const Matrix& table, Token token, float* out) const {
     kernels_.read_row(table, token, quantized_row_[thread]);
     dequantize(table.type, quantized_row_[thread], out, table.columns);

@@ -40,6 +40,14 @@ enum class Prefetch { Auto, On, Off };
 // numbers are GGUF's.
 enum class Pooling { None, Mean, First, Last, Rank };
 
+// Auto is 8 bits, unless the encoder's file is F32.
+enum class EncoderPrecision { Auto, Int8, Float };
+
+struct ImageOptions {
+  int min_tokens = 0, max_tokens = 0;  // of an image whose size is free; 0: the model's own
+  EncoderPrecision precision = EncoderPrecision::Auto;
+};
+
 struct ScaledAdapter {
   std::shared_ptr<const LoraAdapter> adapter;
   float scale = 1;  // for a request that gives none of its own
@@ -59,6 +67,7 @@ struct LoadOptions {
   Prefetch expert_prefetch = Prefetch::Auto;
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   RopeOverrides rope;
+  ImageOptions images;
   Pooling pooling = Pooling::None;                       // none: the model's own
   std::vector<KeyTuning> key_tunings;                    // for each layer, from with_key_tunings; or none
   std::shared_ptr<const std::vector<LayerMasks>> masks;  // for each layer, or null

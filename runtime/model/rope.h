@@ -1,4 +1,4 @@
-// The angles of rotary position embeddings (RoPE), with linear, Llama 3, YaRN and LongRoPE scaling.
+// The angles of rotary position embeddings (RoPE), with linear, Llama 3, YaRN and LongRoPE scaling, and M-RoPE.
 #pragma once
 
 #include <fmt/ranges.h>
@@ -66,6 +66,10 @@ class Rope {
     if (divisors.always.empty() && !divisors.long_context.empty())
       long_inv_freq_ = make_inv_freq(divisors.long_context);
 
+    mrope_sections_ = config.architecture.mrope_sections;
+    for (size_t axis = 0; config.architecture.has_mrope() && axis < mrope_sections_.size(); ++axis)
+      mrope_sections_[axis] = keys.at_layer<int>("rope.dimension_sections", 1 + axis).value_or(mrope_sections_[axis]);
+
     // YaRN's attention temperature, mscale. It multiplies the cosines and sines, or else the whole scores.
     const double log_factor = ext_factor != 0 && freq_scale < 1 ? -std::log(freq_scale) : 0;
     const double log_multiplier = keys.positive("rope.scaling.yarn_log_multiplier", 0);
@@ -100,16 +104,23 @@ class Rope {
   }
 
   // Writes rotary_dim / 2 cosines, then as many sines, as KernelTable::rope takes them.
-  void cos_sin(int position, bool long_rope, float* out) const {
+  void cos_sin(RopePosition position, bool long_rope, float* out) const {
     const std::vector<float>& inv_freq = long_rope && !long_inv_freq_.empty() ? long_inv_freq_ : inv_freq_;
     for (size_t pair = 0; pair < inv_freq.size(); ++pair) {
-      const float angle = static_cast<float>(position) * inv_freq[pair];
+      const float angle = static_cast<float>(position_of(static_cast<int>(pair), position)) * inv_freq[pair];
       out[pair] = std::cos(angle) * mscale_;
       out[inv_freq.size() + pair] = std::sin(angle) * mscale_;
     }
   }
 
  private:
+  // M-RoPE interleaves the axes: time, row, column, and again, until the rows' and the columns' sections are used up.
+  [[nodiscard]] int position_of(int pair, RopePosition position) const {
+    if (pair % 3 == 1 && pair / 3 < mrope_sections_[0]) return position.row;
+    if (pair % 3 == 2 && pair / 3 < mrope_sections_[1]) return position.column;
+    return position.time;
+  }
+
   static RopeScaling scaling_of(const ArchitectureKeys& keys) {
     const std::string_view name = keys.find<std::string_view>("rope.scaling.type").value_or("linear");
     if (name == "none") return RopeScaling::None;
@@ -122,6 +133,7 @@ class Rope {
   std::vector<float> long_inv_freq_;  // only with LongRoPE
   float mscale_ = 1, score_scale_ = 1, temperature_scale_ = 0;
   int original_context_ = 1;
+  std::array<int, 2> mrope_sections_ = {};
 };
 
 }  // namespace ix

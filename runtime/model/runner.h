@@ -101,6 +101,7 @@ class ModelRunner {
       if (between_layers) step.worker.single([&] { between_layers(step.layer, step.residual); });
       if (step.layer == end) break;
       stack_.run_layer(step);
+      if (kSeesImages) stack_.embedding().add_deepstack(step);
     }
   }
 

@@ -115,7 +115,7 @@ inline Json apply_template(const Session& session, const Field& body, RequestBud
 
 template <class DialectType>
 Json count_tokens(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
-  return {{"input_tokens", session.encode(session.render(DialectType(session, body).task)).size()}};
+  return {{"input_tokens", session.encode_chat(DialectType(session, body).task).size()}};
 }
 
 }  // namespace ix::queries

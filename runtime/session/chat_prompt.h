@@ -23,6 +23,7 @@ inline std::vector<TextRun> render_chat(const ChatTemplate& chat_template, const
     input.variables["enable_thinking"] = *task.reasoning;
     input.variables["thinking"] = *task.reasoning;
   }
+  if (!task.images.empty()) input.image_text = task.image_text;
   input.follows_earlier_turns = !task.earlier_tokens.empty();
   input.continue_final_message = continues_last_message(task);
   input.add_generation_prompt = !input.continue_final_message && task.adds_generation_prompt;

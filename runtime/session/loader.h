@@ -11,6 +11,7 @@
 #include "runtime/model/key_probe.h"
 #include "runtime/session/draft_head_choice.h"
 #include "runtime/session/memory_ledger.h"
+#include "runtime/session/projector_choice.h"
 
 namespace ix {
 
@@ -34,12 +35,15 @@ struct LoaderOptions {
   LoadOptions load;
   EngineOptions engine;
   std::shared_ptr<const ModelFile> draft_file;  // a draft model or a draft head; null: the model's own head, if any
-  OpenFile open_draft_head = [](const std::filesystem::path& path) { return ModelFile(path); };
+  ProjectorOptions projector;
+  // For a draft head or a projector that was found beside the model, and for the projector that is named.
+  OpenFile open_companion = [](const std::filesystem::path& path) { return ModelFile(path); };
   // Called before the weights are read, so that a bad folder is refused quickly. Empty: no disk cache.
   std::function<std::unique_ptr<PrefixStore>(const Model&)> open_disk_cache;
 };
 
-// A model, and the draft head or the draft model that proposes its tokens. The files must outlive it.
+// A model, and the draft head or the draft model that proposes its tokens, and its image encoder. The files must
+// outlive it.
 class TargetAndDrafter {
  public:
   // It reads no weights yet. With `speculates` and no draft file, it looks for the model's own head.
@@ -54,8 +58,9 @@ class TargetAndDrafter {
       load = ledger.main_options();
     }
     load = with_key_tunings(file, load);  // first, since they decide how much memory is left for a head
+    if (kSeesImages) projector_ = ProjectorChoice(file, load, options.projector, options.open_companion);
     if (kDraftsWithModels && speculates && named == nullptr) {
-      own_head_ = DraftHeadChoice(file, load, options.open_draft_head);
+      own_head_ = DraftHeadChoice(file, load, options.open_companion);
       load.draft_head_file = own_head_.file();
     }
     target_ = std::make_unique<Model>(file, load);
@@ -64,17 +69,27 @@ class TargetAndDrafter {
   [[nodiscard]] const Model& target() const { return *target_; }
   // Null if there is none.
   [[nodiscard]] const Model* draft_model() const { return draft_.get(); }
-  [[nodiscard]] const std::vector<std::string>& draft_head_notes() const { return own_head_.notes(); }
+  [[nodiscard]] const Vision* vision() const { return projector_.vision(); }
+
+  [[nodiscard]] std::vector<std::string> notes() const {
+    std::vector<std::string> notes = own_head_.notes();
+    if (!projector_.note().empty()) notes.push_back(projector_.note());
+    return notes;
+  }
 
   void load_weights() {
     if (const std::string problem = target_->shortage(); draft_ && !problem.empty())
       fail("with {} set aside for the draft model, {}, or leave out -md", readable_bytes(draft_->memory().budget),
+           problem);
+    if (const std::string problem = target_->shortage(); kSeesImages && vision() != nullptr && !problem.empty())
+      fail("with {} set aside for images, {}, or lower --image-max-tokens", readable_bytes(vision()->memory_bytes()),
            problem);
     target_->load();
     if (draft_) draft_->load();
   }
 
  private:
+  ProjectorChoice projector_;
   DraftHeadChoice own_head_;
   std::unique_ptr<Model> target_, draft_;
 };
@@ -98,10 +113,12 @@ class LoadedEngine {
 
   [[nodiscard]] Engine& engine() { return *engine_; }
   [[nodiscard]] const Engine& engine() const { return *engine_; }
+  // Null if the model reads only text.
+  [[nodiscard]] const Vision* vision() const { return models_.vision(); }
 
   // Where the engine runs otherwise than the user may expect.
   [[nodiscard]] std::vector<std::string> notes() const {
-    std::vector<std::string> notes = models_.draft_head_notes();
+    std::vector<std::string> notes = models_.notes();
     if (asked_context_ > engine_->context())
       notes.push_back(fmt::format(
           "the context is {} tokens, not {}: the model is made for no more, unless --rope-scale stretches it",

@@ -8,6 +8,7 @@
 
 #include "core/digest.h"
 #include "runtime/session/choice.h"
+#include "runtime/session/image_prompts.h"
 #include "runtime/session/sampler_tokens.h"
 #include "runtime/session/task.h"
 #include "runtime/text/output_constraint.h"
@@ -42,19 +43,22 @@ class RequestBuilder {
   }
 
   // The answers to one prompt are neighbours, and differ by their seeds.
-  std::vector<Request> build(const Task& task) {
+  std::vector<Request> build(const Task& task, const ImagePrompts& image_prompts) {
     const OutputRules rules = rules_of(task);
     const Request common = common_request(task, rules);
     const TokenTrie* trie = rules.content_grammar || rules.tool_call_grammar ? &token_trie() : nullptr;
     std::vector<Request> requests;
-    for (const std::vector<Token>& prompt : task.prompts)
+    std::span<const SharedImage> images = task.prompt_images;
+    for (const std::vector<Token>& prompt : task.prompts) {
+      const SegmentedPrompt segments = image_prompts.segments_of(prompt, images);
       for (int i = 0; i < task.choices; ++i) {
         Request& request = requests.emplace_back(common);
-        request.prompt = prompt;
+        request.prompt = segments;
         request.reusable_prefix = task.output_format.reasoning_start(tokenizer_, prompt);
         request.sampling.seed += i;
         request.constraint = OutputConstraint::make(tokenizer_, trie, task.output_format, rules);
       }
+    }
     return requests;
   }
 

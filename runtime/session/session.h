@@ -29,11 +29,13 @@ class Session {
                            : nullptr),
         requests_(tokenizer_, chat_template_.get(), options_.defaults),
         default_validator_(default_validator()),
-        loaded_(file, options_) {
+        loaded_(file, options_),
+        image_prompts_(tokenizer_, loaded_.vision()) {
     if (!options_.warms_up || is_embedding_model() || is_reranker()) return;
     requests_.token_trie();
     // Without repacking, starting reads no weights, so the fingerprint waits until it is asked for.
-    if (options_.load.repack) fingerprint_ = make_fingerprint(model(), options_, model().max_threads());
+    if (options_.load.repack)
+      fingerprint_ = make_fingerprint(model(), loaded_.vision(), options_, model().max_threads());
   }
 
   [[nodiscard]] const std::string& name() const { return options_.name; }
@@ -46,6 +48,9 @@ class Session {
   [[nodiscard]] bool is_reranker() const { return model().config.pooling == Pooling::Rank; }
   [[nodiscard]] bool is_embedding_model() const { return model().config.pooling != Pooling::None && !is_reranker(); }
 
+  [[nodiscard]] bool sees_images() const { return loaded_.vision() != nullptr; }
+  [[nodiscard]] const ImagePrompts& image_prompts() const { return image_prompts_; }
+
   [[nodiscard]] bool has_chat_template() const { return chat_template_ != nullptr; }
   [[nodiscard]] const ChatTemplate& chat_template() const {
     assert(has_chat_template());
@@ -54,7 +59,7 @@ class Session {
 
   [[nodiscard]] const std::string& fingerprint() const {
     const std::lock_guard lock(fingerprint_mutex_);
-    if (fingerprint_.empty()) fingerprint_ = make_fingerprint(model(), options_, 1);
+    if (fingerprint_.empty()) fingerprint_ = make_fingerprint(model(), loaded_.vision(), options_, 1);
     return fingerprint_;
   }
 
@@ -62,6 +67,7 @@ class Session {
   [[nodiscard]] Task new_task() const {
     Task task = options_.defaults;
     if (task.max_tokens < 0) task.max_tokens = options_.fallback_max_tokens;
+    if (kSeesImages && sees_images()) task.image_text = loaded_.vision()->kind().template_text;
     if (!options_.fixed_seed) task.sampling.seed = std::random_device()();
     return task;
   }
@@ -72,14 +78,15 @@ class Session {
     if (!task.messages.is_null()) {
       if (task.truncates) truncate(task);
       const std::vector<TextRun> runs = render(task);
-      task.prompts = {encode_prompt(runs)};
+      task.prompts.clear();
+      add_prompt(task, runs);
       if (!task.earlier_tokens.empty()) put_earlier_tokens_first(task);
       task.output_format = output_format_of(chat_template(), task, runs);
     }
     if (const size_t count = task.prompts.size() * task.choices; count > kMaxChoices)
       fail("the request asks for {} answers, and the most is {}; split it", count, kMaxChoices);
     for (const std::vector<Token>& prompt : task.prompts) check_length(prompt.size(), 1);
-    std::vector<Request> requests = requests_.build(task);
+    std::vector<Request> requests = requests_.build(task, image_prompts_);
 
     if (!task.splits_reasoning.value_or(options_.splits_reasoning)) task.output_format.inlines_reasoning = true;
     const bool has_default_schema = task.schema == options_.defaults.schema;
@@ -101,10 +108,26 @@ class Session {
   // A prompt's tokens depend on its text alone, never on what is cached, so neither does the answer.
   [[nodiscard]] std::vector<Token> encode(std::span<const TextRun> runs) const { return tokenizer_.encode(runs, true); }
 
+  // A chat's tokens, its images' included, however many they are.
+  [[nodiscard]] std::vector<Token> encode_chat(const Task& task) const {
+    return image_prompts_.encode(render(task), task.images).tokens;
+  }
+
   // As encode(), but it refuses a prompt that is far too long as soon as that shows.
   [[nodiscard]] std::vector<Token> encode_prompt(std::span<const TextRun> runs) const {
     return encode_unless_huge(total_bytes(runs), context(), max_prompt_bytes(),
                               [&](size_t bytes) { return encode(first_bytes(runs, bytes)); });
+  }
+
+  // The same for text that may hold the marks of the task's images.
+  [[nodiscard]] PromptTokens encode_prompt(std::span<const TextRun> runs, const Task& task) const {
+    return image_prompts_.encode(runs, task.images, context(), [&](auto text) { return encode_prompt(text); });
+  }
+
+  void add_prompt(Task& task, std::span<const TextRun> runs) const {
+    PromptTokens prompt = encode_prompt(runs, task);
+    task.prompts.push_back(std::move(prompt.tokens));
+    task.prompt_images.insert(task.prompt_images.end(), prompt.images.begin(), prompt.images.end());
   }
 
   // For a raw prompt, in which special tokens count.
@@ -133,7 +156,7 @@ class Session {
     if (task.truncates || task.messages.is_null()) return;
     for (Json& message : task.messages)
       if (message["role"] == "assistant") message["content"] = "";
-    check_length(encode_prompt(render(task)).size(), 1);
+    check_length(encode_prompt(render(task), task).tokens.size(), 1);
   }
 
  private:
@@ -147,7 +170,7 @@ class Session {
   void truncate(Task& task) const {
     const auto leaves = [&](int room) {
       try {
-        return std::ssize(encode_prompt(render(task))) + room <= context();
+        return std::ssize(encode_prompt(render(task), task).tokens) + room <= context();
       } catch (const PromptTooLong&) {
         return false;
       }
@@ -185,6 +208,7 @@ class Session {
   RequestBuilder requests_;
   const std::optional<SchemaValidator> default_validator_;
   LoadedEngine loaded_;
+  const ImagePrompts image_prompts_;
   mutable std::mutex fingerprint_mutex_;
   mutable std::string fingerprint_;
 };

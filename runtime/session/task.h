@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "runtime/engine/request.h"
+#include "runtime/image/image_file.h"
 #include "runtime/session/line_limits.h"
 #include "runtime/session/options/settings.h"
+#include "runtime/text/image_marks.h"
 #include "runtime/text/json.h"
 #include "runtime/text/output_parser.h"
 
@@ -29,9 +31,13 @@ struct Task : TaskOptions {
   bool truncates = false;             // the oldest turns are dropped until the prompt fits
   std::vector<Token> earlier_tokens;  // come before the chat's own, in place of BOS: Ollama's `context`
 
+  std::vector<SharedImage> images;  // that the marks in the messages stand for
+  std::string_view image_text;      // as in TemplateInput; the session sets it, if its model sees images
+
   // Session::start makes these from `messages`. Without messages, the front gives them.
   std::vector<std::vector<Token>> prompts;
-  OutputFormat output_format;  // the default is a raw completion's
+  std::vector<SharedImage> prompt_images;  // those of all the prompts, in the order of their tokens
+  OutputFormat output_format;              // the default is a raw completion's
 
   Json tools = Json::array();  // as ChatTemplate takes them
   ToolChoice tool_choice = ToolChoice::Auto;
@@ -51,6 +57,12 @@ struct Task : TaskOptions {
   LineLimits line_limits;
   int top_logprobs = -1;  // from 0 up, each token comes with its logprob and so many of the likeliest
   bool echo = false;      // the prompt's tokens get logprobs too
+
+  // Returns the mark to write in a message's text, where the model is to see the image.
+  std::string add_image(SharedImage image) {
+    images.push_back(std::move(image));
+    return image_mark(images.size() - 1);
+  }
 };
 
 }  // namespace ix

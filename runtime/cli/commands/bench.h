@@ -56,7 +56,7 @@ inline void print_benchmarks(const Options& options) {
          load.context, model.memory().max_tokens());
   models.load_weights();
   print_message("{}; {}\n", cpu_name(), model.describe());
-  for (const std::string& note : models.draft_head_notes()) print_message("note: {}\n", note);
+  for (const std::string& note : models.notes()) print_message("note: {}\n", note);
   if (max_drafts > 0 && models.draft_model() == nullptr && model.draft_head() == nullptr)
     print_message("There is no draft head or draft model, so draft tokens are only verified.\n");
 

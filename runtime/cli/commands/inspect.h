@@ -76,7 +76,7 @@ inline Json memory_plan(const ModelFile& file, const Options& options) try {
   }
   if (const Model* head = model.draft_head())
     json["draft_head"] = {{"file", head->file.shards()[0].name()}, {"weights_bytes", head->memory().weight_bytes}};
-  for (const std::string& note : models.draft_head_notes()) json["notes"].push_back(note);
+  for (const std::string& note : models.notes()) json["notes"].push_back(note);
   if (model.kv.sliding_window > 0) {
     json["window"] = model.kv.sliding_window;
     json["window_bytes"] = plan.window_pages_per_sequence * plan.window_page_bytes;

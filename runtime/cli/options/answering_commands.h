@@ -36,6 +36,8 @@ inline void declare_generation(Arguments& line) {
   flags.group("Sampling (default: the model's own, else as shown)");
   add_options(flags, options, Option::Sampling);
   add_load_flags(flags, options);
+  flags.group("Images");
+  add_options(flags, options, Option::Images);
   add_speculation_flags(flags, options);
   add_lossy_flags(flags, options, options.command == Command::Chat);
 }

@@ -110,11 +110,8 @@ inline const std::vector<ForeignFlag>& harmless_flags() {
       // They only adjust a feature whose own flag is refused.
       {"--adaptive-decay X"},
       {"-gaw --grp-attn-w X", "LLAMA_ARG_GRP_ATTN_W"},
-      {"--mmproj-auto --no-mmproj --no-mmproj-auto", "LLAMA_ARG_MMPROJ_AUTO"},
       {"--mmproj-offload --no-mmproj-offload", "LLAMA_ARG_MMPROJ_OFFLOAD"},
       {"-mmdev --mmproj-device X"},
-      {"--image-min-tokens X", "LLAMA_ARG_IMAGE_MIN_TOKENS"},
-      {"--image-max-tokens X", "LLAMA_ARG_IMAGE_MAX_TOKENS"},
       {"--mtmd-batch-max-tokens X", "LLAMA_ARG_MTMD_BATCH_MAX_TOKENS"},
       {"--video-fps X", "LLAMA_ARG_VIDEO_FPS"},
       {"--video-timestamp-interval X", "LLAMA_ARG_VIDEO_TIMESTAMP_INTERVAL"},

@@ -41,7 +41,6 @@ inline const std::vector<RefusedFlags>& refused_flags() {
       {Answers,
        "prompts are text, from -p, -f or a pipe",
        {{"-bf --binary-file X"},
-        {"-mm --mmproj X", "LLAMA_ARG_MMPROJ"},
         {"-mmu --mmproj-url X", "LLAMA_ARG_MMPROJ_URL"},
         {"--image --audio --video X"},
         {"--media-path X"}}},

@@ -1,4 +1,4 @@
-// Vision and audio models that wrap a text model. Only the text model is converted.
+// Vision and audio models that wrap a text model. encoder_families.h has those whose image encoder is converted too.
 #pragma once
 
 #include <string>
@@ -12,7 +12,8 @@ namespace ix {
 inline constexpr std::string_view kMultimodalTypes[] = {
     "audioflamingo3", "gemma3", "gemma4", "gemma4_unified", "glm4v_moe", "glmasr", "idefics3", "internvl", "janus",
     "kimi_k25", "lfm2_vl", "lighton_ocr", "llava", "llava_next", "llava_onevision", "minicpm_ocr", "minicpmv4_6",
-    "minicpmv4_7", "mistral3", "qwen2_audio", "qwen3_5", "qwen3_5_moe", "smolvlm", "vibevoice_asr", "voxtral"};
+    "minicpmv4_7", "mistral3", "qwen2_audio", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe", "smolvlm",
+    "vibevoice_asr", "voxtral"};
 
 // The encoders' and projectors' tensors have these prefixes, after any "model.".
 inline constexpr std::string_view kOtherModalityPrefixes[] = {

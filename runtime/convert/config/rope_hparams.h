@@ -77,7 +77,6 @@ class RopeHparams {
     return factors;
   }
 
-  // For text, M-RoPE has the same position on every axis and equals plain RoPE. Only other engines need the sections.
   void write_mrope_sections() const {
     const Node& own = JsonFile::member(rope_, "mrope_section");
     std::vector<int32_t> sections;

@@ -32,6 +32,10 @@ class HfCheckpoint {
 
   [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
 
+  [[nodiscard]] bool has_shape(const std::string& name, const Shape& shape) const {
+    return has(name) && entries_.at(name).tensor.shape == shape;
+  }
+
   [[nodiscard]] bool has_any(const std::string& prefix) const {
     const auto first = entries_.lower_bound(prefix);
     return first != entries_.end() && first->first.starts_with(prefix);

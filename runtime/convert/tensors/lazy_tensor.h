@@ -115,9 +115,11 @@ struct RowRange {
   int64_t first = 0, step = 1;    // row r is the stored row (or column, if transposed) first + r * step
   int64_t permuted_head_dim = 0;  // if not 0, the two halves of each head's rows are interleaved for RoPE
   int64_t transposed_from = 0, transposed_rows = 0;  // if not 0, our rows are the columns of these stored rows
-  int64_t key_heads = 0, v_head_dim = 0;             // if not 0, the columns are value heads, and are reordered
-  float offset = 0;                                  // is added to each value
-  bool negative_exp = false;                         // each value x becomes -exp(x)
+  // If not 0, the columns are stored as [group][member][run], and become [member][group][run]: value heads under their
+  // key heads, or channels under their pixels.
+  int64_t column_groups = 0, column_run = 0;
+  float offset = 0;           // is added to each value
+  bool negative_exp = false;  // each value x becomes -exp(x)
 
   [[nodiscard]] int64_t columns() const { return transposed_rows > 0 ? transposed_rows : stored.columns; }
 
@@ -126,14 +128,13 @@ struct RowRange {
     if (permuted_head_dim > 0) row = stored_rope_row(row, permuted_head_dim);
     const int64_t source = first + row * step;
     if (transposed_rows > 0) return stored.read_column(source, transposed_from, transposed_rows, out);
-    if (key_heads == 0) return stored.read_row(source, out);
+    if (column_groups == 0) return stored.read_row(source, out);
     std::vector<uint8_t> whole(type_info(stored.type).bytes(stored.columns));
     stored.read_row(source, whole.data());
-    const auto head_bytes = static_cast<int64_t>(type_info(stored.type).bytes(v_head_dim));
-    const int64_t value_heads = stored.columns / v_head_dim;
-    for (int64_t head = 0; head < value_heads; ++head)
-      std::memcpy(out + head * head_bytes, &whole[stored_v_head(head, key_heads, value_heads) * head_bytes],
-                  head_bytes);
+    const auto run_bytes = static_cast<int64_t>(type_info(stored.type).bytes(column_run));
+    const int64_t runs = stored.columns / column_run;
+    for (int64_t run = 0; run < runs; ++run)
+      std::memcpy(out + run * run_bytes, &whole[stored_v_head(run, column_groups, runs) * run_bytes], run_bytes);
   }
 
   // The part of the transform that works on a row's values, after they are dequantized.

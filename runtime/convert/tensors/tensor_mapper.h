@@ -121,8 +121,8 @@ class TensorMapper {
     RowRange weight{.stored = stored, .rows = rows, .permuted_head_dim = head_dim};
     if (transposes) weight.transposed_rows = columns;
     if (entry.transform == Transform::ReorderVColumns && family.reorders_v_heads) {
-      weight.key_heads = hparams_.per_layer().key_heads;
-      weight.v_head_dim = hparams_.size(Dim::DeltaHeadDim);
+      weight.column_groups = hparams_.per_layer().key_heads;
+      weight.column_run = hparams_.size(Dim::DeltaHeadDim);
     }
     if (entry.rows == Dim::MaxPositions) {
       weight.first = hparams_.first_position();
@@ -192,11 +192,18 @@ class TensorMapper {
   void map_prestacked(const TensorMapping& entry, int64_t columns, int64_t rows) {
     const int64_t stored_rows = entry.transform == Transform::Prestacked ? rows : 2 * rows;
     const int64_t first = entry.transform == Transform::SecondHalf ? rows : 0;
-    const StoredRows stored = take(entry, {columns, stored_rows, experts_});
+    // Qwen3-VL is published as [expert][input][output]. As in Transformers, the shape tells.
+    const HfCheckpoint::Shape usual = {columns, stored_rows, experts_}, transposed = {stored_rows, columns, experts_};
+    const bool is_transposed = usual != transposed && checkpoint_.has_shape(weight_name(entry), transposed);
+    const StoredRows stored = take(entry, is_transposed ? transposed : usual);
     std::vector<RowRange> ranges;
     ranges.reserve(experts_);
-    for (int64_t expert = 0; expert < experts_; ++expert)
-      ranges.push_back({stored, rows, expert * stored_rows + first});
+    for (int64_t expert = 0; expert < experts_; ++expert) {
+      RowRange& range =
+          ranges.emplace_back(RowRange{stored, rows, is_transposed ? first : expert * stored_rows + first});
+      range.transposed_from = expert * columns;
+      range.transposed_rows = is_transposed ? columns : 0;
+    }
     add(entry, {columns, rows, experts_}, std::move(ranges));
   }
 

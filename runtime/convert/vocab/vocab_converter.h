@@ -272,6 +272,8 @@ class VocabConverter {
       if (!names.empty()) out_.set(key + "s", names);
     } else if (!templates.is_null()) {
       out_.set(key, tokenizer_config_.as<std::string>(templates, "chat_template"));
+    } else if (const auto own = folder_.json(ModelFolder::kProcessorTemplate).find<std::string>("chat_template")) {
+      out_.set(key, *own);
     }
     if (folder_.has("chat_template.jinja")) {  // it takes precedence, as in Transformers
       const std::string text = replaced(folder_.read("chat_template.jinja"), "\r\n", "\n");

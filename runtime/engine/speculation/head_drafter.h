@@ -13,7 +13,9 @@ class HeadDrafter : public ModelDrafter {
 
  private:
   std::optional<Span> span_of(const Job& job, int depth) override {
-    return kv_.span(job.sequence, job.tokens().last(1), /*logits=*/1, /*drafts=*/0, /*earlier_drafts=*/depth);
+    Span span = kv_.span(job.sequence, job.tokens().last(1), /*logits=*/1, /*drafts=*/0, /*earlier_drafts=*/depth);
+    span.images = job.images.spans();  // with M-RoPE they shift the positions that follow
+    return span;
   }
 
   void forward(Batch batch, int depth, const LogitsSink& sink) override {

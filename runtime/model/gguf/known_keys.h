@@ -27,6 +27,7 @@ inline constexpr std::string_view kUsedKeys[] = {
     "attention.recurrent_layers", "attention.rope_pattern",
 
     "rope.dimension_count", "rope.dimension_count_swa", "rope.freq_base", "rope.freq_base_swa",
+    "rope.dimension_sections",
     "rope.scaling.type", "rope.scaling.factor", "rope.scaling.original_context_length", "rope.scaling.attn_factor",
     "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow",
     "rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_truncate",
@@ -48,8 +49,8 @@ inline constexpr std::string_view kIgnoredKeys[] = {
     "attention.temperature_length",
     // The direction of an embedding is the same either way.
     "normalize_embeddings",
-    // For text, M-RoPE has the same position on every axis and equals plain RoPE.
-    "rope.dimension_sections", "rope.section_order", "rope.mrope_interleaved", "mrope_interleaved",
+    // Every M-RoPE that sees images here is interleaved, and for text any equals plain RoPE.
+    "rope.section_order", "rope.mrope_interleaved", "mrope_interleaved",
     // Vision and audio.
     "vision.", "audio.", "mm.", "image_token_id", "image_token_index", "vision_start_token_id", "vision_end_token_id",
     "spatial_merge_size", "deepstack_mapping", "n_deepstack_layers",

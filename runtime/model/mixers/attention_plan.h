@@ -25,11 +25,12 @@ class AttentionPlan {
       const int skipped = only_outputs ? span.first_output() : 0;
       const int end = only_outputs ? skipped + span.logits : span.size();
       for (int head = 0; head < config.heads; head += task_heads)
-        for (int token = skipped; token < end; token += task_tokens) {
+        for (int token = skipped; token < end; token += tasks_.back().attention.tokens) {
+          const Sight sight = sight_of(model.config.architecture, config, span, token);
           const AttentionTask task = {.layout = config.head,
                                       .pages = model.kv.pages_of(span, layer),
                                       .first_position = span.cache_index + token,
-                                      .tokens = std::min(task_tokens, end - token),
+                                      .tokens = std::min({task_tokens, end - token, sight.tokens}),
                                       .heads = task_heads,
                                       .sliding_window = config.sliding_window,
                                       .scale = model.rope().score_scale(),
@@ -39,7 +40,7 @@ class AttentionPlan {
                                       .out_stride = out.stride,
                                       .sealed_blocks = model.kv.sealed_blocks_of(span, layer),
                                       .soft_cap = model.config.attention_softcap,
-                                      .bidirectional_length = model.config.architecture.is_encoder ? span.size() : 0,
+                                      .bidirectional_length = sight.bidirectional_length,
                                       .masks_first_key = config.masks_first_key,
                                       .masks_own_key = config.masks_own_key};
           tasks_.push_back({task, head, head / config.group_size()});
@@ -90,6 +91,23 @@ class AttentionPlan {
     int index;
     size_t partial_offset;
   };
+
+  // What a span's tokens see of later ones, from one of them on.
+  struct Sight {
+    int bidirectional_length = 0;  // as in AttentionTask
+    int tokens = INT32_MAX;        // how many have the same
+  };
+
+  static Sight sight_of(const Architecture& architecture, const AttentionConfig& config, const Span& span, int token) {
+    if (architecture.is_encoder) return {span.size()};
+    const int index = span.cache_index + token;
+    const auto image = std::ranges::upper_bound(span.images, index, {}, &ImageSpan::end);
+    if (!kSeesImages || image == span.images.end() || image->attention == ImageAttention::Causal) return {};
+    if (image->attention == ImageAttention::WholeInSlidingLayers && config.sliding_window == 0) return {};
+    if (image->first > index) return {.tokens = image->first - index};
+    assert(image->end() <= span.cache_end());
+    return {image->end(), image->end() - index};
+  }
 
   // Flash decoding: decode has too few heads to keep the threads evenly busy, so the keys are split as well.
   void plan_splits(const KernelTable& kernels) {

@@ -40,8 +40,9 @@ class PagedAttention {
   // Once a step for each token, since all layers share the angles.
   void compute_rope_angles(const BatchToken& token) const {
     float* cos_sin = cos_sin_.rows()[token.row];
-    model_.rope().cos_sin(token.position(), token.span->long_rope, cos_sin);
-    if (model_.swa_rope()) model_.swa_rope()->cos_sin(token.position(), false, cos_sin + config_.rotary_dim);
+    const RopePosition position = token.rope_position();
+    model_.rope().cos_sin(position, token.span->long_rope, cos_sin);
+    if (model_.swa_rope()) model_.swa_rope()->cos_sin(position, false, cos_sin + config_.rotary_dim);
   }
 
   // Applies RoPE, and stores the keys and values. prepare(row, kv_head) comes first, within the same phase, so that a

@@ -96,7 +96,7 @@ struct OptionValues {
 // Lists of names have spaces between them. A front has no such option if its name for it is empty.
 struct Option {
   // A heading of --help. Commands declare a group at a time, and rows without one by name.
-  enum Group { NoGroup, Answers, Template, Sampling, Load, Rope, Speculation };
+  enum Group { NoGroup, Answers, Template, Sampling, Load, Images, Rope, Speculation };
 
   // For an option that turns a stage of the sampler on.
   struct StageSwitch {

@@ -41,6 +41,9 @@ struct Settings : TaskOptions {
   bool keep_thinking = false;               // reasoning stays in the answer's text
   bool continues_answers = true;            // a last message that is the assistant's is continued
 
+  std::string mmproj;        // the image encoder's file
+  bool finds_mmproj = true;  // in the model's file or beside it, if none is named
+
   bool speculate = true;
   int parallel = kDefaultMaxRunning;
   std::optional<size_t> cache_ram;  // bytes of prefix cache; unset: the front's own default

@@ -23,6 +23,7 @@ using enum SamplerStage;
 inline constexpr std::string_view kEfforts[] = {"default", "none", "minimal", "low", "medium", "high", "xhigh", "max"};
 inline constexpr std::string_view kPrefetchModes[] = {"auto", "on", "off"};
 inline constexpr std::string_view kRopeScalings[] = {"none", "linear", "yarn"};
+inline constexpr std::string_view kEncoderPrecisions[] = {"auto", "int8", "f32"};
 inline constexpr std::string_view kPoolings[] = {"model", "mean", "cls", "last", "rank"};
 
 #define IX_FIELD(member) [](Settings& settings) { return OptionField(&settings.member); }
@@ -175,6 +176,26 @@ inline constexpr Option kOptions[] = {
      .help = "Keep the weights from being swapped out", .field = IX_FIELD(load.lock_memory), .changes_answer = false},
     {.group = Load, .flags = "--isa NAME", .help = "Kernels to use (default: the best for this CPU)",
      .field = IX_FIELD(load.isa), .values = {Word}, .library_key = "isa"},
+
+    // The encoder's own digest is in fingerprints, wherever its file lies.
+    {.group = Images, .flags = "-mm --mmproj FILE", .variables = "LLAMA_ARG_MMPROJ",
+     .help = "The model's image encoder (default: the one in its file or beside it)",
+     .field = IX_FIELD(mmproj), .values = {Text}, .library_key = "mmproj", .changes_answer = false},
+    {.group = Images, .flags = "--mmproj-auto --no-mmproj --no-mmproj-auto", .variables = "LLAMA_ARG_MMPROJ_AUTO",
+     .help = "Find and download the encoder (default), or read only text",
+     .field = IX_FIELD(finds_mmproj), .library_key = "mmproj_auto", .changes_answer = false},
+    {.group = Images, .flags = "--mmproj-precision TYPE",
+     .help = "The encoder's arithmetic: int8, f32, or auto (default): f32 only for an F32 file",
+     .field = IX_FIELD(load.images.precision), .values = {.kind = Choice, .choices = kEncoderPrecisions},
+     .library_key = "mmproj_precision"},
+    {.group = Images, .flags = "--image-min-tokens N", .variables = "LLAMA_ARG_IMAGE_MIN_TOKENS",
+     .help = "Enlarge a smaller image, if the model takes any size",
+     .field = IX_FIELD(load.images.min_tokens), .values = {Integer, -1, 16384, IfNotPositive},
+     .library_key = "image_min_tokens"},
+    {.group = Images, .flags = "--image-max-tokens N", .variables = "LLAMA_ARG_IMAGE_MAX_TOKENS",
+     .help = "Shrink a larger one (default: as the model does, up to 4096)",
+     .field = IX_FIELD(load.images.max_tokens), .values = {Integer, -1, 16384, IfNotPositive},
+     .library_key = "image_max_tokens"},
 
     {.group = Rope, .flags = "--rope-scaling KIND", .variables = "LLAMA_ARG_ROPE_SCALING_TYPE",
      .help = "none, linear or yarn",

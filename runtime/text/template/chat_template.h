@@ -16,6 +16,7 @@
 #include "runtime/text/reasoning_parser.h"
 #include "runtime/text/template/capability_probe.h"
 #include "runtime/text/template/gemma_turns.h"
+#include "runtime/text/template/image_parts.h"
 #include "runtime/text/template/message_adapter.h"
 #include "runtime/text/template/modelfile_preamble.h"
 #include "runtime/text/template/reasoning_effort.h"
@@ -33,6 +34,7 @@ struct TemplateInput {
   Json variables = Json::object();       // chat_template_kwargs; they override those of the options
   bool continue_final_message = false;   // assistant prefill: the prompt ends inside the last message
   bool follows_earlier_turns = false;    // which the caller has as tokens
+  std::string_view image_text = {};      // what the model's template writes for an image; empty: there are none
 };
 
 class ChatTemplate {
@@ -48,6 +50,7 @@ class ChatTemplate {
     variables_["eos_token"] = tokenizer.text(tokenizer.eos().value_or(kNoToken));
     if (!variables_.contains("documents")) variables_["documents"] = nullptr;  // as Transformers passes it
     if (chosen_.reasons_by_default && !variables_.contains("enable_thinking")) variables_["enable_thinking"] = true;
+    reads_only_parts_ = kSeesImages && !chosen_.is_go && shows_only_parts();
     const auto render_effort = [&](const Json& variables) { return render_user_turn(Json::array(), variables); };
     efforts_ = ReasoningEfforts(render_effort, chosen_.source, syntax_->is_harmony);
     const auto render_chat = [&](const Json& messages, const Json& tools) { return render_text({messages, tools}); };
@@ -129,7 +132,7 @@ class ChatTemplate {
     const auto render_for = [&](const TemplateCapabilities& caps) {
       MessageAdapter::Adapted chat = MessageAdapter(caps, *syntax_, tags_).adapt(input.messages, input.tools);
       for (Json& tool : chat.tools) adapt_schema(tool["function"]);
-      std::vector<TextRun> runs = render_template(std::move(chat), input);
+      std::vector<TextRun> runs = render_with_images(std::move(chat), input);
       if (caps.supports_tool_calls && syntax_->notation == Notation::Gemma)
         reopen_gemma_turns(runs, input.add_generation_prompt);
       return runs;
@@ -146,6 +149,35 @@ class ChatTemplate {
     plain.supports_tools = false;
     plain.supports_orphan_results = false;
     return render_for(plain);
+  }
+
+  // A template that knows no images gets their marks as text.
+  [[nodiscard]] std::vector<TextRun> render_with_images(MessageAdapter::Adapted chat,
+                                                        const TemplateInput& input) const {
+    if (kSeesImages && !input.image_text.empty()) try {
+        MessageAdapter::Adapted parted = chat;
+        const std::vector<size_t> images = split_into_image_parts(parted.messages);
+        std::vector<TextRun> runs = render_template(std::move(parted), input);
+        if (restore_image_marks(runs, input.image_text, images)) return runs;
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): if the parts are not the cause, it fails again below
+      }
+    return render_template(std::move(chat), input);
+  }
+
+  // Some vision models' templates show nothing of a content that is a string.
+  [[nodiscard]] bool shows_only_parts() const {
+    constexpr const char* kProbe = "a probe's text";
+    Json messages = Json::array({{{"role", "user"}, {"content", kProbe}}});
+    const auto is_shown = [&] {
+      try {
+        return render_text({messages, Json::array()}).find(kProbe) != std::string::npos;
+      } catch (const Error&) {
+        return false;
+      }
+    };
+    if (is_shown()) return false;
+    wrap_texts_in_parts(messages);
+    return is_shown();
   }
 
   void adapt_schema(Json& function) const {
@@ -178,6 +210,7 @@ class ChatTemplate {
     variables.update(input.variables);
     // These two are trusted, so a request must not override them.
     for (const char* name : {"bos_token", "eos_token"}) variables[name] = variables_[name];
+    if (reads_only_parts_) wrap_texts_in_parts(chat.messages);
     variables["messages"] = std::move(chat.messages);
     variables["tools"] = std::move(chat.tools);
     variables["add_generation_prompt"] = input.add_generation_prompt;
@@ -220,6 +253,7 @@ class ChatTemplate {
   const ToolCallSyntax* syntax_;
   ReasoningTags tags_;
   ReasoningEfforts efforts_;
+  bool reads_only_parts_ = false;
   TemplateCapabilities caps_;
   std::vector<std::string> trusted_texts_;  // for apply_trust_marks
   std::shared_ptr<SchemaProbe> schema_probe_ = std::make_shared<SchemaProbe>();

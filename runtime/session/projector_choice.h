@@ -1,0 +1,80 @@
+// Finds a model's image encoder: in the file that --mmproj names, in the model's own file, or beside it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/engine/prompt.h"
+#include "runtime/model/projector_files.h"
+#include "runtime/session/draft_head_choice.h"
+#include "runtime/vision/vision.h"
+
+namespace ix {
+
+struct ProjectorOptions {
+  std::string path;       // --mmproj
+  bool searches = false;  // for one, if there is no path
+};
+
+// An encoder that nobody asked for by name must never keep the model from running.
+class ProjectorChoice {
+ public:
+  ProjectorChoice() = default;
+
+  // `open` may refuse a file. It enters the encoder's memory in `load`.
+  ProjectorChoice(const ModelFile& model, LoadOptions& load, const ProjectorOptions& options, const OpenFile& open) {
+    if (!options.path.empty()) {
+      use(model, std::make_unique<ModelFile>(open(options.path)), load);
+      load = with_room(load);
+      return;
+    }
+    if (!options.searches || find_architecture(model.metadata()).is_encoder) return;
+    const bool is_inside = holds_image_encoder(model);
+    const auto beside = is_inside ? std::nullopt : projector_beside(model.shards()[0].name());
+    if (!is_inside && !beside) return;
+    const ModelPlan plain(model, load);
+    try {
+      use(model, beside ? std::make_unique<ModelFile>(open(*beside)) : nullptr, load);
+      check_room(plain, ModelPlan(model, with_room(load)));
+      load = with_room(load);
+    } catch (const Error& error) {
+      vision_.reset();
+      note_ = fmt::format("images are off, since {} is not used: {}",
+                          beside ? beside->filename().string() : "the model's image encoder", cause_of(error));
+    }
+  }
+
+  // Null if the model reads only text.
+  [[nodiscard]] const Vision* vision() const { return vision_.get(); }
+  // Why an encoder that was found is not used, or empty.
+  [[nodiscard]] const std::string& note() const { return note_; }
+
+ private:
+  void use(const ModelFile& model, std::unique_ptr<ModelFile> own_file, const LoadOptions& load) {
+    file_ = std::move(own_file);
+    vision_ = std::make_unique<Vision>(file_ ? *file_ : model, Config(model.metadata(), load), load);
+    const std::string_view placeholder = vision_->kind().placeholder;
+    if (std::ranges::count(model.metadata().list<std::string_view>("tokenizer.ggml.tokens"), placeholder) == 0)
+      fail("the model has no token {} for this encoder's images; use this model's own mmproj file", placeholder);
+  }
+
+  [[nodiscard]] LoadOptions with_room(LoadOptions load) const {
+    load.taken_ram += vision_->memory_bytes() + kCachedEmbeddingBytes;
+    if (vision_->attention() != ImageAttention::Causal)
+      load.max_step_tokens = std::max(load.max_step_tokens, vision_->max_crop_tokens());
+    return load;
+  }
+
+  static void check_room(const ModelPlan& plain, const ModelPlan& seeing) {
+    const MemoryPlan &without = plain.memory(), &with = seeing.memory();
+    if (!seeing.shortage().empty() || with.context < std::min(without.context, MemoryPlan::kUsefulContext) ||
+        with.experts.on_disk() != without.experts.on_disk())
+      fail("the memory has no room for it");
+  }
+
+  std::unique_ptr<const ModelFile> file_;
+  std::unique_ptr<const Vision> vision_;
+  std::string note_;
+};
+
+}  // namespace ix
