@@ -47,7 +47,7 @@ inline std::filesystem::path obtain_model(const ModelSource& source, Wanted want
         colon != std::string::npos && LocalModels::has_repository(source.path.substr(0, colon)))
       return Repository(RepoRequest(source.path, "", wanted), threads, progress).from_cache();
     if (source.may_be_repo && std::ranges::count(source.path, '/') == 1 && !source.path.ends_with(".gguf"))
-      return obtain_model({"", source.path, "", source.token, source.offline}, Wanted::Model, threads);
+      return obtain_model({"", source.path, "", source.token, source.offline}, Wanted{}, threads);
     if (!source.path.ends_with(".gguf"))
       fail("cannot open {}: there is no such file, and no such model in `inference-x list`{}; check the name",
            source.path, LocalModels().names().suggestion(source.path));
@@ -62,12 +62,13 @@ inline std::filesystem::path obtain_model(const ModelSource& source, Wanted want
   return conversion.path();
 }
 
-// A draft head is worth its download only to a command that may draft with it.
+// A draft head or a projector is worth its download only to a command that may use it.
 inline Wanted wanted_by(const Options& options) {
   using enum Command;
-  const bool generates = std::set{Chat, Answer, Serve, Batch, Bench, Pull}.contains(options.command);
+  const bool generates = std::set{Chat, Answer, Serve, Batch, Pull}.contains(options.command);
   const bool speculates = options.speculate && options.max_draft_tokens > 0;
-  return generates && speculates && !options.draft.is_given() ? Wanted::ModelAndHead : Wanted::Model;
+  return {.draft_head = (generates || options.command == Bench) && speculates && !options.draft.is_given(),
+          .projector = generates && options.finds_mmproj && options.mmproj.empty()};
 }
 
 }  // namespace ix

@@ -90,7 +90,8 @@ inline void pull_for_client(const std::string& name, const ModelSource& flags, c
   if (flags.offline || hub_is_offline())
     fail("this server downloads nothing; start it without --offline and HF_HUB_OFFLINE");
   if (const std::optional<std::string> repo = hub_repository_in(name)) {
-    std::ignore = Repository(RepoRequest(*repo, "", Wanted::ModelAndHead), 0, relay).from_hub(flags.token);
+    std::ignore =
+        Repository(RepoRequest(*repo, "", {.draft_head = true, .projector = true}), 0, relay).from_hub(flags.token);
   } else {
     OllamaStore().pull(OllamaName(name), relay);
   }

@@ -19,8 +19,12 @@
 
 namespace ix {
 
-// What is wanted of a repository, whose draft head may be a file of its own.
-enum class Wanted { Model, ModelAndHead, ModelOrHead };
+// What is wanted of a repository besides its model, since these may be files of their own.
+struct Wanted {
+  bool draft_head = false;
+  bool projector = false;
+  bool head_as_model = false;  // a draft head may stand in the model's place
+};
 
 struct RepoRequest {
   std::string repo, quant, file;
@@ -58,7 +62,7 @@ class FileChooser {
  public:
   FileChooser(const RepoRequest& request, const std::set<std::string>& files)
       : request_(request), files_(files), models_(models_among(files)) {
-    if (models_.empty() && request.wanted == Wanted::ModelOrHead)
+    if (models_.empty() && request.wanted.head_as_model)
       std::ranges::copy_if(files, std::back_inserter(models_), may_be_head);
     // Where several match, as Q4_K_M and UD-Q4_K_M do, the shortest path wins.
     std::ranges::stable_sort(models_, {}, &std::string::size);
@@ -98,7 +102,7 @@ class FileChooser {
     if (!is_adapter && (has(ModelFolder::kWeights) || has(ModelFolder::kWeightIndex)))
       return {{}, &quant_mix(quant.empty() ? std::string(kDefaultQuantMix) : quant)};
     if (quant.empty() && models_.size() == 1) return with_shards(models_.front());
-    if (quant.empty() && request_.wanted == Wanted::ModelOrHead && has_only_heads())
+    if (quant.empty() && request_.wanted.head_as_model && has_only_heads())
       return with_shards(
           *std::ranges::min_element(models_, {}, [](const std::string& file) { return GgufName(file).bits; }));
     if (is_adapter && models_.empty()) refuse_adapter(request_.repo, ModelFolder::kAdapterConfig);

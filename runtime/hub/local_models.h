@@ -20,7 +20,8 @@ struct LocalModel {
   std::set<std::string> files = {};  // in its snapshots
   bool needs_converting = false;
   std::optional<OllamaManifest> manifest = {};
-  std::vector<std::string> heads = {};  // the draft heads beside it, named as `files` are. It runs with the first
+  std::vector<std::string> heads = {};       // the draft heads beside it, named as `files` are. It runs with the first
+  std::vector<std::string> projectors = {};  // likewise
 };
 
 class LocalModels {
@@ -80,8 +81,8 @@ class LocalModels {
     return std::ranges::count(name, '/') == 1 && std::filesystem::exists(hub_cache_folder() / HubCache(name).name());
   }
 
-  // Removes the model's conversions, and those of its files that we downloaded, with the draft heads that no other
-  // model needs. Returns the bytes freed.
+  // Removes the model's conversions, and those of its files that we downloaded, with the draft heads and
+  // projectors that no other model needs. Returns the bytes freed.
   [[nodiscard]] uint64_t remove(const LocalModel& model) const {
     namespace fs = std::filesystem;
     if (model.store == kOwnStore) return OllamaStore().remove(OllamaName(model.name));
@@ -96,8 +97,9 @@ class LocalModels {
       freed = converted_bytes(cache);
       fs::remove_all(CachedConversion::folder_of(cache.name()));
     }
-    const std::set<std::string> heads = heads_only_of(model);
-    std::set<Path> blobs, head_blobs;
+    std::set<std::string> companions = companions_only_of(model, &LocalModel::heads);
+    companions.merge(companions_only_of(model, &LocalModel::projectors));
+    std::set<Path> blobs, companion_blobs;
     std::multimap<Path, Path> links;  // by their blob
     for (const Revision& revision : cache.revisions())
       for (const std::string& file : revision.files) {
@@ -106,9 +108,10 @@ class LocalModels {
         if (!fs::is_symlink(link) || !fs::exists(blob) || !DownloadRecord(blob).is_valid()) continue;
         links.emplace(blob, link);
         if (model.files.contains(file)) blobs.insert(blob);
-        if (heads.contains(file)) head_blobs.insert(blob);
+        if (companions.contains(file)) companion_blobs.insert(blob);
       }
-    if (!blobs.empty()) blobs.merge(head_blobs);  // a model that another program downloaded stays, and so does its head
+    // A model that another program downloaded stays, and so do its companions.
+    if (!blobs.empty()) blobs.merge(companion_blobs);
     for (const auto& [blob, link] : links)
       if (blobs.contains(blob)) fs::remove(link);
     for (const Path& blob : blobs) {
@@ -122,17 +125,18 @@ class LocalModels {
  private:
   using Path = std::filesystem::path;
 
-  // With their shards. A head that no model runs with goes with the last one that could.
-  [[nodiscard]] std::set<std::string> heads_only_of(const LocalModel& model) const {
+  // Its heads or its projectors, with their shards. One that no model runs with goes with the last model that could.
+  [[nodiscard]] std::set<std::string> companions_only_of(const LocalModel& model,
+                                                         std::vector<std::string> LocalModel::* kind) const {
     std::set<std::string> files;
-    for (const std::string& head : model.heads) {
+    for (const std::string& file : model.*kind) {
       const auto keeps_it = [&](const LocalModel& other) {
-        if (other.repo != model.repo || other.name == model.name || other.heads.empty()) return false;
-        return head == other.heads.front() ||
-               (head != model.heads.front() && std::ranges::count(other.heads, head) > 0);
+        const std::vector<std::string>& theirs = other.*kind;
+        if (other.repo != model.repo || other.name == model.name || theirs.empty()) return false;
+        return file == theirs.front() || (file != (model.*kind).front() && std::ranges::count(theirs, file) > 0);
       };
       if (std::ranges::any_of(models_, keeps_it)) continue;
-      for (const std::string& shard : FileChooser::shards_of(head)) files.insert(shard);
+      for (const std::string& shard : FileChooser::shards_of(file)) files.insert(shard);
     }
     return files;
   }
@@ -183,6 +187,8 @@ class LocalModels {
       LocalModel model = gguf_entry(common, shards[0], files);
       model.heads = rank_draft_heads(heads, shards[0], scope);
       if (!model.heads.empty()) model.bytes += gguf_entry(common, model.heads.front(), files).bytes;
+      model.projectors = rank_projectors(files, shards[0], scope);
+      if (!model.projectors.empty()) model.bytes += gguf_entry(common, model.projectors.front(), files).bytes;
       for (const std::string& head : model.heads) lone_heads.erase(head);
       add(std::move(model));
     }
@@ -243,8 +249,13 @@ class LocalModels {
         fmt::format("{}{}{}:{}", is_default_host ? "" : parts[0] + "/",
                     is_default_host && parts[1] == "library" ? "" : parts[1] + "/", parts[2], parts[3]);
     const OllamaManifest layers(root, root / "manifests" / manifest);
-    if (const std::optional<Path> blob = layers.weights())
-      add({.name = name, .store = store, .path = *blob, .bytes = MappedFile(*blob).bytes().size(), .manifest = layers});
+    const std::optional<Path> blob = layers.weights();
+    if (!blob) return;
+    uint64_t bytes = MappedFile(*blob).bytes().size();
+    std::error_code absent;
+    if (const uint64_t more = std::filesystem::file_size(layers.projector().value_or(""), absent); !absent)
+      bytes += more;
+    add({.name = name, .store = store, .path = *blob, .bytes = bytes, .manifest = layers});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a pull that is under way, or a stray file
   }
 

@@ -44,11 +44,13 @@ class OllamaManifest {
   // The GGUF file. A model for MLX or in the cloud has none.
   [[nodiscard]] std::optional<std::filesystem::path> weights() const { return layer("model"); }
   [[nodiscard]] std::vector<std::filesystem::path> adapters() const { return layers("adapter"); }
+  // Newer models have their image encoder in the GGUF file instead.
+  [[nodiscard]] std::optional<std::filesystem::path> projector() const { return layer("projector"); }
 
   // The PARAMETER lines.
   [[nodiscard]] JsonFile parameters() const { return object_in(layer("params")); }
 
-  // Without the PARAMETER lines. Licences, image projectors and draft models are ignored: they do not change the text.
+  // Without the PARAMETER lines. Licences and draft models are ignored: they do not change the text.
   [[nodiscard]] Modelfile modelfile() const {
     Modelfile file;
     if (const auto path = layer("system")) file.system = replace_invalid_bytes(read(*path));

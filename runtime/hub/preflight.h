@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "core/gguf.h"
@@ -13,6 +14,7 @@
 #include "runtime/model/weights.h"
 #include "runtime/platform/memory.h"
 #include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/vision/encoder_kinds.h"
 
 namespace ix {
 
@@ -28,6 +30,13 @@ inline void require_supported(Gguf header) {
   const Weights weights(normalized, config, pick_kernels(""));
   const Rope rope(normalized.metadata, config, config.rotary_dim, {}, weights.rope_divisors);
   const Tokenizer tokenizer(normalized.metadata);
+}
+
+// `projector` is an mmproj file's. One with an audio encoder too names the two kinds apart, and LLaVA's names none.
+inline void require_known_encoder(const Metadata& projector) {
+  if (projector.find<bool>("clip.has_vision_encoder") == false) fail("its projector is only for audio");
+  const auto shared = projector.find<std::string_view>("clip.projector_type").value_or("mlp");
+  std::ignore = find_encoder_kind(projector.find<std::string_view>("clip.vision.projector_type").value_or(shared));
 }
 
 // A dry run of the conversion, for which `folder` needs only ModelFolder::kMetadataFiles. `read_tensor_names` reads

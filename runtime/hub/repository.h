@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,7 @@
 #include "runtime/hub/file_choice.h"
 #include "runtime/hub/preflight.h"
 #include "runtime/model/draft_head_files.h"
+#include "runtime/model/projector_files.h"
 
 namespace ix {
 
@@ -42,16 +44,14 @@ class Repository {
     download(downloader, latest);
     cache_.set_main(latest.commit);
     cache_.write_cachedir_tag();
-    if (request_.wanted == Wanted::ModelAndHead) download_head(downloader, latest);
+    download_companions(downloader, latest);
     return gguf_path(latest);
   }
 
  private:
   static constexpr std::chrono::seconds kTimeoutIfCached{2};
 
-  [[nodiscard]] bool may_choose_head() const {
-    return request_.wanted == Wanted::ModelOrHead || !request_.file.empty();
-  }
+  [[nodiscard]] bool may_choose_head() const { return request_.wanted.head_as_model || !request_.file.empty(); }
 
   [[noreturn]] void refuse_head(const std::string& file) const {
     fail("{} of {} is a draft head, not a model; give its model with -hf, and this repository with -hfd", file,
@@ -116,25 +116,44 @@ class Repository {
     for (const std::string& file : weights) downloader.fetch(file);
   }
 
-  // The model runs without its head, so no failure here is an error.
-  void download_head(const Downloader& downloader, const Revision& revision) const try {
+  void download_companions(const Downloader& downloader, const Revision& revision) const {
     const FileChoice choice = choose(revision);
     if (choice.conversion != nullptr || choice.is_companion) return;
-    const std::vector<std::string> heads =
-        rank_draft_heads(revision.files, choice.shards.front(), SearchScope::Repository);
+    const std::string& model = choice.shards.front();
+    if (request_.wanted.draft_head) try_download("draft head", [&] { download_head(downloader, revision, model); });
+    if (request_.wanted.projector)
+      try_download("image encoder", [&] { download_projector(downloader, revision, model); });
+  }
+
+  // The model runs without its companions, so no failure to get one is an error.
+  void try_download(std::string_view companion, const std::function<void()>& download) const try {
+    download();
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    reporter_.note(fmt::format("Going on without the model's {}: {}.", companion, cause_of(error)));
+  }
+
+  void download_head(const Downloader& downloader, const Revision& revision, const std::string& model_file) const {
+    const std::vector<std::string> heads = rank_draft_heads(revision.files, model_file, SearchScope::Repository);
     if (heads.empty()) return;
     const std::vector<std::string> shards = FileChooser::shards_of(heads.front());
     if (downloader.has_all(shards)) return;
-    const ModelFile model(cache_.snapshot(revision.commit) / choice.shards.front());
+    const ModelFile model(cache_.snapshot(revision.commit) / model_file);
     if (has_mtp_head(model.header())) return;
     // A name that looks like a head's may be that of a whole model, and so of a far larger download.
     const Gguf header = whole_header(downloader, shards);
     if (target_of_head(header) != model.metadata().require<std::string_view>("general.architecture")) return;
     for (const std::string& shard : shards) downloader.fetch(shard);
-  } catch (const Interrupted&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    reporter_.note(fmt::format("Going on without the model's draft head: {}.", cause_of(error)));
+  }
+
+  void download_projector(const Downloader& downloader, const Revision& revision, const std::string& model_file) const {
+    const std::vector<std::string> projectors = rank_projectors(revision.files, model_file, SearchScope::Repository);
+    const auto is_here = [&](const std::string& file) { return downloader.has_all(FileChooser::shards_of(file)); };
+    // llama.cpp shares the cache, and may have chosen another type.
+    if (projectors.empty() || std::ranges::any_of(projectors, is_here)) return;
+    require_known_encoder(downloader.header(projectors.front()).gguf().metadata);
+    for (const std::string& shard : FileChooser::shards_of(projectors.front())) downloader.fetch(shard);
   }
 
   void check_headers(const Downloader& downloader, const std::vector<std::string>& shards) const {

@@ -44,6 +44,25 @@ def test_run_pulls_once_and_answers(run, registry, tiny_model):
     assert run("ls").stdout.splitlines()[1].split()[::3] == ["tiny:latest", "inference-x"]
 
 
+def test_a_projector_layer_comes_and_goes_with_its_model(run, registry, tiny_model, tmp_path, store):
+    projector = write_model(tmp_path / "projector", architecture="clip", metadata={"clip.projector_type": "mlp"})
+    registry.publish("seeing:latest", {"model": tiny_model, "projector": projector})
+    result = run("run", "seeing", "a", *GREEDY)
+    assert result.stdout == run("-m", tiny_model, "-p", "a", *GREEDY).stdout
+    assert "images are off, since the image encoder mlp is not supported" in result.stderr
+    assert "images are off" not in run("run", "seeing", "a", "--no-mmproj", *GREEDY).stderr
+    assert digest_of(projector.read_bytes()).replace(":", "-") in blobs_in(store)
+    run("rm", "seeing")
+    assert blobs_in(store) == []
+
+
+def test_a_projector_layer_of_a_known_kind_is_loaded(run, registry, tiny_model, tmp_path):
+    projector = write_model(tmp_path / "projector", architecture="clip", metadata={"clip.projector_type": "gemma3"})
+    registry.publish("seeing:latest", {"model": tiny_model, "projector": projector})
+    assert "clip.vision." in run("run", "seeing", "a", *GREEDY, status=1).stderr  # it has none of an encoder's sizes
+    run("run", "seeing", "a", "--no-mmproj", *GREEDY)
+
+
 def test_a_cut_download_resumes(run, registry, tiny_model):
     registry.cuts = [100_000, 50_000]
     with open(run("pull", "tiny").stdout.strip(), "rb") as file:

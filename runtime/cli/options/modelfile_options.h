@@ -110,10 +110,23 @@ class ModelfileOptions {
   std::set<std::string> known_;
 };
 
+// The loader refuses a named projector that it cannot run, but a model such as LLaVA still reads text without its own.
+inline Options with_own_projector(Options options, const OllamaManifest& manifest) {
+  const std::optional<std::filesystem::path> projector = manifest.projector();
+  if (!projector || !options.finds_mmproj || !options.mmproj.empty()) return options;
+  try {
+    require_known_encoder(ModelFile(*projector).metadata());
+    options.mmproj = *projector;
+  } catch (const Error& error) {
+    print_message("note: images are off, since {}\n", cause_of(error));
+  }
+  return options;
+}
+
 inline Options with_modelfile_options(const Options& options) {
   const std::optional<LocalModel> model = find_local_model(options.model);
   if (!model || !model->manifest) return options;
-  return ModelfileOptions(options, *model, *model->manifest).apply();
+  return with_own_projector(ModelfileOptions(options, *model, *model->manifest).apply(), *model->manifest);
 }
 
 }  // namespace ix

@@ -29,6 +29,7 @@ inline void declare_pull(Arguments& line) {
   line.flags.group("Model");
   add_hub_flags(line.flags, line.options.model);
   add_option(line.flags, line.options, "--speculate", "Download the model's draft head too (default)");
+  add_option(line.flags, line.options, "--mmproj-auto", "Download the model's image encoder too (default)");
 }
 
 inline void finish_pull(Arguments& line) {

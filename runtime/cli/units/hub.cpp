@@ -15,7 +15,7 @@ ix::ModelFile ix::open_model(const Options& options) {
   return open_trusted(locate_model(options), options.model.trusted);
 }
 ix::ModelFile ix::open_model(const ModelSource& source) {
-  return open_trusted(obtain_model(source, Wanted::ModelOrHead), source.trusted);
+  return open_trusted(obtain_model(source, {.head_as_model = true}), source.trusted);
 }
 ix::Options ix::apply_modelfile(const Options& options) {
   Options found = options;

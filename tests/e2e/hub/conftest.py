@@ -42,3 +42,19 @@ def refusal(attempt):
 @pytest.fixture
 def environment(mock, tmp_path):
     return {name: value for name, value in (os.environ | mock.variables(tmp_path)).items() if value is not None}
+
+
+@pytest.fixture
+def cached(cache, mock):
+    snapshot = cache / "snapshots" / mock.commit
+    return lambda: {str(path.relative_to(snapshot)) for path in snapshot.rglob("*.gguf")}
+
+
+@pytest.fixture
+def command(run, mock, tmp_path):
+    return lambda *arguments, **options: run(*arguments, env=mock.variables(tmp_path), stdin="", **options)
+
+
+@pytest.fixture
+def answer(command):
+    return lambda *flags, **options: command("-p", "Hi", "-n", 2, "-t", 1, *flags, **options)

@@ -19,6 +19,14 @@ def titled(names: Iterable[str]) -> dict[str, bytes]:
     return {name: model_bytes(metadata={"general.name": name}) for name in names}
 
 
+def projectors(*names: str, kind: str = "gemma3") -> dict[str, bytes]:
+    """Their headers name an encoder, whose weights they lack."""
+    return {
+        name: model_bytes(architecture="clip", metadata={"general.name": name, "clip.projector_type": kind})
+        for name in names
+    }
+
+
 def publish(mock: MockHub, folder: Path) -> None:
     mock.files = {path.name: path.read_bytes() for path in folder.iterdir()}
 

@@ -23,22 +23,6 @@ def assistants(*names, architecture="gemma4-assistant"):
     return {name: model_bytes(architecture=architecture, metadata={"general.name": name}) for name in names}
 
 
-@pytest.fixture
-def cached(cache, mock):
-    snapshot = cache / "snapshots" / mock.commit
-    return lambda: {str(path.relative_to(snapshot)) for path in snapshot.rglob("*.gguf")}
-
-
-@pytest.fixture
-def command(run, mock, tmp_path):
-    return lambda *arguments, **options: run(*arguments, env=mock.variables(tmp_path), stdin="", **options)
-
-
-@pytest.fixture
-def answer(command):
-    return lambda *flags, **options: command("-p", "Hi", "-n", 2, "-t", 1, *flags, **options)
-
-
 @pytest.mark.parametrize(
     ("model", "best", "others"),
     [
