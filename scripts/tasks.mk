@@ -87,10 +87,11 @@ endif
 
 test-reference: llama-cpp-source
 	@scripts/packages.sh install build download python emulator benchmark
-	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits $(BUILD)/kept_candidates $(BUILD)/read_image
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/kernel_bench $(BUILD)/draft_logits $(BUILD)/image_logits $(BUILD)/kept_candidates $(BUILD)/read_image
 	@scripts/venv.sh $(REFERENCE_VENV) tests/requirements.txt tests/reference/requirements.txt
 	IX_DRAFT_LOGITS=$(abspath $(BUILD))/draft_logits IX_KEPT_CANDIDATES=$(abspath $(BUILD))/kept_candidates \
-	  IX_READ_IMAGE=$(abspath $(BUILD))/read_image $(call PYTEST,$(REFERENCE_VENV)) tests/reference
+	  IX_READ_IMAGE=$(abspath $(BUILD))/read_image IX_IMAGE_LOGITS=$(abspath $(BUILD))/image_logits \
+	  $(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
 test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-versions
 
@@ -99,6 +100,7 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
 TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
 TIDY_ALONE += $(VISION_SOURCES:.cpp=) tests/reference/read_image
+TIDY_ALONE += tests/reference/image_logits
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text

@@ -153,6 +153,8 @@ inline Options with_lossy_choices(const Options& options) {
   const LossyOptions& lossy = options.lossy;
   if (!lossy.has_masks() && !lossy.fractal) return ready;
   ready.model.located = locate_model(options);
+  // A requantized copy lies in the cache, away from the projector.
+  if (ready.found_mmproj.empty()) ready.found_mmproj = projector_beside(ready.model.located).value_or("");
   LossyModel model(options, ready.model.located);
   if (!lossy.fractal) {
     ready.load = with_sparsity(model.file(), options.load, lossy.sparsity,

@@ -14,6 +14,7 @@ namespace ix {
 struct ProjectorOptions {
   std::string path;       // --mmproj
   bool searches = false;  // for one, if there is no path
+  std::string found;      // the search's result, if a front knows it
 };
 
 // An encoder that nobody asked for by name must never keep the model from running.
@@ -30,7 +31,8 @@ class ProjectorChoice {
     }
     if (!options.searches || find_architecture(model.metadata()).is_encoder) return;
     const bool is_inside = holds_image_encoder(model);
-    const auto beside = is_inside ? std::nullopt : projector_beside(model.shards()[0].name());
+    std::optional<std::filesystem::path> beside;
+    if (!is_inside) beside = options.found.empty() ? projector_beside(model.shards()[0].name()) : options.found;
     if (!is_inside && !beside) return;
     const ModelPlan plain(model, load);
     try {

@@ -49,7 +49,7 @@ def test_a_projector_layer_comes_and_goes_with_its_model(run, registry, tiny_mod
     registry.publish("seeing:latest", {"model": tiny_model, "projector": projector})
     result = run("run", "seeing", "a", *GREEDY)
     assert result.stdout == run("-m", tiny_model, "-p", "a", *GREEDY).stdout
-    assert "images are off, since the image encoder mlp is not supported" in result.stderr
+    assert "is not used: the image encoder mlp is not supported" in result.stderr
     assert "images are off" not in run("run", "seeing", "a", "--no-mmproj", *GREEDY).stderr
     assert digest_of(projector.read_bytes()).replace(":", "-") in blobs_in(store)
     run("rm", "seeing")

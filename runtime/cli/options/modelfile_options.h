@@ -110,16 +110,8 @@ class ModelfileOptions {
   std::set<std::string> known_;
 };
 
-// The loader refuses a named projector that it cannot run, but a model such as LLaVA still reads text without its own.
 inline Options with_own_projector(Options options, const OllamaManifest& manifest) {
-  const std::optional<std::filesystem::path> projector = manifest.projector();
-  if (!projector || !options.finds_mmproj || !options.mmproj.empty()) return options;
-  try {
-    require_known_encoder(ModelFile(*projector).metadata());
-    options.mmproj = *projector;
-  } catch (const Error& error) {
-    print_message("note: images are off, since {}\n", cause_of(error));
-  }
+  options.found_mmproj = manifest.projector().value_or("");
   return options;
 }
 

@@ -99,7 +99,7 @@ class MappedEncoderTensors {
   static std::string_view look_up(std::span<const encoder_tensor_map::Row> rows, const std::string& module) {
     for (const encoder_tensor_map::Row& row : rows)
       for (std::string_view ends = row.hf_ends; !ends.empty();)
-        if (module.ends_with(fmt::format(".{}", take_name(ends)))) return row.gguf_name;
+        if (('.' + module).ends_with(fmt::format(".{}", take_name(ends)))) return row.gguf_name;
     fail("its tensor {} is of an unknown kind", module);
   }
 

@@ -50,7 +50,7 @@ inline SessionOptions resolve_settings(Settings settings, const Metadata& metada
   settings.sampling = choose_sampling(settings, metadata);
   SessionOptions served;
   served.load = settings.load;
-  served.projector = {settings.mmproj, settings.finds_mmproj};
+  served.projector = {settings.mmproj, settings.finds_mmproj, settings.found_mmproj};
   served.engine.max_running = settings.parallel;
   served.engine.prefix_cache_bytes = settings.cache_ram;
   served.engine.speculation.max_draft_tokens = settings.speculate ? settings.max_draft_tokens : 0;

@@ -43,6 +43,7 @@ struct Settings : TaskOptions {
 
   std::string mmproj;        // the image encoder's file
   bool finds_mmproj = true;  // in the model's file or beside it, if none is named
+  std::string found_mmproj;  // no option: the model's own, where that does not lie beside the file that runs
 
   bool speculate = true;
   int parallel = kDefaultMaxRunning;

@@ -1,0 +1,83 @@
+"""Each kind of image encoder gives Transformers' logits, whoever converted it."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from seeing import Answered, kl_divergences, our_log_probabilities, their_answer, user
+from vision_models import VISION_MODELS, as_published, save_vision_model
+
+# Their converter needs these settings where the publishers have them, and Transformers does not save them there.
+AS_PUBLISHED = {"qwen3_5": {"full_attention_interval": 2}, "gemma4-large": {"num_global_key_value_heads": 1}}
+AS_PUBLISHED["gemma4_unified"] = AS_PUBLISHED["gemma4-large"]
+
+
+@dataclass
+class Case:
+    folder: Path
+    chats: list[Answered]
+
+    def largest_difference(self, model, **options):
+        found = our_log_probabilities(model, self.chats, **options)
+        return max(
+            np.abs(ours - theirs.log_probabilities).max() for ours, theirs in zip(found, self.chats, strict=True)
+        )
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    """Blotches of colour with fine noise: a wide one that LFM2 cuts into tiles, and a small, tall one."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("pictures")
+    for name, (width, height) in {"wide.png": (1010, 590), "tall.png": (150, 333)}.items():
+        blotches = Image.fromarray(rng.integers(0, 216, (9, 11, 3), np.uint8)).resize((width, height))
+        Image.fromarray(np.asarray(blotches) + rng.integers(0, 40, (height, width, 3), np.uint8)).save(folder / name)
+    return folder / "wide.png", folder / "tall.png"
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory, llama_cpp_source, pictures):
+    wide, tall = pictures
+
+    @functools.cache
+    def make(name):
+        folder = tmp_path_factory.mktemp("vision") / name
+        model, processor = save_vision_model(folder, VISION_MODELS[name], llama_cpp_source / "models/templates")
+        reads_strings = VISION_MODELS[name].template.endswith(".jinja")
+        system = {"role": "system", "content": "Look." if reads_strings else user("Look.")["content"]}
+        # In the second, Mistral's template moves the image before the text.
+        questions = [user("Is", wide, "as tall as", tall, "?"), user("And this?", tall)]
+        return Case(folder, [their_answer(model, processor, [system, question], 4) for question in questions])
+
+    return make
+
+
+@pytest.mark.parametrize("name", VISION_MODELS)
+def test_our_conversion(convert, case, name):
+    model = convert(case(name).folder)
+    assert case(name).largest_difference(model) < 0.02
+    # Chunks of prefill end inside images, unless those see themselves whole, and no bit changes.
+    whole, chunked = (our_log_probabilities(model, case(name).chats, batch=batch) for batch in (512, 37))
+    assert all(np.array_equal(a, b) for a, b in zip(whole, chunked, strict=True))
+
+
+@pytest.mark.parametrize("name", VISION_MODELS)
+def test_eight_bits_stay_close(convert, case, name):
+    chats = case(name).chats
+    found = our_log_probabilities(convert(case(name).folder), chats, mmproj_precision="int8")
+    divergence = max(kl_divergences(a.log_probabilities, b).mean() for a, b in zip(chats, found, strict=True))
+    assert 1e-7 < divergence < 0.01
+
+
+@pytest.mark.parametrize("name", VISION_MODELS)
+def test_llama_cpps_conversion(convert, their_converter, case, name, tmp_path):
+    folder = as_published(case(name).folder, tmp_path / name)
+    ours = convert(folder)
+    assert case(name).largest_difference(ours) < 0.02
+    flags = ["--outtype", "f32", *["--no-mtp"] * (name == "qwen3_5")]
+    model = their_converter(folder, tmp_path / "model.gguf", flags, ours, AS_PUBLISHED.get(name))
+    projector = their_converter(folder, tmp_path / "encoder.gguf", ["--outtype", "f32", "--mmproj"])
+    assert case(name).largest_difference(model, mmproj=str(projector), mmproj_precision="f32") < 0.02
