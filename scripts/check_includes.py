@@ -43,7 +43,13 @@ PLACES = {
     r"[a-z_]+": ANYWHERE,  # the C++ standard library
     r"stddef\.h|stdint\.h": ("runtime/api/inference-x.h",),
     r"fmt/.*|nlohmann/.*": ("core/", "runtime/", "infer.cpp"),
-    r"openssl/.*": ("core/digest.h", "runtime/identity.h", "runtime/protocol/", "runtime/serve/"),
+    r"openssl/.*": (
+        "core/digest.h",
+        "runtime/identity.h",
+        "runtime/image/data_url.cpp",
+        "runtime/protocol/",
+        "runtime/serve/",
+    ),
     r"sha2\.h": ("core/digest.h",),
     r"utf8proc\.h": ("runtime/text/", "runtime/batch/", "runtime/wasm/"),
     r"pcre2\.h|jsoncons.*": ("runtime/text/",),

@@ -2,6 +2,7 @@
 // of `list`. A request only picks among these.
 #pragma once
 
+#include "runtime/cli/encoder_search.h"
 #include "runtime/cli/options/served_options.h"
 #include "runtime/hub/model_names.h"
 #include "runtime/serve/model_pool.h"
@@ -68,6 +69,15 @@ class LocalCatalog : public ModelCatalog {
 
   [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override {
     return std::filesystem::is_directory(entry.path) ? outline_folder(entry.path) : open(entry).outline();
+  }
+
+  [[nodiscard]] bool has_image_encoder(const ModelEntry& entry) override try {
+    const Preset* preset = preset_of(entry.name);
+    const Options& options = preset != nullptr ? *preset->options : options_;
+    if (!options.mmproj.empty()) return true;
+    return options.finds_mmproj && encoders_.has_one_for(entry);
+  } catch (const Error&) {  // a damaged file, which its first request will report
+    return false;
   }
 
   void pull(const std::string& name, const PullProgress& progress) override {
@@ -167,6 +177,7 @@ class LocalCatalog : public ModelCatalog {
   const ServeFlags& flags_;
   const Open open_;
   std::vector<ModelEntry> named_;
+  EncoderSearch encoders_;
   std::mutex mutex_;                              // for all below
   std::map<std::string, const Preset*> presets_;  // by their models' names
   std::vector<ModelEntry> entries_;

@@ -13,7 +13,7 @@ namespace ix {
 
 class AnthropicRequest {
  public:
-  explicit AnthropicRequest(ApiTask& task) : task_(task) {}
+  explicit AnthropicRequest(ApiTask& task) : task_(task), messages_(task) {}
 
   void read(const Field& body) {
     // In this API a model thinks only when asked to, and clients take the first block for the text.

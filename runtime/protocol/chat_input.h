@@ -39,7 +39,7 @@ inline void read_assistant_message(const Field& message, Messages& messages) {
 }
 
 inline void read_chat_messages(const Field& list, ApiTask& task) {
-  Messages messages;
+  Messages messages(task);
   list.each([&](const Field& message) {
     const Field role = message["role"];
     if (!role.is("assistant") && !message["tool_calls"].is_empty())
@@ -47,11 +47,12 @@ inline void read_chat_messages(const Field& list, ApiTask& task) {
     if (role.is("tool") || role.is("function")) {
       const std::string name = (message["name"] | message["tool_name"]).text_or("");
       const std::string id = message["tool_call_id"].text_or(role.is("function") ? name : "");
-      return messages.add_tool_result(id, text_member(message, "content"), message["is_error"].flag(), name);
+      messages.add_tool_result(id, text_member(message, "content"), message["is_error"].flag(), name);
+      return messages.add_images(message["images"], "tool");
     }
     const bool has_calls = !message["tool_calls"].is_empty();
     messages.add(role, has_calls ? message["content"] : text_member(message, "content"), message["name"]);
-    if (!message["images"].is_empty()) messages.add_non_text(message["images"], "an image");  // as Ollama takes them
+    messages.add_images(message["images"], ascii_lowercase(role.text()));
     if (!message["audio"].is_empty()) messages.add_non_text(message["audio"], "an attachment");
     if (ascii_lowercase(role.text()) == "assistant") read_assistant_message(message, messages);
   });

@@ -3,6 +3,7 @@
 
 #include "runtime/protocol/chat.h"
 #include "runtime/session/infill.h"
+#include "runtime/session/media_marker.h"
 
 namespace ix {
 
@@ -25,10 +26,7 @@ inline std::vector<Token> read_tokens(const Field& list, const Tokenizer& tokeni
 }
 
 inline std::vector<Token> read_prompt(const Field& prompt, const Session& session) {
-  if (prompt.is_object()) {
-    refuse_members(prompt, "multimodal_data", "this model has only text");
-    return session.encode_prompt(prompt["prompt_string"].text());
-  }
+  if (prompt.is_object()) return session.encode_prompt(prompt["prompt_string"].text());
   if (!prompt.is_list()) return session.encode_prompt(prompt.text());
   const Tokenizer& tokenizer = session.tokenizer();
   std::vector<Token> tokens;
@@ -42,6 +40,17 @@ inline std::vector<Token> read_prompt(const Field& prompt, const Session& sessio
     tokens.insert(tokens.end(), more.begin() + (has_added_bos ? 1 : 0), more.end());
   });
   return tokens;
+}
+
+// The same, or llama-server's object of a text and its images.
+inline void add_raw_prompt(const Field& prompt, const Session& session, Task& task) {
+  if (!prompt.is_object() || prompt["multimodal_data"].is_empty())
+    return task.prompts.push_back(read_prompt(prompt, session));
+  const Field data = prompt["multimodal_data"];
+  if (!kSeesImages || !task.sees_images()) data.refuse("would not be read; this model has only text");
+  if (task.echo) data.refuse("cannot be used with echo");
+  const std::string text = with_image_marks(prompt["prompt_string"].text(), read_image_list(data, task), task);
+  session.add_prompt(task, std::vector<TextRun>{{text, true}});
 }
 
 inline std::string pieces_of(std::span<const Token> tokens, const Tokenizer& tokenizer) {
@@ -61,9 +70,12 @@ class CompletionsDialect : public OpenAiDialect {
     if (!body["logprobs"].is(false)) body["logprobs"].read(task.top_logprobs, 0, kMaxTopLogprobs);
     for (const Field& prompt : prompt_fields(body["prompt"])) {
       const Field suffix = body["suffix"];
-      const std::vector<Token>& tokens = task.prompts.emplace_back(
-          suffix.is_empty() ? read_prompt(prompt, session)
-                            : InfillPrompt(session, task, {prompt.text(), suffix.text()}).tokens);
+      if (suffix.is_empty()) {
+        add_raw_prompt(prompt, session, task);
+      } else {
+        task.prompts.push_back(InfillPrompt(session, task, {prompt.text(), suffix.text()}).tokens);
+      }
+      const std::vector<Token>& tokens = task.prompts.back();
       if (task.echo) echoes_.push_back(prompt.is_text() ? prompt.text() : pieces_of(tokens, session.tokenizer()));
     }
   }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/session/fields.h"
+#include "runtime/protocol/image_input.h"
 
 namespace ix {
 
@@ -31,14 +31,20 @@ inline constexpr PartType kPartTypes[] = {
     {PartType::Ignored, "redacted_thinking fallback mcp_tool_listing"},
 };
 
+// Models are trained with nothing between an image and the text beside it.
 inline void append_line(std::string& text, std::string_view more, std::string_view separator = "\n") {
-  if (!text.empty() && !more.empty()) text += separator;
+  const bool touches_image = kSeesImages && (more.starts_with(image_mark_start()) || ends_with_image_mark(text));
+  if (!text.empty() && !more.empty() && !touches_image) text += separator;
   text += more;
 }
 
 struct ContentText {
+  // The images go to the task, if its model sees.
+  explicit ContentText(Task& task) : task_(task) {}
+
   std::string text, reasoning;
-  std::optional<Field> non_text;  // the first image or attachment; in `text` each is a placeholder
+  // Of the first image or attachment that the model cannot be shown. In `text` each is a placeholder.
+  std::optional<RequestError> refusal;
 
   // Templates show reasoning only in the assistant's messages, so elsewhere such a part counts as text.
   bool is_assistant = false;
@@ -50,8 +56,23 @@ struct ContentText {
   }
 
   void add_placeholder(const Field& part, const char* what) {
-    if (!non_text) non_text.emplace(part);
+    if (!refusal)
+      refusal.emplace(part.path() + " is not text, and this model reads only text" +
+                          (task_.sees_images() ? " and images" : "") + "; send the message without it",
+                      part.path());
     append_line(text, std::string("[") + what + " that this model cannot see]");
+  }
+
+  // `image` is a content part, or the data itself. Returns its mark, or a placeholder that says what is wrong with it:
+  // an agent whose tool gave a GIF can then convert it, where an error would end its work.
+  std::string take_image(const Field& image) {
+    check_image_count(task_.images.size());
+    try {
+      return task_.add_image(read_image_data(image.is_object() ? image_data_of(image) : image));
+    } catch (const RequestError& error) {
+      if (!refusal) refusal = error;
+      return fmt::format("[an image that cannot be shown: {}]", error.what());
+    }
   }
 
  private:
@@ -78,6 +99,7 @@ struct ContentText {
       case PartType::Encrypted:
         return add_encrypted(part);
       case PartType::Image:
+        if (kSeesImages && task_.sees_images()) return append_line(text, take_image(part));
         return add_placeholder(part, "an image");
       case PartType::File:
         return add_placeholder(part, "an attachment");
@@ -88,7 +110,7 @@ struct ContentText {
 
   // Mistral's clients nest text parts in it.
   void add_reasoning(const Field& content) {
-    ContentText inner;
+    ContentText inner(task_);
     inner.add(content);
     append_line(is_assistant ? reasoning : text, inner.text);
   }
@@ -113,6 +135,8 @@ struct ContentText {
   void add_labelled(const char* label, const Field& value) {
     if (!value.is_empty()) append_line(text, label + value.text());
   }
+
+  Task& task_;
 };
 
 }  // namespace ix

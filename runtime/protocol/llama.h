@@ -17,7 +17,7 @@ inline Json generation_settings(const Task& task) {
 class LlamaDialect : public Dialect {
  public:
   LlamaDialect(const Session& session, const Field& body) : LlamaDialect(session, body, kLlamaApi) {
-    for (const Field& prompt : prompt_fields(body["prompt"])) task.prompts.push_back(read_prompt(prompt, session));
+    for (const Field& prompt : prompt_fields(body["prompt"])) add_raw_prompt(prompt, session, task);
   }
 
   [[nodiscard]] Json full_response(const Answers& answers) const override {

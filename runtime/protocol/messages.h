@@ -12,6 +12,9 @@ namespace ix {
 
 class Messages {
  public:
+  // The task gets the images.
+  explicit Messages(Task& task) : task_(task) {}
+
   // `name` is the speaker's, where several share a role.
   void add(const Field& role_field, const Field& content, const Field& name) {
     const std::string role = ascii_lowercase(role_field.text());
@@ -22,9 +25,9 @@ class Messages {
   }
 
   void add_system(const Field& content, const std::string& name = {}) {
-    ContentText parsed;
+    ContentText parsed(task_);
     parsed.add(content);
-    if (parsed.non_text) refuse_non_text(*parsed.non_text);
+    if (parsed.refusal) throw RequestError(*parsed.refusal);
     add_system_text(std::move(parsed.text), name);
   }
 
@@ -42,8 +45,8 @@ class Messages {
   }
 
   void begin(const std::string& role, const std::string& name = {}) {
-    // An image in an earlier turn is no reason to refuse the request.
-    if (last_is("assistant")) non_text_.reset();
+    // An image that cannot be shown, in an earlier turn, is no reason to refuse the request.
+    if (last_is("assistant")) refusal_.reset();
     list_.push_back({{"role", role}, {"content", ""}});
     if (!name.empty()) list_.back()["name"] = name;
     last_name_ = name;
@@ -61,7 +64,7 @@ class Messages {
 
   // A string, a part, an array of them, or absent.
   void add_content(const Field& content) {
-    ContentText parsed;
+    ContentText parsed(task_);
     parsed.is_assistant = last_is("assistant");
     parsed.add(content);
     add_content_text(std::move(parsed));
@@ -69,8 +72,22 @@ class Messages {
 
   // For what a message holds outside its content, and the model cannot see.
   void add_non_text(const Field& field, const char* what) {
-    ContentText parsed;
+    ContentText parsed(task_);
     parsed.add_placeholder(field, what);
+    add_content_text(std::move(parsed));
+  }
+
+  // Ollama's `images`, which belong to the text that was added last, by `role`.
+  void add_images(const Field& images, const std::string& role) {
+    if (images.is_empty()) return;
+    continue_as(role == "developer" ? "system" : role);
+    if (!kSeesImages || !task_.sees_images()) return add_non_text(images, "an image");
+    ContentText parsed(task_);
+    std::vector<std::string> marks;
+    images.each([&](const Field& image) { marks.push_back(parsed.take_image(image)); });
+    const size_t first = std::exchange(listed_images_, listed_images_ + marks.size());
+    Json& content = list_.back()["content"];
+    content = with_ollama_images(content.get_ref<const std::string&>(), std::move(marks), first);
     add_content_text(std::move(parsed));
   }
 
@@ -94,11 +111,11 @@ class Messages {
     tool_of_call_[id] = name.substr(0, 256);  // each of any number of results gets a copy
   }
 
-  // An image in a tool result becomes a placeholder, and the model goes on without it. `name` serves if no tool call
-  // has the id.
+  // What the model cannot be shown of a tool result becomes a placeholder, and it goes on without that. `name` serves
+  // if no tool call has the id.
   void add_tool_result(const std::string& id, const Field& content, bool is_error = false,
                        const std::string& name = {}) {
-    ContentText parsed;
+    ContentText parsed(task_);
     parsed.add(content);
     add_tool_result_text(id, std::move(parsed.text), is_error, name);
   }
@@ -113,24 +130,20 @@ class Messages {
     if (is_error) list_.back()["is_error"] = true;
   }
 
-  // Refuses an image or attachment in the question that is to be answered, which would make no sense without it.
+  // Refuses a placeholder in the question that is to be answered, which would make no sense without what it stands for.
   // With `may_continue`, a last message from the assistant is a prefill, not an answer.
   Json finish(const Field& source, bool may_continue) {
     if (list_.empty()) source.refuse("must hold at least one message");
     const bool is_answered = last_is("assistant") && (!may_continue || list_.back().contains("tool_calls"));
-    if (non_text_ && !is_answered) refuse_non_text(*non_text_);
+    if (refusal_ && !is_answered) throw RequestError(*refusal_);
     return std::move(list_);
   }
 
  private:
-  [[noreturn]] static void refuse_non_text(const Field& part) {
-    part.refuse("is not text, and this model reads only text; send the message without it");
-  }
-
   [[nodiscard]] bool last_is(const std::string& role) const { return !list_.empty() && list_.back()["role"] == role; }
 
   void add_content_text(ContentText parsed) {
-    if (parsed.non_text && !non_text_ && last_is("user")) non_text_ = std::move(parsed.non_text);
+    if (parsed.refusal && !refusal_ && last_is("user")) refusal_ = std::move(parsed.refusal);
     add_text(std::move(parsed.text));
     add_reasoning(std::move(parsed.reasoning));
   }
@@ -144,10 +157,12 @@ class Messages {
     }
   }
 
+  Task& task_;
   Json list_ = Json::array();
   std::string last_name_;
   std::map<std::string, std::string> tool_of_call_;  // by the call's id
-  std::optional<Field> non_text_;                    // in a user message since the last answer
+  std::optional<RequestError> refusal_;              // of a part of a user message since the last answer
+  size_t listed_images_ = 0;                         // in Ollama's lists, which [img-N] counts
 };
 
 }  // namespace ix

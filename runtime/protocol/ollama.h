@@ -159,30 +159,38 @@ class OllamaChatDialect : public OllamaDialect {
 class OllamaGenerateDialect : public OllamaDialect {
  public:
   OllamaGenerateDialect(const Session& session, const Field& body) : OllamaDialect(session, body, kOllamaGenerateApi) {
-    const Field prompt = body["prompt"], form = body["template"];
+    const Field prompt = body["prompt"], form = body["template"], images = body["images"];
+    if (!images.is_empty() && !task.sees_images()) images.refuse("is not supported; this model has only text");
     if (!form.is_empty() && replaced(form.text(), " ", "") != "{{.Prompt}}")
       form.refuse("is not supported; write the whole prompt, and send \"raw\": true");
     is_raw_ = body["raw"].flag() || !form.is_empty() || !body["suffix"].is_empty();
     if (is_raw_) refuse_members(body, "system context", "it has no place in a raw prompt, or with a suffix");
     if (!body["suffix"].is_empty()) {
+      refuse_members(body, "images", "they have no place beside a suffix");
       const std::string prefix = prompt.text_or("");
       task.prompts = {
           InfillPrompt(session, task, {.prefix = prefix, .suffix = body["suffix"].text(), .truncates = task.truncates})
               .tokens};
+    } else if (is_raw_ && !images.is_empty()) {
+      std::vector<std::string> marks;
+      for (const SharedImage& image : read_image_list(images, task)) marks.push_back(task.add_image(image));
+      session.add_prompt(task, std::vector<TextRun>{{with_ollama_images(prompt.text_or(""), marks, 0), true}});
     } else if (is_raw_) {
       task.prompts = {session.encode_prompt(prompt.text())};
     } else {
-      Messages messages;
+      Messages messages(task);
       messages.add_system(body["system"]);
       messages.begin("user");
-      messages.add_text(prompt.text());
+      messages.add_text(images.is_empty() ? prompt.text() : prompt.text_or(""));
+      messages.add_images(images, "user");
       task.messages = messages.finish(prompt, false);
       task.earlier_tokens = read_tokens(body["context"], session.tokenizer());
     }
   }
 
   static bool is_empty(const Field& body) {
-    return body["prompt"].is_empty() && body["suffix"].is_empty() && body["messages"].is_empty();
+    return body["prompt"].is_empty() && body["suffix"].is_empty() && body["messages"].is_empty() &&
+           body["images"].is_empty();
   }
   static Json empty_answer() { return {{"response", ""}}; }
 
@@ -192,10 +200,12 @@ class OllamaGenerateDialect : public OllamaDialect {
     if (!delta.thinking.empty()) chunk["thinking"] = delta.thinking;
   }
 
-  // A client sends it back to go on with the conversation.
+  // A client sends it back to go on with the conversation. As in Ollama, it holds no images.
   void describe_end(const Choice& choice, Json& chunk) const override {
     if (is_raw_) return;
-    Json& context = chunk["context"] = choice.prompt;
+    Json& context = chunk["context"] = Json::array();
+    for (const Token token : choice.prompt)
+      if (token != kImageToken) context.push_back(token);
     for (const Token token : choice.tokens) context.push_back(token);
   }
 

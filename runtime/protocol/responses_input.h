@@ -20,6 +20,7 @@ struct ResponsesItemType {
     HostedCall,
     Output,
     ShellOutput,
+    Computer,
     Tools,
     Update,
     Time,
@@ -55,15 +56,16 @@ inline constexpr ResponsesItemType kResponsesItemTypes[] = {
     {ResponsesItemType::Refused,
      "mcp_approval_request mcp_approval_response program program_output multi_agent_call multi_agent_call_output",
      "it belongs to a tool that only OpenAI can run; leave it out"},
-    {ResponsesItemType::Refused,
-     "computer_call computer_call_output video_metadata_call video_metadata_call_output video_read_call "
-     "video_read_call_output",
+    {ResponsesItemType::Computer, "computer_call computer_call_output",
      "it belongs to a tool that needs a model that sees; leave it out"},
+    {ResponsesItemType::Refused,
+     "video_metadata_call video_metadata_call_output video_read_call video_read_call_output",
+     "it belongs to a tool that needs a model that sees video; leave it out"},
 };
 
 class ResponsesRequest {
  public:
-  explicit ResponsesRequest(ApiTask& task) : task_(task) {}
+  explicit ResponsesRequest(ApiTask& task) : task_(task), messages_(task) {}
 
   ResponsesTools read(const Field& body) {
     task_.may_continue = false;
@@ -125,6 +127,10 @@ class ResponsesRequest {
         return messages_.add_system_text("The time is " + item["current_time"].text());
       case Type::Ignored:
         return;
+      case Type::Computer:
+        if (task_.sees_images())
+          return item["type"].is("computer_call") ? read_built_in_call(id, item) : read_output(id, item);
+        [[fallthrough]];
       case Type::Refused:
         item.refuse("has the type {}, and {}", item["type"].text_or("item_reference"), type.why_refused);
     }
@@ -158,7 +164,7 @@ class ResponsesRequest {
 
   // As the model wrote it, without what ResponsesTools filled in.
   void read_built_in_call(const std::string& id, const Field& item) {
-    const Field given = item["action"] | item["operation"] | item["arguments"];
+    const Field given = item["action"] | item["actions"] | item["operation"] | item["arguments"];
     if (!given.is_object()) return messages_.add_tool_call(id, tool_of(item), given);
     Json arguments = readable_part(given.json());
     if (item["type"].is("local_shell_call")) {

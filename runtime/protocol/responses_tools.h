@@ -62,6 +62,8 @@ class ResponsesTools {
     const ResponsesToolType& type = row_for_type(tool, kResponsesToolTypes);
     const bool has_name = type.kind == Type::Function || type.kind == Type::Custom;
     if (!name_space.empty() && !has_name) tool["type"].refuse("must be function or custom inside a namespace");
+    if (type.kind == Type::NeedsVision && task.sees_images())
+      tool["type"].refuse("is {}, which is not supported; describe the tool as a function", tool["type"].text());
     if (type.kind == Type::NeedsVision)
       tool["type"].refuse("is {}, which needs a model that sees; leave the tool out", tool["type"].text());
     if (is_hosted(tool, type)) return task.ignore("tools." + tool["type"].text());

@@ -56,6 +56,7 @@ class FixedModels : public ServedModels {
     return {std::shared_ptr<void>(), member_of(entry).session.get()};
   }
   [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override { return member_of(entry).model.outline(); }
+  [[nodiscard]] bool sees_images(const ModelEntry& entry) override { return member_of(entry).session->sees_images(); }
 
   void unload(const ModelEntry& /*entry*/) override { fail("a server of one model keeps it loaded; stop the server"); }
   void pull(const std::string& /*name*/, const PullProgress& /*progress*/) override { refuse_to_manage(); }

@@ -23,6 +23,7 @@ class HttpCall {
 
   std::string key_digest;       // of the client's API key, if the server has any
   RequestBudget::Lease memory;  // held until the reply is sent
+  bool has_image_data = false;  // as in request_cost::BodyCost
   std::shared_ptr<void> model;  // keeps the request's model loaded for as long
 
   HttpCall(Connection& connection, RequestBudget& budget) : memory(budget), connection_(connection) {}

@@ -57,6 +57,8 @@ class Metrics {
     add("guesses_total", "Draft tokens that were proposed.", status.draft_tokens);
     add("right_guesses_total", "Those of them that were accepted.", status.accepted_tokens);
     add("preemptions_total", "Times that an answer was preempted, and gave up its KV pages.", status.preemptions);
+    add("encoded_images_total", "Images that went through the encoder, since no cache had them.",
+        status.encoded_images);
     add("answers_running", "Answers in prefill or decode.", status.running);
     add("answers_waiting", "Answers that wait for memory or for their turn.", status.waiting);
     add("request_memory_bytes", "Memory that is set aside for the requests and replies in flight.",

@@ -72,7 +72,7 @@ inline Json model_info(const ModelOutline& model, bool is_verbose) {
   return info;
 }
 
-inline Json model_card(const ModelEntry& entry, const ModelOutline& model, bool is_verbose) {
+inline Json model_card(const ModelEntry& entry, const ModelOutline& model, bool sees_images, bool is_verbose) {
   const Metadata& metadata = model.metadata;
   const Tokenizer tokenizer(metadata);
   const TemplateOptions& format = model.chat_template;
@@ -81,6 +81,7 @@ inline Json model_card(const ModelEntry& entry, const ModelOutline& model, bool 
   Json capabilities = Json::array({pooling == Pooling::Rank ? "rerank" : "embedding"});
   if (pooling == Pooling::None) {
     capabilities = {"completion", "tools"};  // a template without tools is taught them
+    if (sees_images) capabilities.push_back("vision");
     if (InfillTokenSet(metadata, tokenizer).exists()) capabilities.push_back("insert");
     if (chat_template.supports_reasoning()) capabilities.push_back("thinking");
   }

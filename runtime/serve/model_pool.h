@@ -23,6 +23,7 @@ class ModelCatalog {
   // It may take long, if the model has to be converted.
   [[nodiscard]] virtual OpenedModel open(const ModelEntry& entry) = 0;
   [[nodiscard]] virtual ModelOutline outline(const ModelEntry& entry) = 0;
+  [[nodiscard]] virtual bool has_image_encoder(const ModelEntry& entry) = 0;
   virtual void pull(const std::string& name, const PullProgress& progress) = 0;
   // Returns the model's whole name.
   virtual std::string remove(const std::string& name) = 0;
@@ -57,6 +58,16 @@ class ModelPool : public ServedModels {
   [[nodiscard]] ModelOutline outline(const ModelEntry& entry) override { return catalog_->outline(entry); }
   void pull(const std::string& name, const PullProgress& progress) override { catalog_->pull(name, progress); }
   void remove(const std::string& name) override { unload({catalog_->remove(name)}); }
+
+  [[nodiscard]] bool sees_images(const ModelEntry& entry) override {
+    {
+      const std::lock_guard lock(mutex_);
+      for (const ResidentPointer& each : residents_)
+        if (each->session && each->entry.name == entry.name && each->entry.digest == entry.digest)
+          return each->session->sees_images();
+    }
+    return catalog_->has_image_encoder(entry);
+  }
 
   [[nodiscard]] std::vector<LoadedModel> loaded() const override {
     const std::lock_guard lock(mutex_);

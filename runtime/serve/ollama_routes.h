@@ -66,7 +66,7 @@ class OllamaRoutes {
     const Json body = responder_.read_body(call);
     const ModelEntry entry = models_.find(name_in(Field(&body)), ModelUse::Any);
     const std::lock_guard one_at_a_time(showing_);  // each has a tokenizer, which no budget covers
-    call.reply(model_card(entry, models_.outline(entry), Field(&body)["verbose"].flag()));
+    call.reply(model_card(entry, models_.outline(entry), models_.sees_images(entry), Field(&body)["verbose"].flag()));
   }
 
   void pull(HttpCall& call) const {

@@ -23,8 +23,8 @@ inline const char* content_type(const PageFile& file) {
 
 inline void send_page_file(HttpCall& call, const PageFile& file) {
   call.set_header("Content-Security-Policy",
-                  "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-                  "base-uri 'none'; form-action 'none'; frame-ancestors 'none'");
+                  "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+                  "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'");
   call.set_header("Cache-Control", "no-cache");
   call.reply(200, fmt::format("{}; charset=utf-8", content_type(file)), std::string(file.text));
 }

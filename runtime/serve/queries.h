@@ -6,14 +6,12 @@
 #include "core/version.h"
 #include "runtime/protocol/anthropic.h"
 #include "runtime/protocol/llama.h"
-#include "runtime/serve/request_budget.h"
-#include "runtime/serve/request_cost.h"
-#include "runtime/serve/served_models.h"
+#include "runtime/serve/responder.h"
 
 namespace ix::queries {
 
 // With the fields of OpenAI, Anthropic and llama-server. A model's task and context are known once it is loaded.
-inline Json model(const ModelEntry& entry, std::span<const LoadedModel> loaded) {
+inline Json model(const ModelEntry& entry, std::span<const LoadedModel> loaded, bool sees_images) {
   const std::time_t created = std::chrono::system_clock::to_time_t(entry.modified);
   Json json = {{"id", entry.name},
                {"object", "model"},
@@ -23,7 +21,9 @@ inline Json model(const ModelEntry& entry, std::span<const LoadedModel> loaded) 
                {"display_name", entry.name},
                {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(created))},
                {"aliases", entry.aliases},
+               {"architecture", {{"input_modalities", Json::array({"text"})}}},
                {"status", {{"value", "unloaded"}}}};
+  if (sees_images) json["architecture"]["input_modalities"].push_back("image");
   for (const LoadedModel& each : loaded) {
     if (each.entry.name != entry.name) continue;
     json["status"]["value"] = each.task != nullptr ? "loaded" : "loading";
@@ -33,11 +33,21 @@ inline Json model(const ModelEntry& entry, std::span<const LoadedModel> loaded) 
   return json;
 }
 
-inline Json models(std::span<const ModelEntry> entries, std::span<const LoadedModel> loaded) {
+inline Json models(ServedModels& served) {
+  const std::vector<ModelEntry> entries = served.list();
+  const std::vector<LoadedModel> loaded = served.loaded();
   Json data = Json::array();
-  for (const ModelEntry& entry : entries) data.push_back(model(entry, loaded));
+  Json summaries = Json::array();  // where llama-server's clients look for "multimodal"
+  for (const ModelEntry& entry : entries) {
+    const bool sees_images = served.sees_images(entry);
+    data.push_back(model(entry, loaded, sees_images));
+    Json capabilities = Json::array({"completion"});
+    if (sees_images) capabilities.push_back("multimodal");
+    summaries.push_back({{"name", entry.name}, {"model", entry.name}, {"capabilities", std::move(capabilities)}});
+  }
   return {{"object", "list"},
           {"data", std::move(data)},
+          {"models", std::move(summaries)},
           {"has_more", false},
           {"first_id", entries.empty() ? Json() : Json(entries.front().name)},
           {"last_id", entries.empty() ? Json() : Json(entries.back().name)}};
@@ -58,7 +68,8 @@ inline Json props(const Session& session) {
           {"chat_template", session.chat_template().source()},
           {"bos_token", tokenizer.text(tokenizer.bos().value_or(kNoToken))},
           {"eos_token", tokenizer.text(tokenizer.eos().value_or(kNoToken))},
-          {"modalities", {{"vision", false}, {"audio", false}}},
+          {"modalities", {{"vision", session.sees_images()}, {"audio", false}}},
+          {"media_marker", kMediaMarker},
           {"build_info", fmt::format("inference-x {}", kVersion)}};
 }
 
@@ -79,12 +90,12 @@ inline Json adapters(const Session& session) {
   return list;
 }
 
-inline Json tokenize(const Session& session, const Field& body, RequestBudget::Lease& memory) {
+inline Json tokenize(const Session& session, const Field& body, HttpCall& call) {
   check_fields(body, kTokenizeApi);
   const bool with_pieces = body["with_pieces"].flag();
   const std::vector<Token> ids =
       session.tokenizer().encode(body["content"].text(), body["add_special"].flag(), body["parse_special"].flag(true));
-  memory.add(ids.size() * (with_pieces ? request_cost::kPerDescribedToken / 2 : request_cost::kPerToken));
+  call.memory.add(ids.size() * (with_pieces ? request_cost::kPerDescribedToken / 2 : request_cost::kPerToken));
   Json tokens = Json::array();
   for (const Token token : ids) {
     const std::string bytes = with_pieces ? session.bytes_of(token) : "";
@@ -95,27 +106,31 @@ inline Json tokenize(const Session& session, const Field& body, RequestBudget::L
   return {{"tokens", std::move(tokens)}};
 }
 
-inline Json detokenize(const Session& session, const Field& body, RequestBudget::Lease& memory) {
+inline Json detokenize(const Session& session, const Field& body, HttpCall& call) {
   check_fields(body, kDetokenizeApi);
   if (!body["tokens"]) body["tokens"].refuse("is required");
   const std::vector<Token> tokens = read_tokens(body["tokens"], session.tokenizer());
   size_t bytes = 0;
   for (const Token token : tokens) bytes += session.tokenizer().piece_or_name(token).size();
-  memory.add(bytes * request_cost::kPerByte);
+  call.memory.add(bytes * request_cost::kPerByte);
   std::string content;
   for (const Token token : tokens) content += session.bytes_of(token);
   return {{"content", std::move(content)}};
 }
 
-inline Json apply_template(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
+inline Json apply_template(const Session& session, const Field& body, HttpCall& call) {
+  const ChatDialect dialect(session, body);
+  Responder::charge_for_text(call, dialect.task, 0);
   std::string prompt;
-  for (const TextRun& run : session.render(ChatDialect(session, body).task)) prompt += run.text;
-  return {{"prompt", std::move(prompt)}};
+  for (const TextRun& run : session.render(dialect.task)) prompt += run.text;
+  return {{"prompt", with_media_markers(prompt)}};
 }
 
 template <class DialectType>
-Json count_tokens(const Session& session, const Field& body, RequestBudget::Lease& /*memory*/) {
-  return {{"input_tokens", session.encode_chat(DialectType(session, body).task).size()}};
+Json count_tokens(const Session& session, const Field& body, HttpCall& call) {
+  const DialectType dialect(session, body);
+  Responder::charge_for_text(call, dialect.task, SIZE_MAX);
+  return {{"input_tokens", session.encode_chat(dialect.task).size()}};
 }
 
 }  // namespace ix::queries

@@ -90,8 +90,9 @@ class Responder {
   template <class DialectType>
   void generate(HttpCall& call) {
     std::string text = read_text(call, max_tokenized());
+    // An image's size in the body says nothing of its tokens.
     if (const Session* session = models.only_generator();
-        session != nullptr && refuse_by_excerpt<DialectType>(call, *session, text))
+        session != nullptr && !call.has_image_data && refuse_by_excerpt<DialectType>(call, *session, text))
       return;
     const Json body = parse_body(std::move(text));
     generate<DialectType>(call, Field(&body));
@@ -104,6 +105,7 @@ class Responder {
   }
 
   void generate(HttpCall& call, Session& session, const std::shared_ptr<Dialect>& dialect) {
+    charge_for_text(call, dialect->task, max_tokenized());
     if (!dialect->task.ignored.empty()) call.set_header("X-Ignored", dialect->task.ignored);
     // The digest has a fixed length, so digest + salt is unambiguous: no salt reaches another key's cached prefixes.
     dialect->task.cache_salt.insert(0, call.key_digest);
@@ -118,6 +120,11 @@ class Responder {
     const std::optional<ApiError> error = await_answers(call, *dialect, *answers, nobody, [] { return true; });
     if (error) throw ApiError(*error);
     call.reply(dialect->full_response(*answers));
+  }
+
+  // Before a task is rendered: what was charged as image data may have turned out to be text.
+  static void charge_for_text(HttpCall& call, const Task& task, size_t max_tokenized) {
+    if (call.has_image_data) call.memory.acquire(call.memory.bytes() + request_cost::of_rendering(task, max_tokenized));
   }
 
   // Waits for the embeddings or the scores.
@@ -146,11 +153,12 @@ class Responder {
   // The body stays in the socket until there is memory for it.
   void await_memory(HttpCall& call, size_t max_tokenized) const {
     const size_t bytes = call.content_length();
-    const size_t min_bytes = request_cost::of_text(bytes, 0);
+    const size_t min_bytes = request_cost::kPerImageByte * bytes;
+    const size_t usual_bytes = request_cost::of_text(bytes, 0);
     const size_t max_bytes = request_cost::of_text(bytes, std::min(bytes, max_tokenized));
-    // Only a body that is one long word needs max_bytes, so wait for a little more than min_bytes. read_text() acquires
-    // the rest once it has seen the body.
-    const size_t wanted = std::max(min_bytes, std::min({max_bytes, min_bytes * 5 / 4, budget.largest_request()}));
+    // Only a body that is one long word needs max_bytes, so wait for a little more than usual_bytes. read_text()
+    // acquires the rest once it has seen the body.
+    const size_t wanted = std::max(min_bytes, std::min({max_bytes, usual_bytes * 5 / 4, budget.largest_request()}));
     while (!call.memory.try_acquire(wanted, kPoll)) {
       check_not_cancelled(call);
       if (Clock::now() - call.started > options_.memory_timeout) throw RequestBudget::Lease::busy();
@@ -159,8 +167,10 @@ class Responder {
 
   std::string read_text(HttpCall& call, size_t max_tokenized) const {
     await_memory(call, max_tokenized);
-    std::string text = call.read_body(request_cost::kPerByte);
-    call.memory.acquire(request_cost::of_body(text, max_tokenized));
+    std::string text = call.read_body(request_cost::kPerImageByte);
+    const request_cost::BodyCost cost = request_cost::of_body(text, max_tokenized, true);
+    call.has_image_data = cost.has_image_data;
+    call.memory.acquire(cost.bytes);
     return text;
   }
 

@@ -113,12 +113,12 @@ class Routes {
   }
 
   void add_queries() {
-    using Query = Json (*)(const Session&, const Field&, RequestBudget::Lease&);
+    using Query = Json (*)(const Session&, const Field&, HttpCall&);
     const auto add_query = [&](const char* path, Query query) {
       add("POST", path, [this, query](HttpCall& call) {
         const Json json = responder_.read_body(call);
         const Field body(&json);
-        call.reply(query(responder_.session_for(call, body, ModelUse::Generate), body, call.memory));
+        call.reply(query(responder_.session_for(call, body, ModelUse::Generate), body, call));
       });
     };
     add_query("/v1/messages/count_tokens", queries::count_tokens<AnthropicDialect>);
@@ -138,11 +138,12 @@ class Routes {
   }
 
   void add_model_routes() {
-    add("GET", "/v1/models", [this](HttpCall& call) { call.reply(queries::models(models_.list(), models_.loaded())); });
+    add("GET", "/v1/models", [this](HttpCall& call) { call.reply(queries::models(models_)); });
     add("GET", kAnyModel, [this](HttpCall& call) {
       constexpr std::string_view kStart = "/models/";
       const std::string name = call.path.substr(call.path.find(kStart) + kStart.size());
-      call.reply(queries::model(models_.find(name, ModelUse::Any), models_.loaded()));
+      const ModelEntry entry = models_.find(name, ModelUse::Any);
+      call.reply(queries::model(entry, models_.loaded(), models_.sees_images(entry)));
     });
     add("POST", "/models/load", [this](HttpCall& call) {
       const Json body = responder_.read_body(call);

@@ -82,6 +82,8 @@ class ServedModels {
   // Loads it if need be. It stays loaded as long as the result lives.
   [[nodiscard]] virtual std::shared_ptr<Session> acquire(const ModelEntry& entry, const LoadWish& wish) = 0;
   [[nodiscard]] virtual ModelOutline outline(const ModelEntry& entry) = 0;
+  // Of a model that is not loaded: whether it has an encoder, which only loading shows to be usable.
+  [[nodiscard]] virtual bool sees_images(const ModelEntry& entry) = 0;
   // As soon as its requests are done.
   virtual void unload(const ModelEntry& entry) = 0;
   virtual void pull(const std::string& name, const PullProgress& progress) = 0;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/features.h"
 #include "runtime/engine/request.h"
 #include "runtime/image/image_file.h"
 #include "runtime/session/line_limits.h"
@@ -57,6 +58,8 @@ struct Task : TaskOptions {
   LineLimits line_limits;
   int top_logprobs = -1;  // from 0 up, each token comes with its logprob and so many of the likeliest
   bool echo = false;      // the prompt's tokens get logprobs too
+
+  [[nodiscard]] bool sees_images() const { return kSeesImages && !image_text.empty(); }
 
   // Returns the mark to write in a message's text, where the model is to see the image.
   std::string add_image(SharedImage image) {

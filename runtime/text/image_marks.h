@@ -24,6 +24,12 @@ inline std::string image_mark(size_t index) { return fmt::format("{}{})", image_
 
 inline bool has_image_mark(std::string_view text) { return text.find(image_mark_start()) != std::string_view::npos; }
 
+inline bool ends_with_image_mark(std::string_view text) {
+  if (!text.ends_with(')')) return false;
+  text.remove_suffix(1);
+  return text.substr(0, text.find_last_not_of("0123456789") + 1).ends_with(image_mark_start());
+}
+
 // Calls on_text(piece) and on_image(index) for the parts of a text, in order. No piece is empty.
 template <class OnText, class OnImage>
 void split_at_image_marks(std::string_view text, const OnText& on_text, const OnImage& on_image) {

@@ -9,6 +9,7 @@ import pytest
 from environment import inherited_variables
 from hub_probe import can_reach
 from tiny_gguf import write_model
+from tiny_projector import write_seeing_model
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -75,3 +76,8 @@ def llama_cpp_source():
 def tiny_model(tmp_path_factory):
     """A seeded F32 llama with a ChatML template and a context of 512 tokens. Read it, never change it."""
     return write_model(tmp_path_factory.mktemp("model") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def seeing_model(tmp_path_factory):
+    return write_seeing_model(tmp_path_factory.mktemp("model") / "seeing.gguf")

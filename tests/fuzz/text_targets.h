@@ -130,7 +130,7 @@ void ask_about_texts(Session& session, const Json& body, Shape... shape) try {
 
 inline void requests(const std::string& input) {
   const std::string excerpt = raw_json::excerpt(input, input.size() / 3);
-  require(request_cost::of_body(input, 100) >= input.size());
+  require(request_cost::of_body(input, 100, true).bytes >= input.size());
   const Json body = parse_json(input);
   try {
     parse_json(excerpt);

@@ -6,7 +6,7 @@ import anthropic
 import jsonschema
 import openai
 import pytest
-from e2e.conftest import binary, llama_cpp_source, run, shared_data  # noqa: F401
+from e2e.conftest import binary, llama_cpp_source, run, seeing_model, shared_data  # noqa: F401
 
 from scripted_model import cut, write_scripted_model
 from served import Server

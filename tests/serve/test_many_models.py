@@ -226,7 +226,7 @@ def test_presets(folder, tmp_path):
         ("[a]\ntmep = 1", r"in \[a] of .*tmep is no flag \(did you mean --temp"),
         ("[a]\ntemp = hot", r"in \[a] of .*--temp cannot be 'hot'"),
         ("[*]\napi-key = k", "for the whole server"),
-        ("[a]\nmmproj = x", "is not implemented"),
+        ("[a]\ncontrol-vector = x", "is not implemented"),
         ("[a]\nlora = absent", "there is no adapter absent"),
         ("[a]\nnum_ctx = 8", "did you mean --ctx-size"),
         ("temp = 1", "outside any section"),

@@ -70,8 +70,8 @@ class CommandLine {
   }
 
   void refuse_flags_of_one_model() const {
-    for (const char* name :
-         {"--alias", "--lora", "--model-draft", "--hf-repo-draft", "--calibration", "--pooling", "--rerank"})
+    for (const char* name : {"--alias", "--lora", "--model-draft", "--hf-repo-draft", "--calibration", "--pooling",
+                             "--rerank", "--mmproj"})
       if (line_.flags.is_set(name))
         line_.wrong(fmt::format("{} is for one model; give one -m, or put it in a --models-preset file", name));
   }
