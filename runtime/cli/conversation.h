@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/session/chat_prompt.h"
+#include "runtime/session/image_prompts.h"
 #include "runtime/text/tokenizer/token_reuse.h"
 #include "runtime/text/utf8.h"
 
@@ -19,6 +20,7 @@ struct Message {
   enum class Role { User, Assistant };
   Role role;
   std::string content, reasoning = {};
+  std::vector<SharedImage> images = {};  // the model sees them before the text
 
   bool operator==(const Message&) const = default;
 };
@@ -27,14 +29,21 @@ struct Transcript {
   std::string system;  // empty: none
   std::vector<Message> messages;
 
-  // As templates and saved chats have them, from message `first` on.
-  [[nodiscard]] Json to_json(size_t first = 0) const {
+  [[nodiscard]] bool has_images() const {
+    return std::ranges::any_of(messages, [](const Message& message) { return !message.images.empty(); });
+  }
+
+  // As templates and saved chats have them, from message `first` on. Those two differ in how they hold images, so
+  // add_images(images, message) is called for each message that has any.
+  template <class AddImages>
+  [[nodiscard]] Json to_json(size_t first, const AddImages& add_images) const {
     Json list = Json::array();
     if (!system.empty()) list.push_back({{"role", "system"}, {"content", replace_invalid_bytes(system)}});
-    for (const auto& [role, content, reasoning] : std::span(messages).subspan(first)) {
+    for (const auto& [role, content, reasoning, images] : std::span(messages).subspan(first)) {
       const char* name = role == Message::Role::User ? "user" : "assistant";
       list.push_back({{"role", name}, {"content", replace_invalid_bytes(content)}});
       if (!reasoning.empty()) list.back()["reasoning_content"] = reasoning;
+      if (!images.empty()) add_images(images, list.back());
     }
     return list;
   }
@@ -43,6 +52,7 @@ struct Transcript {
 struct Prompt {
   std::vector<Token> tokens;
   OutputFormat output_format = {};
+  std::vector<SharedImage> images = {};  // as in PromptTokens
 };
 
 inline void check_room_for_answer(size_t prompt_tokens, size_t context) {
@@ -63,7 +73,12 @@ class Conversation {
  public:
   // `task` has the settings of every turn.
   Conversation(const Tokenizer& tokenizer, const ChatTemplate& chat_template, int context, Task task = {})
+      : Conversation(tokenizer, ImagePrompts(tokenizer, nullptr), chat_template, context, std::move(task)) {}
+
+  Conversation(const Tokenizer& tokenizer, const ImagePrompts& image_prompts, const ChatTemplate& chat_template,
+               int context, Task task)
       : tokenizer_(tokenizer),
+        image_prompts_(image_prompts),
         chat_template_(chat_template),
         task_(std::move(task)),
         context_(context),
@@ -79,9 +94,9 @@ class Conversation {
     cached_tokens_.clear();
   }
 
-  [[nodiscard]] Turn ask(std::string question) const {
+  [[nodiscard]] Turn ask(std::string question, std::vector<SharedImage> images = {}) const {
     Transcript next = transcript_;
-    next.messages.push_back({Message::Role::User, std::move(question)});
+    next.messages.push_back({Message::Role::User, std::move(question), {}, std::move(images)});
     return fit({std::move(next), first_shown_});
   }
 
@@ -105,10 +120,15 @@ class Conversation {
 
   [[nodiscard]] Prompt render(const Transcript& transcript, size_t first) const {
     Task task = task_;
-    task.messages = transcript.to_json(first);
+    task.messages = transcript.to_json(first, [&](std::span<const SharedImage> images, Json& message) {
+      std::string marks;
+      for (const SharedImage& image : images) marks += task.add_image(image);
+      message["content"].get_ref<std::string&>().insert(0, marks);
+    });
     const std::vector<TextRun> runs = render_chat(chat_template_, task);
     if (runs.empty()) fail("{} gives an empty prompt; choose another with --chat-template", chat_template_.name());
-    return {tokenizer_.encode(runs, true), output_format_of(chat_template_, task, runs)};
+    PromptTokens prompt = image_prompts_.encode(runs, task.images);
+    return {std::move(prompt.tokens), output_format_of(chat_template_, task, runs), std::move(prompt.images)};
   }
 
   // Drops old turns if need be. All later ones must then be prefilled again, so half of the room is freed at once.
@@ -136,6 +156,7 @@ class Conversation {
   }
 
   const Tokenizer& tokenizer_;
+  ImagePrompts image_prompts_;
   const ChatTemplate& chat_template_;
   Task task_;
   size_t context_;

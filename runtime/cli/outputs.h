@@ -41,6 +41,10 @@ inline void add_plain_output(const std::filesystem::path& output) {
   const bool is_safetensors = start.size() > 8 && start.compare(4, 5, "\0\0\0\0{", 5) == 0;
   if (is_safetensors || start.starts_with(kGgufMagic) || start.starts_with("inference-x signature "))
     fail<UsageError>("{} is a model, a sidecar or a signature; write to another file", output.string());
+  // A batch's rows may name any picture, long after the output was opened.
+  const bool is_webp = start.starts_with("RIFF") && start.find("WEBP") == 8;
+  if (is_webp || start.starts_with("\xff\xd8\xff") || start.starts_with("\x89PNG"))
+    fail<UsageError>("{} is a picture; write to another file", output.string());
 }
 
 // Before a command starts. calibrate, sign and the chat's /save check their outputs once they know them.
@@ -48,8 +52,9 @@ inline void prepare_outputs(const Options& options) {
   // These are read later, when the log may have been written to already.
   for (const std::string& input :
        {options.model.path, options.draft.path, options.embedder.path, options.batch.input, options.convert_input,
-        options.imatrix, options.signing_key, options.kl_divergence ? options.kl_base : ""})
+        options.imatrix, options.mmproj, options.signing_key, options.kl_divergence ? options.kl_base : ""})
     FileGuard::add_input(input);
+  for (const std::string& input : options.images) FileGuard::add_input(input);
   for (const std::string& input : options.model.trusted) FileGuard::add_input(input);
   for (const ModelSource& model : options.serve.models) FileGuard::add_input(model.path);
   for (const AdapterSource& adapter : options.adapters) FileGuard::add_input(adapter.path);

@@ -1,4 +1,4 @@
-// Chats on disk: {"version": 1, "messages": [...]}. docs/chat.md describes the format.
+// Chats on disk: {"version": 2, "messages": [...]}. docs/chat.md describes the format.
 #pragma once
 
 #include <filesystem>
@@ -6,17 +6,29 @@
 
 #include "runtime/cli/conversation.h"
 #include "runtime/cli/options/prompt_input.h"
+#include "runtime/image/data_url.h"
 
 namespace ix {
 
-inline constexpr int kSavedChatVersion = 1;
+// A chat without images is written as version 1, which earlier releases read too.
+inline constexpr int kTextChatVersion = 1, kSavedChatVersion = 2;
 inline constexpr size_t kMaxSavedChatBytes = 64 << 20;
+
+inline std::vector<SharedImage> parse_saved_images(const Json& list, size_t message_number) {
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string)))
+    fail("message {} has no list of data URLs for \"images\"", message_number);
+  std::vector<SharedImage> images;
+  for (const Json& url : list)
+    images.push_back(image_from_data(url.get_ref<const std::string&>(),
+                                     fmt::format("image {} of message {}", images.size() + 1, message_number)));
+  return images;
+}
 
 // The error holds only the cause.
 inline Transcript parse_chat(const Json& json) {
   if (!json.contains("version") || !json["version"].is_number()) fail("it has no version number");
-  if (json["version"] != kSavedChatVersion)
-    fail("it has version {}, and this program reads version {}", json["version"].dump(), kSavedChatVersion);
+  if (json["version"] != kTextChatVersion && json["version"] != kSavedChatVersion)
+    fail("it has version {}, and this program reads up to version {}", json["version"].dump(), kSavedChatVersion);
   if (!json.contains("messages") || !json["messages"].is_array()) fail("it has no list of messages");
   Transcript transcript;
   size_t number = 0;
@@ -38,6 +50,9 @@ inline Transcript parse_chat(const Json& json) {
     } else {
       fail("message {} has a role other than user, assistant or (for the first) system", number);
     }
+    if (json["version"] == kTextChatVersion || !message.contains("images")) continue;
+    if (role != "user") fail("message {} has images, and is not the user's", number);
+    transcript.messages.back().images = parse_saved_images(message["images"], number);
   }
   return transcript;
 }
@@ -63,7 +78,11 @@ inline void save_chat(const Transcript& transcript, const std::filesystem::path&
   } catch (const Error&) {
     fail("{} exists and is not a saved chat; choose another name", path.string());
   }
-  const std::string text = Json{{"version", kSavedChatVersion}, {"messages", transcript.to_json()}}.dump(2) + "\n";
+  Json messages = transcript.to_json(0, [](std::span<const SharedImage> images, Json& message) {
+    for (const SharedImage& image : images) message["images"].push_back(data_url_of(*image));
+  });
+  const int version = transcript.has_images() ? kSavedChatVersion : kTextChatVersion;
+  const std::string text = Json{{"version", version}, {"messages", std::move(messages)}}.dump(2) + "\n";
   if (text.size() > kMaxSavedChatBytes) fail("the chat is over {} MiB; /clear it", kMaxSavedChatBytes >> 20);
   AtomicFile file(exists ? std::filesystem::canonical(path) : path);  // through a link, not over it
   if (exists) file.set_permissions(std::filesystem::status(path).permissions());

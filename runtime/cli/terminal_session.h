@@ -9,10 +9,26 @@
 #include "runtime/cli/options/served_options.h"
 #include "runtime/cli/terminal/screen.h"
 #include "runtime/platform/signals.h"
+#include "runtime/session/image_files.h"
+#include "runtime/session/media_marker.h"
 #include "runtime/session/options/sampler_list.h"
 #include "runtime/session/session.h"
 
 namespace ix {
+
+// It is decoded once here, so that damage is reported before the user has written a question about it.
+inline SharedImage read_checked_image(const std::filesystem::path& path) {
+  SharedImage image = read_image(path, path.string());
+  std::ignore = image->decode();
+  return image;
+}
+
+inline std::vector<SharedImage> read_checked_images(const std::vector<std::string>& paths) {
+  std::vector<SharedImage> images;
+  images.reserve(paths.size());
+  for (const std::string& path : paths) images.push_back(read_checked_image(path));
+  return images;
+}
 
 struct ShownAnswer {
   Choice choice;
@@ -36,6 +52,7 @@ class TerminalSession : private Listener {
       if (!chat_template.note().empty()) screen_.note("note: " + chat_template.note());
     }
     for (const std::string& note : session_.notes()) screen_.note("note: " + note);
+    if (!options.images.empty()) require_vision();
     if (options.verbose) screen_.note(describe_settings());
   }
 
@@ -43,7 +60,20 @@ class TerminalSession : private Listener {
   [[nodiscard]] int context() const { return session_.context(); }
   [[nodiscard]] bool is_greedy() const { return task_.sampling.temperature <= 0 || task_.sampling.top_k == 1; }
   [[nodiscard]] Conversation start_conversation() const {
-    return {tokenizer(), session_.chat_template(), context(), task_};
+    return {tokenizer(), session_.image_prompts(), session_.chat_template(), context(), task_};
+  }
+
+  void require_vision() const {
+    if (!session_.sees_images()) throw Error(kCannotSee);
+  }
+
+  // For a text that is continued with no template.
+  [[nodiscard]] Prompt raw_prompt(const std::string& text, std::span<const SharedImage> images) const {
+    if (images.empty()) return {tokenizer().encode(text, true, true)};
+    Task task;
+    const std::vector<TextRun> runs = {{with_image_marks(text, images, task), true}};
+    PromptTokens prompt = session_.image_prompts().encode(runs, task.images);
+    return {.tokens = std::move(prompt.tokens), .images = std::move(prompt.images)};
   }
 
   // Sampling is keyed by seed and position, so the same prompt needs another seed to get another answer.
@@ -53,6 +83,7 @@ class TerminalSession : private Listener {
   ShownAnswer answer(const Prompt& prompt) {
     Task task = task_;
     task.prompts = {prompt.tokens};
+    task.prompt_images = prompt.images;
     task.output_format = prompt.output_format;
     const std::unique_ptr<Answers> answers = session_.start(std::move(task));
     ShownAnswer shown;

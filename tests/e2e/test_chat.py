@@ -235,7 +235,7 @@ def test_a_bad_file_loses_nothing(chat, polite, tmp_path):
     before, sample, bad = terminal.saved(), SAMPLE.read_bytes(), tmp_path / "bad.json"
     for content, cause in [
         (sample[:100], "line 7 is not valid JSON"),
-        (sample.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        (sample.replace(b'"version": 1', b'"version": 3'), "version 3"),
         (sample.replace(b'"assistant"', b'"robot"'), "message 3"),
         (sample.replace(b'"Answer briefly."', b"7"), "message 1"),
         (sample.decode().encode("utf-16"), "UTF-8"),

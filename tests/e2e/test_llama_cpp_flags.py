@@ -62,8 +62,9 @@ def test_every_flag_has_a_fate(their_flags, fate):
         fates = dict(zip(values, pool.map(lambda name: fate(name, *values[name]), values), strict=True))
     for flag in their_flags:
         for names in (flag.names, flag.negations):
-            assert len({fates[name] for name in names if name != "--shard"}) <= 1, names  # ours is a batch's flag
-    assert [fates[name] for name in ("--mmproj", "-ngl", "--top-p", "--ids")] == [
+            # Our --shard is a batch's flag, and llama.cpp has --audio and --video as other names of --image.
+            assert len({fates[name] for name in names if name not in ("--shard", "--image")}) <= 1, names
+    assert [fates[name] for name in ("--mmproj-url", "-ngl", "--top-p", "--ids")] == [
         "refused",
         "accepted",
         "checked",

@@ -42,7 +42,7 @@ def test_every_flag_in_the_help_is_in_the_manual(run, command):
 def test_help_lists_only_what_exists(run):
     text = run("-h").stdout
     assert all(f"\n  {command} " in text for command in COMMANDS)
-    assert "--mmproj" not in run("--help-all").stdout
+    assert "--control-vector" not in run("--help-all").stdout
 
 
 @pytest.mark.parametrize("command", [[], ["run"], ["serve"], ["--batch"]], ids=str)
@@ -119,7 +119,7 @@ def test_version(run):
         ("bench -m m -o csv", "one of md, json"),
         *(
             (f"-m m -p a {flag} 1", f"{flag} is not implemented")
-            for flag in ["--mmproj", "--control-vector", "--adaptive-target"]
+            for flag in ["--audio", "--control-vector", "--adaptive-target"]
         ),
         ("-m m --batch -o out", "no input"),
         ("-m m --batch in.txt", "no output"),
@@ -148,7 +148,7 @@ def test_variables_stand_in_for_flags(run, tiny_model):
     overridden = {"LLAMA_ARG_MODEL": "absent.gguf", "LLAMA_ARG_HF_REPO": "absent/repo"}
     assert run("tokenize", "-m", tiny_model, "-p", "", "--ids", env=overridden).stdout == "[1]\n"
     assert "LLAMA_ARG_CTX_SIZE cannot be 'x'" in run("-m", "m", env={"LLAMA_ARG_CTX_SIZE": "x"}, status=2).stderr
-    assert "LLAMA_ARG_MMPROJ" in run("-m", "m", "-p", "a", env={"LLAMA_ARG_MMPROJ": "f"}, status=2).stderr
+    assert "MMPROJ_URL" in run("-m", "m", "-p", "a", env={"LLAMA_ARG_MMPROJ_URL": "f"}, status=2).stderr
 
 
 def test_unreadable_prompt_files(run, tmp_path):

@@ -161,7 +161,7 @@ def stored(folder: Path) -> Iterator[bytes]:
     write_fixed_model(folder / "signed.gguf")
     shutil.copy(TESTS / "e2e/signature_v1.sig", folder / "signature")
     shutil.copy(TESTS / "e2e/signature_v1.pub", folder / "signer.pub")
-    yield from (path.read_bytes() for path in (folder / "signature", TESTS / "e2e/saved_chat_v1.json"))
+    yield from (path.read_bytes() for path in (folder / "signature", *sorted(TESTS.glob("e2e/saved_chat_v*.json"))))
 
 
 def images() -> Iterator[bytes]:
@@ -177,6 +177,8 @@ def images() -> Iterator[bytes]:
                 options = {} if is_plain else {"progressive": True, "lossless": True, "exif": exif}
                 image.save(file, kind, save_all=bool(frames), append_images=frames, **options)
                 yield file.getvalue()
+        yield b"data:image/png;base64," + base64.encodebytes(file.getvalue())
+    yield b"[img-2] and [img], not [img-7]"
 
 
 def write_served(path: Path) -> None:

@@ -35,7 +35,10 @@ inline void signature(const std::string& input) {
 inline void saved_chat(const std::string& input) {
   const Transcript transcript = load_chat(saved("chat.json", input));
   save_chat(transcript, "chat.json");
-  require(load_chat("chat.json").to_json() == transcript.to_json());
+  const auto add_images = [](std::span<const SharedImage> images, Json& message) {
+    for (const SharedImage& image : images) message["images"].push_back(data_url_of(*image));
+  };
+  require(load_chat("chat.json").to_json(0, add_images) == transcript.to_json(0, add_images));
 }
 
 inline void stored(const std::string& input) {

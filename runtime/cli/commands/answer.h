@@ -6,18 +6,19 @@
 namespace ix {
 
 inline void answer_once(const Options& options) {
+  const std::vector<SharedImage> images = read_checked_images(options.images);
   Screen screen;
   TerminalSession session(options, screen);
   const std::string text = options.prompt.value_or("");
   Prompt prompt;
   if (options.raw_completion) {
-    prompt.tokens = session.tokenizer().encode(text, true, true);
+    prompt = session.raw_prompt(text, images);
     if (prompt.tokens.empty()) fail("the prompt is empty, and this model has no token to start from; give some text");
     check_room_for_answer(prompt.tokens.size(), session.context());
   } else {
     Conversation conversation = session.start_conversation();
     conversation.restart({options.system_prompt.value_or(""), {}});
-    prompt = conversation.ask(text).prompt;
+    prompt = conversation.ask(text, images).prompt;
   }
   const InterruptScope interrupts;
   const ShownAnswer answer = session.answer(prompt);

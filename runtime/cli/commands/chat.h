@@ -16,7 +16,10 @@ namespace ix {
 class Chat {
  public:
   explicit Chat(const Options& options)
-      : session_(options, screen_), conversation_(session_.start_conversation()), encoding_(options.encoding) {
+      : attached_(read_checked_images(options.images)),
+        session_(options, screen_),
+        conversation_(session_.start_conversation()),
+        encoding_(options.encoding) {
     FileGuard::stop_watching();  // /save may replace the file that /load read
     conversation_.restart({options.system_prompt.value_or(""), {}});
   }
@@ -29,7 +32,7 @@ class Chat {
     screen_.note(session_.describe_model());
     screen_.note("Type a message. /help lists the commands, Ctrl-C stops an answer, Ctrl-D leaves.\n");
     if (first_message && was_typed) reporting_errors([&] { handle(decoded(*first_message)); });
-    if (first_message && !was_typed) reporting_errors([&] { answer(conversation_.ask(*first_message)); });
+    if (first_message && !was_typed) reporting_errors([&] { ask(*first_message); });
     while (!is_over_) {
       const std::optional<std::string> message = editor->read_message();
       if (!message) break;
@@ -48,6 +51,7 @@ class Chat {
   static std::span<const SlashCommand> commands() {
     static constexpr SlashCommand kCommands[] = {
         {"/system", "[TEXT]", "Show or set the system message; \"\" removes it", &Chat::system},
+        {"/image", "FILE", "Send a picture with the next message", &Chat::image},
         {"/clear", "", "Start again, with the same system message", &Chat::clear},
         {"/retry", "", "Answer the last message again", &Chat::retry},
         {"/save", "FILE", "Write the chat to a file", &Chat::save},
@@ -79,7 +83,7 @@ class Chat {
   void handle(std::string_view message) {
     const std::string_view name = message.substr(0, message.find_first_of(kBlanks));
     if (!name.starts_with('/') || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) != std::string_view::npos)
-      return answer(conversation_.ask(std::string(message)));
+      return ask(std::string(message));
     std::string_view own_name = name;  // of those that Ollama's users type
     if (name == "/bye") own_name = "/exit";
     if (name == "/?") own_name = "/help";
@@ -89,8 +93,27 @@ class Chat {
     std::string argument(without_trailing_blanks(message.substr(name.size())));
     argument.erase(0, argument.find_first_not_of(kBlanks));
     if (command->argument.empty() && !argument.empty()) fail("{0} takes nothing after it; type just {0}", name);
-    if (command->argument == "FILE" && argument.empty()) fail("{0} needs a file; type {0} chat.json, say", name);
+    if (command->argument == "FILE" && argument.empty())
+      fail("{0} needs a file; type {0} {1}, say", name, name == "/image" ? "photo.jpg" : "chat.json");
     (this->*command->run)(argument);
+  }
+
+  // The pictures share their message's fate. If they stayed, one that does not fit would fail every later message.
+  void ask(std::string question) {
+    const size_t pictures = attached_.size();
+    const size_t messages = conversation_.transcript().messages.size();
+    const auto note_if_unsent = [&] {
+      if (pictures > 0 && conversation_.transcript().messages.size() == messages)
+        screen_.note(
+            fmt::format("[{} left out with the message; /image attaches again]", counted(pictures, "picture")));
+    };
+    try {
+      answer(conversation_.ask(std::move(question), std::exchange(attached_, {})));
+    } catch (const Error&) {
+      note_if_unsent();
+      throw;
+    }
+    note_if_unsent();
   }
 
   void answer(Turn turn) {
@@ -125,7 +148,14 @@ class Chat {
     conversation_.restart(std::move(transcript));
   }
 
+  void image(const std::string& name) {
+    session_.require_vision();
+    const ImageSize size = attached_.emplace_back(read_checked_image(to_path(name)))->size();
+    screen_.note(fmt::format("Attached {} ({} x {}) to the next message.", name, size.width, size.height));
+  }
+
   void clear(const std::string&) {
+    attached_.clear();
     conversation_.restart({conversation_.transcript().system, {}});
     last_usage_.reset();
     screen_.note("Cleared the chat.");
@@ -145,12 +175,18 @@ class Chat {
   }
 
   void load(const std::string& name) {
-    conversation_.restart(load_chat(to_path(name)));
+    Transcript loaded = load_chat(to_path(name));
+    if (loaded.has_images()) session_.require_vision();
+    for (const Message& message : loaded.messages)
+      for (const SharedImage& image : message.images) std::ignore = image->decode();  // or every turn would fail
+    conversation_.restart(std::move(loaded));
     last_usage_.reset();
     const std::vector<Message>& messages = conversation_.transcript().messages;
     screen_.note(fmt::format("Loaded {} from {}.", counted(messages.size(), "message"), name));
-    for (const Message& message : std::span(messages).last(std::min<size_t>(messages.size(), 2)))
-      screen_.quote((message.role == Message::Role::User ? "> " : "") + message.content);
+    for (const Message& message : std::span(messages).last(std::min<size_t>(messages.size(), 2))) {
+      const std::string pictures = message.images.empty() ? "" : "[" + counted(message.images.size(), "picture") + "] ";
+      screen_.quote((message.role == Message::Role::User ? "> " : "") + pictures + message.content);
+    }
   }
 
   void stats(const std::string&) {
@@ -176,14 +212,17 @@ class Chat {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
   }
 
-  // As people type it or drop it on a terminal: maybe quoted, maybe under ~.
+  // As people type it or drop it on a terminal: maybe quoted or with escaped spaces, maybe under ~.
   static std::filesystem::path to_path(std::string name) {
     if (name.size() > 2 && (name[0] == '"' || name[0] == '\'') && name.back() == name[0])
       name = name.substr(1, name.size() - 2);
     if (const char* home = std::getenv("HOME"); home != nullptr && name.starts_with("~/")) name.replace(0, 1, home);
-    return name;
+    std::error_code absent;
+    const std::string unescaped = replaced(name, "\\ ", " ");
+    return !std::filesystem::exists(name, absent) && std::filesystem::exists(unescaped, absent) ? unescaped : name;
   }
 
+  std::vector<SharedImage> attached_;  // for the next message
   Screen screen_;
   TerminalSession session_;
   Conversation conversation_;

@@ -94,6 +94,9 @@ inline void declare_chat(Arguments& line) {
   line.flags.group("Prompt");
   line.flags.texts({"-p --prompt TEXT", "Answer this and exit; files and piped text are appended"}, line.prompts);
   line.flags.texts({"-f --file FILE", "The same from a file, or from several; - is standard input"}, line.files);
+  line.flags.texts(
+      {"--image FILE", "A picture for the prompt or the first message; give several, or a list with commas"},
+      line.options.images);
   line.declare_escapes();
   line.declare_encoding("-f, -sysf and piped text");
   declare_system_prompt(line);
@@ -127,8 +130,21 @@ inline void read_prompt(Arguments& line, bool wants_chat) {
     fail("-f {} gives no text, so there is no prompt; check the file", line.files[0]);
 }
 
+// A comma separates two files, unless a file has that very name.
+inline void split_image_lists(Arguments& line) {
+  std::vector<std::string> paths;
+  for (const std::string& list : line.options.images) {
+    std::error_code absent;
+    const bool is_one = list.empty() || std::filesystem::exists(list, absent);
+    for (const std::string& path : is_one ? std::vector{list} : CLI::detail::split(list, ',')) paths.push_back(path);
+  }
+  if (std::ranges::count(paths, "") > 0) line.wrong("--image has an empty name");
+  line.options.images = std::move(paths);
+}
+
 inline void finish_chat(Arguments& line) {
   finish_generation(line);
+  split_image_lists(line);
   const bool wants_chat =
       (line.interactive || (line.conversation && line.flags.given("--conversation"))) && !line.single_turn;
   line.options.raw_completion = !line.conversation;
@@ -181,6 +197,7 @@ inline void finish_batch(Arguments& line) {
   if (batch.prompt_template) batch.prompt_template = line.text_of(*batch.prompt_template, "--prompt-template");
   if (line.file && batch.prompt_template) line.wrong("give --prompt-template or --prompt-template-file, not both");
   if (line.file) batch.prompt_template = read_text(*line.file);
+  if (std::ranges::count(line.options.images, "") > 0) line.wrong("--image has an empty name");
   if (batch.input.empty()) line.wrong("no input: give --batch FILE, which cannot be a pipe");
   if (line.options.output.empty() && !batch.limit) line.wrong("no output: give -o FILE, or --limit N for a trial");
   if (!batch.labels.empty() && !(line.options.grammar + line.options.json_schema).empty())

@@ -107,6 +107,11 @@ inline const std::vector<ForeignFlag>& harmless_flags() {
       {"-lv --verbosity --log-verbosity X", "LLAMA_ARG_LOG_VERBOSITY LLAMA_LOG_VERBOSITY"},
       {"--tags X", "LLAMA_ARG_TAGS"},
 
+      // For the commands that read no images.
+      {"--mmproj-auto --no-mmproj --no-mmproj-auto", "LLAMA_ARG_MMPROJ_AUTO"},
+      {"--image-min-tokens X", "LLAMA_ARG_IMAGE_MIN_TOKENS"},
+      {"--image-max-tokens X", "LLAMA_ARG_IMAGE_MAX_TOKENS"},
+
       // They only adjust a feature whose own flag is refused.
       {"--adaptive-decay X"},
       {"-gaw --grp-attn-w X", "LLAMA_ARG_GRP_ATTN_W"},

@@ -120,6 +120,7 @@ struct Options : Settings {
 
   std::optional<std::string> prompt;         // -p with its escapes expanded, then the text of -f and of a pipe
   std::optional<std::string> system_prompt;  // -sys, -sysf
+  std::vector<std::string> images;           // --image: paths, or for a batch their templates
   bool raw_completion = false;               // -no-cnv
 
   std::vector<AdapterSource> adapters;  // --lora
