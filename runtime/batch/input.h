@@ -13,8 +13,11 @@ struct Row {
   int64_t index = 0;  // among the rows, so blank lines and titles change no seed
   Record source;      // JSON has no cells
   Json object = {};
-  std::string prompt = {};  // empty if the object has its own messages, or is an OpenAI request
+  std::string prompt = {};               // empty if the object has its own messages, or is an OpenAI request
+  std::vector<std::string> images = {};  // the files that --image names
   std::string error = {};
+
+  [[nodiscard]] bool has_own_messages() const { return prompt.empty() && images.empty(); }
 };
 
 inline std::string extension_of(const std::filesystem::path& path) {
@@ -44,18 +47,27 @@ class BatchInput {
   enum class Kind { Table, Text, Records, Requests };
 
   // Reads the whole file once, so that a fault of the whole file is reported before the model loads.
-  BatchInput(const std::string& path, const std::string& encoding, const std::optional<std::string>& prompt_template)
-      : lines_(path, encoding), has_template_(prompt_template), template_(prompt_template.value_or("{prompt}")) {
+  BatchInput(const std::string& path, const std::string& encoding, const std::optional<std::string>& prompt_template,
+             const std::vector<std::string>& image_templates = {})
+      : lines_(path, encoding),
+        has_template_(prompt_template || !image_templates.empty()),
+        template_(prompt_template.value_or("{prompt}")),
+        image_templates_(image_templates.begin(), image_templates.end()),
+        names_(template_.names()) {
     refuse_workbook(path);
-    if (template_.names().empty())
-      fail<UsageError>("--prompt-template names no column; put one in braces, as in {{text}}");
+    for (const PromptTemplate& image : image_templates_)
+      names_.insert(names_.end(), image.names().begin(), image.names().end());
+    if (names_.empty()) fail<UsageError>("--prompt-template names no column; put one in braces, as in {{text}}");
     Digest digest;
-    while (const std::optional<Line> line = lines_.next()) digest.add(line->text).add("\n");
+    while (const std::optional<Line> line = lines_.next()) {
+      digest.add(line->text).add("\n");
+      if (!has_template_ && has_image_key(line->text)) has_image_keys_ = true;
+    }
     hash_ = digest.finish();
     kind_ = choose_kind();
-    if (kind_ == Kind::Table) header_ = find_header(lines_, template_.names());
+    if (kind_ == Kind::Table) header_ = find_header(lines_, names_);
     if (kind_ == Kind::Text) header_.record.cells = {"prompt"};
-    columns_ = header_.columns_of(template_.names());
+    columns_ = header_.columns_of(names_);
     scan_rows();
   }
 
@@ -65,6 +77,7 @@ class BatchInput {
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] const std::string& hash() const { return hash_; }
   [[nodiscard]] const Header& header() const { return header_; }  // for JSON, the keys that occur
+  [[nodiscard]] bool may_have_images() const { return !image_templates_.empty() || (has_image_keys_ && !has_cells()); }
 
   std::optional<Row> next() {
     std::optional<Row> row = kind_ == Kind::Table ? next_of_table() : next_of_lines();
@@ -75,6 +88,12 @@ class BatchInput {
  private:
   static constexpr size_t kMaxKeys = 4096;
 
+  // Every dialect's images come under one of these.
+  static bool has_image_key(std::string_view line) {
+    const auto has = [&](std::string_view key) { return line.find(key) != std::string_view::npos; };
+    return has(R"("image_url")") || has(R"("image")") || has(R"("images")") || has(R"("multimodal_data")");
+  }
+
   Kind choose_kind() {
     if (names_a_table(lines_.path())) return Kind::Table;
     lines_.rewind();
@@ -84,7 +103,7 @@ class BatchInput {
       fail("{} does not have one JSON object on each line; `jq -c '.[]'` makes that of an array", lines_.path());
     if (names_json(lines_.path()) || first.starts_with("{\"")) return Kind::Records;
     const auto is_prompt = [](const std::string& name) { return column_key(name) == "prompt"; };
-    return std::ranges::all_of(template_.names(), is_prompt) ? Kind::Text : Kind::Table;
+    return std::ranges::all_of(names_, is_prompt) ? Kind::Text : Kind::Table;
   }
 
   // Counts the rows, and collects the keys of JSON objects.
@@ -101,9 +120,8 @@ class BatchInput {
     rows_ = index_;
     if (rows_ == 0) fail("{} has no rows below its header; check the path", lines_.path());
     if (!has_cells() && keys.empty()) fail("no line of {} is a JSON object; check the file", lines_.path());
-    if (kind_ == Kind::Records && header_.columns_of(template_.names()).empty() &&
-        (has_template_ || !keys.contains("messages")))
-      refuse_columns(lines_.path(), template_.names(), header_.record.cells);
+    if (kind_ == Kind::Records && header_.columns_of(names_).empty() && (has_template_ || !keys.contains("messages")))
+      refuse_columns(lines_.path(), names_, header_.record.cells);
     rewind();
   }
 
@@ -161,9 +179,9 @@ class BatchInput {
       keys.record.cells.push_back(key);
       values.push_back(cell_text(value));
     }
-    const std::vector<size_t> columns = keys.columns_of(template_.names());
+    const std::vector<size_t> columns = keys.columns_of(names_);
     if (columns.empty()) {
-      row.error = fmt::format("it needs '{}'", fmt::join(template_.names(), "' and '"));
+      row.error = fmt::format("it needs '{}'", fmt::join(names_, "' and '"));
       return;
     }
     fill_prompt(row, values, columns);
@@ -175,15 +193,28 @@ class BatchInput {
     row.prompt = template_.fill(values);
     if (row.error.empty() &&
         std::ranges::all_of(values, [](const std::string& value) { return trimmed(value).empty(); }))
-      row.error = fmt::format("'{}' is empty", template_.names()[0]);
+      row.error = fmt::format("'{}' is empty", names_[0]);
+    std::span<const std::string> rest = std::span(values).subspan(template_.names().size());
+    for (const PromptTemplate& image : image_templates_) {
+      std::vector<std::string> parts;
+      for (const std::string& name : image.names()) {
+        parts.push_back(trimmed(rest[parts.size()]));
+        if (row.error.empty() && parts.back().empty()) row.error = fmt::format("'{}' is empty", name);
+      }
+      row.images.push_back(image.fill(parts));
+      rest = rest.subspan(parts.size());
+    }
   }
 
   Lines lines_;
   bool has_template_;
   PromptTemplate template_;
+  std::vector<PromptTemplate> image_templates_;
+  std::vector<std::string> names_;  // of the columns in the prompt's template, then in the images'
+  bool has_image_keys_ = false;
   Kind kind_ = Kind::Text;
   Header header_;
-  std::vector<size_t> columns_;  // of the template's names
+  std::vector<size_t> columns_;  // of those names
   std::string hash_;
   int64_t rows_ = 0, index_ = 0;
 };

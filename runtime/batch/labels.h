@@ -21,13 +21,14 @@ class Labels {
   };
 
   Labels(const Session& session, std::vector<std::string> names) : session_(session), names_(std::move(names)) {
-    const Json question = Json::array({{{"role", "user"}, {"content", "?"}}});
+    Task question;
+    question.messages = Json::array({{{"role", "user"}, {"content", "?"}}});
     std::vector<std::pair<size_t, std::vector<Token>>> answers;
     for (size_t label = 0; label < names_.size(); ++label)
       for (const std::string& text : variants_of(names_[label]))
-        answers.emplace_back(label, tokens_with_answer(question, text));
+        answers.emplace_back(label, with_answer(question, text).tokens);
     // A label is tokenized in its place, since its first token may merge with the end of the template.
-    const std::vector<Token> first = tokens_with_answer(question, names_[0]);
+    const std::vector<Token> first = with_answer(question, names_[0]).tokens;
     ptrdiff_t common_prefix = std::ssize(first);
     for (const auto& [label, tokens] : answers)
       common_prefix = std::min(common_prefix, std::ranges::mismatch(first, tokens).in1 - first.begin());
@@ -40,10 +41,10 @@ class Labels {
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
   // The tokens up to the trie's root.
-  [[nodiscard]] std::vector<Token> prompt_for(const Json& messages) const {
-    std::vector<Token> tokens = tokens_with_answer(messages, names_[0]);
-    tokens.resize(tokens.size() - first_label_tokens_);
-    return tokens;
+  [[nodiscard]] PromptTokens prompt_for(const Task& question) const {
+    PromptTokens prompt = with_answer(question, names_[0]);
+    prompt.tokens.resize(prompt.tokens.size() - first_label_tokens_);
+    return prompt;
   }
 
  private:
@@ -55,12 +56,13 @@ class Labels {
   }
 
   // The answer is an assistant message to be continued, which every template puts after any reasoning.
-  [[nodiscard]] std::vector<Token> tokens_with_answer(const Json& messages, const std::string& answer) const {
+  [[nodiscard]] PromptTokens with_answer(const Task& question, const std::string& answer) const {
     Task task = session_.new_task();
     task.reasoning = false;
-    task.messages = messages;
+    task.messages = question.messages;
+    task.images = question.images;
     task.messages.push_back({{"role", "assistant"}, {"content", answer}});
-    return session_.encode_chat(task);
+    return session_.image_prompts().encode(session_.render(task), task.images);
   }
 
   // The end tokens tell a label from a longer one that starts with it.
@@ -90,9 +92,11 @@ class Labels {
 // Classifies one row. A node's request follows its parent's, so the prefix cache has all but the node's own tokens.
 class LabelWork : public RowWork {
  public:
-  LabelWork(Session& session, const Labels& labels, const Json& messages)
+  LabelWork(Session& session, const Labels& labels, const Task& question)
       : session_(session), labels_(labels), probabilities_(labels.names().size()) {
-    visit(labels.root(), labels.prompt_for(messages), 1);
+    PromptTokens prompt = labels.prompt_for(question);
+    images_ = std::move(prompt.images);
+    visit(labels.root(), std::move(prompt.tokens), 1);
   }
 
   std::optional<Outcome> poll(std::chrono::milliseconds timeout) override {
@@ -100,7 +104,7 @@ class LabelWork : public RowWork {
       const std::optional<Event> event = pending_.front().channel->next(std::exchange(timeout, {}));
       if (!event) return std::nullopt;
       if (event->kind != Event::Kind::Done) continue;
-      if (event->finish == Finish::Failed) throw RequestError(RequestError::Kind::Engine, event->error);
+      if (event->finish == Finish::Failed) throw engine_failure(*event);
       visit_children(pending_.front(), event->logits);
       pending_.pop_front();
     }
@@ -131,7 +135,8 @@ class LabelWork : public RowWork {
       tokens.push_back(token);
       return visit(child, std::move(tokens), probability);
     }
-    Request request{.prompt = tokens, .output_kind = OutputKind::Logits};
+    std::span<const SharedImage> images = images_;
+    Request request{.prompt = session_.image_prompts().segments_of(tokens, images), .output_kind = OutputKind::Logits};
     for (const auto& [token, child] : node.children) request.logit_tokens.push_back(token);
     pending_.push_back({&node, std::move(tokens), probability, session_.submit(std::move(request))});
   }
@@ -150,6 +155,7 @@ class LabelWork : public RowWork {
 
   Session& session_;
   const Labels& labels_;
+  std::vector<SharedImage> images_;    // of the row's prompt
   std::vector<double> probabilities_;  // by label
   std::deque<PendingNode> pending_;
 };

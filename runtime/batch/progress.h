@@ -34,6 +34,8 @@ struct Tally {
 struct Progress {
   static constexpr int kVersion = 3;
   static constexpr const char* kFormat = "inference-x batch progress";
+  // The setting of a run whose input may have images. Releases that saw none did not record it.
+  static constexpr const char* kImageEncoder = "--mmproj";
 
   // All that decides the output, by a name that a user knows. A setting that is not named is at its default.
   std::map<std::string, std::string> settings;
@@ -64,6 +66,7 @@ struct Progress {
     for (const auto* side : {&settings, &other.settings})
       for (const auto& [name, value] : *side) {
         if (oldest == 1 && name == "--isa") continue;  // it did not record that
+        if (name == kImageEncoder && !(settings.contains(name) && other.settings.contains(name))) continue;
         if (name != kMasks && setting(name) != other.setting(name)) return name;
       }
     // The masks come last, since other settings change them too. Before version 3, a calibration gave other masks.

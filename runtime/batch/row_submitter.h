@@ -6,6 +6,7 @@
 #include "runtime/protocol/completions.h"
 #include "runtime/protocol/embeddings.h"
 #include "runtime/protocol/responses.h"
+#include "runtime/session/image_files.h"
 
 namespace ix {
 
@@ -14,7 +15,8 @@ struct RowOptions {
   std::optional<std::string> system;
   std::vector<std::string> labels;
   Json schema;
-  int fallback_max_tokens = -1;  // of a row that sets none
+  int fallback_max_tokens = -1;             // of a row that sets none
+  std::filesystem::path image_folder = {};  // where the rows' relative paths start
 };
 
 class AnswerWork : public RowWork {
@@ -112,7 +114,7 @@ class RowSubmitter {
     }
     std::unique_ptr<Dialect> dialect = dialect_for(row);
     Task& task = dialect->task;
-    if (labels_) return std::make_unique<LabelWork>(session_, *labels_, task.messages);
+    if (labels_) return std::make_unique<LabelWork>(session_, *labels_, task);
     if (task.max_tokens < 0) task.max_tokens = options_.fallback_max_tokens;
     const Field body = Field(&row.object)["body"];
     // Rows without a seed of their own get different ones. The low bits are left for a row's choices.
@@ -131,12 +133,16 @@ class RowSubmitter {
     const Task task = dialect_for(row)->task;
     std::vector<Token> tokens;
     if (labels_) {
-      tokens = labels_->prompt_for(task.messages);
+      tokens = labels_->prompt_for(task).tokens;
     } else {
       tokens = task.messages.is_null() ? task.prompts[0] : session_.encode_chat(task);
     }
     std::string text;
-    for (const Token token : tokens) text += session_.bytes_of(token);
+    for (auto at = tokens.begin(); at != tokens.end();) {
+      const auto image_end = std::find_if(at, tokens.end(), [](Token token) { return token != kImageToken; });
+      text += image_end == at ? session_.bytes_of(*at) : fmt::format("[{} image tokens]", image_end - at);
+      at = std::max(image_end, at + 1);
+    }
     return text;
   }
 
@@ -162,16 +168,21 @@ class RowSubmitter {
 
   [[nodiscard]] std::unique_ptr<Dialect> plain_chat(const Row& row) const {
     // Other keys are the row's own data, but these beside `messages` show that it was meant as a request.
-    if (row.prompt.empty()) {
+    if (row.has_own_messages()) {
       constexpr const char* kAdvice = R"(write the row as {"custom_id", "url", "body"}, or rename that key)";
       const Field object(&row.object);
       refuse_members(object, "system tools tool_choice response_format json_schema grammar stop", kAdvice);
       for (const Option& option : kOptions) refuse_members(object, option.request_fields, kAdvice);
     }
-    const Json body = {{"messages", row.prompt.empty() ? row.object["messages"]
-                                                       : Json::array({{{"role", "user"}, {"content", row.prompt}}})}};
+    const Json body = {{"messages", row.has_own_messages()
+                                        ? row.object["messages"]
+                                        : Json::array({{{"role", "user"}, {"content", row.prompt}}})}};
     auto dialect = std::make_unique<ChatDialect>(session_, Field(&body));
     Json& messages = dialect->task.messages;
+    std::string marks;
+    for (const std::string& name : row.images)
+      marks += dialect->task.add_image(read_image(options_.image_folder / name, name));
+    messages[0]["content"].get_ref<std::string&>().insert(0, marks);
     // The instruction goes before the row's own text, where it is part of the cached prefix.
     const auto last =
         std::find_if(messages.rbegin(), messages.rend(), [](const Json& m) { return m["role"] == "user"; });

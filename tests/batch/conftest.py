@@ -1,7 +1,7 @@
 """Fixtures of the batch runs' tests."""
 
 import pytest
-from e2e.conftest import binary, real_hub, run, shared_data, tiny_model  # noqa: F401
+from e2e.conftest import binary, real_hub, run, seeing_model, shared_data, tiny_model  # noqa: F401
 from serve.conftest import scripted_model, validate  # noqa: F401
 
 

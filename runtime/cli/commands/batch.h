@@ -7,6 +7,7 @@
 #include "runtime/cli/options/served_options.h"
 #include "runtime/cli/terminal/controls.h"
 #include "runtime/cli/terminal/transfer_progress.h"
+#include "runtime/platform/file_guard.h"
 #include "runtime/platform/signals.h"
 
 namespace ix {
@@ -39,7 +40,7 @@ class BatchCommand {
       : options_(options),
         flags_(options.batch),
         output_(options.output.empty() ? "" : flags_.shard.file_for(options.output)),
-        input_(flags_.input, options.encoding, flags_.prompt_template),
+        input_(flags_.input, options.encoding, flags_.prompt_template, options.images),
         grammar_(choose_grammar(options)),
         schema_(options.json_schema.empty() ? Json() : parse_json(options.json_schema)),
         layout_(input_, options.output, schema_, !flags_.labels.empty(),
@@ -92,9 +93,15 @@ class BatchCommand {
   }
 
   void run_rows(Session& session) {
-    RowSubmitter submitter(session, {options_.system_prompt, flags_.labels, schema_, flags_.fallback_max_tokens},
+    RowSubmitter submitter(session,
+                           {options_.system_prompt, flags_.labels, schema_, flags_.fallback_max_tokens,
+                            std::filesystem::path(flags_.input).parent_path()},
                            has_requests());
     warn_of_template(session);
+    if (!options_.images.empty()) {
+      if (!session.sees_images()) throw Error(kCannotSee);
+      FileGuard::stop_watching();  // it would keep every picture's path, and no output is a picture
+    }
     const int64_t first = tally().rows();
     if (first > 0) print_message("Resuming after {} rows\n", first);
     if (journal_) journal_->begin();

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "runtime/batch/layout.h"
-#include "runtime/cli/options/options.h"
+#include "runtime/batch/progress.h"
+#include "runtime/cli/options/served_options.h"
 #include "runtime/model/fingerprint.h"
 #include "runtime/model/model_hash.h"
 #include "runtime/session/options/answer_settings.h"
@@ -26,6 +27,13 @@ inline std::string hash_with_settings(const ModelFile& file) {
   return digest.add(model_hash(file)).finish();
 }
 
+// Of the encoder that a session with these options would use, whatever its file's path.
+inline std::string image_encoder_digest(const Options& options, const ModelFile& file) {
+  SessionOptions served = choose_served(options, file, "");
+  const ProjectorChoice choice(file, served.load, served.projector, served.open_companion);
+  return choice.vision() != nullptr ? choice.vision()->digest() : "none";
+}
+
 // The names and the spelling of the values are stored in users' progress files.
 inline std::map<std::string, std::string> describe_run(const Options& options, const ModelFile& file,
                                                        const BatchInput& input, const RowLayout& layout) {
@@ -34,6 +42,8 @@ inline std::map<std::string, std::string> describe_run(const Options& options, c
   settings["input"] = input.hash();
   settings["kind of output"] = layout.name();
   if (options.batch.prompt_template) settings["--prompt-template"] = *options.batch.prompt_template;
+  if (!options.images.empty()) settings["--image"] = fmt::to_string(fmt::join(options.images, "\n"));
+  if (input.may_have_images()) settings[Progress::kImageEncoder] = image_encoder_digest(options, file);
   if (options.system_prompt) settings["-sys"] = *options.system_prompt;
   if (!options.batch.labels.empty()) settings["--choices"] = fmt::to_string(fmt::join(options.batch.labels, ","));
   if (!options.modelfile.digest.empty()) settings["Modelfile"] = options.modelfile.digest;

@@ -54,6 +54,8 @@ inline void add_batch_flags(FlagParser& flags, Options& options) {
   flags.text({"-o --output --output-file FILE", "Where the answers go; the same command resumes it"}, options.output);
   flags.text({"--prompt-template TEXT", R"(The prompt, with columns in braces: "Classify: {review}")"},
              batch.prompt_template);
+  flags.texts({"--image FILE", R"(A row's picture, with columns in braces and from the input's folder: "{file}")"},
+              options.images);
   flags.value({"--choices LIST", "Give the likeliest of these labels, and its probability"},
               [&](const std::string& text) { batch.labels = parse_labels(text); });
   flags.allow_once("--choices");

@@ -17,7 +17,7 @@ inline constexpr ShortHelp kChatHelp = {
   inference-x serve                         Offer all your models to apps, in place of Ollama
   inference-x ls                            Show the models that are here
 )",
-    "-m -hf -p -f -sys -j -n -c --temp -rea --lora --ram -t"};
+    "-m -hf -p -f --image -sys -j -n -c --temp -rea --lora --ram -t"};
 
 inline constexpr ShortHelp kRunHelp = {
     R"(  inference-x run qwen3:4b                  From Ollama's store, or its registry
@@ -25,7 +25,7 @@ inline constexpr ShortHelp kRunHelp = {
   inference-x run HuggingFaceTB/SmolLM2-360M-Instruct
   inference-x run model.gguf "Summarize:" <notes.txt
 )",
-    "-f -i -sys -j -n -c --temp -rea --lora --ram -t --offline"};
+    "-f --image -i -sys -j -n -c --temp -rea --lora --ram -t --offline"};
 
 inline constexpr ShortHelp kServeHelp = {
     R"(  inference-x serve                         All that `ls` shows, on Ollama's port
@@ -39,6 +39,6 @@ inline constexpr ShortHelp kBatchHelp = {
     R"(  inference-x --batch prompts.txt -o answers.jsonl -m qwen3:4b
   inference-x --batch reviews.csv -o labelled.csv -m qwen3:4b --prompt-template "{text}" --choices good,bad
 )",
-    "-m -hf --batch -o --prompt-template --choices -j -sys --limit -n --temp -np"};
+    "-m -hf --batch -o --prompt-template --image --choices -j -sys --limit -n --temp -np"};
 
 }  // namespace ix
