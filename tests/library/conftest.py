@@ -2,7 +2,7 @@
 
 import pytest
 from browser.conftest import browser  # noqa: F401
-from e2e.conftest import binary, run, tiny_model  # noqa: F401
+from e2e.conftest import binary, run, seeing_model, tiny_model  # noqa: F401
 from serve.conftest import random_model, scripted_model  # noqa: F401
 
 from tiny_gguf import Sizes, write_encoder, write_model

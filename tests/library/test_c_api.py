@@ -12,6 +12,7 @@ import pytest
 from binding import BUILD, CANCELLED, DONE, FAILED, ROOT, RUNNING, Model, OnPart, ix
 
 from served import Server
+from tiny_projector import damaged_picture, image_part, picture, write_projector
 
 SDK = BUILD / "sdk"
 ENDLESS = {"ignore_eos": True, "max_tokens": 100_000}
@@ -45,6 +46,30 @@ def test_the_examples_answer(language, scripted_model, tmp_path):
     with pytest.raises(subprocess.CalledProcessError) as failure:
         output_of(*program, tmp_path / "absent.gguf", stderr=subprocess.PIPE)
     assert failure.value.returncode == 1 and "error: cannot open" in failure.value.stderr
+
+
+def test_sees_images_as_the_server_does(seeing_model, tmp_path):
+    def request(file):
+        return {
+            "messages": [{"role": "user", "content": [image_part(file)]}],
+            "max_tokens": 4,
+            "logprobs": True,
+            "seed": 1,
+        }
+
+    def logprobs(file, **options):
+        chat = Model(seeing_model, **options).chat(**request(file))
+        assert chat.run() == DONE
+        return chat.reply()["choices"][0]["logprobs"]
+
+    with Server(seeing_model) as server:
+        expected = server.post("/v1/chat/completions", **request(picture(1)))["choices"][0]["logprobs"]
+    assert logprobs(picture(1)) == expected != logprobs(picture(2))
+    assert logprobs(picture(1), mmproj=str(write_projector(tmp_path / "other.gguf", 1))) != expected
+    with pytest.raises(RuntimeError, match="reads only text"):
+        logprobs(picture(1), mmproj_auto=False)
+    with pytest.raises(RuntimeError, match="cannot be read as PNG"):
+        logprobs(damaged_picture())
 
 
 def test_streams_thinking_calls_and_whole_characters(scripted_model):
