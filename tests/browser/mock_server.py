@@ -12,7 +12,7 @@ from typing import Any
 PAGE = Path(__file__).resolve().parents[2] / "runtime" / "serve" / "page"
 PREFIX = "/behind/a/proxy/"  # Any address that is not relative gets a 404.
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

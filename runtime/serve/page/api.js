@@ -7,7 +7,7 @@
  * @typedef {{content?: string | null, reasoning_content?: string | null}} Delta
  * @typedef {{delta?: Delta, finish_reason?: string | null}} Choice
  * @typedef {{choices?: Choice[], prompt_progress?: Progress, timings?: Timings}} Chunk
- * @typedef {{model_alias?: string,
+ * @typedef {{model_alias?: string, modalities?: {vision?: boolean},
  *   default_generation_settings?: {n_ctx?: number, params?: Record<string, unknown>}}} Props
  */
 

@@ -1,6 +1,6 @@
 // Joins the parts: which conversation is open, and what asking does to it.
 import { asServerError, fetchProps } from "./api.js";
-import { focusComposer, giveBack, showBusy, startComposer } from "./composer.js";
+import { attachments, focusComposer, giveBack, showBusy, startComposer } from "./composer.js";
 import { announce, byId } from "./dom.js";
 import { AnswerView, QuestionView, whole } from "./messages.js";
 import { chosenModel, listModels, startModels } from "./models.js";
@@ -29,17 +29,24 @@ let paintIsDue = false;
 let paintCost = 0;
 
 /**
+ * @param {string} content
+ * @param {string[]} images
+ * @returns {Message}
+ */
+const question = (content, images) => ({ role: "user", content, ...(images.length ? { images } : {}) });
+
+/**
  * @param {Message} message
  * @param {number} index
  */
 function makeView(message, index) {
   const before = () => current.messages.slice(0, index);
   if (message.role === "assistant") return new AnswerView(message, () => ask(before(), () => {}));
-  return new QuestionView(message, (content) =>
-    ask([...before(), { role: "user", content }], () => {
+  return new QuestionView(message, (content, images) =>
+    ask([...before(), question(content, images)], () => {
       const view = views[index];
-      if (view instanceof QuestionView) view.edit(content);
-      else giveBack(content);
+      if (view instanceof QuestionView) view.edit(content, images);
+      else giveBack(content, images);
     }),
   );
 }
@@ -125,7 +132,7 @@ async function ask(messages, restoreText) {
   const before = { messages: chat.messages, updated: chat.updated };
   const turn = new Turn();
   if (messages.length <= chat.messages.length) turn.replaced = chat.messages;
-  chat.title ||= titleFor(messages[0]?.content ?? "");
+  chat.title ||= titleFor(messages[0]?.content ?? "") || "Picture";
   saveChat(Object.assign(chat, { turn, messages: [...messages, turn.answer], updated: Date.now() }));
   clearNotice("server");
   open(chat);
@@ -155,8 +162,10 @@ function titleFor(question) {
 async function connect() {
   try {
     if (!(await listModels(settings.key))) return;
-    const { model_alias, default_generation_settings: defaults } = await fetchProps(settings.key, chosenModel());
+    const props = await fetchProps(settings.key, chosenModel());
+    const { model_alias, modalities, default_generation_settings: defaults } = props;
     byId("model", HTMLElement).textContent = model_alias || "inference-x";
+    attachments.allow(Boolean(modalities?.vision));
     contextSize = defaults?.n_ctx ?? 0;
     showDefaults(defaults?.params ?? {});
     showContext();
@@ -185,7 +194,7 @@ startSettings(() => {
   connect();
 });
 startComposer(
-  (content) => ask([...current.messages, { role: "user", content }], () => giveBack(content)),
+  (content, images) => ask([...current.messages, question(content, images)], () => giveBack(content, images)),
   () => current.turn?.stop(),
 );
 addEventListener("storage", refresh);

@@ -1,14 +1,18 @@
 // The field where questions are written. Its text outlives a reload.
+import { Attachments } from "./attachments.js";
 import { byId, fitHeight, isComposing, sendOnEnter } from "./dom.js";
 
 const DRAFT_KEY = "inference-x.draft";
 const input = byId("input", HTMLTextAreaElement);
 const sendButton = byId("send", HTMLButtonElement);
 const stopButton = byId("stop", HTMLButtonElement);
+export const attachments = new Attachments(edited);
+
+const isSendable = () => !attachments.reading && Boolean(input.value.trim() || attachments.pictures.length);
 
 function edited() {
   fitHeight(input);
-  sendButton.disabled = !input.value.trim();
+  sendButton.disabled = !isSendable();
   try {
     sessionStorage.setItem(DRAFT_KEY, input.value);
   } catch {
@@ -16,10 +20,14 @@ function edited() {
   }
 }
 
-/** @param {string} text A question that got no answer. It goes before whatever was typed meanwhile. */
-export function giveBack(text) {
-  input.value = input.value ? `${text}\n\n${input.value}` : text;
-  edited();
+/**
+ * A question that got no answer. It goes before whatever was typed or attached meanwhile.
+ * @param {string} text
+ * @param {string[]} pictures
+ */
+export function giveBack(text, pictures) {
+  input.value = [text, input.value].filter(Boolean).join("\n\n");
+  attachments.set([...pictures, ...attachments.pictures]);
 }
 
 export function focusComposer() {
@@ -35,16 +43,17 @@ export function showBusy(busy) {
 }
 
 /**
- * @param {(text: string) => void} onSend
+ * @param {(text: string, pictures: string[]) => void} onSend
  * @param {() => void} onStop
  */
 export function startComposer(onSend, onStop) {
   const send = () => {
     const text = input.value;
-    if (sendButton.hidden || !text.trim()) return;
+    if (sendButton.hidden || !isSendable()) return;
+    const { pictures } = attachments;
     input.value = "";
-    onSend(text);
-    edited();
+    attachments.set([]);
+    onSend(text, pictures);
   };
   sendOnEnter(input, send);
   sendButton.onclick = send;
@@ -58,5 +67,6 @@ export function startComposer(onSend, onStop) {
   } catch {
     // Storage is blocked, which the settings report.
   }
+  attachments.start();
   edited();
 }

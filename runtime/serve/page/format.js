@@ -1,18 +1,30 @@
-// The stored and exported formats, which docs/chat-page.md describes. Every later release must read version 1.
+// The stored and exported formats, which docs/chat-page.md describes. Every later release must read them all.
 
 /**
  * An answer's `finish` is the server's finish_reason, or "stopped" or "error". It has none while it is being written.
- * @typedef {{role: "user" | "assistant", content: string, reasoning_content?: string, finish?: string,
- *   timings?: import("./api.js").Timings}} Message
+ * @typedef {{role: "user" | "assistant", content: string, images?: string[], reasoning_content?: string,
+ *   finish?: string, timings?: import("./api.js").Timings}} Message
  * @typedef {{title: string, updated: number, messages: Message[]}} Conversation
  */
 
-const VERSION = 1;
+// Only what has pictures is written as version 2. An earlier page would send such a conversation without them.
+const TEXT_VERSION = 1;
+const VERSION = 2;
 const EXPORT_NAME = "inference-x-conversations";
+
+/** @param {Conversation[]} conversations */
+function versionFor(conversations) {
+  return conversations.some(({ messages }) => messages.some(({ images }) => images)) ? VERSION : TEXT_VERSION;
+}
 
 /** @param {object} fields */
 export function writeRecord(fields) {
-  return JSON.stringify({ version: VERSION, ...fields });
+  return JSON.stringify({ version: TEXT_VERSION, ...fields });
+}
+
+/** @param {Conversation} conversation */
+export function writeConversation(conversation) {
+  return writeRecord({ version: versionFor([conversation]), ...conversation });
 }
 
 /**
@@ -28,8 +40,16 @@ export function readRecord(text) {
     throw new Error("is not valid JSON");
   }
   if (record?.version > VERSION) throw new Error("comes from a newer version of inference-x");
-  if (record?.version !== VERSION) throw new Error("is not in the chat page’s format");
+  if (![TEXT_VERSION, VERSION].includes(record?.version)) throw new Error("is not in the chat page’s format");
   return record;
+}
+
+/**
+ * @param {unknown} list
+ * @returns {list is string[]}
+ */
+export function isPictureList(list) {
+  return Array.isArray(list) && list.every((url) => typeof url === "string" && url.startsWith("data:image/"));
 }
 
 /** @param {Partial<Message> | null} message */
@@ -37,6 +57,7 @@ function isMessage(message) {
   return (
     (message?.role === "user" || message?.role === "assistant") &&
     typeof message.content === "string" &&
+    (message.images === undefined || (message.role === "user" && isPictureList(message.images))) &&
     [message.reasoning_content, message.finish].every((text) => text === undefined || typeof text === "string")
   );
 }
@@ -56,7 +77,8 @@ export function toConversation(fields) {
 
 /** @param {Conversation[]} conversations */
 export function writeExport(conversations) {
-  const fields = { format: EXPORT_NAME, version: VERSION, conversations: conversations.map(toConversation) };
+  const version = versionFor(conversations);
+  const fields = { format: EXPORT_NAME, version, conversations: conversations.map(toConversation) };
   return JSON.stringify(fields, null, 2);
 }
 

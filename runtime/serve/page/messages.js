@@ -1,6 +1,7 @@
 // How one question and one answer look.
 import { copyButton, element, fitHeight, iconButton, isComposing, sendOnEnter, textButton } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
+import { thumbnails } from "./pictures.js";
 
 /** @typedef {import("./format.js").Message} Message */
 
@@ -30,27 +31,32 @@ export class QuestionView {
 
   /**
    * @param {Message} message
-   * @param {(text: string) => void} resend
+   * @param {(text: string, pictures: string[]) => void} resend
    */
   constructor(message, resend) {
     this.message = message;
     this.resend = resend;
-    this.editButton = iconButton("edit", "Edit", () => this.edit(message.content));
+    this.editButton = iconButton("edit", "Edit", () => this.edit(message.content, message.images ?? []));
     this.editButton.classList.add("when-idle");
     this.#show();
   }
 
   #show() {
     this.node.replaceChildren(
+      ...(this.message.images ? [thumbnails(this.message.images)] : []),
       element("p", { dir: "auto" }, [this.message.content]),
       element("footer", {}, [this.editButton, copyButton("Copy question", () => this.message.content)]),
     );
   }
 
-  /** @param {string} text */
-  edit(text) {
+  /**
+   * @param {string} text
+   * @param {string[]} pictures
+   */
+  edit(text, pictures) {
     const field = element("textarea", { "aria-label": "Edited question", dir: "auto", rows: "1" }, [text]);
-    const send = () => field.value.trim() && this.resend(field.value);
+    const send = () => (field.value.trim() || pictures.length) && this.resend(field.value, pictures);
+    const remove = (/** @type {number} */ index) => this.edit(field.value, pictures.toSpliced(index, 1));
     const cancel = () => {
       this.#show();
       this.editButton.focus();
@@ -65,7 +71,7 @@ export class QuestionView {
       textButton("Cancel", "outlined", cancel),
       textButton("Send again", "primary when-idle", send),
     ]);
-    this.node.replaceChildren(element("div", { class: "editor" }, [field, footer]));
+    this.node.replaceChildren(element("div", { class: "editor" }, [thumbnails(pictures, remove), field, footer]));
     fitHeight(field);
     field.focus();
     field.setSelectionRange(text.length, text.length);

@@ -77,7 +77,10 @@ export function showDefaults(defaults) {
 /** @param {import("./format.js").Message[]} history */
 export function requestFields(history) {
   const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
-  const messages = history.map(({ role, content, reasoning_content }) => ({ role, content, reasoning_content }));
+  const messages = history.map(({ role, content, images, reasoning_content }) => {
+    const parts = images?.map((url) => ({ type: "image_url", image_url: { url } }));
+    return { role, content: parts ? [...parts, { type: "text", text: content }] : content, reasoning_content };
+  });
   return {
     model: chosenModel(),
     messages: [...system, ...messages],

@@ -1,6 +1,6 @@
 // Conversations in localStorage. Each has its own key, and a tab replaces only the text that it last read or wrote
 // there. That one rule protects other tabs' work, newer versions' records and damaged ones.
-import { readRecord, toConversation, writeRecord } from "./format.js";
+import { readRecord, toConversation, writeConversation } from "./format.js";
 import { clearNotice, showNotice } from "./notices.js";
 
 /**
@@ -66,7 +66,7 @@ export function saveChat(chat) {
     }
     const { answer, replaced } = chat.turn ?? {};
     const messages = replaced && !answer?.content && !answer?.reasoning_content ? replaced : chat.messages;
-    const text = writeRecord(toConversation({ ...chat, messages }));
+    const text = writeConversation(toConversation({ ...chat, messages }));
     localStorage.setItem(PREFIX + chat.id, text);
     Object.assign(chat, { stored: text, unsaved: false });
   } catch (error) {

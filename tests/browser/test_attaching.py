@@ -1,0 +1,99 @@
+"""Pictures on the page, against the real server."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from served import Server
+from tiny_projector import data_url, picture, write_seeing_model
+
+CAT, DOG = picture(1), picture(2)
+GIVE = """([kind, bytes]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([new Uint8Array(bytes)], "given.png", { type: "image/png" }));
+  const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
+  const event = kind === "paste" ? new ClipboardEvent(kind, options) : new DragEvent(kind, options);
+  document.getElementById("input").dispatchEvent(event);
+}"""
+
+
+@pytest.fixture
+def base_url(tmp_path, request):
+    flags = ["--no-mmproj"] if "text_only" in request.node.name else []
+    with Server(write_seeing_model(tmp_path / "seeing.gguf"), "-n", 8, "--ignore-eos", *flags) as server:
+        yield server.url + "/"
+
+
+@pytest.fixture
+def expected_errors():
+    return ["status of 400"]
+
+
+def attach(tab, *files):
+    with tab.page.expect_file_chooser() as chooser:
+        tab.press("Attach pictures")
+    chooser.value.set_files([{"name": "a.png", "mimeType": "image/png", "buffer": file} for file in files])
+
+
+def urls_sent(tab, action):
+    with tab.page.expect_request("**/chat/completions") as request:
+        action()
+    tab.wait()
+    return [part["image_url"]["url"] for part in request.value.post_data_json["messages"][0]["content"][:-1]]
+
+
+def records(tab):
+    return [json.loads(text) for key, text in tab.storage().items() if ".conversation." in key]
+
+
+def test_pictures_are_sent_shown_kept_and_edited(tab):
+    waiting, shown = tab.page.locator("#attached img"), tab.page.locator(".question img")
+    attach(tab, picture(3))
+    for count, (kind, file) in enumerate([("paste", CAT), ("drop", DOG)], 1):
+        expect(waiting).to_have_count(count)
+        tab.page.evaluate(GIVE, [kind, list(file)])
+    expect(waiting).to_have_count(3)
+    tab.press("Remove picture 1")
+    tab.page.reload()
+    expect(waiting).to_have_count(2)
+
+    both = [data_url(CAT), data_url(DOG)]
+    assert urls_sent(tab, lambda: tab.send("What?")) == both
+    expect(tab.alert).to_have_count(0)
+    expect(waiting).to_have_count(0)
+    tab.page.reload()
+    expect(shown).to_have_count(2)
+    expect(shown.first).to_have_js_property("naturalWidth", 40)
+    assert [(record["version"], record["messages"][0]["images"]) for record in records(tab)] == [(2, both)]
+    assert urls_sent(tab, lambda: tab.press("Regenerate")) == both
+    tab.press("Edit")
+    tab.press("Remove picture 2")
+    assert urls_sent(tab, lambda: tab.press("Send again")) == both[:1]
+
+    tab.press("New conversation")
+    tab.ask("Only text")
+    assert sorted(record["version"] for record in records(tab)) == [1, 2]
+
+
+def test_a_large_picture_is_scaled_and_a_bad_file_is_named(tab):
+    attach(tab, b"no picture", picture(1, size=(2400, 300)))
+    expect(tab.alert).to_contain_text("Not attached: a.png")
+    expect(tab.page.locator("#attached img")).to_have_js_property("naturalWidth", 1600)
+    assert urls_sent(tab, lambda: tab.press("Send"))[0].startswith("data:image/jpeg;")
+    expect(tab.titles).to_have_text(["Picture"])
+
+
+def test_a_refused_question_gets_its_pictures_back(tab):
+    attach(tab, CAT)
+    expect(tab.page.locator("#attached img")).to_have_count(1)
+    tab.ask("x" * 5000)
+    expect(tab.alert).to_contain_text("does not fit")
+    expect(tab.page.locator("#attached img")).to_have_attribute("src", data_url(CAT))
+
+
+def test_a_text_only_model_takes_no_picture(tab):
+    expect(tab.page.locator("#context")).to_contain_text("context")
+    expect(tab.button("Attach pictures")).to_be_hidden()
+    tab.page.evaluate(GIVE, ["drop", list(CAT)])
+    expect(tab.alert).to_contain_text("reads only text")
