@@ -56,7 +56,7 @@ $(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BACKENDS)
 	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(IMAGE)
-	$(CXX) $(LDFLAGS) $^ $(shell pkg-config --libs $(IMAGE_PACKAGES)) -o $@
+	$(CXX) $(LDFLAGS) $^ $(shell pkg-config --libs libcrypto $(IMAGE_PACKAGES)) -o $@
 
 $(BUILD)/image_logits: $(BUILD)/tests/reference/image_logits.o $(SHARED_OBJECTS)
 	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
