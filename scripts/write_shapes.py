@@ -1,8 +1,11 @@
-"""Writes GGUF files with the sizes of small Qwen3.5 and Gemma models and random weights, for timing any engine.
+"""Writes GGUF files with the sizes of small Qwen3.5 and Gemma models and their image encoders, for timing any engine.
+
+The weights are random.
 
 write_shapes.py FOLDER [NAME...]
 """
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -81,13 +84,50 @@ def gemma_norms(width: int, head: int) -> dict[str, int]:
     return whole | {"attn_q_norm": head, "attn_k_norm": head}
 
 
-def gemma3() -> Shape:
-    keys = {"block_count": 26, "embedding_length": 1152, "feed_forward_length": 6912, "attention.head_count": 4}
-    keys |= {"attention.head_count_kv": 1, "attention.key_length": 256, "attention.value_length": 256}
-    tensors: Tensors = {"token_embd.weight": (Type.Q8_0, (262144, 1152))}
-    for n in range(26):
-        tensors |= layer_of(n, block(Type.Q4_0, Type.Q4_0, 1152, 6912, (1024, 256)), gemma_norms(1152, 256))
-    return "gemma3", keys | {"attention.sliding_window": 512}, tensors
+def gemma3(layers: int, width: int, ffn: int, kv_heads: int, heads: int, window: int, table: Type) -> Shape:
+    keys = {"block_count": layers, "embedding_length": width, "feed_forward_length": ffn, "attention.head_count": heads}
+    keys |= {"attention.head_count_kv": kv_heads, "attention.key_length": 256, "attention.value_length": 256}
+    tensors: Tensors = {"token_embd.weight": (table, (262144, width))}
+    for n in range(layers):
+        own = block(Type.Q4_0, Type.Q4_0, width, ffn, (256 * heads, 256 * kv_heads))
+        tensors |= layer_of(n, own, gemma_norms(width, 256))
+    return "gemma3", keys | {"attention.sliding_window": window}, tensors
+
+
+def with_bias(name: str, kind: Type, shape: tuple[int, ...]) -> Tensors:
+    """Rows that are no whole blocks stay in F16, as in llama.cpp's converter."""
+    fits = shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
+    return {f"{name}.weight": (kind if fits else Type.F16, shape), f"{name}.bias": (Type.F32, shape[:1])}
+
+
+def vit(kind: Type, layers: int, width: int, ffn: int, patch: int, side: int, qkv: dict[str, int]) -> Shape:
+    """`side` counts the patches of the table of positions."""
+    keys: dict[str, Any] = {"block_count": layers, "embedding_length": width, "feed_forward_length": ffn}
+    keys |= {"attention.head_count": 16, "attention.layer_norm_epsilon": 1e-6, "projection_dim": 2560}
+    keys |= {"patch_size": patch, "image_size": patch * side, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    tensors = with_bias("v.patch_embd", Type.F32, (width, 3, patch, patch)) | with_bias("v.post_ln", Type.F32, (width,))
+    tensors |= {"v.position_embd.weight": (Type.F32, (side * side, width))}
+    matrices = {name: (rows, width) for name, rows in qkv.items()}
+    matrices |= {"attn_out": (width, width), "ffn_up": (ffn, width), "ffn_down": (width, ffn)}
+    for n in range(layers):
+        for name, shape in matrices.items():
+            tensors |= with_bias(f"v.blk.{n}.{name}", kind, shape)
+        tensors |= with_bias(f"v.blk.{n}.ln1", Type.F32, (width,)) | with_bias(f"v.blk.{n}.ln2", Type.F32, (width,))
+    whole = {f"vision.{key}": value for key, value in keys.items()} | {"has_vision_encoder": True, "use_gelu": True}
+    return "clip", whole, tensors
+
+
+def gemma3_encoder(kind: Type) -> Shape:
+    name, keys, tensors = vit(kind, 27, 1152, 4304, 14, 64, dict.fromkeys(["attn_q", "attn_k", "attn_v"], 1152))
+    tensors |= {"mm.input_projection.weight": (Type.F16, (1152, 2560)), "mm.soft_emb_norm.weight": (Type.F32, (1152,))}
+    return name, keys | {"projector_type": "gemma3"}, tensors
+
+
+def qwen35_encoder(kind: Type) -> Shape:
+    name, keys, tensors = vit(kind, 24, 1024, 4096, 16, 48, {"attn_qkv": 3072})
+    tensors |= {"v.patch_embd.weight.1": tensors["v.patch_embd.weight"]}
+    tensors |= with_bias("mm.0", kind, (4096, 4096)) | with_bias("mm.2", kind, (2560, 4096))
+    return name, keys | {"projector_type": "qwen3vl_merger", "vision.spatial_merge_size": 2}, tensors
 
 
 def gemma4_keys(width: int, ffns: list[int], period: int, heads: int, kv_heads: int, shared: int) -> dict[str, Any]:
@@ -138,21 +178,28 @@ def gemma4_e4b_assistant(has_clusters: bool) -> Shape:
 SHAPES = {
     "qwen3.5-0.8b-q4_k_m": qwen35(24, 1024, 3584, heads=8, value_heads=16),
     "qwen3.5-4b-q4_k_m": qwen35(32, 2560, 9216, heads=16, value_heads=32, has_mtp=True),
-    "gemma3-1b-q4_0": gemma3(),
+    "gemma3-1b-q4_0": gemma3(26, 1152, 6912, kv_heads=1, heads=4, window=512, table=Type.Q8_0),
+    "gemma3-4b-q4_0": gemma3(34, 2560, 10240, kv_heads=4, heads=8, window=1024, table=Type.Q6_K),
     "gemma4-e2b-q4_k_m": gemma4(1536, [6144] * 15 + [12288] * 20, period=5, kv_heads=1, shared=20),
     "gemma4-e4b-q4_k_m": gemma4(2560, [10240] * 42, period=6, kv_heads=2, shared=18),
     "mtp-gemma4-e4b-q8_0": gemma4_e4b_assistant(has_clusters=True),
     "unclustered-e4b-head-q8_0": gemma4_e4b_assistant(has_clusters=False),  # for the peers
+    "mmproj-gemma3-4b-f16": gemma3_encoder(Type.F16),
+    "mmproj-gemma3-4b-q8_0": gemma3_encoder(Type.Q8_0),
+    "mmproj-qwen3.5-4b-f16": qwen35_encoder(Type.F16),
+    "mmproj-qwen3.5-4b-q8_0": qwen35_encoder(Type.Q8_0),
 }
 
 
 def random_values(rng: np.random.Generator, name: str, kind: Type, shape: tuple[int, ...]) -> np.ndarray:
     if kind == Type.I32:
         return rng.permutation(shape[0]).astype(np.int32)
+    if name.startswith(("v.", "mm.")) and name.endswith(".bias"):
+        return rng.normal(0, 0.1, shape).astype(np.float32)
     if len(shape) == 1:
         return rng.uniform(0.8, 1.2, shape).astype(np.float32) * (-0.1 if name.endswith("ssm_a") else 1)
     if kind not in SCALES:
-        return gguf.quantize(rng.normal(0, shape[1] ** -0.5, shape).astype(np.float32), kind)
+        return gguf.quantize(rng.standard_normal(shape, np.float32) * math.prod(shape[1:]) ** -0.5, kind)
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (min(shape[0], 4096), shape[1] // values, size), np.uint8)
     blocks[blocks == 128] = 0  # no quantizer writes -128
@@ -162,18 +209,25 @@ def random_values(rng: np.random.Generator, name: str, kind: Type, shape: tuple[
     return np.resize(blocks, (shape[0], blocks[0].size))
 
 
-def write(path: Path, architecture: str, keys: dict[str, Any], tensors: Tensors) -> None:
-    out, rng = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
-    common = {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
-    for key, value in (keys | common).items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        out.add_key_value(f"{architecture}.{key}", value, kind)
-    size, width = tensors["token_embd.weight"][1]
-    first = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+def add_vocabulary(out: gguf.GGUFWriter, size: int) -> None:
+    controls = ["<start_of_image>", "<end_of_image>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"]
+    first = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *controls]
     out.add_tokenizer_model("llama")
     out.add_token_list([*first, *(f"▁{n}" for n in range(size - len(first)))])
-    out.add_token_types([2, 3, 3] + [6] * 256 + [1] * (size - len(first)))
-    for name, (stored, shape) in (tensors | {"output_norm.weight": (Type.F32, (width,))}).items():
+    out.add_token_types([2, 3, 3] + [6] * 256 + [3] * len(controls) + [1] * (size - len(first)))
+
+
+def write(path: Path, architecture: str, keys: dict[str, Any], tensors: Tensors) -> None:
+    out, rng = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
+    if architecture != "clip":
+        size, width = tensors["token_embd.weight"][1]
+        keys = keys | {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
+        tensors = tensors | {"output_norm.weight": (Type.F32, (width,))}
+        add_vocabulary(out, size)
+    for key, value in keys.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        out.add_key_value(f"{architecture}.{key}", value, kind)
+    for name, (stored, shape) in tensors.items():
         out.add_tensor(name, random_values(rng, name, stored, shape), raw_dtype=stored)
     out.write_header_to_file()
     out.write_kv_data_to_file()
