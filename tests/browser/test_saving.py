@@ -91,6 +91,15 @@ def test_import_and_export(tab):
     assert export(tab) == json.loads(text)
 
 
+def test_version_2_keeps_its_pictures_and_takes_only_data(tab):
+    text = EXPORT_V1.with_name("conversations_v2.json").read_text()
+    import_text(tab, text.replace("data:image/png;base64,", "page/icon.svg?"))
+    expect(tab.alert).to_contain_text("damaged")
+    import_text(tab, text)
+    expect(tab.page.locator(".notice")).to_contain_text("Imported 1 of 1")
+    assert export(tab) == json.loads(text)
+
+
 def test_a_full_quota_is_reported_and_loses_nothing(tab, server):
     tab.store({KEY + "old": RECORD_V1})
     tab.page.evaluate("""() => {
