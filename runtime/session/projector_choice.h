@@ -54,7 +54,7 @@ class ProjectorChoice {
  private:
   void use(const ModelFile& model, std::unique_ptr<ModelFile> own_file, const LoadOptions& load) {
     file_ = std::move(own_file);
-    vision_ = std::make_unique<Vision>(file_ ? *file_ : model, Config(model.metadata(), load), load);
+    vision_ = std::make_shared<Vision>(file_ ? *file_ : model, Config(model.metadata(), load), load);
     const std::string_view placeholder = vision_->kind().placeholder;
     if (std::ranges::count(model.metadata().list<std::string_view>("tokenizer.ggml.tokens"), placeholder) == 0)
       fail("the model has no token {} for this encoder's images; use this model's own mmproj file", placeholder);
@@ -75,7 +75,7 @@ class ProjectorChoice {
   }
 
   std::unique_ptr<const ModelFile> file_;
-  std::unique_ptr<const Vision> vision_;
+  std::shared_ptr<const Vision> vision_;  // a unique_ptr would need the destructor, which WebAssembly does not link
   std::string note_;
 };
 
