@@ -22,6 +22,10 @@ class ModelMetadata {
     metadata_.set("general.type", "model");
     VocabConverter(folder, hparams_.json(), hparams_.size(Dim::Vocab), metadata_).convert();
     write_sampling_defaults(folder.json("generation_config.json"));
+    // llama.cpp sizes a model's input by this.
+    const size_t deepstack = JsonFile::member(folder.config()["vision_config"], "deepstack_visual_indexes").size();
+    if (deepstack > 0)
+      KeyWriter{metadata_, hparams_.family().architecture}("n_deepstack_layers", static_cast<uint32_t>(deepstack));
   }
 
   [[nodiscard]] const Hparams& hparams() const { return hparams_; }

@@ -12,6 +12,7 @@
 #include "runtime/lossy/calibration.h"
 #include "runtime/model/model.h"
 #include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/vision/vision.h"
 #include "tests/fuzz/checks.h"
 #include "tests/support/tiny_model.h"
 
@@ -22,10 +23,26 @@ inline void touch(const Tensor& tensor) {
   if (!tensor.data.empty()) sum = tensor.data.front() + tensor.data.back();
 }
 
+// The seed's projector is for a text model of this width.
+inline void image_encoder(const ModelFile& file) {
+  Config text_model(testing::tiny_model().metadata(), {});
+  text_model.hidden_size = 64;
+  LoadOptions options;
+  options.threads = 1;
+  options.images.max_tokens = 16;
+  const Vision vision(file, text_model, options);
+  const Image image{{31, 9}, std::vector<uint8_t>(size_t{3} * 31 * 9, 7)};
+  size_t tokens = 0;
+  for (const ImageText::Run& run : vision.text_of(image.size).runs) tokens += run.tokens;
+  if (vision.memory_bytes() > 4 << 20) return;
+  require(vision.encode(image, false).size() == tokens * vision.embedding_size());
+}
+
 inline void gguf(const std::string& input) {
   GgufParser(bytes_of(input).first(input.size() / 2), "input").parse_header(input.size());
   for (const Tensor& tensor : GgufParser(bytes_of(input), "input").parse().tensors) touch(tensor);
   const ModelFile file(saved("input.gguf", input));
+  if (holds_image_encoder(file)) return image_encoder(file);
   LoadOptions options;
   options.threads = 1;
   options.ram = 64 << 20;

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image
 from tiny_adapter import seeded_factors, write_adapter
 from tiny_folder import CONFIG
 from tiny_gguf import Sizes, vocabulary, write_encoder, write_fixed_model, write_hybrid, write_model, write_with_head
+from tiny_projector import write_projector
 
 TESTS = Path(__file__).resolve().parents[1]
 SMALL = Sizes(layers=1, width=32, ffn=32, heads=1, kv_heads=1)
@@ -51,6 +52,7 @@ def models(path: Path) -> Iterator[bytes]:
     yield write_model(path, "llama", Sizes(1, 32, 32, 1, 1, experts=2, experts_used=1), "Q4_0", tied=True).read_bytes()
     yield from (write(path).read_bytes() for write in (write_hybrid, write_encoder, write_assistant))
     yield write_with_head(path, width=8, ffn=8, heads=2, kv_heads=1, head_width=4).read_bytes()
+    yield write_projector(path).read_bytes()
 
 
 def vocabularies(path: Path) -> Iterator[bytes]:

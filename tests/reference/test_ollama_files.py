@@ -15,7 +15,7 @@ from expert_models import (
     with_mxfp4_experts,
     write_weights,
 )
-from respelled import Respelled
+from respelled import with_the_tokenizer_of
 from saved_models import MODELS, LogitsFile
 
 # With the changes that bring a model within what Ollama's converter can describe. Its Mixtral has up and down swapped,
@@ -64,14 +64,6 @@ def nest_as_in_a_model_that_reads_images(folder, settings):
     change_config(folder, architectures=[config["architectures"][0].replace("CausalLM", "ConditionalGeneration")])
     weights = read_weights(folder)
     write_weights(folder, {re.sub(r"^model\.(?!language)", "model.language_model.", n): w for n, w in weights.items()})
-
-
-def with_the_tokenizer_of(ours, converted, output):
-    """For Gemma 4 and gpt-oss Ollama writes constants of the published tokenizers, which a made-up one does not fit."""
-    model = Respelled(converted)
-    model.change({key: None for key in model.keys if key.startswith("tokenizer.")})
-    model.change({key: value for key, value in Respelled(ours).keys.items() if key.startswith("tokenizer.")})
-    return model.write(output)
 
 
 @pytest.mark.parametrize("name", CHANGES)

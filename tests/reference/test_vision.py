@@ -1,6 +1,7 @@
 """Each kind of image encoder gives Transformers' logits, whoever converted it."""
 
 import functools
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from respelled import with_the_tokenizer_of
 from seeing import Answered, kl_divergences, our_log_probabilities, their_answer, user
-from vision_models import VISION_MODELS, as_published, save_vision_model
+from vision_models import VISION_MODELS, as_ollama_reads_it, as_published, save_vision_model
 
 # Their converter needs these settings where the publishers have them, and Transformers does not save them there.
 AS_PUBLISHED = {"qwen3_5": {"full_attention_interval": 2}, "gemma4-large": {"num_global_key_value_heads": 1}}
@@ -81,3 +83,29 @@ def test_llama_cpps_conversion(convert, their_converter, case, name, tmp_path):
     model = their_converter(folder, tmp_path / "model.gguf", flags, ours, AS_PUBLISHED.get(name))
     projector = their_converter(folder, tmp_path / "encoder.gguf", ["--outtype", "f32", "--mmproj"])
     assert case(name).largest_difference(model, mmproj=str(projector), mmproj_precision="f32") < 0.02
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5", "gemma4-small", "gemma4-large", "pixtral"])
+def test_ollamas_conversion(convert, ollama, case, name, tmp_path):
+    folder = as_published(case(name).folder, tmp_path / name)
+    ours = convert(folder)
+    as_ollama_reads_it(folder)
+    converted = ollama.create("seeing", f"FROM {folder}")
+    if name.startswith("gemma"):
+        converted = with_the_tokenizer_of(ours, converted, tmp_path / "ollamas.gguf")
+    assert case(name).largest_difference(converted, mmproj_precision="f32") < 0.05  # its weights are F16
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "pixtral"])
+def test_llama_cpp_runs_our_conversion(convert, llama_cpp, case, pictures, name):
+    model = convert(case(name).folder)
+    flags = ["--mmproj", model.with_name("mmproj-model.gguf"), "--image", pictures[1], "--chat-template", "chatml"]
+    assert "image decoded" in llama_cpp("llama-mtmd-cli", "-m", model, *flags, "-p", "a", "-n", 1, "-v").stderr
+
+
+def test_another_models_encoder_is_refused_if_named_and_passed_over_if_found(run, convert, case):
+    model, other = (convert(case(name).folder) for name in ("gemma3", "pixtral"))
+    shutil.copy(other.with_name("mmproj-model.gguf"), model.parent)
+    assert "images are off" in run("-m", model, "-p", "a", "-n", 1).stderr
+    named = run("-m", model, "--mmproj", other.with_name("mmproj-model.gguf"), "-p", "a", status=1)
+    assert "use this model's own mmproj file" in named.stderr

@@ -1,6 +1,7 @@
 """Seeded tiny vision models of each kind, saved by Transformers with their processors."""
 
 import copy
+import json
 import re
 import shutil
 from collections.abc import Callable
@@ -41,7 +42,13 @@ def grid_tokens(pattern: str) -> list[str]:
 
 
 def qwen(model_type: str, text: dict[str, Any], deepstack: list[int]) -> VisionModel:
-    vision = {"hidden_size": 72, "intermediate_size": 100, "depth": 3, "num_heads": 3, "out_hidden_size": 128}
+    vision: dict[str, Any] = {
+        "hidden_size": 72,
+        "intermediate_size": 100,
+        "depth": 3,
+        "num_heads": 3,
+        "out_hidden_size": 128,
+    }
     vision |= {"num_position_embeddings": 100, "deepstack_visual_indexes": deepstack}
     size = {"shortest_edge": 256 * 256, "longest_edge": 4096 * 4096}
     return VisionModel(
@@ -75,6 +82,8 @@ def gemma4(family: str, config: dict[str, Any]) -> VisionModel:
 # llama.cpp's converter goes by these names, which the published configs have.
 LLAMA = {"model_type": "llama", "architectures": ["VLlama3ForCausalLM"]}
 LFM2 = MODELS["lfm2"] | {"architectures": ["Lfm2ForCausalLM"]}
+GEMMA3 = copy.deepcopy(MODELS["gemma3"])
+GEMMA3["rope_parameters"]["sliding_attention"]["rope_theta"] = 10000.0  # Ollama's files cannot state another
 MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [6, 5, 5]}
 QWEN3_VL = {"num_hidden_layers": 3, "head_dim": 32, "rope_parameters": MROPE}
 QWEN3_VL_MOE = QWEN3_VL | {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 96}
@@ -98,7 +107,7 @@ VISION_MODELS = {
         ["<fake_token_around_image>", "<end_of_utterance>", "<global-img>", *grid_tokens("<row_{}_col_{}>")],
     ),
     "gemma3": VisionModel(
-        {"model_type": "gemma3", "mm_tokens_per_image": 25, "text_config": TEXT | MODELS["gemma3"]}
+        {"model_type": "gemma3", "mm_tokens_per_image": 25, "text_config": TEXT | GEMMA3}
         | {"vision_config": VIT | {"image_size": 280, "patch_size": 14, "vision_use_head": False}},
         {"image_token": "<image_soft_token>", "boi_token": "<start_of_image>", "eoi_token": "<end_of_image>"},
         lambda tokenizer: transformers.Gemma3Processor(
@@ -187,6 +196,21 @@ def as_published(folder: Path, copy_folder: Path) -> Path:
         weights[name] = weight.transpose(1, 2) if ".mlp.experts." in name else weight
     write_weights(copy_folder, weights)
     return copy_folder
+
+
+def as_ollama_reads_it(folder: Path) -> None:
+    """With the settings where Transformers 4 had them."""
+    config = json.loads((folder / "config.json").read_text())
+    text, rope = config["text_config"], config["text_config"]["rope_parameters"]
+    if "full_attention" in rope:
+        text["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        rope = rope["full_attention"]
+    text |= {"rope_theta": rope["rope_theta"], "rope_scaling": rope, "full_attention_interval": 2}
+    text |= {"global_head_dim": 64, "num_global_key_value_heads": 1 if text.get("attention_k_eq_v") else None}
+    if config["model_type"] == "gemma3":  # Ollama reads these here, for a model of no published size
+        config = text | config
+    processor = json.loads((folder / "processor_config.json").read_text())["image_processor"]
+    write_files(folder, {"config.json": config, "preprocessor_config.json": processor})
 
 
 def save_vision_model(folder: Path, kind: VisionModel, templates: Path) -> tuple[Any, Any]:
