@@ -68,7 +68,7 @@ def main() -> None:
             seconds["second question"].append(ask(ours, picture, "How many are there?")[0])
             print({name: round(values[-1], 3) for name, values in seconds.items()}, flush=True)
         for name, server in servers.items():
-            text, _ = asyncio.run(timed(server, "/v1/completions", {"prompt": tokens(lengths[name], 1)}))
+            text, _ = asyncio.run(timed(server, "/completion", {"prompt": tokens(lengths[name], 1)}))
             print(f"{name}: {lengths[name]} tokens in {summary(seconds[name])} s; as many of text take {text:.3g} s")
     print("sooner than llama.cpp:", summary(list(np.divide(seconds["llama.cpp"], seconds["ours"]))))
     print("the second question is sooner:", summary(list(np.divide(seconds["ours"], seconds["second question"]))))

@@ -58,14 +58,21 @@ class ChunkedPrefill {
       const double affordable = std::max((budget - for_oldest) / cost, options_.min_tokens * fraction - tokens);
       const double allowed = std::min(affordable, std::ceil(options_.max_tokens * fraction) - tokens);
       int chunk = static_cast<int>(std::clamp<double>(allowed, 0, job->scheduled_tokens));
-      chunk = job->images.fit_chunk(job->sequence.size(), chunk);  // which may exceed the budget
+      chunk = job->images.fit_chunk(job->sequence.size(), chunk);
+      if (tokens + chunk > options_.max_tokens && job != oldest) chunk = 0;
       // Waiting for a shared prefix: one job computes a page, and the others then find it in the prefix cache.
       const std::optional<PagedCache::Key> page = kv.next_key(job->sequence, job->cacheable_content());
       if (chunk > 0 && page && !claimed_pages.insert(*page).second) chunk = 0;
+      // An image that cannot be split may need the whole step.
+      if (chunk > 0 && tokens + chunk > options_.max_tokens) {
+        for (Job* other : prefills) other->scheduled_tokens = other == job ? chunk : 0;
+        return;
+      }
       job->scheduled_tokens = chunk;
       budget -= chunk * cost;
       tokens += chunk;
     }
+    assert(tokens <= options_.max_tokens);
   }
 
   // Learns the machine's speed from a step, before its jobs' sequences are extended.

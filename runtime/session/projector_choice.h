@@ -56,8 +56,17 @@ class ProjectorChoice {
     file_ = std::move(own_file);
     vision_ = std::make_shared<Vision>(file_ ? *file_ : model, Config(model.metadata(), load), load);
     const std::string_view placeholder = vision_->kind().placeholder;
-    if (std::ranges::count(model.metadata().list<std::string_view>("tokenizer.ggml.tokens"), placeholder) == 0)
-      fail("the model has no token {} for this encoder's images; use this model's own mmproj file", placeholder);
+    if (!has_special_token(model.metadata(), placeholder))
+      fail("the model has no special token {} for this encoder's images; use this model's own mmproj file",
+           placeholder);
+  }
+
+  static bool has_special_token(const Metadata& metadata, std::string_view text) {
+    constexpr int kControl = 3, kUserDefined = 4;
+    const auto tokens = metadata.list<std::string_view>("tokenizer.ggml.tokens");
+    const auto types = metadata.list<int>("tokenizer.ggml.token_type");
+    const size_t token = std::ranges::find(tokens, text) - tokens.begin();
+    return token < std::min(tokens.size(), types.size()) && (types[token] == kControl || types[token] == kUserDefined);
   }
 
   [[nodiscard]] LoadOptions with_room(LoadOptions load) const {

@@ -42,7 +42,7 @@ struct EncoderConfig {
 
  private:
   static constexpr int kMaxHiddenSize = 1 << 15, kMaxPatchSize = 64, kMaxMerge = 8, kMaxEdge = 4096, kMaxTiles = 64;
-  static constexpr int kMaxTokens = 16384;
+  static constexpr int kMaxTokens = 16384, kMaxCropPixels = 1 << 26;
 
   void read_layers(const ArchitectureKeys& keys) {
     hidden_size = keys.size("vision.embedding_length", kMaxHiddenSize);
@@ -74,7 +74,9 @@ struct EncoderConfig {
     if (kind.resizing == Resizing::LongestEdge)
       longest_edge = keys.size("vision.preproc_image_size", kMaxEdge, keys.size("vision.image_size", kMaxEdge));
     if (kind.resizing == Resizing::TilesAndThumbnail) tile_size = keys.size("vision.preproc_tile_size", kMaxEdge, 512);
-    if (tile_size % token_size() != 0 || tokens_in({tile_size, tile_size}) > kMaxTokens)
+    // Pixels past the last whole patch are not seen: the 2B SmolVLM has tiles of 384 and patches of 14.
+    const bool is_whole_tokens = tile_size == 0 || (tile_size >= token_size() && tile_size / patch_size % merge == 0);
+    if (!is_whole_tokens || tokens_in({tile_size, tile_size}) > kMaxTokens)
       keys.out_of_range("vision.image_size", tile_size);
     max_tiles = keys.size("vision.preproc_max_tiles", kMaxTiles, 10);
     min_tiles = keys.size("vision.preproc_min_tiles", max_tiles, std::min(2, max_tiles));
@@ -91,7 +93,14 @@ struct EncoderConfig {
     min_tokens = user.min_tokens > 0 ? user.min_tokens : own("vision.image_min_pixels", kind.min_tokens);
     max_tokens = user.max_tokens > 0 ? user.max_tokens
                                      : std::max(user.min_tokens, own("vision.image_max_pixels", kind.max_tokens));
+    max_tokens = std::min(max_tokens, kMaxCropPixels / (token_size() * token_size()));
     min_tokens = std::min(min_tokens, max_tokens);
+    if (kind.resizing != Resizing::TilesAndThumbnail || user.max_tokens == 0) return;
+    // The model's own limit is for the thumbnail, and the user's is for the tiles too.
+    const int thumbnail_tokens = std::min(max_tokens, own("vision.image_max_pixels", kind.max_tokens));
+    max_tiles = std::min(max_tiles, (max_tokens - thumbnail_tokens) / tokens_in({tile_size, tile_size}));
+    if (max_tiles < min_tiles) max_tiles = 1;
+    max_tokens = std::max(min_tokens, thumbnail_tokens);
   }
 
   void read_pixel_statistics(const ModelHeader& header) {

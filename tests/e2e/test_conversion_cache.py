@@ -14,7 +14,7 @@ from mock_hub import REPO, MockHub
 from tiny_folder import seeded_weights, write_folder
 
 # What each version of the converter writes for the folders below.
-OUTPUTS = {2: "a028e4008b6ea4cf", 3: "9d1ea4fe3df25d59"}
+OUTPUTS = {2: "a028e4008b6ea4cf", 3: "9d1ea4fe3df25d59", 4: "a0ccce1d9f13ac3a"}
 
 
 def test_the_converters_version_changes_with_its_output(run, tmp_path):

@@ -36,9 +36,11 @@ def their_answer(model: Any, processor: Any, messages: list[dict[str, Any]], tok
     images = [Image.open(part["path"]) for part in messages[-1]["content"] if "path" in part]
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     inputs = processor(text=[text], images=[images], add_special_tokens=False, return_tensors="pt")
+    # Only with a static cache does Gemma 4 12B get its family's masks, which Google, vLLM and llama.cpp use.
+    cache = {"cache_implementation": "static"} if model.config.model_type == "gemma4_unified" else {}
     with torch.no_grad():
         made = model.generate(
-            **inputs, max_new_tokens=tokens, do_sample=False, output_logits=True, return_dict_in_generate=True
+            **inputs, **cache, max_new_tokens=tokens, do_sample=False, output_logits=True, return_dict_in_generate=True
         )
     prompt = [IMAGE_TOKEN if token == model.config.image_token_id else token for token in inputs.input_ids[0].tolist()]
     answer = made.sequences[0, len(prompt) :].tolist()

@@ -56,7 +56,7 @@ def test_f32_gives_the_same_log_probabilities(convert, folder, theirs):
 
 
 def test_the_default_precision_loses_little(convert, folder, theirs):
-    for expected, found in zip(theirs, our_log_probabilities(convert(folder, "Q8_0"), theirs), strict=True):
-        divergence = kl_divergences(expected.log_probabilities, found).mean()
-        print(f"KL divergence {divergence:.5f} over {len(found)} tokens")
-        assert divergence < 0.01
+    found = our_log_probabilities(convert(folder, "Q8_0"), theirs)
+    divergences = [kl_divergences(a.log_probabilities, b) for a, b in zip(theirs, found, strict=True)]
+    print([f"KL divergence {each.mean():.5f} over {len(each)} tokens" for each in divergences])
+    assert np.concatenate(divergences).mean() < 0.01

@@ -1,6 +1,7 @@
 """Each kind of image encoder gives Transformers' logits, whoever converted it."""
 
 import functools
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,3 +110,17 @@ def test_another_models_encoder_is_refused_if_named_and_passed_over_if_found(run
     assert "images are off" in run("-m", model, "-p", "a", "-n", 1).stderr
     named = run("-m", model, "--mmproj", other.with_name("mmproj-model.gguf"), "-p", "a", status=1)
     assert "use this model's own mmproj file" in named.stderr
+
+
+@pytest.mark.parametrize("name", ["lfm2", "qwen3_vl", "gemma4-small", "pixtral"])
+def test_image_max_tokens_bounds_a_picture_of_any_shape(run, convert, case, tmp_path, name):
+    model = convert(case(name).folder)
+
+    def prompt_tokens(*flags):
+        result = run("-m", model, "-p", "a", "-n", 1, "--image-max-tokens", 40, *flags)
+        return int(re.search(r"prompt: (\d+) tokens", result.stderr)[1])
+
+    text = prompt_tokens()
+    for size in [(1, 1), (640, 480), (9000, 3), (2, 5000)]:
+        Image.new("RGB", size).save(tmp_path / "picture.png")
+        assert 0 < prompt_tokens("--image", tmp_path / "picture.png") - text <= 40 + 8  # and those around it

@@ -94,12 +94,13 @@ GEMMA4_TEXT = TEXT | {"sliding_window": 300}
 GEMMA4_LARGE = MODELS["gemma4-large"] | GEMMA4_TEXT | {"num_hidden_layers": 5, "use_bidirectional_attention": "vision"}
 
 VISION_MODELS = {
+    # As in the 2B SmolVLM, a tile is no whole number of patches.
     "idefics3": VisionModel(
         {"model_type": "idefics3", "scale_factor": 2, "text_config": TEXT | LLAMA}
-        | {"vision_config": VIT | {"image_size": 80, "patch_size": 8}},
+        | {"vision_config": VIT | {"image_size": 84, "patch_size": 8}},
         {"image_token": "<image>"},
         lambda tokenizer: transformers.Idefics3Processor(
-            transformers.Idefics3ImageProcessor(size={"longest_edge": 240}, max_image_size={"longest_edge": 80}),
+            transformers.Idefics3ImageProcessor(size={"longest_edge": 252}, max_image_size={"longest_edge": 84}),
             tokenizer,
             image_seq_len=25,
         ),

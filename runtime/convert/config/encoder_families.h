@@ -36,7 +36,7 @@ inline constexpr EncoderFamily kEncoderFamilies[] = {
          "image_size": 224, "patch_size": 32, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"})",
      R"({"resample": 1, "size": {"longest_edge": 1456}, "do_image_splitting": true})"},
     {"gemma3", "gemma3", R"({"mm_tokens_per_image": 256})", kSiglipDefaults, R"({"resample": 2})"},
-    {"lfm2_vl", "lfm2", R"({"downsample_factor": 2, "vision_feature_layer": -1})", kSiglipDefaults,
+    {"lfm2_vl lfm2-vl", "lfm2", R"({"downsample_factor": 2, "vision_feature_layer": -1})", kSiglipDefaults,
      R"({"resample": 2, "do_image_splitting": true, "min_tiles": 2, "max_tiles": 10, "tile_size": 512,
          "max_pixels_tolerance": 2, "min_image_tokens": 64, "max_image_tokens": 256})"},
     {"qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe", "qwen3vl_merger", "{}",

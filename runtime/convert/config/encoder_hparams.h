@@ -82,9 +82,11 @@ class EncoderHparams {
   }
 
   void write_layers() {
-    const uint32_t layers = number({"num_hidden_layers", "depth"});
-    if (const Node& layer = settings_["vision_feature_layer"]; !layer.is_null() && layer != -1)
+    const Node& feature_layer = settings_["vision_feature_layer"];
+    const bool drops_last = feature_layer == -2 && family_.projector_type == "lfm2";
+    if (!feature_layer.is_null() && feature_layer != -1 && !drops_last)
       fail("{} takes its features from another layer than the last", settings_.name());
+    const uint32_t layers = number({"num_hidden_layers", "depth"}) - (drops_last ? 1 : 0);
     set_("embedding_length", number({"hidden_size", "mm_embed_dim"}));
     set_("feed_forward_length", number({"intermediate_size"}));
     set_("block_count", layers);

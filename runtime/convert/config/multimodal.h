@@ -11,7 +11,7 @@ namespace ix {
 // attention over the prompt is bidirectional.
 inline constexpr std::string_view kMultimodalTypes[] = {
     "audioflamingo3", "gemma3", "gemma4", "gemma4_unified", "glm4v_moe", "glmasr", "idefics3", "internvl", "janus",
-    "kimi_k25", "lfm2_vl", "lighton_ocr", "llava", "llava_next", "llava_onevision", "minicpm_ocr", "minicpmv4_6",
+    "kimi_k25", "lfm2_vl", "lfm2-vl", "lighton_ocr", "llava", "llava_next", "llava_onevision", "minicpm_ocr", "minicpmv4_6",
     "minicpmv4_7", "mistral3", "qwen2_audio", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe", "smolvlm",
     "vibevoice_asr", "voxtral"};
 
