@@ -53,9 +53,9 @@ $(WASM)/LICENSE: LICENSE $(WASM_LIBRARIES)
 	@mkdir -p $(@D)
 	cat $< $(WASM_OBJECTS)/licences.txt >$@
 
-# The tests of the kernels, for Node.
+# The tests of the kernels, for Node. The module has no image encoder.
 WASM_TESTS := $(WASM_OBJECTS)/kernel_tests.o
-$(WASM_TESTS): $(wildcard tests/backends/*_test.cpp) | $(WASM_LIBRARIES)
+$(WASM_TESTS): $(filter-out %/encoder_test.cpp,$(wildcard tests/backends/*_test.cpp)) | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -O0 $(WASM_FLAGS_simd128) -isystem $(GTEST_SOURCE)/include -c $(call together,$(filter %_test.cpp,$^)) -o $@
 
 $(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.o

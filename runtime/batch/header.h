@@ -31,7 +31,7 @@ struct Header {
   const auto missing =
       std::ranges::find_if(wanted, [&](const auto& name) { return header.columns_of({&name, 1}).empty(); });
   present.resize(std::min<size_t>(present.size(), 40));
-  fail<UsageError>("{} has no column '{}'; name some of its own in --prompt-template: {{{:.40}}}", path,
+  fail<UsageError>("{} has no column '{}'; put some of its own in the braces: {{{:.40}}}", path,
                    missing == wanted.end() ? wanted[0] : *missing, fmt::join(present, "}, {"));
 }
 

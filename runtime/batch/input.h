@@ -57,7 +57,9 @@ class BatchInput {
     refuse_workbook(path);
     for (const PromptTemplate& image : image_templates_)
       names_.insert(names_.end(), image.names().begin(), image.names().end());
-    if (names_.empty()) fail<UsageError>("--prompt-template names no column; put one in braces, as in {{text}}");
+    if (names_.empty())
+      fail<UsageError>("--prompt-template{} names no column; put one in braces, as in {{text}}",
+                       image_templates.empty() ? "" : " or --image");
     Digest digest;
     while (const std::optional<Line> line = lines_.next()) {
       digest.add(line->text).add("\n");

@@ -69,18 +69,20 @@ class ProjectorChoice {
     return token < std::min(tokens.size(), types.size()) && (types[token] == kControl || types[token] == kUserDefined);
   }
 
+  [[nodiscard]] size_t reserved_bytes() const { return vision_->memory_bytes() + kCachedEmbeddingBytes; }
+
   [[nodiscard]] LoadOptions with_room(LoadOptions load) const {
-    load.taken_ram += vision_->memory_bytes() + kCachedEmbeddingBytes;
+    load.taken_ram += reserved_bytes();
     if (vision_->attention() != ImageAttention::Causal)
       load.max_step_tokens = std::max(load.max_step_tokens, vision_->max_crop_tokens());
     return load;
   }
 
-  static void check_room(const ModelPlan& plain, const ModelPlan& seeing) {
+  void check_room(const ModelPlan& plain, const ModelPlan& seeing) const {
     const MemoryPlan &without = plain.memory(), &with = seeing.memory();
     if (!seeing.shortage().empty() || with.context < std::min(without.context, MemoryPlan::kUsefulContext) ||
         with.experts.on_disk() != without.experts.on_disk())
-      fail("the memory has no room for it");
+      fail("the memory has no room for its {} MiB, which a larger --ram would give", reserved_bytes() >> 20);
   }
 
   std::unique_ptr<const ModelFile> file_;

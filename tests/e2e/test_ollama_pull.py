@@ -59,8 +59,8 @@ def test_a_projector_layer_comes_and_goes_with_its_model(run, registry, tiny_mod
 def test_a_projector_layer_of_a_known_kind_is_loaded(run, registry, tiny_model, tmp_path):
     projector = write_model(tmp_path / "projector", architecture="clip", metadata={"clip.projector_type": "gemma3"})
     registry.publish("seeing:latest", {"model": tiny_model, "projector": projector})
-    assert "clip.vision." in run("run", "seeing", "a", *GREEDY, status=1).stderr  # it has none of an encoder's sizes
-    run("run", "seeing", "a", "--no-mmproj", *GREEDY)
+    assert "clip.vision." in run("run", "seeing", "a", *GREEDY).stderr  # it has none of an encoder's sizes
+    assert "images are off" not in run("run", "seeing", "a", "--no-mmproj", *GREEDY).stderr
 
 
 def test_a_cut_download_resumes(run, registry, tiny_model):
