@@ -91,9 +91,8 @@ def test_ollamas_conversion(convert, ollama, case, name, tmp_path):
     folder = as_published(case(name).folder, tmp_path / name)
     ours = convert(folder)
     as_ollama_reads_it(folder)
-    converted = ollama.create("seeing", f"FROM {folder}")
-    if name.startswith("gemma"):
-        converted = with_the_tokenizer_of(ours, converted, tmp_path / "ollamas.gguf")
+    # Ollama also leaves out the chat template, and a made-up vocabulary does not tell which built-in one to take.
+    converted = with_the_tokenizer_of(ours, ollama.create("seeing", f"FROM {folder}"), tmp_path / "ollamas.gguf")
     assert case(name).largest_difference(converted, mmproj_precision="f32") < 0.05  # its weights are F16
 
 
