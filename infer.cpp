@@ -49,16 +49,16 @@ Status report(Status status, std::string_view message) {
 
 // A reader that has left, as `head` does, is no failure.
 Status report_lost_output(std::error_code why) {
-  if (why == std::errc::broken_pipe) return kDone;
+  if (ix::os::is_broken_pipe(why)) return kDone;
   return report(kFailed, fmt::format("cannot write the output: {}; check where it goes", why.message()));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  ix::reserve_closed_streams();
+  ix::os::prepare_standard_streams();
   ix::exit_on_interrupt<kInterrupted>();
-  ix::exit_on_sigbus<kFailed>();
+  ix::exit_on_lost_page<kFailed>();
   if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
   ix::flush_standard_output();
   return kDone;

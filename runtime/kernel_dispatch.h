@@ -34,6 +34,8 @@ inline std::vector<const KernelTable*> usable_kernels() {
 #ifndef IX_WITHOUT_SCALAR  // it would add a third to the WebAssembly module
   tables.push_back(&kScalarKernels);
 #endif
+  std::erase_if(tables,
+                [](const KernelTable* table) { return table->name == nullptr; });  // see KERNELS in the Makefile
   return tables;
 }
 

@@ -1,7 +1,7 @@
 """Checks the layering that ARCHITECTURE.md describes.
 
 It fails if an include points against the layers, if a library is included outside its place, or if anything outside
-runtime/platform/ includes an operating system's header or makes a system call.
+runtime/platform/ includes an operating system's header, makes a system call or tests the system.
 """
 
 import re
@@ -57,7 +57,7 @@ PLACES = {
     r"jpeglib\.h|jerror\.h|png\.h|webp/.*|libexif/.*": ("runtime/image/",),
     r"httplib\.h": ("runtime/serve/",),
     r"curl/.*": ("runtime/hub/",),
-    r"CLI/.*|histedit\.h": ("runtime/cli/",),
+    r"CLI/.*": ("runtime/cli/",),
     r"immintrin\.h|arm_neon\.h|wasm_simd128\.h": ("backends/simd/",),
     r"emscripten/em_js\.h": ("runtime/wasm/",),  # the bridge to JavaScript, which makes no system calls
 }
@@ -70,6 +70,7 @@ SYSTEM_CALL = re.compile(
     r"|(?<![\w.>:])(?:getpid|gete?uid|isatty|fileno|[gs]etsockopt|sigaction|fsync|fstat|fcntl|ioctl|flock"
     r"|m(?:un)?map|madvise|pread|pwrite|mk[sd]temp|popen|sysconf|syscall|usleep|setenv|pthread_\w+)(?=\()"
     r"|\b(?:O_(?:RDONLY|WRONLY|RDWR)|[RWXF]_OK|STD(?:IN|OUT|ERR)_FILENO|SIG(?:INT|TERM|HUP|PIPE|KILL)|POLL(?:IN|OUT))\b"
+    r"|\b(?:_WIN(?:32|64)|__(?:APPLE|linux|unix|MINGW\d\d|GLIBC)__)\b"
 )
 COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S

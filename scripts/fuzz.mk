@@ -17,7 +17,7 @@ $(FUZZ_VISION): $(FUZZ)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(FUZZ_COMPILE) -c $< -o $@
 
-$(FUZZ)/fuzzer: tests/fuzz/fuzzer.cpp $(BACKENDS) $(VALIDATOR) $(FUZZ_VISION)
+$(FUZZ)/fuzzer: tests/fuzz/fuzzer.cpp $(BASE_OBJECTS) $(VALIDATOR) $(FUZZ_VISION)
 	@mkdir -p $(@D)
 	$(FUZZ_COMPILE) -DIX_COMMIT='""' -DIX_BUILD='""' core/version.cpp $< $(filter %.o,$^) $(PACKAGE_LIBS) -o $@
 

@@ -12,7 +12,7 @@ HTTPLIB_LIBS = $(shell pkg-config --libs cpp-httplib 2>/dev/null)
 else
 HTTPLIB_FLAGS := -I$(HTTPLIB_COPY)
 ifeq ($(HTTPLIB),pinned)
-HTTPLIB_CHOICE := $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/httplib-source.txt)
+HTTPLIB_CHOICE := $(call pin_of,httplib)
 HTTPLIB_FOLDER := $(DEV_CACHE)/cpp-httplib-$(HTTPLIB_CHOICE)
 HTTPLIB_FETCH := scripts/pinned_source.sh httplib vendor/llama.cpp/vendor/cpp-httplib '$(HTTPLIB_FOLDER)'
 HTTPLIB_OBJECT := $(HTTPLIB_COPY)/httplib.o

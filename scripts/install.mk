@@ -54,7 +54,7 @@ $(STATIC)/curl/libcurl.a: scripts/static_curl.sh
 	$< $(@D) $(JOBS)
 
 $(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(SHARED_OBJECTS) $(HTTPLIB_OBJECT) $(STATIC)/curl/libcurl.a
-	$(CXX) -static -s -fopenmp $(LDFLAGS) $(STAMP) $^ -lcsv \
+	$(LINK) -static -s $(STAMP) $^ -lcsv \
 	  $(shell pkg-config --static --libs libssl $(filter-out libcurl,$(PACKAGES))) -o $@
 
 .PHONY: install install-lib uninstall deb static

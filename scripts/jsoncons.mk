@@ -9,7 +9,7 @@ JSONCONS_FLAGS := -isystem $(JSONCONS_COPY)
 ifeq ($(JSONCONS),system)
 JSONCONS_CHOICE := system
 else ifeq ($(JSONCONS),pinned)
-JSONCONS_CHOICE := $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/jsoncons-source.txt)
+JSONCONS_CHOICE := $(call pin_of,jsoncons)
 JSONCONS_FOLDER := $(DEV_CACHE)/jsoncons-$(JSONCONS_CHOICE)
 JSONCONS_FETCH := scripts/pinned_source.sh jsoncons src/include '$(JSONCONS_FOLDER)'
 else

@@ -10,7 +10,7 @@ $(LIBRARY_OBJECT): | have-packages
 
 $(SDK)/lib/libinference-x.so: $(LIBRARY_OBJECT) $(SHARED_OBJECTS) runtime/api/exports.map
 	@mkdir -p $(@D)
-	$(CXX) -shared -fPIC -fopenmp $(LDFLAGS) $(STAMP) -Wl,-soname,$(@F).0,--version-script,runtime/api/exports.map,-z,defs,-z,nodelete \
+	$(LINK) -shared -fPIC $(STAMP) -Wl,-soname,$(@F).0,--version-script,runtime/api/exports.map,-z,defs,-z,nodelete \
 	  $(filter %.o,$^) $(shell pkg-config --libs libpcre2-8 libutf8proc libcrypto $(IMAGE_PACKAGES)) -o $@.0
 	ln -sf $(@F).0 $@
 

@@ -23,6 +23,7 @@ if ! python3 -m venv "$work/venv" || ! SKBUILD_WHEEL_CMAKE=false "$work/venv/bin
   exit 1
 fi
 mkdir "$work/source"
-tar -xf "$work"/package/*.tar.gz -C "$work/source" --no-same-owner --strip-components=1 --wildcards --no-wildcards-match-slash "*/$path"
+archive=$(echo "$work"/package/*.tar.gz)
+tar -xf "$archive" -C "$work/source" --no-same-owner --strip-components=1 "$(basename "$archive" .tar.gz)/$path"
 # It appears whole or not at all, and another build may have got there first.
-mv -T "$work/source/$path" "$folder" 2>/dev/null || [ -e "$folder" ]
+python3 -c 'import os, sys; os.rename(*sys.argv[1:])' "$work/source/$path" "$folder" 2>/dev/null || [ -e "$folder" ]

@@ -13,4 +13,4 @@ installed_version() {
 
 version=${1-$(installed_version 2>/dev/null)}
 case $version in [0-9]*) ;; *) exit 1 ;; esac
-printf '%s\n' "$oldest" "$version" "$newest" | sort --version-sort --check=quiet
+printf '%s\n' "$oldest" "$version" "$newest" | sort -V -C

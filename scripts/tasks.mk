@@ -10,13 +10,14 @@ export LLAMA_CPP_SOURCE ?= $(DEV_CACHE)/llama.cpp-source
 PYTEST = IX_BINARY=$(abspath $(BIN)) $(1)/bin/python -m pytest
 
 # Plain `make` installs nothing, but names what it lacks before the compiler stumbles on it.
-$(PROGRAM_OBJECTS) $(BACKENDS) $(VISION): | have-packages
+NEEDED_PACKAGES := build
+$(PROGRAM_OBJECTS) $(BASE_OBJECTS) $(VISION): | have-packages
 have-packages:
-	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check build
+	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check $(NEEDED_PACKAGES)
 
 chat:
 	@scripts/packages.sh install build download
-	@$(MAKE) $(PARALLEL) $(BIN)
+	@$(MAKE) $(PARALLEL) KERNELS=native $(BIN)
 	@$(abspath $(BIN)) -hf $(STARTER_MODEL)
 
 llama-cpp-source:
@@ -24,11 +25,14 @@ llama-cpp-source:
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@scripts/llama_cpp_source.sh $(LLAMA_CPP_SOURCE) $(VENV)/bin/python
 
+# Many of the first use Linux's limits and /proc to watch the program.
+PROGRAM_TESTS_linux := tests/e2e tests/serve tests/batch
+PROGRAM_TESTS_macos := tests/portable
 test: llama-cpp-source
 	@scripts/packages.sh install build test
 	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/unit_tests check-backends
 	$(BUILD)/unit_tests --gtest_brief=1
-	$(call PYTEST,$(VENV)) tests/e2e tests/serve tests/batch
+	$(call PYTEST,$(VENV)) $(PROGRAM_TESTS_$(SYSTEM))
 
 # The emulator's best CPU runs the kernel tests on all three NEON tables, and the slow model tests on the best.
 # The older two must not pick what they lack. The NEON wrapper is linted here, where its headers are installed.
@@ -41,6 +45,17 @@ test-arm:
 	qemu-aarch64 -cpu max $(ARM_TESTS) --gtest_filter='-*/scalar:*SameLogits*/neon:*SameLogits*/neon_dot'
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
+
+# The Windows program, and the tests that tests/wine/exceptions.txt does not excuse.
+WITH_WINE = IX_WINDOWS_PROGRAM=$(abspath $(call cross_program,windows)) tests/wine/with_wine.sh $(DEV_CACHE)/wine
+windows-for-tests: cross-libraries/windows
+	+@$(call cross_make,windows) KERNELS=native $(call cross_program,windows) $(BUILD)/windows/unit_tests.exe
+test-wine: llama-cpp-source windows-for-tests
+	@scripts/packages.sh install build test wine
+	@$(MAKE) $(PARALLEL) $(BIN)
+	$(WITH_WINE) wine $(BUILD)/windows/unit_tests.exe --gtest_brief=1 --gtest_filter='-*/scalar'
+	IX_LINUX_PROGRAM=$(abspath $(BIN)) $(WITH_WINE) $(VENV)/bin/python -m pytest \
+	  -p wine.exceptions tests/wine tests/portable $(PROGRAM_TESTS_linux)
 
 test-page:
 	@scripts/packages.sh install build python browser
@@ -93,7 +108,7 @@ test-reference: llama-cpp-source
 	  IX_READ_IMAGE=$(abspath $(BUILD))/read_image IX_IMAGE_LOGITS=$(abspath $(BUILD))/image_logits \
 	  $(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
-test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-versions
+test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-wine test-versions
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
@@ -145,7 +160,7 @@ tidy_together = clang-tidy-22 --quiet --experimental-custom-checks $(firstword $
 
 tidy/program:
 	@echo clang-tidy $@
-	@$(call tidy_together,$(PROGRAM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
+	@$(call tidy_together,$(PROGRAM_SOURCES) $(PLATFORM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
 
 # One file and the headers that it includes: make tidy/runtime/cli/units/answers
 tidy/%: %.cpp
@@ -153,5 +168,5 @@ tidy/%: %.cpp
 	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))
 
 .PHONY: have-packages llama-cpp-source chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
-.PHONY: test-reference test-all
+.PHONY: test-reference test-wine windows-for-tests test-all
 .PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program

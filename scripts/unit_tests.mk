@@ -3,8 +3,9 @@ TEST_SOURCES := $(wildcard tests/*/*_test.cpp)
 # These need no library but GoogleTest, so they can be cross-compiled.
 KERNEL_TEST_SOURCES := $(filter tests/backends/% tests/model/% tests/platform/%,$(TEST_SOURCES))
 UNIT_TESTS := $(BUILD)/tests/kernels.o $(BUILD)/tests/others.o
+GTEST_LIBS ?= -lgtest_main -lgtest
 COMPILE_TESTS = $(COMMON_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $(call together,$(filter $(TEST_SOURCES),$^)) -o $@
-LINK_TESTS = -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -lgtest_main -lgtest -o $@
+LINK_TESTS = $(OPENMP) $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) $(GTEST_LIBS) -o $@
 
 # Unoptimized, the kernels' oracles take longer to run than they take to compile.
 $(BUILD)/tests/kernels.o $(BUILD)/tests/memory/kernels.o: OPTIMIZE := -O1
@@ -14,7 +15,8 @@ $(UNIT_TESTS):
 	@mkdir -p $(@D)
 	$(CXX) $(HOST_FLAGS) $(COMPILE_TESTS)
 
-$(BUILD)/unit_tests: $(UNIT_TESTS) $(SHARED_OBJECTS)
+UNIT_TEST_PROGRAM := $(BUILD)/unit_tests$(if $(filter windows,$(SYSTEM)),.exe)
+$(UNIT_TEST_PROGRAM): $(UNIT_TESTS) $(SHARED_OBJECTS)
 	$(CXX) $(LINK_TESTS)
 
 # One file's tests alone: make build/tests/core/formats_test
@@ -33,36 +35,36 @@ $(THREAD_TESTS) $(MEMORY_TESTS):
 	clang++-19 $(CLANG_FLAGS) -g1 $(SANITIZE) $(COMPILE_TESTS)
 
 sanitized-objects: $(THREAD_TESTS) $(MEMORY_TESTS)
-$(BUILD)/thread_tests: $(THREAD_TESTS) $(BACKENDS)
+$(BUILD)/thread_tests: $(THREAD_TESTS) $(BASE_OBJECTS)
 $(BUILD)/memory_tests: $(MEMORY_TESTS) $(SHARED_OBJECTS)
 $(BUILD)/thread_tests $(BUILD)/memory_tests:
 	clang++-19 $(SANITIZE) $(LINK_TESTS)
 
 GTEST_SOURCE ?= /usr/src/googletest/googletest
-$(BUILD)/kernel_tests: $(BUILD)/tests/kernels.o $(BACKENDS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
-	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
+$(BUILD)/kernel_tests: $(BUILD)/tests/kernels.o $(BASE_OBJECTS) $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
+	$(LINK) $^ -o $@
 
 $(BUILD)/gtest%.o: $(GTEST_SOURCE)/src/gtest%.cc
-	$(CXX) -std=c++20 -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
+	$(CXX) -std=c++20 -w -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include -c $< -o $@
 
 $(BUILD)/tests/bench/%.o: OPTIMIZE := -O1
-$(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ -lbenchmark -o $@
+$(BUILD)/kernel_bench: $(BUILD)/tests/bench/kernel_bench.o $(BASE_OBJECTS)
+	$(LINK) $^ -lbenchmark -o $@
 
-$(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ -o $@
+$(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BASE_OBJECTS)
+	$(LINK) $^ -o $@
 
-$(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BACKENDS)
-	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+$(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BASE_OBJECTS)
+	$(LINK) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(IMAGE)
 	$(CXX) $(LDFLAGS) $^ $(shell pkg-config --libs libcrypto $(IMAGE_PACKAGES)) -o $@
 
 $(BUILD)/image_logits: $(BUILD)/tests/reference/image_logits.o $(SHARED_OBJECTS)
-	$(CXX) -fopenmp $(LDFLAGS) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
+	$(LINK) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
 $(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
-	$(CXX) -fopenmp $(LDFLAGS) $^ $(PACKAGE_LIBS) -o $@
+	$(LINK) $^ $(PACKAGE_LIBS) -o $@
 
 .PHONY: sanitized-objects
 -include $(wildcard $(BUILD)/tests/*.d $(BUILD)/tests/*/*.d)

@@ -24,7 +24,7 @@ $(VERSION_TESTS): CHECK_SYNTAX = $(COMPILER)/bin/x86_64-conda-linux-gnu-g++ $(fi
 $(VERSION_TESTS): test-versions/%: $(BUILD)/page_files.inc $(JSONCONS_READY) | have-packages
 	@scripts/conda_env.sh $(COMPILER) $(COMPILER_$*)
 	@scripts/conda_env.sh $(LIBRARIES) --no-deps $(LIBRARIES_$*)
-	@$(CHECK_SYNTAX) $(call together,runtime/api/library.cpp $(PROGRAM_SOURCES) $(TEST_SOURCES))
+	@$(CHECK_SYNTAX) $(call together,runtime/api/library.cpp $(PROGRAM_SOURCES) $(PLATFORM_SOURCES) $(TEST_SOURCES))
 	@$(CHECK_SYNTAX) $(JSONCONS_FLAGS) runtime/text/schema_validator.cpp
 	@$(CHECK_SYNTAX) $(VISION_SOURCES)
 	@$(foreach isa,$(ISAS),$(CHECK_SYNTAX) $(ISA_FLAGS_$(isa)) backends/$(isa).cpp &&) true

@@ -6,7 +6,7 @@ WASM_SOURCES ?= $(DEV_CACHE)/wasm-sources
 WASM_LIBRARIES := $(WASM_OBJECTS)/libraries.a
 
 WASM_TARGET := -pthread -fwasm-exceptions
-WASM_COMPILE = em++ $(filter-out -fopenmp,$(COMMON_FLAGS)) $(CLANG_FLAGS) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
+WASM_COMPILE = em++ $(filter-out $(OPENMP),$(COMMON_FLAGS)) $(CLANG_FLAGS) $(WASM_TARGET) -isystem $(WASM_OBJECTS)/include \
   -DFMT_STATIC_THOUSANDS_SEPARATOR=44 -DFMT_USE_LONG_DOUBLE=0 -DFMT_USE_FLOAT128=0 -DFMT_USE_INT128=0 \
   -Wno-missing-field-initializers -Wno-deprecated-declarations -fno-caret-diagnostics
 WASM_FLAGS_simd128 := -msimd128 -DIX_WITHOUT_SCALAR
@@ -30,11 +30,15 @@ $(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
 $(WASM_OBJECTS)/library-%.o: runtime/api/library.cpp | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -Oz -flto -mnontrapping-fptoint -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
 
+WASM_PLATFORM_SOURCES := $(addprefix runtime/platform/,wasm.cpp posix/files.cpp posix/memory.cpp posix/process.cpp)
+$(WASM_OBJECTS)/platform.o: $(WASM_PLATFORM_SOURCES) | $(WASM_LIBRARIES)
+	$(WASM_COMPILE) -Oz -flto -c $(call together,$(WASM_PLATFORM_SOURCES)) -o $@
+
 $(WASM_OBJECTS)/unicode.o: runtime/wasm/unicode.cpp | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -Oz -c $< -o $@
 
 # Propagating constants would write each of the kernels' 16-byte masks at every use: 220 KB.
-$(WASM)/engine.mjs: $(addprefix $(WASM_OBJECTS)/,library-$(WASM_ISA).o backends/$(WASM_ISA).o unicode.o) $(WASM_LIBRARIES) runtime/wasm/prelude.js
+$(WASM)/engine.mjs: $(addprefix $(WASM_OBJECTS)/,library-$(WASM_ISA).o backends/$(WASM_ISA).o platform.o unicode.o) $(WASM_LIBRARIES) runtime/wasm/prelude.js
 	@mkdir -p $(@D)
 	$(WASM_COMPILE) $(STAMP) -c -o $(WASM_OBJECTS)/version-$(WASM_ISA).o
 	$(WASM_LINK) version-$(WASM_ISA).o -Oz -sBINARYEN_EXTRA_PASSES=--skip-pass=precompute-propagate,--converge $(WASM_LDFLAGS) --no-entry \
@@ -58,11 +62,11 @@ WASM_TESTS := $(WASM_OBJECTS)/kernel_tests.o
 $(WASM_TESTS): $(filter-out %/encoder_test.cpp,$(wildcard tests/backends/*_test.cpp)) | $(WASM_LIBRARIES)
 	$(WASM_COMPILE) -O0 $(WASM_FLAGS_simd128) -isystem $(GTEST_SOURCE)/include -c $(call together,$(filter %_test.cpp,$^)) -o $@
 
-$(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.o
+$(WASM_OBJECTS)/kernel_tests.js: $(WASM_TESTS) $(WASM_OBJECTS)/backends/simd128.o $(WASM_OBJECTS)/platform.o
 	$(WASM_LINK) -std=c++20 -sASSERTIONS=0 -sEXIT_RUNTIME -sNODERAWFS -I$(GTEST_SOURCE) -I$(GTEST_SOURCE)/include \
 	  $(GTEST_SOURCE)/src/gtest-all.cc $(GTEST_SOURCE)/src/gtest_main.cc $(abspath $^) -o $(abspath $@)
 
-$(WASM_OBJECTS)/fusion_bench.js: tests/bench/fusion_bench.cpp $(WASM_OBJECTS)/backends/simd128.o
+$(WASM_OBJECTS)/fusion_bench.js: tests/bench/fusion_bench.cpp $(WASM_OBJECTS)/backends/simd128.o $(WASM_OBJECTS)/platform.o
 	$(WASM_COMPILE) -O1 $(WASM_FLAGS_simd128) -c $< -o $(@:.js=.o)
 	$(WASM_LINK) -sASSERTIONS=0 -sEXIT_RUNTIME $(abspath $(@:.js=.o) $(filter %.o,$^)) -o $(abspath $@)
 

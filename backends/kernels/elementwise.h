@@ -177,7 +177,7 @@ inline float softmax(const float* in, float scale, int count, float* out) {
   });
   const float sum = reduce_sum(sums);
   for_each_vector(count, [&](int at, auto part) { part.write(out + at, part.read(out + at) * (1 / sum)); });
-  return max * scale + __builtin_logf(sum);
+  return max * scale + static_cast<float>(__builtin_log(sum));  // as in core/rounded_math.h
 }
 
 }  // namespace

@@ -36,14 +36,14 @@ inline Options with_own_adapters(Options options) {
   const std::optional<LocalModel> model = find_local_model(options.model);
   if (!model || !model->manifest) return options;
   std::vector<AdapterSource> own;
-  for (const std::filesystem::path& blob : model->manifest->adapters()) own.push_back({blob});
+  for (const std::filesystem::path& blob : model->manifest->adapters()) own.push_back({blob.string()});
   options.adapters.insert(options.adapters.begin(), own.begin(), own.end());
   return options;
 }
 
 inline Options with_adapters(Options options) {
   if (options.adapters.empty()) return options;
-  options.model.located = locate_model(options);
+  options.model.located = locate_model(options).string();
   options.load.adapters = open_adapters(options, ModelFile(options.model.located).metadata());
   return options;
 }

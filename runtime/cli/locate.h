@@ -13,7 +13,7 @@ namespace ix {
 // Whether -m is no path, and so may be the name of a downloaded model.
 inline bool is_a_name(const ModelSource& source) {
   std::error_code unknown;
-  return source.repo.empty() && !std::filesystem::exists(source.path, unknown) && environment({"HOME"});
+  return source.repo.empty() && !std::filesystem::exists(source.path, unknown) && has_home_folder();
 }
 
 // The model from `list` that -m names, if any.

@@ -87,7 +87,7 @@ class LossyModel {
     both.layers = calibration(CalibrationPart::Masks).layers;
     JointGoal goal{resolve_goal(*lossy.fractal), {}};
     if (lossy.masks_follow_fractal) goal = share_goal(source, both, goal.precision);
-    ready.model.located = requantized(recipe(both, goal.precision));
+    ready.model.located = requantized(recipe(both, goal.precision)).string();
 
     const ModelFile copy(ready.model.located);
     const ModelPlan plan(copy, options_.load);
@@ -152,9 +152,9 @@ inline Options with_lossy_choices(const Options& options) {
   Options ready = options;
   const LossyOptions& lossy = options.lossy;
   if (!lossy.has_masks() && !lossy.fractal) return ready;
-  ready.model.located = locate_model(options);
+  ready.model.located = locate_model(options).string();
   // A requantized copy lies in the cache, away from the projector.
-  if (ready.found_mmproj.empty()) ready.found_mmproj = projector_beside(ready.model.located).value_or("");
+  if (ready.found_mmproj.empty()) ready.found_mmproj = projector_beside(ready.model.located).value_or("").string();
   LossyModel model(options, ready.model.located);
   if (!lossy.fractal) {
     ready.load = with_sparsity(model.file(), options.load, lossy.sparsity,
@@ -163,7 +163,7 @@ inline Options with_lossy_choices(const Options& options) {
     model.requantize_and_mask(ready);
   } else {
     ready.model.located =
-        model.requantized(model.recipe(model.calibration(CalibrationPart::Precision), *lossy.fractal));
+        model.requantized(model.recipe(model.calibration(CalibrationPart::Precision), *lossy.fractal)).string();
   }
   return ready;
 }

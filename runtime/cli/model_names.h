@@ -9,7 +9,7 @@ namespace ix {
 // `file` is the GGUF that was loaded for `source`.
 inline bool is_another_local_model(const std::string& name, const ModelSource& source,
                                    const std::filesystem::path& file) {
-  if (name.empty() || !environment({"HOME"})) return false;
+  if (name.empty() || !has_home_folder()) return false;
   const LocalModels local;
   const LocalModel* model = nullptr;
   try {

@@ -61,7 +61,7 @@ inline Transcript load_chat(const std::filesystem::path& path) {
   const size_t size = MappedFile(path).bytes().size();  // also refuses folders, pipes and devices
   if (size > kMaxSavedChatBytes)
     fail("{} is not a saved chat: it is over {} MiB; check the path", path.string(), kMaxSavedChatBytes >> 20);
-  std::string text = read_text(std::filesystem::absolute(path));
+  std::string text = read_text(std::filesystem::absolute(path).string());
   try {
     return parse_chat(parse_json(std::move(text)));
   } catch (const Error& error) {
@@ -85,7 +85,7 @@ inline void save_chat(const Transcript& transcript, const std::filesystem::path&
   const std::string text = Json{{"version", version}, {"messages", std::move(messages)}}.dump(2) + "\n";
   if (text.size() > kMaxSavedChatBytes) fail("the chat is over {} MiB; /clear it", kMaxSavedChatBytes >> 20);
   AtomicFile file(exists ? std::filesystem::canonical(path) : path);  // through a link, not over it
-  if (exists) file.set_permissions(std::filesystem::status(path).permissions());
+  if (exists) file.copy_permissions_of(path);
   file.write(text);
   file.commit();
 }

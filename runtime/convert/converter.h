@@ -20,6 +20,7 @@
 #include "runtime/convert/tensors/mapped_tensors.h"
 #include "runtime/model/model_file.h"
 #include "runtime/platform/memory.h"
+#include "runtime/platform/parallel.h"
 #include "runtime/platform/signals.h"
 #include "runtime/platform/storage.h"
 #include "runtime/platform/topology.h"
@@ -234,12 +235,11 @@ class Converter {
     const bool is_float = type_info(target.type).block_values == 1 && !holds_indices(target.type);
     const bool copies_blocks = target.type == range.stored.type && (mix_ == nullptr || !is_float) && merge.empty();
     std::string error_message;  // an exception cannot leave a parallel region
-#pragma omp parallel num_threads(threads_)
-    {
+    std::mutex error_mutex;
+    parallel_for_ranges(threads_, count, [&](int64_t begin, int64_t end) {
       std::vector<uint8_t> stored(type_info(range.stored.type).bytes(range.columns()));
       std::vector<float> values(range.columns());
-#pragma omp for schedule(dynamic, 16)
-      for (int64_t row = 0; row < count; ++row) {
+      for (int64_t row = begin; row < end; ++row) {
         try {
           if (copies_blocks) {
             range.read_row(first + row, &out[row * row_bytes]);
@@ -251,11 +251,11 @@ class Converter {
             quantize(target.type, values, &out[row * row_bytes], importance_of(target, rows_before + first + row));
           }
         } catch (const Error& error) {
-#pragma omp critical
+          const std::scoped_lock lock(error_mutex);
           error_message = error.what();
         }
       }
-    }
+    });
     if (!error_message.empty()) fail("in tensor {}, {}", target.name, error_message);
   }
 

@@ -59,7 +59,7 @@ class ModelFolder {
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] std::string name() const { return std::filesystem::canonical(path_).filename(); }
+  [[nodiscard]] std::string name() const { return std::filesystem::canonical(path_).filename().string(); }
   [[nodiscard]] bool has(std::string_view file) const { return std::filesystem::exists(path_ / file); }
 
   [[nodiscard]] std::string read(std::string_view file) const {
@@ -103,7 +103,7 @@ class ModelFolder {
     std::set<std::string> files;
     for (const auto& file : index["weight_map"]) files.insert(index.as<std::string>(file, "each entry of weight_map"));
     for (const std::string& file : files)
-      if (file.find('/') != std::string::npos || !file.ends_with(".safetensors"))
+      if (file.find('/') != std::string::npos || !os::is_ordinary_path(file) || !file.ends_with(".safetensors"))
         index.invalid("each entry of weight_map", "the name of a .safetensors file in the same folder");
     return files;
   }

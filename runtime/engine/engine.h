@@ -61,7 +61,7 @@ class Engine {
         scheduler_(kv_, prefix_cache_, options.max_running, prefill_options()),
         speculator_(target, runner_, kv_, draft, options.speculation) {
     if (!options_.has_thread) return;
-    thread_ = std::thread([this] {
+    thread_ = Thread([this] {
       MemoryReserve::entitle_this_thread();
       while (wait_for_work()) step();
       prefix_cache_.wait_for_saves();
@@ -76,7 +76,7 @@ class Engine {
       stopping_ = true;
     }
     wake_.notify_one();
-    if (thread_.joinable()) thread_.join();
+    thread_.join();
   }
 
   [[nodiscard]] const Model& model() const { return model_; }
@@ -312,7 +312,7 @@ class Engine {
   std::list<Job> arrivals_;
   EngineStatus status_;
   bool stopping_ = false;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace ix

@@ -4,11 +4,11 @@
 
 #include <atomic>
 #include <chrono>
-#include <future>
 #include <list>
 #include <optional>
 
 #include "runtime/engine/job.h"
+#include "runtime/platform/threads.h"
 
 namespace ix {
 
@@ -22,7 +22,7 @@ class ImageQueue {
   [[nodiscard]] int64_t encoded_images() const { return encoded_images_; }
 
   // The wait is short, so that new requests and cancellations are noticed.
-  void wait_for_encoder() const { encoding_->result.wait_for(std::chrono::milliseconds(10)); }
+  void wait_for_encoder() const { encoding_->call.result.wait_for(std::chrono::milliseconds(10)); }
 
   // Between steps. The oldest job's image goes first. Returns whether a job can now go on, or has failed.
   bool serve(std::list<Job>& jobs) {
@@ -56,7 +56,7 @@ class ImageQueue {
 
   struct Encoding {
     Key key;
-    std::future<std::vector<float>> result;
+    AsyncCall<std::vector<float>> call;
     std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   };
 
@@ -64,12 +64,13 @@ class ImageQueue {
 
   void start(const Key& key, const std::shared_ptr<const PromptImage>& image) {
     stop_ = false;
-    encoding_ = {key, std::async(std::launch::async, [this, image] { return image->encode(stop_); })};
+    encoding_ = {key, AsyncCall<std::vector<float>>([this, image] { return image->encode(stop_); })};
   }
 
   // The time counts as prefill. An image that cannot be read fails only the jobs that wait for it.
   bool collect_result(std::list<Job>& jobs) {
-    if (!encoding_ || encoding_->result.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    if (!encoding_ || encoding_->call.result.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+      return false;
     Encoding done = *std::exchange(encoding_, std::nullopt);
     if (stop_) return false;
     const auto for_waiting_jobs = [&](const auto& visit) {
@@ -77,7 +78,7 @@ class ImageQueue {
         if (const auto image = job.awaited_image(); image && key_of(job, *image) == done.key) visit(job);
     };
     try {
-      cache_.push_back({done.key, std::make_shared<const std::vector<float>>(done.result.get())});
+      cache_.push_back({done.key, std::make_shared<const std::vector<float>>(done.call.result.get())});
       ++encoded_images_;
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - done.start;
       for_waiting_jobs([&](Job& job) {

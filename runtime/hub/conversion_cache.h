@@ -36,7 +36,7 @@ class CachedConversion {
       if (const fs::path path = folder.path() / file; fs::is_regular_file(path))
         state +=
             fmt::format("{} {} {}\n", file, fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
-    return {"folder--" + fingerprint(fs::canonical(folder.path())), folder.name(), state, mix};
+    return {"folder--" + fingerprint(fs::canonical(folder.path()).string()), folder.name(), state, mix};
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
@@ -58,8 +58,9 @@ class CachedConversion {
     if (exists()) return;
     make_folders(parent);
     Converter(&mix_, {}, threads, reporter).convert(folder, name_, path_);
+    std::error_code in_use;
     for (const auto& entry : std::filesystem::directory_iterator(parent))
-      if (entry.path() != path_ && entry.path() != projector_path_of(path_)) std::filesystem::remove(entry);
+      if (entry.path() != path_ && entry.path() != projector_path_of(path_)) std::filesystem::remove(entry, in_use);
   }
 
  private:

@@ -32,9 +32,10 @@ class Downloader {
     const FileMetadata blob = with_backoff(reporter_, [&] { return api_.file_metadata(commit_, file); });
     const FileLock lock(cache_.lock(blob.hash),
                         [&] { reporter_.note("Waiting for another process that is downloading " + file); });
-    const std::filesystem::path path = cache_.blob(blob.hash);
-    if (BlobDownload(api_.file(commit_, file), blob, reporter_).save_as(path)) DownloadRecord(path).write();
-    cache_.link(commit_, file, blob.hash);
+    if (has(file)) return;  // by that process
+    const bool is_new = BlobDownload(api_.file(commit_, file), blob, reporter_).save_as(cache_.blob(blob.hash));
+    const std::filesystem::path holder = cache_.link(commit_, file, blob.hash);
+    if (is_new) DownloadRecord(cache_, holder).write();
   }
 
  private:

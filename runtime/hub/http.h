@@ -194,18 +194,20 @@ class HttpClient {
   }
 
   void set_certificates() {
+    // Windows would refuse a certificate whose list of revocations it cannot fetch, as behind a company's proxy.
+    set(CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_REVOKE_BEST_EFFORT});
     std::optional<std::filesystem::path> bundle = path_variable({"SSL_CERT_FILE"});
     const char* built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
     std::error_code absent;
-    if (!bundle && (built_in == nullptr || !std::filesystem::exists(built_in, absent)))
+    if (!bundle && !os::kTlsUsesSystemStore && (built_in == nullptr || !std::filesystem::exists(built_in, absent)))
       bundle = system_certificate_bundle();
     if (bundle) {
-      set(CURLOPT_CAINFO, bundle->c_str());
-      set(CURLOPT_PROXY_CAINFO, bundle->c_str());
+      set(CURLOPT_CAINFO, bundle->string().c_str());
+      set(CURLOPT_PROXY_CAINFO, bundle->string().c_str());
     }
     if (const auto folder = path_variable({"SSL_CERT_DIR"})) {
-      set(CURLOPT_CAPATH, folder->c_str());
-      set(CURLOPT_PROXY_CAPATH, folder->c_str());
+      set(CURLOPT_CAPATH, folder->string().c_str());
+      set(CURLOPT_PROXY_CAPATH, folder->string().c_str());
     }
   }
 

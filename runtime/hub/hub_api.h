@@ -85,8 +85,9 @@ class HubApi {
   static bool is_safe_path(const std::string& name) {
     const std::string framed = '/' + name + '/';
     return std::ranges::none_of(name, [](unsigned char c) { return c < ' ' || c == 127; }) &&
-           std::ranges::none_of(std::array{"//", "/./", "/../"},
-                                [&](const char* part) { return framed.find(part) != std::string::npos; });
+           os::is_ordinary_path(name) && std::ranges::none_of(std::array{"//", "/./", "/../"}, [&](const char* part) {
+             return framed.find(part) != std::string::npos;
+           });
   }
 
   static Url endpoint() {

@@ -1,5 +1,6 @@
 // One repository's folder in the cache that we share with huggingface_hub:
-// blobs/HASH holds the bytes, snapshots/COMMIT/FILE links to them, and refs/main names a commit.
+// blobs/HASH holds the bytes, snapshots/COMMIT/FILE links to them, and refs/main names a commit. Most users of Windows
+// may make no symbolic links, and get hard ones. On a disk without either, the snapshot holds the files themselves.
 #pragma once
 
 #include <algorithm>
@@ -30,9 +31,10 @@ class HubCache {
     std::vector<Revision> found;
     std::error_code absent;
     for (const auto& folder : fs::directory_iterator(snapshot(""), absent)) {
-      Revision& revision = found.emplace_back(Revision{folder.path().filename(), {}});
+      Revision& revision = found.emplace_back(Revision{folder.path().filename().string(), {}});
       for (const auto& file : fs::recursive_directory_iterator(folder, absent))
-        if (file.is_regular_file(absent)) revision.files.insert(file.path().lexically_relative(folder));
+        if (file.is_regular_file(absent))
+          revision.files.insert(file.path().lexically_relative(folder).generic_string());
     }
     std::ranges::sort(found, std::greater(), [&, main = main_commit()](const Revision& revision) {
       return std::pair(revision.commit == main, fs::last_write_time(snapshot(revision.commit)));
@@ -40,17 +42,35 @@ class HubCache {
     return found;
   }
 
-  // The caller holds the blob's lock.
-  void link(const std::string& commit, const std::string& file, const std::string& hash) const {
-    const Path path = snapshot(commit) / file;
+  // Returns the path that then holds the bytes. The caller holds the blob's lock.
+  [[nodiscard]] Path link(const std::string& commit, const std::string& file, const std::string& hash) const {
+    namespace fs = std::filesystem;
+    Path path = (snapshot(commit) / file).make_preferred();
     make_folders(path.parent_path());
-    std::error_code error;
-    if (!std::filesystem::exists(path)) {
-      std::filesystem::remove(path);  // a link whose blob was deleted
-      std::filesystem::create_symlink(blob(hash).lexically_relative(path.parent_path()), path, error);
-    }
-    if (error)
-      fail("cannot link {}: {}; set HF_HUB_CACHE to a disk with symbolic links", path.string(), error.message());
+    if (fs::exists(path)) return blob(hash);
+    fs::remove(path);  // a link whose blob was deleted
+    std::error_code unsupported;
+    fs::create_symlink(blob(hash).lexically_relative(path.parent_path()), path, unsupported);
+    if (!fs::exists(path)) fs::create_hard_link(blob(hash), path, unsupported);
+    if (fs::exists(path)) return blob(hash);
+    check_writing(os::rename(blob(hash), path), path);
+    return path;
+  }
+
+  // The reverse, for a file of a snapshot.
+  [[nodiscard]] Path holder_of(const Path& file) const {
+    namespace fs = std::filesystem;
+    if (fs::is_symlink(file)) return blob(fs::canonical(file).filename().string());
+    std::error_code absent;
+    for (const auto& entry : fs::directory_iterator(blob(""), absent))
+      if (fs::equivalent(entry, file, absent)) return blob(entry.path().filename().string());
+    return file;
+  }
+
+  // What tells a result of link() from all others in the cache.
+  [[nodiscard]] Path key_of(const Path& holder) const {
+    const Path within = holder.lexically_relative(root_ / name_);
+    return Path(name_) / (within.parent_path() == "blobs" ? within.filename() : within);
   }
 
   void set_main(const std::string& commit) const {
@@ -68,7 +88,7 @@ class HubCache {
     std::error_code absent;
     for (const auto& entry : std::filesystem::directory_iterator(blob(""), absent)) {
       if (entry.path().extension() != ".incomplete") continue;
-      const FileLock held(lock(entry.path().stem()), before_waiting);
+      const FileLock held(lock(entry.path().stem().string()), before_waiting);
       const uint64_t bytes = std::filesystem::file_size(entry, absent);
       if (!absent && std::filesystem::remove(entry)) freed += bytes;
     }

@@ -33,8 +33,7 @@ inline std::string expand_variables(std::string text) {
 inline std::optional<std::filesystem::path> hub_path_variable(std::initializer_list<const char*> names) {
   const auto text = environment(names);
   if (!text) return std::nullopt;
-  const std::string path = expand_variables(*text);
-  return path.starts_with("~/") ? home_folder() / path.substr(2) : std::filesystem::absolute(path);
+  return expanded_path(expand_variables(*text));
 }
 
 inline bool hub_flag_is_true(std::initializer_list<const char*> names) {
@@ -67,7 +66,7 @@ inline std::string implicit_hub_token() {
   if (hub_flag_is_true({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
   if (const auto token = environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) return *token;
   auto file = hub_path_variable({"HF_TOKEN_PATH"});
-  if (!file && environment({"HF_HOME", "XDG_CACHE_HOME", "HOME"})) file = hub_home_folder() / "token";
+  if (!file && environment({"HF_HOME", "XDG_CACHE_HOME", os::kHomeVariable})) file = hub_home_folder() / "token";
   std::error_code unreadable;
   return file && std::filesystem::exists(*file, unreadable) ? read_file(*file) : "";
 }

@@ -47,13 +47,13 @@ class LocalModels {
     for (LocalModel& model : models_) {
       const Path relative = model.name;
       const bool is_alone = relative.has_parent_path() && in_folder[model.path.parent_path()] == 1;
-      model.name = is_alone ? relative.parent_path() : relative.parent_path() / relative.stem();
+      model.name = (is_alone ? relative.parent_path() : relative.parent_path() / relative.stem()).generic_string();
     }
     for (const Path& entry : entries_of(folder)) {
       if (std::error_code unreadable; !std::filesystem::is_directory(entry, unreadable) || in_folder.contains(entry))
         continue;
       if (const ModelFolder saved(entry); can_convert(saved))
-        add({.name = entry.filename(),
+        add({.name = entry.filename().string(),
              .store = "",
              .path = entry,
              .bytes = bytes_of(entry, saved.weight_files()),
@@ -104,19 +104,17 @@ class LocalModels {
     for (const Revision& revision : cache.revisions())
       for (const std::string& file : revision.files) {
         const Path link = cache.snapshot(revision.commit) / file;
-        const Path blob = cache.blob(fs::canonical(link).filename());
-        if (!fs::is_symlink(link) || !fs::exists(blob) || !DownloadRecord(blob).is_valid()) continue;
+        const Path blob = cache.holder_of(link);
+        if (!fs::exists(blob) || !DownloadRecord(cache, blob).is_valid()) continue;
         links.emplace(blob, link);
         if (model.files.contains(file)) blobs.insert(blob);
         if (companions.contains(file)) companion_blobs.insert(blob);
       }
     // A model that another program downloaded stays, and so do its companions.
     if (!blobs.empty()) blobs.merge(companion_blobs);
-    for (const auto& [blob, link] : links)
-      if (blobs.contains(blob)) fs::remove(link);
     for (const Path& blob : blobs) {
-      freed += fs::file_size(blob);
-      DownloadRecord(blob).remove_with_blob();
+      freed += DownloadRecord(cache, blob).remove_with_blob();
+      for (auto [link, end] = links.equal_range(blob); link != end; ++link) fs::remove(link->second);
     }
     if (freed == 0) fail("inference-x has no record of downloading {}; remove it with `hf cache`", model.name);
     return freed;
@@ -151,9 +149,10 @@ class LocalModels {
     std::set<std::string> files;
     std::error_code unreadable;
     for (const Path& entry : entries_of(folder)) {
-      if (std::filesystem::is_regular_file(entry, unreadable)) files.insert(entry.filename());
+      if (std::filesystem::is_regular_file(entry, unreadable)) files.insert(entry.filename().string());
       if (depth > 1)
-        for (const std::string& inner : files_under(entry, depth - 1)) files.insert(entry.filename() / inner);
+        for (const std::string& inner : files_under(entry, depth - 1))
+          files.insert(entry.filename().string() + "/" + inner);
     }
     return files;
   }
@@ -201,7 +200,7 @@ class LocalModels {
       if (files.contains(shard)) common.files.insert(shard);
     common.bytes = bytes_of(common.path, common.files);
     common.name += first_shard;
-    common.path /= first_shard;
+    common.path /= Path(first_shard).make_preferred();
     return common;
   }
 
@@ -220,7 +219,7 @@ class LocalModels {
       add({repo, "Hugging Face", snapshot, bytes_of(snapshot, revision.files) + converted, repo, revision.files, true});
       // The repository's own name stands for its conversion to the default type.
       for (const Path& conversion : entries_of(CachedConversion::folder_of(cache.name()))) {
-        const std::string type = conversion.filename();
+        const std::string type = conversion.filename().string();
         if (const uint64_t bytes = bytes_of(conversion, files_under(conversion, 1));
             bytes > 0 && type != kDefaultQuantMix)
           add({fmt::format("{}:{}", repo, type), "Hugging Face", snapshot, bytes, repo, {}, true});
@@ -242,7 +241,7 @@ class LocalModels {
   // A manifest's path is HOST/OWNER/NAME/TAG. A model's name leaves out the default host and the owner "library".
   void add_ollama(const Path& root, std::string_view store, const std::string& manifest) try {
     std::vector<std::string> parts;
-    for (const Path& part : Path(manifest)) parts.push_back(part);
+    for (const Path& part : Path(manifest)) parts.push_back(part.string());
     if (parts.size() != 4) return;
     const bool is_default_host = parts[0].find("ollama") != std::string::npos;
     const std::string name =

@@ -80,7 +80,7 @@ class ModelNames {
   static std::vector<std::string> parts_of(const std::string& name) {
     std::vector<std::string> parts;
     for (const std::filesystem::path& part : std::filesystem::path(name))
-      parts.push_back(uppercase(part.extension()) == ".GGUF" ? part.stem() : part);
+      parts.push_back((uppercase(part.extension().string()) == ".GGUF" ? part.stem() : part).string());
     if (parts.size() > 1) parts.erase(parts.begin());
     return parts;
   }

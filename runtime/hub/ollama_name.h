@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "runtime/platform/os.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
@@ -67,7 +68,7 @@ struct OllamaName {
       return std::isalnum(static_cast<uint8_t>(c)) != 0 || marks.find(c) != std::string_view::npos;
     };
     return !part.empty() && part.size() <= kMaxBytes && part[0] != '.' && part[0] != '-' &&
-           std::ranges::all_of(part, is_allowed);
+           std::ranges::all_of(part, is_allowed) && os::is_ordinary_path(part);
   }
 };
 

@@ -64,9 +64,10 @@ class OllamaStore {
     const FileLock lock(root_ / "lock",
                         [] { fail("a model is being pulled from Ollama's registry; wait for that, or stop it"); });
     const std::vector<Path> manifests = {root_ / "manifests" / name.path(), root_ / "pulling" / name.path()};
-    const std::set<Path> blobs = blobs_of(manifests);
+    // The manifests go last, so that the model can still be named if a blob cannot be removed.
+    const uint64_t freed = remove_unused(blobs_of(manifests), manifests);
     for (const Path& manifest : manifests) std::filesystem::remove(manifest);
-    return remove_unused(blobs);
+    return freed;
   }
 
  private:
@@ -98,19 +99,17 @@ class OllamaStore {
   }
 
   // NOLINTNEXTLINE(modernize-use-nodiscard): a pull has no use for the bytes freed
-  uint64_t remove_unused(const std::set<Path>& blobs) const {
+  uint64_t remove_unused(const std::set<Path>& blobs, const std::vector<Path>& leaving = {}) const {
     std::vector<Path> manifests;
     std::error_code absent;
     for (const char* folder : {"manifests", "pulling"})
       for (const auto& entry : std::filesystem::recursive_directory_iterator(root_ / folder, absent))
-        if (entry.is_regular_file()) manifests.push_back(entry);
+        if (entry.is_regular_file() && std::ranges::count(leaving, entry.path()) == 0) manifests.push_back(entry);
     const std::set<Path> used = blobs_of(manifests);
     uint64_t freed = 0;
     for (const Path& blob : blobs)
-      for (const std::string& file : {blob.string(), blob.string() + BlobDownload::kUnfinished}) {
-        const uint64_t bytes = std::filesystem::file_size(file, absent);
-        if (!absent && !used.contains(blob) && std::filesystem::remove(file)) freed += bytes;
-      }
+      if (!used.contains(blob))
+        freed += remove_model_file(blob) + remove_model_file(blob.string() + BlobDownload::kUnfinished);
     return freed;
   }
 

@@ -104,11 +104,9 @@ class PrecisionCalibrator {
     const Memory coarse(rows * new_bytes);
     std::vector<float> cliff_sample(std::min(tensor.shape[1], kMaxCliffValues / columns + 1) * columns);
     std::atomic<bool> failed = false;
-#pragma omp parallel num_threads(model_.max_threads())
-    {
+    parallel_for_ranges(model_.max_threads(), rows, [&](int64_t begin, int64_t end) {
       std::vector<float> values(columns);
-#pragma omp for schedule(dynamic, 16)
-      for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t row = begin; row < end; ++row) {
         dequantize(tensor.type, &tensor.data[row * old_bytes], values.data(), columns);
         if (row * columns < std::ssize(cliff_sample)) std::ranges::copy(values, &cliff_sample[row * columns]);
         try {
@@ -117,7 +115,7 @@ class PrecisionCalibrator {
           failed = true;
         }
       }
-    }
+    });
     if (failed)
       fail("tensor {} has a weight that is huge or not a number; convert or download the model again", tensor.name);
     result.cliff = cliff_score(cliff_sample, columns);

@@ -42,7 +42,7 @@ inline std::string computation_digest(const Model& model) {
   if (model.options.masks) digest.add(digest_of(*model.options.masks));
   if (kHasAdapters && !model.options.adapters.empty()) digest.add(digest_of(model.options.adapters));
   return digest
-      .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.sliding_window, cpu_name(), model.kernels.name,
+      .add(fmt::format("{} {} {} {} {} {} {}", kBuild, model.kv.sliding_window, os::cpu_name(), model.kernels.name,
                        int(model.options.key_type), int(model.options.value_type), model.rope().describe()))
       .finish();
 }

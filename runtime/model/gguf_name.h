@@ -26,7 +26,7 @@ struct GgufName {
 
   explicit GgufName(const std::string& file) : folder(file.substr(0, file.rfind('/') + 1)) {
     constexpr std::string_view kMtpFolder = "/MTP/";
-    const std::string stem = uppercase(std::filesystem::path(file).stem());
+    const std::string stem = uppercase(std::filesystem::path(file).stem().string());
     has_mtp_prefix = stem.starts_with("MTP-");
     is_in_mtp_folder = uppercase('/' + folder).ends_with(kMtpFolder);
     if (is_in_mtp_folder) folder.resize(folder.size() + 1 - kMtpFolder.size());

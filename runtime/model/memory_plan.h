@@ -92,7 +92,7 @@ class MemoryPlanner {
       plan_.window_pages_per_sequence =
           std::min(plan_.pages_for(context()), plan_.pages_for(plan_.sliding_window - 1) + written);
     }
-    plan_.budget = options_.ram != 0 ? options_.ram : available_memory();
+    plan_.budget = options_.ram != 0 ? options_.ram : os::available_memory();
     plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weight_bytes += resident_bytes(*linear);
     if (options_.ram != 0) plan_.weight_bytes += file_bytes(weights_.own_embedding);

@@ -19,8 +19,9 @@ inline std::set<std::string> files_with_mtp_folder(const std::filesystem::path& 
   std::error_code unreadable;
   for (std::filesystem::directory_iterator entry(folder, unreadable), end; entry != end; entry.increment(unreadable)) {
     if (entry->is_regular_file(unreadable)) {
-      files.insert(entry->path().lexically_relative(root));
-    } else if (uppercase(entry->path().filename()) == "MTP" && uppercase(folder.filename()) != "MTP") {
+      files.insert(entry->path().lexically_relative(root).generic_string());
+    } else if (uppercase(entry->path().filename().string()) == "MTP" &&
+               uppercase(folder.filename().string()) != "MTP") {
       files.merge(files_with_mtp_folder(entry->path(), root));
     }
   }
@@ -52,7 +53,7 @@ struct NearbyFiles {
     files = files_with_mtp_folder(root, root);
     for (Path folder = file.parent_path(); folder != root && folder.has_relative_path(); folder = folder.parent_path())
       files.merge(files_with_mtp_folder(folder, root));
-    model = file.lexically_relative(root);
+    model = file.lexically_relative(root).generic_string();
   }
 };
 

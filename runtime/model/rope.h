@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "core/rounded_math.h"
 #include "runtime/model/config.h"
 
 namespace ix {
@@ -100,7 +101,7 @@ class Rope {
   [[nodiscard]] float query_scale(int position) const {
     if (temperature_scale_ == 0) return 1;
     const int multiples = position / original_context_;
-    return 1 + temperature_scale_ * std::log1p(static_cast<float>(multiples));
+    return 1 + temperature_scale_ * rounded::log1p(static_cast<float>(multiples));
   }
 
   // Writes rotary_dim / 2 cosines, then as many sines, as KernelTable::rope takes them.
@@ -108,8 +109,8 @@ class Rope {
     const std::vector<float>& inv_freq = long_rope && !long_inv_freq_.empty() ? long_inv_freq_ : inv_freq_;
     for (size_t pair = 0; pair < inv_freq.size(); ++pair) {
       const float angle = static_cast<float>(position_of(static_cast<int>(pair), position)) * inv_freq[pair];
-      out[pair] = std::cos(angle) * mscale_;
-      out[inv_freq.size() + pair] = std::sin(angle) * mscale_;
+      out[pair] = rounded::cos(angle) * mscale_;
+      out[inv_freq.size() + pair] = rounded::sin(angle) * mscale_;
     }
   }
 

@@ -6,13 +6,14 @@
 #include <cmath>
 #include <vector>
 
+#include "core/rounded_math.h"
 #include "runtime/model/config.h"
 #include "runtime/model/profile.h"
 #include "runtime/model/thread_team.h"
 
 namespace ix {
 
-inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+inline float sigmoid(float x) { return 1 / (1 + rounded::exp(-x)); }
 
 // Rows that have yet to go through a norm. The norm is fused into the projection that reads them.
 struct NormedRows {

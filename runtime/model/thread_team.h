@@ -20,13 +20,13 @@ class Barrier {
     if (arrived_.fetch_add(1) == threads - 1) {
       arrived_.store(0, std::memory_order_relaxed);
       round_.fetch_add(1);
-      if (sleepers_.load() > 0) futex_wake_all(round_);
+      if (sleepers_.load() > 0) os::futex_wake_all(round_);
       return;
     }
     for (int spins = 1; round_.load(std::memory_order_acquire) == round; ++spins) {
       if (spins > kSpinsBeforeSleep) {
         ++sleepers_;
-        futex_wait(round_, round);
+        os::futex_wait(round_, round);
         --sleepers_;
       } else if (spins % kSpinsBeforeYield == 0) {
         std::this_thread::yield();  // the thread that we wait for may need this core
@@ -106,7 +106,7 @@ class ThreadTeam {
     for (Claims& claims : claims_) claims.taken[0].store(0, std::memory_order_relaxed);
     run_in_parallel(threads, [&](int index, int count) {
       Worker worker(*this, index, count);
-      Topology::here().bind_to_numa_node(index, count);
+      Topology::here().place_worker(index, count);
       body(worker);
     });
   }

@@ -3,9 +3,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
+
+#include "runtime/platform/os.h"
 
 namespace ix {
 
@@ -14,26 +14,40 @@ struct CpuFeatures {
   bool dot = false, i8mm = false;
 };
 
-inline CpuFeatures cpu_features() {
-  CpuFeatures cpu;
 #if defined(__x86_64__)
-  // Not every compiler's builtin knows F16C and AVX-VNNI.
-  constexpr int kEax = 0, kEcx = 2;
-  const auto cpuid_bit = [](unsigned leaf, unsigned subleaf, int which, unsigned bit) {
-    unsigned registers[4] = {};
-    return __get_cpuid_count(leaf, subleaf, registers, registers + 1, registers + 2, registers + 3) != 0 &&
-           (registers[which] & bit) != 0;
-  };
-  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && cpuid_bit(1, 0, kEcx, bit_F16C);
-  cpu.avx_vnni = cpuid_bit(7, 1, kEax, bit_AVXVNNI);
-  cpu.avx512 = cpu.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  cpu.avx512_vnni = __builtin_cpu_supports("avx512vnni");
-#elif defined(__aarch64__) && defined(__linux__)
-  cpu.dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  cpu.i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
-#endif
+struct Cpuid {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // all 0 for a leaf that this CPU lacks
+
+  Cpuid(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx); }
+};
+
+// XCR0: the registers that the system saves when it switches threads.
+inline unsigned saved_register_state() {
+  unsigned low = 0, high = 0;
+  if ((Cpuid(1, 0).ecx & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+inline CpuFeatures cpu_features() {
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xE6;
+  const auto has_all = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  const Cpuid basic(1, 0), extended(7, 0);
+  const unsigned saved = saved_register_state();
+  CpuFeatures cpu;
+  cpu.avx2 = has_all(saved, kYmmState) && has_all(basic.ecx, bit_FMA | bit_F16C) && has_all(extended.ebx, bit_AVX2);
+  cpu.avx_vnni = has_all(Cpuid(7, 1).eax, bit_AVXVNNI);
+  cpu.avx512 = cpu.avx2 && has_all(saved, kZmmState) &&
+               has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+  cpu.avx512_vnni = has_all(extended.ecx, bit_AVX512VNNI);
   return cpu;
 }
+#elif defined(__aarch64__)
+inline CpuFeatures cpu_features() {
+  const os::ArmFeatures arm = os::arm_features();
+  return {.dot = arm.dot, .i8mm = arm.i8mm};
+}
+#else
+inline CpuFeatures cpu_features() { return {}; }
+#endif
 
 }  // namespace ix

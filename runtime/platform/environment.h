@@ -1,8 +1,6 @@
 // Environment variables, and the home and cache folders that they name.
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <filesystem>
 #include <initializer_list>
@@ -11,6 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "runtime/platform/os.h"
 
 namespace ix {
 
@@ -26,32 +25,42 @@ inline bool is_set(const std::string& name) { return std::getenv(name.c_str()) !
 // Returns the variables' names, and leaves out those whose value is empty.
 inline std::vector<std::string> variables_starting_with(std::string_view prefix) {
   std::vector<std::string> names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
+  for (const std::string& text : os::environment_entries()) {
     const size_t equals = text.find('=');
     if (text.starts_with(prefix) && equals < text.size() - 1) names.emplace_back(text.substr(0, equals));
   }
   return names;
 }
 
+inline bool has_home_folder() { return environment({os::kHomeVariable}).has_value(); }
+
 inline std::filesystem::path home_folder() {
-  if (const auto home = environment({"HOME"})) return *home;
-  fail("HOME is not set, so there is no cache folder; set it, or XDG_CACHE_HOME");
+  if (const auto home = environment({os::kHomeVariable})) return *home;
+  fail("{} is not set, so there is no cache folder; set it, or XDG_CACHE_HOME", os::kHomeVariable);
+}
+
+// The part after a leading ~ and a separator, if the path has those.
+inline std::optional<std::string> below_home(const std::string& path) {
+  const bool has_tilde = path.size() >= 2 && path[0] == '~';
+  if (!has_tilde || (path[1] != '/' && path[1] != std::filesystem::path::preferred_separator)) return std::nullopt;
+  return path.substr(2);
 }
 
 // Expands a leading ~, because the environment files of Docker and systemd do not.
-inline std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names) {
-  const auto text = environment(names);
-  if (!text) return std::nullopt;
-  return text->starts_with("~/") ? home_folder() / text->substr(2) : std::filesystem::absolute(*text);
+inline std::filesystem::path expanded_path(const std::string& text) {
+  const std::optional<std::string> rest = below_home(text);
+  return rest ? home_folder() / *rest : std::filesystem::absolute(text);
 }
 
+inline std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names) {
+  const auto text = environment(names);
+  return text ? std::optional(expanded_path(*text)) : std::nullopt;
+}
+
+// The same on every system, as the hub's client has it.
 inline std::filesystem::path user_cache_folder() {
   const auto folder = path_variable({"XDG_CACHE_HOME"});
   return folder ? *folder : home_folder() / ".cache";
 }
-
-// Whether standard error is a terminal on which a progress line can be rewritten.
-inline bool messages_can_be_redrawn() { return isatty(STDERR_FILENO) != 0 && environment({"TERM"}) != "dumb"; }
 
 }  // namespace ix

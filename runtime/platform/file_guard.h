@@ -26,7 +26,7 @@ class FileGuard {
   static void add_input(const Path& input) {
     const std::scoped_lock lock(mutex_);
     for (const Path& output : outputs_) refuse_if_same(input, output);
-    refuse_if_same(input, "/dev/stdout");  // as in `-f notes.txt >>notes.txt`
+    refuse_if_same(input, kStandardOutputPath);  // as in `-f notes.txt >>notes.txt`
     inputs_.insert(input);
   }
 
@@ -35,7 +35,7 @@ class FileGuard {
     const std::scoped_lock lock(mutex_);
     for (const Path& input : inputs_) refuse_if_same(input, output);
     for (const Path& other : outputs_)
-      if (is_same_file(other, output))
+      if (is_same_regular_file(other, output))
         fail<OutputIsInput>("{} is named for two outputs; give each its own file", output.string());
   }
 
@@ -48,13 +48,19 @@ class FileGuard {
 
  private:
   // Only regular files count: a terminal or /dev/null may well be both an input and an output.
-  static bool is_same_file(const Path& a, const Path& b) {
-    std::error_code absent;
-    return std::filesystem::is_regular_file(b, absent) && std::filesystem::equivalent(a, b, absent);
+  static bool is_same_regular_file(const Path& a, const Path& b) {
+    const std::optional<os::FileStatus> first = status_of(a), second = status_of(b);
+    return first && second && second->is_regular && is_same_file(*first, *second);
+  }
+
+  // Only on Linux do the streams' names lead to their files.
+  static std::optional<os::FileStatus> status_of(const Path& path) {
+    if (path == kStandardInputPath) return os::status(os::kStandardInput);
+    return path == kStandardOutputPath ? os::status(os::kStandardOutput) : os::status(path);
   }
 
   static void refuse_if_same(const Path& input, const Path& output) {
-    if (!is_same_file(input, output)) return;
+    if (!is_same_regular_file(input, output)) return;
     fail<OutputIsInput>("{} is the input{}; write to another file", output.string(),
                         input == output ? "" : " " + input.string());
   }

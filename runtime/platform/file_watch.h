@@ -1,8 +1,6 @@
 // Notices that a mapped file was written in place. Replacing or deleting it leaves the mapping as it was.
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
 #include <string>
 
@@ -16,11 +14,11 @@ class FileWatch {
   explicit FileWatch(const MappedFile& file) : samples_(samples_of(file)) {}
 
   [[nodiscard]] bool has_changed(const MappedFile& file) const {
-    struct stat status = {};
-    if (fstat(file.descriptor(), &status) != 0 || MappedFile::stamp_of(status) != file.stamp()) return true;
+    const std::optional<os::FileStatus> status = os::status(file.descriptor());
+    if (!status || stamp_of(*status) != file.stamp()) return true;
     // `cp -p` can preserve the size and mtime, but never ctime. A rename changes ctime too, so when it has changed,
     // some samples of the bytes decide.
-    const int64_t changed = int64_t{status.st_ctim.tv_sec} * 1'000'000'000 + status.st_ctim.tv_nsec;
+    const int64_t changed = status->changed_nanoseconds;
     if (changed == verified_ctime_) return false;
     if (samples_of(file) != samples_) return true;
     verified_ctime_ = changed;

@@ -1,11 +1,6 @@
-// Large allocations, the paging of mapped files, and how much memory is available.
+// Large allocations, and the paging of mapped files.
 #pragma once
 
-#include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
@@ -14,7 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "runtime/platform/cgroups.h"
+#include "runtime/platform/os.h"
 
 namespace ix {
 
@@ -26,17 +21,15 @@ struct OutOfMemory : Error {
 class Memory {
  public:
   Memory() = default;
-  explicit Memory(size_t bytes, [[maybe_unused]] bool huge_pages = true) : size_(bytes + kHugePage) {
-    start_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  explicit Memory(size_t bytes, bool huge_pages = true) : size_(bytes + kHugePage) {
+    start_ = os::allocate(size_);
     // Under `ulimit -d`, what a large request has freed may still be the heap's, and count against the limit.
-    is_on_heap_ = start_ == MAP_FAILED;
+    is_on_heap_ = start_ == nullptr;
     if (is_on_heap_) start_ = std::calloc(size_, 1);
     if (start_ == nullptr)
       fail<OutOfMemory>("cannot allocate {} MiB: {}; use a smaller model or context", bytes >> 20,
                         std::strerror(errno));
-#ifdef MADV_HUGEPAGE
-    madvise(data(), bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-#endif
+    os::set_huge_pages(data(), bytes, huge_pages);
   }
   Memory(Memory&& other) noexcept { *this = std::move(other); }
   Memory& operator=(Memory&& other) noexcept {
@@ -49,7 +42,7 @@ class Memory {
     if (is_on_heap_) {
       std::free(start_);
     } else if (start_ != nullptr) {
-      munmap(start_, size_);
+      os::deallocate(start_, size_);
     }
   }
 
@@ -66,67 +59,15 @@ class Memory {
   bool is_on_heap_ = false;
 };
 
-// Whether the process's limits (`ulimit -d` and `-v`, strict overcommit) allow so much more.
-inline bool can_allocate([[maybe_unused]] size_t bytes) {
-#ifndef __EMSCRIPTEN__  // there, a mapping is really allocated
-  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (probe == MAP_FAILED) {
-    void* volatile on_heap = std::malloc(bytes);  // volatile, or the compiler assumes that it succeeds
-    const bool fits = on_heap != nullptr;
-    std::free(on_heap);
-    return fits;
-  }
-  munmap(probe, bytes);
-#endif
-  return true;
-}
-
-// glibc would otherwise come to keep freed blocks of up to 32 MiB, in each of many arenas.
-inline void return_large_blocks_to_the_system() {
-#ifdef __GLIBC__
-  mallopt(M_MMAP_THRESHOLD, 2 << 20);
-  mallopt(M_TRIM_THRESHOLD, 4 << 20);
-  mallopt(M_ARENA_MAX, 2);
-#endif
-}
-
-// After much has been freed in small blocks, which the allocator would otherwise keep.
-inline void return_free_memory() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
-
-inline void advise_pages(std::span<const uint8_t> bytes, int advice) {
-  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), advice);
-}
-
 // Maps a file's pages in one call, which is quicker than a fault for each.
-inline void load_file_pages([[maybe_unused]] std::span<const uint8_t> bytes) {
-#ifdef MADV_POPULATE_READ
-  advise_pages(bytes, MADV_POPULATE_READ);
-#endif
-}
+inline void load_file_pages(std::span<const uint8_t> bytes) { os::advise(bytes, os::Paging::Load); }
 
 // Only for mapped files: the pages stay readable, but leave the resident set.
-inline void release_file_pages(std::span<const uint8_t> bytes) { advise_pages(bytes, MADV_DONTNEED); }
+inline void release_file_pages(std::span<const uint8_t> bytes) { os::advise(bytes, os::Paging::Release); }
 
 inline void lock_pages(std::span<const uint8_t> bytes) {
-  if (mlock(bytes.data(), bytes.size()) != 0)
+  if (!os::lock_pages(bytes))
     fail("cannot lock the weights in memory: {}; raise `ulimit -l` or drop --mlock", std::strerror(errno));
-}
-
-// The memory that could be used without swapping. The page cache counts as available, inside a cgroup too.
-inline size_t available_memory(const std::filesystem::path& root = "/") {
-  const double physical = double(sysconf(_SC_PHYS_PAGES)) * double(sysconf(_SC_PAGESIZE));
-  double bytes = read_number(root / "proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
-  for (const std::filesystem::path& folder : cgroup_folders("memory", root))
-    for (const auto& [limit_file, used_key] :
-         {std::pair{"memory.max", "anon"}, {"memory.high", "anon"}, {"memory.limit_in_bytes", "total_rss"}})
-      if (const std::optional<double> limit = read_number(folder / limit_file))
-        bytes = std::min(bytes, *limit - read_number(folder / "memory.stat", used_key).value_or(0));
-  return static_cast<size_t>(std::max(bytes, 0.0));
 }
 
 }  // namespace ix

@@ -1,48 +1,54 @@
 // Signal handling. Ctrl-C and SIGTERM become flags that long jobs poll, so that they can clean up or carry on.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <csignal>
-#include <cstdlib>
 #include <string_view>
 #include <tuple>
 
 #include "core/error.h"
+#include "runtime/platform/cpu.h"
+#include "runtime/platform/os.h"
 
 namespace ix {
 
 // Sets what Ctrl-C does outside an InterruptScope.
 template <int Status>
 void exit_on_interrupt() {
-  std::signal(SIGINT, [](int) { std::_Exit(Status); });
+  os::handle_signal(os::Signal::Interrupt, [](int) { os::exit_now(Status); });
 }
 
-// SIGBUS means that a page of a mapped file cannot be read. The first thread that gets it reports it and exits.
+// The first thread that cannot read a page of a mapped file reports it and exits.
 template <int Status>
-void exit_on_sigbus() {
-  std::signal(SIGBUS, [](int) {
+void exit_on_lost_page() {
+  os::handle_signal(os::Signal::LostPage, [](int) {
     constexpr std::string_view kLine =
         "error: a model file shrank or its disk failed while it was in use; check the file and start again\n";
     static std::atomic_flag said;
-    while (said.test_and_set()) pause();
-    std::ignore = write(STDERR_FILENO, kLine.data(), kLine.size());
-    std::_Exit(Status);
+    while (said.test_and_set()) spin_pause();
+    std::ignore = os::write(os::kStandardError, kLine.data(), kLine.size());
+    os::exit_now(Status);
   });
 }
 
-// While one exists, Ctrl-C sets the flag instead of ending the process, and blocking calls return EINTR.
+// Sets a signal's handler until the scope ends.
+class SignalScope {
+ public:
+  SignalScope(os::Signal signal, os::SignalHandler handler)
+      : signal_(signal), previous_(os::handle_signal(signal, handler)) {}
+  SignalScope(const SignalScope&) = delete;
+  ~SignalScope() { os::handle_signal(signal_, previous_); }
+
+  [[nodiscard]] bool was_ignored() const { return previous_ == SIG_IGN; }
+
+ private:
+  os::Signal signal_;
+  os::SignalHandler previous_;
+};
+
+// While one exists, Ctrl-C sets the flag instead of ending the process, and a waiting read fails with EINTR.
 class InterruptScope {
  public:
-  InterruptScope() {
-    struct sigaction action = {};
-    action.sa_handler = [](int) { pending_ = true; };
-    sigaction(SIGINT, &action, &previous_);
-  }
-  InterruptScope(const InterruptScope&) = delete;
-  ~InterruptScope() { sigaction(SIGINT, &previous_, nullptr); }
-
   // Whether Ctrl-C came since the last call.
   static bool take() { return pending_.exchange(false); }
 
@@ -54,44 +60,32 @@ class InterruptScope {
 
  private:
   static inline std::atomic<bool> pending_ = false;
-  struct sigaction previous_ = {};
+  SignalScope scope_{os::Signal::Interrupt, [](int) { pending_ = true; }};
 };
 
 // While one exists, SIGTERM and SIGHUP are counted instead of ending the process. Under nohup, SIGHUP stays ignored.
 class TerminationScope {
  public:
   TerminationScope() {
-    sigaction(SIGHUP, nullptr, &previous_hangup_);
-    if (previous_hangup_.sa_handler == SIG_IGN) return;
+    if (hangups_.was_ignored()) return;
     // A terminal that closes may send it twice, and that is no request to hurry.
-    std::signal(SIGHUP, [](int) {
+    os::handle_signal(os::Signal::Hangup, [](int) {
       int none = 0;
       count_.compare_exchange_strong(none, 1);
     });
-  }
-  TerminationScope(const TerminationScope&) = delete;
-  ~TerminationScope() {
-    std::signal(SIGTERM, previous_);
-    sigaction(SIGHUP, &previous_hangup_, nullptr);
   }
 
   static int count() { return count_; }
 
  private:
   static inline std::atomic<int> count_ = 0;
-  void (*previous_)(int) = std::signal(SIGTERM, [](int) { ++count_; });
-  struct sigaction previous_hangup_ = {};
+  SignalScope terminations_{os::Signal::Terminate, [](int) { ++count_; }};
+  SignalScope hangups_{os::Signal::Hangup, SIG_IGN};
 };
 
 // While one exists, writing to a peer that has left is an error instead of the end of the process.
 class BrokenPipeScope {
- public:
-  BrokenPipeScope() = default;
-  BrokenPipeScope(const BrokenPipeScope&) = delete;
-  ~BrokenPipeScope() { std::signal(SIGPIPE, previous_); }
-
- private:
-  void (*previous_)(int) = std::signal(SIGPIPE, SIG_IGN);
+  SignalScope scope_{os::Signal::BrokenPipe, SIG_IGN};
 };
 
 }  // namespace ix

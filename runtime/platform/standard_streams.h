@@ -1,38 +1,33 @@
-// Copes with standard streams that are closed, are full, or have lost their reader.
+// The standard streams: whether they are terminals, reading the input whole, and noticing lost output.
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
-#include <ctime>
-#include <string_view>
+#include <string>
 #include <system_error>
+
+#include "runtime/platform/files.h"
 
 namespace ix {
 
-// A closed stream's descriptor would go to the next file that is opened, and messages would land in that file. The
-// stand-in is opened the wrong way round, so that using the stream still fails as it did.
-inline void reserve_closed_streams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) >= 0) continue;
-    if (open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0) open("/", O_RDONLY);
-  }
+inline int descriptor_of(std::FILE* output) { return output == stdout ? os::kStandardOutput : os::kStandardError; }
+
+// Of stdout or stderr.
+inline bool is_terminal(std::FILE* output) { return os::is_terminal(descriptor_of(output)); }
+inline bool understands_escapes(std::FILE* output) { return os::is_terminal_with_escapes(descriptor_of(output)); }
+
+inline bool input_is_terminal() { return os::is_terminal(os::kStandardInput); }
+
+// Whether `path` is another name for standard input, as /dev/stdin is.
+inline bool is_standard_input(const std::string& path) {
+  if (path == kStandardInputPath) return true;
+  const auto input = os::status(os::kStandardInput), named = os::status(path);
+  return input && named && named->inode != 0 && is_same_file(*input, *named);
 }
 
-// Never fails, and never raises SIGPIPE: a message that nobody can read must not end the work.
-inline void write_standard_error(std::string_view text) {
-  sigset_t broken_pipe, previous;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
-  if (std::fwrite(text.data(), 1, text.size(), stderr) < text.size()) {
-    const timespec no_wait = {};
-    sigtimedwait(&broken_pipe, nullptr, &no_wait);
-  }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+inline std::string read_standard_input() {
+  os::make_input_blocking();
+  return read_all(os::kStandardInput, "standard input");
 }
 
 // Throws std::system_error if any output was lost.

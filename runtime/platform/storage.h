@@ -1,13 +1,13 @@
 // What a cache on disk needs: free space, locks between processes, and append-only files that outlive a run.
 #pragma once
 
-#include <sys/file.h>
-
 #include <filesystem>
 #include <string_view>
 #include <system_error>
+#include <thread>
 
 #include "runtime/platform/files.h"
+#include "runtime/platform/signals.h"
 
 namespace ix {
 
@@ -26,31 +26,42 @@ inline void make_folders(const std::filesystem::path& path) {
   if (error) fail("cannot create {}: {}; check the folder's permissions", path.string(), error.message());
 }
 
+// Returns the bytes freed. Windows keeps a file for as long as a program has it mapped.
+inline uint64_t remove_model_file(const std::filesystem::path& path) {
+  std::error_code absent, error;
+  const uint64_t bytes = std::filesystem::file_size(path, absent);
+  std::filesystem::remove(path, error);
+  if (error) fail("cannot remove {}: {}; stop the program that is using it", path.string(), error.message());
+  return absent ? 0 : bytes;
+}
+
 // Only this user can look inside. A folder of somebody else's is refused.
 inline void make_private_folder(const std::filesystem::path& path) {
   make_folders(path);
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0 || status.st_uid != geteuid() || chmod(path.c_str(), 0700) != 0)
-    fail("{} belongs to another user; choose another folder", path.string());
+  if (!os::make_private_folder(path)) fail("{} belongs to another user; choose another folder", path.string());
 }
 
 // Creates the file and its folders if need be.
-inline FileDescriptor open_for_appending(const std::filesystem::path& path) {
+inline FileDescriptor open_or_create(const std::filesystem::path& path, os::OpenFor purpose) {
   make_folders(path.parent_path());
-  FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  FileDescriptor file(os::open(path, purpose));
   if (file.get() < 0) fail("cannot write {}: {}; check the folder's permissions", path.string(), std::strerror(errno));
   return file;
 }
 
-// An exclusive flock. It ends with the process, however that ends. A file system without locks counts as unlocked.
+// An exclusive lock. It ends with the process, however that ends. A file system without locks counts as unlocked.
 class FileLock {
  public:
   // Calls `before_waiting` if another process holds the lock.
   template <class Callback>
-  FileLock(const std::filesystem::path& path, Callback before_waiting) : file_(open_for_appending(path)) {
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  FileLock(const std::filesystem::path& path, Callback before_waiting)
+      : file_(open_or_create(path, os::OpenFor::Locking)) {
+    if (os::try_lock(file_.get(), true)) return;
     before_waiting();
-    if (flock(file_.get(), LOCK_EX) != 0 && errno == EINTR) throw Interrupted();
+    while (!os::try_lock(file_.get(), true)) {
+      InterruptScope::throw_if_interrupted();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
   }
 
  private:
@@ -61,13 +72,15 @@ class FileLock {
 class GrowingFile {
  public:
   explicit GrowingFile(std::filesystem::path path)
-      : path_(std::move(path)), file_(open_for_appending(path_)), size_(std::filesystem::file_size(path_)) {}
+      : path_(std::move(path)),
+        file_(open_or_create(path_, os::OpenFor::Growing)),
+        size_(std::filesystem::file_size(path_)) {}
 
   [[nodiscard]] const uint64_t& size() const { return size_; }
 
   void append(std::string_view bytes) {
     while (!bytes.empty()) {
-      const ssize_t written = write(file_.get(), bytes.data(), bytes.size());
+      const ptrdiff_t written = os::write(file_.get(), bytes.data(), bytes.size());
       check(written > 0);
       bytes.remove_prefix(written);
       size_ += written;
@@ -76,21 +89,21 @@ class GrowingFile {
 
   // False if another process has the lock. A file system without locks counts as unlocked.
   bool try_lock() {
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    if (!os::try_lock(file_.get())) return false;
     size_ = std::filesystem::file_size(path_);
     return true;
   }
 
   void truncate(uint64_t size) {
-    check(ftruncate(file_.get(), static_cast<off_t>(size)) == 0);
+    check(os::truncate(file_.get(), size));
     size_ = size;
   }
 
-  void sync() { check(fsync(file_.get()) == 0); }
+  void sync() { check(os::sync(file_.get())); }
 
   void commit_as(const std::filesystem::path& path) {
     sync();
-    check(rename(path_.c_str(), path.c_str()) == 0);
+    check(os::rename(path_, path));
     sync_folder_of(path);
   }
 

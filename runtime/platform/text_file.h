@@ -48,7 +48,10 @@ class TextDecoder {
 class TextFile {
  public:
   TextFile(const std::string& path, const std::string& encoding)
-      : path_(path), file_(open_for_reading(path, O_NONBLOCK)), first_seen_(stamp()), decoder_(encoding) {}
+      : path_(path),
+        file_(open_for_reading(path, os::OpenFor::ReadingAtOnce)),
+        first_seen_(stamp()),
+        decoder_(encoding) {}
 
   void rewind() {
     offset_ = 0;
@@ -62,7 +65,7 @@ class TextFile {
   State read(std::string& text) {
     const size_t kept = raw_.size();
     raw_.resize(kept + kChunkBytes);
-    const ssize_t got = pread(file_.get(), &raw_[kept], kChunkBytes, offset_);
+    const ptrdiff_t got = os::read_at(file_.get(), &raw_[kept], kChunkBytes, offset_);
     if (got < 0) fail("cannot read {}: {}; check the file", path_, std::strerror(errno));
     if (stamp() != first_seen_)
       fail("{} was changed while it was being read; run on a copy that stays as it is", path_);
@@ -76,19 +79,19 @@ class TextFile {
  private:
   static constexpr size_t kChunkBytes = 1 << 16;
 
-  [[nodiscard]] std::tuple<off_t, time_t, long> stamp() const {
-    struct stat status = {};
-    if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode))
+  [[nodiscard]] std::string stamp() const {
+    const std::optional<os::FileStatus> status = os::status(file_.get());
+    if (!status || !status->is_regular)
       fail("{} is not a regular file, and must be read more than once; save it as one", path_);
-    return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+    return stamp_of(*status);
   }
 
   std::string path_;
   FileDescriptor file_;
-  std::tuple<off_t, time_t, long> first_seen_;
+  std::string first_seen_;
   TextDecoder decoder_;
   std::string raw_;  // the start of a character that the last chunk cut
-  off_t offset_ = 0;
+  uint64_t offset_ = 0;
 };
 
 }  // namespace ix

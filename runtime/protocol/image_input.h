@@ -29,7 +29,7 @@ inline SharedImage read_image_data(const Field& data) try {
 
 // The member of a content part that holds its image. After OpenAI's and Anthropic's come those of MCP and LangChain.
 inline Field image_data_of(const Field& part) {
-  const Field holder = part["image_url"] | part["source"] | part["image"] | part;
+  Field holder = part["image_url"] | part["source"] | part["image"] | part;
   if (!holder.is_object()) return holder;
   const Field data = holder["url"] | holder["data"] | holder["base64"];
   if (!data && holder["file_id"])

@@ -14,7 +14,7 @@ class Connection : public httplib::Stream {
  public:
   using Clock = Socket::Clock;
 
-  Connection(int socket, Clock::duration timeout) : socket_(socket), timeout_(timeout) {}
+  Connection(socket_t socket, Clock::duration timeout) : socket_(socket), timeout_(timeout) {}
 
   // From here on, at most `bytes` may be read, and they must all arrive within the timeout.
   void allow(size_t bytes) {
@@ -57,7 +57,7 @@ class Connection : public httplib::Stream {
 
   void get_remote_ip_and_port(std::string& ip, int& /*port*/) const override { ip = socket_.peer_address(); }
   void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  [[nodiscard]] socket_t socket() const override { return socket_.descriptor(); }
+  [[nodiscard]] socket_t socket() const override { return static_cast<socket_t>(socket_.handle()); }
   [[nodiscard]] bool is_readable() const override { return !unread_.empty(); }
 
   // Debian 13's release of the library requires the first of these, and later releases the others, so none of them

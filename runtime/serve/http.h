@@ -23,16 +23,17 @@ class HttpServer : private httplib::Server {
     set_keep_alive_timeout(timeout.count());
     set_keep_alive_max_count(1 << 30);
     set_socket_options(allow_address_reuse);  // the library's SO_REUSEPORT would let two servers share a port
-    errno = 0;
     if (port == 0) {
       port_ = bind_to_any_port(host);
-    } else if (bind_to_port(host, port)) {
+    } else if (!would_shadow_a_server(host, port) && bind_to_port(host, port)) {
       port_ = port;
     }
-    if (port_ < 0)
-      fail("cannot listen on {} port {}: {}; {}choose another --host or --port", host, port,
-           errno != 0 ? std::strerror(errno) : "no such address",
-           errno == EADDRINUSE && port == kOllamasPort ? "stop Ollama, or " : "");
+    if (port_ < 0) {
+      const BindFailure why = why_cannot_bind(host, port);
+      fail("cannot listen on {} port {}: {}; {}choose another --host or --port", host, port, why.reason,
+           why.is_in_use && port == kOllamasPort ? "stop Ollama, or " : "");
+    }
+    allow_many_connections();
     maximize_listen_backlog(svr_sock_);  // the library's backlog is 5
   }
 
@@ -93,7 +94,7 @@ class HttpServer : private httplib::Server {
         --threads;
       };
       std::function<void()> copy = serve_and_leave;
-      if (++count > kMaxConnections || !run_detached(std::move(copy))) {
+      if (++count > kMaxConnections || !Thread::try_detached(std::move(copy))) {
         refusing_ = true;
         serve_and_leave();
       }

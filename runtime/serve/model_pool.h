@@ -315,7 +315,7 @@ class ModelPool : public ServedModels {
     lock.unlock();
     session.reset();
     resident->model = {};
-    return_free_memory();
+    os::return_free_memory();
     options_.on_unloaded(resident->name);
     lock.lock();
   }
@@ -331,7 +331,7 @@ class ModelPool : public ServedModels {
   std::map<ModelUse, std::string> last_used_;
   ServerLoad unloaded_;
   bool stopping_ = false;
-  std::thread manager_;
+  Thread manager_;
 };
 
 }  // namespace ix

@@ -55,7 +55,7 @@ inline Json models(ServedModels& served) {
 
 // Where llama-server gives a path, these give only the file's name: the rest is none of a client's business.
 inline std::string file_name_of(const std::string& path) {
-  return std::filesystem::path(trimmed(path, "/")).filename();
+  return std::filesystem::path(trimmed(path, "/")).filename().string();
 }
 
 inline Json props(const Session& session) {

@@ -74,7 +74,7 @@ class RequestBudget {
                                         readable_bytes(bytes), readable_bytes(limit)));
       if (budget_.held_ - bytes_ + bytes > limit) return false;
       const size_t others = budget_.held_by_large_ - if_large(bytes_);
-      if (bytes <= kSmall || can_allocate(others + bytes + kLeftForSmall)) return true;
+      if (bytes <= kSmall || os::can_allocate(others + bytes + kLeftForSmall)) return true;
       if (others > 0) return false;
       throw ApiError(413, fmt::format("the request and its reply would take {} of memory, which the system's limits "
                                       "do not leave the server; ask for less at a time",

@@ -131,7 +131,7 @@ class LoadedEngine {
   // Both end with this thread. A worker's node depends only on its index, so the engine's workers run where these
   // first touched the weights.
   void load_weights_on_own_thread() {
-    std::async(std::launch::async, [this] { models_.load_weights(); }).get();
+    AsyncCall<void>([this] { models_.load_weights(); }).result.get();
   }
 
   int asked_context_;

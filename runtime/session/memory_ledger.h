@@ -70,7 +70,7 @@ class MemoryLedger {
   }
 
   // The most that the requests get, and likewise a small model's KV cache.
-  [[nodiscard]] size_t small_part() const { return (main_.ram != 0 ? main_.ram : available_memory()) / 16; }
+  [[nodiscard]] size_t small_part() const { return (main_.ram != 0 ? main_.ram : os::available_memory()) / 16; }
 
   LoadOptions main_;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <span>
 
+#include "core/rounded_math.h"
 #include "runtime/model/workspace.h"
 #include "runtime/vision/encoder_weights.h"
 #include "runtime/vision/image_layout.h"
@@ -100,8 +101,8 @@ class BlockRunner {
       });
       float* cos_sin = workspace.cos_sin(crop, block) + lane;
       for (const RotaryPair& pair : rotary_pairs_) {
-        cos_sin[0] = std::cos(pair.angle(patch));
-        cos_sin[kBlockTokens] = std::sin(pair.angle(patch));
+        cos_sin[0] = rounded::cos(pair.angle(patch));
+        cos_sin[kBlockTokens] = rounded::sin(pair.angle(patch));
         cos_sin += 2 * kBlockTokens;
       }
     }

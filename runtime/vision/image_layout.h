@@ -157,13 +157,13 @@ class ImageLayout {
 
   // Qwen's smart_resize. `least` is the shortest side that the first rounding gives.
   [[nodiscard]] ImageSize within_area_range(ImageSize size, int least) const {
-    const ImageSize near = rounded(size, least);
+    const ImageSize nearest = rounded(size, least);
     const auto area = static_cast<double>(size.area());
-    if (double(near.area()) > area_of(config_.max_tokens)) {
+    if (double(nearest.area()) > area_of(config_.max_tokens)) {
       const double shrink = std::sqrt(area / area_of(config_.max_tokens));
       return in_pixels(std::floor(size.width / shrink / unit_), std::floor(size.height / shrink / unit_));
     }
-    if (double(near.area()) >= area_of(config_.min_tokens)) return near;
+    if (double(nearest.area()) >= area_of(config_.min_tokens)) return nearest;
     const double grow = std::sqrt(area_of(config_.min_tokens) / area);
     return in_pixels(std::ceil(size.width * grow / unit_), std::ceil(size.height * grow / unit_));
   }

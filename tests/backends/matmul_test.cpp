@@ -1,5 +1,6 @@
 // The matmul kernels of each format and ISA against the reference dequantizers, dense and sparse.
 #include <bit>
+#include <numbers>
 #include <set>
 
 #include "runtime/platform/memory.h"
@@ -378,7 +379,7 @@ TEST_P(Matmul, ActivationFunctionsFollowTheirFormulas) {
       const double g = gates[i];
       const double exact = gating == Gating::Silu
                                ? g / (1 + std::exp(-g))
-                               : g / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (g + 0.044715 * g * g * g)));
+                               : g / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g)));
       EXPECT_NEAR(got[i], exact, 1e-5);
     }
   }

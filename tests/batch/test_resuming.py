@@ -181,6 +181,10 @@ def test_a_file_that_is_not_ours_stays(batch, tmp_path):
         assert (tmp_path / "out").read_text() == edited
     (tmp_path / "out").unlink()
     assert batch("in.txt", None, "out") == written
+
+
+def test_a_locked_output_is_left_alone(batch, tmp_path):
+    batch("in.txt", PROMPTS, "out")
     with (tmp_path / "out").open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         assert "another run" in batch("in.txt", None, "out", "--overwrite", status=1)

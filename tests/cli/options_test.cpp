@@ -6,7 +6,7 @@
 namespace ix::options_test {
 
 Options parse(const std::string& line) {
-  EXPECT_NE(std::freopen("/dev/null", "r", stdin), nullptr);  // a single answer would wait for the runner's pipe
+  EXPECT_NE(std::freopen(os::kNullDevice, "r", stdin), nullptr);  // a single answer would wait for the runner's pipe
   const std::vector<std::string> arguments = CLI::detail::split(line, ' ');
   return CommandLine(arguments).parse().value();
 }

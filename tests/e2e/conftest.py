@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from environment import inherited_variables
+from environment import IS_UNDER_WINE, inherited_variables, with_linux_paths
 from hub_probe import can_reach
 from tiny_gguf import write_model
 from tiny_projector import write_seeing_model
@@ -42,6 +42,8 @@ def run(binary):
             timeout=timeout,
             cwd=cwd,
         )
+        if IS_UNDER_WINE and isinstance(result.stdout, str):
+            result.stdout, result.stderr = with_linux_paths(result.stdout), with_linux_paths(result.stderr)
         assert status in (None, result.returncode), f"exit status {result.returncode}: {result.stderr}"
         return result
 

@@ -1,6 +1,16 @@
 """What the program under test gets of the developer's environment."""
 
 import os
+import re
+import tempfile
+
+IS_UNDER_WINE = "IX_WINDOWS_PROGRAM" in os.environ
+
+
+def with_linux_paths(text: str) -> str:
+    """Under Wine, Z: is the root folder. Only the paths are respelled, so every other backslash stays."""
+    path = rf"""(?:Z:[/\\]|{re.escape(tempfile.gettempdir())}/)[^\s"']*"""
+    return re.sub(path, lambda found: re.sub(r"\\+", "/", found[0].removeprefix("Z:")), text)
 
 
 def inherited_variables() -> dict[str, str]:

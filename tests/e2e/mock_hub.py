@@ -25,6 +25,7 @@ REPO = "acme/tiny"
 # As CloudFront's, it is valid only byte for byte.
 SIGNATURE = "&disposition=inline%3B+name*%3DUTF-8%27%27a%2Fb%26c%25%2f&Signature=x~y__%2B,;"
 SIGNATURE_SECONDS = 3600
+OTHER_HOST = "localhost" if sys.platform == "darwin" else "127.0.0.2"  # macOS has one loopback address
 
 
 def is_large(name: str) -> bool:
@@ -59,7 +60,7 @@ class MockHub:
 
     def __post_init__(self) -> None:
         self.hub = Server(self.answer_hub, self.tls)
-        self.cdn = Server(self.answer_cdn, self.tls, "127.0.0.2")
+        self.cdn = Server(self.answer_cdn, self.tls, OTHER_HOST)
 
     def stop(self) -> None:
         self.hub.stop()
@@ -149,7 +150,7 @@ class MockHub:
         proxies = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
         others = [name for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "XDG_CACHE_HOME"))]
         unset = dict.fromkeys([*proxies, *map(str.upper, proxies), *others])
-        return unset | {"HF_ENDPOINT": self.hub.url, "HOME": str(home)}
+        return unset | {"HF_ENDPOINT": self.hub.url, "HOME": str(home), "USERPROFILE": str(home)}
 
 
 class RelayingHub(MockHub):

@@ -63,6 +63,17 @@ def test_missing_packages_are_named_or_installed_with_the_systems_tool(tmp_path,
     assert "-" not in system.calls()[-1]
 
 
+def test_a_mac_installs_with_homebrew_and_never_as_root(tmp_path):
+    system = System(tmp_path, "")
+    system.add_program("uname", "echo Darwin")
+    system.add_program("sudo", "exit 1")
+    system.add_program("id", "echo 501")
+    system.add_program("brew", f'[ "$1" = --prefix ] && echo /opt/homebrew || echo brew "$@" >>"{tmp_path}/calls"')
+    assert "missing; run: brew install" in system.run("scripts/packages.sh", "install", "build", "download").stderr
+    assert system.calls()[-1][:2] == ["brew", "install"]
+    assert {"fmt", "jpeg-turbo", "openssl@3"} < set(system.calls()[-1])
+
+
 def test_another_system_is_told_debians_names(tmp_path):
     system = System(tmp_path, "ID=alpine")
     result = system.run("scripts/packages.sh", "install", "build")

@@ -2,7 +2,6 @@
 #include "runtime/model/draft_head_files.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
 
@@ -31,7 +30,7 @@ TEST(DraftHeadFiles, AnotherQuantizationOfTheModelIsNoHead) {
 
 TEST(DraftHeadFiles, AreFoundOnTheDiskWithoutResolvingLinks) {
   namespace fs = std::filesystem;
-  const fs::path root = fs::temp_directory_path() / ("draft_heads_" + std::to_string(getpid()));
+  const fs::path root = fs::temp_directory_path() / ("draft_heads_" + std::to_string(os::process_id()));
   const fs::path repository = root / "models--acme--tiny";
   const fs::path snapshot = repository / "snapshots" / "abc";
   fs::create_directories(snapshot / "MTP");

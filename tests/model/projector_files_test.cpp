@@ -2,7 +2,6 @@
 #include "runtime/model/projector_files.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
 
@@ -45,7 +44,7 @@ TEST(ProjectorFiles, AnotherNameCountsOnlyInARepositoryOfOneModel) {
 
 TEST(ProjectorFiles, AreFoundOnTheDisk) {
   namespace fs = std::filesystem;
-  const fs::path root = fs::temp_directory_path() / ("projectors_" + std::to_string(getpid()));
+  const fs::path root = fs::temp_directory_path() / ("projectors_" + std::to_string(os::process_id()));
   const fs::path snapshot = root / "models--acme--tiny" / "snapshots" / "abc";
   fs::create_directories(snapshot);
   std::ofstream(root / "mmproj-out.gguf").put('x');

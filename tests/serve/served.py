@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,10 +16,14 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from environment import inherited_variables
+from environment import IS_UNDER_WINE, inherited_variables
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("IX_BINARY", "inference-x")
+if sys.platform == "win32":
+    STOP_SIGNAL = signal.CTRL_BREAK_EVENT
+else:
+    STOP_SIGNAL = signal.SIGINT if IS_UNDER_WINE else signal.SIGTERM  # Wine passes on only Ctrl-C
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
@@ -47,7 +53,8 @@ class Server:
             list(map(str, command)),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            text=True,
+            encoding="utf-8",
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # or Ctrl-Break would reach the tests
             env=inherited_variables() | (env or {}),
         )
         self.log: list[str] = []
@@ -71,7 +78,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.http.close()
-        self.process.terminate()
+        self.process.send_signal(STOP_SIGNAL)
         try:
             self.process.wait(60)
         finally:

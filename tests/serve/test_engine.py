@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from environment import IS_UNDER_WINE
 from served import BINARY, Server, events_of, wait_until
 from tiny_gguf import Sizes, write_model
 
@@ -161,7 +162,8 @@ def test_the_disk_cache_is_private_bounded_and_checked(random_model, tmp_path):
         return sorted((tmp_path / "prefixes-1").iterdir(), key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
     text, _ = cached_after_restart(1)
-    assert [stat.S_IMODE(path.stat().st_mode) for path in [files()[0].parent, *files()]] == [0o700] + [0o600] * 20
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in [files()[0].parent, *files()]]
+    assert modes == ([0o770] * 21 if IS_UNDER_WINE else [0o700] + [0o600] * 20)  # Wine's idea of the user alone
     for page, damage in [
         (12, lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:]),
         (5, lambda data: data[:-1]),

@@ -1,8 +1,6 @@
 // Seeded models in temporary files, with mixed formats and sizes that fill no tile.
 #pragma once
 
-#include <unistd.h>
-
 #include "core/gguf_writer.h"
 #include "core/token.h"
 #include "runtime/model/model_file.h"
@@ -13,7 +11,8 @@ namespace ix::testing {
 inline constexpr int kTinyVocabulary = 203;
 
 inline ModelFile write_random_model(const Metadata& metadata, const std::vector<Tensor>& tensors) {
-  const std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("ix-tiny-{}.gguf", getpid());
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("ix-tiny-{}.gguf", os::process_id());
   AtomicFile out(path);
   GgufWriter writer(metadata, tensors, [&](std::string_view bytes) { out.write(bytes); });
   std::mt19937 random(3);

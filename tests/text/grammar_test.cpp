@@ -121,7 +121,7 @@ TEST(GrammarMask, EqualsTryingEachToken) {
 }
 
 TEST(GrammarMask, EqualsTryingEachTokenOfARealVocabulary) {
-  const std::string path = llama_cpp_source() / "models" / "ggml-vocab-llama-spm.gguf";
+  const std::filesystem::path path = llama_cpp_source() / "models" / "ggml-vocab-llama-spm.gguf";
   std::mt19937 random(3);
   expect_exact_masks({Tokenizer(ModelFile(path).metadata())}, "root ::= [a-z]{2} [^a-z]?", 2, random);
 }

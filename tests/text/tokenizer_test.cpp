@@ -30,7 +30,7 @@ Texts token_texts(const Tokenizer& tokenizer, const Tokens& tokens) {
 
 class RealVocabulary : public ::testing::TestWithParam<std::string> {
  protected:
-  const std::string path_ = llama_cpp_source() / "models" / ("ggml-vocab-" + GetParam() + ".gguf");
+  const std::string path_ = (llama_cpp_source() / "models" / ("ggml-vocab-" + GetParam() + ".gguf")).string();
 };
 
 TEST_P(RealVocabulary, GivesTheExpectedIdsAndTheTextBack) {

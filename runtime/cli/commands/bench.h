@@ -55,7 +55,7 @@ inline void print_benchmarks(const Options& options) {
     fail("the largest case needs {} tokens of KV cache and the memory holds {}; use a smaller -p, -n, -d or -np",
          load.context, model.memory().max_tokens());
   models.load_weights();
-  print_message("{}; {}\n", cpu_name(), model.describe());
+  print_message("{}; {}\n", os::cpu_name(), model.describe());
   for (const std::string& note : models.notes()) print_message("note: {}\n", note);
   if (max_drafts > 0 && models.draft_model() == nullptr && model.draft_head() == nullptr)
     print_message("There is no draft head or draft model, so draft tokens are only verified.\n");

@@ -87,7 +87,7 @@ class CalibrateCommand {
     std::filesystem::path output = options_.output;
     const std::filesystem::path beside = model_.sidecars().beside_model(options_.embed ? "calibrated" : "calibration");
     const bool is_users_folder =
-        path_ == options_.model.path && is_writable(std::filesystem::absolute(beside).parent_path());
+        path_ == options_.model.path && os::is_writable(std::filesystem::absolute(beside).parent_path());
     if (output.empty() && options_.embed && !is_users_folder) fail<UsageError>("--embed needs -o FILE for this model");
     if (output.empty()) output = is_users_folder ? beside : model_.sidecars().in_cache("calibration");
     if (options_.output.empty() && !is_users_folder) make_folders(output.parent_path());

@@ -1,7 +1,6 @@
 // The interactive chat: messages, and the commands that start with a slash.
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -216,7 +215,7 @@ class Chat {
   static std::filesystem::path to_path(std::string name) {
     if (name.size() > 2 && (name[0] == '"' || name[0] == '\'') && name.back() == name[0])
       name = name.substr(1, name.size() - 2);
-    if (const char* home = std::getenv("HOME"); home != nullptr && name.starts_with("~/")) name.replace(0, 1, home);
+    if (below_home(name) && has_home_folder()) name = expanded_path(name).string();
     std::error_code absent;
     const std::string unescaped = replaced(name, "\\ ", " ");
     return !std::filesystem::exists(name, absent) && std::filesystem::exists(unescaped, absent) ? unescaped : name;

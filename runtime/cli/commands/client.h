@@ -48,7 +48,9 @@ inline std::string time_until(const std::string& time) {
   constexpr double kMinute = 60, kHour = 3600, kYear = 3e7;
   std::tm parts = {};
   std::istringstream(time) >> std::get_time(&parts, "%Y-%m-%dT%H:%M:%S");
-  double seconds = std::difftime(timegm(&parts), std::time(nullptr));
+  const std::chrono::sys_days day = std::chrono::year(1900 + parts.tm_year) / (1 + parts.tm_mon) / parts.tm_mday;
+  double seconds = std::chrono::duration<double>(day - std::chrono::system_clock::now()).count() +
+                   kHour * parts.tm_hour + kMinute * parts.tm_min + parts.tm_sec;
   // Ollama gives its local time, and then the offset.
   if (const size_t sign = time.find_last_of("+-"); sign != std::string::npos && sign + 6 == time.size())
     seconds -= (time[sign] == '-' ? -1 : 1) *

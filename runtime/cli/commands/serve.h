@@ -101,7 +101,7 @@ inline ModelsAndBudget offer_many_models(const Options& options) {
   const size_t request_bytes = ledger.add_requests();
   // A server lives long, beside other programs, and its models are sure to fill what it takes.
   const size_t memory =
-      options.load.ram != 0 ? options.load.ram : available_memory() / 8 * 7 - ledger.main_options().taken_ram;
+      options.load.ram != 0 ? options.load.ram : os::available_memory() / 8 * 7 - ledger.main_options().taken_ram;
   auto catalog = std::make_unique<LocalCatalog>(options, [](const Options& each) {
     OpenedModel model = open_served(each);
     make_room_for_texts(model);
@@ -160,7 +160,7 @@ inline bool run_until_signal(HttpServer& server, Routes& routes, Responder& resp
 inline void serve(const Options& options) {
   const ServeFlags& flags = options.serve;
   const BrokenPipeScope broken_pipes;
-  return_large_blocks_to_the_system();
+  os::return_large_blocks();
   HttpServer server(flags.host, flags.port, std::chrono::seconds(flags.timeout));
   auto [models, request_bytes] = flags.has_many_models ? offer_many_models(options) : load_one_model(options);
   RequestBudget budget(request_bytes);

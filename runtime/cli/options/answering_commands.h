@@ -120,7 +120,7 @@ inline void read_prompt(Arguments& line, bool wants_chat) {
   for (const std::string& prompt : line.prompts) texts.push_back(line.text_of(prompt, "-p"));
   for (const std::string& path : line.files) texts.push_back(read_text(path, line.options.encoding));
   if (!wants_chat && !input_is_terminal()) {
-    const bool is_unread = !input_is_closed() && line.readers_of_standard_input() == 0;
+    const bool is_unread = !os::input_is_closed() && line.readers_of_standard_input() == 0;
     std::string piped = is_unread ? read_text("-", line.options.encoding) : "";
     if (texts.empty() && piped.empty()) line.wrong("standard input is empty: give -p TEXT or -f FILE, or -i to chat");
     texts.push_back(std::move(piped));

@@ -11,7 +11,7 @@ inline void choose_drafter(const Options& options, LoaderOptions& loader) {
     loader.draft_file = std::make_shared<ModelFile>(open_model(options.draft));
   loader.open_companion = [trusted = options.model.trusted](const std::filesystem::path& path) {
     ModelSource source;
-    source.located = path;
+    source.located = path.string();
     source.trusted = trusted;
     return open_model(source);
   };

@@ -84,7 +84,9 @@ class FlagParser {
   CLI::Option* value(const Flag& flag, const Setter& set) {
     const std::string names = register_names(flag, false);
     const auto apply = [=, this](const CLI::results_t& texts) {
-      for (const std::string& text : texts) {
+      // After a lone "{}", CLI11 2.2 and later add a marker of their own, which the option's count leaves out.
+      const size_t count = std::min(texts.size(), app_.get_option(names.substr(0, names.find(',')))->count());
+      for (const std::string& text : std::span(texts).first(count)) {
         try {
           set(text);
         } catch (const UsageError& rule) {

@@ -41,7 +41,9 @@ inline void add_lora_flags(FlagParser& flags, Options& options, const std::strin
     constexpr float kMaxScale = 1e3;
     if (list.empty()) throw UsageError("the path of an adapter");
     for (const std::string& item : std::filesystem::exists(list) ? std::vector{list} : CLI::detail::split(list, ',')) {
-      const size_t colon = std::filesystem::exists(item) ? std::string::npos : item.rfind(':');
+      const size_t drive = std::filesystem::path(item).root_name().string().size();  // as in C:
+      const size_t last_colon = std::filesystem::exists(item) ? std::string::npos : item.rfind(':');
+      const size_t colon = last_colon < drive ? std::string::npos : last_colon;
       const float scale = colon == std::string::npos ? 1 : parse_number(item.substr(colon + 1), -kMaxScale, kMaxScale);
       options.adapters.push_back({item.substr(0, colon), scale});
     }

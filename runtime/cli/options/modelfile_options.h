@@ -111,7 +111,7 @@ class ModelfileOptions {
 };
 
 inline Options with_own_projector(Options options, const OllamaManifest& manifest) {
-  options.found_mmproj = manifest.projector().value_or("");
+  options.found_mmproj = manifest.projector().value_or("").string();
   return options;
 }
 

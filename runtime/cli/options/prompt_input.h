@@ -10,7 +10,7 @@
 #include "core/strings.h"
 #include "runtime/cli/terminal/log.h"
 #include "runtime/platform/file_guard.h"
-#include "runtime/platform/standard_input.h"
+#include "runtime/platform/standard_streams.h"
 #include "runtime/platform/text_file.h"
 #include "runtime/text/utf8.h"
 
@@ -40,9 +40,9 @@ inline std::string expand_escapes(std::string_view text) {
 // Waits for as long as it takes, as `cat` does. A pipe that nobody writes to would look like a hang, so it says so.
 inline std::string read_standard_input_patiently() {
   constexpr std::chrono::seconds kMoment(2);
-  FileGuard::add_input("/dev/stdin");
-  if (!input_is_terminal() && wait_for_input(kMoment) == InputState::Silent)
-    print_message("Waiting for standard input; if there is none to come, add </dev/null\n");
+  FileGuard::add_input(kStandardInputPath);
+  if (!input_is_terminal() && !os::input_is_closed() && !os::wait_for_input(kMoment))
+    print_message("Waiting for standard input; if there is none to come, add <{}\n", os::kNullDevice);
   return read_standard_input();
 }
 

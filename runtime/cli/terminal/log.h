@@ -33,7 +33,7 @@ class Log {
   static void print(std::string_view text) {
     const std::scoped_lock lock(mutex_);
     const std::string stamped = with_timestamps(text);
-    write_standard_error(stamped);
+    os::write_standard_error(stamped);
     append_to_file(stamped);
   }
 
@@ -64,7 +64,7 @@ class Log {
     if (!file_) return;
     const bool failed = !write_all(file_->get(), text);
     if (failed && !file_is_failing_)
-      write_standard_error(fmt::format("warning: cannot write to --log-file: {}\n", std::strerror(errno)));
+      os::write_standard_error(fmt::format("warning: cannot write to --log-file: {}\n", std::strerror(errno)));
     file_is_failing_ = failed;
   }
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "runtime/cli/terminal/log.h"
-#include "runtime/platform/terminal.h"
+#include "runtime/platform/standard_streams.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
@@ -30,11 +30,6 @@ inline std::string printable(std::string_view text) {
     }
   }
   return shown;
-}
-
-inline bool understands_escapes(std::FILE* stream) {
-  const char* kind = std::getenv("TERM");
-  return is_terminal(stream) && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
 class Screen {
@@ -91,7 +86,7 @@ class Screen {
     const std::string shown = stream.on_terminal ? printable(text) : std::string(text);
     const std::string styled = faint && dims_ ? "\x1B[2m" + shown + "\x1B[0m" : shown;
     if (stream.file == stderr) {
-      write_standard_error(styled);
+      os::write_standard_error(styled);
     } else {
       std::fwrite(styled.data(), 1, styled.size(), stdout);
       flush_standard_output();
@@ -110,7 +105,7 @@ class Screen {
   }
 
   void erase_progress() {
-    if (std::exchange(has_progress_, false)) write_standard_error("\r\x1B[K");
+    if (std::exchange(has_progress_, false)) os::write_standard_error("\r\x1B[K");
   }
 
   Stream output_{stdout}, errors_{stderr};

@@ -56,8 +56,9 @@ class TransferProgress : public ProgressReporter {
         fmt::format("{:3}%{}", done * 100 / total, details(std::chrono::duration<double>(now - started_).count()));
     if (!redraws_) return print_message("{}: {}\n", task, figures);
     // The cursor rests below the bar, so that an error or Ctrl-C starts on a clean line. Wrapping is off meanwhile.
-    write_standard_error(fmt::format("{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A",
-                                     shortened(task), std::string(done * kBarWidth / total, '='), kBarWidth, figures));
+    os::write_standard_error(fmt::format("{}\r\x1b[?7l{} [{:<{}}] {}\x1b[K\x1b[?7h\n", is_new ? "" : "\x1b[A",
+                                         shortened(task), std::string(done * kBarWidth / total, '='), kBarWidth,
+                                         figures));
   }
 
  private:
@@ -76,7 +77,7 @@ class TransferProgress : public ProgressReporter {
     return fmt::format("{} ...{}", verb, task.substr(task.size() - (kTaskWidth - verb.size() - 4)));
   }
 
-  bool redraws_ = messages_can_be_redrawn();
+  bool redraws_ = understands_escapes(stderr);
   std::string task_;
   uint64_t done_at_start_ = 0, shown_ = 0;
   Clock::time_point started_, shown_at_;

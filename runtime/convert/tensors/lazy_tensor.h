@@ -13,6 +13,7 @@
 #include "core/dequantize.h"
 #include "core/gguf.h"
 #include "core/half.h"
+#include "core/rounded_math.h"
 
 namespace ix {
 
@@ -140,7 +141,7 @@ struct RowRange {
   // The part of the transform that works on a row's values, after they are dequantized.
   void transform_values(std::span<float> values) const {
     if (offset != 0 || negative_exp)
-      for (float& value : values) value = negative_exp ? -std::exp(value) : value + offset;
+      for (float& value : values) value = negative_exp ? -rounded::exp(value) : value + offset;
   }
 };
 

@@ -56,7 +56,9 @@ class DiskCache : public PrefixStore {
     if (file.read(stored.data(), kChecksumBytes) && stored == checksum(entry)) return true;
     for (const std::span<uint8_t> buffer : entry.buffers) std::ranges::fill(buffer, 0);
     std::error_code ignored;
-    if (file.is_open()) std::filesystem::remove(folder_ / entry.name, ignored);
+    if (!file.is_open()) return false;
+    file.close();  // Windows would not remove it
+    std::filesystem::remove(folder_ / entry.name, ignored);
     return false;
   }
 
@@ -115,7 +117,7 @@ class DiskCache : public PrefixStore {
       const Entry& entry = entries[i];
       require_free_space(folder_ / entry.name, file_bytes(entry) + kSpareDiskBytes);
       AtomicFile file(folder_ / entry.name);
-      file.set_permissions(std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+      file.make_private();
       for (const std::span<uint8_t> buffer : entry.buffers) file.write(buffer.data(), buffer.size());
       file.write(checksum(entry));
       file.commit_unsynced();

@@ -22,7 +22,7 @@ class PageMemory {
     const size_t slab_pages = std::max<size_t>(1, kSlabBytes / page_bytes_), slot = pages_ % slab_pages;
     if (slot == 0) {
       const size_t margin = slabs_.empty() ? kSlabBytes / 4 : kLeftForRequests;  // without a first slab, nothing runs
-      if (!can_allocate(slab_pages * page_bytes_ + margin)) return nullptr;
+      if (!os::can_allocate(slab_pages * page_bytes_ + margin)) return nullptr;
       slabs_.emplace_back(slab_pages * page_bytes_);
     }
     ++pages_;

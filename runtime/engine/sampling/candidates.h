@@ -9,6 +9,7 @@
 
 #include "core/kernel_table.h"
 #include "core/logits_processor.h"
+#include "core/rounded_math.h"
 
 namespace ix {
 
@@ -107,7 +108,7 @@ class Candidates {
 
   void min_p(float ratio, size_t min_keep) {
     if (are_settled()) return;
-    const float min_logit = list_[0].logit + std::log(std::clamp(ratio, 0.0f, 1.0f));
+    const float min_logit = list_[0].logit + rounded::log(std::clamp(ratio, 0.0f, 1.0f));
     while (list_.size() > min_keep && list_.back().logit < min_logit) list_.pop_back();
   }
 

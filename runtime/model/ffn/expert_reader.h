@@ -38,7 +38,7 @@ class ExpertReader {
       stopping_ = true;
     }
     queued_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
+    for (Thread& thread : threads_) thread.join();
   }
 
   // The caller holds this lock while it uses any member below.
@@ -142,7 +142,7 @@ class ExpertReader {
   std::deque<Read> demands_, prefetches_;
   int64_t bytes_read_ = 0;
   bool stopping_ = false;
-  std::vector<std::thread> threads_;
+  std::vector<Thread> threads_;
 };
 
 }  // namespace ix

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/rounded_math.h"
 #include "runtime/model/base_config.h"
 #include "runtime/model/tensor_binder.h"
 
@@ -41,7 +42,7 @@ class Classifier {
     std::vector<float> pooled(hidden.begin(), hidden.end());
     if (!pooler_.weights.empty()) {
       pooled = pooler_.apply(hidden, kernels);
-      for (float& value : pooled) value = std::tanh(value);
+      for (float& value : pooled) value = rounded::tanh(value);
     }
     // Two labels are "yes" and "no", whose softmax is the sigmoid of their difference.
     const std::vector<float> logits = output_.apply(pooled, kernels);

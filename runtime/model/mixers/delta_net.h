@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/rounded_math.h"
 #include "runtime/model/mixers/recurrent_scan.h"
 #include "runtime/model/projector.h"
 
@@ -53,9 +54,9 @@ class DeltaNet {
     out = std::copy_n(projected + at.key, config_.head_k_dim, out);
     out = std::copy_n(projected + at.value, config_.head_v_dim, out);
     const float dt = projected[at.alpha] + w.dt_biases[head];
-    const float exponent = w.decay_rates[head] * (dt > kLinearSoftplus ? dt : std::log1p(std::exp(dt)));
+    const float exponent = w.decay_rates[head] * (dt > kLinearSoftplus ? dt : rounded::log1p(rounded::exp(dt)));
     out[0] = sigmoid(projected[at.beta]);
-    out[1] = exponent < kMinExponent ? 0 : std::exp(exponent);
+    out[1] = exponent < kMinExponent ? 0 : rounded::exp(exponent);
   }
 
   // Updates the state matrix, and replaces each token's value with what its query reads from it.

@@ -60,10 +60,25 @@ size_t skip_backward(std::string_view text, Match match) {
   return end;
 }
 
-// Unlike std::string_view::find, memmem is linear whatever the needle.
+// Knuth, Morris and Pratt's search. `border[i]` is the longest proper prefix of needle[0..i] that also ends it.
+inline size_t find_in_linear_time(std::string_view text, std::string_view needle, size_t from) {
+  std::vector<size_t> border(needle.size());
+  const auto extend = [&](size_t matched, char next) {
+    while (matched > 0 && needle[matched] != next) matched = border[matched - 1];
+    return needle[matched] == next ? matched + 1 : 0;
+  };
+  for (size_t i = 1; i < needle.size(); ++i) border[i] = extend(border[i - 1], needle[i]);
+  for (size_t at = from, matched = 0; at < text.size(); ++at) {
+    matched = extend(matched, text[at]);
+    if (matched == needle.size()) return at + 1 - matched;
+  }
+  return npos;
+}
+
+// std::string_view::find may take the product of the two lengths.
 inline size_t search(std::string_view text, std::string_view needle, size_t from = 0) {
-  const void* found = memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
-  const size_t at = found ? static_cast<const char*>(found) - text.data() : npos;
+  constexpr size_t kShortNeedle = 32;
+  const size_t at = needle.size() <= kShortNeedle ? text.find(needle, from) : find_in_linear_time(text, needle, from);
   charge_steps_for_bytes(std::min(at, text.size()) - from + needle.size());
   return at;
 }

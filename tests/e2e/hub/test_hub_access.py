@@ -100,7 +100,9 @@ def test_a_malformed_proxy_is_refused_without_its_password(refusal, mock, proxy)
 
 def test_https_through_a_proxy(pull, refusal, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1,IP:127.0.0.2"
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1,IP:127.0.0.2"
+    )
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import mock_hub
+from environment import with_linux_paths
 from gguf_contents import Contents
 from hub_files import DATA, NAME, model_bytes, publish, ranges
 from hub_probe import can_reach
@@ -137,5 +138,5 @@ def test_the_mock_relays_another_hub(binary, environment, mock, tmp_path):
     publish(mock, write_folder(tmp_path / "source"))
     command = [sys.executable, mock_hub.__file__, REPO, binary, "pull", REPO]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert Contents(result.stdout.strip()).keys["general.name"] == "tiny"
+    assert Contents(with_linux_paths(result.stdout.strip())).keys["general.name"] == "tiny"
     assert "3 requests after a 307, and 3 after a 302" in result.stderr

@@ -10,6 +10,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
+from environment import with_linux_paths
 from hub_files import DATA, NAME, publish, ranges
 from mock_hub import REPO, SIGNATURE_SECONDS, blob_hash
 from tiny_folder import write_folder
@@ -151,7 +152,7 @@ def test_ctrl_c_keeps_the_part_and_a_waiting_process_finishes_it(binary, environ
         assert (first.communicate()[0], first.returncode) == ("", 130)
     finally:
         release.set()
-    assert Path(second.communicate()[0].strip()).read_bytes() == DATA
+    assert Path(with_linux_paths(second.communicate()[0].strip())).read_bytes() == DATA
     assert ranges(mock) == [None, "bytes=500000-"]
 
 

@@ -32,6 +32,18 @@ struct Decimal {
     fraction = digits.substr(point);
   }
 
+  // Negative, zero or positive. No floating-point type holds every 64-bit integer on every system.
+  [[nodiscard]] int compare(const Decimal& other) const {
+    if (negative != other.negative) return negative ? -1 : 1;
+    const size_t before = std::max(whole.size(), other.whole.size());
+    const size_t after = std::max(fraction.size(), other.fraction.size());
+    const auto aligned = [&](const Decimal& number) {
+      return std::string(before - number.whole.size(), '0') + number.whole + number.fraction +
+             std::string(after - number.fraction.size(), '0');
+    };
+    return negative ? aligned(other).compare(aligned(*this)) : aligned(*this).compare(aligned(other));
+  }
+
   // In decimal, as JSON Schema means it: 0.07 is a multiple of 0.01, although the doubles are not. `step` is positive.
   [[nodiscard]] bool is_multiple_of(const Decimal& step) const {
     const size_t places = std::max(fraction.size(), step.fraction.size());

@@ -123,13 +123,12 @@ class ScalarRules {
   }
 
   bool fits(const Schemas& schemas, const Json& number) {
-    const auto value = number.get<long double>();
+    const Decimal value(number);
     for (const auto& limit : reader_.limits(schemas)) {
-      const auto bound = limit.value->get<long double>();
-      if (value == bound ? !limit.or_equal : (value > bound) != limit.is_lower) return false;
+      const int order = value.compare(Decimal(*limit.value));
+      if (order == 0 ? !limit.or_equal : (order > 0) != limit.is_lower) return false;
     }
-    return std::ranges::all_of(steps(schemas),
-                               [&](const Json* step) { return Decimal(number).is_multiple_of(Decimal(*step)); });
+    return std::ranges::all_of(steps(schemas), [&](const Json* step) { return value.is_multiple_of(Decimal(*step)); });
   }
 
  private:

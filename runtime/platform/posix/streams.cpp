@@ -1,0 +1,50 @@
+// The standard streams, as Linux and macOS have them in common.
+#include <fcntl.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "runtime/platform/os.h"
+
+namespace ix::os {
+
+// A closed stream's descriptor would go to the next file that is opened, and messages would land in that file. The
+// stand-in is opened the wrong way round, so that using the stream still fails as it did.
+void prepare_standard_streams() {
+  for (const int stream : {kStandardInput, kStandardOutput, kStandardError}) {
+    if (fcntl(stream, F_GETFD) >= 0) continue;
+    if (::open(kNullDevice, stream == kStandardInput ? O_WRONLY : O_RDONLY) < 0) ::open("/", O_RDONLY);
+  }
+}
+
+bool is_terminal(int stream) { return isatty(stream) != 0; }
+
+bool is_terminal_with_escapes(int stream) {
+  const char* kind = std::getenv("TERM");
+  return is_terminal(stream) && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+bool is_broken_pipe(std::error_code failure) { return failure == std::errc::broken_pipe; }
+
+bool input_is_closed() {
+  const int mode = fcntl(kStandardInput, F_GETFL);
+  return mode < 0 || (mode & O_ACCMODE) == O_WRONLY;
+}
+
+// macOS cannot poll a terminal or /dev/null, but it can select them.
+bool wait_for_input(std::chrono::milliseconds timeout) {
+  fd_set input;
+  FD_ZERO(&input);
+  FD_SET(kStandardInput, &input);
+  timeval limit = {static_cast<time_t>(timeout.count() / 1000),
+                   static_cast<suseconds_t>(timeout.count() % 1000 * 1000)};
+  return select(kStandardInput + 1, &input, nullptr, nullptr, &limit) > 0;
+}
+
+void make_input_blocking() {
+  const int mode = fcntl(kStandardInput, F_GETFL);
+  if (mode >= 0 && (mode & O_NONBLOCK) != 0) fcntl(kStandardInput, F_SETFL, mode & ~O_NONBLOCK);
+}
+
+}  // namespace ix::os
