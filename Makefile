@@ -46,7 +46,7 @@ CLANG_FLAGS := -Wcomma -Werror=comma -Wno-deprecated-declarations
 # GCC 13 and later take any reference that a function returns for one to its temporary argument, such as a JSON key.
 GCC_FLAGS := -Wno-dangling-reference
 # Both compilers' schedulers bunch the tiles' prefetches together, so the kernels are built without them.
-ifneq ($(findstring clang,$(shell $(CXX) --version)),)
+ifneq ($(or $(CROSS),$(findstring clang,$(shell $(CXX) --version))),)
 COMMON_FLAGS += $(CLANG_FLAGS)
 KERNEL_FLAGS := -mllvm -enable-misched=false $(if $(filter x86_64,$(MACHINE)),-fomit-frame-pointer)
 else

@@ -46,16 +46,17 @@ test-arm:
 	qemu-aarch64 -cpu neoverse-n1 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 	qemu-aarch64 -cpu cortex-a53 $(ARM_TESTS) --gtest_filter='*NearlyAs*'
 
-# The Windows program, and the tests that tests/wine/exceptions.txt does not excuse.
+# The Windows program, and the tests that tests/wine/exceptions.txt does not excuse. Wine makes no symbolic links.
 WITH_WINE = IX_WINDOWS_PROGRAM=$(abspath $(call cross_program,windows)) tests/wine/with_wine.sh $(DEV_CACHE)/wine
+NEED_SYMBOLIC_LINKS := DraftHeadFiles.AreFoundOnTheDiskWithoutResolvingLinks:ProjectorFiles.AreFoundOnTheDisk
 windows-for-tests: cross-libraries/windows
 	+@$(call cross_make,windows) KERNELS=native $(call cross_program,windows) $(BUILD)/windows/unit_tests.exe
 test-wine: llama-cpp-source windows-for-tests
 	@scripts/packages.sh install build test wine
 	@$(MAKE) $(PARALLEL) $(BIN)
-	$(WITH_WINE) wine $(BUILD)/windows/unit_tests.exe --gtest_brief=1 --gtest_filter='-*/scalar'
+	$(WITH_WINE) /usr/lib/wine/wine64 $(BUILD)/windows/unit_tests.exe --gtest_brief=1 --gtest_filter='-*/scalar:$(NEED_SYMBOLIC_LINKS)'
 	IX_LINUX_PROGRAM=$(abspath $(BIN)) $(WITH_WINE) $(VENV)/bin/python -m pytest \
-	  -p wine.exceptions tests/wine tests/portable $(PROGRAM_TESTS_linux)
+	  -p wine.exceptions --numprocesses 3 --dist loadfile tests/wine tests/portable $(PROGRAM_TESTS_linux)
 
 test-page:
 	@scripts/packages.sh install build python browser

@@ -14,8 +14,15 @@ cross_prefix = $(CROSS_CACHE)/$(TRIPLE_$(1))-$(firstword $(shell cat $(CROSS_REC
 cross_system = $(firstword $(subst -, ,$(1)))
 cross_suffix = $(if $(filter windows,$(1)),.exe)
 cross_program = $(BUILD)/$(1)/inference-x$(call cross_suffix,$(1))
+# The shell looks for it, once it is installed.
+ZIG = $$(echo $(CROSS_CACHE)/zig/lib/*/site-packages/ziglang/zig)
 export ZIG_GLOBAL_CACHE_DIR := $(CROSS_CACHE)/zig-cache
 export ZIG_LOCAL_CACHE_DIR := $(ZIG_GLOBAL_CACHE_DIR)
+
+# Zig would drop the assertions, and at -O0 passes a flag that Clang does not use. This fmt's check of format strings fails
+# with this Clang; the native build makes it.
+CROSS_FLAGS := -UNDEBUG -Wno-unused-command-line-argument -DFMT_CONSTEVAL= -Werror -DCURL_STATICLIB -DPCRE2_STATIC -DUTF8PROC_STATIC
+CROSS_FLAGS_windows := -DWIN32_LEAN_AND_MEAN -DNOMINMAX -DNOGDI -D_POSIX_THREAD_SAFE_FUNCTIONS -DCPPHTTPLIB_LISTEN_BACKLOG=SOMAXCONN
 
 # $(call cross_make,TARGET) GOAL...
 cross_make = $(MAKE) $(PARALLEL) CROSS=$(1) SYSTEM=$(call cross_system,$(1)) TRIPLE=$(TRIPLE_$(1)) BUILD=$(BUILD)/$(1) \
@@ -27,11 +34,10 @@ cross-tools:
 	@scripts/venv.sh $(CROSS_CACHE)/zig scripts/cross/zig-requirements.txt
 	@scripts/cross/sources.sh fetch $(CROSS_SOURCES)
 
-# Zig's folder is looked for only once it is installed.
 $(CROSS_TARGETS:%=cross-libraries/%): cross-libraries/%: cross-tools
 	@mkdir -p $(call cross_prefix,$*)
 	@$(MAKE) $(PARALLEL) --silent -C $(call cross_prefix,$*) -f $(CURDIR)/scripts/cross/libraries.mk MAKEOVERRIDES= \
-	  SYSTEM=$(call cross_system,$*) TRIPLE=$(TRIPLE_$*) SOURCES=$(CROSS_SOURCES) ZIG=$$(echo $(CROSS_CACHE)/zig/lib/*/site-packages/ziglang/zig)
+	  SYSTEM=$(call cross_system,$*) TRIPLE=$(TRIPLE_$*) SOURCES=$(CROSS_SOURCES) ZIG=$(ZIG)
 
 $(CROSS_TARGETS): %: cross-libraries/%
 	+@$(call cross_make,$*) $(call cross_program,$*)
@@ -39,18 +45,21 @@ $(CROSS_TARGETS): %: cross-libraries/%
 $(CROSS_TARGETS:%=unit-tests/%): unit-tests/%: cross-libraries/%
 	+@$(call cross_make,$*) $(BUILD)/$*/unit_tests$(call cross_suffix,$*)
 
+# The code that only Windows or macOS compiles.
+TIDY_FILES_windows := $(wildcard runtime/platform/windows/*.cpp) runtime/platform/sockets.cpp
+TIDY_FILES_macos := runtime/platform/macos.cpp runtime/platform/sockets.cpp runtime/platform/posix/files.cpp
+tidy-cross/windows tidy-cross/macos: tidy-cross/%: cross-tools
+	@scripts/cross/tidy.sh $(ZIG) $(firstword $(TIDY_FILES_$*)) $(filter-out $(firstword $(TIDY_FILES_$*)),$(call together,$(TIDY_FILES_$*))) \
+	  -target $(TRIPLE_$*) -std=c++20 -I. -isystem $(CROSS_SOURCES)/fmtlib/include -DFMT_HEADER_ONLY $(CLANG_FLAGS) $(CROSS_FLAGS) $(CROSS_FLAGS_$*)
+tidy: tidy-cross/windows tidy-cross/macos
+
 ifdef CROSS
 CROSS_PREFIX := $(dir $(CXX))..
 NEEDED_PACKAGES := zig
 GTEST_LIBS :=
 $(UNIT_TEST_PROGRAM): $(BUILD)/gtest-all.o $(BUILD)/gtest_main.o
 
-# Zig would drop the assertions, and at -O0 passes a flag that Clang does not use.
-# This fmt's check of format strings fails with this Clang; other builds make it.
-override CXXFLAGS += -UNDEBUG -DFMT_CONSTEVAL= -Werror -Wno-unused-command-line-argument \
-  -isystem $(CROSS_PREFIX)/include -DCURL_STATICLIB -DPCRE2_STATIC -DUTF8PROC_STATIC $(CROSS_FLAGS_$(SYSTEM))
-CROSS_FLAGS_windows := -DWIN32_LEAN_AND_MEAN -DNOMINMAX -DNOGDI -D_POSIX_THREAD_SAFE_FUNCTIONS \
-  -DCPPHTTPLIB_LISTEN_BACKLOG=SOMAXCONN
+override CXXFLAGS += -isystem $(CROSS_PREFIX)/include $(CROSS_FLAGS) $(CROSS_FLAGS_$(SYSTEM))
 PACKAGE_FLAGS := -isystem $(HTTPLIB_COPY) -isystem $(GTEST_SOURCE)/include
 PACKAGE_LIBS := $(wildcard $(CROSS_PREFIX)/lib/*.a)
 override LDFLAGS += -O2 -s
@@ -70,4 +79,4 @@ $(BUILD)/manifest.res: runtime/platform/windows/inference-x.manifest
 endif
 endif
 
-.PHONY: cross-tools $(CROSS_TARGETS) $(CROSS_TARGETS:%=cross-libraries/%) $(CROSS_TARGETS:%=unit-tests/%)
+.PHONY: cross-tools tidy-cross/windows tidy-cross/macos $(CROSS_TARGETS) $(CROSS_TARGETS:%=cross-libraries/%) $(CROSS_TARGETS:%=unit-tests/%)

@@ -165,13 +165,13 @@ def test_unreadable_prompt_files(run, tmp_path):
         for flags in (["-f"], ["-p", "a", "-sysf"], ["perplexity", "-f"], ["calibrate", "-f"]):
             assert cause in run(*flags, tmp_path / "file", "-m", "m", status=1).stderr
         assert cause.encode() in run("-m", "m", "-p", "a", stdin=contents, status=1).stderr
+    (tmp_path / "empty.txt").touch()
+    assert "gives no text" in run("-m", "m", "-f", tmp_path / "empty.txt", status=1).stderr
+    assert "absent.txt" in run("-m", "m", "-f", tmp_path / "absent.txt", status=1).stderr
 
 
 def test_an_argument_that_is_not_utf_8_is_refused(run):
     assert "-p is not UTF-8" in run("-m", "m", "-p", os.fsdecode(b"caf\xe9"), status=1).stderr
-    (tmp_path / "empty.txt").touch()
-    assert "gives no text" in run("-m", "m", "-f", tmp_path / "empty.txt", status=1).stderr
-    assert "absent.txt" in run("-m", "m", "-f", tmp_path / "absent.txt", status=1).stderr
 
 
 @pytest.fixture

@@ -10,9 +10,27 @@ namespace ix::testing {
 
 inline constexpr int kTinyVocabulary = 203;
 
+// Windows cannot remove a file while it is mapped, so the models stay until the tests end.
+class ModelFolderForTests {
+ public:
+  static std::filesystem::path new_path() {
+    static ModelFolderForTests folder;
+    return folder.path_ / fmt::format("{}.gguf", ++folder.files_);
+  }
+
+ private:
+  ModelFolderForTests() { std::filesystem::create_directory(path_); }
+  ~ModelFolderForTests() {
+    std::error_code in_use;
+    std::filesystem::remove_all(path_, in_use);
+  }
+
+  std::filesystem::path path_ = std::filesystem::temp_directory_path() / fmt::format("ix-tiny-{}", os::process_id());
+  std::atomic<int> files_ = 0;
+};
+
 inline ModelFile write_random_model(const Metadata& metadata, const std::vector<Tensor>& tensors) {
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / fmt::format("ix-tiny-{}.gguf", os::process_id());
+  const std::filesystem::path path = ModelFolderForTests::new_path();
   AtomicFile out(path);
   GgufWriter writer(metadata, tensors, [&](std::string_view bytes) { out.write(bytes); });
   std::mt19937 random(3);
@@ -25,9 +43,7 @@ inline ModelFile write_random_model(const Metadata& metadata, const std::vector<
     writer.write(bytes);
   }
   out.commit();
-  ModelFile file(path);
-  std::filesystem::remove(path);
-  return file;
+  return ModelFile(path);
 }
 
 inline ModelFile write_tiny_model() {

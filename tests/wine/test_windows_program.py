@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 
 import pexpect
 import pytest
@@ -56,7 +57,9 @@ def test_the_console_edits_and_recalls_unicode_lines_and_hears_ctrl_c(binary, ti
         type_keys("")
         type_keys("東京x\x7f größ\x1b[D\x1b[Dü\r")
         type_keys("\x1b[A!\r")
-        type_keys("dropped\x03")
+        chat.send("dropped\x03")
+        time.sleep(1)  # nothing shows that it has arrived
+        type_keys("\r")
         type_keys("two\rlines\r")
         type_keys("/save chat.json\r")
         chat.send("\x04")
@@ -64,3 +67,17 @@ def test_the_console_edits_and_recalls_unicode_lines_and_hears_ctrl_c(binary, ti
         assert chat.wait() == 0
     messages = json.loads((tmp_path / "chat.json").read_text())["messages"]
     assert [message["content"] for message in messages[::2]] == ["東京 grüöß", "東京 grüöß!", "two\nlines"]
+
+
+def test_ctrl_c_stops_an_answer_and_keeps_the_chat(binary, tmp_path):
+    model = write_model(tmp_path / "long.gguf", sizes=Sizes(context=1 << 17))
+    flags = ["-m", str(model), "-t", "1", "--ignore-eos", "--grammar", 'root ::= "z"+']
+    with pexpect.spawn(str(binary), flags, timeout=60) as chat:
+        chat.expect("leaves")
+        chat.send("hi\r")
+        chat.expect("zzz")
+        chat.send("\x03")
+        chat.expect_exact("[stopped]")
+        chat.send("/exit\r")
+        chat.expect(pexpect.EOF)
+        assert chat.wait() == 0

@@ -122,10 +122,10 @@ std::optional<ThreadHandle> start_thread(void* (*run)(void*), void* argument, si
 }
 
 void join_thread(ThreadHandle thread) {
-  WaitForSingleObject(reinterpret_cast<HANDLE>(thread), INFINITE);
+  WaitForSingleObject(as_handle(thread), INFINITE);
   detach_thread(thread);
 }
 
-void detach_thread(ThreadHandle thread) { CloseHandle(reinterpret_cast<HANDLE>(thread)); }
+void detach_thread(ThreadHandle thread) { CloseHandle(as_handle(thread)); }
 
 }  // namespace ix::os

@@ -42,12 +42,12 @@ class ConsoleEditor : public LineInput {
     CONSOLE_READCONSOLE_CONTROL control = {sizeof control, 0, 1U << kCtrlD, 0};
     while (true) {
       DWORD got = 0;
-      SetLastError(ERROR_SUCCESS);
-      const BOOL was_read = ReadConsoleW(input_, buffer_.data(), os::kMaxConsoleLine, &got, &control);
-      const bool was_aborted = GetLastError() == ERROR_OPERATION_ABORTED;
-      if (was_aborted || (was_read != FALSE && got == 0)) return abandon();
+      if (ReadConsoleW(input_, buffer_.data(), os::kMaxConsoleLine, &got, &control) == FALSE || got == 0) {
+        show("\n");
+        return {takes_interrupt() ? Abandoned : EndOfInput, ""};
+      }
       std::wstring_view line(buffer_.data(), got);
-      if (was_read == FALSE || line[0] == kCtrlD || line[0] == kCtrlZ) {
+      if (line[0] == kCtrlD || line[0] == kCtrlZ) {
         if (!line.ends_with(L'\n')) show("\n");
         return {EndOfInput, ""};
       }
@@ -56,17 +56,17 @@ class ConsoleEditor : public LineInput {
         continue;
       }
       while (line.ends_with(L'\n') || line.ends_with(L'\r')) line.remove_suffix(1);
+      if (InterruptScope::take()) return {Abandoned, ""};  // Wine's console goes on reading after Ctrl-C
       return {Entered, os::to_utf8(line)};
     }
   }
 
   // Ctrl-C's handler runs on another thread, perhaps after the read has ended. It must not stop the next answer.
-  [[nodiscard]] EditedLine abandon() const {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    while (!InterruptScope::take() && std::chrono::steady_clock::now() < deadline)
+  static bool takes_interrupt() {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    while (!InterruptScope::is_pending() && std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    show("\n");
-    return {EditedLine::Ending::Abandoned, ""};
+    return InterruptScope::take();
   }
 
   // A terminal sends a long paste in pieces.

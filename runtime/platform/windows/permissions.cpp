@@ -17,7 +17,7 @@ class TokenSid {
     OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &opened);
     const OwnedHandle token(opened);
     DWORD size = 0;
-    GetTokenInformation(token.get(), which, buffer_, sizeof buffer_, &size);
+    GetTokenInformation(token.get(), which, static_cast<void*>(buffer_), sizeof buffer_, &size);
   }
   TokenSid(const TokenSid&) = delete;
 

@@ -24,11 +24,9 @@ BOOL WINAPI on_console_event(DWORD event) {
     restore_console();
     return FALSE;
   }
-  // A reader of a pipe looks for the handler's flag at once. One of a console waits for it, and then reads again.
-  const bool is_console = is_terminal(kStandardInput);
-  if (signal == Signal::Interrupt && is_console) CancelIoEx(handle_of(kStandardInput), nullptr);
   if (handler != SIG_IGN) handler(0);
-  if (signal == Signal::Interrupt && !is_console) CancelIoEx(handle_of(kStandardInput), nullptr);
+  // A console ends a waiting read itself.
+  if (signal == Signal::Interrupt && !is_terminal(kStandardInput)) CancelIoEx(handle_of(kStandardInput), nullptr);
   // Windows ends the process when this returns, and after five seconds in any case.
   if (signal == Signal::Hangup) Sleep(INFINITE);
   return TRUE;

@@ -7,6 +7,7 @@
 // clang-format on
 #include <io.h>
 
+#include <bit>
 #include <cerrno>
 #include <memory>
 #include <string>
@@ -15,7 +16,9 @@
 
 namespace ix::os {
 
-inline HANDLE handle_of(int file) { return reinterpret_cast<HANDLE>(_get_osfhandle(file)); }
+// The C library gives handles as numbers.
+inline HANDLE as_handle(uintptr_t number) { return std::bit_cast<HANDLE>(number); }
+inline HANDLE handle_of(int file) { return as_handle(_get_osfhandle(file)); }
 
 // Closes a handle. Win32 has two values for none.
 class OwnedHandle {
@@ -56,6 +59,7 @@ inline bool succeeded(BOOL outcome) {
 inline std::string to_utf8(std::wstring_view wide) {
   const int size = static_cast<int>(wide.size());
   std::string text(3 * wide.size(), '\0');
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `size` goes with it
   text.resize(WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, text.data(), 3 * size, nullptr, nullptr));
   return text;
 }

@@ -156,11 +156,12 @@ def test_ctrl_c_keeps_the_part_and_a_waiting_process_finishes_it(binary, environ
     assert ranges(mock) == [None, "bytes=500000-"]
 
 
-def test_progress_is_lines_in_a_log_and_a_bar_on_a_terminal(attempt, binary, environment):
+def test_progress_is_lines_in_a_log_and_a_bar_on_a_terminal(attempt, binary, environment, cache):
     result = attempt()
     lines = result.stderr.splitlines()
     assert lines[0] == f"Downloading {NAME}:   0% of 2 MB" and "100%" in lines[-1] and len(lines) <= 12
-    Path(result.stdout.strip()).resolve().unlink()
+    for holder in {Path(result.stdout.strip()).resolve(), *(cache / "blobs").iterdir()}:  # two, after a hard link
+        holder.unlink()
     assert b"[================] 100% of 2 MB" in pexpect.run(
         f"{binary} pull {REPO}", env=environment | {"TERM": "xterm"}
     )
