@@ -65,7 +65,7 @@ PLATFORM_FOLDER := runtime/platform/$(if $(filter windows,$(SYSTEM)),windows,pos
 PLATFORM_SOURCES := $(wildcard runtime/platform/$(SYSTEM).cpp) $(filter-out %/line_input.cpp,$(wildcard $(PLATFORM_FOLDER)/*.cpp))
 PLATFORM := $(BUILD)/platform.o
 PROGRAM_SOURCES += $(PLATFORM_FOLDER)/line_input.cpp runtime/platform/sockets.cpp
-PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.cpp=$(BUILD)/%.o)
+PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.cpp=$(BUILD)/%.o) $(BUILD)/page_files.o
 # What any program that runs a model needs.
 BASE_OBJECTS := $(BACKENDS) $(BUILD)/absent_kernels.o $(PLATFORM)
 # Compiled once for the program, the C library and the tests.
@@ -106,12 +106,6 @@ $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) $(HOST_FLAGS) $(OPTIMIZE) $(PACKAGE_FLAGS) $(CXXFLAGS) -c $< -o $@
 
-# The chat page's files, as C++ strings.
-$(BUILD)/runtime/cli/units/answers.o tidy/program: $(BUILD)/page_files.inc
-$(BUILD)/page_files.inc: runtime/serve/page $(wildcard runtime/serve/page/*)
-	@mkdir -p $(@D)
-	for file in $</*; do printf '{"%s", R"page(' "$${file##*/}"; cat "$$file"; echo ')page"},'; done >$@
-
 # A global function there would be built for a newer CPU, and the linker might keep that copy for all of them.
 check-backends: $(BACKENDS)
 	@! nm -C --defined-only $^ | grep ' [TW] '
@@ -119,7 +113,7 @@ check-backends: $(BACKENDS)
 # The start of the hash in scripts/NAME-source.txt.
 pin_of = $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/$(1)-source.txt)
 
-include scripts/httplib.mk scripts/jsoncons.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
+include scripts/httplib.mk scripts/jsoncons.mk scripts/page.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
 include scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk scripts/cross/cross.mk scripts/cross/dist.mk
 
 clean:

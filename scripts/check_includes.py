@@ -61,7 +61,6 @@ PLACES = {
     r"immintrin\.h|arm_neon\.h|wasm_simd128\.h": ("backends/simd/",),
     r"emscripten/em_js\.h": ("runtime/wasm/",),  # the bridge to JavaScript, which makes no system calls
 }
-GENERATED = {"page_files.inc"}
 
 # A system header can arrive through another one, so calls are looked for too. A bare read() or open() cannot be told
 # from a method, so those are caught by a leading ::, or by their flags and descriptors.
@@ -90,7 +89,7 @@ def may_include(root: Path, name: str, header: str) -> bool:
         part = part_of(name)
         return part_of(header) in parts_below(part) - NEVER.get(part, set())
     places = next((places for pattern, places in PLACES.items() if re.fullmatch(pattern, header)), PLATFORM)
-    return header in GENERATED or name.startswith(places)
+    return name.startswith(places)
 
 
 def faults(root: Path) -> list[str]:

@@ -24,6 +24,7 @@ build     libssl-dev             openssl-devel          openssl         openssl@
 build     libutf8proc-dev        utf8proc-devel         libutf8proc     utf8proc         pkg-config --exists libutf8proc
 build     libwebp-dev            libwebp-devel          libwebp         webp             pkg-config --exists libwebp libwebpdemux
 build     nlohmann-json3-dev     json-devel             nlohmann-json   nlohmann-json    has_header nlohmann/json.hpp
+build     python3                python3                python          python           command -v python3
 build     python3-venv           python3                python          python           [ "$(httplib_source)" != pinned ] || has_pip
 build     python3-venv           python3                python          python           [ "$(jsoncons_source)" != pinned ] || has_pip
 download  ca-certificates        ca-certificates        ca-certificates -                has_certificates

@@ -58,11 +58,16 @@ test-wine: llama-cpp-source windows-for-tests
 	IX_LINUX_PROGRAM=$(abspath $(BIN)) $(WITH_WINE) $(VENV)/bin/python -m pytest \
 	  -p wine.exceptions --numprocesses 3 --dist loadfile tests/wine tests/portable $(PROGRAM_TESTS_linux)
 
-test-page:
+test-page: page-libraries
 	@scripts/packages.sh install build python browser
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@$(MAKE) $(PARALLEL) $(BIN)
 	$(call PYTEST,$(VENV)) tests/browser
+
+measure-page: page-libraries
+	@scripts/packages.sh install python browser
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	$(VENV)/bin/python tests/browser/measure_page.py
 
 # Clang's Archer tells ThreadSanitizer where OpenMP's regions begin and end.
 test-threads:

@@ -21,7 +21,7 @@ $(VERSION_TESTS): COMPILER = $(DEV_CACHE)/$*-compiler
 $(VERSION_TESTS): LIBRARIES = $(DEV_CACHE)/$*-libraries
 $(VERSION_TESTS): CHECK_SYNTAX = $(COMPILER)/bin/x86_64-conda-linux-gnu-g++ $(filter-out -M%,$(COMMON_FLAGS)) $(GCC_FLAGS) \
   -Werror -fsyntax-only -isystem $(COMPILER)/include -isystem $(LIBRARIES)/include -idirafter /usr/include
-$(VERSION_TESTS): test-versions/%: $(BUILD)/page_files.inc $(JSONCONS_READY) | have-packages
+$(VERSION_TESTS): test-versions/%: $(JSONCONS_READY) | have-packages
 	@scripts/conda_env.sh $(COMPILER) $(COMPILER_$*)
 	@scripts/conda_env.sh $(LIBRARIES) --no-deps $(LIBRARIES_$*)
 	@$(CHECK_SYNTAX) $(call together,runtime/api/library.cpp $(PROGRAM_SOURCES) $(PLATFORM_SOURCES) $(TEST_SOURCES))

@@ -175,7 +175,7 @@ class Routes {
     const auto greet = [](HttpCall& call) { call.reply(200, "text/plain; charset=utf-8", "Ollama is running"); };
     if (options.replaces_ollama) add("GET", "/", greet, Access::Anyone);
     if (!options.serves_page) return;
-    for (const PageFile& file : kPageFiles) {
+    for (const PageFile& file : page_files()) {
       const bool is_root = file.name == "index.html";
       const auto answer = [=, &file](HttpCall& call) {
         if (is_root && options.replaces_ollama && call.header("Accept").find("text/html") == std::string::npos)

@@ -1,7 +1,7 @@
 #!/bin/sh
-# archive.sh PROGRAM ARCHIVE CACHE HTTPLIB
+# archive.sh PROGRAM ARCHIVE CACHE HTTPLIB PAGE_LIBRARIES
 # Packs a cross-built program with the manual and the licences of all that it contains. ARCHIVE ends in .zip or .tar.gz.
-# CACHE is the folder with Zig and the sources, and HTTPLIB that of cpp-httplib.
+# CACHE is the folder with Zig and the sources, HTTPLIB that of cpp-httplib, and PAGE_LIBRARIES that of the page's.
 set -eu
 program=$1
 archive=$(realpath "$2")
@@ -26,6 +26,7 @@ esac
 for library in $libraries; do cp "$sources/$library/debian/copyright" "$licences/$library.txt"; done
 for common in Apache-2.0 GPL-2 LGPL-2 LGPL-2.1; do cp "/usr/share/common-licenses/$common" "$licences/$common.txt"; done
 cp "$4/LICENSE" "$licences/cpp-httplib.txt"
+cp "$5"/licences/* "$licences"
 cp "$zig/LICENSE" "$licences/zig.txt"
 cp "$zig/lib/libc/musl/COPYRIGHT" "$licences/musl.txt"
 for runtime in libcxx libcxxabi libunwind; do cp "$zig/lib/$runtime/LICENSE.TXT" "$licences/$runtime.txt"; done

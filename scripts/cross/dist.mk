@@ -9,12 +9,12 @@ ARCHIVE_linux-x86_64 := linux-x86_64.tar.gz
 ARCHIVE_linux-aarch64 := linux-aarch64.tar.gz
 PINNED_HTTPLIB := $(DEV_CACHE)/cpp-httplib-$(call pin_of,httplib)
 
-dist: $(CROSS_TARGETS)
+dist: page-libraries $(CROSS_TARGETS)
 	@scripts/packages.sh install dist
 	rm -rf $(DIST)
 	mkdir -p $(DIST)
 	$(foreach target,$(CROSS_TARGETS),scripts/cross/archive.sh $(call cross_program,$(target)) \
-	  $(DIST)/$(DIST_NAME)-$(ARCHIVE_$(target)) $(CROSS_CACHE) $(PINNED_HTTPLIB) &&) true
+	  $(DIST)/$(DIST_NAME)-$(ARCHIVE_$(target)) $(CROSS_CACHE) $(PINNED_HTTPLIB) $(PAGE_LIBRARIES) &&) true
 	git archive --prefix=$(DIST_NAME)/ --output $(DIST)/$(DIST_NAME)-sources.tar HEAD
 	tar --append --file $(DIST)/$(DIST_NAME)-sources.tar -C $(CROSS_SOURCES) libcsv libexif node-iconv
 	gzip $(DIST)/$(DIST_NAME)-sources.tar

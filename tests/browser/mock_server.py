@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,12 +11,14 @@ from queue import Queue
 from typing import Any
 
 PAGE = Path(__file__).resolve().parents[2] / "runtime" / "serve" / "page"
+FOLDERS = [PAGE, Path(os.environ["PAGE_LIBRARIES"]) / "served"]  # make sets it
+FILES = {f"page/{file.relative_to(folder)}": file for folder in FOLDERS for file in folder.rglob("*.*")}
 PREFIX = "/behind/a/proxy/"  # Any address that is not relative gets a 404.
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; font-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", ".woff2": "font/woff2"}
 PARAMS = {"temperature": 0.800000011920929, "top_k": 40, "top_p": 0.95, "min_p": 0, "seed": 2**32 - 1, "max_tokens": -1}
 PROPS = {"model_alias": "mock-model", "default_generation_settings": {"n_ctx": 8192, "params": PARAMS}}
 TIMINGS = {
@@ -115,8 +118,7 @@ class Handler(BaseHTTPRequestHandler):
         return False
 
     def do_GET(self) -> None:
-        files = {f"{PREFIX}page/{file.name}": file for file in PAGE.iterdir()} | {PREFIX: PAGE / "index.html"}
-        if file := files.get(self.path):
+        if file := FILES.get(self.path.removeprefix(PREFIX) or "page/index.html"):
             self.start(200, TYPES[file.suffix])
             self.wfile.write(file.read_bytes())
         elif self.path.endswith("v1/models"):

@@ -1,4 +1,4 @@
-"""Pictures on the page, against the real server."""
+"""Pictures and text files on the page, against the real server."""
 
 import json
 
@@ -9,9 +9,9 @@ from served import Server
 from tiny_projector import data_url, picture, write_seeing_model
 
 CAT, DOG = picture(1), picture(2)
-GIVE = """([kind, bytes]) => {
+GIVE = """([kind, bytes, name = "given.png", type = "image/png"]) => {
   const data = new DataTransfer();
-  data.items.add(new File([new Uint8Array(bytes)], "given.png", { type: "image/png" }));
+  data.items.add(new File([new Uint8Array(bytes)], name, { type }));
   const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
   const event = kind === "paste" ? new ClipboardEvent(kind, options) : new DragEvent(kind, options);
   document.getElementById("input").dispatchEvent(event);
@@ -31,8 +31,9 @@ def expected_errors():
 
 
 def attach(tab, *files):
+    expect(tab.page.locator("#context")).to_contain_text("context")
     with tab.page.expect_file_chooser() as chooser:
-        tab.press("Attach pictures")
+        tab.press("Attach files")
     chooser.value.set_files([{"name": "a.png", "mimeType": "image/png", "buffer": file} for file in files])
 
 
@@ -94,6 +95,33 @@ def test_a_refused_question_gets_its_pictures_back(tab):
 
 def test_a_text_only_model_takes_no_picture(tab):
     expect(tab.page.locator("#context")).to_contain_text("context")
-    expect(tab.button("Attach pictures")).to_be_hidden()
     tab.page.evaluate(GIVE, ["drop", list(CAT)])
     expect(tab.alert).to_contain_text("reads only text")
+
+
+def test_text_files_are_sent_as_people_save_them_and_kept(tab):
+    waiting = tab.page.locator("#attached summary")
+    note = {"name": "<b>.txt", "mimeType": "text/plain", "buffer": "é\r\n```\r\n".encode("utf-16")}
+    tab.page.locator("#attach-files").set_input_files(note)
+    for count, kind in enumerate(["paste", "drop"], 1):
+        expect(waiting).to_have_count(count)
+        tab.page.evaluate(GIVE, [kind, list(kind.encode("utf-8-sig")), f"{kind}.ts", "video/mp2t"])
+    expect(waiting).to_have_count(3)
+    tab.press("Remove paste.ts")
+    tab.page.reload()
+    with tab.page.expect_request("**/chat/completions") as request:
+        tab.ask("Why?")
+    content = "File: <b>.txt\n````\né\n```\n````\n\nFile: drop.ts\n```\ndrop\n```\n\nWhy?"
+    assert request.value.post_data_json["messages"] == [{"role": "user", "content": content}]
+    tab.page.reload()
+    expect(tab.page.locator(".question summary")).to_have_text(["<b>.txt2 lines", "drop.ts1 line"])
+    assert records(tab)[0]["version"] == 3
+
+
+def test_what_is_not_text_is_refused_by_name(tab):
+    files = {"a.pdf": b"%PDF\0", "latin.txt": b"caf\xe9", "empty.txt": b"", "big.txt": b"a" * 1_000_001, "ok.txt": b"a"}
+    chosen = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
+    tab.page.locator("#attach-files").set_input_files(chosen)
+    for words in ("a.pdf is not text", "latin.txt is not text in UTF-8", "empty.txt is empty", "big.txt is larger"):
+        expect(tab.alert).to_contain_text(words)
+    expect(tab.page.locator("#attached bdi")).to_have_text(["ok.txt"])

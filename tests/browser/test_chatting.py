@@ -74,7 +74,7 @@ def test_reloading_while_a_new_answer_is_awaited_keeps_the_old_one(tab, server):
     expect(tab.answers).to_have_text(["one"])
 
 
-def test_regenerate_and_edit_replace_what_follows_unless_they_fail(tab, server, expected_errors):
+def test_regenerate_and_edit_change_nothing_if_they_fail(tab, server, expected_errors):
     expected_errors.append("429")
     for text in ("one", "two", "three"):
         server.answer(text)
@@ -101,6 +101,38 @@ def test_regenerate_and_edit_replace_what_follows_unless_they_fail(tab, server, 
     expect(tab.answers).to_have_text(["four"])
     expect(tab.alert).to_have_count(0)
     assert contents(server.requests[-1]) == ["changed"]
+
+
+def test_earlier_versions_stay_with_all_that_followed_them(tab, server):
+    for text in ("one", "two", "two again", "other", "more", "one again"):
+        server.answer(text)
+    tab.ask("first")
+    tab.ask("second")
+    tab.press("Regenerate")
+    expect(tab.answers).to_have_text(["one", "two again"])
+    tab.button("Edit").first.press("Enter")
+    tab.page.get_by_label("Edited question").fill("changed")
+    tab.press("Send again")
+    expect(tab.answers).to_have_text(["other"])
+    tab.wait()
+    tab.page.reload()
+
+    counts = tab.page.locator(".versions")
+    tab.press("Previous version")
+    expect(counts).to_have_text(["1/2", "2/2"])
+    expect(tab.button("Next version").first).to_be_focused()
+    tab.press("Previous version")
+    expect(tab.answers).to_have_text(["one", "two"])
+    tab.ask("third")
+    assert contents(server.requests[-1]) == ["first", "one", "second", "two", "third"]
+    tab.button("Regenerate").first.press("Enter")
+    expect(tab.answers).to_have_text(["one again"])
+    assert contents(server.requests[-1]) == ["first"]
+    tab.wait()
+    tab.press("Previous version")
+    expect(tab.answers).to_have_text(["one", "two", "more"])
+    tab.button("Next version").first.press("Enter")
+    expect(tab.questions).to_have_text(["changed"])
 
 
 def test_enter_sends_except_with_shift_or_an_input_method(tab, server):

@@ -1,5 +1,6 @@
 """The page as the binary serves it."""
 
+import json
 import os
 import re
 import subprocess
@@ -50,8 +51,24 @@ def test_a_message_gets_an_answer(tab):
 def test_one_of_many_models_is_chosen(tab):
     tab.page.get_by_role("combobox", name="Model").select_option("other.gguf")
     expect(tab.page.locator("#context")).to_contain_text("768")
+    expect(tab.page.locator("#model-state")).to_have_text("Not loaded")
     tab.configure({"Max tokens": "24", "Seed": "1"})
     with tab.page.expect_request("**/chat/completions") as request:
         tab.ask("Hello")
     assert request.value.post_data_json["model"] == "other.gguf"
     expect(tab.alert).to_have_count(0)
+    expect(tab.page.locator("#model-state")).to_have_text("Loaded")
+    expect(tab.page.locator("optgroup[label='Not loaded'] option")).to_have_text(["tiny.gguf"])
+
+
+def test_a_schema_shapes_the_answer_which_is_shown_as_it_is(tab):
+    tab.press("Settings")
+    tab.page.get_by_label("JSON schema").fill("{broken")
+    tab.press("Save")
+    expect(tab.page.locator("dialog textarea:invalid")).to_be_focused()
+    tab.press("Cancel")
+    value = {"a": "*b* \\ $c$"}
+    tab.configure({"JSON schema": json.dumps({"const": value})})
+    expect(tab.page.locator("#schema-note")).to_be_visible()
+    tab.ask("Hello")
+    assert json.loads(tab.answers.locator("pre").text_content()) == value

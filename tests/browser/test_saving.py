@@ -100,6 +100,28 @@ def test_version_2_keeps_its_pictures_and_takes_only_data(tab):
     assert export(tab) == json.loads(text)
 
 
+def test_version_3_keeps_its_files_and_versions_and_all_can_be_searched(tab):
+    text = EXPORT_V1.with_name("conversations_v3.json").read_text()
+    import_text(tab, text.replace('"later": []', '"later": [[]]'))
+    expect(tab.alert).to_contain_text("damaged")
+    import_text(tab, text)
+    expect(tab.page.locator(".notice")).to_contain_text("Imported 1 of 1")
+    assert export(tab) == json.loads(text)
+
+    import_text(tab, EXPORT_V1.read_text())
+    expect(tab.titles).to_have_count(2)
+    search = tab.page.get_by_label("Search conversations")
+    for query, found in {"TEAL": ["Teal"], "3  (ripe": ["3 (ripe"], "list.TXT": ["list.txt"], ".*": []}.items():
+        search.fill(query)
+        expect(tab.titles.locator("mark")).to_have_text(found)
+    expect(tab.page.locator("#no-match")).to_be_visible()
+    search.fill("pears only")
+    tab.titles.press("Enter")
+    expect(tab.questions).to_have_text(["Which fruit?"])
+    expect(tab.answers).to_have_text(["Pears only."])
+    expect(tab.page.locator(".versions")).to_have_text(["1/2", "2/2"])
+
+
 def test_a_full_quota_is_reported_and_loses_nothing(tab, server):
     tab.store({KEY + "old": RECORD_V1})
     tab.page.evaluate("""() => {

@@ -5,22 +5,24 @@ import { announce, byId } from "./dom.js";
 import { AnswerView, QuestionView, whole } from "./messages.js";
 import { chosenModel, listModels, startModels } from "./models.js";
 import { clearNotice, showNotice } from "./notices.js";
-import { keepingPlace, scrollToEnd, startScrolling } from "./scroll.js";
+import { keepingPlace, scrollToEnd, scrollToNode, startScrolling } from "./scroll.js";
 import { askForKey, settings, showDefaults, startSettings } from "./settings.js";
 import { Sidebar } from "./sidebar.js";
 import { chats, deleteChat, loadChats, newChat, saveChat } from "./store.js";
 import { Turn } from "./turn.js";
+import { addVersion, showVersion } from "./versions.js";
 
 /**
  * @typedef {import("./store.js").Chat} Chat
  * @typedef {import("./format.js").Message} Message
+ * @typedef {import("./attachments.js").Attached} Attached
  */
 
 const PAINT_INTERVAL = 50; // Milliseconds. The browser often shares its processor with the model.
 const TITLE_LENGTH = 60;
 
 const transcript = byId("messages", HTMLElement);
-const sidebar = new Sidebar({ open, remove, changed: refresh });
+const sidebar = new Sidebar({ open, openAt, remove, changed: refresh });
 let current = newChat();
 /** @type {(QuestionView | AnswerView)[]} */
 let views = [];
@@ -30,25 +32,47 @@ let paintCost = 0;
 
 /**
  * @param {string} content
- * @param {string[]} images
+ * @param {Attached} attached
  * @returns {Message}
  */
-const question = (content, images) => ({ role: "user", content, ...(images.length ? { images } : {}) });
+function question(content, { images, files }) {
+  return { role: "user", content, ...(images.length ? { images } : {}), ...(files.length ? { files } : {}) };
+}
 
 /**
  * @param {Message} message
  * @param {number} index
  */
 function makeView(message, index) {
-  const before = () => current.messages.slice(0, index);
-  if (message.role === "assistant") return new AnswerView(message, () => ask(before(), () => {}));
-  return new QuestionView(message, (content, images) =>
-    ask([...before(), question(content, images)], () => {
+  /** @type {import("./messages.js").ShowVersion} */
+  const show = (chosen, arrow) => switchVersion(index, chosen, arrow);
+  if (message.role === "assistant") return new AnswerView(message, () => ask(index, [], () => {}), show);
+  /**
+   * @param {string} content
+   * @param {Attached} attached
+   */
+  const resend = (content, attached) =>
+    ask(index, [question(content, attached)], () => {
       const view = views[index];
-      if (view instanceof QuestionView) view.edit(content, images);
-      else giveBack(content, images);
-    }),
+      if (view instanceof QuestionView) view.edit(content, attached);
+      else giveBack(content, attached);
+    });
+  return new QuestionView(message, resend, show);
+}
+
+/**
+ * @param {number} index
+ * @param {number} chosen
+ * @param {string} arrow
+ */
+function switchVersion(index, chosen, arrow) {
+  if (current.turn) return;
+  saveChat(Object.assign(current, { messages: showVersion(current.messages, index, chosen) }));
+  refresh();
+  const arrows = Array.from(views[index].node.querySelectorAll("button")).filter(
+    (button) => button.parentElement?.matches(".versions") && !button.disabled,
   );
+  (arrows.find((button) => button.title === arrow) ?? arrows[0])?.focus();
 }
 
 function showMessages() {
@@ -106,6 +130,17 @@ function open(chat = newChat()) {
   focusComposer();
 }
 
+/**
+ * @param {Chat} chat
+ * @param {{messages: Message[], index: number}} found A path through its versions, and a message on it.
+ */
+function openAt(chat, { messages, index }) {
+  const isReachable = !chat.turn || messages === chat.messages;
+  if (isReachable) chat.messages = messages;
+  open(chat);
+  if (isReachable && views[index]) scrollToNode(views[index].node);
+}
+
 /** @param {Chat} chat */
 function remove(chat) {
   deleteChat(chat);
@@ -121,24 +156,27 @@ function report(error) {
 }
 
 /**
- * Makes `messages` the open conversation, and has the model answer. If nothing comes of it, the conversation is put
- * back as it was, and `restoreText` returns the user's words to where they were typed.
- * @param {Message[]} messages
+ * Has the model answer the first `kept` messages and any new question. What followed them becomes an earlier version.
+ * If nothing comes of it, the conversation is put back as it was, and `restoreText` returns the user's words to where
+ * they were typed.
+ * @param {number} kept
+ * @param {Message[]} asked
  * @param {() => void} restoreText
  */
-async function ask(messages, restoreText) {
+async function ask(kept, asked, restoreText) {
   const chat = current;
   if (chat.turn) return;
   const before = { messages: chat.messages, updated: chat.updated };
   const turn = new Turn();
-  if (messages.length <= chat.messages.length) turn.replaced = chat.messages;
-  chat.title ||= titleFor(messages[0]?.content ?? "") || "Picture";
-  saveChat(Object.assign(chat, { turn, messages: [...messages, turn.answer], updated: Date.now() }));
+  if (kept < chat.messages.length) turn.replaced = chat.messages;
+  const messages = addVersion(chat.messages, kept, [...asked, turn.answer]);
+  chat.title ||= titleFor(messages[0].content) || messages[0].files?.[0]?.name || "Picture";
+  saveChat(Object.assign(chat, { turn, messages, updated: Date.now() }));
   clearNotice("server");
   open(chat);
   announce("Waiting for the answer.");
 
-  const error = await turn.run(messages, () => chat === current && schedulePaint());
+  const error = await turn.run(messages.slice(0, -1), () => chat === current && schedulePaint());
   chat.turn = undefined;
   if (chats.get(chat.id) !== chat) return; // Deleted meanwhile.
   if (turn.isVoid) Object.assign(chat, before);
@@ -150,6 +188,7 @@ async function ask(messages, restoreText) {
   announce(error ? "" : turn.answer.finish === "stopped" ? "Stopped." : "The answer is complete.");
   if (error) report(error);
   else if (!contextSize) connect();
+  else if (chosenModel()) listModels(settings.key);
 }
 
 /** @param {string} question */
@@ -165,7 +204,7 @@ async function connect() {
     const props = await fetchProps(settings.key, chosenModel());
     const { model_alias, modalities, default_generation_settings: defaults } = props;
     byId("model", HTMLElement).textContent = model_alias || "inference-x";
-    attachments.allow(Boolean(modalities?.vision));
+    attachments.modelSees = Boolean(modalities?.vision);
     contextSize = defaults?.n_ctx ?? 0;
     showDefaults(defaults?.params ?? {});
     showContext();
@@ -184,17 +223,20 @@ function saveUnfinished() {
 }
 
 startScrolling();
-startModels(() => {
-  clearNotice("server");
-  connect();
-});
+startModels(
+  () => {
+    clearNotice("server");
+    connect();
+  },
+  () => listModels(settings.key),
+);
 startSettings(() => {
   clearNotice("server");
   focusComposer();
   connect();
 });
 startComposer(
-  (content, images) => ask([...current.messages, question(content, images)], () => giveBack(content, images)),
+  (content, attached) => ask(current.messages.length, [question(content, attached)], () => giveBack(content, attached)),
   () => current.turn?.stop(),
 );
 addEventListener("storage", refresh);

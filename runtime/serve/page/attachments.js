@@ -1,18 +1,37 @@
-// The pictures that wait in the composer: chosen, pasted or dropped. Like its text, they outlive a reload.
+// The pictures and text files that wait in the composer: chosen, pasted or dropped. Like its text, they outlive a reload.
 import { byId } from "./dom.js";
-import { isPictureList } from "./format.js";
+import { isFileList, isPictureList } from "./format.js";
 import { clearNotice, showNotice } from "./notices.js";
 import { readPicture, thumbnails } from "./pictures.js";
+import { fileList, readTextFile } from "./text-files.js";
 
-const DRAFT_KEY = "inference-x.draft-pictures";
-const button = byId("attach", HTMLButtonElement);
-const chooser = byId("picture-files", HTMLInputElement);
+/** @typedef {{images: string[], files: import("./format.js").TextFile[]}} Attached */
+
+const PICTURES_KEY = "inference-x.draft-pictures";
+const FILES_KEY = "inference-x.draft-files";
+const chooser = byId("attach-files", HTMLInputElement);
+
+/** @param {Attached} attached */
+export const isEmpty = ({ images, files }) => !images.length && !files.length;
+
+/**
+ * Shows each with a button that removes it.
+ * @param {Attached} attached
+ * @param {(rest: Attached) => void} onRemove
+ */
+export function removableLists({ images, files }, onRemove) {
+  return [
+    thumbnails(images, (index) => onRemove({ images: images.toSpliced(index, 1), files })),
+    fileList(files, (index) => onRemove({ images, files: files.toSpliced(index, 1) })),
+  ];
+}
 
 export class Attachments {
-  /** @type {string[]} */
-  pictures = [];
+  /** @type {Attached} */
+  attached = { images: [], files: [] };
   /** Files that are still being read. A message must wait for them. */
   reading = 0;
+  modelSees = false;
   #onChange;
 
   /** @param {() => void} onChange */
@@ -21,7 +40,7 @@ export class Attachments {
   }
 
   start() {
-    button.onclick = () => chooser.click();
+    byId("attach", HTMLElement).onclick = () => chooser.click();
     chooser.onchange = () => {
       this.#add([...(chooser.files ?? [])]);
       chooser.value = "";
@@ -33,29 +52,26 @@ export class Attachments {
     addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
     addEventListener("drop", (event) => this.#take(event, event.dataTransfer));
     try {
-      const draft = JSON.parse(sessionStorage.getItem(DRAFT_KEY) ?? "[]");
-      if (isPictureList(draft)) this.set(draft);
+      const [images, files] = [PICTURES_KEY, FILES_KEY].map((key) => JSON.parse(sessionStorage.getItem(key) ?? "[]"));
+      if (isPictureList(images) && isFileList(files)) this.set({ images, files });
     } catch {
       // Storage is blocked, which the settings report.
     }
   }
 
-  /** @param {boolean} modelSees */
-  allow(modelSees) {
-    button.hidden = !modelSees;
-  }
-
-  /** @param {string[]} pictures */
-  set(pictures) {
-    this.pictures = pictures;
-    const remove = (/** @type {number} */ index) => {
-      this.set(this.pictures.toSpliced(index, 1));
+  /** @param {Attached} attached */
+  set(attached) {
+    this.attached = attached;
+    const lists = removableLists(attached, (rest) => {
+      this.set(rest);
       byId("input", HTMLElement).focus();
-    };
-    byId("attached", HTMLElement).replaceChildren(thumbnails(pictures, remove));
+    });
+    byId("attached", HTMLElement).replaceChildren(...lists);
     try {
-      sessionStorage.removeItem(DRAFT_KEY);
-      if (pictures.length) sessionStorage.setItem(DRAFT_KEY, JSON.stringify(pictures));
+      sessionStorage.removeItem(PICTURES_KEY);
+      sessionStorage.removeItem(FILES_KEY);
+      sessionStorage.setItem(PICTURES_KEY, JSON.stringify(attached.images));
+      sessionStorage.setItem(FILES_KEY, JSON.stringify(attached.files));
     } catch {
       // They are still in the composer.
     }
@@ -69,24 +85,41 @@ export class Attachments {
   #take(event, transfer) {
     if (!transfer?.files.length) return;
     event.preventDefault();
-    if (button.hidden) showNotice("pictures", "Not attached: this model reads only text.");
-    else this.#add([...transfer.files]);
+    this.#add([...transfer.files]);
   }
 
-  /** @param {File[]} files */
-  async #add(files) {
-    clearNotice("pictures");
-    this.reading += files.length;
+  /**
+   * Throws the end of a sentence that starts with the file's name.
+   * @param {File} file
+   * @returns {Promise<Attached>}
+   */
+  async #read(file) {
+    if (!file.type.startsWith("image/") || file.type === "image/svg+xml") {
+      return { images: [], files: [await readTextFile(file)] };
+    }
+    if (!this.modelSees) throw new Error("is a picture, and this model reads only text");
+    const picture = await readPicture(file).catch(() => {
+      throw new Error("is not a JPEG, PNG or WebP picture");
+    });
+    return { images: [picture], files: [] };
+  }
+
+  /** @param {File[]} given */
+  async #add(given) {
+    clearNotice("attachments");
+    this.reading += given.length;
     this.#onChange();
-    const unreadable = [];
-    for (const file of files) {
-      const picture = await readPicture(file).catch(() => null);
-      if (!picture) unreadable.push(file.name);
+    /** @type {string[]} */
+    const refusals = [];
+    for (const file of given) {
+      const added = await this.#read(file).catch((error) => {
+        refusals.push(`Not attached: ${file.name} ${error.message}.`);
+        return { images: [], files: [] };
+      });
       this.reading--;
-      this.set(picture ? [...this.pictures, picture] : this.pictures);
+      const { images, files } = this.attached;
+      this.set({ images: [...images, ...added.images], files: [...files, ...added.files] });
     }
-    if (unreadable.length) {
-      showNotice("pictures", `Not attached: ${unreadable.join(", ")}. Give a JPEG, PNG or WebP picture.`);
-    }
+    if (refusals.length) showNotice("attachments", refusals.join("\n"));
   }
 }

@@ -1,6 +1,8 @@
 // The field where questions are written. Its text outlives a reload.
-import { Attachments } from "./attachments.js";
+import { Attachments, isEmpty } from "./attachments.js";
 import { byId, fitHeight, isComposing, sendOnEnter } from "./dom.js";
+
+/** @typedef {import("./attachments.js").Attached} Attached */
 
 const DRAFT_KEY = "inference-x.draft";
 const input = byId("input", HTMLTextAreaElement);
@@ -8,7 +10,7 @@ const sendButton = byId("send", HTMLButtonElement);
 const stopButton = byId("stop", HTMLButtonElement);
 export const attachments = new Attachments(edited);
 
-const isSendable = () => !attachments.reading && Boolean(input.value.trim() || attachments.pictures.length);
+const isSendable = () => !attachments.reading && Boolean(input.value.trim() || !isEmpty(attachments.attached));
 
 function edited() {
   fitHeight(input);
@@ -23,11 +25,12 @@ function edited() {
 /**
  * A question that got no answer. It goes before whatever was typed or attached meanwhile.
  * @param {string} text
- * @param {string[]} pictures
+ * @param {Attached} attached
  */
-export function giveBack(text, pictures) {
+export function giveBack(text, { images, files }) {
   input.value = [text, input.value].filter(Boolean).join("\n\n");
-  attachments.set([...pictures, ...attachments.pictures]);
+  const added = attachments.attached;
+  attachments.set({ images: [...images, ...added.images], files: [...files, ...added.files] });
 }
 
 export function focusComposer() {
@@ -43,17 +46,17 @@ export function showBusy(busy) {
 }
 
 /**
- * @param {(text: string, pictures: string[]) => void} onSend
+ * @param {(text: string, attached: Attached) => void} onSend
  * @param {() => void} onStop
  */
 export function startComposer(onSend, onStop) {
   const send = () => {
     const text = input.value;
     if (sendButton.hidden || !isSendable()) return;
-    const { pictures } = attachments;
+    const { attached } = attachments;
     input.value = "";
-    attachments.set([]);
-    onSend(text, pictures);
+    attachments.set({ images: [], files: [] });
+    onSend(text, attached);
   };
   sendOnEnter(input, send);
   sendButton.onclick = send;

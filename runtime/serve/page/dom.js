@@ -57,11 +57,11 @@ export function iconButton(name, label, action) {
 
 /**
  * @param {string} label
- * @param {(button: HTMLElement) => string} text
+ * @param {() => string} text
  */
 export function copyButton(label, text) {
   const button = iconButton("copy", label, async () => {
-    const copied = await copy(text(button));
+    const copied = await copy(text());
     button.focus();
     button.replaceChildren(icon(copied ? "check" : "close"));
     announce(copied ? "Copied." : "The browser refused to copy.");

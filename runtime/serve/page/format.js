@@ -2,24 +2,30 @@
 
 /**
  * An answer's `finish` is the server's finish_reason, or "stopped" or "error". It has none while it is being written.
- * @typedef {{role: "user" | "assistant", content: string, images?: string[], reasoning_content?: string,
- *   finish?: string, timings?: import("./api.js").Timings}} Message
+ * versions.js explains `versions`.
+ * @typedef {{name: string, text: string}} TextFile
+ * @typedef {{role: "user" | "assistant", content: string, images?: string[], files?: TextFile[],
+ *   reasoning_content?: string, finish?: string, timings?: import("./api.js").Timings, format?: "json",
+ *   versions?: {earlier: Message[][], later: Message[][]}}} Message
  * @typedef {{title: string, updated: number, messages: Message[]}} Conversation
  */
 
-// Only what has pictures is written as version 2. An earlier page would send such a conversation without them.
-const TEXT_VERSION = 1;
-const VERSION = 2;
+const VERSIONS = [1, 2, 3];
 const EXPORT_NAME = "inference-x-conversations";
 
-/** @param {Conversation[]} conversations */
+/**
+ * The oldest version that holds them. An earlier page then opens all that it can, and nothing that it would damage.
+ * @param {Conversation[]} conversations
+ */
 function versionFor(conversations) {
-  return conversations.some(({ messages }) => messages.some(({ images }) => images)) ? VERSION : TEXT_VERSION;
+  const messages = conversations.flatMap((conversation) => conversation.messages);
+  if (messages.some(({ files, versions }) => files || versions)) return 3;
+  return messages.some(({ images }) => images) ? 2 : 1;
 }
 
 /** @param {object} fields */
 export function writeRecord(fields) {
-  return JSON.stringify({ version: TEXT_VERSION, ...fields });
+  return JSON.stringify({ version: 1, ...fields });
 }
 
 /** @param {Conversation} conversation */
@@ -39,8 +45,8 @@ export function readRecord(text) {
   } catch {
     throw new Error("is not valid JSON");
   }
-  if (record?.version > VERSION) throw new Error("comes from a newer version of inference-x");
-  if (![TEXT_VERSION, VERSION].includes(record?.version)) throw new Error("is not in the chat page’s format");
+  if (record?.version > Math.max(...VERSIONS)) throw new Error("comes from a newer version of inference-x");
+  if (!VERSIONS.includes(record?.version)) throw new Error("is not in the chat page’s format");
   return record;
 }
 
@@ -52,12 +58,33 @@ export function isPictureList(list) {
   return Array.isArray(list) && list.every((url) => typeof url === "string" && url.startsWith("data:image/"));
 }
 
+/**
+ * @param {unknown} list
+ * @returns {list is TextFile[]}
+ */
+export function isFileList(list) {
+  return Array.isArray(list) && list.every((file) => typeof file?.name === "string" && typeof file.text === "string");
+}
+
+/**
+ * @param {unknown} list
+ * @returns {boolean}
+ */
+function isVersionList(list) {
+  return (
+    Array.isArray(list) &&
+    list.every((version) => Array.isArray(version) && version.every(isMessage) && version[0] && !version[0].versions)
+  );
+}
+
 /** @param {Partial<Message> | null} message */
 function isMessage(message) {
   return (
     (message?.role === "user" || message?.role === "assistant") &&
     typeof message.content === "string" &&
     (message.images === undefined || (message.role === "user" && isPictureList(message.images))) &&
+    (message.files === undefined || (message.role === "user" && isFileList(message.files))) &&
+    (message.versions === undefined || [message.versions?.earlier, message.versions?.later].every(isVersionList)) &&
     [message.reasoning_content, message.finish].every((text) => text === undefined || typeof text === "string")
   );
 }

@@ -1,56 +1,166 @@
-// Shows Markdown that grows at its end.
-import { parseBlocks } from "./blocks.js";
+// Shows Markdown that grows at its end. Each time, the tokens are compared with those that are shown, and the nodes of
+// those that still fit are kept: with them the user's selection, a scroll position and a button that is being pressed.
+import { CodeView } from "./code.js";
 import { element } from "./dom.js";
+import { drawFormula } from "./math.js";
+import { parseBlocks, parseInline } from "./syntax.js";
 
 /**
- * Makes `old` and the siblings after it equal to `nodes`. What still fits is kept, and with it the user's selection,
- * a code block's scroll position and a button that is being pressed.
- * @param {Node} parent
- * @param {ChildNode | null} old
- * @param {Node[]} nodes
+ * What one token shows. `inside` takes the tokens up to its closing one, and `fill` shows its content.
+ * @typedef {{node?: ChildNode, inside?: HTMLElement,
+ *   fill?: (token: MarkdownToken, environment: MarkdownEnvironment) => void}} Part
  */
-function patch(parent, old, nodes) {
-  let next = old;
-  for (const node of nodes) {
-    const current = next;
-    next = current?.nextSibling ?? null;
-    if (!current) {
-      parent.appendChild(node);
-    } else if (current instanceof Text && node instanceof Text && node.data.startsWith(current.data)) {
-      if (node.length > current.length) current.appendData(node.data.slice(current.length));
-    } else if (!current.cloneNode().isEqualNode(node.cloneNode())) {
-      current.replaceWith(node);
-    } else if (!(current instanceof HTMLButtonElement)) {
-      patch(current, current.firstChild, Array.from(node.childNodes));
+
+const STARTS_RIGHT_TO_LEFT = /^\P{L}*(?=\p{L})[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
+const MAX_EMPHASIS_DEPTH = 16; // markdown-it limits only blocks and links, and a deep tree brings a tab down.
+
+/** @param {string | null} href */
+function link(href) {
+  return element("a", { href: href ?? "", target: "_blank", rel: "noopener noreferrer" });
+}
+
+/**
+ * @param {Text} node
+ * @param {string} text
+ */
+function growText(node, text) {
+  if (text.startsWith(node.data)) node.appendData(text.slice(node.length));
+  else node.data = text;
+}
+
+/** @param {MarkdownToken} token One that opens an element. */
+function containerFor(token) {
+  if (token.tag === "a") return link(token.attrGet("href"));
+  const node = document.createElement(token.tag);
+  const start = token.attrGet("start");
+  if (start !== null) node.setAttribute("start", start);
+  const alignment = token.attrGet("style")?.replace("text-align:", "");
+  if (alignment) node.className = alignment;
+  return node;
+}
+
+/**
+ * @param {MarkdownToken} token
+ * @param {HTMLElement} parent
+ * @returns {Part}
+ */
+function partFor(token, parent) {
+  if (token.nesting < 0) return {};
+  if (token.nesting > 0) {
+    const inside = containerFor(token);
+    return { inside, node: token.tag === "table" ? element("div", { class: "table" }, [inside]) : inside };
+  }
+  switch (token.type) {
+    case "inline": {
+      const list = new TokenList(parent);
+      const inCell = parent instanceof HTMLTableCellElement;
+      return { fill: ({ content }, environment) => list.show(parseInline(content, { ...environment, inCell }), {}) };
+    }
+    case "fence":
+    case "code_block": {
+      const code = new CodeView(token.info);
+      return { node: code.node, fill: ({ content }) => code.show(content) };
+    }
+    case "math":
+    case "display_math": {
+      const node = element("span", { class: token.type === "math" ? "math" : "math display", dir: "ltr" });
+      return { node, fill: (formula) => drawFormula(formula, node) };
+    }
+    case "image": {
+      // Fetching it would tell its host what the model chose to put in the address.
+      const node = link(token.attrGet("src"));
+      node.className = "image";
+      return { node, fill: ({ content }) => node.replaceChildren(content || node.href) };
+    }
+    case "code_inline": {
+      const text = new Text();
+      return { node: element("code", {}, [text]), fill: ({ content }) => growText(text, content) };
+    }
+    case "softbreak":
+    case "hardbreak":
+    case "hr":
+      return { node: document.createElement(token.tag) };
+    default: {
+      const node = new Text();
+      return { node, fill: ({ content }) => growText(node, content) };
     }
   }
-  while (next?.nextSibling) next.nextSibling.remove();
-  next?.remove();
+}
+
+/**
+ * Whether one token's part can show the other.
+ * @param {MarkdownToken} a
+ * @param {MarkdownToken} b
+ */
+function haveSameShape(a, b) {
+  return a.type === b.type && a.tag === b.tag && a.info === b.info && String(a.attrs) === String(b.attrs);
+}
+
+class TokenList {
+  /** @type {(Part & {token: MarkdownToken})[]} */
+  #parts = [];
+  #root;
+
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.#root = root;
+  }
+
+  /**
+   * @param {MarkdownToken[]} tokens
+   * @param {MarkdownEnvironment} environment
+   * @param {boolean} hasNewLinks Whether link definitions have changed, and with them what any bracket may mean.
+   */
+  show(tokens, environment, hasNewLinks = false) {
+    const changed = this.#parts.findIndex((part, i) => !tokens[i] || !haveSameShape(part.token, tokens[i]));
+    if (changed >= 0) for (const { node } of this.#parts.splice(changed)) node?.remove();
+    const parents = [this.#root];
+    for (const [i, token] of tokens.entries()) {
+      let part = this.#parts[i];
+      if (!part) {
+        const parent = parents.at(-1) ?? this.#root;
+        const isTooDeep = parents.length > MAX_EMPHASIS_DEPTH && /^(em|strong|s)_open$/.test(token.type);
+        part = { ...(isTooDeep ? { inside: parent } : partFor(token, parent)), token };
+        part.fill?.(token, environment);
+        if (part.node) parent.append(part.node);
+        this.#parts.push(part);
+      } else if (part.token.content !== token.content || (hasNewLinks && token.content.includes("["))) {
+        part.token = token;
+        part.fill?.(token, environment);
+      }
+      if (part.inside) parents.push(part.inside);
+      if (token.nesting < 0) parents.pop();
+    }
+  }
 }
 
 export class MarkdownView {
-  node = element("div", { class: "markdown", dir: "auto" });
-  #length = 0;
-  /** The text of the blocks that may still change. */
-  #tail = "";
-  /** @type {ChildNode | null} The block before those. */
-  #settled = null;
+  node = element("div", { class: "markdown" });
+  #blocks = new TokenList(this.node);
+  #text = "";
+  #links = "";
 
-  /** @param {string} text Starts with the text of the call before. */
+  /** @param {string} text */
   show(text) {
-    if (text.length === this.#length) return;
-    this.#tail += text.slice(this.#length);
-    this.#length = text.length;
-    const lines = this.#tail.replace(/\r?\n$|\r$/, "").split(/\r?\n/);
-    const blocks = parseBlocks(lines);
-    const nodes = blocks.map(({ node }) => node);
-    patch(this.node, this.#settled ? this.#settled.nextSibling : this.node.firstChild, nodes);
-    // A line can still turn out to belong to the block before ("2" becomes "2. "), or to make a table of the line
-    // before it, which may in turn rejoin a paragraph. Nothing reaches further back.
-    const lastSettled = blocks.at(-4);
-    if (!lastSettled) return;
-    this.#tail = this.#tail.split("\n").slice(lastSettled.end).join("\n");
-    this.#settled = this.node.lastChild;
-    for (let i = 0; i < 3; i++) this.#settled = this.#settled?.previousSibling ?? null;
+    if (text === this.#text) return;
+    this.#text = text;
+    // With dir="auto", the browser would search for the first letter again for each node that is added.
+    this.node.dir = STARTS_RIGHT_TO_LEFT.test(text) ? "rtl" : "ltr";
+    /** @type {MarkdownEnvironment} */
+    const environment = {};
+    const tokens = parseBlocks(text, environment);
+    const links = JSON.stringify(environment.references ?? {});
+    this.#blocks.show(tokens, environment, links !== this.#links);
+    this.#links = links;
   }
+}
+
+/**
+ * Text as a block of code, with a fence that nothing in it can close.
+ * @param {string} text
+ */
+export function fenced(text, language = "") {
+  const longestRun = (text.match(/`+/g) ?? []).reduce((longest, run) => Math.max(longest, run.length), 2);
+  const fence = "`".repeat(longestRun + 1);
+  return `${fence}${language}\n${text.replace(/\n$/, "")}\n${fence}`;
 }

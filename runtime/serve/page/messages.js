@@ -1,9 +1,15 @@
 // How one question and one answer look.
+import { isEmpty, removableLists } from "./attachments.js";
 import { copyButton, element, fitHeight, iconButton, isComposing, sendOnEnter, textButton } from "./dom.js";
-import { MarkdownView } from "./markdown.js";
+import { fenced, MarkdownView } from "./markdown.js";
 import { thumbnails } from "./pictures.js";
+import { fileList } from "./text-files.js";
 
-/** @typedef {import("./format.js").Message} Message */
+/**
+ * @typedef {import("./format.js").Message} Message
+ * @typedef {import("./attachments.js").Attached} Attached
+ * @typedef {(chosen: number, arrow: string) => void} ShowVersion `arrow` is the label of the button that was pressed.
+ */
 
 const ENDINGS = new Map([
   ["stop", ""],
@@ -26,37 +32,63 @@ function statistics({ timings }) {
   return element("span", { class: "figures", title }, [text]);
 }
 
+/**
+ * @param {Message} message
+ * @param {ShowVersion} showVersion
+ */
+function versionArrows({ versions }, showVersion) {
+  if (!versions) return "";
+  const shown = versions.earlier.length;
+  const count = shown + 1 + versions.later.length;
+  /**
+   * @param {string} icon
+   * @param {string} label
+   * @param {number} chosen
+   */
+  const arrow = (icon, label, chosen) => {
+    const button = iconButton(icon, label, () => showVersion(chosen, label));
+    button.disabled = chosen < 0 || chosen >= count;
+    return button;
+  };
+  return element("span", { class: "versions when-idle" }, [
+    arrow("left", "Previous version", shown - 1),
+    element("span", { class: "figures" }, [`${shown + 1}/${count}`]),
+    arrow("right", "Next version", shown + 1),
+  ]);
+}
+
 export class QuestionView {
   node = element("article", { class: "question", "aria-label": "You" });
 
   /**
    * @param {Message} message
-   * @param {(text: string, pictures: string[]) => void} resend
+   * @param {(text: string, attached: Attached) => void} resend
+   * @param {ShowVersion} showVersion
    */
-  constructor(message, resend) {
+  constructor(message, resend, showVersion) {
+    const { content, images = [], files = [] } = message;
     this.message = message;
     this.resend = resend;
-    this.editButton = iconButton("edit", "Edit", () => this.edit(message.content, message.images ?? []));
+    this.editButton = iconButton("edit", "Edit", () => this.edit(content, { images, files }));
     this.editButton.classList.add("when-idle");
+    const buttons = [this.editButton, copyButton("Copy question", () => content), versionArrows(message, showVersion)];
+    const text = element("p", { dir: "auto" }, [content]);
+    this.parts = [thumbnails(images), fileList(files), text, element("footer", {}, buttons)];
     this.#show();
   }
 
   #show() {
-    this.node.replaceChildren(
-      ...(this.message.images ? [thumbnails(this.message.images)] : []),
-      element("p", { dir: "auto" }, [this.message.content]),
-      element("footer", {}, [this.editButton, copyButton("Copy question", () => this.message.content)]),
-    );
+    this.node.replaceChildren(...this.parts);
   }
 
   /**
    * @param {string} text
-   * @param {string[]} pictures
+   * @param {Attached} attached
    */
-  edit(text, pictures) {
+  edit(text, attached) {
     const field = element("textarea", { "aria-label": "Edited question", dir: "auto", rows: "1" }, [text]);
-    const send = () => (field.value.trim() || pictures.length) && this.resend(field.value, pictures);
-    const remove = (/** @type {number} */ index) => this.edit(field.value, pictures.toSpliced(index, 1));
+    const send = () => (field.value.trim() || !isEmpty(attached)) && this.resend(field.value, attached);
+    const lists = removableLists(attached, (rest) => this.edit(field.value, rest));
     const cancel = () => {
       this.#show();
       this.editButton.focus();
@@ -67,11 +99,11 @@ export class QuestionView {
       if (event.key === "Escape" && !isComposing(event)) cancel();
     };
     const footer = element("footer", {}, [
-      element("span", {}, ["Replaces everything below"]),
+      element("span", {}, ["The earlier version is kept"]),
       textButton("Cancel", "outlined", cancel),
       textButton("Send again", "primary when-idle", send),
     ]);
-    this.node.replaceChildren(element("div", { class: "editor" }, [thumbnails(pictures, remove), field, footer]));
+    this.node.replaceChildren(element("div", { class: "editor" }, [...lists, field, footer]));
     fitHeight(field);
     field.focus();
     field.setSelectionRange(text.length, text.length);
@@ -97,9 +129,11 @@ export class AnswerView {
   /**
    * @param {Message} message
    * @param {() => void} regenerate
+   * @param {ShowVersion} showVersion
    */
-  constructor(message, regenerate) {
+  constructor(message, regenerate, showVersion) {
     this.message = message;
+    this.showVersion = showVersion;
     this.regenerate = regenerate;
     this.#thinking.ontoggle = () => this.#showThoughts();
   }
@@ -111,21 +145,22 @@ export class AnswerView {
 
   /** @param {import("./turn.js").Turn} [turn] Given while the answer is being written. */
   update(turn) {
-    const { content, reasoning_content, finish } = this.message;
+    const { content, reasoning_content, finish, format } = this.message;
     this.node.setAttribute("aria-busy", `${Boolean(turn)}`);
     this.#waiting.hidden = !turn || Boolean(content || reasoning_content);
     this.#thinking.hidden = !reasoning_content?.trim();
     this.#summary.classList.toggle("active", Boolean(turn) && !content);
     this.#showThoughts();
-    this.#text.show(content);
+    this.#text.show(format === "json" && content ? fenced(content, "json") : content);
     if (turn) {
       this.#showProgress(turn.progress);
     } else if (!this.#footer.hasChildNodes()) {
       const again = iconButton("again", "Regenerate", this.regenerate);
-      again.classList.add("regenerate");
+      again.classList.add("when-idle");
       const ending = (ENDINGS.get(finish ?? "") ?? "Interrupted") || (content.trim() ? "" : "The answer is empty");
       const copy = copyButton("Copy answer", () => content);
-      this.#footer.append(copy, again, element("span", { class: "ending" }, [ending]), statistics(this.message));
+      this.#footer.append(versionArrows(this.message, this.showVersion), copy, again);
+      this.#footer.append(element("span", { class: "ending" }, [ending]), statistics(this.message));
     }
   }
 

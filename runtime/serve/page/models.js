@@ -1,10 +1,22 @@
 // The choice among a server's models. With only one, there is nothing to choose, and requests name none.
 import { fetchModels } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, element } from "./dom.js";
 
+const GROUPS = { loaded: "Loaded", loading: "Loading", unloaded: "Not loaded" };
 const picker = byId("models", HTMLSelectElement);
+const stateLabel = byId("model-state", HTMLElement);
 
 export const chosenModel = () => picker.value || undefined;
+
+/** @param {{status?: {value: string}}} model */
+const stateOf = ({ status }) => (status && Object.hasOwn(GROUPS, status.value) ? status.value : "unloaded");
+
+function showState() {
+  const group = picker.selectedOptions[0]?.closest("optgroup");
+  stateLabel.textContent = group?.label ?? "";
+  stateLabel.className = group?.className ?? "";
+  stateLabel.hidden = !group;
+}
 
 /**
  * Returns whether a model can be asked for. None is chosen unasked unless it is loaded, since loading takes memory.
@@ -14,15 +26,31 @@ export async function listModels(key) {
   // A proxy may pass on only the routes for chatting.
   const models = await fetchModels(key).catch(() => []);
   if (!models.some((model) => model.status?.value === "unloaded") && models.length < 2) return true;
-  const chosen = picker.value || models.find((model) => model.status?.value === "loaded")?.id || "";
-  picker.replaceChildren(new Option("Choose a model", ""), ...models.map(({ id }) => new Option(id, id)));
+  const chosen = picker.value || models.find((model) => stateOf(model) === "loaded")?.id || "";
+  const groups = Object.entries(GROUPS).flatMap(([state, label]) => {
+    const options = models.filter((model) => stateOf(model) === state).map(({ id }) => new Option(id, id));
+    return options.length ? [element("optgroup", { label, class: state }, options)] : [];
+  });
+  const fresh = element("select", {}, [new Option("Choose a model", ""), ...groups]);
+  // Replacing the options would close the list while it is open.
+  if (fresh.innerHTML !== picker.innerHTML) picker.replaceChildren(...Array.from(fresh.children));
   picker.value = chosen;
   picker.hidden = false;
   byId("model", HTMLElement).hidden = true;
+  showState();
   return Boolean(picker.value);
 }
 
-/** @param {() => void} onChange */
-export function startModels(onChange) {
-  picker.onchange = onChange;
+/**
+ * @param {() => void} onChange
+ * @param {() => void} onLook Called when the user may be about to read the list.
+ */
+export function startModels(onChange, onLook) {
+  picker.onchange = () => {
+    showState();
+    onChange();
+  };
+  picker.onpointerenter = onLook;
+  picker.onfocus = onLook;
+  addEventListener("focus", () => picker.hidden || onLook());
 }

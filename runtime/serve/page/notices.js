@@ -1,7 +1,7 @@
 // Messages above the composer. There is one for each topic, so a failed request cannot hide a failed save.
 import { byId, element, iconButton } from "./dom.js";
 
-/** @typedef {"server" | "storage" | "settings" | "import" | "pictures"} Topic */
+/** @typedef {"server" | "storage" | "settings" | "import" | "attachments"} Topic */
 
 /** @param {Topic} topic */
 export function clearNotice(topic) {

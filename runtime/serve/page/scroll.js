@@ -24,6 +24,12 @@ export function scrollToEnd() {
   latest.hidden = true;
 }
 
+/** @param {Element} node */
+export function scrollToNode(node) {
+  node.scrollIntoView();
+  noticeMovement();
+}
+
 /** @param {() => void} change Alters the messages. */
 export function keepingPlace(change) {
   noticeMovement(); // The scroll event comes a frame late.

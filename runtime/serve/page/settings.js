@@ -3,10 +3,11 @@ import { byId } from "./dom.js";
 import { readRecord, writeRecord } from "./format.js";
 import { chosenModel } from "./models.js";
 import { clearNotice, showNotice } from "./notices.js";
+import { withFiles } from "./text-files.js";
 
 const STORAGE_KEY = "inference-x.settings";
 const NUMBERS = ["temperature", "top_p", "top_k", "min_p", "max_tokens", "seed"];
-const NAMES = [...NUMBERS, "system", "thinking", "key", "theme"];
+const NAMES = [...NUMBERS, "system", "schema", "thinking", "key", "theme"];
 
 const dialog = byId("settings", HTMLDialogElement);
 const form = byId("settings-form", HTMLFormElement);
@@ -29,6 +30,19 @@ function storedSettings() {
 function apply(value) {
   for (const name of NAMES) settings[name] = value(name);
   document.documentElement.dataset.theme = settings.theme;
+  byId("schema-note", HTMLElement).hidden = !settings.schema;
+}
+
+function checkSchema() {
+  const text = field("schema").value.trim();
+  let problem = "";
+  try {
+    JSON.parse(text || "{}");
+    if (text && !text.startsWith("{")) problem = "A schema is a JSON object.";
+  } catch (error) {
+    problem = `This is not JSON: ${/** @type {Error} */ (error).message}`;
+  }
+  field("schema").setCustomValidity(problem);
 }
 
 /** @param {unknown} error */
@@ -51,6 +65,7 @@ function loadSettings() {
 
 function openSettings() {
   for (const name of NAMES) field(name).value = settings[name];
+  checkSchema();
   keyRequest.hidden = true;
   dialog.showModal();
 }
@@ -77,14 +92,17 @@ export function showDefaults(defaults) {
 /** @param {import("./format.js").Message[]} history */
 export function requestFields(history) {
   const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
-  const messages = history.map(({ role, content, images, reasoning_content }) => {
+  const messages = history.map(({ role, content: typed, images, files, reasoning_content }) => {
+    const content = withFiles(typed, files ?? []);
     const parts = images?.map((url) => ({ type: "image_url", image_url: { url } }));
     return { role, content: parts ? [...parts, { type: "text", text: content }] : content, reasoning_content };
   });
+  const json_schema = settings.schema && { name: "answer", schema: JSON.parse(settings.schema) };
   return {
     model: chosenModel(),
     messages: [...system, ...messages],
     ...Object.fromEntries(NUMBERS.filter((name) => settings[name]).map((name) => [name, Number(settings[name])])),
+    ...(json_schema ? { response_format: { type: "json_schema", json_schema } } : {}),
     ...(settings.thinking ? { chat_template_kwargs: { enable_thinking: settings.thinking === "on" } } : {}),
   };
 }
@@ -95,9 +113,10 @@ export function startSettings(onSave) {
   addEventListener("storage", (event) => event.key === STORAGE_KEY && loadSettings());
   byId("open-settings", HTMLElement).onclick = openSettings;
   byId("cancel-settings", HTMLElement).onclick = () => dialog.close();
+  field("schema").oninput = checkSchema;
   form.onsubmit = (event) => {
     event.preventDefault();
-    apply((name) => (name === "key" ? field(name).value.trim() : field(name).value));
+    apply((name) => (name === "key" || name === "schema" ? field(name).value.trim() : field(name).value));
     try {
       localStorage.setItem(STORAGE_KEY, writeRecord({ ...storedSettings(), ...settings }));
       clearNotice("settings");

@@ -2,14 +2,18 @@
 import { byId, element, iconButton, isComposing, textButton } from "./dom.js";
 import { readExport, writeExport } from "./format.js";
 import { showNotice } from "./notices.js";
+import { excerpt, patternFor, search } from "./search.js";
 import { chats, importChats, newestFirst, saveChat } from "./store.js";
 
 /**
  * @typedef {import("./store.js").Chat} Chat
- * @typedef {{open: (chat?: Chat) => void, remove: (chat: Chat) => void, changed: () => void}} Actions
+ * @typedef {NonNullable<ReturnType<typeof search>>} Found
+ * @typedef {{open: (chat?: Chat) => void, openAt: (chat: Chat, found: Found) => void, remove: (chat: Chat) => void,
+ *   changed: () => void}} Actions
  */
 
 const list = byId("chats", HTMLElement);
+const query = byId("search", HTMLInputElement);
 const menu = byId("menu", HTMLElement);
 const newButton = byId("new-chat", HTMLElement);
 
@@ -52,6 +56,7 @@ export class Sidebar {
     matchMedia("(max-width: 760px)").onchange = () => setDrawer(false);
     addEventListener("keydown", (event) => event.key === "Escape" && setDrawer(false));
     newButton.onclick = () => this.#open();
+    query.oninput = actions.changed;
     byId("export", HTMLElement).onclick = exportAll;
     byId("import", HTMLElement).onclick = () => picker.click();
     picker.onchange = async () => {
@@ -71,7 +76,13 @@ export class Sidebar {
     note.hidden = unreadable === 0;
     note.textContent = `Not shown: ${unreadable} damaged or from a newer version. They are left as they are.`;
     if (this.#renaming) return;
-    const rows = newestFirst().map((chat) => this.#row(chat, chat === current));
+    const pattern = patternFor(query.value);
+    const rows = newestFirst().flatMap((chat) => {
+      const found = pattern && search(chat.messages, pattern);
+      if (pattern && !found && !pattern.test(chat.title)) return [];
+      return [this.#row(chat, chat === current, found ? excerpt(found.messages[found.index], pattern) : "")];
+    });
+    byId("no-match", HTMLElement).hidden = !pattern || rows.length > 0;
     // Rows that stay keep the keyboard's focus, and a click that has begun on them.
     const old = Array.from(list.children);
     for (const [i, row] of rows.entries()) {
@@ -84,16 +95,21 @@ export class Sidebar {
   /** @param {Chat} [chat] */
   #open(chat) {
     setDrawer(false);
-    this.actions.open(chat);
+    const pattern = patternFor(query.value);
+    const found = chat && pattern && search(chat.messages, pattern);
+    if (found) this.actions.openAt(chat, found);
+    else this.actions.open(chat);
   }
 
   /**
    * @param {Chat} chat
    * @param {boolean} isCurrent
+   * @param {Node | string} match
    */
-  #row({ id, title, turn, unsaved }, isCurrent) {
+  #row({ id, title, turn, unsaved }, isCurrent, match) {
     // Handlers look the chat up, because another tab may have replaced it since.
     const name = textButton(title || "Untitled", "title", () => this.#open(chats.get(id)));
+    name.append(match);
     name.setAttribute("aria-current", `${isCurrent}`);
     name.classList.toggle("active", Boolean(turn));
     const remove = () => {

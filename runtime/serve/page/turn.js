@@ -4,7 +4,7 @@ import { requestFields, settings } from "./settings.js";
 
 export class Turn {
   /** @type {import("./format.js").Message} */
-  answer = { role: "assistant", content: "" };
+  answer = { role: "assistant", content: "", ...(settings.schema ? { format: "json" } : {}) };
   /** @type {import("./api.js").Progress | undefined} */
   progress;
   /** @type {import("./format.js").Message[] | undefined} What stays stored until the answer begins. */
