@@ -18,7 +18,7 @@ SYSTEM_LIBS := $(if $(HOMEBREW),-L$(HOMEBREW)/lib) -liconv
 endif
 
 IMAGE_PACKAGES := libjpeg libpng libwebp libwebpdemux libexif
-PACKAGES := libcurl libpcre2-8 libutf8proc libedit libcrypto $(IMAGE_PACKAGES)
+PACKAGES := libcurl libpcre2-8 libutf8proc libedit libcrypto expat md4c minizip zlib $(IMAGE_PACKAGES)
 # Contraction is off because fused and unfused multiply-adds round differently; kernels say which they mean.
 COMMON_FLAGS := -std=c++20 -I. -I$(BUILD) $(OPENMP) -ffp-contract=off -fno-math-errno -DFMT_HEADER_ONLY -Wall -Wextra -MMD -MP
 PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(HTTPLIB_FLAGS) $(shell pkg-config --cflags $(PACKAGES)))

@@ -18,7 +18,7 @@ void run(const ix::Options& options) {
   using enum ix::Command;
   // clang-format off
   switch (options.command) {
-    case Chat:       return ix::run_chat(ix::apply_modelfile(options));
+    case Chat:       return ix::run_chat(options);
     case Answer:     return ix::run_answer(ix::prepare_model(ix::apply_modelfile(options)));
     case Serve:      return ix::run_serve(options);
     case Batch:      return ix::run_batch(ix::apply_modelfile(options));

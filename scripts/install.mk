@@ -53,8 +53,13 @@ $(STATIC)/curl/libcurl.a: scripts/static_curl.sh
 	rm -rf $(@D)
 	$< $(@D) $(JOBS)
 
-$(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(SHARED_OBJECTS) $(HTTPLIB_OBJECT) $(STATIC)/curl/libcurl.a
+# Debian has md4c only as a shared library too.
+$(STATIC)/md4c.o:
+	scripts/debian_sources.sh $(STATIC)/sources md4c
+	$(CC) -O2 -w -c $(STATIC)/sources/md4c/src/md4c.c -o $@
+
+$(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(SHARED_OBJECTS) $(HTTPLIB_OBJECT) $(STATIC)/md4c.o $(STATIC)/curl/libcurl.a
 	$(LINK) -static -s $(STAMP) $^ -lcsv \
-	  $(shell pkg-config --static --libs libssl $(filter-out libcurl,$(PACKAGES))) -o $@
+	  $(shell pkg-config --static --libs libssl $(filter-out libcurl md4c,$(PACKAGES))) -o $@
 
 .PHONY: install install-lib uninstall deb static

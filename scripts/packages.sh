@@ -15,15 +15,19 @@ build     libcsv-dev             libcsv-devel           -               libcsv  
 build     libcurl4-openssl-dev   libcurl-devel          curl            -                pkg-config --exists libcurl
 build     libedit-dev            libedit-devel          libedit         -                pkg-config --exists libedit
 build     libexif-dev            libexif-devel          libexif         libexif          pkg-config --exists libexif
+build     libexpat1-dev          expat-devel            expat           expat            pkg-config --exists expat
 build     libfmt-dev             fmt-devel              fmt             fmt              has_header fmt/format.h
 build     libjpeg-dev            libjpeg-turbo-devel    libjpeg-turbo   jpeg-turbo       pkg-config --exists libjpeg
 build     libjsoncons-dev        -                      -               -                [ "$(jsoncons_source)" != package ]
+build     libmd4c-dev            md4c-devel             md4c            md4c             pkg-config --exists md4c
+build     libminizip-dev         minizip-ng-compat-devel minizip         minizip          pkg-config --exists minizip
 build     libpcre2-dev           pcre2-devel            pcre2           pcre2            pkg-config --exists libpcre2-8
 build     libpng-dev             libpng-devel           libpng          libpng           pkg-config --exists libpng
 build     libssl-dev             openssl-devel          openssl         openssl@3        pkg-config --exists libcrypto
 build     libutf8proc-dev        utf8proc-devel         libutf8proc     utf8proc         pkg-config --exists libutf8proc
 build     libwebp-dev            libwebp-devel          libwebp         webp             pkg-config --exists libwebp libwebpdemux
 build     nlohmann-json3-dev     json-devel             nlohmann-json   nlohmann-json    has_header nlohmann/json.hpp
+build     zlib1g-dev             zlib-devel             zlib            -                pkg-config --exists zlib
 build     python3                python3                python          python           command -v python3
 build     python3-venv           python3                python          python           [ "$(httplib_source)" != pinned ] || has_pip
 build     python3-venv           python3                python          python           [ "$(jsoncons_source)" != pinned ] || has_pip
@@ -31,6 +35,8 @@ download  ca-certificates        ca-certificates        ca-certificates -       
 python    python3-venv           python3                python          python           has_python_for_tests
 test      openssl                openssl                openssl         openssl@3        command -v openssl
 test      libgtest-dev           gtest-devel            gtest           googletest       pkg-config --exists gtest_main
+apps      libreoffice-calc-nogui libreoffice-calc       libreoffice-fresh -              command -v soffice
+apps      tmux                   tmux                   tmux            tmux             command -v tmux
 cluster   haproxy                haproxy                haproxy         haproxy          PATH=$PATH:/usr/sbin command -v haproxy
 cluster   openmpi-bin            -                      openmpi         open-mpi         command -v mpirun
 browser   chromium               -                      chromium        -                command -v chromium
@@ -48,7 +54,6 @@ library   rustc                  rust                   rust            rust    
 sources   dpkg-dev               -                      -               -                command -v dpkg-source
 package   dpkg-dev               -                      -               -                command -v dpkg-shlibdeps
 static    libzstd-dev            -                      -               -                pkg-config --exists libzstd
-static    zlib1g-dev             -                      -               -                pkg-config --exists zlib
 zig       python3-venv           -                      -               -                has_pip
 zig       cmake                  -                      -               -                command -v cmake
 zig       curl                   -                      -               -                command -v curl

@@ -64,6 +64,12 @@ test-page: page-libraries
 	@$(MAKE) $(PARALLEL) $(BIN)
 	$(call PYTEST,$(VENV)) tests/browser
 
+test-apps:
+	@scripts/packages.sh install build python apps
+	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
+	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/show_markdown
+	IX_SHOW_MARKDOWN=$(abspath $(BUILD))/show_markdown $(call PYTEST,$(VENV)) tests/apps
+
 measure-page: page-libraries
 	@scripts/packages.sh install python browser
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
@@ -114,14 +120,14 @@ test-reference: llama-cpp-source
 	  IX_READ_IMAGE=$(abspath $(BUILD))/read_image IX_IMAGE_LOGITS=$(abspath $(BUILD))/image_logits \
 	  $(call PYTEST,$(REFERENCE_VENV)) tests/reference
 
-test-all: test test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-wine test-versions
+test-all: test test-apps test-cluster test-page test-threads test-memory test-library test-reference test-arm test-wasm test-wine test-versions
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
 TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
 TIDY_ALONE += $(VISION_SOURCES:.cpp=) tests/reference/read_image
-TIDY_ALONE += tests/reference/image_logits
+TIDY_ALONE += tests/reference/image_logits tests/apps/show_markdown
 TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text
@@ -174,5 +180,5 @@ tidy/%: %.cpp
 	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))
 
 .PHONY: have-packages llama-cpp-source chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
-.PHONY: test-reference test-wine windows-for-tests test-all
+.PHONY: measure-page test-apps test-reference test-wine windows-for-tests test-all
 .PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program

@@ -63,6 +63,9 @@ $(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(IMAGE)
 $(BUILD)/image_logits: $(BUILD)/tests/reference/image_logits.o $(SHARED_OBJECTS)
 	$(LINK) $(STAMP) $^ $(PACKAGE_LIBS) -o $@
 
+$(BUILD)/show_markdown: $(BUILD)/tests/apps/show_markdown.o $(PLATFORM)
+	$(LINK) $^ $(PACKAGE_LIBS) -o $@
+
 $(BUILD)/schema_bench: $(BUILD)/tests/bench/schema_bench.o $(VALIDATOR)
 	$(LINK) $^ $(PACKAGE_LIBS) -o $@
 

@@ -16,11 +16,12 @@ test-versions: $(VERSION_TESTS)
 endif
 
 # Only headers are used, so the libraries come without what they depend on. OpenSSL comes with the compiler, where their
-# bounds do not choose its version. The system gives only csv.h.
+# bounds do not choose its version. The system gives only libcsv, Expat, md4c and minizip.
 $(VERSION_TESTS): COMPILER = $(DEV_CACHE)/$*-compiler
 $(VERSION_TESTS): LIBRARIES = $(DEV_CACHE)/$*-libraries
 $(VERSION_TESTS): CHECK_SYNTAX = $(COMPILER)/bin/x86_64-conda-linux-gnu-g++ $(filter-out -M%,$(COMMON_FLAGS)) $(GCC_FLAGS) \
-  -Werror -fsyntax-only -isystem $(COMPILER)/include -isystem $(LIBRARIES)/include -idirafter /usr/include
+  -Werror -fsyntax-only -isystem $(COMPILER)/include -isystem $(LIBRARIES)/include -idirafter /usr/include \
+  -idirafter /usr/include/minizip
 $(VERSION_TESTS): test-versions/%: $(JSONCONS_READY) | have-packages
 	@scripts/conda_env.sh $(COMPILER) $(COMPILER_$*)
 	@scripts/conda_env.sh $(LIBRARIES) --no-deps $(LIBRARIES_$*)

@@ -8,6 +8,8 @@
 
 namespace ix {
 
+inline constexpr size_t kMaxTitleLines = 20, kMaxColumns = 4096;
+
 struct Header {
   Record record;
   char delimiter = kNoCharacter;  // a single column has none: its commas are text
@@ -37,7 +39,6 @@ struct Header {
 
 // The first records of the file, parsed once with each delimiter. Title lines may come before the header.
 inline std::vector<std::vector<Header>> possible_headers(Lines& lines) {
-  constexpr size_t kMaxTitleLines = 20;
   std::vector<std::vector<Header>> parses;
   for (const char delimiter : {',', ';', '\t', '|'}) {
     lines.rewind();
@@ -67,10 +68,9 @@ inline std::vector<std::string> likeliest_columns(const std::vector<std::vector<
   return columns;
 }
 
-inline Header find_header(Lines& lines, std::span<const std::string> names) {
-  constexpr size_t kMaxColumns = 4096;
+inline Header find_header(const std::vector<std::vector<Header>>& parses, const std::string& path,
+                          std::span<const std::string> names) {
   const auto fits = [&](const Header& header) { return !header.columns_of(names).empty(); };
-  const std::vector<std::vector<Header>> parses = possible_headers(lines);
   Header best;
   std::pair<int64_t, ptrdiff_t> best_rank = {INT64_MAX, 0};  // the first line that fits, and then the widest parse
   for (const std::vector<Header>& parse : parses) {
@@ -86,12 +86,12 @@ inline Header find_header(Lines& lines, std::span<const std::string> names) {
     best_rank = rank;
     best = *found;
   }
-  if (parses[0].empty()) fail("{} has no rows; check the path", lines.path());
-  if (best.record.cells.empty()) refuse_columns(lines.path(), names, likeliest_columns(parses));
-  if (best.record.cells.size() > kMaxColumns) fail("{} has over {} columns; remove some", lines.path(), kMaxColumns);
+  if (parses[0].empty()) fail("{} has no rows; check the path", path);
+  if (best.record.cells.empty()) refuse_columns(path, names, likeliest_columns(parses));
+  if (best.record.cells.size() > kMaxColumns) fail("{} has over {} columns; remove some", path, kMaxColumns);
   for (const size_t column : best.columns_of(names))
     if (const std::string& name = best.record.cells[column]; std::ranges::count(best.record.cells, name) > 1)
-      fail("{} has two columns named '{}'; rename one", lines.path(), name);
+      fail("{} has two columns named '{}'; rename one", path, name);
   return best;
 }
 

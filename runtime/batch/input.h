@@ -1,10 +1,13 @@
-// A batch's input as a stream of rows: a table, a prompt on each line, or JSON Lines.
+// A batch's input as a stream of rows: a table, a workbook's sheet, a prompt on each line, or JSON.
 #pragma once
 
 #include <set>
 
 #include "core/digest.h"
+#include "runtime/batch/file_kinds.h"
 #include "runtime/batch/header.h"
+#include "runtime/batch/json_array.h"
+#include "runtime/batch/workbook/sheet.h"
 #include "runtime/text/json.h"
 
 namespace ix {
@@ -20,54 +23,52 @@ struct Row {
   [[nodiscard]] bool has_own_messages() const { return prompt.empty() && images.empty(); }
 };
 
-inline std::string extension_of(const std::filesystem::path& path) {
-  return ascii_lowercase(path.extension().string());
-}
-inline bool names_a_table(const std::string& path) {
-  return std::set<std::string>{".csv", ".tsv", ".tab"}.contains(extension_of(path));
-}
-inline bool names_json(const std::string& path) {
-  return std::set<std::string>{".jsonl", ".ndjson", ".json"}.contains(extension_of(path));
-}
-inline bool names_json_array(const std::string& path) { return extension_of(path) == ".json"; }
-inline void refuse_workbook(const std::string& path) {
-  if (std::set<std::string>{".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"}.contains(
-          extension_of(path)))
-    fail<UsageError>("{} is not a text file; use CSV or JSON Lines", path);
-}
-
 inline std::string cell_text(const Json& value) {
   if (value.is_null()) return "";
   return value.is_string() ? value.get<std::string>() : json_text(value);
 }
 
+// A key of an object, or a path through nested ones such as user.text or messages.0.content. Null if it has none.
+inline const Json* find_field(const Json& value, const std::string& name) {
+  if (value.is_object()) {
+    if (const auto exact = value.find(name); exact != value.end()) return &*exact;
+    for (auto item = value.begin(); item != value.end(); ++item)
+      if (column_key(item.key()) == column_key(name)) return &item.value();
+  }
+  if (const std::optional<uint32_t> index = whole_number_in(name); index && value.is_array() && *index < value.size())
+    return &value[*index];
+  const size_t dot = name.rfind('.');
+  const Json* outer = dot == std::string::npos ? nullptr : find_field(value, name.substr(0, dot));
+  return outer != nullptr ? find_field(*outer, name.substr(dot + 1)) : nullptr;
+}
+
 class BatchInput {
  public:
-  // CSV or TSV; a prompt on each line; JSON Lines; or the JSON Lines of OpenAI's Batch API.
+  // CSV, TSV or a sheet; a prompt on each line; JSON objects; or the requests of OpenAI's Batch API.
   enum class Kind { Table, Text, Records, Requests };
 
   // Reads the whole file once, so that a fault of the whole file is reported before the model loads.
   BatchInput(const std::string& path, const std::string& encoding, const std::optional<std::string>& prompt_template,
-             const std::vector<std::string>& image_templates = {})
+             const std::vector<std::string>& image_templates = {}, const std::optional<std::string>& sheet = {})
       : lines_(path, encoding),
         has_template_(prompt_template || !image_templates.empty()),
         template_(prompt_template.value_or("{prompt}")),
         image_templates_(image_templates.begin(), image_templates.end()),
         names_(template_.names()) {
-    refuse_workbook(path);
+    refuse_other_formats(path);
+    if (sheet && !names_a_workbook(path)) fail<UsageError>("--sheet is for .xlsx files, and {} is none", path);
     for (const PromptTemplate& image : image_templates_)
       names_.insert(names_.end(), image.names().begin(), image.names().end());
     if (names_.empty())
       fail<UsageError>("--prompt-template{} names no column; put one in braces, as in {{text}}",
                        image_templates.empty() ? "" : " or --image");
-    Digest digest;
-    while (const std::optional<Line> line = lines_.next()) {
-      digest.add(line->text).add("\n");
-      if (!has_template_ && has_image_key(line->text)) has_image_keys_ = true;
+    if (names_a_workbook(path)) {
+      kind_ = Kind::Table;
+      hash_ = sheet_.emplace(path, sheet).hash();
+      header_ = find_header({sheet_->possible_headers()}, path, names_);
+    } else {
+      open_text(encoding);
     }
-    hash_ = digest.finish();
-    kind_ = choose_kind();
-    if (kind_ == Kind::Table) header_ = find_header(lines_, names_);
     if (kind_ == Kind::Text) header_.record.cells = {"prompt"};
     columns_ = header_.columns_of(names_);
     scan_rows();
@@ -76,6 +77,7 @@ class BatchInput {
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool has_cells() const { return kind_ == Kind::Table || kind_ == Kind::Text; }
   [[nodiscard]] bool has_byte_order_mark() const { return lines_.has_byte_order_mark(); }
+  [[nodiscard]] bool is_workbook() const { return sheet_.has_value(); }
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] const std::string& hash() const { return hash_; }
   [[nodiscard]] const Header& header() const { return header_; }  // for JSON, the keys that occur
@@ -96,13 +98,26 @@ class BatchInput {
     return has(R"("image_url")") || has(R"("image")") || has(R"("images")") || has(R"("multimodal_data")");
   }
 
+  void open_text(const std::string& encoding) {
+    if (names_json(lines_.path()) && !array_.emplace(lines_.path(), encoding).rewind()) array_.reset();
+    Digest digest;
+    while (const std::optional<Line> line = array_ ? array_->next() : lines_.next()) {
+      digest.add(line->text).add("\n");
+      if (!has_template_ && has_image_key(line->text)) has_image_keys_ = true;
+    }
+    hash_ = digest.finish();
+    kind_ = array_ ? Kind::Records : choose_kind();
+    if (kind_ == Kind::Table) header_ = find_header(possible_headers(lines_), lines_.path(), names_);
+  }
+
   Kind choose_kind() {
     if (names_a_table(lines_.path())) return Kind::Table;
     lines_.rewind();
     const std::string first = trimmed(lines_.next_with_text().value_or(Line()).text);
     if (first.empty()) fail("{} has no rows; check the path", lines_.path());
-    if (names_json(lines_.path()) && (first.starts_with('[') || first == "{"))
-      fail("{} does not have one JSON object on each line; `jq -c '.[]'` makes that of an array", lines_.path());
+    if (names_json(lines_.path()) && first == "{")
+      fail("{} is neither an array nor has an object on each line; `jq .KEY` takes an array out of an object",
+           lines_.path());
     if (names_json(lines_.path()) || first.starts_with("{\"")) return Kind::Records;
     const auto is_prompt = [](const std::string& name) { return column_key(name) == "prompt"; };
     return std::ranges::all_of(names_, is_prompt) ? Kind::Text : Kind::Table;
@@ -111,33 +126,41 @@ class BatchInput {
   // Counts the rows, and collects the keys of JSON objects.
   void scan_rows() {
     std::set<std::string> keys;
+    std::set<std::string> missing(names_.begin(), names_.end());
     rewind();
     while (const std::optional<Row> row = next()) {
       if (!row->object.is_object()) continue;
+      std::erase_if(missing, [&](const std::string& name) { return find_field(row->object, name) != nullptr; });
       if (keys.empty() && row->object.contains("custom_id") && row->object.contains("body") && !has_template_)
         kind_ = Kind::Requests;
       for (const auto& item : row->object.items())
         if (keys.size() < kMaxKeys && keys.insert(item.key()).second) header_.record.cells.push_back(item.key());
     }
     rows_ = index_;
-    if (rows_ == 0) fail("{} has no rows below its header; check the path", lines_.path());
-    if (!has_cells() && keys.empty()) fail("no line of {} is a JSON object; check the file", lines_.path());
-    if (kind_ == Kind::Records && header_.columns_of(names_).empty() && (has_template_ || !keys.contains("messages")))
-      refuse_columns(lines_.path(), names_, header_.record.cells);
+    if (rows_ == 0) fail("{} has no rows{}; check the path", lines_.path(), array_ ? "" : " below its header");
+    if (!has_cells() && keys.empty()) fail("no row of {} is a JSON object; check the file", lines_.path());
+    if (kind_ == Kind::Records && !missing.empty() && (has_template_ || !keys.contains("messages")))
+      refuse_columns(lines_.path(), std::vector(missing.begin(), missing.end()), header_.record.cells);
     rewind();
   }
 
   void rewind() {
     lines_.rewind();
     index_ = 0;
+    if (array_) array_->rewind();
     if (kind_ != Kind::Table) return;
+    if (sheet_) {
+      sheet_->rewind();
+      while (sheet_->next().value().line != header_.record.line) continue;
+      return;
+    }
     const int64_t last_header_line = header_.record.line + std::ranges::count(header_.record.text, '\n');
     while (lines_.next().value().number < last_header_line) continue;
   }
 
   std::optional<Row> next_of_table() {
     const size_t width = header_.record.cells.size();
-    std::optional<Record> record = next_record(lines_, header_.delimiter, width);
+    std::optional<Record> record = sheet_ ? sheet_->next() : next_record(lines_, header_.delimiter, width);
     if (!record) return std::nullopt;
     Row row{.source = std::move(*record)};
     std::vector<std::string>& cells = row.source.cells;
@@ -148,17 +171,21 @@ class BatchInput {
                               cells.size(), width, header_.delimiter);
     for (size_t i = width; i < cells.size(); ++i) cells[width - 1] += header_.delimiter + cells[i];
     cells.resize(width);
-    fill_prompt(row, cells, columns_);
+    for (const size_t column : columns_)
+      if (std::ranges::count(row.source.uncomputed, column) > 0)
+        row.error = fmt::format("the formula of '{}' has never been computed; open the workbook and save it",
+                                header_.record.cells[column]);
+    fill_prompt(row, values_in(cells));
     return row;
   }
 
   std::optional<Row> next_of_lines() {
-    const std::optional<Line> line = lines_.next_with_text();
+    const std::optional<Line> line = array_ ? array_->next() : lines_.next_with_text();
     if (!line) return std::nullopt;
     Row row{.source = {line->number, {}}};
     if (kind_ == Kind::Text) {
       row.source.cells = {trimmed(line->text)};
-      fill_prompt(row, row.source.cells, columns_);
+      fill_prompt(row, values_in(row.source.cells));
     } else {
       read_object(line->text, row);
     }
@@ -167,7 +194,9 @@ class BatchInput {
 
   void read_object(const std::string& text, Row& row) const {
     try {
-      if (Json value = parse_json(text); value.is_object()) row.object = std::move(value);
+      Json value = parse_json(text);
+      if (array_ && value.is_string()) value = Json{{"prompt", value}};
+      if (value.is_object()) row.object = std::move(value);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the parser's message would give a wrong line number
     }
     if (!row.object.is_object()) {
@@ -175,23 +204,27 @@ class BatchInput {
       return;
     }
     if (kind_ == Kind::Requests || (!has_template_ && !row.object.value("messages", Json()).is_null())) return;
-    Header keys;
     std::vector<std::string> values;
-    for (const auto& [key, value] : row.object.items()) {
-      keys.record.cells.push_back(key);
-      values.push_back(cell_text(value));
+    for (const std::string& name : names_) {
+      const Json* value = find_field(row.object, name);
+      if (value == nullptr) {
+        row.error = fmt::format("it needs '{}'", fmt::join(names_, "' and '"));
+        return;
+      }
+      values.push_back(cell_text(*value));
     }
-    const std::vector<size_t> columns = keys.columns_of(names_);
-    if (columns.empty()) {
-      row.error = fmt::format("it needs '{}'", fmt::join(names_, "' and '"));
-      return;
-    }
-    fill_prompt(row, values, columns);
+    fill_prompt(row, values);
   }
 
-  void fill_prompt(Row& row, const std::vector<std::string>& cells, std::span<const size_t> columns) const {
+  [[nodiscard]] std::vector<std::string> values_in(const std::vector<std::string>& cells) const {
     std::vector<std::string> values;
-    for (const size_t column : columns) values.push_back(cells[column]);
+    values.reserve(columns_.size());
+    for (const size_t column : columns_) values.push_back(cells[column]);
+    return values;
+  }
+
+  // `values` has one for each name.
+  void fill_prompt(Row& row, const std::vector<std::string>& values) const {
     row.prompt = template_.fill(values);
     if (row.error.empty() &&
         std::ranges::all_of(values, [](const std::string& value) { return trimmed(value).empty(); }))
@@ -209,6 +242,8 @@ class BatchInput {
   }
 
   Lines lines_;
+  std::optional<Sheet> sheet_;      // read in place of the lines
+  std::optional<JsonArray> array_;  // the same
   bool has_template_;
   PromptTemplate template_;
   std::vector<PromptTemplate> image_templates_;

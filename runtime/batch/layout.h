@@ -3,6 +3,7 @@
 
 #include "runtime/batch/input.h"
 #include "runtime/batch/work.h"
+#include "runtime/batch/workbook/writer.h"
 
 namespace ix {
 
@@ -15,6 +16,19 @@ inline std::string escape_formula(const std::string& cell) {
   return cell;
 }
 
+// For a workbook. A text becomes a number only if that shows as the same text, so 007 and long ids stay as they are.
+inline Json typed_cell(const std::string& text) {
+  const Json number =
+      text.find_first_not_of("-.0123456789") == std::string::npos ? Json::parse(text, nullptr, false) : Json();
+  if (!number.is_number()) return text;
+  const size_t point = text.find('.');
+  const bool is_padded = point != std::string::npos && text.ends_with('0');
+  const std::string code = is_padded ? "0." + std::string(text.size() - point - 1, '0') : "";
+  constexpr size_t kMaxGeneralWidth = 11;  // Excel rounds a longer number, or shows it with an exponent
+  if (text.size() > kMaxGeneralWidth || NumberFormat(0, code).text_of(number) != text) return text;
+  return {{"number", number}, {"format", is_padded ? Json(code) : Json(0)}};
+}
+
 class RowLayout {
  public:
   RowLayout(const BatchInput& input, const std::string& output, const Json& schema, bool has_labels,
@@ -22,11 +36,14 @@ class RowLayout {
       : input_(input),
         has_schema_(!schema.is_null()),
         has_labels_(has_labels),
-        writes_byte_order_mark_(writes_byte_order_mark) {
-    refuse_workbook(output);
+        writes_byte_order_mark_(writes_byte_order_mark),
+        is_workbook_(names_a_workbook(output)) {
+    refuse_other_formats(output);
+    if (is_workbook_ && input.rows() >= WorkbookWriter::kMaxRows)
+      fail<UsageError>("a workbook cannot hold {} rows; name the output with .csv", input.rows());
     const char input_delimiter = input.header().delimiter;
-    if (names_a_table(output) && !input.has_cells())
-      fail<UsageError>("JSON Lines give JSON Lines; name the output with .jsonl");
+    if ((names_a_table(output) || is_workbook_) && !input.has_cells())
+      fail<UsageError>("JSON gives JSON; name the output with .jsonl or .json");
     if (names_a_table(output)) {
       const bool suits_csv = input_delimiter != '\t' && input_delimiter != kNoCharacter;
       const char csv_delimiter = suits_csv ? input_delimiter : ',';
@@ -41,15 +58,21 @@ class RowLayout {
     for (std::string* name : {&answer_, &reasoning_, &probability_, &status_, &error_}) *name = unique_name(*name);
   }
 
-  [[nodiscard]] bool is_table() const { return delimiter_ != kNoCharacter; }
-  [[nodiscard]] std::string name() const { return is_table() ? std::string(1, delimiter_) : "json"; }
+  [[nodiscard]] bool is_table() const { return is_workbook_ || delimiter_ != kNoCharacter; }
+
+  // Progress files store it.
+  [[nodiscard]] std::string name() const {
+    if (is_workbook_) return "workbook rows, version 1";
+    return is_table() ? std::string(1, delimiter_) : "json";
+  }
 
   [[nodiscard]] std::string header() const {
     if (!is_table()) return "";
     std::vector<std::string> names = fields_.empty() ? std::vector{answer_} : field_names_;
     if (has_labels_) names.push_back(probability_);
     names.insert(names.end(), {status_, error_});
-    return std::string(writes_byte_order_mark_ ? kByteOrderMark : "") + table_row(input_.header().record, names);
+    return std::string(writes_byte_order_mark_ && !is_workbook_ ? kByteOrderMark : "") +
+           table_row(input_.header().record, names);
   }
 
   [[nodiscard]] std::string write(const Row& row, const Outcome& outcome) const {
@@ -70,13 +93,22 @@ class RowLayout {
     return name;
   }
 
+  static std::string workbook_row(const Record& source, const std::vector<std::string>& added) {
+    Json cells = source.values.is_null() ? Json::array() : source.values;
+    for (size_t i = cells.size(); i < source.cells.size(); ++i) cells.push_back(typed_cell(source.cells[i]));
+    for (const std::string& cell : added) cells.push_back(typed_cell(cell));
+    return json_text(cells) + "\n";
+  }
+
   [[nodiscard]] std::string table_row(const Record& source, const std::vector<std::string>& added) const {
+    if (is_workbook_) return workbook_row(source, added);
+    // A CSV file's own formulas stay. In other inputs, such a cell was text.
+    const bool may_have_formulas = input_.kind() == BatchInput::Kind::Table && !input_.is_workbook();
     const bool is_verbatim = !source.text.empty() && delimiter_ == input_.header().delimiter;
     std::vector<std::string> cells;
     if (is_verbatim) cells = {source.text};
     for (size_t i = 0; !is_verbatim && i < source.cells.size(); ++i)
-      cells.push_back(
-          quoted_cell(input_.kind() == BatchInput::Kind::Text ? escape_formula(source.cells[i]) : source.cells[i]));
+      cells.push_back(quoted_cell(may_have_formulas ? source.cells[i] : escape_formula(source.cells[i])));
     for (const std::string& cell : added) cells.push_back(quoted_cell(escape_formula(cell)));
     return fmt::format("{}\n", fmt::join(cells, std::string_view(&delimiter_, 1)));
   }
@@ -138,7 +170,7 @@ class RowLayout {
   }
 
   const BatchInput& input_;
-  bool has_schema_, has_labels_, writes_byte_order_mark_;
+  bool has_schema_, has_labels_, writes_byte_order_mark_, is_workbook_;
   char delimiter_ = kNoCharacter;
   std::set<std::string> taken_;
   std::map<std::string, int> repeats_;

@@ -18,6 +18,11 @@ struct Line {
   [[nodiscard]] bool is_blank() const { return text.find_first_not_of(" \t") == std::string::npos; }
 };
 
+[[noreturn]] inline void refuse_encoding(const std::string& path, int64_t line, const std::string& encoding) {
+  fail("line {} of {} is not {} text; name the file's encoding with --encoding, such as windows-1252 or UTF-16", line,
+       path, encoding);
+}
+
 class Lines {
  public:
   Lines(const std::string& path, const std::string& encoding)
@@ -81,10 +86,7 @@ class Lines {
     ready_.push_back(std::exchange(current_, {current_.number + 1, ""}));
   }
 
-  [[noreturn]] void refuse() const {
-    fail("line {} of {} is not {} text; name the file's encoding with --encoding, such as windows-1252 or UTF-16",
-         current_.number, path_, encoding_);
-  }
+  [[noreturn]] void refuse() const { refuse_encoding(path_, current_.number, encoding_); }
 
   std::string path_, encoding_;
   TextFile file_;

@@ -24,10 +24,15 @@ class ShardMerger {
     const Progress& any = parts_.begin()->second.progress;
     if (any.is_table && names_json(output_))
       fail<UsageError>("the parts are tables, so {} would not be JSON; name it as they are named", output_);
+    if (names_a_workbook(output_) != names_a_workbook(parts_.begin()->second.path))
+      fail<UsageError>("{} is another kind of file than the parts; name it as they are named", output_);
     Journal journal(output_, {any.settings, {}, any.input_rows, any.is_table, false, names_json_array(output_)},
                     may_overwrite);
     const int64_t done = journal.progress().tally.rows();
-    if (done == any.input_rows) return journal.progress().tally;
+    if (done == any.input_rows) {
+      journal.publish();
+      return journal.progress().tally;
+    }
     if (done > 0) fail("{} is from a run that has not finished; name another output, or remove it", output_);
     // The rows are counted only at the end, so a merge that is cut off starts again.
     journal.begin();
@@ -45,6 +50,7 @@ class ShardMerger {
     }
     journal.add("", tally);
     journal.commit();
+    journal.publish();
     return tally;
   }
 
@@ -72,7 +78,7 @@ class ShardMerger {
       numbers >> shard.index;
       numbers.ignore(3);  // "-of"
       numbers >> dash >> shard.count;
-      if (numbers && shard.count > 1 && shard.file_for(output) == entry.path())
+      if (numbers && shard.count > 1 && rows_file_for(shard.file_for(output)) == entry.path())
         found.push_back(shard.file_for(output_));
     }
     if (found.empty()) fail("there are no parts such as {}; give the -o of the runs", Shard{0, 2}.file_for(output_));
@@ -82,10 +88,11 @@ class ShardMerger {
 
   void add(const std::string& path) {
     const std::optional<Progress> progress = Progress::load(path);
-    if (!progress && std::filesystem::exists(path) && std::filesystem::is_empty(path)) return;  // killed while loading
+    const std::string rows = rows_file_for(path);
+    if (!progress && std::filesystem::exists(rows) && std::filesystem::is_empty(rows)) return;  // killed while loading
     if (!progress) fail("{} is missing; copy it along with its part", Progress::file_for(path));
     if (Digest digest; !progress->describes(path, digest))
-      fail("{} is missing, or was changed after the run wrote it; run its shard again with --overwrite", path);
+      fail("{} is missing, or was changed after the run wrote it; run its shard again with --overwrite", rows);
     if (std::error_code absent; std::filesystem::equivalent(path, output_, absent))
       fail<UsageError>("{} is one of the parts; name another output", output_);
     if (!parts_.empty()) {
@@ -122,18 +129,19 @@ class ShardMerger {
 
   // In our own tables, a line break is inside a cell just when an odd number of quotes came before it.
   static std::string next_row(Part& part) {
+    const bool is_csv = part.progress.is_table && !names_a_workbook(part.path);
     std::string row;
     for (bool is_quoted = false; is_quoted || !row.ends_with('\n');) {
       if (part.used == part.buffer.size()) read_more(part);
       row += part.buffer[part.used++];
-      is_quoted ^= part.progress.is_table && row.back() == '"';
+      is_quoted ^= is_csv && row.back() == '"';
     }
     if (part.progress.is_array && row.ends_with(",\n")) row.erase(row.size() - 2, 1);
     return row;
   }
 
   static void read_more(Part& part) {
-    std::ifstream file(part.path, std::ios::binary);
+    std::ifstream file(rows_file_for(part.path), std::ios::binary);
     part.buffer.resize(1 << 15);
     file.seekg(std::streamoff(part.offset)).read(part.buffer.data(), std::ssize(part.buffer));
     if (file.gcount() == 0) fail("{} ends too soon; run its shard again with --overwrite", part.path);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/digest.h"
+#include "runtime/batch/file_kinds.h"
 #include "runtime/batch/shard.h"
 #include "runtime/platform/files.h"
 #include "runtime/session/options/answer_settings.h"
@@ -50,6 +51,8 @@ struct Progress {
   // The first rows, if they were written before version 3, when a seed drew by the inverse CDF and not by Gumbel-max,
   // and --sparsity masked neurons and not inputs.
   int64_t earlier_rows = 0;
+  // If the output is a workbook: the hashes of the one that is being replaced and of the new one.
+  std::vector<std::string> workbooks = {};
 
   // It is written after the last row so far, so that even a stopped run leaves valid JSON.
   [[nodiscard]] std::string_view closing() const {
@@ -75,7 +78,7 @@ struct Progress {
 
   // Whether the output starts with the bytes that this record counts. They are added to `digest`.
   bool describes(const std::string& output, Digest& digest) const {
-    std::ifstream file(output, std::ios::binary);
+    std::ifstream file(rows_file_for(output), std::ios::binary);
     std::string buffer(1 << 16, '\0');
     for (uint64_t left = bytes; left > 0 && file; left -= file.gcount()) {
       file.read(buffer.data(), std::streamsize(std::min<uint64_t>(left, buffer.size())));
@@ -110,6 +113,7 @@ struct Progress {
                         json.at("sha256"),
                         {json.at("statuses"), json.at("labels"), json.at("failures")},
                         json.at("version")};
+      progress.workbooks = json.value("workbooks", progress.workbooks);
       const int64_t rows = progress.tally.rows();
       progress.earlier_rows = progress.version < 3 ? rows : json.at("inverse_cdf_rows").get<int64_t>();
       if (rows > progress.shard.rows_of(progress.input_rows) || progress.earlier_rows > rows) fail("");
@@ -122,21 +126,22 @@ struct Progress {
   }
 
   void save(const std::string& output) const {
-    const Json json = {{"format", kFormat},
-                       {"version", kVersion},
-                       {"job", settings},
-                       {"shard", shard.index},
-                       {"shards", shard.count},
-                       {"input_rows", input_rows},
-                       {"is_table", is_table},
-                       {"is_trial", is_trial},
-                       {"is_array", is_array},
-                       {"bytes", bytes},
-                       {"sha256", hash},
-                       {"statuses", tally.statuses},
-                       {"labels", tally.labels},
-                       {"failures", tally.failures},
-                       {"inverse_cdf_rows", earlier_rows}};
+    Json json = {{"format", kFormat},
+                 {"version", kVersion},
+                 {"job", settings},
+                 {"shard", shard.index},
+                 {"shards", shard.count},
+                 {"input_rows", input_rows},
+                 {"is_table", is_table},
+                 {"is_trial", is_trial},
+                 {"is_array", is_array},
+                 {"bytes", bytes},
+                 {"sha256", hash},
+                 {"statuses", tally.statuses},
+                 {"labels", tally.labels},
+                 {"failures", tally.failures},
+                 {"inverse_cdf_rows", earlier_rows}};
+    if (!workbooks.empty()) json["workbooks"] = workbooks;
     AtomicFile file(file_for(output), AtomicFile::Writers::One);
     file.write(json_text(json) + "\n");
     file.commit();

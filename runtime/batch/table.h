@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/batch/lines.h"
+#include "runtime/text/json.h"
 
 namespace ix {
 
@@ -15,7 +16,9 @@ inline constexpr char kNoCharacter = '\0';  // no line holds one
 struct Record {
   int64_t line = 0;
   std::vector<std::string> cells;
-  std::string text = {};  // as it was written; empty if that was not proper CSV
+  std::string text = {};                // as it was written; empty if that was not proper CSV
+  Json values = {};                     // of a workbook: the cells as WorkbookWriter takes them
+  std::vector<size_t> uncomputed = {};  // the columns whose formulas have no value
 
   [[nodiscard]] ptrdiff_t filled_cells() const { return std::ssize(cells) - std::ranges::count(cells, ""); }
 };

@@ -13,6 +13,10 @@ namespace ix {
 // Nothing if the arguments were answered already, as --help and --version are.
 std::optional<Options> parse_command_line(int argc, char** argv);
 
+// For the chat's /set.
+void set_option(Options& options, const std::string& name, const std::string& value);
+std::vector<std::string> settable_options();
+
 // The GGUF file to run, downloaded and converted first if need be. Its draft head is downloaded too, if it may be used.
 std::filesystem::path locate_model(const Options& options);
 // That file, if it is signed as --trust asks.

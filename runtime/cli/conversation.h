@@ -29,6 +29,8 @@ struct Transcript {
   std::string system;  // empty: none
   std::vector<Message> messages;
 
+  bool operator==(const Transcript&) const = default;
+
   [[nodiscard]] bool has_images() const {
     return std::ranges::any_of(messages, [](const Message& message) { return !message.images.empty(); });
   }
@@ -77,13 +79,14 @@ class Conversation {
 
   Conversation(const Tokenizer& tokenizer, const ImagePrompts& image_prompts, const ChatTemplate& chat_template,
                int context, Task task)
-      : tokenizer_(tokenizer),
-        image_prompts_(image_prompts),
-        chat_template_(chat_template),
-        task_(std::move(task)),
-        context_(context),
-        answer_room_(std::min(context / 4, task_.max_tokens < 0 ? kAmpleAnswer : task_.max_tokens)) {
-    task_.now = std::time(nullptr);  // a date that changed at midnight would change the prompt's prefix
+      : tokenizer_(tokenizer), image_prompts_(image_prompts), chat_template_(chat_template), context_(context) {
+    use_task(std::move(task));
+  }
+
+  void use_task(Task task) {
+    task.now = started_;  // a date that changed at midnight would change the prompt's prefix
+    answer_room_ = std::min(int(context_ / 4), task.max_tokens < 0 ? kAmpleAnswer : task.max_tokens);
+    task_ = std::move(task);
   }
 
   [[nodiscard]] const Transcript& transcript() const { return transcript_; }
@@ -160,7 +163,8 @@ class Conversation {
   const ChatTemplate& chat_template_;
   Task task_;
   size_t context_;
-  size_t answer_room_;  // tokens of the context that are kept free for the answer
+  std::time_t started_ = std::time(nullptr);
+  size_t answer_room_ = 0;  // tokens of the context that are kept free for the answer
   Transcript transcript_;
   size_t first_shown_ = 0;
   std::vector<Token> cached_tokens_;  // the last prompt and its answer, as the KV cache has them

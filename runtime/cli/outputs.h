@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "core/gguf.h"
+#include "runtime/batch/file_kinds.h"
 #include "runtime/cli/options/options.h"
 #include "runtime/cli/terminal/log.h"
 #include "runtime/platform/file_guard.h"
@@ -77,6 +78,7 @@ inline void prepare_outputs(const Options& options) {
     const std::string own = options.batch.shard.file_for(options.output);
     FileGuard::check_output(options.output);  // for a shard, `merge` will write it
     FileGuard::check_output(own + ".progress");
+    FileGuard::check_output(rows_file_for(own));
     add_plain_output(own);
   }
 }

@@ -69,6 +69,17 @@ inline Transcript load_chat(const std::filesystem::path& path) {
   }
 }
 
+inline std::string chat_text(const Transcript& transcript, const Json& more_keys = Json::object()) {
+  Json chat = {{"version", transcript.has_images() ? kSavedChatVersion : kTextChatVersion}};
+  chat.update(more_keys);
+  chat["messages"] = transcript.to_json(0, [](std::span<const SharedImage> images, Json& message) {
+    for (const SharedImage& image : images) message["images"].push_back(data_url_of(*image));
+  });
+  std::string text = chat.dump(2) + "\n";
+  if (text.size() > kMaxSavedChatBytes) fail("the chat is over {} MiB; /clear it", kMaxSavedChatBytes >> 20);
+  return text;
+}
+
 // Replaces an earlier chat, but no other file: a slip of the name must not cost a model or a document.
 inline void save_chat(const Transcript& transcript, const std::filesystem::path& path) {
   std::error_code unreadable;  // then writing fails too, and says why
@@ -78,12 +89,7 @@ inline void save_chat(const Transcript& transcript, const std::filesystem::path&
   } catch (const Error&) {
     fail("{} exists and is not a saved chat; choose another name", path.string());
   }
-  Json messages = transcript.to_json(0, [](std::span<const SharedImage> images, Json& message) {
-    for (const SharedImage& image : images) message["images"].push_back(data_url_of(*image));
-  });
-  const int version = transcript.has_images() ? kSavedChatVersion : kTextChatVersion;
-  const std::string text = Json{{"version", version}, {"messages", std::move(messages)}}.dump(2) + "\n";
-  if (text.size() > kMaxSavedChatBytes) fail("the chat is over {} MiB; /clear it", kMaxSavedChatBytes >> 20);
+  const std::string text = chat_text(transcript);
   AtomicFile file(exists ? std::filesystem::canonical(path) : path);  // through a link, not over it
   if (exists) file.copy_permissions_of(path);
   file.write(text);

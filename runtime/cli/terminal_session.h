@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "runtime/cli/commands.h"
@@ -45,6 +46,9 @@ class TerminalSession : private Listener {
         file_(open_decoder(options)),
         session_(file_, session_options(options, file_)),
         task_(session_.new_task()) {
+    if (options.max_tokens >= 0) task_.max_tokens = options.max_tokens;
+    if (options.markdown && !options.raw_completion && options.grammar.empty() && options.json_schema.empty())
+      screen_.render_markdown();
     if (session_.has_chat_template()) {
       const ChatTemplate& chat_template = session_.chat_template();
       if (chat_template.is_fallback())
@@ -57,6 +61,7 @@ class TerminalSession : private Listener {
   }
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return session_.tokenizer(); }
+  [[nodiscard]] const Task& task() const { return task_; }
   [[nodiscard]] int context() const { return session_.context(); }
   [[nodiscard]] bool is_greedy() const { return task_.sampling.temperature <= 0 || task_.sampling.top_k == 1; }
   [[nodiscard]] Conversation start_conversation() const {
@@ -76,11 +81,20 @@ class TerminalSession : private Listener {
     return {.tokens = std::move(prompt.tokens), .images = std::move(prompt.images)};
   }
 
+  // Takes those that may change between turns.
+  void use_settings(const Options& options) {
+    Task defaults = resolve_settings(options, file_.metadata()).defaults;
+    task_.task_options() = defaults.task_options();
+    task_.reasoning = defaults.reasoning;
+    if (!options.gives_max_tokens) task_.max_tokens = options.modelfile.max_tokens;
+  }
+
   // Sampling is keyed by seed and position, so the same prompt needs another seed to get another answer.
   void change_seed() { ++task_.sampling.seed; }
 
-  // Ctrl-C stops it only within an InterruptScope.
-  ShownAnswer answer(const Prompt& prompt) {
+  // Ctrl-C stops it only within an InterruptScope. `watch` is shown the answer so far, many times a second.
+  using Watch = std::function<void(const Choice&)>;
+  ShownAnswer answer(const Prompt& prompt, const Watch& watch = {}) {
     Task task = task_;
     task.prompts = {prompt.tokens};
     task.prompt_images = prompt.images;
@@ -88,7 +102,7 @@ class TerminalSession : private Listener {
     const std::unique_ptr<Answers> answers = session_.start(std::move(task));
     ShownAnswer shown;
     try {
-      stream(*answers, shown.was_interrupted);
+      stream(*answers, shown.was_interrupted, watch);
       screen_.end_reply();
     } catch (const RequestError& error) {
       screen_.end_reply();
@@ -141,17 +155,19 @@ class TerminalSession : private Listener {
     chosen.name = options.model.repo.empty() ? options.model.path : options.model.repo;
     chosen.has_chat_template = !options.raw_completion;
     chosen.warms_up = false;
+    chosen.defaults.max_tokens = -1;           // it would be a cap, which /set could not raise
     chosen.engine.prefix_cache_bytes.reset();  // one conversation needs no more than one context of prefix cache
     return chosen;
   }
 
-  void stream(Answers& answers, bool& was_interrupted) {
+  void stream(Answers& answers, bool& was_interrupted, const Watch& watch) {
     const Choice& choice = answers.choices()[0];
     const auto started = std::chrono::steady_clock::now();
     while (!answers.done()) {
       if (choice.tokens.empty() && std::chrono::steady_clock::now() - started > kProgressDelay)
         screen_.progress(was_interrupted ? "Stopping" : describe_prefill(choice));
       answers.poll(*this, kPoll);
+      if (watch) watch(choice);
       if (InterruptScope::take()) {
         was_interrupted = true;
         answers.cut_short();

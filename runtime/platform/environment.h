@@ -41,8 +41,10 @@ inline std::filesystem::path home_folder() {
 
 // The part after a leading ~ and a separator, if the path has those.
 inline std::optional<std::string> below_home(const std::string& path) {
+  const std::string separators = {'/', static_cast<char>(std::filesystem::path::preferred_separator)};
   const bool has_tilde = path.size() >= 2 && path[0] == '~';
-  if (!has_tilde || (path[1] != '/' && path[1] != std::filesystem::path::preferred_separator)) return std::nullopt;
+  const bool has_separator = has_tilde && separators.find(path[1]) != std::string::npos;
+  if (!has_separator) return std::nullopt;
   return path.substr(2);
 }
 

@@ -15,13 +15,20 @@ struct EditedLine {
   std::string text;  // pasted text may bring newlines
 };
 
+struct Completion {
+  std::string added;    // at the cursor
+  std::string choices;  // shown below the line
+};
+
 class LineInput {
  public:
   // Is given what was pasted, and returns what to show in its place. An editor that can show any amount never calls it.
   using OnPaste = std::function<std::string(std::string)>;
+  // Is given the line up to the cursor. The console of Windows never calls it.
+  using OnTab = std::function<Completion(const std::string&)>;
 
   // Standard input and `display` must be a terminal. Use it within an InterruptScope.
-  static std::unique_ptr<LineInput> open(std::FILE* display, OnPaste on_paste);
+  static std::unique_ptr<LineInput> open(std::FILE* display, OnPaste on_paste, OnTab on_tab);
 
   virtual ~LineInput() = default;
   virtual EditedLine edit(const char* prompt) = 0;

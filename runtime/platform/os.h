@@ -46,7 +46,7 @@ bool truncate(int file, uint64_t size);
 struct FileStatus {
   bool is_regular = false;
   uint64_t device = 0, inode = 0, size = 0;
-  std::timespec modified = {};
+  timespec modified = {};
   int64_t changed_nanoseconds = 0;  // also moved by a rename; no program can set it back
 };
 std::optional<FileStatus> status(int file);
@@ -171,6 +171,11 @@ SignalHandler handle_signal(Signal signal, SignalHandler handler);
 void prepare_standard_streams();
 bool is_terminal(int stream);
 bool is_terminal_with_escapes(int stream);
+// Or the usual size, if the terminal does not tell.
+struct TerminalSize {
+  int columns = 80, rows = 24;
+};
+TerminalSize terminal_size(int stream);
 // Never fails, and raises no signal: a message that nobody can read must not end the work.
 void write_standard_error(std::string_view text);
 // Whether this failure to write standard output means that its reader has left.

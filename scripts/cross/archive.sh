@@ -16,7 +16,7 @@ mkdir -p "$licences"
 cp -R "$program" README.md ARCHITECTURE.md CHANGELOG.md LICENSE docs "$work/$name"
 cp packaging/licences.md "$licences/README.md"
 
-libraries='cli11 curl fmtlib jsoncons libcsv libexif libjpeg-turbo libpng1.6 libwebp nlohmann-json3 openssl pcre2 utf8proc zlib'
+libraries='cli11 curl expat fmtlib jsoncons libcsv libexif libjpeg-turbo libpng1.6 libwebp md4c nlohmann-json3 openssl pcre2 utf8proc zlib'
 case $name in
   *-windows-*) libraries="$libraries node-iconv" && cp "$zig/lib/libc/mingw/COPYING" "$licences/mingw-w64.txt" ;;
   *-macos-*) libraries="$libraries node-iconv libedit ncurses" ;;

@@ -21,7 +21,7 @@ export ZIG_LOCAL_CACHE_DIR := $(ZIG_GLOBAL_CACHE_DIR)
 
 # Zig would drop the assertions, and at -O0 passes a flag that Clang does not use. This fmt's check of format strings fails
 # with this Clang; the native build makes it.
-CROSS_FLAGS := -UNDEBUG -Wno-unused-command-line-argument -DFMT_CONSTEVAL= -Werror -DCURL_STATICLIB -DPCRE2_STATIC -DUTF8PROC_STATIC
+CROSS_FLAGS := -UNDEBUG -Wno-unused-command-line-argument -DFMT_CONSTEVAL= -Werror -DCURL_STATICLIB -DPCRE2_STATIC -DUTF8PROC_STATIC -DXML_STATIC
 CROSS_FLAGS_windows := -DWIN32_LEAN_AND_MEAN -DNOMINMAX -DNOGDI -D_POSIX_THREAD_SAFE_FUNCTIONS -DCPPHTTPLIB_LISTEN_BACKLOG=SOMAXCONN
 
 # $(call cross_make,TARGET) GOAL...

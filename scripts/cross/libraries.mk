@@ -6,7 +6,7 @@ AR := $(PREFIX)/bin/ar
 RANLIB := $(PREFIX)/bin/ranlib
 CPU := $(firstword $(subst -, ,$(TRIPLE)))
 
-LIBRARIES := crypto curl csv exif jpeg pcre2-8 png utf8proc webp z
+LIBRARIES := crypto curl csv exif expat jpeg md4c minizip pcre2-8 png utf8proc webp z
 LIBRARIES_windows := iconv
 LIBRARIES_macos := iconv edit
 LIBRARIES_linux := edit
@@ -39,6 +39,14 @@ compile = for file in $(filter %.c,$(1)); do \
 lib/libz.a: | tools
 	@$(call start,zlib); cp $(addprefix $(SOURCES)/zlib/,zlib.h zconf.h) $(PREFIX)/include; \
 	  $(call compile,$(filter-out $(SOURCES)/zlib/gz%,$(wildcard $(SOURCES)/zlib/*.c)))
+
+MINIZIP := $(SOURCES)/zlib/contrib/minizip
+lib/libminizip.a: lib/libz.a
+	@$(call start,minizip); cp $(addprefix $(MINIZIP)/,ioapi.h unzip.h zip.h) $(PREFIX)/include; \
+	  $(call compile,-DNOCRYPT $(addprefix $(MINIZIP)/,ioapi.c unzip.c zip.c))
+
+lib/libmd4c.a: | tools
+	@$(call start,md4c); cp $(SOURCES)/md4c/src/md4c.h $(PREFIX)/include; $(call compile,$(SOURCES)/md4c/src/md4c.c)
 
 PNG := $(SOURCES)/libpng1.6
 lib/libpng.a: lib/libz.a
@@ -94,6 +102,13 @@ lib/libjpeg.a: | tools
 	+@$(call start,libjpeg-turbo); \
 	  $(CMAKE) -DCMAKE_C_FLAGS='-O2 -w' -DENABLE_SHARED=OFF -DWITH_SIMD=OFF -DWITH_TURBOJPEG=OFF $(JPEG); \
 	  $(MAKE) jpeg-static; cp jconfig.h $(addprefix $(JPEG)/,jpeglib.h jmorecfg.h jerror.h) $(PREFIX)/include; cp libjpeg.a $(PREFIX)/$@
+
+EXPAT := $(SOURCES)/expat/expat
+lib/libexpat.a: | tools
+	+@$(call start,expat); \
+	  $(CMAKE) -DCMAKE_CXX_COMPILER=$(PREFIX)/bin/c++ -DCMAKE_C_FLAGS='-O2 -w' -DEXPAT_SHARED_LIBS=OFF -DEXPAT_DTD=OFF \
+	    $(patsubst %,-DEXPAT_BUILD_%=OFF,DOCS EXAMPLES PKGCONFIG TESTS TOOLS) $(EXPAT); \
+	  $(MAKE) expat; cp $(addprefix $(EXPAT)/lib/,expat.h expat_external.h) $(PREFIX)/include; cp libexpat.a $(PREFIX)/$@
 
 OPENSSL_TARGET_windows := mingw64
 OPENSSL_TARGET_macos := darwin64-arm64

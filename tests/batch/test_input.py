@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import random
 
 import pytest
@@ -108,10 +109,33 @@ def test_every_kind_of_input_asks_the_same(batch):
         ("in.csv", "a,a\n1,2\n", "{a}", "two columns named 'a'"),
         ("in.csv", "a,b\n", "{a}", "no rows"),
         ("in.txt", "", "{a}", "no rows"),
-        ("in.json", '[{"a": 1}]', "{a}", "one JSON object on each line"),
-        ("in.xlsx", "PK", "{a}", "use CSV"),
+        ("in.json", '[{"a": 1}, {"a": "]', "{a}", "ends within its array"),
+        ("in.json", '[{"a": 1}]\n[{"a": 2}]', "{a}", "line 2 of in.json goes on after"),
+        ("in.json", "[ ]", "{a}", "no rows"),
+        ("in.json", '{\n"rows": [{"a": 1}]}', "{a}", "takes an array out of an object"),
+        ("in.json", '[{"a": {"b": 1}}]', "{a.c}", "no column 'a.c'"),
+        ("in.xlsx", "PK", "{a}", "is not a workbook"),
+        ("in.ods", "PK", "{a}", "use .xlsx, CSV or JSON"),
         pytest.param("in.txt", "a" * (17 << 20), "{prompt}", "line 1 of in.txt is longer than 16 MiB", id="long"),
     ],
 )
 def test_what_is_wrong_with_a_whole_file_is_said_before_the_model_is_opened(batch, name, contents, template, message):
     assert message in batch(name, contents, "out", "--prompt-template", template, "-m", "absent.gguf", status=None)
+
+
+def test_a_json_array_reads_as_its_lines_do_and_fields_may_be_nested(batch):
+    rows = [
+        {"user": {"Text": 'a ] " , \\'}, "tags": ["x", {"y": [1]}]},
+        {"user.text": "flat", "user": {"text": "nested"}, "tags": ["é"]},
+        {"user": "no object", "tags": []},
+    ]
+    template = ["--prompt-template", "{user.text} {tags.0}"]
+    prompts = lines_of({"prompt": 'a ] " , \\ x'}, {"prompt": "flat é"})
+    expected = [row["answer"] for row in objects_of(batch("plain.jsonl", prompts, "plain.out"))]
+    forms = [lines_of(*rows), json.dumps(rows), "\ufeff" + json.dumps(rows, indent=2).replace("\n", "\r\n")]
+    for number, text in enumerate(forms):
+        found = objects_of(batch("in.json", text, f"{number}.jsonl", *template))
+        assert [row["answer"] for row in found] == [*expected, None]
+        assert [row["user"] for row in found] == [row["user"] for row in rows]
+    assert found[2]["error"]["line"] == 24
+    assert objects_of(batch("in.json", json.dumps(['a ] " , \\ x']), "texts.jsonl"))[0]["answer"] == expected[0]

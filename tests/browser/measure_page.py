@@ -11,11 +11,14 @@ TOKENS = 20_000
 TOKEN_LENGTH = 4  # characters
 TOKENS_PER_SECOND = 1000  # more than any CPU gives, so each frame has more to add than it would in use
 
-PROSE = "A sentence with **strong words**, some `code`, a [link](https://example.org) and $x_i^2$, and then plain ones. "
+PROSE = (
+    "A sentence with **strong words**, some `code`, a [link](https://example.org) and $x_i^2$, and then plain ones. "
+)
 CODE = 'def area(radius: float) -> str:\n    return f"{3.14159 * radius**2:.2f}"  # in square metres\n'
 ROW = "| a kettle | 12.50 | boils in *one* minute |\n"
 HEADER = "| Thing | Price | Note |\n|---|--:|---|\n"
-MIXED = f"## Part\n\n{PROSE * 3}\n\n\\[ \\int_0^1 x^2\\,dx \\]\n\n```python\n{CODE * 4}```\n\n{HEADER}{ROW * 4}\n- a\n- b\n\n"
+FORMULA = r"\[ \int_0^1 x^2\,dx \]"
+MIXED = f"## Part\n\n{PROSE * 3}\n\n{FORMULA}\n\n```python\n{CODE * 4}```\n\n{HEADER}{ROW * 4}\n- a\n- b\n\n"
 # Each answer's start, and the text that then repeats.
 ANSWERS = {
     "mixed": ("", MIXED),

@@ -18,7 +18,13 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; font-src 'self'; "
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", ".woff2": "font/woff2"}
+TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
 PARAMS = {"temperature": 0.800000011920929, "top_k": 40, "top_p": 0.95, "min_p": 0, "seed": 2**32 - 1, "max_tokens": -1}
 PROPS = {"model_alias": "mock-model", "default_generation_settings": {"n_ctx": 8192, "params": PARAMS}}
 TIMINGS = {

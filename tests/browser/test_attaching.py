@@ -74,7 +74,7 @@ def test_pictures_are_sent_shown_kept_and_edited(tab):
 
     tab.press("New conversation")
     tab.ask("Only text")
-    assert sorted(record["version"] for record in records(tab)) == [1, 2]
+    assert sorted(record["version"] for record in records(tab)) == [1, 3]
 
 
 def test_a_large_picture_is_scaled_and_a_bad_file_is_named(tab):

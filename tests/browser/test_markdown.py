@@ -29,7 +29,9 @@ FORMULAS = {
     r"So \(a_1 * b_2 * c\), $x^2$ and $$y$$, or \[z\].": ["a_1 * b_2 * c", "x^2", "alone: y", "alone: z"],
     "Then\n$$\na\n=\nb\n- c\n$$\nafter": ["alone: a\n=\nb\n- c"],
     "1. Step\n   \\[\n   a\n   + b\n   \\]\n> $$\n> c\n> $$": ["alone: a\n+ b", "alone: c"],
-    r"M \[\begin{matrix} 1 & 2 \\[2pt] 3 & 4 \end{matrix}\]": [r"alone: \begin{matrix} 1 & 2 \\[2pt] 3 & 4 \end{matrix}"],
+    r"M \[\begin{matrix} 1 & 2 \\[2pt] 3 & 4 \end{matrix}\]": [
+        r"alone: \begin{matrix} 1 & 2 \\[2pt] 3 & 4 \end{matrix}"
+    ],
     "\\begin{align*}\na &= b\n\\end{align*}": ["alone: \\begin{align*}\na &= b\n\\end{align*}"],
     "|$a$|**$b$**|\n|-|-|\n\n设$c$为": ["a", "b", "c"],
     "$5 and $6, $5-$6\n\n5$ or 6$, US$5 and A$\n\n$HOME/$USER\n\n\\$a$, `$b$`, $7 for `$c`": [],

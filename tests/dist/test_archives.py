@@ -18,6 +18,9 @@ MARKS = {
     "libpng1.6": b"libpng",
     "libjpeg-turbo": b"libjpeg-turbo",
     "libedit": b"em-inc-search-prev",
+    "expat": b"no element found",
+    "libjs-katex": b"KaTeX",
+    "libjs-highlight.js": b"hljs",
     "ncurses": b"TERMINFO_DIRS",
     "node-iconv": b"CSISOLATIN1",
 }

@@ -5,6 +5,7 @@ import re
 import tempfile
 
 IS_UNDER_WINE = "IX_WINDOWS_PROGRAM" in os.environ
+STATE = tempfile.TemporaryDirectory()  # for the chats that tests have
 
 
 def with_linux_paths(text: str) -> str:
@@ -20,4 +21,4 @@ def inherited_variables() -> dict[str, str]:
         for name, value in os.environ.items()
         if name == "OLLAMA_MODELS" or not name.startswith(("LLAMA_", "OLLAMA_"))
     }
-    return kept | {"IX_OLLAMA_REGISTRY": "none"}
+    return kept | {"IX_OLLAMA_REGISTRY": "none", "XDG_STATE_HOME": STATE.name}

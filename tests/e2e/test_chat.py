@@ -119,7 +119,7 @@ def test_a_new_turn_never_reads_the_earlier_ones_again(chat, polite):
     terminal = chat(polite)
     assert "/help" in terminal.banner
     answers = assert_reads_only_what_is_new(terminal, ["one", "two", "three"])
-    assert all("\nVery well €\n" in answer for answer in answers)
+    assert all("Very well €\n" in answer for answer in answers)
     terminal.leave("/exit\r")
 
 

@@ -7,6 +7,7 @@
 #include "core/safetensors.h"
 #include "runtime/batch/input.h"
 #include "runtime/batch/progress.h"
+#include "runtime/batch/workbook/writer.h"
 #include "runtime/convert/config/hparams.h"
 #include "runtime/convert/vocab/vocab_converter.h"
 #include "runtime/lossy/calibration.h"
@@ -89,12 +90,45 @@ inline void folder(const std::string& input) {
 
 // The first byte picks the kind of file, the encoding and whether there is a template.
 inline void batch(const std::string& input) {
-  constexpr const char* kNames[] = {"in.csv", "in.tsv", "in.jsonl", "in.txt"};
+  constexpr const char* kNames[] = {"in.csv", "in.tsv", "in.jsonl", "in.txt", "in.json"};
   const int choice = input.empty() ? 0 : input[0];
-  const BatchInput rows(saved(kNames[choice & 3], std::string_view(input).substr(input.empty() ? 0 : 1)),
-                        (choice & 4) != 0 ? "windows-1252" : "UTF-8",
-                        (choice & 8) != 0 ? std::optional<std::string>("{a} {b}") : std::nullopt);
+  const BatchInput rows(
+      saved(kNames[(choice & 16) != 0 ? 4 : choice & 3], std::string_view(input).substr(input.empty() ? 0 : 1)),
+      (choice & 4) != 0 ? "windows-1252" : "UTF-8",
+      (choice & 8) != 0 ? std::optional<std::string>("{a} {b}") : std::nullopt);
   require(rows.rows() <= std::ssize(input));
+}
+
+// The input is a workbook's styles, strings and sheet, with NUL bytes between them. A fuzzer could not keep a ZIP's
+// checksums right. What is read must come back from our own workbook.
+inline void workbook(const std::string& input) {
+  ZipWriter zip;
+  const auto add = [&](const char* part, std::string_view xml) {
+    zip.open(part);
+    zip.write(xml);
+  };
+  add("_rels/.rels", R"(<Relationship Type="officeDocument" Target="w"/>)");
+  add("_rels/w.rels", R"(<a><Relationship Type="styles" Target="0"/><Relationship Type="sharedStrings" Target="1"/>)"
+                      R"(<Relationship Id="s" Type="worksheet" Target="2"/></a>)");
+  add("w", R"(<sheet name="s" id="s"/>)");
+  std::istringstream parts(input);
+  for (const char* part : {"0", "1", "2"}) {
+    std::string xml;
+    std::getline(parts, xml, '\0');
+    add(part, xml);
+  }
+  Sheet sheet(saved("in.xlsx", zip.finish()), std::nullopt);
+  sheet.rewind();
+  WorkbookWriter writer;
+  int rows = 0;
+  for (; const std::optional<Record> record = sheet.next(); ++rows) writer.add_row(record->values);
+  try {
+    Sheet again(saved("out.xlsx", writer.finish()), std::nullopt);
+    for (again.rewind(); again.next();) --rows;
+  } catch (const Error&) {
+    require(false);
+  }
+  require(rows == 0);
 }
 
 inline void sidecars(const std::string& input) {

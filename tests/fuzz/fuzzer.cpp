@@ -19,7 +19,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
                                                         {"calls", calls},         {"requests", requests},
                                                         {"stored", stored},       {"go_template", go_templates},
                                                         {"presets", presets},     {"names", names},
-                                                        {"adapters", adapters},   {"images", images}};
+                                                        {"adapters", adapters},   {"images", images},
+                                                        {"workbook", workbook},   {"markdown", markdown}};
   static const Target target = targets.at(std::getenv("FUZZ_TARGET"));
   target(std::string(data, data + size));
   return 0;

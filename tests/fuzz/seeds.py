@@ -26,6 +26,11 @@ PYTHON = """<|tool_call_start|>[edit(tags=(-0x1F, {1.e3: {None}}, r'\\a' "\\x41"
 HARMONY = "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.edit<|constrain|>json<|message|>{}"
 # A trie of three units, whose one rule turns "a" into "bc".
 CHARACTER_MAP = struct.pack("<4I", 12, (ord("a") ^ 1) << 10, 3 << 10 | 1 << 8 | ord("a"), 1 << 31) + b"bc\0"
+WORKBOOK = (
+    '<a><numFmts><numFmt numFmtId="164" formatCode="00.0"/></numFmts><cellXfs><xf numFmtId="164"/>'
+    '<xf numFmtId="22"/></cellXfs></a>\0<si><r><t>a_x0041_</t></r></si>\0<a><row r="2"><c r="B2" t="s"><v>0</v></c>'
+    '<c s="0"><v>1.5</v></c><c s="1"><v>45000.5</v></c><c><f>A1</f></c><c t="b"><v>1</v></c></row></a>'
+)
 PRESETS = "version = 1\r\n[*]\nc = 8 ; all\n[a]\nsamplers = top_k;temperature\n"
 
 
@@ -201,7 +206,10 @@ def main(folder: Path) -> None:
         "safetensors": [safetensors_of({"w": (2, 2)})],
         "tokenizer": list(vocabularies(folder / "model.gguf")),
         "folder": list(folders()),
-        "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)],
+        "batch": [bytes([kind + more]) + text.encode() for kind, text in enumerate(rows) for more in (0, 8)]
+        + [b'\x18[{"a": "]", "b": [1]}, "c"]'],
+        "workbook": [WORKBOOK],
+        "markdown": ["# a\n\n**b** [c](d) `e` \\(f\\)\n|g|h|\n|-|:-:|\n|東|<br>|\n\n> 1. i\n>    - j\n\n```\n\tk\n```"],
         "sidecars": [
             *(path.read_bytes() for path in sorted(TESTS.glob("e2e/calibration_v*.gguf"))),
             (TESTS / "batch/progress_v1/out.csv.progress").read_bytes(),

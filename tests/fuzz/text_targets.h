@@ -1,6 +1,7 @@
 // The readers of templates, grammars, schemas, tool calls and requests.
 #pragma once
 
+#include "runtime/cli/terminal/screen.h"
 #include "runtime/protocol/anthropic.h"
 #include "runtime/protocol/completions.h"
 #include "runtime/protocol/embeddings.h"
@@ -148,6 +149,15 @@ inline void requests(const std::string& input) {
   ask<OllamaGenerateDialect>(body);
   ask_about_texts<RerankRequest>(model<Pooling::Rank>(), body);
   ask_about_texts<EmbeddingsRequest>(model<Pooling::Mean>(), body, EmbeddingsRequest::Shape::Ollama);
+}
+
+inline void markdown(const std::string& input) {
+  constexpr size_t kPieceBytes = 7;
+  MarkdownStream stream({.columns = 20, .rows = 6});
+  Utf8Stream characters;
+  for (size_t at = 0; at < input.size(); at += kPieceBytes)
+    std::ignore = stream.add(printable(characters.push(input.substr(at, kPieceBytes))));
+  std::ignore = stream.finish();
 }
 
 }  // namespace ix::fuzz

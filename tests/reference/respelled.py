@@ -68,5 +68,6 @@ def with_the_tokenizer_of(ours: Path, converted: Path, output: Path) -> Path:
     """For Gemma 4 and gpt-oss Ollama writes constants of the published tokenizers, which a made-up one does not fit."""
     model = Respelled(converted)
     model.change({key: None for key in model.keys if key.startswith("tokenizer.")})
+    model.change({key: None for key, value in model.keys.items() if value == []})  # gguf-py writes no empty array
     model.change({key: value for key, value in Respelled(ours).keys.items() if key.startswith("tokenizer.")})
     return model.write(output)

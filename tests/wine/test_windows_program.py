@@ -71,7 +71,7 @@ def test_the_console_edits_and_recalls_unicode_lines_and_hears_ctrl_c(binary, ti
 
 def test_ctrl_c_stops_an_answer_and_keeps_the_chat(binary, tmp_path):
     model = write_model(tmp_path / "long.gguf", sizes=Sizes(context=1 << 17))
-    flags = ["-m", str(model), "-t", "1", "--ignore-eos", "--grammar", 'root ::= "z"+']
+    flags = ["-m", str(model), "-t", "1", "--grammar", 'root ::= many{300}\nmany ::= "z"{300}']
     with pexpect.spawn(str(binary), flags, timeout=60) as chat:
         chat.expect("leaves")
         chat.send("hi\r")

@@ -40,11 +40,11 @@ class BatchCommand {
       : options_(options),
         flags_(options.batch),
         output_(options.output.empty() ? "" : flags_.shard.file_for(options.output)),
-        input_(flags_.input, options.encoding, flags_.prompt_template, options.images),
+        input_(flags_.input, options.encoding, flags_.prompt_template, options.images, flags_.sheet),
         grammar_(choose_grammar(options)),
         schema_(options.json_schema.empty() ? Json() : parse_json(options.json_schema)),
         layout_(input_, options.output, schema_, !flags_.labels.empty(),
-                input_.has_byte_order_mark() || ascii_lowercase(options.encoding) != "utf-8"),
+                input_.has_byte_order_mark() || input_.is_workbook() || ascii_lowercase(options.encoding) != "utf-8"),
         end_(std::min(flags_.limit.value_or(INT64_MAX), flags_.shard.rows_of(input_.rows()))) {
     if (has_requests() && (options.system_prompt || !flags_.labels.empty()))
       fail<UsageError>("OpenAI batch lines hold their whole request; leave out -sys and --choices");
@@ -65,6 +65,7 @@ class BatchCommand {
       Session session(file, session_options(options, file));
       run_rows(session);
     }
+    if (journal_) journal_->publish();
     print_tally(tally(), output_);
     if (journal_ && names_json_array(output_) && !journal_->progress().is_array)
       print_message("{} was begun as JSON Lines, and stays so; `jq -s .` makes an array of it\n", output_);
@@ -172,6 +173,7 @@ class BatchCommand {
 
   [[noreturn]] void stop() {
     commit();
+    if (journal_) journal_->publish();
     if (journal_) print_message("Stopped after {} rows. The same command goes on from there.\n", tally().rows());
     throw Interrupted();
   }

@@ -56,7 +56,7 @@ inline void finish_reasoning(Settings& settings) {
 
 inline void finish_generation(Arguments& line) {
   Options& options = line.options;
-  line.require_model();
+  if (!options.continues_chat || options.model.is_given()) line.require_model();
   options.gives_context = line.flags.given("--ctx-size") || options.load.context > 0;
   options.gives_max_tokens = line.flags.given("--predict") || options.max_tokens >= 0;
   finish_reasoning(options);
@@ -101,6 +101,10 @@ inline void declare_chat(Arguments& line) {
   line.declare_encoding("-f, -sysf and piped text");
   declare_system_prompt(line);
   line.flags.toggle({"-i --interactive", "Chat, with -p or -f as the first turn"}, line.interactive);
+  line.flags.toggle({"--continue", "Go on with the last chat, and with its model unless one is given"},
+                    line.options.continues_chat);
+  line.flags.toggle({"--history --no-history", "Save chats as they go (default)"}, line.options.saves_history);
+  line.flags.toggle({"--markdown --no-markdown", "Render Markdown on a terminal (default)"}, line.options.markdown);
   line.flags.toggle({"-st --single-turn", "One answer, even with -i"}, line.single_turn);
   line.flags.toggle(
       {"-cnv --conversation -no-cnv --no-conversation", "As -i; or continue the raw text, with no template"},
@@ -154,9 +158,11 @@ inline void finish_chat(Arguments& line) {
   read_system_prompt(line, line.options.encoding);
   read_prompt(line, wants_chat);
   const bool answers_once = line.options.prompt ? !wants_chat : line.options.raw_completion || line.single_turn;
-  if (answers_once) line.options.command = Command::Answer;
-  if (line.options.command == Command::Answer && !line.options.prompt)
-    line.wrong("no prompt: give -p TEXT, -f FILE or a pipe");
+  if (answers_once && !line.options.prompt) line.wrong("no prompt: give -p TEXT, -f FILE or a pipe");
+  if (line.options.raw_completion && line.options.continues_chat) line.wrong("-no-cnv has no chat to continue");
+  if (answers_once && !line.options.continues_chat) line.options.command = Command::Answer;
+  line.options.is_single_turn = answers_once;
+  if (environment({"OLLAMA_NOHISTORY"}) && !line.flags.given("--history")) line.options.saves_history = false;
 }
 
 inline void declare_run(Arguments& line) {
@@ -166,6 +172,7 @@ inline void declare_run(Arguments& line) {
 
 inline void finish_run(Arguments& line) {
   ModelSource& model = line.options.model;
+  if (line.operands.empty() && line.options.continues_chat) return finish_chat(line);
   if (line.operands.empty()) line.wrong("no model: give a name from `inference-x list`, or one to pull");
   if (line.flags.given("--model") || line.flags.given("--hf-repo")) line.wrong("give the model by its name alone");
   model.path = line.operands[0];

@@ -48,9 +48,10 @@ inline void add_overwrite_flag(FlagParser& flags, BatchFlags& batch) {
 
 inline void add_batch_flags(FlagParser& flags, Options& options) {
   BatchFlags& batch = options.batch;
-  flags.optional_value({"--batch FILE", "CSV, TSV, JSON Lines, or a prompt on each line"},
+  flags.optional_value({"--batch FILE", "CSV, TSV, .xlsx, JSON, JSON Lines, or a prompt on each line"},
                        [&](const std::string& text) { batch.input = text; });  // so that `--batch --help` works
   flags.allow_once("--batch");
+  flags.text({"--sheet NAME", "Which sheet of a workbook, by its name or its number"}, batch.sheet);
   flags.text({"-o --output --output-file FILE", "Where the answers go; the same command resumes it"}, options.output);
   flags.text({"--prompt-template TEXT", R"(The prompt, with columns in braces: "Classify: {review}")"},
              batch.prompt_template);

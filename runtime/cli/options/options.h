@@ -99,7 +99,7 @@ struct ServeFlags {
 
 struct BatchFlags {
   std::string input;
-  std::optional<std::string> prompt_template;
+  std::optional<std::string> sheet, prompt_template;
   std::vector<std::string> labels;  // --choices
   std::optional<int64_t> limit;
   int fallback_max_tokens = 2048;  // without -n, so that one answer that loops cannot hold up a whole run
@@ -121,7 +121,9 @@ struct Options : Settings {
   std::optional<std::string> prompt;         // -p with its escapes expanded, then the text of -f and of a pipe
   std::optional<std::string> system_prompt;  // -sys, -sysf
   std::vector<std::string> images;           // --image: paths, or for a batch their templates
-  bool raw_completion = false;               // -no-cnv
+  bool markdown = true, saves_history = true;
+  bool continues_chat = false, is_single_turn = false;  // --continue, and whether it gives only one answer
+  bool raw_completion = false;                          // -no-cnv
 
   std::vector<AdapterSource> adapters;  // --lora
 

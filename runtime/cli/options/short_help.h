@@ -17,7 +17,7 @@ inline constexpr ShortHelp kChatHelp = {
   inference-x serve                         Offer all your models to apps, in place of Ollama
   inference-x ls                            Show the models that are here
 )",
-    "-m -hf -p -f --image -sys -j -n -c --temp -rea --lora --ram -t"};
+    "-m -hf -p -f --continue --image -sys -j -n -c --temp -rea --lora --ram -t"};
 
 inline constexpr ShortHelp kRunHelp = {
     R"(  inference-x run qwen3:4b                  From Ollama's store, or its registry
@@ -25,7 +25,7 @@ inline constexpr ShortHelp kRunHelp = {
   inference-x run HuggingFaceTB/SmolLM2-360M-Instruct
   inference-x run model.gguf "Summarize:" <notes.txt
 )",
-    "-f --image -i -sys -j -n -c --temp -rea --lora --ram -t --offline"};
+    "-f --continue --image -i -sys -j -n -c --temp -rea --lora --ram -t --offline"};
 
 inline constexpr ShortHelp kServeHelp = {
     R"(  inference-x serve                         All that `ls` shows, on Ollama's port

@@ -18,30 +18,32 @@ namespace ix {
 
 class LineEditor {
  public:
-  LineEditor() {
+  explicit LineEditor(LineInput::OnTab on_tab) {
     os::make_input_blocking();
     std::FILE* display = is_terminal(stdout) ? stdout : stderr;
     if (input_is_terminal() && is_terminal(display))
-      editor_ = LineInput::open(display, [this](const std::string& text) { return shown_for_paste(text); });
+      editor_ = LineInput::open(
+          display, [this](const std::string& text) { return shown_for_paste(text); }, std::move(on_tab));
   }
   LineEditor(const LineEditor&) = delete;
 
-  // Nothing at the end of the input. A line that ends in a backslash goes on in the next.
+  // Nothing at the end of the input. A line that ends in a backslash goes on in the next, and so do those within """.
   std::optional<std::string> read_message() {
     using enum EditedLine::Ending;
     std::string message;
     for (;;) {
       const EditedLine line = editor_ ? editor_->edit(message.empty() ? "> " : ". ") : read_plain_line();
+      if (line.ending == EndOfInput && message.empty()) return std::nullopt;
+      message += line.text;
       if (line.ending == Abandoned) {
         message.clear();
+      } else if (line.ending == Entered && is_within_quotes(message)) {
+        message += "\n";
       } else if (line.text.ends_with('\\')) {
-        message += line.text.substr(0, line.text.size() - 1) + "\n";
-      } else if (line.ending == EndOfInput && message.empty()) {
-        return std::nullopt;
+        message.back() = '\n';
       } else {
-        message += line.text;
         if (editor_ && !message.empty()) editor_->remember(message);
-        return with_pastes(std::move(message));
+        return with_pastes(without_quotes(std::move(message)));
       }
     }
   }
@@ -50,6 +52,33 @@ class LineEditor {
   struct Paste {
     std::string label, text;
   };
+
+  static constexpr std::string_view kQuotes = R"(""")";
+
+  // As in Ollama, they open a message or the text of a system message.
+  static std::optional<size_t> opening_quotes(std::string_view message) {
+    for (const std::string_view command : {"", "/system ", "/set system "})
+      if (message.starts_with(command) && message.substr(command.size()).starts_with(kQuotes)) return command.size();
+    return std::nullopt;
+  }
+
+  // Quotes that close in the middle of a line are the user's own, as around a docstring.
+  static bool is_within_quotes(std::string_view message) {
+    const std::optional<size_t> start = opening_quotes(message);
+    if (!start) return false;
+    const std::string_view text = without_trailing_blanks(message.substr(*start + kQuotes.size()));
+    if (text.ends_with(kQuotes)) return false;
+    return text.substr(0, text.find('\n')).find(kQuotes) == std::string_view::npos;
+  }
+
+  static std::string without_quotes(std::string message) {
+    const std::optional<size_t> start = opening_quotes(message);
+    if (!start) return message;
+    std::string_view text = without_trailing_blanks(std::string_view(message).substr(*start + kQuotes.size()));
+    if (!text.ends_with(kQuotes)) return message;
+    text.remove_suffix(kQuotes.size());
+    return message.substr(0, *start) + trimmed(std::string(text), "\n");
+  }
 
   static EditedLine read_plain_line() {
     std::string line;

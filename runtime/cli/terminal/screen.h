@@ -3,11 +3,13 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "runtime/cli/terminal/log.h"
+#include "runtime/cli/terminal/markdown_stream.h"
 #include "runtime/platform/standard_streams.h"
 #include "runtime/text/utf8.h"
 
@@ -34,6 +36,9 @@ inline std::string printable(std::string_view text) {
 
 class Screen {
  public:
+  // Answers are Markdown from now on. A pipe still gets them as they are.
+  void render_markdown() { renders_markdown_ = understands_escapes(stdout) && wants_color(); }
+
   void show_reasoning(std::string_view text) {
     if (!in_reasoning_ && !dims_) note("[thinking]");
     in_reasoning_ = true;
@@ -42,11 +47,15 @@ class Screen {
 
   void show_answer(std::string_view text) {
     end_reasoning();
-    write(output_, text, false);
+    if (!renders_markdown_) return write(output_, text, false);
+    erase_progress();
+    if (!markdown_) markdown_.emplace(os::terminal_size(os::kStandardOutput));
+    write_output(markdown_->add(printable(text)));
   }
 
   void end_reply() {
     end_reasoning();
+    end_markdown();
     end_line(output_);
     erase_progress();
   }
@@ -81,15 +90,26 @@ class Screen {
     Log::record(line);
   }
 
+  static void write_output(std::string_view bytes) {
+    std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+    flush_standard_output();
+  }
+
+  // Anything else that is written would move the cursor from where the stream has left it.
+  void end_markdown() {
+    if (markdown_) write_output(markdown_->finish());
+    markdown_.reset();
+  }
+
   void write(Stream& stream, std::string_view text, bool faint) {
+    end_markdown();
     erase_progress();
     const std::string shown = stream.on_terminal ? printable(text) : std::string(text);
     const std::string styled = faint && dims_ ? "\x1B[2m" + shown + "\x1B[0m" : shown;
     if (stream.file == stderr) {
       os::write_standard_error(styled);
     } else {
-      std::fwrite(styled.data(), 1, styled.size(), stdout);
-      flush_standard_output();
+      write_output(styled);
     }
     stream.within_line = !text.ends_with('\n');
   }
@@ -111,7 +131,8 @@ class Screen {
   Stream output_{stdout}, errors_{stderr};
   const bool can_erase_ = understands_escapes(stderr);
   const bool dims_ = can_erase_ && wants_color();
-  bool in_reasoning_ = false, has_progress_ = false;
+  std::optional<MarkdownStream> markdown_;  // of the answer that is being shown
+  bool renders_markdown_ = false, in_reasoning_ = false, has_progress_ = false;
 };
 
 }  // namespace ix

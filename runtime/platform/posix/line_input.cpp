@@ -35,7 +35,8 @@ std::string read_paste() {
 
 class Libedit : public LineInput {
  public:
-  Libedit(std::FILE* display, OnPaste on_paste) : display_(display), on_paste_(std::move(on_paste)) {
+  Libedit(std::FILE* display, OnPaste on_paste, OnTab on_tab)
+      : display_(display), on_paste_(std::move(on_paste)), on_tab_(std::move(on_tab)) {
     // Models read UTF-8, whatever the user's locale says; in a container it often says nothing. macOS has the second.
     if (!std::setlocale(LC_CTYPE, "C.UTF-8") && !std::setlocale(LC_CTYPE, "UTF-8")) std::setlocale(LC_CTYPE, "");
     editor_.reset(el_init("inference-x", stdin, display_, stderr));
@@ -81,6 +82,8 @@ class Libedit : public LineInput {
     el_set(editor, EL_PROMPT, +[](EditLine* e) { return owner(e).prompt_; });
     el_wset(editor, EL_ADDFN, L"paste", L"Insert pasted text", +[](EditLine* e, wint_t) { return owner(e).paste(); });
     el_wset(editor, EL_ADDFN, L"abandon", L"Drop the message", +[](EditLine* e, wint_t) { return owner(e).abandon(); });
+    el_wset(
+        editor, EL_ADDFN, L"complete", L"Complete a word", +[](EditLine* e, wint_t) { return owner(e).complete(); });
     // At the prompt Ctrl-C is a key: as a signal it is lost if it comes between two reads.
     el_set(editor, EL_SETTY, "-d", "intr=", "-intr", nullptr);  // now, and after Ctrl-Z
     // What is typed during an answer stays out of it, and waits for the next prompt.
@@ -89,7 +92,7 @@ class Libedit : public LineInput {
     for (const auto& [keys, action] : {
              std::pair{"\\e[200~", "paste"}, {"^C", "abandon"}, {"^R", "em-inc-search-prev"}, {"^W", "ed-delete-prev-word"},
              {"\\e[3~", "ed-delete-next-char"}, {"\\e[1~", "ed-move-to-beg"}, {"\\e[4~", "ed-move-to-end"},
-             {"\\e[1;5C", "em-next-word"}, {"\\e[1;5D", "ed-prev-word"}})
+             {"\\e[1;5C", "em-next-word"}, {"\\e[1;5D", "ed-prev-word"}, {"^I", "complete"}})
       el_set(editor, EL_BIND, keys, action, nullptr);
     // clang-format on
   }
@@ -118,8 +121,18 @@ class Libedit : public LineInput {
     return CC_REFRESH;
   }
 
+  unsigned char complete() {
+    const LineInfo* line = el_line(editor_.get());
+    const Completion completion = on_tab_(std::string(line->buffer, line->cursor));
+    if (!completion.added.empty()) el_insertstr(editor_.get(), completion.added.c_str());
+    if (completion.choices.empty()) return completion.added.empty() ? CC_ERROR : CC_REFRESH;
+    std::fputs(("\n" + completion.choices + "\n").c_str(), display_);
+    return CC_REDISPLAY;
+  }
+
   std::FILE* display_;
   OnPaste on_paste_;
+  OnTab on_tab_;
   std::unique_ptr<History, decltype(&history_end)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
   const char* prompt_ = "";
@@ -128,8 +141,8 @@ class Libedit : public LineInput {
 
 }  // namespace
 
-std::unique_ptr<LineInput> LineInput::open(std::FILE* display, OnPaste on_paste) {
-  return std::make_unique<Libedit>(display, std::move(on_paste));
+std::unique_ptr<LineInput> LineInput::open(std::FILE* display, OnPaste on_paste, OnTab on_tab) {
+  return std::make_unique<Libedit>(display, std::move(on_paste), std::move(on_tab));
 }
 
 }  // namespace ix

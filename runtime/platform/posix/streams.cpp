@@ -1,5 +1,6 @@
 // The standard streams, as Linux and macOS have them in common.
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/select.h>
 #include <unistd.h>
 
@@ -23,6 +24,12 @@ bool is_terminal(int stream) { return isatty(stream) != 0; }
 bool is_terminal_with_escapes(int stream) {
   const char* kind = std::getenv("TERM");
   return is_terminal(stream) && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+TerminalSize terminal_size(int stream) {
+  winsize size = {};
+  if (ioctl(stream, TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return {};
+  return {size.ws_col, size.ws_row};
 }
 
 bool is_broken_pipe(std::error_code failure) { return failure == std::errc::broken_pipe; }

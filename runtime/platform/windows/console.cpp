@@ -62,6 +62,12 @@ bool is_terminal_with_escapes(int stream) {
          (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
+TerminalSize terminal_size(int stream) {
+  CONSOLE_SCREEN_BUFFER_INFO screen = {};
+  if (GetConsoleScreenBufferInfo(handle_of(stream), &screen) == FALSE) return {};
+  return {screen.dwSize.X, screen.srWindow.Bottom - screen.srWindow.Top + 1};
+}
+
 void write_standard_error(std::string_view text) { write(kStandardError, text.data(), text.size()); }
 
 // The C library reports a pipe that is being closed as EINVAL, and nothing else can go wrong with one.

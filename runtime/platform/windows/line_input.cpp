@@ -94,7 +94,7 @@ class ConsoleEditor : public LineInput {
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): libedit's keeps it
-std::unique_ptr<LineInput> LineInput::open(std::FILE* display, OnPaste /*on_paste*/) {
+std::unique_ptr<LineInput> LineInput::open(std::FILE* display, OnPaste /*on_paste*/, OnTab /*on_tab*/) {
   return std::make_unique<ConsoleEditor>(display);
 }
 
