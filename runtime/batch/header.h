@@ -32,6 +32,7 @@ struct Header {
   const Header header{{0, present}};
   const auto missing =
       std::ranges::find_if(wanted, [&](const auto& name) { return header.columns_of({&name, 1}).empty(); });
+  std::erase(present, "");
   present.resize(std::min<size_t>(present.size(), 40));
   fail<UsageError>("{} has no column '{}'; put some of its own in the braces: {{{:.40}}}", path,
                    missing == wanted.end() ? wanted[0] : *missing, fmt::join(present, "}, {"));

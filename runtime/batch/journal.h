@@ -109,8 +109,9 @@ class Journal {
     // Without the rows that it was made of, a workbook is the only copy of its answers.
     if (old && (file_.size() > 0 || old->tally.rows() == 0)) progress_.workbooks = old->workbooks;
     const std::string workbook = workbook_hash();
+    if (!may_replace(workbook) && old && progress_.workbooks.empty()) refuse("cannot be resumed without " + rows_path_);
     if (!may_replace(workbook))
-      refuse(progress_.workbooks.empty() ? "exists, and no batch run can resume it"
+      refuse(progress_.workbooks.empty() ? "exists, and is not from a batch run"
                                          : "was changed after the run wrote it");
     if (file_.size() == 0) return;
     Digest digest;
@@ -128,8 +129,7 @@ class Journal {
       digest_ = std::move(digest);
       return;
     }
-    const bool was_deleted = names_a_workbook(path_) && workbook.empty() && old && !old->workbooks.empty();
-    if (may_overwrite_ || was_deleted || (is_ours && old->is_trial)) return;
+    if (may_overwrite_ || (is_ours && old->is_trial)) return;
     if (!old) refuse("exists, and is not from a batch run");
     if (!is_ours) refuse("was changed after the run wrote it");
     if (difference.empty()) refuse("is from a full run, which a trial would replace");

@@ -119,6 +119,23 @@ def test_markdown_is_laid_out_and_styled(show):
     assert "\x1b[1mbold" in show([DOCUMENT], "-e")
 
 
+def test_what_only_looks_like_markup_stays(show):
+    lines = [
+        r"$\hat{x}_i + \hat{y}_{j}$ \(\|x\|\)",
+        "$$",
+        "x",
+        "=",
+        "+ b",
+        "$$",
+        "~5 to 3~5, __init__.py",
+        "[1]: http://a.test",
+    ]
+    assert show(["\n".join(lines)]).splitlines() == lines
+    assert show(["**$5** and **$6**\n\n- a\n  ```\n  b\n  ```\n  **c**"]) == "$5 and $6\n\n• a\n  b\n  c\n"
+    made = subprocess.check_output(os.environ["IX_SHOW_MARKDOWN"], input=b"Run:\n```\nall:\n\tcc a.c\n```")
+    assert b"\tcc a.c" in made
+
+
 def test_a_streamed_answer_leaves_the_screen_of_the_whole_one(show):
     generator = random.Random(1)
     pieces = [
@@ -139,6 +156,8 @@ def test_a_streamed_answer_leaves_the_screen_of_the_whole_one(show):
         "`",
         "==",
         "[a]: b",
+        "$",
+        "~",
     ]
     noise = ["".join(generator.choices(pieces, k=150)) for _ in range(20)]
     for text in [DOCUMENT, *TALLER_THAN_THE_SCREEN, *noise]:

@@ -84,13 +84,38 @@ def test_dates_are_iso_and_numbers_plain_whatever_their_format(batch, tmp_path):
         (dt.time(14, 30), "h:mm AM/PM", "14:30:00"),
         (1234567.891, '#,##0.0" days";[Red]-0', "1234567.891"),
         (0.25, "0%", "0.25"),
+        (1234, '"ID-"000\\.00', "ID-012.34"),
+        (1234.5, "$#,##0.00", "1234.50"),
         (1.5e20, "0.00E+00", "150000000000000000000"),
         (-1.25e-7, "General", "-0.000000125"),
         (3.14159, "0.00", "3.14159"),
     ]
-    write_workbook(tmp_path / "in.xlsx", [[cell[0] for cell in cells]], [cell[1] for cell in cells])
-    row = objects_of(batch("in.xlsx", None, "out.jsonl", "--prompt-template", "{zip}"))[0]
-    assert [row[name] for name in NAMES[:-1]] == [cell[2] for cell in cells]
+    book = openpyxl.Workbook()
+    book.active.append(["prompt"])
+    for number, (value, code, _) in enumerate(cells, 2):
+        book.active.cell(number, 1, value).number_format = code
+    book.save(tmp_path / "in.xlsx")
+    assert [row["prompt"] for row in objects_of(batch("in.xlsx", None, "out.jsonl"))] == [cell[2] for cell in cells]
+
+
+def with_sheet(workbook, pieces, path):
+    with zipfile.ZipFile(workbook) as old, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
+        for name in old.namelist():
+            with new.open(name, "w") as part:
+                part.writelines(pieces if name == "xl/worksheets/sheet1.xml" else [old.read(name)])
+
+
+def test_cells_as_other_libraries_write_them(batch, tmp_path):
+    cells = [
+        '<x:c t="inlineStr"><x:is><x:t>prompt</x:t></x:is></x:c>',
+        '<x:c t="str"><x:v>_xD83D__xDE00_</x:v></x:c>',
+        '<x:c t="d"><x:v>2024-03-05T00:00:00.000Z</x:v></x:c>',
+        "<x:c><x:f>1+1</x:f><x:v>0</x:v></x:c>",  # with openpyxl's and XlsxWriter's fullCalcOnLoad
+    ]
+    sheet = '<x:a xmlns:x="x">' + "".join(f"<x:row>{cell}</x:row>" for cell in cells) + "</x:a>"
+    with_sheet(write_workbook(tmp_path / "whole.xlsx"), [sheet.encode()], tmp_path / "in.xlsx")
+    rows = objects_of(batch("in.xlsx", None, "out.jsonl"))
+    assert [row["prompt"] for row in rows] == ["😀", "2024-03-05", "=1+1"] and rows[2]["status"] == "error"
 
 
 def test_our_workbook_keeps_the_cells_and_has_no_formula(run, tiny_model, convert, tmp_path):
@@ -139,17 +164,13 @@ def test_one_of_several_sheets_is_named(batch, tmp_path):
 def test_what_is_no_sound_workbook_is_refused(batch, tmp_path):
     whole = write_workbook(tmp_path / "whole.xlsx")
     assert "is not a workbook, or is cut short" in batch("in.xlsx", whole.read_bytes()[:-99], "a", status=1)
-    sheet = "xl/worksheets/sheet1.xml"
     for pieces, message in [
         ([b"<worksheet><row>"], "is not the XML of a workbook"),
         ([b'<!DOCTYPE a [<!ENTITY b "c">]><a/>'], "is not the XML of a workbook"),
         ([b'<a><row><c t="s"><v>99</v></c></row></a>'], "a cell's text is missing"),
         ([b" " * (1 << 20)] * 513, "unpacks to more than 512 MiB"),
     ]:
-        with zipfile.ZipFile(whole) as old, zipfile.ZipFile(tmp_path / "in.xlsx", "w", 8, compresslevel=1) as new:
-            for name in old.namelist():
-                with new.open(name, "w") as part:
-                    part.writelines(pieces if name == sheet else [old.read(name)])
+        with_sheet(whole, pieces, tmp_path / "in.xlsx")
         assert message in batch("in.xlsx", None, "a", status=1)
 
 
@@ -173,13 +194,14 @@ def test_a_killed_run_resumes_and_shards_merge_into_the_same_workbook(binary, ru
 def test_only_its_own_workbook_is_replaced(run, tiny_model, tmp_path):
     job = [*long_job(tmp_path, tiny_model, 5), "-o", output := tmp_path / "out.xlsx"]
     theirs = write_workbook(output).read_bytes()
-    assert "no batch run can resume it" in run(*job, status=1).stderr
+    assert "is not from a batch run" in run(*job, status=1).stderr
     assert output.read_bytes() == theirs and not list(tmp_path.glob("out.xlsx.*"))
     run(*job, "--overwrite", "--limit", 2)
     run(*job, "-s", 1)
     assert "another --seed" in run(*job, status=1).stderr
+    made = output.read_bytes()
     output.unlink()
-    run(*job)
-    assert "finished before" in run(*job).stderr
+    assert "another --seed" in run(*job, status=1).stderr
+    assert "finished before" in run(*job, "-s", 1).stderr and output.read_bytes() == made
     output.write_bytes(theirs)
     assert "was changed after" in run(*job, status=1).stderr

@@ -49,7 +49,13 @@ def test_a_message_gets_an_answer(tab):
 
 
 def test_one_of_many_models_is_chosen(tab):
-    tab.page.get_by_role("combobox", name="Model").select_option("other.gguf")
+    picker = tab.page.get_by_role("combobox", name="Model")
+    expect(picker).to_be_visible()
+    tab.send("Too early")
+    expect(tab.alert).to_contain_text("Choose a model first")
+    expect(tab.input).to_have_value("Too early")
+    picker.select_option("other.gguf")
+    tab.page.reload()
     expect(tab.page.locator("#context")).to_contain_text("768")
     expect(tab.page.locator("#model-state")).to_have_text("Not loaded")
     tab.configure({"Max tokens": "24", "Seed": "1"})

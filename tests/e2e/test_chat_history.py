@@ -35,7 +35,7 @@ def test_chats_are_saved_for_their_owner_and_the_first_says_where(talk, tmp_path
     talk(["secret"], "--no-history")
     talk(["secret"], OLLAMA_NOHISTORY=1)
     talk([], "-p", "one answer")
-    talk(["/help"])
+    talk(["/help", "/set nohistory", "secret"])
     assert not (tmp_path / "state").exists()
     assert "no chat to continue" in talk([], "--continue", status=1).stderr
 

@@ -47,7 +47,7 @@ class NumberFormat {
  private:
   // Only the kind of each matters here. Those from 27 to 36 and from 50 to 58 are of East Asia.
   static std::string_view built_in_code(int id) {
-    if (id == 2) return "0.00";
+    if (id == 2 || id == 4) return "0.00";
     if (id == 22) return "y h";
     if ((id >= 18 && id <= 21) || id == 32 || id == 33 || (id >= 45 && id <= 47)) return "h";
     if ((id >= 14 && id <= 17) || (id >= 27 && id <= 36) || (id >= 50 && id <= 58)) return "y";
@@ -56,26 +56,25 @@ class NumberFormat {
 
   // Only the first section counts. The others are for negative numbers, zero and text.
   void read(std::string_view format) {
-    std::string symbols;  // without the literal text
     for (size_t at = 0; at < format.size() && format[at] != ';'; ++at) {
       const char symbol = format[at];
       if (symbol == '"' || symbol == '[') {
         const size_t end = std::min(format.find(symbol == '"' ? '"' : ']', at + 1), format.size());
-        const std::string inside = ascii_lowercase(format.substr(at + 1, end - at - 1));
+        const std::string_view inside = format.substr(at + 1, end - at - 1);
         if (symbol == '"') pattern_ += inside;
-        has_time_ |= symbol == '[' && !inside.empty() && inside.find_first_not_of("hms") == std::string::npos;
+        has_time_ |= symbol == '[' && !inside.empty() && inside.find_first_not_of("hmsHMS") == std::string::npos;
         at = end;
       } else if (symbol == '\\' || symbol == '_' || symbol == '*') {
         if (symbol == '\\') pattern_ += format.substr(at + 1, 1);
         ++at;
       } else {
-        pattern_ += symbol;
-        symbols += symbol;
+        pattern_ += symbol == '0' ? kDigitPlace : symbol;
+        symbols_ += symbol;
       }
     }
-    symbols = ascii_lowercase(symbols);
-    has_time_ |= symbols.find_first_of("hs") != std::string::npos;
-    has_date_ = symbols.find_first_of(has_time_ ? "yd" : "ydm") != std::string::npos;
+    symbols_ = ascii_lowercase(symbols_);
+    has_time_ |= symbols_.find_first_of("hs") != std::string::npos;
+    has_date_ = symbols_.find_first_of(has_time_ ? "yd" : "ydm") != std::string::npos;
   }
 
   [[nodiscard]] std::string date_and_time(double days) const {
@@ -92,28 +91,35 @@ class NumberFormat {
                        has_time_ || seconds > 0 ? " " + time() : "");
   }
 
-  // For patterns such as 00000, 0.00 and 000-0000. No digit is rounded away.
+  // For formats such as 00000, 0.00 and 000-0000. No digit is rounded away.
   [[nodiscard]] std::string padded(std::string number) const {
-    if (!pattern_.starts_with('0') || !pattern_.ends_with('0')) return number;
+    if (symbols_.find_first_of("%e/?") != std::string::npos) return number;
     if (number.starts_with('-')) return "-" + padded(number.substr(1));
+    const size_t format_point = std::min(symbols_.find('.'), symbols_.size());
+    const size_t whole_zeros = std::ranges::count(std::string_view(symbols_).substr(0, format_point), '0');
+    const size_t decimal_zeros = std::ranges::count(symbols_, '0') - whole_zeros;
     const size_t point = std::min(number.find('.'), number.size());
-    const size_t pattern_point = std::min(pattern_.find('.'), pattern_.size());
-    if (pattern_.find_first_not_of("0.") == std::string::npos && std::ranges::count(pattern_, '.') <= 1) {
-      if (point == number.size() && pattern_point + 1 < pattern_.size()) number += '.';
-      if (point < number.size()) number.resize(std::max(number.size(), point + pattern_.size() - pattern_point), '0');
-      return std::string(std::max(pattern_point, point) - point, '0') + number;
-    }
-    if (point < number.size() || pattern_.find_first_not_of("0- ") != std::string::npos) return number;
-    std::string text = pattern_;
-    for (auto place = text.rbegin(); place != text.rend() && !number.empty(); ++place) {
-      if (*place != '0') continue;
-      *place = number.back();
-      number.pop_back();
-    }
-    return number + text;
+    const bool is_code = whole_zeros > 1 && symbols_.find_first_of(".#,") == std::string::npos;
+    if (is_code && point == number.size() && number.size() <= whole_zeros) return in_pattern(number);
+    if (decimal_zeros > 0 && point == number.size()) number += '.';
+    if (decimal_zeros > 0) number.resize(std::max(number.size(), point + 1 + decimal_zeros), '0');
+    return std::string(std::max(whole_zeros, point) - point, '0') + number;
   }
 
-  std::string pattern_;  // the symbols and the literal text
+  [[nodiscard]] std::string in_pattern(std::string digits) const {
+    std::string text = pattern_;
+    for (size_t at = text.size(); at-- > 0;) {
+      if (text[at] != kDigitPlace) continue;
+      text[at] = digits.empty() ? '0' : digits.back();
+      if (!digits.empty()) digits.pop_back();
+    }
+    return text;
+  }
+
+  static constexpr char kDigitPlace = '\0';  // XML cannot hold it
+
+  std::string symbols_;  // the format without its literal text
+  std::string pattern_;  // with it
   bool has_date_ = false, has_time_ = false;
 };
 

@@ -130,13 +130,17 @@ class Sheet {
     const XmlElement* stored = cell.child("v");
     const std::string value = stored != nullptr ? stored->text : "";
     if (const XmlElement* string = cell.child("is")) return text_cell(rich_text(*string));
-    // Libraries write a formula without its value. One that gives an empty text has the type "str".
-    if (const XmlElement* formula = cell.child("f"); formula != nullptr && value.empty() && type != "str")
+    // Libraries write a formula with no value, or with 0. One that gives an empty text has the type "str".
+    const bool lacks_value = value.empty() ? type != "str" : value == "0" && workbook_.wants_computing;
+    if (const XmlElement* formula = cell.child("f"); formula != nullptr && lacks_value)
       return {"=" + formula->text, "=" + formula->text, true};
     if (value.empty()) return {};
     if (type == "s") return text_cell(workbook_.shared_string(value));
     if (type == "b") return {value == "0" ? "FALSE" : "TRUE", value != "0"};
-    if (type == "d") return text_cell(replaced(replaced(value, "T00:00:00", ""), "T", " "));
+    if (type == "d") {
+      const std::string to_the_second = value.substr(0, value.find_first_of(".Z"));
+      return text_cell(replaced(replaced(to_the_second, "T00:00:00", ""), "T", " "));
+    }
     if (!type.empty() && type != "n") return text_cell(without_escapes(value));  // a formula's text, or an error
     return number_cell(value, workbook_.format_of(cell["s"]));
   }

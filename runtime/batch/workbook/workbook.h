@@ -26,9 +26,15 @@ inline std::optional<uint32_t> escaped_character(std::string_view text) {
 inline std::string without_escapes(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
-    const std::optional<uint32_t> code = escaped_character(text);
-    plain += code ? to_utf8(int32_t(*code)) : std::string(1, text[0]);
+    std::optional<uint32_t> code = escaped_character(text);
+    const char byte = text[0];
     text.remove_prefix(code ? kXmlEscapeSize : 1);
+    if (const uint32_t low = code ? escaped_character(text).value_or(0) : 0;
+        low >> 10 == 0x37 && code.value() >> 10 == 0x36) {
+      code = 0x10000 + ((code.value() & 0x3FF) << 10) + (low & 0x3FF);  // a surrogate pair
+      text.remove_prefix(kXmlEscapeSize);
+    }
+    plain += code ? to_utf8(int32_t(*code)) : std::string(1, byte);
   }
   return replace_invalid_bytes(plain);
 }
@@ -53,6 +59,7 @@ class Workbook {
   ZipReader zip;
   std::vector<SheetEntry> sheets;
   bool counts_from_1904 = false;
+  bool wants_computing = false;  // its writer asks for every formula to be computed on opening
 
   explicit Workbook(const std::string& path) : zip(path) {
     const std::vector<Relation> roots = relations_of("");
@@ -64,9 +71,11 @@ class Workbook {
       if (relation.type == "sharedStrings" && string_ends_.empty()) read_strings(relation.part);
       if (relation.type == "styles" && formats_.empty()) read_formats(relation.part);
     }
-    XmlReader reader(zip, main->part, "workbookPr sheet");
+    XmlReader reader(zip, main->part, "workbookPr calcPr sheet");
     while (const std::optional<XmlElement> element = reader.next()) {
-      counts_from_1904 |= (*element)["date1904"] == "1" || (*element)["date1904"] == "true";
+      const auto is_on = [&](const char* name) { return (*element)[name] == "1" || (*element)[name] == "true"; };
+      counts_from_1904 |= is_on("date1904");
+      wants_computing |= is_on("fullCalcOnLoad");
       const auto part = sheet_parts.extract((*element)["id"]);  // a sheet that is only a chart has none
       const std::string state = (*element)["state"];
       if (part) sheets.push_back({without_escapes((*element)["name"]), part.mapped(), state.ends_with("idden")});

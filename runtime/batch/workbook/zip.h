@@ -27,10 +27,9 @@ class ZipReader {
 
   // Closes the part that was open. minizip gives no more bytes than a part declares, so the limit holds.
   void open(const std::string& part) {
-    constexpr int kIgnoreCase = 2;
     unzCloseCurrentFile(archive_.get());
     unz_file_info64 about = {};
-    if (unzLocateFile(archive_.get(), part.c_str(), kIgnoreCase) != UNZ_OK ||
+    if (unzLocateFile(archive_.get(), part.c_str(), 0) != UNZ_OK ||
         unzGetCurrentFileInfo64(archive_.get(), &about, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK)
       refuse("it lacks " + part);
     if (about.uncompressed_size > kMaxUnpackedBytes)

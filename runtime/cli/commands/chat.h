@@ -264,6 +264,7 @@ class Chat {
   void model(const std::string& name) {
     if (name.empty()) {
       for (const std::string& each : model_names()) screen_.note("  " + each);
+      screen_.note("/model takes a name from `inference-x list`, a file or a repository. The model now is:");
     } else {
       model_.replace(to_path(name).string());
       last_usage_.reset();
@@ -271,14 +272,19 @@ class Chat {
     screen_.note(session().describe_model());
   }
 
-  // Ollama's `parameter`, `system`, `think` and `nothink` work too.
+  // Ollama's `parameter`, `system`, `think` and `history` work too.
   void set(const std::string& argument) {
     const size_t blank = std::min(argument.find_first_of(kBlanks), argument.size());
     const std::string name = argument.substr(0, blank);
     const std::string value = trimmed(argument.substr(blank));
     if (name == "parameter") return set(value);
     if (name == "system") return system(value);
-    if (name == "think" || name == "nothink") return set(name == "think" ? "reasoning on" : "reasoning off");
+    if (name == "think") return set("reasoning " + (value.empty() ? "on" : value));
+    if (argument == "nothink") return set("reasoning off");
+    if (argument == "history" || argument == "nohistory") {
+      saves_history_ = argument == "history";
+      return screen_.note(saves_history_ ? "Saving the chat." : "Saving no more of the chat.");
+    }
     if (name.empty()) {
       screen_.note(fmt::format("These can be set: {}", fmt::join(settable_options(), ", ")));
       return screen_.note(session().describe_settings());
@@ -351,7 +357,7 @@ class Chat {
       }
       screen_.quote(fmt::format("{:3}  {}", i + 1, about));
     }
-    screen_.note(fmt::format("/resume NUMBER goes on with one of {}.", counted(listed_chats_.size(), "chat")));
+    screen_.note(fmt::format("{} in all. /resume NUMBER goes on with one.", counted(listed_chats_.size(), "chat")));
   }
 
   // In place of the chat so far.
@@ -367,7 +373,11 @@ class Chat {
     screen_.note(fmt::format("Loaded {} {}.", counted(messages().size(), "message"), from_where));
     for (const Message& message : std::span(messages()).last(std::min<size_t>(messages().size(), 2))) {
       const std::string pictures = message.images.empty() ? "" : "[" + counted(message.images.size(), "picture") + "] ";
-      screen_.quote((message.role == Message::Role::User ? "> " : "") + pictures + message.content);
+      if (message.role == Message::Role::User) {
+        screen_.quote("> " + pictures + message.content);
+      } else {
+        screen_.quote_answer(message.content);
+      }
     }
   }
 

@@ -3,11 +3,11 @@
 
 #include <md4c.h>
 
-#include <functional>
 #include <utility>
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "runtime/cli/terminal/markdown_shield.h"
 #include "runtime/cli/terminal/markdown_table.h"
 
 namespace ix {
@@ -22,7 +22,7 @@ class MarkdownLayout {
  public:
   // `text` is valid UTF-8, and has no control characters but tabs and line breaks.
   static MarkdownLines of(std::string_view text, int width) {
-    MarkdownLayout layout(text, width);
+    MarkdownLayout layout(width);
     MD_PARSER parser = {};
     parser.flags = MD_FLAG_TABLES | MD_FLAG_STRIKETHROUGH | MD_FLAG_NOHTML;
     parser.enter_block = call<&MarkdownLayout::enter_block>;
@@ -33,12 +33,8 @@ class MarkdownLayout {
       static_cast<MarkdownLayout*>(self)->add_text(type, {piece, size});
       return 0;
     };
-    md_parse(text.data(), text.size(), &parser, &layout);
-    // Definitions of links show nothing, and their addresses would be lost.
-    if (layout.result_.lines.empty() && !trimmed(std::string(text)).empty()) {
-      append(layout.text_, trimmed(std::string(text)));
-      layout.end_text();
-    }
+    const std::string source = shielded(text);
+    md_parse(source.data(), source.size(), &parser, &layout);
     return std::move(layout.result_);
   }
 
@@ -58,7 +54,7 @@ class MarkdownLayout {
     const char* mark = "";  // its asterisks, if they are shown, as in 2*3*4
   };
 
-  MarkdownLayout(std::string_view source, int width) : source_(source), width_(width) {}
+  explicit MarkdownLayout(int width) : width_(width) {}
 
   template <auto kMethod, class Type>
   static int call(Type type, void* detail, void* self) {
@@ -71,7 +67,8 @@ class MarkdownLayout {
     if (containers_.empty() && table_.rows.empty() && type != MD_BLOCK_THEAD && type != MD_BLOCK_TR &&
         !result_.lines.empty())
       result_.lines.emplace_back();
-    result_.ends_in_code = type == MD_BLOCK_CODE;
+    is_in_code_ = type == MD_BLOCK_CODE;
+    result_.ends_in_code = is_in_code_;
     if (type == MD_BLOCK_QUOTE) containers_.push_back({"│ ", "│ "});
     if (type == MD_BLOCK_UL) containers_.emplace_back();
     if (type == MD_BLOCK_OL) containers_.push_back({.number = static_cast<MD_BLOCK_OL_DETAIL*>(detail)->start});
@@ -85,6 +82,7 @@ class MarkdownLayout {
 
   void leave_block(MD_BLOCKTYPE type, void* /*detail*/) {
     spans_.clear();
+    is_in_code_ = false;
     if (type == MD_BLOCK_TH || type == MD_BLOCK_TD) table_.rows.back().push_back(std::exchange(text_, {}));
     if (type == MD_BLOCK_TABLE) add_block(std::exchange(table_, {}).lines(room()));
     end_text();
@@ -129,33 +127,31 @@ class MarkdownLayout {
     const MD_ATTRIBUTE& target = type == MD_SPAN_A ? static_cast<MD_SPAN_A_DETAIL*>(detail)->href
                                                    : static_cast<MD_SPAN_IMG_DETAIL*>(detail)->src;
     const std::string_view address(target.text, target.size);
-    StyledText as_label;
-    append(as_label, address, span.styles);
+    const StyledText as_label = restored(address, span.styles);
     if (!std::ranges::equal(as_label, std::span(text_).subspan(span.start)))
-      append(text_, fmt::format(" ({})", address), kFaint);
+      append(text_, restored(fmt::format(" ({})", address), kFaint));
   }
 
   void add_text(MD_TEXTTYPE type, std::string_view piece) {
+    result_.ends_in_code = is_in_code_;
     if (type == MD_TEXT_BR || type == MD_TEXT_SOFTBR) return append(text_, "\n");
-    if (!result_.ends_in_code) {
-      if (type == MD_TEXT_NORMAL && follows_backslash_of_latex(piece)) append(text_, "\\", styles());
-      last_piece_end_ = piece.data() + piece.size();
+    if (!is_in_code_) {
       const std::string spaced = replaced(piece, "\t", " ");
-      return append(text_, table_.rows.empty() ? spaced : replaced(spaced, "<br>", "\n"), styles());
+      return append(text_, restored(table_.rows.empty() ? spaced : replaced(spaced, "<br>", "\n"), styles()));
     }
-    if (piece != "\n") return append(text_, piece, kCode);
     // Code is neither wrapped nor indented beyond its container, so that it can be copied.
-    add_line(std::exchange(text_, {}));
+    for (const Glyph& glyph : restored(piece, kCode)) {
+      if (glyph.code != '\n') text_.push_back(glyph);
+      if (glyph.code == '\n') add_line(std::exchange(text_, {}));
+    }
     result_.settled = result_.lines.size();
   }
 
-  // Markdown drops the backslash of \( or \, and a formula needs it.
-  [[nodiscard]] bool follows_backslash_of_latex(std::string_view piece) const {
-    const std::less<const char*> is_before;
-    if (piece.empty() || !is_before(source_.data(), piece.data()) || !is_before(piece.data(), &source_.back() + 1))
-      return false;
-    return *(piece.data() - 1) == '\\' && piece.data() != last_piece_end_ &&
-           std::string_view("()[]{},;!%&\\").find(piece[0]) != std::string_view::npos;
+  static StyledText restored(std::string_view piece, uint8_t styles) {
+    StyledText text;
+    append(text, piece, styles);
+    for (Glyph& glyph : text) glyph.code = unshielded(glyph.code);
+    return text;
   }
 
   static bool is_operand(int32_t code) { return code < 0x80 && (std::isalnum(code) != 0 || code == ')'); }
@@ -183,13 +179,12 @@ class MarkdownLayout {
     append(line, text);
   }
 
-  std::string_view source_;
   int width_;
   MarkdownLines result_;
   std::vector<Container> containers_;
   std::vector<Span> spans_;
   StyledText text_;  // of the block, the cell or the line of code that is being read
-  const char* last_piece_end_ = nullptr;
+  bool is_in_code_ = false;
   MarkdownTable table_;
 };
 

@@ -52,8 +52,8 @@ class MarkdownStream {
     return fmt::format("{}{}{}", text.substr(0, start), replaced(rule, "-", "---"), text.substr(start + rule.size()));
   }
 
-  // Each section is laid out by itself, so a token costs no more in a long answer than in a short one. One starts at
-  // the margin after a blank line, or with a table, which md4c would take for more of the paragraph above it.
+  // Each section is laid out by itself, so a token costs as much as its section is long, and not the answer. One starts
+  // at the margin after a blank line, or with a table, which md4c would take for more of the paragraph above it.
   [[nodiscard]] bool starts_section(char next) const {
     if (!section_.ends_with('\n') || kBlanks.find(next) != std::string_view::npos) return false;
     const std::string_view before = std::string_view(section_).substr(0, section_.size() - 1);

@@ -73,6 +73,13 @@ class Screen {
   // For a piece of the conversation, which stays out of the log.
   void quote(std::string_view text) { write(errors_, std::string(text) + "\n", true); }
 
+  // An earlier answer looks as it did then, but stays out of a pipe.
+  void quote_answer(std::string_view text) {
+    if (!renders_markdown_) return quote(text);
+    show_answer(text);
+    end_reply();
+  }
+
  private:
   struct Stream {
     std::FILE* file;

@@ -3,7 +3,7 @@ import { asServerError, fetchProps } from "./api.js";
 import { attachments, focusComposer, giveBack, showBusy, startComposer } from "./composer.js";
 import { announce, byId } from "./dom.js";
 import { AnswerView, QuestionView, whole } from "./messages.js";
-import { chosenModel, listModels, startModels } from "./models.js";
+import { chosenModel, listModels, needsChoice, startModels } from "./models.js";
 import { clearNotice, showNotice } from "./notices.js";
 import { keepingPlace, scrollToEnd, scrollToNode, startScrolling } from "./scroll.js";
 import { askForKey, settings, showDefaults, startSettings } from "./settings.js";
@@ -166,6 +166,11 @@ function report(error) {
 async function ask(kept, asked, restoreText) {
   const chat = current;
   if (chat.turn) return;
+  if (needsChoice()) {
+    showNotice("server", "Choose a model first, from the list at the top.");
+    restoreText();
+    return;
+  }
   const before = { messages: chat.messages, updated: chat.updated };
   const turn = new Turn();
   if (kept < chat.messages.length) turn.replaced = chat.messages;
