@@ -15,8 +15,12 @@ $(PROGRAM_OBJECTS) $(BASE_OBJECTS) $(VISION): | have-packages
 have-packages:
 	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check $(NEEDED_PACKAGES)
 
+# With these in place, the slowest file is compiled first. Otherwise it waits for them, and then runs alone at the end.
+fetched: $(HTTPLIB_READY) $(JSONCONS_READY) page-libraries
+
 chat:
 	@scripts/packages.sh install build download
+	@$(MAKE) $(PARALLEL) fetched
 	@$(MAKE) $(PARALLEL) KERNELS=native $(BIN)
 	@$(abspath $(BIN)) -hf $(STARTER_MODEL)
 
@@ -179,6 +183,6 @@ tidy/%: %.cpp
 	@echo clang-tidy $<
 	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))
 
-.PHONY: have-packages llama-cpp-source chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
+.PHONY: fetched have-packages llama-cpp-source chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
 .PHONY: measure-page test-apps test-reference test-wine windows-for-tests test-all
 .PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program

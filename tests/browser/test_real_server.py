@@ -57,13 +57,12 @@ def test_one_of_many_models_is_chosen(tab):
     picker.select_option("other.gguf")
     tab.page.reload()
     expect(tab.page.locator("#context")).to_contain_text("768")
-    expect(tab.page.locator("#model-state")).to_have_text("Not loaded")
+    expect(tab.page.locator("#model-state")).to_have_text("Loaded")
     tab.configure({"Max tokens": "24", "Seed": "1"})
     with tab.page.expect_request("**/chat/completions") as request:
         tab.ask("Hello")
     assert request.value.post_data_json["model"] == "other.gguf"
     expect(tab.alert).to_have_count(0)
-    expect(tab.page.locator("#model-state")).to_have_text("Loaded")
     expect(tab.page.locator("optgroup[label='Not loaded'] option")).to_have_text(["tiny.gguf"])
 
 

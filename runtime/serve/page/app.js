@@ -19,6 +19,9 @@ import { addVersion, showVersion } from "./versions.js";
  */
 
 const PAINT_INTERVAL = 50; // Milliseconds. The browser often shares its processor with the model.
+// Characters. Laying out more would hold up a frame, but a tab that was hidden is not to play its backlog.
+const PAINT_STEP = 160;
+const MAX_BACKLOG = 8000;
 const TITLE_LENGTH = 60;
 
 const transcript = byId("messages", HTMLElement);
@@ -87,17 +90,21 @@ function showMessages() {
   transcript.classList.toggle("busy", Boolean(turn));
 }
 
+function paint() {
+  paintIsDue = false;
+  const view = views.at(-1);
+  if (!(view instanceof AnswerView) || !current.turn) return;
+  const start = performance.now();
+  keepingPlace(() => view.update(current.turn, view.backlog > MAX_BACKLOG ? view.backlog : PAINT_STEP));
+  paintCost = performance.now() - start;
+  paintIsDue = view.backlog > 0;
+  if (paintIsDue) requestAnimationFrame(paint);
+}
+
 /** Shows the growing answer soon, and less often if that is slow. */
 function schedulePaint() {
   if (paintIsDue) return;
   paintIsDue = true;
-  const paint = () => {
-    paintIsDue = false;
-    const view = views.at(-1);
-    const start = performance.now();
-    if (view instanceof AnswerView && current.turn) keepingPlace(() => view.update(current.turn));
-    paintCost = performance.now() - start;
-  };
   setTimeout(() => requestAnimationFrame(paint), Math.max(PAINT_INTERVAL, 4 * paintCost));
 }
 
@@ -213,6 +220,7 @@ async function connect() {
     contextSize = defaults?.n_ctx ?? 0;
     showDefaults(defaults?.params ?? {});
     showContext();
+    if (chosenModel()) await listModels(settings.key); // Asking about a model has loaded it.
   } catch (error) {
     report(asServerError(error));
   }

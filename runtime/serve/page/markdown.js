@@ -145,7 +145,8 @@ export class MarkdownView {
     if (text === this.#text) return;
     this.#text = text;
     // With dir="auto", the browser would search for the first letter again for each node that is added.
-    this.node.dir = STARTS_RIGHT_TO_LEFT.test(text) ? "rtl" : "ltr";
+    const direction = STARTS_RIGHT_TO_LEFT.test(text) ? "rtl" : "ltr";
+    if (this.node.dir !== direction) this.node.dir = direction; // Setting it styles the whole answer again.
     /** @type {MarkdownEnvironment} */
     const environment = {};
     const tokens = parseBlocks(text, environment);

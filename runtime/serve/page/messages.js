@@ -111,6 +111,7 @@ export class QuestionView {
 }
 
 export class AnswerView {
+  #shownLength = 0;
   #thoughts = new MarkdownView();
   #text = new MarkdownView();
   #summary = element("summary", {}, ["Thinking"]);
@@ -143,9 +144,19 @@ export class AnswerView {
     if (this.#thinking.open) this.#thoughts.show(this.message.reasoning_content ?? "");
   }
 
-  /** @param {import("./turn.js").Turn} [turn] Given while the answer is being written. */
-  update(turn) {
-    const { content, reasoning_content, finish, format } = this.message;
+  /** Characters that have come and are not shown yet. */
+  get backlog() {
+    return this.message.content.length - this.#shownLength;
+  }
+
+  /**
+   * @param {import("./turn.js").Turn} [turn] Given while the answer is being written.
+   * @param {number} maxAdded Characters.
+   */
+  update(turn, maxAdded = Number.POSITIVE_INFINITY) {
+    const { reasoning_content, finish, format } = this.message;
+    const content = this.message.content.slice(0, this.#shownLength + maxAdded);
+    this.#shownLength = content.length;
     this.node.setAttribute("aria-busy", `${Boolean(turn)}`);
     this.#waiting.hidden = !turn || Boolean(content || reasoning_content);
     this.#thinking.hidden = !reasoning_content?.trim();

@@ -14,7 +14,7 @@ export const needsChoice = () => !picker.hidden && !picker.value;
 /** The user's last choice, which outlives a reload. */
 function storedChoice() {
   try {
-    return localStorage.getItem(CHOICE_KEY);
+    return sessionStorage.getItem(CHOICE_KEY);
   } catch {
     return null; // Storage is blocked, which the settings report.
   }
@@ -63,7 +63,7 @@ export function startModels(onChange, onLook) {
     showState();
     onChange();
     try {
-      localStorage.setItem(CHOICE_KEY, picker.value);
+      sessionStorage.setItem(CHOICE_KEY, picker.value);
     } catch {
       // It holds until the page is left.
     }
