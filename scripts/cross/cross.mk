@@ -74,6 +74,7 @@ PACKAGE_LIBS += -lws2_32 -lbcrypt -lcrypt32 -lsecur32 -liphlpapi -lapi-ms-win-co
 override LDFLAGS += -Wl,--stack,8388608
 $(BIN) $(UNIT_TEST_PROGRAM): $(BUILD)/manifest.res
 $(BUILD)/manifest.res: runtime/platform/windows/inference-x.manifest
+	@mkdir -p $(@D)
 	echo '1 24 "$(abspath $<)"' >$(@:.res=.rc)
 	$(CROSS_PREFIX)/bin/rc /:auto-includes none /fo $@ -- $(@:.res=.rc)
 endif
