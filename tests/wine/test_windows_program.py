@@ -46,7 +46,7 @@ def test_its_log_probabilities_equal_the_linux_programs_to_the_bit(kind, tmp_pat
 
 
 def test_the_console_edits_and_recalls_unicode_lines_and_hears_ctrl_c(binary, tiny_model, tmp_path):
-    flags = ["-m", str(tiny_model), "-t", "1", "-n", "4"]
+    flags = ["-m", str(tiny_model), "-t", "1", "--no-history", "-n", "4"]
     chat = pexpect.spawn(str(binary), flags, cwd=tmp_path, encoding="utf-8", codec_errors="replace", timeout=60)
 
     def type_keys(keys):
@@ -71,11 +71,11 @@ def test_the_console_edits_and_recalls_unicode_lines_and_hears_ctrl_c(binary, ti
 
 def test_ctrl_c_stops_an_answer_and_keeps_the_chat(binary, tmp_path):
     model = write_model(tmp_path / "long.gguf", sizes=Sizes(context=1 << 17))
-    flags = ["-m", str(model), "-t", "1", "--grammar", 'root ::= many{300}\nmany ::= "z"{300}']
+    flags = ["-m", str(model), "-t", "1", "--no-history", "--grammar", 'root ::= many{300}\nmany ::= "z"{300}']
     with pexpect.spawn(str(binary), flags, timeout=60) as chat:
         chat.expect("leaves")
         chat.send("hi\r")
-        chat.expect("zzz")
+        chat.expect("z")
         chat.send("\x03")
         chat.expect_exact("[stopped]")
         chat.send("/exit\r")
