@@ -22,6 +22,8 @@ export ZIG_LOCAL_CACHE_DIR := $(ZIG_GLOBAL_CACHE_DIR)
 # Zig would drop the assertions, and at -O0 passes a flag that Clang does not use. This fmt's check of format strings fails
 # with this Clang; the native build makes it.
 CROSS_FLAGS := -UNDEBUG -Wno-unused-command-line-argument -DFMT_CONSTEVAL= -Werror -DCURL_STATICLIB -DPCRE2_STATIC -DUTF8PROC_STATIC -DXML_STATIC
+# Zig's own iconv.h comes before ours, and names the functions of a library that is not part of libSystem.
+CROSS_FLAGS_macos := -Diconv=libiconv -Diconv_open=libiconv_open -Diconv_close=libiconv_close
 CROSS_FLAGS_windows := -DWIN32_LEAN_AND_MEAN -DNOMINMAX -DNOGDI -D_POSIX_THREAD_SAFE_FUNCTIONS -DCPPHTTPLIB_LISTEN_BACKLOG=SOMAXCONN
 
 # $(call cross_make,TARGET) GOAL...
