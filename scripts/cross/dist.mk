@@ -22,13 +22,14 @@ dist: page-libraries $(CROSS_TARGETS)
 	sed -n 's/^\([0-9a-f]*\)  $(DIST_NAME)-\(.*\)\.tar\.gz$$/s|@\2@|\1|/p' $(DIST)/SHA256SUMS | sed -f - -e 's|@VERSION@|$(VERSION)|' \
 	  -e 's|@URL@|$(RELEASE_URL)|' -e 's|@HOMEPAGE@|$(HOMEPAGE)|' packaging/inference-x.rb.in >$(DIST)/inference-x.rb
 
-# The archives' contents, and the two programs for Linux; that for AArch64 runs under qemu.
+# The archives' contents, and the two programs for Linux; that for AArch64 runs under qemu, whose glibc has no modules
+# for other encodings, and which is too slow for the long batch run.
 test-dist: dist
 	@scripts/packages.sh install python emulator cross sanitizer
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	IX_DIST=$(abspath $(DIST)) $(VENV)/bin/python -m pytest tests/dist
 	IX_BINARY=$(abspath $(call cross_program,linux-x86_64)) $(VENV)/bin/python -m pytest tests/portable
 	IX_BINARY=$(abspath tests/dist/under_qemu) IX_ARM_PROGRAM=$(abspath $(call cross_program,linux-aarch64)) \
-	  $(VENV)/bin/python -m pytest tests/portable
+	  $(VENV)/bin/python -m pytest tests/portable -k 'not another_encoding and not killed_resumes'
 
 .PHONY: dist test-dist

@@ -13,12 +13,12 @@ DIST = Path(os.environ["IX_DIST"])
 GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
 # The text by which each library shows in a program.
 MARKS = {
-    "curl": b"libcurl/",
+    "curl": b"CURLOPT",
     "openssl": b"OpenSSL",
     "libpng1.6": b"libpng",
     "libjpeg-turbo": b"libjpeg-turbo",
     "libedit": b"em-inc-search-prev",
-    "expat": b"no element found",
+    "expat": b"EXPAT_",
     "libjs-katex": b"KaTeX",
     "libjs-highlight.js": b"hljs",
     "ncurses": b"TERMINFO_DIRS",
