@@ -21,7 +21,7 @@ fetched: $(HTTPLIB_READY) $(JSONCONS_READY) page-libraries
 chat:
 	@scripts/packages.sh install build download
 	@$(MAKE) $(PARALLEL) fetched
-	@$(MAKE) $(PARALLEL) KERNELS=native $(BIN)
+	@$(MAKE) $(PARALLEL) --assume-old=have-packages KERNELS=native $(BIN)
 	@$(abspath $(BIN)) -hf $(STARTER_MODEL)
 
 llama-cpp-source:
