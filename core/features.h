@@ -10,7 +10,7 @@ inline constexpr bool kIsFullBuild = true;
 #endif
 
 inline constexpr bool kHasAdapters = kIsFullBuild, kHasModelfiles = kIsFullBuild, kReranks = kIsFullBuild;
-inline constexpr bool kSeesImages = kIsFullBuild;
+inline constexpr bool kSeesImages = kIsFullBuild, kHasSparseAttention = kIsFullBuild, kHasMamba = kIsFullBuild;
 // Draft heads and draft models also need the kernels for small batches, which WebAssembly lacks.
 inline constexpr bool kDraftsWithModels = kIsFullBuild;
 

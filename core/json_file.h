@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/error.h"
 
@@ -17,9 +18,9 @@ class JsonFile {
 
   // `text` is an object. `name` is for messages.
   JsonFile(std::string_view text, std::string name) : name_(std::move(name)) {
-    check_depth(text);
+    const std::vector<size_t> infinities = scan(text);
     try {
-      root_ = Node::parse(text);
+      root_ = infinities.empty() ? Node::parse(text) : Node::parse(with_quoted_infinities(text, infinities));
     } catch (const Node::exception& error) {
       const std::string_view what = error.what();
       const size_t start = what.find("] ") + 2;  // after the exception's id, and before the quoted input
@@ -81,9 +82,12 @@ class JsonFile {
 
  private:
   static constexpr int kMaxDepth = 64;
+  static constexpr std::string_view kInfinity = "Infinity";
 
-  // The library copies, compares and prints by recursion, so deep nesting would overflow the stack.
-  void check_depth(std::string_view text) const {
+  // The library copies, compares and prints by recursion, so deep nesting would overflow the stack. Returns where
+  // the text has a bare Infinity, as Python writes it into Mamba's configs.
+  [[nodiscard]] std::vector<size_t> scan(std::string_view text) const {
+    std::vector<size_t> infinities;
     bool quoted = false;
     int64_t depth = 0;
     for (size_t at = 0; at < text.size(); ++at) {
@@ -92,7 +96,20 @@ class JsonFile {
       if (c == '\\') ++at;
       if (!quoted) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
       if (depth > kMaxDepth) fail("{} is nested more than {} deep; check that it is the right file", name_, kMaxDepth);
+      if (!quoted && c == 'I' && text.substr(at).starts_with(kInfinity)) infinities.push_back(at);
     }
+    return infinities;
+  }
+
+  // As strings they are valid JSON, and are refused wherever a number is read.
+  static std::string with_quoted_infinities(std::string_view text, const std::vector<size_t>& infinities) {
+    std::string valid;
+    size_t copied = 0;
+    for (const size_t at : infinities) {
+      valid += fmt::format("{}\"{}\"", text.substr(copied, at - copied), kInfinity);
+      copied = at + kInfinity.size();
+    }
+    return valid.append(text.substr(copied));
   }
 
   std::string name_;

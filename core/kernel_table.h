@@ -54,7 +54,7 @@ struct MatmulOperand {
 
 // The activation function f of a gated linear unit, main * f(gate). Silu gives SwiGLU, and the GELUs give GeGLU.
 // ClampedSilu is gpt-oss's variant of SwiGLU, which clamps both operands.
-enum class Gating { Silu, GeluTanh, GeluErf, ClampedSilu, Sigmoid, Identity };
+enum class Gating { Silu, GeluTanh, GeluErf, ReluSquared, ClampedSilu, Sigmoid, Identity };
 
 // out[token] = main, or main * f(gate) if the gate has a matrix: an FFN's up and gate projections are fused.
 struct MatmulTask {
@@ -92,13 +92,18 @@ struct HeadLayout {
   CacheType key_type = CacheType::F16, value_type = CacheType::F16;
   int key_dim = 0, value_dim = 0;  // the head_dim of keys and queries, and that of values
   bool values_in_keys = false;     // MLA: a value is the start of its key, and is not stored; its type is F16
+  bool is_gathered = false;        // sparse attention picks single keys, so each lies in one piece; their type is F16
 
   bool operator==(const HeadLayout&) const = default;
 
   // The layout of open pages. It differs only for a turbo cache.
   [[nodiscard, gnu::always_inline]] HeadLayout open() const {
-    return {is_turbo(key_type) ? CacheType::Q8_0 : key_type, is_turbo(value_type) ? CacheType::Q8_0 : value_type,
-            key_dim, value_dim, values_in_keys};
+    return {is_turbo(key_type) ? CacheType::Q8_0 : key_type,
+            is_turbo(value_type) ? CacheType::Q8_0 : value_type,
+            key_dim,
+            value_dim,
+            values_in_keys,
+            is_gathered};
   }
 };
 
@@ -120,12 +125,18 @@ struct AttentionTask {
   const float* sinks = nullptr;   // [head]: an attention sink is a score that joins the softmax and has no value
   float soft_cap = 0;             // if positive, the softcap of the scaled scores
   int bidirectional_length = 0;   // if positive, there is no causal mask: the queries see up to this length
+  int lookahead = 0;              // if positive too, they see only so many positions after their own
   bool masks_first_key = false;   // position 0 holds nothing, as in an MTP head's cache
   bool masks_own_key = false;     // a query's own position holds nothing yet, as for an assistant's queries
+  // Where the layout is gathered, the task has one token, and its positions count the selected keys. These are their
+  // cache indices; null: the first ones.
+  const int* selected = nullptr;
 
   // The positions that any of the queries sees are [first_key, end_key).
   [[nodiscard, gnu::always_inline]] int end_key() const {
-    return bidirectional_length > 0 ? bidirectional_length : first_position + tokens - (masks_own_key ? 1 : 0);
+    const int end = first_position + tokens;
+    if (lookahead > 0 && end + lookahead < bidirectional_length) return end + lookahead;
+    return bidirectional_length > 0 ? bidirectional_length : end - (masks_own_key ? 1 : 0);
   }
   [[nodiscard, gnu::always_inline]] int first_key() const {
     return sliding_window > 0 && first_position >= sliding_window ? first_position - sliding_window + 1 : 0;
@@ -146,6 +157,26 @@ struct DeltaTask {
   float* out = nullptr;                             // may be `values`
   size_t stride = 0;                                // of those four, from token to token
   const float *decays = nullptr, *betas = nullptr;  // [token]
+};
+
+// Some tokens of one Mamba-2 head. Its recurrent state is a state_size x head_dim matrix, and for each token
+//   state = decay * state + B * dt * x
+//   x = C . state + skip_weight * x
+struct SelectiveScanTask {
+  static constexpr int kColumnUnit = 16;  // head_dim is a multiple of this
+
+  // The matrix, and then a cache line for the kernel's own use.
+  [[nodiscard, gnu::always_inline]] static int state_floats(int state_size, int head_dim) {
+    return state_size * head_dim + kColumnUnit;
+  }
+
+  float* state = nullptr;  // in the kernel's own order; zeros at the start of a sequence
+  int state_size = 0, head_dim = 0, tokens = 0;
+  float* x = nullptr;
+  const float *b = nullptr, *c = nullptr;
+  size_t stride = 0;                              // of those three, from token to token
+  const float *dts = nullptr, *decays = nullptr;  // [token]
+  float skip_weight = 0;
 };
 
 // One backend's kernels. Scratch, input, packed and page memory must be aligned to 64 bytes.
@@ -197,6 +228,7 @@ struct KernelTable {
   // One position of a depthwise convolution: out[i] is the sum over the taps of rows[tap][i] * weights[tap][i].
   void (*conv1d)(const float* rows, size_t stride, const float* weights, int taps, int count, float* out);
   void (*delta_rule)(const DeltaTask&);
+  void (*selective_scan)(const SelectiveScanTask&);
   // RoPE, in place. `cos_sin` holds rotary_dim / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* cos_sin, int rotary_dim, RopePairs);
   void (*add_weighted)(const float* in, float weight, int count, float* out);  // out += weight * in
@@ -221,6 +253,10 @@ struct KernelTable {
   size_t (*partial_bytes)(const HeadLayout&, int queries);
   void (*attend_split)(const AttentionTask&, int split, uint8_t* partial, uint8_t* scratch);
   void (*merge_splits)(const AttentionTask&, uint8_t* partials);
+  // Sparse attention's scores for a page of F16 keys: the sum over the heads of weights[head] * ReLU(query . key).
+  // head_dim is a multiple of 4.
+  void (*indexer_scores)(const float* queries, const float* weights, int heads, int head_dim, const uint8_t* keys,
+                         float* scores);
 
   EncoderKernels encoder;
 };

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,6 +28,21 @@ inline size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+// The name that starts most like `name`, in three letters at least. Of equals, the shortest of the highest version.
+inline std::optional<std::string_view> nearest_relative(std::string_view name,
+                                                        std::span<const std::string_view> names) {
+  std::optional<std::string_view> nearest;
+  ptrdiff_t most_shared = 3;
+  for (const std::string_view other : names) {
+    const ptrdiff_t shared = std::ranges::mismatch(name, other).in1 - name.begin();
+    if (shared < most_shared) continue;
+    if (shared == most_shared && nearest && (other < *nearest || other.starts_with(*nearest))) continue;
+    most_shared = shared;
+    nearest = other;
+  }
+  return nearest;
 }
 
 // Collects the candidates, and keeps the nearest. Letter case does not count.

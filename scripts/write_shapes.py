@@ -35,7 +35,8 @@ def finer(layer: int, layers: int) -> Type:
 def layer_of(layer: int, tensors: Tensors, vectors: dict[str, int]) -> Tensors:
     both = tensors | {name: (Type.F32, (size,)) for name, size in vectors.items()}
     return {
-        f"blk.{layer}.{name}" + ("" if name in ("ssm_a", "ssm_dt.bias") else ".weight"): both[name] for name in both
+        f"blk.{layer}.{name}" + ("" if name in ("ssm_a", "ssm_d") or name.endswith(".bias") else ".weight"): both[name]
+        for name in both
     }
 
 
@@ -175,7 +176,57 @@ def gemma4_e4b_assistant(has_clusters: bool) -> Shape:
     return "gemma4-assistant", keys, tensors
 
 
+def granite4_h_tiny() -> Shape:
+    layers, width, inner, heads, state = 40, 1536, 3072, 48, 128
+    kv_heads = [4 if n % 10 == 5 else 0 for n in range(layers)]
+    keys: dict[str, Any] = {"block_count": layers, "embedding_length": width, "feed_forward_length": 512}
+    keys |= {"attention.head_count": 12, "attention.head_count_kv": kv_heads, "rope.scaling.finetuned": False}
+    keys |= {"expert_count": 64, "expert_used_count": 6, "expert_shared_feed_forward_length": 1024}
+    keys |= {"ssm.conv_kernel": 4, "ssm.state_size": state, "ssm.group_count": 1, "ssm.time_step_rank": heads}
+    keys |= {"ssm.inner_size": inner, "residual_scale": 0.22, "embedding_scale": 12.0, "logit_scale": 6.0}
+    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (100352, width))}
+    for n in range(layers):
+        dense = block(Type.Q4_K, finer(n, layers), width, 1024, (width, 512) if kv_heads[n] else None)
+        own = {name + "_shexp" * name.startswith("ffn"): tensor for name, tensor in dense.items()}
+        experts = block(Type.Q4_K, finer(n, layers), width, 512, None)
+        own |= {f"{name}_exps": (kind, (64, *shape)) for name, (kind, shape) in experts.items()}
+        own |= {"ffn_gate_inp": (Type.F32, (64, width))}
+        vectors = {"attn_norm": width, "ffn_norm": width}
+        if not kv_heads[n]:
+            channels = inner + 2 * state
+            own |= {"ssm_in": (Type.Q4_K, (inner + channels + heads, width)), "ssm_out": (Type.Q4_K, (width, inner))}
+            own |= {"ssm_conv1d": (Type.F32, (channels, 4))} | dict.fromkeys(["ssm_a", "ssm_d"], (Type.F32, (heads, 1)))
+            vectors |= {"ssm_conv1d.bias": channels, "ssm_dt.bias": heads, "ssm_norm": inner}
+        tensors |= layer_of(n, own, vectors)
+    return "granitehybrid", keys, tensors
+
+
+def deepseek32_layers(top_k: int | None) -> Shape:
+    """Two of its dense layers. Without a top-k they are DeepSeek V3's, which only lack the indexer."""
+    width, ffn, heads = 7168, 18432, 128
+    keys: dict[str, Any] = {"block_count": 2, "embedding_length": width, "feed_forward_length": ffn}
+    keys |= {"attention.head_count": heads, "attention.head_count_kv": 1, "rope.dimension_count": 64}
+    keys |= {"attention.key_length": 576, "attention.value_length": 512, "attention.kv_lora_rank": 512}
+    keys |= {"attention.key_length_mla": 192, "attention.value_length_mla": 128, "attention.q_lora_rank": 1536}
+    own = block(Type.Q4_K, Type.Q4_K, width, ffn, None)
+    own |= {"attn_q_a": (Type.Q4_K, (1536, width)), "attn_q_b": (Type.Q4_K, (heads * 192, 1536))}
+    own |= {"attn_kv_a_mqa": (Type.Q4_K, (576, width)), "attn_output": (Type.Q4_K, (width, heads * 128))}
+    own |= {"attn_k_b": (Type.Q8_0, (heads, 512, 128)), "attn_v_b": (Type.Q4_K, (heads, 128, 512))}
+    vectors = {"attn_norm": width, "ffn_norm": width, "attn_q_a_norm": 1536, "attn_kv_a_norm": 512}
+    if top_k:
+        keys |= {"attention.indexer.head_count": 64, "attention.indexer.key_length": 128}
+        keys |= {"attention.indexer.top_k": top_k}
+        own |= {"indexer.attn_q_b": (Type.Q4_K, (64 * 128, 1536)), "indexer.attn_k": (Type.Q4_K, (128, width))}
+        own |= {"indexer.proj": (Type.F32, (64, width))}
+        vectors |= {"indexer.k_norm": 128, "indexer.k_norm.bias": 128}
+    tensors: Tensors = {"token_embd.weight": (Type.Q6_K, (4096, width))}
+    return "deepseek32" if top_k else "deepseek2", keys, tensors | layer_of(0, own, vectors) | layer_of(1, own, vectors)
+
+
 SHAPES = {
+    "granite4-h-tiny-q4_k_m": granite4_h_tiny(),
+    "deepseek32-two-layers": deepseek32_layers(top_k=2048),
+    "deepseek3-two-layers": deepseek32_layers(top_k=None),
     "qwen3.5-0.8b-q4_k_m": qwen35(24, 1024, 3584, heads=8, value_heads=16),
     "qwen3.5-4b-q4_k_m": qwen35(32, 2560, 9216, heads=16, value_heads=32, has_mtp=True),
     "gemma3-1b-q4_0": gemma3(26, 1152, 6912, kv_heads=1, heads=4, window=512, table=Type.Q8_0),
@@ -196,10 +247,12 @@ def random_values(rng: np.random.Generator, name: str, kind: Type, shape: tuple[
         return rng.permutation(shape[0]).astype(np.int32)
     if name.startswith(("v.", "mm.")) and name.endswith(".bias"):
         return rng.normal(0, 0.1, shape).astype(np.float32)
-    if len(shape) == 1:
+    if len(shape) == 1 or name.endswith("ssm_a"):
         return rng.uniform(0.8, 1.2, shape).astype(np.float32) * (-0.1 if name.endswith("ssm_a") else 1)
     if kind not in SCALES:
         return gguf.quantize(rng.standard_normal(shape, np.float32) * math.prod(shape[1:]) ** -0.5, kind)
+    if len(shape) == 3:
+        return random_values(rng, name, kind, (shape[0] * shape[1], shape[2])).reshape(*shape[:2], -1)
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (min(shape[0], 4096), shape[1] // values, size), np.uint8)
     blocks[blocks == 128] = 0  # no quantizer writes -128

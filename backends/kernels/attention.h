@@ -5,6 +5,7 @@
 #include "backends/kernels/attention_tile.h"
 #include "backends/kernels/mla.h"
 #include "backends/kernels/online_softmax.h"
+#include "backends/kernels/sparse_attention.h"
 #include "backends/kernels/tile.h"
 
 namespace ix {
@@ -37,11 +38,14 @@ class FlashAttention {
       const int first = page * kPageTokens, keys = smaller(kPageTokens, end - first);
       const bool last = first + kPageTokens >= task_.end_key();
       const PageFormat& page_format = format_of(page);
-      const uint8_t *head = head_of(page), *following = head_of(last ? page : page + 1);
-      // The next page is prefetched while this one is computed.
-      const size_t stream_bytes = round_up(format_of(page + 1).bytes / kStreams, 64);
-      Prefetcher next{following, last ? following : following + stream_bytes, stream_bytes};
       const int vectors = smaller(ceil_div(keys, 2 * kLanes) * 2, kPageVectors);
+      const bool is_gathered = kHasSparseAttention && task_.layout.is_gathered;
+      const uint8_t* head = is_gathered ? gather(first, vectors) : head_of(page);
+      // The next page is prefetched while this one is computed.
+      const bool prefetches = !last && !is_gathered;
+      const uint8_t* following = prefetches ? head_of(page + 1) : head;
+      const size_t stream_bytes = round_up(format_of(page + 1).bytes / kStreams, 64);
+      Prefetcher next{following, prefetches ? following + stream_bytes : following, stream_bytes};
       // Q K^T. Sealed keys are stored less their mean, whose score is added back, and the very first key is exact.
       if (page == first_page || page % kMeanPages == 0) score_mean(page);
       if ((page + 1) % kMeanPages == 0 && is_turbo(format_of(page + 1).layout.key_type))
@@ -69,7 +73,7 @@ class FlashAttention {
       const int width = task_.layout.value_dim;
       const uint8_t* values = head + page_format.values_at;
       if (page_format.layout.values_in_keys) {
-        derive_values(page, vectors);
+        if (!is_gathered) derive_values(page, vectors);
         add_values(CacheF16{}, latent_values_, nullptr);
       } else if (is_turbo(page_format.layout.value_type)) {
         with_turbo(page_format.layout.value_type, [&]<class Turbo>(Turbo) {
@@ -146,6 +150,13 @@ class FlashAttention {
                      latent_values_);
     if (sealed && page == 0)
       std::memcpy(latent_values_, head_of(0) + key_row_at(layout, kFirstKeyRow), 2 * padded_dim(layout.value_dim));
+  }
+
+  // Sparse attention makes a page of the selected keys, and returns it. Their values go to latent_values_.
+  [[nodiscard]] const uint8_t* gather(int first, int vectors) const {
+    uint8_t* keys = latent_values_ + CacheF16::value_bytes(task_.layout.value_dim);
+    gather_page(task_, first, vectors, keys, latent_values_);
+    return keys;
   }
 
   // Expands a sealed page's keys into the layout of q8_0 keys.
@@ -230,7 +241,8 @@ class FlashAttention {
     Query& query = queries_[q];
     const int own = query.position - first;
     const int causal_newest = task_.masks_own_key ? own - 1 : own;
-    const int newest = task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 - first : causal_newest;
+    int newest = task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 - first : causal_newest;
+    if (task_.lookahead > 0) newest = smaller(newest, own + task_.lookahead);
     const int first_stored = task_.masks_first_key ? 1 - first : 0;
     const int oldest = task_.sliding_window > 0 ? own - task_.sliding_window + 1 : first_stored;
     if (newest < kPageTokens - 1 || oldest > 0) {

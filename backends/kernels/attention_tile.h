@@ -35,9 +35,9 @@ template <int Queries = kTileQueries, bool Wide = kLanes == 16, class Visit>
 void for_each_tile(int query, int queries, int vectors, Prefetcher& next, const Visit& tile) {
   constexpr int kVectors = Queries <= 2 || Wide ? 4 : 2;  // enough sums to hide the multiplier's latency
   for (; query + Queries <= queries; query += Queries) {
-    int v = 0;
-    for (; v + kVectors <= vectors; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, next);
-    for (; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, next);
+    const int in_whole_tiles = vectors / kVectors * kVectors;
+    for (int v = 0; v < in_whole_tiles; v += kVectors) tile.template operator()<Queries, kVectors>(query, v, next);
+    for (int v = in_whole_tiles; v < vectors; ++v) tile.template operator()<Queries, 1>(query, v, next);
   }
   if constexpr (Queries > 1)
     if (query < queries) for_each_tile<Queries == 6 ? 4 : Queries - 1, Wide>(query, queries, vectors, next, tile);

@@ -73,6 +73,7 @@ INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   if (gating == Gating::GeluErf) return main * gelu_erf(gate);
   if (gating == Gating::Sigmoid) return times_sigmoid(main, gate);
   if (gating == Gating::Identity) return main * gate;
+  if (gating == Gating::ReluSquared) return main * gate * larger(gate, Floats{});
   const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));
   return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
 }

@@ -7,8 +7,10 @@
 namespace ix {
 namespace {
 
+// A page of values, and for sparse attention then a page of keys.
 inline size_t latent_scratch_bytes(const HeadLayout& layout) {
-  return layout.values_in_keys ? CacheF16::value_bytes(layout.value_dim) : 0;
+  if (!layout.values_in_keys) return 0;
+  return CacheF16::value_bytes(layout.value_dim) + (layout.is_gathered ? CacheF16::key_bytes(layout.key_dim) : 0);
 }
 
 // Converts the first `vectors` * kLanes positions. Sealed keys come unpacked to 8 bits, and `mean` is added to them.

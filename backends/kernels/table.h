@@ -41,6 +41,7 @@ constexpr KernelTable make_table(const char* name) {
       .gate = gate,
       .conv1d = conv1d,
       .delta_rule = delta_rule,
+      .selective_scan = kHasMamba ? selective_scan : nullptr,
       .rope = rope,
       .add_weighted = add_weighted,
       .soft_cap = soft_cap,
@@ -56,6 +57,7 @@ constexpr KernelTable make_table(const char* name) {
       .partial_bytes = partial_bytes,
       .attend_split = attend_split,
       .merge_splits = merge_splits,
+      .indexer_scores = kHasSparseAttention ? indexer_scores : nullptr,
       .encoder = kSeesImages ? make_encoder_kernels() : EncoderKernels{},
   };
 }

@@ -121,6 +121,7 @@ inline size_t head_bytes(const HeadLayout& layout) {
 }
 
 inline void store_head(const HeadLayout& layout, const float* key, const float* value, int slot, uint8_t* head) {
+  if (kHasSparseAttention && layout.is_gathered) return CacheF16::store_value(key, layout.key_dim, slot, head);
   with_format(layout.key_type, [&](auto cache) { cache.store_key(key, layout.key_dim, slot, head); });
   if (layout.values_in_keys) return;
   with_format(layout.value_type,

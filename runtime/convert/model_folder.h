@@ -29,7 +29,7 @@ class ModelFolder {
   static constexpr std::string_view kCrossEncoder = "config_sentence_transformers.json";
   static constexpr std::string_view kProcessor = "processor_config.json", kImageProcessor = "preprocessor_config.json";
   static constexpr std::string_view kProcessorTemplate = "chat_template.json";
-  // Everything that a conversion reads, apart from the weights.
+  // Everything that a conversion reads, apart from the model's own weights.
   static constexpr std::string_view kMetadataFiles[] = {"config.json",
                                                         "generation_config.json",
                                                         "tokenizer.json",
@@ -41,6 +41,10 @@ class ModelFolder {
                                                         kWeightIndex,
                                                         "modules.json",
                                                         kPooling,
+                                                        "2_Dense/config.json",
+                                                        "2_Dense/model.safetensors",
+                                                        "3_Dense/config.json",
+                                                        "3_Dense/model.safetensors",
                                                         kAdapterConfig,
                                                         kHadamardConfig,
                                                         kCrossEncoder,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
 #include "runtime/convert/config/hparams.h"
 #include "runtime/convert/model_folder.h"
@@ -14,6 +15,13 @@ namespace ix {
 
 class ModelMetadata {
  public:
+  // A linear layer that sentence-transformers applies after the pooling.
+  struct DenseModule {
+    ModelFolder folder;
+    std::string gguf_name;
+    uint32_t inputs, outputs;
+  };
+
   // Reads no weights. Fails if the model cannot be converted, or if the engine would refuse the result.
   explicit ModelMetadata(const ModelFolder& folder) : hparams_(folder.config()), metadata_(hparams_.metadata()) {
     if (hparams_.is_reranker()) write_reranker(folder);
@@ -31,6 +39,7 @@ class ModelMetadata {
   [[nodiscard]] const Hparams& hparams() const { return hparams_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] bool has_pooling() const { return has_pooling_; }
+  [[nodiscard]] const std::vector<DenseModule>& dense_modules() const { return dense_modules_; }
 
  private:
   // The vocabulary is allocated before any tensor's shape confirms its size. The largest real ones are a tenth of this.
@@ -63,8 +72,10 @@ class ModelMetadata {
     const JsonFile modules("{\"list\": " + (folder.has("modules.json") ? folder.read("modules.json") : "[]") + "}",
                            (folder.path() / "modules.json").string());
     const JsonFile pooling = folder.json(ModelFolder::kPooling);
+    const bool has_dense_modules = read_dense_modules(folder, modules["list"]);
     const auto is_plain = [&](const JsonFile::Node& module) {
       const auto type = modules.require<std::string>(module, "type");
+      if (type.ends_with("Dense")) return has_dense_modules;
       return type.ends_with("Transformer") || type.ends_with("Pooling") || type.ends_with("Normalize");
     };
     // In the order of GGUF's pooling_type, which counts from 1.
@@ -84,6 +95,30 @@ class ModelMetadata {
     return false;
   }
 
+  // GGUF has a place for EmbeddingGemma's two only: right after the pooling, with no bias and no activation.
+  bool read_dense_modules(const ModelFolder& folder, const JsonFile::Node& modules) {
+    const auto is_dense = [](const JsonFile::Node& module) {
+      return JsonFile::member(module, "type").dump().ends_with("Dense\"");
+    };
+    if (hparams_.family().architecture != "gemma-embedding" || !modules.is_array() ||
+        std::count_if(modules.begin(), modules.end(), is_dense) != 2)
+      return false;
+    const KeyWriter set{metadata_, hparams_.family().architecture};
+    auto width = static_cast<uint32_t>(hparams_.size(Dim::Hidden));
+    for (const size_t index : {2, 3}) {
+      const std::string path = fmt::format("{}_Dense", index), name = fmt::format("dense_{}", index);
+      if (index >= modules.size() || JsonFile::member(modules[index], "path") != path) return false;
+      const JsonFile config = folder.json(path + "/config.json");
+      if (!config.require<std::string>(config.root(), "activation_function").ends_with(".Identity")) return false;
+      const auto outputs = config.require<uint32_t>(config.root(), "out_features");
+      set(name + "_feat_in", width);
+      set(name + "_feat_out", outputs);
+      dense_modules_.push_back({ModelFolder(folder.path() / path), name, width, outputs});
+      width = outputs;
+    }
+    return width == hparams_.size(Dim::Hidden);
+  }
+
   void write_sampling_defaults(const JsonFile& generation) {
     constexpr std::pair<const char*, const char*> kKeys[] = {
         {"temperature", "temp"}, {"top_p", "top_p"}, {"min_p", "min_p"}, {"repetition_penalty", "penalty_repeat"}};
@@ -96,6 +131,7 @@ class ModelMetadata {
 
   Hparams hparams_;
   Metadata metadata_;
+  std::vector<DenseModule> dense_modules_;
   bool has_pooling_ = false;
 };
 

@@ -68,6 +68,9 @@ class TypeChooser {
     using enum TensorType;
     if (holds_indices(tensor.type) && tensor.name == "masked_embd_ordering") return tensor.type;
     if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias")) return F32;
+    // Mamba's vectors, which GGUF stores as matrices.
+    for (const char* vector : {".ssm_a", ".ssm_d", ".ssm_norm.weight"})
+      if (tensor.name.ends_with(vector)) return F32;
     // These experts were trained in MXFP4, so more bits would add nothing.
     if (tensor.type == MXFP4 && tensor.name.ends_with("_exps.weight") && mix_.base != F32) return MXFP4;
     const auto fits = [&](TensorType type) { return tensor.shape[0] % type_info(type).block_values == 0; };
@@ -84,7 +87,7 @@ class TypeChooser {
   }
 
   // GGUF files from elsewhere may have these, which the tensor map never produces.
-  static constexpr std::string_view kTensorsOfOtherConverters[] = {"attn_kv_b", "ssm_in", "ffn_gate_up_exps"};
+  static constexpr std::string_view kTensorsOfOtherConverters[] = {"attn_kv_b", "ffn_gate_up_exps"};
 
   [[nodiscard]] TensorType ideal_type(const std::string& name) const {
     if (name == "output.weight") return mix_.output;
@@ -92,7 +95,7 @@ class TypeChooser {
       return has_output_ ? mix_.base : mix_.output;
     if (name == "position_embd.weight" || name == "token_types.weight" || name.starts_with("cls."))
       return TensorType::F32;
-    if (name == "per_layer_model_proj.weight")
+    if (name == "per_layer_model_proj.weight" || name == "dense_2.weight" || name == "dense_3.weight")
       return type_info(mix_.base).block_values > 1 ? TensorType::F16 : mix_.base;
     for (const TensorMapping& entry : tensor_map::kAssistant)
       if (name == fmt::format("{}.weight", entry.gguf_name)) return mix_.base;
@@ -105,8 +108,8 @@ class TypeChooser {
                           std::ranges::any_of(kTensorsOfOtherConverters, is);
     if (layer < 0 || !is_known)
       fail("tensor {} is of a kind that cannot be converted; use a file that has the type you want", name);
-    // A small error in a router picks another expert.
-    if (is("ffn_gate_inp") || is("ffn_gate_inp_shexp")) return TensorType::F32;
+    // A small error in a router picks another expert, and one in an indexer other positions.
+    if (is("ffn_gate_inp") || is("ffn_gate_inp_shexp") || is("indexer.proj")) return TensorType::F32;
     if (is("ssm_conv1d") || is("shortconv.conv")) return TensorType::F32;
 
     // In MiniLM, half of Q8_0's error comes from here.

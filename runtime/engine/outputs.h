@@ -127,7 +127,9 @@ class EmbedOutput : public OutputHandler {
     if (index < job.usage.prefilled_tokens) return;
     pool_hidden_state(model_, index, job.usage.prompt_tokens, hidden, pooled_);
     const bool is_complete = pools_only_cls(model_.config) || index == job.usage.prompt_tokens - 1;
-    if (kReranks && model_.config.pooling == Pooling::Rank && is_complete)
+    if (!is_complete) return;
+    for (const FloatLayer& layer : model_.weights().pooled_layers) pooled_ = layer.apply(pooled_, model_.kernels);
+    if (kReranks && model_.config.pooling == Pooling::Rank)
       pooled_ = {model_.weights().classifier.logit(pooled_, model_.kernels)};
   }
 

@@ -9,8 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "core/features.h"
 #include "core/kernel_table.h"
 #include "core/metadata.h"
+#include "core/spelling.h"
 
 namespace ix {
 
@@ -21,31 +23,42 @@ enum class QkNorm { None, PerHead, PerHeadIfPresent, AllHeads };
 enum class NormPlacement {
   Pre,       // x + f(norm(x))
   Sandwich,  // x + norm(f(norm(x)))
+  Output,    // x + norm(f(x))
   Post,      // norm(x + f(x))
 };
 
 // What replaces attention in some layers of a hybrid model.
-enum class Recurrence { None, GatedDeltaNet, ShortConvolution };
+enum class Recurrence { None, GatedDeltaNet, ShortConvolution, Mamba2 };
+
+// A sigmoid gate on each head's output. Its logits follow that head's rows of attn_q, or come from attn_gate.
+enum class AttentionGate { None, InQueries, Separate };
 
 // Each field names an operation, never a family. Sizes come from the file.
 struct Architecture {
   std::string_view name;  // GGUF's general.architecture
   RopePairs rope_pairs = RopePairs::Halves;
+  bool mrope_pairs_halves = false;  // a file with M-RoPE's sections has its rows permuted for RopePairs::Halves
   QkNorm qk_norm = QkNorm::None;
   std::string_view ffn_norm = "ffn_norm", output_norm = "output_norm";  // the names of these tensors
   NormPlacement norms = NormPlacement::Pre;
-  bool uses_layer_norm = false;    // LayerNorm with biases, instead of RMSNorm
-  bool is_encoder = false;         // attention is bidirectional, and there is no LM head
-  bool learned_positions = false;  // position embeddings, instead of RoPE
-  bool scales_embedding = false;   // by sqrt(hidden_size)
-  bool ungated_ffn = false;        // down(f(up(x))), with no gate projection
+  float post_norm_epsilon = 0;        // if positive, that of the norms of a sublayer's output
+  bool uses_layer_norm = false;       // LayerNorm with biases, instead of RMSNorm
+  bool is_encoder = false;            // attention is bidirectional, and there is no LM head
+  bool learned_positions = false;     // position embeddings, instead of RoPE
+  bool scales_embedding = false;      // by sqrt(hidden_size)
+  bool normalizes_embedding = false;  // by an RMSNorm without weights
+  bool splits_layers = false;         // a block has a mixer or else an FFN, as feed_forward_length tells
+  bool ungated_ffn = false;           // down(f(up(x))), with no gate projection
   Recurrence recurrence = Recurrence::None;
   bool tiled_value_heads = false;  // DeltaNet's value head i uses key head i % key_heads, instead of i / group size
-  bool gated_attention = false;    // in attn_q, each head is followed by a sigmoid gate for its output
+  AttentionGate attention_gate = AttentionGate::None;
   bool normalizes_values = false;  // by an RMSNorm without weights
   bool unscaled_scores = false;    // attention scores are not divided by sqrt(head_dim)
   bool values_from_keys = false;   // a layer without attn_v takes its values from the key projection
   bool uses_mla = false;
+  bool has_indexer =
+      false;  // DeepSeek Sparse Attention (DSA): a token attends to the positions that an indexer selects
+  RopePairs indexer_rope_pairs = RopePairs::Halves;
   bool has_sinks = false;  // attention sinks: each head has a learned score that joins its softmax
   // Every nth layer has full attention, and the others a sliding window (SWA). A list in the file overrides this.
   int full_attention_period = 0;
@@ -67,17 +80,37 @@ struct Architecture {
   std::string_view assists = {};
 
   [[nodiscard]] constexpr bool has_mrope() const { return mrope_sections[0] > 0; }
+  // Whether a sublayer's output goes through a norm before it joins the residual stream.
+  [[nodiscard]] constexpr bool normalizes_outputs() const {
+    return norms == NormPlacement::Sandwich || norms == NormPlacement::Output;
+  }
 };
 
 inline constexpr Architecture kArchitectures[] = {
     {.name = "llama", .rope_pairs = RopePairs::Adjacent},
     {.name = "qwen2"},
+    {.name = "qwen2vl"},  // for text alone, M-RoPE is plain RoPE
     {.name = "qwen3", .qk_norm = QkNorm::PerHead},
     {.name = "qwen3vl", .qk_norm = QkNorm::PerHead, .mrope_sections = {20, 20}},
     {.name = "mistral3", .rope_pairs = RopePairs::Adjacent},
     {.name = "granite", .rope_pairs = RopePairs::Adjacent},
     {.name = "smollm3", .rope_pairs = RopePairs::Adjacent, .no_rope_period = 4},
     {.name = "phi3"},
+    {.name = "glm4", .rope_pairs = RopePairs::Adjacent, .mrope_pairs_halves = true, .norms = NormPlacement::Sandwich},
+    {.name = "olmo2",
+     .qk_norm = QkNorm::AllHeads,
+     .norms = NormPlacement::Output,
+     .full_attention_period = 4,
+     .swa_rope_base = 500000},
+    {.name = "muse-glimmer",
+     .rope_pairs = RopePairs::Adjacent,
+     .qk_norm = QkNorm::PerHead,
+     .norms = NormPlacement::Sandwich,
+     .post_norm_epsilon = 1e-8f,
+     .normalizes_embedding = true,
+     .attention_gate = AttentionGate::Separate,
+     .full_attention_period = 4,
+     .no_rope_period = 4},
     {.name = "gemma2",
      .norms = NormPlacement::Sandwich,
      .scales_embedding = true,
@@ -139,11 +172,28 @@ inline constexpr Architecture kArchitectures[] = {
      .yarn_scales_scores = true,
      .normalized_routing = false,
      .has_mtp = true},
+    {.name = "deepseek32",
+     .rope_pairs = RopePairs::Adjacent,
+     .uses_mla = true,
+     .has_indexer = true,
+     .yarn_scales_scores = true,
+     .sigmoid_routing = true,
+     .normalized_routing = false,
+     .has_mtp = true},
+    {.name = "glm-dsa",
+     .rope_pairs = RopePairs::Adjacent,
+     .uses_mla = true,
+     .has_indexer = true,
+     .indexer_rope_pairs = RopePairs::Adjacent,
+     .yarn_scales_scores = true,
+     .sigmoid_routing = true,
+     .normalized_routing = false,
+     .has_mtp = true},
     {.name = "qwen3next",
      .qk_norm = QkNorm::PerHead,
      .ffn_norm = "post_attention_norm",
      .recurrence = Recurrence::GatedDeltaNet,
-     .gated_attention = true,
+     .attention_gate = AttentionGate::InQueries,
      .gated_shared_expert = true,
      .has_mtp = true},
     {.name = "qwen35",
@@ -151,7 +201,7 @@ inline constexpr Architecture kArchitectures[] = {
      .ffn_norm = "post_attention_norm",
      .recurrence = Recurrence::GatedDeltaNet,
      .tiled_value_heads = true,
-     .gated_attention = true,
+     .attention_gate = AttentionGate::InQueries,
      .mrope_sections = {11, 10},
      .has_mtp = true},
     {.name = "qwen35moe",
@@ -159,7 +209,7 @@ inline constexpr Architecture kArchitectures[] = {
      .ffn_norm = "post_attention_norm",
      .recurrence = Recurrence::GatedDeltaNet,
      .tiled_value_heads = true,
-     .gated_attention = true,
+     .attention_gate = AttentionGate::InQueries,
      .mrope_sections = {11, 10},
      .gated_shared_expert = true,
      .has_mtp = true},
@@ -172,6 +222,31 @@ inline constexpr Architecture kArchitectures[] = {
      .output_norm = "token_embd_norm",
      .recurrence = Recurrence::ShortConvolution,
      .sigmoid_routing = true},
+    {.name = "granitehybrid", .rope_pairs = RopePairs::Adjacent, .recurrence = Recurrence::Mamba2},
+    {.name = "nemotron_h",
+     .ffn_norm = "attn_norm",
+     .splits_layers = true,
+     .ungated_ffn = true,
+     .recurrence = Recurrence::Mamba2,
+     .no_rope_period = 1,
+     .gating = Gating::ReluSquared},
+    {.name = "nemotron_h_moe",
+     .ffn_norm = "attn_norm",
+     .splits_layers = true,
+     .ungated_ffn = true,
+     .recurrence = Recurrence::Mamba2,
+     .no_rope_period = 1,
+     .gating = Gating::ReluSquared,
+     .sigmoid_routing = true,
+     .normalized_routing = false},
+    {.name = "gemma-embedding",
+     .qk_norm = QkNorm::PerHead,
+     .norms = NormPlacement::Sandwich,
+     .is_encoder = true,
+     .scales_embedding = true,
+     .full_attention_period = 6,
+     .swa_rope_base = 10000,
+     .gating = Gating::GeluTanh},
     {.name = "bert",
      .norms = NormPlacement::Post,
      .uses_layer_norm = true,
@@ -182,13 +257,22 @@ inline constexpr Architecture kArchitectures[] = {
     {.name = "nomic-bert", .norms = NormPlacement::Post, .uses_layer_norm = true, .is_encoder = true},
 };
 
-inline const Architecture& find_architecture(std::string_view name) {
+// Of the same line of models if there is one, and else a good one of the same kind.
+inline std::string_view nearest_architecture(std::string_view name) {
+  const bool is_encoder = name.find("bert") != name.npos || name.find("embed") != name.npos;
   std::vector<std::string_view> names;
-  for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) return architecture;
-    if (architecture.assists.empty()) names.push_back(architecture.name);
-  }
-  fail("the architecture {} is not supported; use a model of one of these: {}", name, fmt::join(names, ", "));
+  for (const Architecture& architecture : kArchitectures)
+    if (architecture.is_encoder == is_encoder && architecture.assists.empty()) names.push_back(architecture.name);
+  return nearest_relative(name, names).value_or(is_encoder ? "bert" : "qwen35");
+}
+
+inline const Architecture& find_architecture(std::string_view name) {
+  const Architecture* found = std::ranges::find(kArchitectures, name, &Architecture::name);
+  if (found == std::end(kArchitectures))
+    fail("the architecture {} is not supported; the nearest one that runs is {}", name, nearest_architecture(name));
+  if ((!kHasMamba && found->recurrence == Recurrence::Mamba2) || (!kHasSparseAttention && found->has_indexer))
+    fail("the architecture {} is not supported in WebAssembly; run the model with the program itself", name);
+  return *found;
 }
 
 inline const Architecture& find_architecture(const Metadata& metadata) {
@@ -242,6 +326,11 @@ class ArchitectureKeys {
     const int value = found ? *found : metadata_.require<int>(prefix_ + key);
     if (value < 1 || value > max) out_of_range(key, value);
     return value;
+  }
+
+  // In a hybrid, the layers without attention may be marked by having no KV heads.
+  [[nodiscard]] bool has_no_kv_heads(size_t layer) const {
+    return at_layer<int>("attention.head_count_kv", layer) == 0;
   }
 
   // A number from 0 to `max`. An absent key means 0.

@@ -8,32 +8,43 @@
 #include "runtime/model/ffn/moe_params.h"
 #include "runtime/model/gguf/known_keys.h"
 #include "runtime/model/mixers/delta_net_params.h"
+#include "runtime/model/mixers/mamba2_params.h"
 #include "runtime/model/mixers/mla_params.h"
 #include "runtime/model/mixers/short_conv_params.h"
 
 namespace ix {
 
+// Of a layer that is only an FFN.
+struct NoMixerConfig {
+  [[nodiscard]] static int projected_size() { return 0; }
+  [[nodiscard]] static int mixer_output_size() { return 0; }
+};
+
 // A mixer is the half of a layer that mixes tokens: attention, or whatever takes its place.
-using MixerConfig = std::variant<AttentionConfig, MlaConfig, DeltaNetConfig, ShortConvConfig>;
+using MixerConfig =
+    std::variant<AttentionConfig, MlaConfig, DeltaNetConfig, ShortConvConfig, Mamba2Config, NoMixerConfig>;
 
 struct LayerConfig {
   MixerConfig mixer;
   bool has_experts = false;
   int ffn_size = 0;  // of the dense FFN, or in an MoE layer of the shared expert, if it has one
 
-  // What the KV cache sees of the mixer; null if that is recurrent.
+  // What the KV cache sees of the mixer; null if that is recurrent or absent.
   [[nodiscard]] const AttentionConfig* attention() const {
     if (const auto* mla = std::get_if<MlaConfig>(&mixer)) return &mla->attention;
     return std::get_if<AttentionConfig>(&mixer);
   }
-  [[nodiscard]] bool is_recurrent() const { return attention() == nullptr; }
+  [[nodiscard]] bool has_mixer() const { return !std::holds_alternative<NoMixerConfig>(mixer); }
+  [[nodiscard]] bool has_ffn() const { return has_experts || ffn_size > 0; }
+  [[nodiscard]] bool is_recurrent() const { return has_mixer() && attention() == nullptr; }
   [[nodiscard]] RecurrentStateLayout state_layout() const {
     if (const auto* delta_net = std::get_if<DeltaNetConfig>(&mixer)) return delta_net->state_layout();
+    if (const auto* mamba = std::get_if<Mamba2Config>(&mixer)) return mamba->state_layout();
     return std::get<ShortConvConfig>(mixer).state_layout();
   }
 
   // Floats for each token: its queries, all that the mixer's input projections make, and its heads' outputs.
-  [[nodiscard]] int query_size() const { return is_recurrent() ? 0 : attention()->query_size(); }
+  [[nodiscard]] int query_size() const { return attention() == nullptr ? 0 : attention()->query_size(); }
   [[nodiscard]] int projected_size() const {
     return std::visit([](const auto& kind) { return kind.projected_size(); }, mixer);
   }
@@ -56,7 +67,8 @@ struct Config : BaseConfig {
   MoeConfig experts;
   std::vector<LayerConfig> layers;
   int first_block = 0;  // the file's number for the first layer. An MTP head follows its model's layers.
-  // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache.
+  // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache, or have no
+  // mixer.
   int last_storing_layer = 0;
   // Once this layer has stored its keys and values, prefill goes on only with the tokens that want logits. An MTP head
   // needs the hidden state of every token, so with one it is past the last layer.
@@ -70,6 +82,7 @@ struct Config : BaseConfig {
     const ArchitectureKeys keys(metadata);
     const int layer_count = trunk_blocks(keys);
     last_storing_layer = layer_count - 1 - keys.count("attention.shared_kv_layers", layer_count - 1);
+    while (last_storing_layer > 0 && is_only_ffn(keys, last_storing_layer)) --last_storing_layer;
     last_prefill_layer = options.draft_head_file != nullptr && architecture.has_mtp ? layer_count : last_storing_layer;
     for (int layer = 0; layer < layer_count; ++layer)
       layers.push_back(with_ffn(keys, layer, read_mixer(keys, layer, options)));
@@ -128,10 +141,16 @@ struct Config : BaseConfig {
     trained_context = keys.size("context_length", kMaxContext);
     norm_epsilon = keys.positive(
         architecture.uses_layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5f);
-    experts = MoeConfig(keys, architecture);
+    if (architecture.mrope_pairs_halves && keys.at_layer<int>("rope.dimension_sections", 1) > 0)
+      architecture.rope_pairs = RopePairs::Halves;
+    experts = MoeConfig(keys, *this);
   }
 
-  // It has full attention, even in a hybrid. Where a file has several MTP blocks, the first drafts every token.
+  [[nodiscard]] bool is_only_ffn(const ArchitectureKeys& keys, int block) const {
+    return architecture.splits_layers && keys.at_layer<int>("feed_forward_length", block) > 0;
+  }
+
+  // It has full, dense attention in any model. Where a file has several MTP blocks, the first drafts every token.
   void read_mtp_layer(const ArchitectureKeys& keys, const LoadOptions& options) {
     first_block = trunk_blocks(keys);
     AttentionConfig attention(keys, *this, first_block, options);
@@ -155,6 +174,7 @@ struct Config : BaseConfig {
   }
 
   [[nodiscard]] LayerConfig with_ffn(const ArchitectureKeys& keys, int block, const MixerConfig& mixer) const {
+    if (architecture.splits_layers && !is_only_ffn(keys, block)) return {mixer};
     const bool has_experts = experts.count > 0 && block >= keys.count("leading_dense_block_count", kMaxLayers);
     const bool has_dense_ffn = !has_experts || architecture.experts_beside_ffn;
     const int ffn_size =
@@ -163,13 +183,14 @@ struct Config : BaseConfig {
   }
 
   MixerConfig read_mixer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
+    if (is_only_ffn(keys, layer)) return NoMixerConfig{};
     const Recurrence recurrence = architecture.recurrence;
     if (recurrence != Recurrence::None && layer > last_storing_layer)
       keys.out_of_range("attention.shared_kv_layers", layer - last_storing_layer);
     if (recurrence == Recurrence::GatedDeltaNet && DeltaNetConfig::replaces_attention(keys, layer))
       return DeltaNetConfig(keys);
-    if (recurrence == Recurrence::ShortConvolution && ShortConvConfig::replaces_attention(keys, layer))
-      return ShortConvConfig(keys, *this);
+    if (recurrence == Recurrence::ShortConvolution && keys.has_no_kv_heads(layer)) return ShortConvConfig(keys, *this);
+    if (kHasMamba && recurrence == Recurrence::Mamba2 && keys.has_no_kv_heads(layer)) return Mamba2Config(keys);
 
     AttentionConfig attention(keys, *this, layer, options);
     if (layer > last_storing_layer) {
@@ -178,7 +199,9 @@ struct Config : BaseConfig {
     }
     if (!options.key_tunings.empty())
       attention.head.key_type = options.key_tunings[attention.stores_kv() ? layer : attention.kv_source].type;
-    return complete_attention(keys, attention, options);
+    MixerConfig mixer = complete_attention(keys, attention, options);
+    if (kHasSparseAttention && architecture.has_indexer) std::get<MlaConfig>(mixer).make_sparse(keys, layer);
+    return mixer;
   }
 
   MixerConfig complete_attention(const ArchitectureKeys& keys, AttentionConfig attention, const LoadOptions& options) {

@@ -13,6 +13,7 @@ struct MatmulGroup {
   int tokens = 0;
   int tokens_before = 0;         // in all earlier groups
   const int* in_rows = nullptr;  // which rows of `in` it takes; null: the first ones
+  bool activate = false;         // as in MatmulTask
 };
 
 class GroupedMatmul {
@@ -56,7 +57,8 @@ class GroupedMatmul {
                       .tokens = group.tokens,
                       .out = group.out.data,
                       .out_stride = group.out.stride,
-                      .gating = model_.config.architecture.gating};
+                      .gating = model_.config.architecture.gating,
+                      .activate = group.activate};
       if (group.gate.matrix.rows > 0)
         task.gate = {&group.gate.matrix, input_of(group, true), group.gate.bias, group.gate.scale};
       for (int strip = strips * part / strip_parts; strip < strips * (part + 1) / strip_parts; ++strip)

@@ -29,16 +29,18 @@ class KvLayout {
     for (const LayerConfig& layer : config.layers) {
       const AttentionConfig* attention = layer.attention();
       LayerOffsets offsets;
-      if (attention == nullptr) {
+      if (layer.is_recurrent()) {
         offsets.heads = allocate(state_bytes, layer.state_layout().heads, layer.state_layout().head_bytes());
-      } else if (!attention->stores_kv()) {
+      } else if (attention != nullptr && !attention->stores_kv()) {
         offsets = layers_[attention->kv_source];
-      } else {
+      } else if (attention != nullptr) {
         // An encoder is done with a layer's keys before it makes the next layer's, so all its layers overlap.
         const size_t overlapped = config.architecture.is_encoder ? std::exchange(page_bytes, 0) : 0;
         offsets = allocate_attention(*attention, context, kernels);
         page_bytes = std::max(page_bytes, overlapped);
       }
+      if (const auto* mla = std::get_if<MlaConfig>(&layer.mixer); mla != nullptr && mla->indexer.exists())
+        offsets.indexer_keys = allocate(page_bytes, 1, kernels.head_bytes(mla->indexer.key_layout())).start;
       layers_.push_back(offsets);
     }
     if (draft_head != nullptr) allocate_draft_head(*draft_head, config.hidden_size, context, kernels);
@@ -89,6 +91,10 @@ class KvLayout {
     return pages_of(*token.span, layer)[page_index(token.cache_index())] + head_offset(layer, head);
   }
 
+  [[nodiscard]] uint8_t* indexer_keys(const Span& span, int layer, int page) const {
+    return span.pages[page] + layers_[layer].indexer_keys;
+  }
+
   // Asserts that the span has memory for all that a step writes.
   void check_tables([[maybe_unused]] const Span& span) const {
     [[maybe_unused]] const auto has_entry = [](std::span<uint8_t* const> table, int index) {
@@ -122,6 +128,7 @@ class KvLayout {
 
   struct LayerOffsets {
     Heads heads, sealed_heads;
+    size_t indexer_keys = 0;
     bool is_sliding = false;
   };
 
@@ -132,7 +139,8 @@ class KvLayout {
 
   LayerOffsets allocate_attention(const AttentionConfig& attention, int context, const KernelTable& kernels) {
     LayerOffsets offsets;
-    offsets.is_sliding = attention.sliding_window > 0 && attention.sliding_window < context;
+    // An encoder takes a text whole, so its windows free no page.
+    offsets.is_sliding = attention.sliding_window > 0 && attention.sliding_window < context && attention.lookahead == 0;
     if (offsets.is_sliding) sliding_window = attention.sliding_window;
     size_t& lasting = offsets.is_sliding ? window_page_bytes : page_bytes;
     offsets.heads = allocate(is_turbo_cache ? open_page_bytes : lasting, attention.kv_heads,

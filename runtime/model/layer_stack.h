@@ -10,6 +10,7 @@
 #include "runtime/model/ffn/moe.h"
 #include "runtime/model/mixers/attention.h"
 #include "runtime/model/mixers/delta_net.h"
+#include "runtime/model/mixers/mamba2.h"
 #include "runtime/model/mixers/mla.h"
 #include "runtime/model/mixers/short_conv.h"
 
@@ -29,6 +30,8 @@ class LayerStack {
         moe_(model, projector_, grouped_) {
     if (const auto* config = config_.find_mixer<DeltaNetConfig>()) delta_net_.emplace(model, *config, projector_);
     if (const auto* config = config_.find_mixer<ShortConvConfig>()) short_conv_.emplace(model, *config, projector_);
+    if (const auto* config = config_.find_mixer<Mamba2Config>(); kHasMamba && config != nullptr)
+      mamba_.emplace(model, *config, projector_);
     for (const LayerConfig& layer : config_.layers) {
       projected_size_ = std::max(projected_size_, layer.projected_size());
       intermediate_size_ =
@@ -58,7 +61,7 @@ class LayerStack {
             .tokens = tokens_,
             .output_tokens = output_tokens_,
             .residual = residual_.rows(),
-            .sublayer_out = has_sandwich_norms() ? sublayer_out_.rows() : residual_.rows(),
+            .sublayer_out = normalizes_outputs() ? sublayer_out_.rows() : residual_.rows(),
             .projected = projected_.rows(),
             .intermediate = intermediate_.rows(),
             .profile = profile};
@@ -67,7 +70,7 @@ class LayerStack {
   // Once for each token before the first layer, within the phase that makes its input.
   void begin_token(const Step& step, int row) const {
     paged_.compute_rope_angles(step.tokens[row]);
-    if (has_sandwich_norms()) std::fill_n(step.sublayer_out[row], config_.hidden_size, 0);
+    if (normalizes_outputs()) std::fill_n(step.sublayer_out[row], config_.hidden_size, 0);
   }
 
   // x += mixer(norm(x)), then x += ffn(norm(x)).
@@ -78,6 +81,7 @@ class LayerStack {
     add_residual(step, w.mixer_post_norm);
     step.end_phase(Phase::MixerOut);
 
+    if (!config_.layers[step.layer].has_ffn()) return;
     run_ffn(step, w, normalized(step.residual, w.ffn_norm));
     add_residual(step, w.ffn_post_norm, w.per_layer_input ? 1 : w.output_scale);
     step.end_phase(Phase::Down);
@@ -98,8 +102,10 @@ class LayerStack {
       mla_.run(step, std::get<MlaConfig>(config), *mla, input);
     } else if (const auto* delta_net = std::get_if<DeltaNetWeights>(&weights)) {
       delta_net_->run(step, *delta_net, input);
-    } else {
-      short_conv_->run(step, std::get<ShortConvWeights>(weights), input);
+    } else if (const auto* short_conv = std::get_if<ShortConvWeights>(&weights)) {
+      short_conv_->run(step, *short_conv, input);
+    } else if (const auto* mamba = std::get_if<Mamba2Weights>(&weights); kHasMamba && mamba != nullptr) {
+      mamba_->run(step, *mamba, input);
     }
   }
 
@@ -111,18 +117,19 @@ class LayerStack {
     }
   }
 
-  // With sandwich norms, a sublayer's output goes to rows of its own, which are zero between sublayers.
-  [[nodiscard]] bool has_sandwich_norms() const { return config_.architecture.norms == NormPlacement::Sandwich; }
+  // If so, a sublayer's output goes to rows of its own, which are zero between sublayers.
+  [[nodiscard]] bool normalizes_outputs() const { return config_.architecture.normalizes_outputs(); }
 
-  // Completes a residual connection. Without sandwich norms, the sublayer's last projection has made the addition
-  // already, so a pre-norm model spends no phase here. `scale` multiplies the sum; only sandwich-norm models have one.
+  // Completes a residual connection. Unless its output is normalized, the sublayer's last projection has made the
+  // addition already, so a pre-norm model spends no phase here. `scale` multiplies the sum; only sandwich-norm models
+  // have one.
   void add_residual(Step& step, const std::vector<float>& post_norm, float scale = 1) const {
     if (post_norm.empty()) return;
     const int hidden_size = config_.hidden_size;
     step.worker.parallel_for(step.size(), [&](int t) {
       float *output = step.sublayer_out[t], *residual = step.residual[t];
-      model_.normalize(output, post_norm.data(), hidden_size, output);
-      if (!has_sandwich_norms()) return;
+      model_.normalize(output, post_norm.data(), hidden_size, output, config_.architecture.post_norm_epsilon);
+      if (!normalizes_outputs()) return;
       model_.kernels.add_weighted(output, 1, hidden_size, residual);
       std::fill_n(output, hidden_size, 0);
       if (scale != 1) model_.kernels.add_weighted(residual, scale - 1, hidden_size, residual);
@@ -147,13 +154,13 @@ class LayerStack {
   void reserve_workspace() {
     const auto tokens = static_cast<int>(tokens_.size());
     residual_.reserve(tokens, config_.hidden_size * sizeof(float));
-    if (has_sandwich_norms()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
+    if (normalizes_outputs()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
     projected_.reserve(tokens, projected_size_ * sizeof(float));
     intermediate_.reserve(tokens, intermediate_size_ * sizeof(float));
     projector_.reserve(tokens);
     grouped_.reserve(tokens);
     embedding_.reserve(tokens);
-    mla_.reserve(tokens);
+    mla_.begin_step(batch_, tokens);
     moe_.begin_step(tokens);
     paged_.begin_step(batch_, tokens, projected_.rows(), intermediate_.rows());
   }
@@ -168,6 +175,7 @@ class LayerStack {
   Mla mla_;
   std::optional<DeltaNet> delta_net_;
   std::optional<ShortConv> short_conv_;
+  std::optional<Mamba2> mamba_;
   Moe moe_;
   // What Step refers to.
   Batch batch_;

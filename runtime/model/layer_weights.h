@@ -8,7 +8,14 @@
 
 namespace ix {
 
-using MixerWeights = std::variant<AttentionWeights, MlaWeights, DeltaNetWeights, ShortConvWeights>;
+struct NoMixerWeights {
+  Linear out;  // does not exist
+
+  static std::vector<Linear*> linears() { return {}; }
+};
+
+using MixerWeights =
+    std::variant<AttentionWeights, MlaWeights, DeltaNetWeights, ShortConvWeights, Mamba2Weights, NoMixerWeights>;
 
 // The third sublayer of a model with per-layer embeddings. See Embedding::run_per_layer_input.
 struct PerLayerInputWeights {
@@ -42,7 +49,7 @@ class LayerWeights {
     std::visit([&](auto& kind) { kind.out.scale_by(model.residual_scale); }, mixer);
     if (layer.has_experts) {
       ffn.emplace<MoeWeights>(tensors, model, model.experts, layer.ffn_size);
-    } else {
+    } else if (layer.has_ffn()) {
       ffn.emplace<FfnWeights>(tensors, model, "", layer.ffn_size);
     }
     if (model.per_layer_input_size > 0) per_layer_input.emplace(tensors, model);
@@ -67,7 +74,7 @@ class LayerWeights {
     std::vector<Linear*> readers;
     AttentionWeights* attention = std::get_if<AttentionWeights>(&mixer);
     if (site == MaskSite::Qkv && attention != nullptr)
-      readers = {&attention->query, &attention->key, &attention->value};
+      readers = {&attention->query, &attention->key, &attention->value, &attention->gate};
     if (site == MaskSite::AttentionOut && attention != nullptr) readers = {&attention->out};
     if (site == MaskSite::GateUp) readers = {&dense_ffn().up, &dense_ffn().gate};
     if (site == MaskSite::Down) readers = {&dense_ffn().down};
@@ -94,7 +101,7 @@ class LayerWeights {
   void list_linears(bool with_routed_experts, std::vector<Linear*>& list) {
     for (Linear* linear : std::visit([](auto& kind) { return kind.linears(); }, mixer)) list.push_back(linear);
     MoeWeights* moe = std::get_if<MoeWeights>(&ffn);
-    if (moe != nullptr) list.insert(list.end(), {&moe->router, &moe->shared_gate});
+    if (moe != nullptr) list.insert(list.end(), {&moe->router, &moe->shared_gate, &moe->latent_down, &moe->latent_up});
     list.insert(list.end(), {&dense_ffn().gate, &dense_ffn().up, &dense_ffn().down});
     if (moe != nullptr && with_routed_experts)
       list.insert(list.end(), {&moe->experts.gate, &moe->experts.up, &moe->experts.down});
@@ -106,19 +113,21 @@ class LayerWeights {
     if (const auto* config = std::get_if<AttentionConfig>(&mixer)) return AttentionWeights(tensors, model, *config);
     if (const auto* config = std::get_if<MlaConfig>(&mixer)) return MlaWeights(tensors, model, *config);
     if (const auto* config = std::get_if<DeltaNetConfig>(&mixer)) return DeltaNetWeights(tensors, model, *config);
-    return ShortConvWeights(tensors, std::get<ShortConvConfig>(mixer));
+    if (const auto* config = std::get_if<ShortConvConfig>(&mixer)) return ShortConvWeights(tensors, *config);
+    if (const auto* config = std::get_if<Mamba2Config>(&mixer); kHasMamba && config != nullptr)
+      return Mamba2Weights(tensors, model, *config);
+    return NoMixerWeights{};
   }
 
   static std::vector<float> pre_norm(TensorBinder& tensors, const BaseConfig& model, std::string_view name) {
-    if (model.architecture.norms == NormPlacement::Post) return {};
+    if (model.architecture.norms == NormPlacement::Post || model.architecture.norms == NormPlacement::Output) return {};
     return tensors.norm(std::string(name), model.hidden_size, model.architecture.uses_layer_norm);
   }
 
-  static std::vector<float> post_norm(TensorBinder& tensors, const BaseConfig& model, const char* sandwich_name,
+  static std::vector<float> post_norm(TensorBinder& tensors, const BaseConfig& model, const char* output_name,
                                       const char* post_name) {
-    const NormPlacement norms = model.architecture.norms;
-    if (norms == NormPlacement::Pre) return {};
-    return tensors.norm(norms == NormPlacement::Sandwich ? sandwich_name : post_name, model.hidden_size,
+    if (model.architecture.norms == NormPlacement::Pre) return {};
+    return tensors.norm(model.architecture.normalizes_outputs() ? output_name : post_name, model.hidden_size,
                         model.architecture.uses_layer_norm);
   }
 };

@@ -16,7 +16,7 @@ namespace ix {
 
 class MaskedMatmul {
  public:
-  static constexpr int kMaxMatrices = 3;  // that read one input: Q, K and V
+  static constexpr int kMaxMatrices = 4;  // that read one input: Q, K, V and attention's gate
 
   MaskedMatmul(const KernelTable& kernels, const std::vector<const Linear*>& linears, int max_threads)
       : kernels_(kernels), max_threads_(max_threads) {

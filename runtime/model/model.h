@@ -70,10 +70,11 @@ class Model : public ModelPlan {
   // For calibration, between one ModelRunner and the next.
   [[nodiscard]] Weights& changeable_weights() { return weights_; }
 
-  // LayerNorm or RMSNorm, whichever the architecture has. `weights` come from TensorBinder::norm.
-  void normalize(const float* in, const float* weights, int count, float* out) const {
+  // LayerNorm or RMSNorm, whichever the architecture has. `weights` come from TensorBinder::norm. An epsilon of 0
+  // stands for the model's usual one.
+  void normalize(const float* in, const float* weights, int count, float* out, float epsilon = 0) const {
     const auto norm = config.architecture.uses_layer_norm ? kernels.layer_norm : kernels.rms_norm;
-    norm(in, weights, config.norm_epsilon, count, out);
+    norm(in, weights, epsilon > 0 ? epsilon : config.norm_epsilon, count, out);
   }
 
  private:

@@ -22,6 +22,7 @@ class Weights {
   std::vector<float> output_norm;
   Linear output;  // the LM head
   Classifier classifier;
+  std::vector<FloatLayer> pooled_layers;  // sentence-transformers' Dense modules, which follow the pooling
   DraftHeadWeights draft;
 
   Weights(const ModelHeader& header, const Config& config, const KernelTable& kernels,
@@ -91,6 +92,7 @@ class Weights {
     std::vector<const Linear*> list;
     for (const LayerWeights& layer : layers)
       if (layer.moe() != nullptr) std::ranges::copy(layer.moe()->experts.parts(), std::back_inserter(list));
+    std::erase_if(list, [](const Linear* linear) { return !linear->exists(); });
     return list;
   }
 
@@ -115,10 +117,12 @@ class Weights {
     double sum = multiply_adds(output.matrix);
     for (int layer = config.last_prefill_layer; layer < std::ssize(layers); ++layer) {
       const LayerWeights& w = layers[layer];
-      if (layer > config.last_storing_layer) sum += multiply_adds(std::get<AttentionWeights>(w.mixer).query.matrix);
+      const auto* attention = std::get_if<AttentionWeights>(&w.mixer);
+      if (attention != nullptr && layer > config.last_storing_layer) sum += multiply_adds(attention->query.matrix);
       sum += std::visit([](const auto& kind) { return multiply_adds(kind.out.matrix); }, w.mixer);
       for (const Linear* linear : w.dense_ffn().parts()) sum += multiply_adds(linear->matrix);
-      if (w.moe() != nullptr) sum += 3 * multiply_adds(w.moe()->experts.up.matrix) * experts_.top_k;
+      if (w.moe() != nullptr)
+        for (const Linear* stack : w.moe()->experts.parts()) sum += multiply_adds(stack->matrix) * experts_.top_k;
       if (w.per_layer_input) sum += 2 * multiply_adds(w.per_layer_input->gate.matrix);
     }
     return sum;
@@ -157,15 +161,26 @@ class Weights {
       per_layer_projection.scale_by(1 / std::sqrt(static_cast<float>(hidden_size)));
       per_layer_norm = tensors.norm("per_layer_proj_norm", config.per_layer_input_size);
     }
-    if (architecture.is_encoder) {
+    if (architecture.normalizes_embedding) embedding_norm.assign(hidden_size, 1);
+    // A model that normalizes after each layer has its one other norm before the first, and not after the last.
+    if (architecture.norms == NormPlacement::Post) {
       if (const std::string types = "token_types.weight"; tensors.has(types))
         token_type_embeddings = tensors.floats(types, hidden_size, tensors.rows_of(types));
       embedding_norm = tensors.norm("token_embd_norm", hidden_size, architecture.uses_layer_norm);
-      return;
+    } else {
+      output_norm = tensors.norm(std::string(architecture.output_norm), hidden_size, architecture.uses_layer_norm);
     }
+    if (architecture.is_encoder) return bind_pooled_layers(tensors, hidden_size);
     output = tensors.linear(tied ? "token_embd" : "output", hidden_size, vocabulary);
     output.scale_by(config.logit_scale);
-    output_norm = tensors.norm(std::string(architecture.output_norm), hidden_size, architecture.uses_layer_norm);
+  }
+
+  // GGUF names them by their folders, 2_Dense and 3_Dense.
+  void bind_pooled_layers(TensorBinder& tensors, int hidden_size) {
+    if (!tensors.has_weights("dense_2")) return;
+    const int inner_size = tensors.rows_of("dense_2.weight");
+    pooled_layers.emplace_back(tensors, "dense_2", hidden_size, inner_size);
+    pooled_layers.emplace_back(tensors, "dense_3", inner_size, hidden_size);
   }
 
   MoeConfig experts_;

@@ -216,7 +216,11 @@ BAD_FOLDERS = {
     "later tokens (is_causal)": with_config(is_causal=False),
     "a drafter for another model": with_config(architectures=["LlamaForCausalLMEagle3"]),
     "a clip_qkv other than null": with_config(model_type="iquestcoder", clip_qkv=8),
-    'layers of the kind "mamba"': with_config(model_type="granitemoehybrid", layer_types=["mamba", "attention"]),
+    'layers of the kind "conv"': with_config(model_type="granitemoehybrid", layer_types=["mamba", "conv"]),
+    "a limit on Mamba's time step": with_config(
+        model_type="granitemoehybrid", layer_types=["mamba", "attention"], time_step_limit=[0, 9]
+    ),
+    "the nearest type that can is olmo3": with_config(model_type="olmoe"),
     "a position_embedding_type other than": with_config(model_type="granitemoehybrid", num_local_experts=0),
     "dense layers after sparse ones": with_experts("glm4_moe_lite", **LATENT, mlp_layer_types=["sparse", "dense"]),
     "config.json makes it [32000, 4096]": with_config(model_type="llava", text_config={"model_type": "llama"}),

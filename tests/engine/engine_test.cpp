@@ -193,11 +193,12 @@ TEST(Engine, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   for (const int i : {0, 3}) EXPECT_GE(collect(engine.submit(numbered(i))).done.usage.cached_tokens, 1024);
 }
 
-// For a hybrid and a windowed model, with a plain and a turbo cache.
+// For a DeltaNet hybrid, a windowed model and a Mamba hybrid, with a plain and a turbo cache.
 class Checkpoints : public ::testing::TestWithParam<std::tuple<int, CacheType>> {
  protected:
-  const ModelFile& file = tiny_stateful()[std::get<0>(GetParam())];
-  const bool is_hybrid = std::get<0>(GetParam()) == 0, is_plain = std::get<1>(GetParam()) == CacheType::F16;
+  const int kind = std::get<0>(GetParam());
+  const ModelFile& file = kind == 2 ? tiny_mamba() : tiny_stateful()[kind];
+  const bool is_hybrid = kind != 1, is_plain = std::get<1>(GetParam()) == CacheType::F16;
   LoadOptions options = with_context(1400);
   const EngineOptions server = {.prefix_cache_bytes = size_t{1} << 30};
 
@@ -293,8 +294,8 @@ TEST_P(Checkpoints, RollBackRejectedDraftTokens) {
     return made;
   };
   const std::vector<Token> prompt = random_tokens(200, 1), expected = fresh(cyclic(prompt));
-  for (ModelFile (*draft)() :
-       {static_cast<ModelFile (*)()>(nullptr), is_hybrid ? write_tiny_hybrid : write_tiny_windowed}) {
+  for (ModelFile (*draft)() : {static_cast<ModelFile (*)()>(nullptr),
+                               std::array{write_tiny_hybrid, write_tiny_windowed, write_tiny_mamba}[kind]}) {
     const auto draft_file = draft != nullptr ? std::make_unique<ModelFile>(draft()) : nullptr;
     TestEngine engine(file, options, {.speculation = {15, false}}, draft_file.get());
     const Answer answer = collect(engine.submit(cyclic(prompt)));
@@ -324,8 +325,21 @@ TEST_P(Checkpoints, OutliveTheEngineInAStore) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Checkpoints,
-                         ::testing::Combine(::testing::Values(0, 1),
+                         ::testing::Combine(::testing::Values(0, 1, 2),
                                             ::testing::Values(CacheType::F16, CacheType::Turbo3)));
+
+TEST(Engine, SparseAttentionReusesAPrefixAndVerifiesDrafts) {
+  const LoadOptions options = with_context(600);
+  const std::vector<Token> first = random_tokens(230, 1),
+                           second = joined({first.begin(), first.begin() + 200}, random_tokens(30, 2));
+  const ModelFile draft = write_tiny_sparse();
+  TestEngine engine(tiny_sparse(), options, {.prefix_cache_bytes = size_t{1} << 30, .speculation = {7, false}}, &draft);
+  collect(engine.submit(request(first, 5)));
+  const Answer answer = collect(engine.submit(request(second, 30)));
+  EXPECT_EQ(answer.done.usage.cached_tokens, 200);
+  EXPECT_GT(answer.done.usage.accepted_tokens, 0);
+  EXPECT_EQ(answer.tokens, collect(TestEngine(tiny_sparse(), options, {}).submit(request(second, 30))).tokens);
+}
 
 TEST(Engine, ACancelledPromptStopsWithinAChunk) {
   LoadOptions options = with_context(1 << 17);

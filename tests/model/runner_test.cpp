@@ -45,6 +45,8 @@ class SameLogits : public EachIsa {
     ScratchSequence(model, length).prefill(runner, std::span(tokens).first(length), 0, length - kWanted, keep);
     return all;
   }
+
+  void expect_same_among_others(const ModelFile& file) const;
 };
 
 TEST_P(SameLogits, AcrossThreadsChunksAndPacking) {
@@ -103,6 +105,39 @@ TEST_P(SameLogits, WithWindowsAndRecurrence) {
     }
 }
 
+TEST_P(SameLogits, WithMambaAndSparseAttention) {
+  constexpr int kTokens = 210;
+  if (!kHasMamba || !kHasSparseAttention) {
+    EXPECT_THROW(ModelPlan(tiny_mamba(), options(CacheType::F16)), Error);
+    return;
+  }
+  for (const ModelFile* file : {&tiny_mamba(), &tiny_sparse()}) {
+    LoadOptions load = options(CacheType::F16);
+    const Logits expected = logits_of(load, kTokens, *file);
+    ASSERT_NE(expected[0], expected[1]);
+    ASSERT_TRUE(std::isfinite(expected[0][0]));
+    for (const auto& [threads, chunk] : {std::pair{1, 1}, {3, 37}}) {
+      load.threads = threads;
+      load.max_step_tokens = chunk;
+      EXPECT_TRUE(logits_of(load, kTokens, *file) == expected) << threads << " threads, chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(SameLogits, WithUngatedExpertsOnDisk) {
+  if (!kHasMamba) return;
+  LoadOptions load = options(CacheType::F16);
+  const Logits expected = logits_of(load, kWanted, tiny_mamba());
+  load.context = kWanted;
+  load.max_step_tokens = 2;
+  load.expert_prefetch = Prefetch::On;
+  load.ram = 1;
+  const MemoryPlan least = ModelPlan(tiny_mamba(), load).memory();
+  load.ram = least.fixed_bytes() + least.kv_bytes(kWanted) + 5 * least.experts.slot_bytes[1];
+  ASSERT_TRUE(ModelPlan(tiny_mamba(), load).memory().experts.on_disk());
+  EXPECT_TRUE(logits_of(load, kWanted, tiny_mamba()) == expected);
+}
+
 // Turbo caches differ only in their sealed blocks, so this shows that the tests above do decode from those.
 TEST_P(SameLogits, NearlyWhenDecodingFromSealedBlocks) {
   constexpr int kOpen = 20, kTokens = kTurboBlockTokens - kOpen + kWanted;
@@ -148,11 +183,11 @@ TEST_P(SameLogits, UnderMasksInAnyChunks) {
     EXPECT_TRUE(masked(0.5f, threads, chunk) == expected) << threads << " threads, chunks of " << chunk;
 }
 
-TEST_P(SameLogits, InAnyBatch) {
+void SameLogits::expect_same_among_others(const ModelFile& file) const {
   LoadOptions load = options(CacheType::F16);
   load.threads = 2;
-  const Logits expected = logits_of(load);
-  Model model(tiny_model(), load);
+  const Logits expected = logits_of(load, kLength, file);
+  Model model(file, load);
   model.load();
   ModelRunner runner(model);
   const ScratchSequence own(model, kLength), before(model, kLength), after(model, kLength);
@@ -168,6 +203,12 @@ TEST_P(SameLogits, InAnyBatch) {
     });
   }
   EXPECT_TRUE(got == expected);
+}
+
+TEST_P(SameLogits, InAnyBatch) {
+  expect_same_among_others(tiny_model());
+  if (kHasMamba) expect_same_among_others(tiny_mamba());
+  if (kHasSparseAttention) expect_same_among_others(tiny_sparse());
 }
 
 // RoPE is relative, so an offset of all positions changes only the rounding, while a gap between them changes the
@@ -202,6 +243,26 @@ TEST_P(SameLogits, NearlyAsTheScalarKernels) {
 }
 
 TEST_ON_EACH_ISA(SameLogits);
+
+TEST(Indexer, SelectsTheHighestScoresAndTheEarliestOfEquals) {
+  const std::vector<float> scores = {-2, 0, 5, -0.0f, -1, 0, 3, -INFINITY};
+  std::vector<int> scratch(scores.size()), top(4);
+  select_positions(scores, scratch, top);
+  EXPECT_EQ(top, (std::vector{1, 2, 3, 6}));
+  top.resize(6);
+  select_positions(scores, scratch, top);
+  EXPECT_EQ(top, (std::vector{1, 2, 3, 4, 5, 6}));
+}
+
+TEST(Architectures, AnUnknownOneIsToldItsNearest) {
+  for (const auto& [name, nearest] : {std::pair{"deepseek4", "deepseek32"},
+                                      {"gemma3n", "gemma3"},
+                                      {"gemma", "gemma4"},
+                                      {"phi2", "phi3"},
+                                      {"modern-bert", "bert"},
+                                      {"rwkv7", "qwen35"}})
+    EXPECT_EQ(nearest_architecture(name), nearest);
+}
 
 TEST(PrefetchTrial, SettlesOnTheQuickerAndNoticesAChange) {
   PrefetchTrial trial;

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from saved_models import DELTA_NET, GEMMA4, LFM2, YARN, LogitsFile, save_model
+from saved_models import DELTA_NET, GEMMA4, GRANITE, GRANITE_HYBRID, LFM2, NEMOTRON, YARN, LogitsFile, save_model
 from tiny_folder import write_files
 
 ROUTED = {"intermediate_size": 96, "num_experts_per_tok": 3}
@@ -24,6 +24,10 @@ DENSE_FIRST = {"num_hidden_layers": 3, "first_k_dense_replace": 1}
 LATENT = SHARING | {"num_key_value_heads": 4, "q_lora_rank": 96, "kv_lora_rank": 64}
 LATENT |= {"qk_nope_head_dim": 32, "qk_rope_head_dim": 16, "v_head_dim": 48}
 PUBLISHED_HEADS = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+# Positions tie in an indexer far more often than experts do, so only a chunk's last tokens select here.
+SPARSE = LATENT | DENSE_FIRST | {"index_topk": 90, "index_n_heads": 19, "index_head_dim": 32}
+NEMOTRON_MOE = NEMOTRON | {"n_routed_experts": 8, "num_experts_per_tok": 3, "routed_scaling_factor": 2.5}
+NEMOTRON_MOE |= {"moe_intermediate_size": 64, "moe_shared_expert_intermediate_size": 96}
 GPT_OSS = LOCAL | {"model_type": "gpt_oss", "head_dim": 64, "num_hidden_layers": 3, "sliding_window": 20}
 
 
@@ -35,9 +39,10 @@ EXPERT_MODELS: dict[str, dict[str, Any]] = {
     "mixtral": ROUTED | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2},
     "qwen2_moe": QWEN | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 160},
     "qwen3_moe": QWEN | {"model_type": "qwen3_moe", "head_dim": 64, "norm_topk_prob": True},
-    "granitemoe": LOCAL
-    | {"model_type": "granitemoe", "tie_word_embeddings": True, "logits_scaling": 1.5}
-    | {"embedding_multiplier": 6.0, "attention_multiplier": 0.125, "residual_multiplier": 0.6},
+    "granitemoe": LOCAL | GRANITE | {"model_type": "granitemoe"},
+    "granitehybrid-moe": LOCAL | GRANITE_HYBRID | {"shared_intermediate_size": 160},
+    "nemotron_h_moe": NEMOTRON_MOE | {"hybrid_override_pattern": "MEM*EME"},
+    "nemotron_h_moe-latent": NEMOTRON_MOE | {"hybrid_override_pattern": "ME*E", "moe_latent_size": 64},
     "glm4_moe": SHARING | DENSE_FIRST | {"model_type": "glm4_moe", "head_dim": 64, "attention_bias": True},
     "glm4_moe-norms": SHARING
     | GROUPED
@@ -51,6 +56,8 @@ EXPERT_MODELS: dict[str, dict[str, Any]] = {
     | {"model_type": "deepseek_v2", "q_lora_rank": None, "n_shared_experts": 2, "routed_scaling_factor": 1.0},
     "deepseek_v2": LATENT | GROUPED | {"model_type": "deepseek_v2", "topk_method": "group_limited_greedy"},
     "deepseek_v3": LATENT | GROUPED | DENSE_FIRST | yarn_with_mscale(1.0) | {"model_type": "deepseek_v3"},
+    "deepseek_v32": SPARSE | GROUPED | yarn_with_mscale(1.0) | {"model_type": "deepseek_v32"},
+    "glm_moe_dsa": SPARSE | {"model_type": "glm_moe_dsa", "indexer_types": ["full", "shared", "full"]},
     "kimi_k2": LATENT
     | PUBLISHED_HEADS
     | yarn_with_mscale(1.0, beta_fast=1.0, beta_slow=1.0)
@@ -74,9 +81,10 @@ def change_config(folder: Path, **changes: Any) -> None:
 
 def save_expert_model(folder: Path, settings: dict[str, Any]) -> Any:
     """Kimi K2 is DeepSeek V3 under another name, which Transformers does not know."""
-    model_type = settings["model_type"]
-    model = save_model(folder, settings | {"model_type": "deepseek_v3" if model_type == "kimi_k2" else model_type})
-    change_config(folder, model_type=model_type)
+    if settings["model_type"] != "kimi_k2":
+        return save_model(folder, settings)
+    model = save_model(folder, settings | {"model_type": "deepseek_v3"})
+    change_config(folder, model_type="kimi_k2")
     return model
 
 

@@ -1,5 +1,7 @@
 """Seeded tiny models and tokenizers, saved by Transformers, and the log-probabilities that it gives."""
 
+import json
+import math
 import re
 import struct
 from pathlib import Path
@@ -42,6 +44,23 @@ GEMMA4 |= {
 DELTA_NET = {"num_hidden_layers": 3, "full_attention_interval": 2, "head_dim": 64, "linear_key_head_dim": 32}
 DELTA_NET |= {"linear_value_head_dim": 32, "linear_num_key_heads": 2, "linear_num_value_heads": 6}
 LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
+GRANITE = {"tie_word_embeddings": True, "logits_scaling": 1.5}
+GRANITE |= {"embedding_multiplier": 6.0, "attention_multiplier": 0.125, "residual_multiplier": 0.6}
+GRANITE_HYBRID = GRANITE | {"model_type": "granitemoehybrid", "num_hidden_layers": 3}
+GRANITE_HYBRID |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+GRANITE_HYBRID |= {"position_embedding_type": "nope", "mamba_n_heads": 8, "mamba_d_state": 16, "mamba_chunk_size": 32}
+NEMOTRON = {"model_type": "nemotron_h", "head_dim": 48, "mamba_num_heads": 8, "mamba_head_dim": 48, "n_groups": 4}
+NEMOTRON |= {"ssm_state_size": 12, "chunk_size": 32}
+MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [4, 6, 6]}}
+# Text models that Transformers has only inside a vision model: its type, and a small image encoder.
+WRAPPERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "muse_glimmer_text": (
+        "muse_glimmer",
+        {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2},
+    ),
+    "qwen2_vl_text": ("qwen2_vl", {"depth": 1, "embed_dim": 32, "num_heads": 2, "hidden_size": 128}),
+    "qwen2_5_vl_text": ("qwen2_5_vl", {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}),
+}
 MODELS: dict[str, dict[str, Any]] = {
     "llama": {"model_type": "llama", "head_dim": 64, "rope_theta": 50000.0},
     "llama-biases": {"model_type": "llama", "head_dim": 80, "attention_bias": True, "mlp_bias": True},
@@ -73,8 +92,20 @@ MODELS: dict[str, dict[str, Any]] = {
         | {"original_max_position_embeddings": 64, "factor": 8.0, "mscale": 1.0, "mscale_all_dim": 1.0}
         | {"llama_4_scaling_beta": 0.1},
     },
-    "granite": {"model_type": "granite", "tie_word_embeddings": True, "logits_scaling": 1.5}
-    | {"embedding_multiplier": 6.0, "attention_multiplier": 0.125, "residual_multiplier": 0.6},
+    "granite": GRANITE | {"model_type": "granite"},
+    "qwen2_vl": MROPE | {"model_type": "qwen2_vl_text"},
+    "qwen2_5_vl": MROPE | {"model_type": "qwen2_5_vl_text"},
+    "glm4": {"model_type": "glm4", "head_dim": 64, "pad_token_id": None},
+    "olmo2": {"model_type": "olmo2", "rope_theta": 50000.0},
+    "olmo3": {"model_type": "olmo3", "num_hidden_layers": 5, "sliding_window": 50}
+    | {
+        "rope_parameters": {
+            "full_attention": dict(YARN),
+            "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+        }
+    },
+    "muse_glimmer": {"model_type": "muse_glimmer_text", "num_hidden_layers": 5, "head_dim": 64, "sliding_window": 50}
+    | {"qk_scale_factor": 1.4, "output_multiplier": 0.8, "final_logit_softcapping": 4.0},
     "smollm3": {"model_type": "smollm3", "num_hidden_layers": 5, "pad_token_id": None},
     "phi3-window": PHI | {"sliding_window": 50, "num_key_value_heads": 4},
     "phi3-short": PHI | {"original_max_position_embeddings": 256, "rope_parameters": dict(LONG_ROPE)},
@@ -107,6 +138,8 @@ MODELS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
     },
     "lfm2": LFM2 | {"model_type": "lfm2", "block_multiple_of": 32},
+    "granitehybrid": GRANITE_HYBRID | {"num_local_experts": 0, "shared_intermediate_size": 200},
+    "nemotron_h": NEMOTRON | {"hybrid_override_pattern": "M-MM*-M-"},
 }
 
 
@@ -115,6 +148,10 @@ def save_model(folder: Path, settings: dict[str, Any], kind: Any = transformers.
     if "n_inner" in settings:
         del settings["intermediate_size"], settings["num_key_value_heads"]
     config = transformers.AutoConfig.for_model(**settings)
+    if config.model_type in WRAPPERS:
+        whole, vision = WRAPPERS[config.model_type]
+        config = transformers.AutoConfig.for_model(whole, text_config=config.to_dict(), vision_config=vision)
+        kind = transformers.AutoModelForImageTextToText
     model = kind.from_config(config, attn_implementation="eager").eval()
     randomize(model, config.model_type)
     model.save_pretrained(folder, max_shard_size="1MB")
@@ -122,11 +159,25 @@ def save_model(folder: Path, settings: dict[str, Any], kind: Any = transformers.
     return model
 
 
+def describe_layers_as_published(folder: Path) -> None:
+    """A Mamba hybrid's config.json as Transformers 4 wrote it, which llama.cpp's converter needs."""
+    config = json.loads((folder / "config.json").read_text()) | {"time_step_limit": [0.0, math.inf]}
+    if config["model_type"] == "granitemoehybrid":
+        config["layer_types"] = ["mamba" if "linear" in kind else "attention" for kind in config["layer_types"]]
+    else:
+        letters = {"linear_attention": "M", "full_attention": "*", "mlp": "-", "moe": "E"}
+        pattern = "".join(letters[kind] for kind in config.pop("layers_block_type"))
+        config |= {"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern)}
+        if "E" not in pattern:
+            config = {key: value for key, value in config.items() if not re.search("expert|moe", key)}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def randomize(model: Any, model_type: str, seed: int = 0) -> None:
     """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
     torch.manual_seed(seed)
     learned = ("correction_bias", "expert_bias", "layer_scalar")
-    adds_one = model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))  # to its norms' weights
+    adds_one = model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next", "muse"))  # to its norms' weights
     for name, weight in [
         *model.named_parameters(),
         *(each for each in model.named_buffers() if each[0].endswith(learned)),
@@ -134,7 +185,8 @@ def randomize(model: Any, model_type: str, seed: int = 0) -> None:
         if "gemma4" in model_type and "q_norm" in name:
             weight.data.uniform_(0.1, 0.3)  # its scores are not scaled
         elif re.search(r"norm(?!.*bias)|ln_.*weight|scalar$|scale$", name, re.IGNORECASE):
-            weight.data.uniform_(0.5, 1.5).sub_(1 if adds_one and "linear_attn" not in name else 0)
+            is_plain = "linear_attn" in name or ("muse" in model_type and "layernorm" not in name)
+            weight.data.uniform_(0.5, 1.5).sub_(1 if adds_one and not is_plain else 0)
         elif name.endswith("A_log"):
             weight.data.uniform_(-5, 0)  # from a long memory to a short one
         elif name.endswith("sinks"):
@@ -165,9 +217,9 @@ class LogitsFile:
         """From a Transformers model's, wherever it is within the file's range: 16 below the likeliest token."""
         return np.asarray(self._masked_differences(model).compressed())
 
-    def largest_differences(self, model: Any) -> np.ndarray:
-        """The largest of those in each chunk."""
-        return np.asarray(self._masked_differences(model).max((1, 2)))
+    def largest_differences(self, model: Any, over: int | tuple[int, ...] = (1, 2)) -> np.ndarray:
+        """The largest of those in each chunk. The axes are the chunks, their positions, and the vocabulary."""
+        return np.asarray(self._masked_differences(model).max(over))
 
     def _masked_differences(self, model: Any) -> Any:
         with torch.no_grad():

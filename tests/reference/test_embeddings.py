@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 import sentence_transformers
 import tokenizers
+import torch
 import transformers
+from sentence_transformers.sentence_transformer.modules import Dense
 
+from saved_models import MODELS as MODELS_OF_TEXT
 from saved_models import save_model
 from served import Server, wait_until
 from test_tokenizers import TEXT
@@ -30,6 +33,11 @@ MODELS = {
     "nomic": (ENCODER | {"model_type": "nomic_bert"}, "mean_tokens"),
     "qwen3": ({"model_type": "qwen3", "head_dim": 64, "max_position_embeddings": 700}, "lasttoken"),
     "qwen3-mean": ({"model_type": "qwen3", "head_dim": 64, "max_position_embeddings": 700}, "mean_tokens"),
+    "gemma": (
+        MODELS_OF_TEXT["gemma3"]
+        | {"use_bidirectional_attention": True, "max_position_embeddings": 700, "vocab_size": 261},
+        "mean_tokens",
+    ),
 }
 # Nomic's own names for its settings, which llama.cpp's converter needs.
 NOMIC = {
@@ -74,6 +82,11 @@ def save_embedder(folder, name):
             },
         )
     modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    if name == "gemma":
+        for path, sizes in [("2_Dense", (128, 192)), ("3_Dense", (192, 128))]:
+            (folder / path).mkdir()
+            Dense(*sizes, bias=False, activation_function=torch.nn.Identity()).save(str(folder / path))
+            modules.append((path, "Dense"))
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for n, (path, kind) in enumerate(modules)
@@ -100,17 +113,18 @@ def test_tiny_model(run, tmp_path, name):
     assert np.abs(served_vectors(tmp_path / "model.gguf", TEXTS) - expected_vectors(folder, TEXTS)).max() < 3e-4
 
 
-@pytest.mark.parametrize("name", ["bert-cls", "nomic", "qwen3"])
+@pytest.mark.parametrize("name", ["bert-cls", "nomic", "qwen3", "gemma"])
 def test_their_conversion(run, their_converter, tmp_path, name):
     folder, texts = save_embedder(tmp_path / name, name), TEXTS[:4]
     expected = expected_vectors(folder, texts)
     run("convert", folder, tmp_path / "ours.gguf")
     config = NOMIC if name == "nomic" else {}
-    their_converter(folder, tmp_path / "theirs.gguf", vocabulary=tmp_path / "ours.gguf", config=config)
+    flags = ["--outtype", "f32", "--sentence-transformers-dense-modules"]
+    their_converter(folder, tmp_path / "theirs.gguf", flags, vocabulary=tmp_path / "ours.gguf", config=config)
     assert np.abs(served_vectors(tmp_path / "theirs.gguf", texts) - expected).max() < 3e-4
 
 
-@pytest.mark.parametrize("name", ["bert-cls", "nomic"])
+@pytest.mark.parametrize("name", ["bert-cls", "nomic", "gemma"])
 def test_llama_cpp_runs_our_conversion(run, llama_cpp_command, tmp_path, name):
     folder = save_embedder(tmp_path / name, name)
     run("convert", folder, tmp_path / "ours.gguf", "--type", "F32")

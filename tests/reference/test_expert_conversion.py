@@ -21,6 +21,8 @@ from saved_models import LogitsFile
 # llama.cpp rounds the bounds of gpt-oss's YaRN, and ranks DeepSeek V2's groups of experts as it does V3's.
 # On this Gemma 4 it is off by 0.15, with its own converter's file too.
 UNLIKE_TRANSFORMERS = ["gpt_oss-yarn", "deepseek_v2", "gemma4_moe"]
+# The packaged release is older than its sparse attention.
+UNLIKE_TRANSFORMERS += ["deepseek_v32", "glm_moe_dsa"]
 
 
 @pytest.fixture

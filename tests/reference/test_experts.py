@@ -46,6 +46,15 @@ def test_a_qwen_that_weighs_its_experts_unlike_the_published_ones(convert, diffe
     assert difference(convert(tmp_path / name), model) < TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["deepseek_v32", "glm_moe_dsa"])
+def test_sparse_attention_far_past_its_top_k(run, convert, tmp_path, name):
+    """In one layer, a tie between positions spoils only its own token. The selection is longer than a split."""
+    sizes = {"num_hidden_layers": 1, "indexer_types": ["full"], "max_position_embeddings": 2048, "index_topk": 530}
+    model = save_expert_model(tmp_path / name, EXPERT_MODELS[name] | sizes)
+    run("perplexity", "-m", convert(tmp_path / name), *scoring_flags(tmp_path, 1400, 1))
+    assert np.quantile(LogitsFile(tmp_path / "logits").largest_differences(model, over=2), 0.6) < TOLERANCE
+
+
 WRONG_SETTINGS = [
     ("mixtral", {"num_experts_per_tok": 3}),
     ("granitemoe", {"attention_multiplier": 32**-0.5}),
@@ -57,6 +66,9 @@ WRONG_SETTINGS = [
     ("deepseek_v2", {"topk_method": "greedy"}),
     ("deepseek_v2-lite", yarn_with_mscale(0.8)),
     ("deepseek_v3", {"routed_scaling_factor": 2.4}),
+    ("deepseek_v32", {"index_topk": 91}),
+    ("glm_moe_dsa", {"index_topk": 1000}),
+    ("nemotron_h_moe", {"routed_scaling_factor": 2.4}),
 ]
 
 

@@ -16,7 +16,7 @@ from expert_models import (
     write_weights,
 )
 from respelled import with_the_tokenizer_of
-from saved_models import MODELS, LogitsFile
+from saved_models import MODELS, LogitsFile, describe_layers_as_published
 
 # With the changes that bring a model within what Ollama's converter can describe. Its Mixtral has up and down swapped,
 # and runs nowhere.
@@ -36,6 +36,8 @@ CHANGES = {
     "qwen3_5": {},
     "qwen3_5_moe": {},
     "qwen3_next": {},
+    "olmo3": {},
+    "nemotron_h_moe": {},
     "lfm2": {},
     "lfm2_moe": {},
     "gpt_oss-yarn": {},
@@ -72,7 +74,10 @@ def test_ollamas_conversion_gives_transformers_log_probabilities(run, ollama, tm
     settings = (MODELS | EXPERT_MODELS)[name] | CHANGES[name]
     model = save_expert_model(folder, settings)
     run("convert", folder, tmp_path / "ours.gguf")
-    put_rope_where_transformers_4_had_it(folder)
+    if name.startswith("nemotron"):
+        describe_layers_as_published(folder)
+    else:
+        put_rope_where_transformers_4_had_it(folder)
     change_config(folder, **PUBLISHED_KEYS.get(name, {}))
     if name.startswith(("gemma4", "qwen3_5")):
         nest_as_in_a_model_that_reads_images(folder, settings)

@@ -5,17 +5,19 @@ import pytest
 from expert_models import EXPERT_MODELS, save_expert_model, scoring_flags, usual_difference
 from gguf_contents import Contents
 from head_models import add_head
-from saved_models import LONG_ROPE, MODELS, LogitsFile, save_model
+from saved_models import LONG_ROPE, MODELS, LogitsFile, describe_layers_as_published, save_model
 
 DENSE = ["ministral3", "granite", "smollm3", "phi3-short", "phi3-long", "gemma2", "gemma3"]
-DENSE += ["gemma4", "gpt2", "qwen3_5", "lfm2"]
+DENSE += ["gemma4", "gpt2", "qwen3_5", "lfm2", "qwen2_vl", "glm4", "olmo3", "granitehybrid", "nemotron_h"]
 # Their converter needs these settings where the publishers have them, and Transformers does not save them there.
-AS_PUBLISHED = {name: {"scoring_func": "sigmoid"} for name in ("deepseek_v3", "kimi_k2")}
+AS_PUBLISHED = {name: {"scoring_func": "sigmoid"} for name in ("deepseek_v3", "deepseek_v32", "glm_moe_dsa", "kimi_k2")}
 AS_PUBLISHED |= {
     name: {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE} for name in ("phi3-short", "phi3-long")
 }
 QWEN_HYBRIDS = ["qwen3_5", "qwen3_5-small", "qwen3_5_moe", "qwen3_next"]
 AS_PUBLISHED |= {name: {"full_attention_interval": 2, "mtp_num_hidden_layers": 1} for name in QWEN_HYBRIDS}
+# Transformers gives a dense Nemotron a default number of experts, by which their converter takes it for a mixture.
+AS_PUBLISHED |= {"nemotron_h": {"num_experts_per_tok": None, "hybrid_override_pattern": "M-MM*-M-"}}
 AS_PUBLISHED |= {"gpt2": {"n_ctx": 512}, "gemma4-large": {"num_global_key_value_heads": 1}}
 
 
@@ -31,6 +33,8 @@ def check_their_conversion(run, their_converter, tmp_path):
         run("convert", folder, tmp_path / "ours.gguf")
         if name in QWEN_HYBRIDS:
             add_head(folder, model)
+        if name.startswith(("granitehybrid", "nemotron")):
+            describe_layers_as_published(folder)
         theirs = tmp_path / "theirs.gguf"
         their_converter(folder, theirs, ["--outtype", "f32", *flags], tmp_path / "ours.gguf", AS_PUBLISHED.get(name))
         run("perplexity", "-m", theirs, *scoring_flags(tmp_path, 200 if name in MODELS else 100))
@@ -86,7 +90,7 @@ def test_each_tensor_gets_llama_cpps_type(run, llama_cpp, tmp_path, name):
 @pytest.mark.parametrize(
     "flags", [["-ctk", "turbo4", "-ctv", "turbo4"], ["--sparsity", 0.1], ["--no-repack", "-ub", 7]]
 )
-@pytest.mark.parametrize("name", ["gemma2", "phi3-window", "gemma4", "qwen3_5"])
+@pytest.mark.parametrize("name", ["gemma2", "phi3-window", "gemma4", "qwen3_5", "muse_glimmer", "nemotron_h"])
 def test_caps_branch_norms_and_fused_tensors_under_other_options(run, tmp_path, name, flags):
     save_model(tmp_path / name, MODELS[name] | {"intermediate_size": 256, "sliding_window": 300})
     run("convert", tmp_path / name, tmp_path / "model.gguf")

@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch
 import transformers
 
-from saved_models import MODELS, LogitsFile, save_model
+from saved_models import MODELS, LogitsFile, describe_layers_as_published, save_model
 from tiny_folder import write_tokenizer
 
 CONTEXT = 200
@@ -57,6 +57,10 @@ def test_tiny_model(score, tmp_path, name, record_property):
         ("gemma2", None, "query_pre_attn_scalar", 48),
         ("gemma3", None, "sliding_window", 51),
         ("gemma4", None, "sliding_window", 51),
+        ("olmo3", None, "sliding_window", 51),
+        ("muse_glimmer", "text_config", "sliding_window", 51),
+        ("muse_glimmer", "text_config", "qk_scale_factor", 1.5),
+        ("granitehybrid", None, "position_embedding_type", "rope"),
         ("gpt2", None, "layer_norm_epsilon", 0.01),
         ("qwen3_5", "rope_parameters", "partial_rotary_factor", 0.5),
     ],
@@ -99,6 +103,23 @@ def test_gemma_3_as_its_first_files_describe_it(score, tmp_path):
         "sliding_window_pattern": 6,
     }
     path.write_text(json.dumps(config))
+    assert score(tmp_path / "old").differences(model).max() < TOLERANCE
+
+
+def test_qwen2_vl_as_it_is_published(score, tmp_path):
+    model, path = save_model(tmp_path / "old", MODELS["qwen2_vl"]), tmp_path / "old" / "config.json"
+    config = json.loads(path.read_text())
+    config = config.pop("text_config") | config
+    rope = config.pop("rope_parameters")
+    config |= {"rope_theta": rope["rope_theta"], "rope_scaling": {"type": "mrope", "mrope_section": [4, 6, 6]}}
+    path.write_text(json.dumps(config))
+    assert score(tmp_path / "old").differences(model).max() < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["granitehybrid", "nemotron_h"])
+def test_mamba_hybrids_as_they_are_published(score, tmp_path, name):
+    model = save_model(tmp_path / "old", MODELS[name])
+    describe_layers_as_published(tmp_path / "old")
     assert score(tmp_path / "old").differences(model).max() < TOLERANCE
 
 

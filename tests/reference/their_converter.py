@@ -28,7 +28,7 @@ class TheirConverter:
         vocabulary: Path | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Path:
-        """As convert_hf_to_gguf.py with those flags. `config` adds to config.json.
+        """As convert_hf_to_gguf.py with those flags. `config` adds to config.json, or with None takes a key out.
 
         It knows tokenizers by their hashes and refuses a made-up one. For those, `vocabulary` is a GGUF file whose
         tokenizer keys it copies.
@@ -51,6 +51,10 @@ def _convert(arguments: list[str], vocabulary: Path | None, config: dict[str, An
     load_config = script.ModelBase.load_hparams
     find_class = script.get_model_class
 
+    def changed_config(*given: Any, **named: Any) -> dict[str, Any]:
+        whole = load_config(*given, **named) | config
+        return {key: value for key, value in whole.items() if value is not None or key not in config}
+
     def patched_class(name: str, mmproj: bool) -> Any:
         theirs = find_class(name, mmproj)
         # The script keeps --no-mtp and --mtp in the class, where they would outlive this conversion.
@@ -65,8 +69,7 @@ def _convert(arguments: list[str], vocabulary: Path | None, config: dict[str, An
 
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(sys, "argv", ["convert_hf_to_gguf.py", *arguments]))
-        changed = staticmethod(lambda *given, **named: load_config(*given, **named) | config)
-        patches.enter_context(mock.patch.object(script.ModelBase, "load_hparams", changed))
+        patches.enter_context(mock.patch.object(script.ModelBase, "load_hparams", staticmethod(changed_config)))
         patches.enter_context(mock.patch.object(script, "get_model_class", patched_class))
         script.main()
 

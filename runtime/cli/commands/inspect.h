@@ -67,7 +67,7 @@ inline Json memory_plan(const ModelFile& file, const Options& options) try {
                {"kv_bytes_at_full_context", plan.kv_bytes(plan.context)},
                {"available_bytes", plan.budget}};
   for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
-    if (model.config.layers[layer].is_recurrent()) continue;
+    if (model.config.layers[layer].attention() == nullptr) continue;
     const HeadLayout& head = model.config.head_layout(layer);
     const std::string keys(kCacheTypeNames[static_cast<int>(head.key_type)]);
     const std::string values(kCacheTypeNames[static_cast<int>(head.value_type)]);

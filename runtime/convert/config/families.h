@@ -1,4 +1,5 @@
-// The model families that can be converted, by config.json's model_type. family_aliases.h continues the table.
+// The model families that can be converted, by config.json's model_type. hybrid_families.h and family_aliases.h
+// continue the table.
 #pragma once
 
 #include <string_view>
@@ -16,12 +17,14 @@ inline constexpr std::string_view kGraniteDefaults = R"({
     "max_position_embeddings": 2048, "embedding_multiplier": 1, "attention_multiplier": 1, "residual_multiplier": 1,
     "logits_scaling": 1})";
 
+inline constexpr std::string_view kQwen2VlDefaults = R"({
+    "max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "mrope_section": [16, 24, 24]})";
+
+inline constexpr LayerParts kOlmoLayer = {LayerPart::Keys, LayerPart::Values, LayerPart::FullQkNorms,
+                                          LayerPart::OutputNorms};
+
 inline constexpr LayerParts kQkNormAttention = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm,
                                                 LayerPart::KeyNorm};
-
-inline constexpr std::string_view kLfm2Aliases = R"({
-    "norm_eps": "rms_norm_eps", "block_ff_dim": "intermediate_size", "tie_embedding": "tie_word_embeddings",
-    "num_dense_layers": "first_k_dense_replace"})";
 
 inline constexpr std::string_view kGpt2Aliases = R"({
     "n_embd": "hidden_size", "n_head": "num_attention_heads", "n_layer": "num_hidden_layers",
@@ -38,6 +41,8 @@ inline constexpr Family kFamilies[] = {
     {.model_type = "qwen2", .architecture = "qwen2", .defaults = R"({
          "max_position_embeddings": 32768, "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
          "num_hidden_layers": 32, "num_attention_heads": 32})"},
+    {.model_type = "qwen2_vl_text", .architecture = "qwen2vl", .defaults = kQwen2VlDefaults},
+    {.model_type = "qwen2_5_vl_text", .architecture = "qwen2vl", .defaults = kQwen2VlDefaults},
     {.model_type = "qwen3",
      .architecture = "qwen3",
      .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm, LayerPart::KeyNorm, LayerPart::FfnNorm},
@@ -62,6 +67,34 @@ inline constexpr Family kFamilies[] = {
      .defaults = R"({
          "max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
          "partial_rotary_factor": 1, "sliding_window": null})"},
+    {.model_type = "glm4",
+     .architecture = "glm4",
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::FusedGateUp, LayerPart::FfnNorm, LayerPart::OutputNorms},
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 128, "rms_norm_eps": 1.5625e-7, "partial_rotary_factor": 0.5})"},
+    {.model_type = "olmo2",
+     .architecture = "olmo2",
+     .layer = kOlmoLayer,
+     .defaults = R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-5})"},
+    {.model_type = "olmo3",
+     .architecture = "olmo2",
+     .layer = kOlmoLayer,
+     .other_layer_type = "sliding_attention",
+     .defaults = R"({
+         "max_position_embeddings": 2048, "rms_norm_eps": 1e-5, "sliding_window": 4096, "full_attention_interval": 4,
+         "rope_theta": 5e5, "rope_local_base_freq": 5e5})"},
+    {.model_type = "muse_glimmer_text",
+     .architecture = "muse-glimmer",
+     .permutes_qk = true,
+     .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::ConstantQkNorms, LayerPart::AttentionGate,
+               LayerPart::SandwichNorms},
+     .other_layer_type = "sliding_attention",
+     .norm_offset = 1,
+     .offsets_output_norm = false,
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 128, "rms_norm_eps": 1e-5, "hidden_activation": "silu",
+         "sliding_window": 2048, "full_attention_interval": 4, "layer_rope_theta": null, "final_logit_softcapping": 20,
+         "qk_scale_factor": 3.87, "output_multiplier": 0.19611613513818404, "post_norm_eps": 1e-8})"},
     {.model_type = "gemma2",
      .architecture = "gemma2",
      .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::SandwichNorms},
@@ -70,6 +103,17 @@ inline constexpr Family kFamilies[] = {
          "max_position_embeddings": 8192, "head_dim": 256, "query_pre_attn_scalar": 256, "tie_word_embeddings": true,
          "hidden_activation": "gelu_pytorch_tanh", "attn_logit_softcapping": 50, "final_logit_softcapping": 30,
          "sliding_window": 4096, "layer_types": ["sliding_attention", "full_attention"]})"},
+    {.model_type = "gemma3_text",
+     .architecture = "gemma-embedding",
+     .only_if = R"({"use_bidirectional_attention": true})",
+     .layer = kQkNormAttention | LayerParts{LayerPart::SandwichNorms},
+     .other_layer_type = "sliding_attention",
+     .norm_offset = 1,
+     .defaults = R"({
+         "max_position_embeddings": 131072, "head_dim": 256, "query_pre_attn_scalar": 256, "rope_theta": 1e6,
+         "rope_local_base_freq": 1e4, "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 4096,
+         "full_attention_interval": 6})",
+     .aliases = R"({"sliding_window_pattern": "full_attention_interval"})"},
     {.model_type = "gemma3_text",
      .architecture = "gemma3",
      .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::QueryNorm, LayerPart::KeyNorm, LayerPart::SandwichNorms},
@@ -183,63 +227,26 @@ inline constexpr Family kFamilies[] = {
      .layer = {LayerPart::Mla, LayerPart::FfnNorm},
      .experts = {LayerPart::Experts, LayerPart::RouterBias},
      .defaults = kDeepSeekV3Defaults},
-    {.model_type = "qwen3_next",
-     .architecture = "qwen3next",
-     .layer = kQkNormAttention | LayerParts{LayerPart::PostAttentionNorm},
-     .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
-     .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaFusedInput, LayerPart::PostAttentionNorm},
-     .other_layer_type = "linear_attention",
-     .mtp_prefix = "mtp.",
-     .norm_offset = 1,
-     .defaults = R"({
-         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
-         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "norm_topk_prob": true})"},
-    {.model_type = "qwen3_5_text",
-     .architecture = "qwen35",
-     .layer = kQkNormAttention | LayerParts{LayerPart::PostAttentionNorm},
-     .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaSplitInput, LayerPart::PostAttentionNorm},
-     .other_layer_type = "linear_attention",
-     .reorders_v_heads = true,
-     .mtp_prefix = "mtp.",
-     .norm_offset = 1,
-     .defaults = R"({
-         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
-         "mrope_section": [11, 11, 10]})"},
-    {.model_type = "qwen3_5_moe_text",
-     .architecture = "qwen35moe",
-     .layer = kQkNormAttention | LayerParts{LayerPart::PostAttentionNorm},
-     .experts = {LayerPart::Experts, LayerPart::SharedExpertGate},
-     .recurrent = {LayerPart::DeltaNet, LayerPart::DeltaSplitInput, LayerPart::PostAttentionNorm},
-     .other_layer_type = "linear_attention",
-     .reorders_v_heads = true,
-     .mtp_prefix = "mtp.",
-     .norm_offset = 1,
-     .defaults = R"({
-         "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
-         "mrope_section": [11, 11, 10], "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})"},
-    {.model_type = "lfm2",
-     .architecture = "lfm2",
-     .layer = kQkNormAttention | LayerParts{LayerPart::FfnNorm},
-     .recurrent = {LayerPart::ShortConv, LayerPart::FfnNorm},
-     .outside_layers = {LayerPart::Lfm2OutputNorm},
-     .other_layer_type = "conv",
-     .defaults = R"({
-         "max_position_embeddings": 128000, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true,
-         "conv_L_cache": 3, "conv_bias": false, "full_attention_interval": 1, "block_auto_adjust_ff_dim": true,
-         "block_ffn_dim_multiplier": 1, "block_multiple_of": 256})",
-     .aliases = kLfm2Aliases},
-    {.model_type = "lfm2_moe",
-     .architecture = "lfm2moe",
-     .layer = kQkNormAttention | LayerParts{LayerPart::FfnNorm},
+    {.model_type = "deepseek_v32",
+     .architecture = "deepseek32",
+     .layer = {LayerPart::Mla, LayerPart::Indexer, LayerPart::FfnNorm},
      .experts = {LayerPart::Experts, LayerPart::RouterBias},
-     .recurrent = {LayerPart::ShortConv, LayerPart::FfnNorm},
-     .outside_layers = {LayerPart::Lfm2OutputNorm},
-     .other_layer_type = "conv",
      .defaults = R"({
-         "max_position_embeddings": 128000, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true,
-         "conv_L_cache": 3, "conv_bias": false, "full_attention_interval": 1, "first_k_dense_replace": 2,
-         "moe_intermediate_size": 1792, "scoring_func": "sigmoid", "norm_topk_prob": true, "routed_scaling_factor": 1})",
-     .aliases = kLfm2Aliases},
+         "max_position_embeddings": 163840, "q_lora_rank": 1536, "first_k_dense_replace": 3, "mlp_layer_types": null,
+         "n_shared_experts": 1, "moe_intermediate_size": 2048, "scoring_func": "sigmoid", "norm_topk_prob": true,
+         "routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4, "num_nextn_predict_layers": 1,
+         "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 64})"},
+    {.model_type = "glm_moe_dsa",
+     .architecture = "glm-dsa",
+     .layer = {LayerPart::Mla, LayerPart::Indexer, LayerPart::FfnNorm},
+     .experts = {LayerPart::Experts, LayerPart::RouterBias},
+     .defaults = R"({
+         "max_position_embeddings": 202752, "rms_norm_eps": 1e-5, "q_lora_rank": 2048, "first_k_dense_replace": 3,
+         "mlp_layer_types": null, "n_shared_experts": 1, "moe_intermediate_size": 2048, "scoring_func": "sigmoid",
+         "norm_topk_prob": true, "routed_scaling_factor": 2.5, "n_group": 1, "topk_group": 1,
+         "num_nextn_predict_layers": 1, "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 32,
+         "indexer_types": null, "index_topk_freq": 1, "index_skip_topk_offset": 2})",
+     .aliases = R"({"index_topk_pattern": "indexer_types"})"},
     {.model_type = "bert",
      .architecture = "bert",
      .layer = {LayerPart::Keys, LayerPart::Values, LayerPart::PostNorms},

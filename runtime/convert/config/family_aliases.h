@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string_view>
+#include <vector>
 
-#include "runtime/convert/config/families.h"
+#include "runtime/convert/config/hybrid_families.h"
 
 namespace ix {
 
@@ -43,9 +45,9 @@ inline constexpr Family kFamilyAliases[] = {
     {.model_type = "granitemoehybrid",
      .architecture = "granite",
      .permutes_qk = true,
-     .other_layer_type = "attention",  // the older name of full_attention
+     .other_layer_type = "full_attention",
      .defaults = kGraniteDefaults,
-     .aliases = R"({"shared_intermediate_size": "intermediate_size", "layers_block_type": "layer_types"})",
+     .aliases = R"({"shared_intermediate_size": "intermediate_size"})",
      .required = R"({"position_embedding_type": "rope", "num_local_experts": 0})"},
     {.model_type = "granitemoeshared",
      .architecture = "granitemoe",
@@ -99,11 +101,18 @@ inline constexpr Family kFamilyAliases[] = {
          "max_position_embeddings": 131072, "q_lora_rank": 1536, "tie_word_embeddings": true, "rope_interleave": true})"},
 };
 
-// Null if no family has that value in that field.
+inline std::vector<const Family*> all_families() {
+  std::vector<const Family*> all;
+  for (const std::span<const Family> table : {std::span<const Family>(kFamilies), {kHybridFamilies}, {kFamilyAliases}})
+    for (const Family& family : table) all.push_back(&family);
+  return all;
+}
+
+// The first family with that value in that field, or null.
 inline const Family* find_family(std::string_view Family::* field, std::string_view value) {
-  if (const Family* found = std::ranges::find(kFamilies, value, field); found != std::end(kFamilies)) return found;
-  const Family* alias = std::ranges::find(kFamilyAliases, value, field);
-  return alias == std::end(kFamilyAliases) ? nullptr : alias;
+  const std::vector<const Family*> all = all_families();
+  const auto found = std::ranges::find(all, value, field);
+  return found == all.end() ? nullptr : *found;
 }
 
 }  // namespace ix

@@ -7,6 +7,7 @@
 
 #include "core/json_file.h"
 #include "core/metadata.h"
+#include "core/spelling.h"
 #include "core/strings.h"
 #include "runtime/convert/config/family_aliases.h"
 #include "runtime/convert/config/multimodal.h"
@@ -18,7 +19,7 @@ class HfConfig {
   using Node = JsonFile::Node;
 
   explicit HfConfig(JsonFile json)
-      : json_(text_model_of(std::move(json))),
+      : json_(with_current_layer_types(text_model_of(std::move(json)))),
         family_(identify()),
         defaults_(family_.defaults, "the family's defaults") {
     Node resolved = json_.root();
@@ -68,6 +69,14 @@ class HfConfig {
     return value;
   }
 
+  // For a size that we allocate by before any tensor's shape confirms it.
+  [[nodiscard]] uint32_t bounded_int(const std::string& key, uint32_t fallback = 0) const {
+    constexpr uint32_t kMaxSize = 1024;
+    const uint32_t size = positive_int(key, fallback);
+    if (size > kMaxSize) json_.invalid(key, fmt::format("at most {}", kMaxSize));
+    return size;
+  }
+
   [[nodiscard]] float positive_float(const std::string& key, float fallback = 0) const {
     return positive_float(json_.root(), key, defaults_.find<float>(key).value_or(fallback));
   }
@@ -112,6 +121,11 @@ class HfConfig {
     const bool is_assistant = family != nullptr && family->is_assistant();
     if (!is_assistant && std::ranges::count(kMultimodalTypes, type) == 0) return whole;
     Node text = whole["text_config"];
+    // Qwen2-VL is published with the text model's settings at the top.
+    if (type == "qwen2_vl" || type == "qwen2_5_vl") {
+      if (text.is_null()) text = whole.root();
+      if (text.is_object()) text["model_type"] = type + "_text";
+    }
     if (!text.is_object()) whole.invalid("text_config", "an object");
     // Before Transformers 5, only text_config said whether the embeddings are tied.
     const std::string tied = "tie_word_embeddings";
@@ -126,14 +140,45 @@ class HfConfig {
     return {text.dump(), whole.name()};
   }
 
+  // Granite and Nemotron are published with older names for the kinds of layers, or with a letter for each.
+  static JsonFile with_current_layer_types(JsonFile json) {
+    Node types = json[json["layers_block_type"].is_null() ? "layer_types" : "layers_block_type"];
+    if (types.is_null())
+      for (const char letter : json.find<std::string>("hybrid_override_pattern").value_or(""))
+        types.push_back(std::string(1, letter));
+    if (!types.is_array()) return json;
+    constexpr std::pair<const char*, const char*> kNames[] = {{"attention", "full_attention"},
+                                                              {"*", "full_attention"},
+                                                              {"mamba", "linear_attention"},
+                                                              {"M", "linear_attention"},
+                                                              {"-", "mlp"},
+                                                              {"E", "moe"}};
+    for (const auto& [old_name, name] : kNames) std::replace(types.begin(), types.end(), Node(old_name), Node(name));
+    Node current = json.root();
+    current["layer_types"] = types;
+    if (json["model_type"] == "nemotron_h") current["num_hidden_layers"] = types.size();
+    return {current.dump(), json.name()};
+  }
+
+  [[nodiscard]] bool meets_conditions_of(const Family& family) const {
+    const JsonFile conditions(family.only_if, "the family's conditions");
+    for (const auto& [key, wanted] : conditions.root().items()) {
+      const Node& own = json_[key];
+      if (own != wanted && (!own.is_array() || std::find(own.begin(), own.end(), wanted) == own.end())) return false;
+    }
+    return true;
+  }
+
   [[nodiscard]] const Family& identify() const {
     const auto type = json_.require<std::string>(json_.root(), "model_type");
-    if (const Family* family = find_family(&Family::model_type, type)) return *family;
     std::vector<std::string_view> known;
-    for (const Family& family : kFamilies) known.push_back(family.model_type);
-    for (const Family& family : kFamilyAliases) known.push_back(family.model_type);
-    fail("{} describes a {} model, which cannot be converted; use a model of one of these types: {}", json_.name(),
-         type, fmt::join(known, ", "));
+    for (const Family* family : all_families()) {
+      if (family->model_type == type && meets_conditions_of(*family)) return *family;
+      if (!family->is_assistant()) known.push_back(family->model_type);
+    }
+    const bool is_encoder = type.find("bert") != std::string::npos;
+    fail("{} describes a {} model, which cannot be converted; the nearest type that can is {}", json_.name(), type,
+         nearest_relative(type, known).value_or(is_encoder ? "bert" : "qwen3_5"));
   }
 
   JsonFile json_;

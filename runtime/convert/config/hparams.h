@@ -49,7 +49,8 @@ class Hparams {
     if (family().is_assistant()) write_assistant(set);
     if (!is_encoder()) return;
     set("attention.causal", false);
-    metadata_.set("tokenizer.ggml.token_type_count", config_.positive_int("type_vocab_size"));
+    if (config_.uses("type_vocab_size"))
+      metadata_.set("tokenizer.ggml.token_type_count", config_.positive_int("type_vocab_size"));
   }
   Hparams(const Hparams&) = delete;
 
@@ -59,13 +60,14 @@ class Hparams {
   [[nodiscard]] uint32_t layers() const { return config_.positive_int("num_hidden_layers"); }
   [[nodiscard]] bool ties_embeddings() const { return config_.find<bool>("tie_word_embeddings").value_or(false); }
 
-  [[nodiscard]] bool is_encoder() const { return family().layer.has(LayerPart::PostNorms); }
+  [[nodiscard]] bool is_encoder() const { return find_architecture(family().architecture).is_encoder; }
   [[nodiscard]] bool is_reranker() const { return HfConfig::is_reranker(json()); }
   // The row of the position embeddings that a text starts with.
   [[nodiscard]] int64_t first_position() const {
     return family().counts_positions_from_padding ? config_.find<uint16_t>("pad_token_id").value_or(0) + 1 : 0;
   }
   [[nodiscard]] bool uses_layer_norm() const { return config_.uses("layer_norm_eps"); }
+  [[nodiscard]] float query_scale() const { return config_.positive_float("qk_scale_factor"); }
   [[nodiscard]] const LayerHparams& per_layer() const { return per_layer_; }
 
   // How many multi-token prediction blocks may follow the layers. Most fine-tunes drop them, but keep the config's
@@ -102,12 +104,16 @@ class Hparams {
 
   [[nodiscard]] LayerParts parts(uint32_t layer) const {
     using enum LayerPart;
-    LayerParts parts = per_layer_.is_recurrent(layer) ? family().recurrent : attention_parts(layer);
-    if (!is_encoder()) parts.add(InputNorm);
+    LayerParts parts = {};
+    if (!per_layer_.is_only_ffn(layer))
+      parts = per_layer_.is_recurrent(layer) ? family().recurrent : attention_parts(layer);
+    if (family().has_input_norm()) parts.add(InputNorm);
+    if (!per_layer_.has_ffn(layer)) return parts;
     if (size(Dim::PerLayerDim) > 0) parts.add(PerLayerInput);
     const bool routed = has_experts() && layer >= moe_.leading_dense_layers;
     if (routed) parts.add(family().experts | LayerParts{Router});
-    if (routed && moe_.shared_ffn_size > 0) parts.add(SharedExpert);
+    if (routed && moe_.latent_size > 0) parts.add(LatentExperts);
+    if (routed && moe_.shared_ffn_size > 0 && !parts.has(UngatedExperts)) parts.add(SharedExpert);
     if (!parts.has(FusedGateUp) && (!routed || parts.has(ExpertsBesideFfn)))
       parts.add(family().ungated_ffn ? LayerParts{DenseFfn} : LayerParts{DenseFfn, FfnGate});
     return parts;
@@ -145,6 +151,16 @@ class Hparams {
       case Dim::DeltaHeadDim:    return per_layer_.value_head_dim;
       case Dim::DeltaValues:     return size(Dim::DeltaHeads) * per_layer_.value_head_dim;
       case Dim::DeltaQkv:        return int64_t{2} * per_layer_.key_heads * per_layer_.key_head_dim + size(Dim::DeltaValues);
+      case Dim::MambaHeads:      return per_layer_.mamba.heads;
+      case Dim::MambaGroups:     return per_layer_.mamba.groups;
+      case Dim::MambaInner:      return per_layer_.mamba.inner_size();
+      case Dim::MambaGroupSize:  return size(Dim::MambaInner) / size(Dim::MambaGroups);
+      case Dim::MambaConv:       return per_layer_.mamba.conv_size();
+      case Dim::MambaProjected:  return size(Dim::MambaInner) + size(Dim::MambaConv) + size(Dim::MambaHeads);
+      case Dim::IndexerHeads:    return config_.bounded_int("index_n_heads");
+      case Dim::IndexerHeadDim:  return config_.bounded_int("index_head_dim");
+      case Dim::IndexerQueries:  return size(Dim::IndexerHeads) * size(Dim::IndexerHeadDim);
+      case Dim::ExpertWidth:     return moe_.latent_size > 0 ? moe_.latent_size : size(Dim::Hidden);
       case Dim::Ffn:             return per_layer_.ffn_size(layer);
       case Dim::GateAndUp:       return 2 * size(Dim::Ffn);
       case Dim::Experts:         return moe_.expert_count;
@@ -167,13 +183,14 @@ class Hparams {
     if (!parts.has(FusedQkv)) parts.add(q_lora_rank_ > 0 ? LowRankQueries : Queries);
     if (config_.find_if_used<bool>("use_qk_norm").value_or(false)) parts.add({QueryNorm, KeyNorm});
     if (per_layer_.uses_keys_as_values(layer)) parts.remove({Values});
+    if (!per_layer_.has_indexer(layer)) parts.remove({Indexer});
     if (per_layer_.shares_kv(layer)) parts.remove({Keys, Values, KeyNorm});
     return parts;
   }
 
   [[nodiscard]] bool has_experts() const {
     if (config_.uses("enable_moe_block")) return config_.find_if_used<bool>("enable_moe_block").value_or(false);
-    return family().experts.has(LayerPart::Experts) || family().experts.has(LayerPart::InterleavedExperts);
+    return !family().experts.is_empty();
   }
 
   [[nodiscard]] bool has_centroids() const {
@@ -189,6 +206,12 @@ class Hparams {
     if (method != "fp8") config_.unsupported(fmt::format("weights quantized by {} (quantization_config)", method));
   }
 
+  // Of the keys in kFixedSettings. With Mamba layers, position_embedding_type turns RoPE on or off.
+  [[nodiscard]] bool is_fixed(const std::string& key) const {
+    if (key == "position_embedding_type" && family().recurrent.has(LayerPart::Mamba)) return false;
+    return has_experts() || config_.uses(key);
+  }
+
   void check_supported() const {
     check_quantization();
     const std::string name = config_.uses("hidden_activation") ? "hidden_activation" : "hidden_act";
@@ -197,7 +220,7 @@ class Hparams {
       config_.unsupported("the activation " + activation);
     const JsonFile fixed(kFixedSettings, "the fixed settings");
     for (const auto& [key, value] : fixed.root().items())
-      if ((has_experts() || config_.uses(key)) && !json()[key].is_null() && json()[key] != value)
+      if (is_fixed(key) && !json()[key].is_null() && json()[key] != value)
         config_.unsupported(fmt::format("a {} other than {}", key, value.dump()));
     const JsonFile required(family().required, "the family's required settings");
     for (const auto& [key, value] : required.root().items())
@@ -243,6 +266,11 @@ class Hparams {
     set("attention.value_length", kv_lora_rank_);
     set("attention.key_length_mla", head_dim_);
     set("attention.value_length_mla", v_head_dim_);
+    if (family().layer.has(LayerPart::Indexer)) {
+      set("attention.indexer.head_count", config_.positive_int("index_n_heads"));
+      set("attention.indexer.key_length", config_.positive_int("index_head_dim"));
+      set("attention.indexer.top_k", config_.positive_int("index_topk"));
+    }
     if (has_experts()) return;
     // llama.cpp requires these keys of deepseek2, even in a dense model.
     set("leading_dense_block_count", layers());
@@ -284,7 +312,8 @@ class Hparams {
     constexpr std::pair<const char*, const char*> kKeys[] = {{"embedding_multiplier", "embedding_scale"},
                                                              {"attention_multiplier", "attention.scale"},
                                                              {"residual_multiplier", "residual_scale"},
-                                                             {"logits_scaling", "logit_scale"}};
+                                                             {"logits_scaling", "logit_scale"},
+                                                             {"output_multiplier", "logit_scale"}};
     for (const auto& [key, gguf_key] : kKeys)
       if (config_.uses(key)) set(gguf_key, config_.positive_float(key));
     if (const char* key = "query_pre_attn_scalar"; config_.uses(key))

@@ -11,7 +11,7 @@ namespace ix {
 
 class MoeHparams {
  public:
-  uint32_t expert_count = 0, ffn_size = 0, leading_dense_layers = 0;
+  uint32_t expert_count = 0, ffn_size = 0, leading_dense_layers = 0, latent_size = 0;
   int64_t shared_ffn_size = 0;  // of all the shared experts together, which are stored as one FFN
 
   MoeHparams() = default;  // of a dense model
@@ -25,6 +25,8 @@ class MoeHparams {
       leading_dense_layers = *dense_layers;
       set("leading_dense_block_count", leading_dense_layers);
     }
+    latent_size = config.find_if_used<uint32_t>("moe_latent_size").value_or(0);
+    if (latent_size > 0) set("moe_latent_size", latent_size);
     write_shared_experts(config, set);
     write_top_k(config, set);
     write_gating(config, set);

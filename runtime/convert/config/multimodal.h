@@ -12,15 +12,15 @@ namespace ix {
 inline constexpr std::string_view kMultimodalTypes[] = {
     "audioflamingo3", "gemma3", "gemma4", "gemma4_unified", "glm4v_moe", "glmasr", "idefics3", "internvl", "janus",
     "kimi_k25", "lfm2_vl", "lfm2-vl", "lighton_ocr", "llava", "llava_next", "llava_onevision", "minicpm_ocr", "minicpmv4_6",
-    "minicpmv4_7", "mistral3", "qwen2_audio", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe", "smolvlm",
-    "vibevoice_asr", "voxtral"};
+    "minicpmv4_7", "mistral3", "muse_glimmer", "qwen2_5_vl", "qwen2_audio", "qwen2_vl", "qwen3_5", "qwen3_5_moe",
+    "qwen3_vl", "qwen3_vl_moe", "smolvlm", "vibevoice_asr", "voxtral"};
 
 // The encoders' and projectors' tensors have these prefixes, after any "model.".
 inline constexpr std::string_view kOtherModalityPrefixes[] = {
     "acoustic_tokenizer_encoder.", "aligner.", "audio_tower.", "connector.", "embed_audio.", "embed_vision.",
     "generation_aligner.", "generation_embeddings.", "generation_head.", "image_newline", "merger.", "mm_projector.",
-    "multi_modal_projector.", "semantic_tokenizer_encoder.", "vision_embedder.", "vision_encoder.", "vision_model.",
-    "vision_projection.", "vision_tower.", "visual.", "vqmodel."};
+    "multi_modal_projector.", "semantic_tokenizer_encoder.", "vision_embedder.", "vision_adapter.", "vision_encoder.",
+    "vision_model.", "vision_projection.", "vision_tower.", "visual.", "vqmodel."};
 // clang-format on
 
 // The name that the tensor would have if the text model were saved alone. Empty for another modality's tensor.

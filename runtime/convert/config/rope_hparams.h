@@ -35,7 +35,8 @@ class RopeHparams {
 
     const auto old_name = json_.find<std::string>(rope_, "type");
     const std::string type = json_.find<std::string>(rope_, "rope_type").value_or(old_name.value_or("default"));
-    if (type == "default" || type == "dynamic") return {};  // dynamic scaling starts only past the model's context
+    // Dynamic scaling starts only past the model's context.
+    if (type == "default" || type == "dynamic" || (type == "mrope" && config_.uses("mrope_section"))) return {};
     // Phi-3's configs have had three names for LongRoPE.
     if (config_.uses(kOriginalContext) && (type == "longrope" || type == "su" || type == "yarn"))
       return write_long_rope();

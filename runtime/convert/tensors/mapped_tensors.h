@@ -1,6 +1,7 @@
 // All of a checkpoint's tensors, under GGUF's names and in GGUF's layout.
 #pragma once
 
+#include <deque>
 #include <iterator>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@ class MappedTensors {
   MappedTensors(const ModelMetadata& model, HfCheckpoint checkpoint)
       : hparams_(model.hparams()), checkpoint_(std::move(checkpoint)) {
     collect_tensors(model.has_pooling());
+    for (const ModelMetadata::DenseModule& module : model.dense_modules()) map_dense_module(module);
   }
   MappedTensors(const MappedTensors&) = delete;
 
@@ -27,13 +29,30 @@ class MappedTensors {
   [[nodiscard]] const std::string& mtp_fault() const { return mtp_fault_; }
 
  private:
+  // A checkpoint without an LM head may have no prefix, and Transformers may save any family's under "model.".
+  [[nodiscard]] std::string find_root() const {
+    const Family& family = hparams_.family();
+    for (const char* root : {"", "model."})
+      if (checkpoint_.has_any(fmt::format("{}{}", root, family.layer_prefix))) return root;
+    return std::string(family.model_prefix);
+  }
+
+  // Each has a folder of its own, with a checkpoint of one matrix.
+  void map_dense_module(const ModelMetadata::DenseModule& module) {
+    HfCheckpoint& checkpoint = module_checkpoints_.emplace_back(module.folder, module.folder.json("config.json"));
+    const HfCheckpoint::Shape shape = {module.inputs, module.outputs};
+    tensors_.push_back(
+        {module.gguf_name + ".weight", shape, {{checkpoint.take("linear.weight", shape), module.outputs}}});
+    checkpoint.check_all_consumed();
+  }
+
   void collect_tensors(bool has_pooling) {
     for (const auto& [name, factors] : hparams_.rope_factors()) {
       const std::span bytes(reinterpret_cast<const uint8_t*>(factors.data()), factors.size() * sizeof(float));
       tensors_.push_back(LazyTensor::whole({name, TensorType::F32, {std::ssize(factors)}, bytes}));
     }
     const Family& family = hparams_.family();
-    const std::string root(checkpoint_.has_any(std::string(family.layer_prefix)) ? "" : family.model_prefix);
+    const std::string root = find_root();
     const auto hf_prefix = [&](uint64_t layer) { return fmt::format("{}{}{}.", root, family.layer_prefix, layer); };
     if (hparams_.ties_embeddings()) recover_tied_embedding(root);
     TensorMapper outside(hparams_, checkpoint_, tensors_, root);
@@ -106,6 +125,7 @@ class MappedTensors {
 
   const Hparams& hparams_;
   HfCheckpoint checkpoint_;
+  std::deque<HfCheckpoint> module_checkpoints_;
   std::vector<LazyTensor> tensors_;
   uint32_t mtp_layers_ = 0;
   std::string mtp_fault_;

@@ -19,18 +19,23 @@ enum class LayerPart {
   Values,
   FusedQkv,
   Mla,
+  Indexer,  // of sparse attention
   QueryNorm,
   KeyNorm,
-  FullQkNorms,  // over all heads at once, not over each head
+  FullQkNorms,      // over all heads at once, not over each head
+  ConstantQkNorms,  // the checkpoint has no weights for them, and GGUF has constant ones
   AttentionSinks,
+  AttentionGate,
   FfnNorm,
   PostAttentionNorm,  // FfnNorm, under the GGUF name that some architectures use
   SandwichNorms,      // Gemma's: after attention, and before and after the FFN
+  OutputNorms,        // on the outputs of attention and of the FFN
   PostNorms,          // BERT's: after each residual addition, and nowhere else
   DeltaNet,           // Gated DeltaNet, without its input projections
   DeltaSplitInput,    // Qwen3.5's four input projections
   DeltaFusedInput,    // Qwen3-Next's two
   ShortConv,
+  Mamba,
   PerLayerInput,  // reads Gemma 4's per-layer embedding
   LayerScale,
   DenseFfn,
@@ -40,6 +45,8 @@ enum class LayerPart {
   RouterBias,
   Experts,
   InterleavedExperts,  // gpt-oss's, whose gate and up outputs alternate
+  UngatedExperts,      // with a shared one
+  LatentExperts,       // the projections before and after the experts
   SharedExpert,
   SharedExpertGate,
   ExpertsBesideFfn,  // the MoE runs in parallel with a dense FFN
@@ -69,6 +76,7 @@ class LayerParts {
     return parts;
   }
   constexpr void remove(LayerParts parts) { bits_ &= ~parts.bits_; }
+  [[nodiscard]] constexpr bool is_empty() const { return bits_ == 0; }
   [[nodiscard]] constexpr bool has(LayerPart part) const { return (bits_ & bit(part)) != 0; }
 
  private:
@@ -84,29 +92,35 @@ enum class Dim {
   Heads, HeadDim, Queries, Keys, Qkv, AttnOut,                                  // attention
   QLoraRank, KvLoraRank, KvLoraAndRope, QkNopeDim, VHeadDim,                    // MLA
   ConvKernel, DeltaHeads, DeltaBetaAlpha, DeltaHeadDim, DeltaValues, DeltaQkv,  // Gated DeltaNet
-  Ffn, GateAndUp, Experts, ExpertFfn, SharedFfn,
+  MambaHeads, MambaGroups, MambaInner, MambaGroupSize, MambaConv, MambaProjected,
+  IndexerHeads, IndexerHeadDim, IndexerQueries,
+  Ffn, GateAndUp, Experts, ExpertWidth, ExpertFfn, SharedFfn,
   TargetHidden, TwoTargetHidden, Centroids,                                     // an assistant
 };
 // clang-format on
 
 enum class Transform {
   Copy,
-  PermuteRope,       // Q or K: its rows are permuted if Family::permutes_qk
-  Transpose,         // GPT-2's Conv1D stores the transposed matrix
-  SqueezeConv,       // [channels, 1, kernel] to [channels, kernel], and then as ReorderVRows
-  ReorderVRows,      // the rows of the value heads are reordered if Family::reorders_v_heads
-  ReorderVColumns,   // the same for columns
-  NegativeExp,       // A_log to -exp(A_log), and then as ReorderVRows
-  SplitQkvz,         // takes Q, K and V, or else the gate Z, from rows that are grouped by key head
-  StackExperts,      // from a tensor for each expert, whose index replaces the {} in its name
-  Prestacked,        // from one tensor for all experts
-  FirstHalf,         // the gate rows of a fused gate_up, for each expert if there are experts
-  SecondHalf,        // its up rows
-  TransposeExperts,  // prestacked, with each expert transposed unless it is in MXFP4
-  EvenColumns,       // the same, taking the gate from outputs that alternate between gate and up
-  OddColumns,        // the same, taking up
-  MlaKeys,           // each head's key rows of kv_b_proj, transposed so that the query can absorb them
-  MlaValues,         // each head's value rows of kv_b_proj
+  PermuteRope,         // Q or K: its rows are permuted if Family::permutes_qk
+  Transpose,           // GPT-2's Conv1D stores the transposed matrix
+  SqueezeConv,         // [channels, 1, kernel] to [channels, kernel], and then as ReorderVRows
+  ReorderVRows,        // the rows of the value heads are reordered if Family::reorders_v_heads
+  ReorderVColumns,     // the same for columns
+  NegativeExp,         // A_log to -exp(A_log), and then as ReorderVRows
+  Reshape,             // a vector to a matrix of the same values
+  ReshapeNegativeExp,  // the same for A_log, to -exp(A_log)
+  Ones,                // a vector that the checkpoint lacks
+  QueryScale,          // the same, filled with qk_scale_factor
+  SplitQkvz,           // takes Q, K and V, or else the gate Z, from rows that are grouped by key head
+  StackExperts,        // from a tensor for each expert, whose index replaces the {} in its name
+  Prestacked,          // from one tensor for all experts
+  FirstHalf,           // the gate rows of a fused gate_up, for each expert if there are experts
+  SecondHalf,          // its up rows
+  TransposeExperts,    // prestacked, with each expert transposed unless it is in MXFP4
+  EvenColumns,         // the same, taking the gate from outputs that alternate between gate and up
+  OddColumns,          // the same, taking up
+  MlaKeys,             // each head's key rows of kv_b_proj, transposed so that the query can absorb them
+  MlaValues,           // each head's value rows of kv_b_proj
 };
 
 struct TensorMapping {
@@ -130,6 +144,7 @@ inline constexpr TensorMapping kOutput = {LayerPart::Always, "lm_head", "output"
 inline constexpr TensorMapping kBeforeLayers[] = {
     {LayerPart::Always,             "embed_tokens",                             "token_embd",           Hidden, Vocab},
     {LayerPart::Always,             "wte",                                      "token_embd",           Hidden, Vocab},
+    {LayerPart::Always,             "embeddings",                               "token_embd",           Hidden, Vocab},
     {LayerPart::Always,             "embeddings.word_embeddings",               "token_embd",           Hidden, Vocab},
     {LayerPart::PositionEmbedding,  "wpe",                                      "position_embd",        Hidden, MaxPositions},
     {LayerPart::PositionEmbedding,  "embeddings.position_embeddings",           "position_embd",        Hidden, MaxPositions},
@@ -144,6 +159,7 @@ inline constexpr TensorMapping kBeforeLayers[] = {
 inline constexpr TensorMapping kAfterLayers[] = {
     {LayerPart::OutputNorm,         "norm",                                     "output_norm",          Hidden},
     {LayerPart::OutputNorm,         "ln_f",                                     "output_norm",          Hidden},
+    {LayerPart::OutputNorm,         "norm_f",                                   "output_norm",          Hidden},
     {LayerPart::Lfm2OutputNorm,     "embedding_norm",                           "token_embd_norm",      Hidden},
 };
 
@@ -184,15 +200,19 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::InputNorm,          "input_layernorm",                          "attn_norm",            Hidden},
     {LayerPart::InputNorm,          "operator_norm",                            "attn_norm",            Hidden},
     {LayerPart::InputNorm,          "ln_1",                                     "attn_norm",            Hidden},
+    {LayerPart::InputNorm,          "norm",                                     "attn_norm",            Hidden},
     {LayerPart::Queries,            "self_attn.q_proj",                         "attn_q",               Hidden, Queries, PermuteRope},
     {LayerPart::Queries,            "attention.self.query",                     "attn_q",               Hidden, Queries},
+    {LayerPart::Queries,            "mixer.q_proj",                             "attn_q",               Hidden, Queries},
     {LayerPart::LowRankQueries,     "self_attn.q_a_proj",                       "attn_q_a",             Hidden, QLoraRank},
     {LayerPart::LowRankQueries,     "self_attn.q_a_layernorm",                  "attn_q_a_norm",        QLoraRank},
     {LayerPart::LowRankQueries,     "self_attn.q_b_proj",                       "attn_q_b",             QLoraRank, Queries},
     {LayerPart::Keys,               "self_attn.k_proj",                         "attn_k",               Hidden, Keys, PermuteRope},
     {LayerPart::Keys,               "attention.self.key",                       "attn_k",               Hidden, Keys},
+    {LayerPart::Keys,               "mixer.k_proj",                             "attn_k",               Hidden, Keys},
     {LayerPart::Values,             "self_attn.v_proj",                         "attn_v",               Hidden, Keys},
     {LayerPart::Values,             "attention.self.value",                     "attn_v",               Hidden, Keys},
+    {LayerPart::Values,             "mixer.v_proj",                             "attn_v",               Hidden, Keys},
     {LayerPart::FusedQkv,           "self_attn.qkv_proj",                       "attn_qkv",             Hidden, Qkv},
     {LayerPart::FusedQkv,           "attn.Wqkv",                                "attn_qkv",             Hidden, Qkv},
     {LayerPart::FusedQkv,           "attn.c_attn",                              "attn_qkv",             Hidden, Qkv, Transpose},
@@ -200,6 +220,10 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Mla,                "self_attn.kv_a_layernorm",                 "attn_kv_a_norm",       KvLoraRank},
     {LayerPart::Mla,                "self_attn.kv_b_proj",                      "attn_k_b",             QkNopeDim, KvLoraRank, MlaKeys},
     {LayerPart::Mla,                "self_attn.kv_b_proj",                      "attn_v_b",             KvLoraRank, VHeadDim, MlaValues},
+    {LayerPart::Indexer,            "self_attn.indexer.wq_b",                   "indexer.attn_q_b",     QLoraRank, IndexerQueries},
+    {LayerPart::Indexer,            "self_attn.indexer.wk",                     "indexer.attn_k",       Hidden, IndexerHeadDim},
+    {LayerPart::Indexer,            "self_attn.indexer.k_norm",                 "indexer.k_norm",       IndexerHeadDim},
+    {LayerPart::Indexer,            "self_attn.indexer.weights_proj",           "indexer.proj",         Hidden, IndexerHeads},
     {LayerPart::QueryNorm,          "self_attn.q_norm",                         "attn_q_norm",          HeadDim},
     {LayerPart::QueryNorm,          "self_attn.q_layernorm",                    "attn_q_norm",          HeadDim},
     {LayerPart::KeyNorm,            "self_attn.k_norm",                         "attn_k_norm",          HeadDim},
@@ -207,11 +231,15 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::FullQkNorms,        "self_attn.q_norm",                         "attn_q_norm",          Queries},
     {LayerPart::FullQkNorms,        "self_attn.k_norm",                         "attn_k_norm",          Keys},
     {LayerPart::AttentionSinks,     "self_attn.sinks",                          "attn_sinks",           Heads},
+    {LayerPart::ConstantQkNorms,    "",                                         "attn_q_norm",          HeadDim, None, QueryScale},
+    {LayerPart::ConstantQkNorms,    "",                                         "attn_k_norm",          HeadDim, None, Ones},
+    {LayerPart::AttentionGate,      "self_attn.gate_proj",                      "attn_gate",            Hidden, Queries},
     {LayerPart::AttentionOut,       "self_attn.o_proj",                         "attn_output",          AttnOut, Hidden},
     {LayerPart::AttentionOut,       "self_attn.out_proj",                       "attn_output",          AttnOut, Hidden},
     {LayerPart::AttentionOut,       "attn.out_proj",                            "attn_output",          AttnOut, Hidden},
     {LayerPart::AttentionOut,       "attention.output.dense",                   "attn_output",          AttnOut, Hidden},
     {LayerPart::AttentionOut,       "attn.c_proj",                              "attn_output",          AttnOut, Hidden, Transpose},
+    {LayerPart::AttentionOut,       "mixer.o_proj",                             "attn_output",          AttnOut, Hidden},
 
     {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_qkv",                  "attn_qkv",             Hidden, DeltaQkv, ReorderVRows},
     {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_z",                    "attn_gate",            Hidden, DeltaValues, ReorderVRows},
@@ -228,10 +256,28 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::ShortConv,          "conv.in_proj",                             "shortconv.in_proj",    Hidden, ThreeHidden},
     {LayerPart::ShortConv,          "conv.conv",                                "shortconv.conv",       ConvKernel, Hidden, SqueezeConv},
     {LayerPart::ShortConv,          "conv.out_proj",                            "shortconv.out_proj",   Hidden, Hidden},
+    {LayerPart::Mamba,              "mamba.in_proj",                            "ssm_in",               Hidden, MambaProjected},
+    {LayerPart::Mamba,              "mixer.in_proj",                            "ssm_in",               Hidden, MambaProjected},
+    {LayerPart::Mamba,              "mamba.conv1d",                             "ssm_conv1d",           ConvKernel, MambaConv, SqueezeConv},
+    {LayerPart::Mamba,              "mixer.conv1d",                             "ssm_conv1d",           ConvKernel, MambaConv, SqueezeConv},
+    {LayerPart::Mamba,              "mamba.A_log",                              "ssm_a",                One, MambaHeads, ReshapeNegativeExp, ""},
+    {LayerPart::Mamba,              "mixer.A_log",                              "ssm_a",                One, MambaHeads, ReshapeNegativeExp, ""},
+    {LayerPart::Mamba,              "mamba.D",                                  "ssm_d",                One, MambaHeads, Reshape, ""},
+    {LayerPart::Mamba,              "mixer.D",                                  "ssm_d",                One, MambaHeads, Reshape, ""},
+    {LayerPart::Mamba,              "mamba.dt_bias",                            "ssm_dt",               MambaHeads, None, Copy, ".bias"},
+    {LayerPart::Mamba,              "mixer.dt_bias",                            "ssm_dt",               MambaHeads, None, Copy, ".bias"},
+    {LayerPart::Mamba,              "mamba.norm",                               "ssm_norm",             MambaGroupSize, MambaGroups, Reshape},
+    {LayerPart::Mamba,              "mixer.norm",                               "ssm_norm",             MambaGroupSize, MambaGroups, Reshape},
+    {LayerPart::Mamba,              "mamba.out_proj",                           "ssm_out",              MambaInner, Hidden},
+    {LayerPart::Mamba,              "mixer.out_proj",                           "ssm_out",              MambaInner, Hidden},
 
     {LayerPart::SandwichNorms,      "post_attention_layernorm",                 "post_attention_norm",  Hidden},
     {LayerPart::SandwichNorms,      "pre_feedforward_layernorm",                "ffn_norm",             Hidden},
     {LayerPart::SandwichNorms,      "post_feedforward_layernorm",               "post_ffw_norm",        Hidden},
+    {LayerPart::OutputNorms,        "post_self_attn_layernorm",                 "post_attention_norm",  Hidden},
+    {LayerPart::OutputNorms,        "post_attention_layernorm",                 "post_attention_norm",  Hidden},
+    {LayerPart::OutputNorms,        "post_mlp_layernorm",                       "post_ffw_norm",        Hidden},
+    {LayerPart::OutputNorms,        "post_feedforward_layernorm",               "post_ffw_norm",        Hidden},
     {LayerPart::FfnNorm,            "post_attention_layernorm",                 "ffn_norm",             Hidden},
     {LayerPart::FfnNorm,            "ffn_norm",                                 "ffn_norm",             Hidden},
     {LayerPart::FfnNorm,            "ln_2",                                     "ffn_norm",             Hidden},
@@ -254,12 +300,14 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::DenseFfn,           "mlp.up_proj",                              "ffn_up",               Hidden, Ffn},
     {LayerPart::DenseFfn,           "feed_forward.w3",                          "ffn_up",               Hidden, Ffn},
     {LayerPart::DenseFfn,           "mlp.fc11",                                 "ffn_up",               Hidden, Ffn},
+    {LayerPart::DenseFfn,           "mixer.up_proj",                            "ffn_up",               Hidden, Ffn},
     {LayerPart::DenseFfn,           "intermediate.dense",                       "ffn_up",               Hidden, Ffn},
     {LayerPart::DenseFfn,           "mlp.c_fc",                                 "ffn_up",               Hidden, Ffn, Transpose},
     {LayerPart::DenseFfn,           "shared_mlp.input_linear",                  "ffn_up",               Hidden, Ffn, SecondHalf},
     {LayerPart::DenseFfn,           "mlp.down_proj",                            "ffn_down",             Ffn, Hidden},
     {LayerPart::DenseFfn,           "feed_forward.w2",                          "ffn_down",             Ffn, Hidden},
     {LayerPart::DenseFfn,           "mlp.fc2",                                  "ffn_down",             Ffn, Hidden},
+    {LayerPart::DenseFfn,           "mixer.down_proj",                          "ffn_down",             Ffn, Hidden},
     {LayerPart::DenseFfn,           "output.dense",                             "ffn_down",             Ffn, Hidden},
     {LayerPart::DenseFfn,           "mlp.c_proj",                               "ffn_down",             Ffn, Hidden, Transpose},
     {LayerPart::DenseFfn,           "shared_mlp.output_linear",                 "ffn_down",             Ffn, Hidden},
@@ -271,10 +319,12 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Router,             "block_sparse_moe.router.layer",            "ffn_gate_inp",         Hidden, Experts},
     {LayerPart::Router,             "feed_forward.gate",                        "ffn_gate_inp",         Hidden, Experts},
     {LayerPart::Router,             "router.proj",                              "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "mixer.gate",                               "ffn_gate_inp",         Hidden, Experts},
     {LayerPart::RouterBias,         "mlp.gate.e_score_correction_bias",         "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "mlp.e_score_correction_bias",              "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "block_sparse_moe.e_score_correction_bias", "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "feed_forward.expert_bias",                 "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::RouterBias,         "mixer.gate.e_score_correction_bias",       "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::ExpertsBesideFfn,   "router.scale",                             "ffn_gate_inp",         Hidden, None, Copy, ".scale"},
     {LayerPart::ExpertsBesideFfn,   "router.per_expert_scale",                  "ffn_down_exps",        Experts, None, Copy, ".scale"},
     {LayerPart::ExpertsBesideFfn,   "pre_feedforward_layernorm_2",              "pre_ffw_norm_2",       Hidden},
@@ -305,6 +355,14 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_gate_exps",        Hidden, ExpertFfn, EvenColumns},
     {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_up_exps",          Hidden, ExpertFfn, OddColumns},
     {LayerPart::InterleavedExperts, "mlp.experts.down_proj",                    "ffn_down_exps",        ExpertFfn, Hidden, TransposeExperts},
+    {LayerPart::UngatedExperts,     "mixer.experts.{}.up_proj",                 "ffn_up_exps",          ExpertWidth, ExpertFfn, StackExperts},
+    {LayerPart::UngatedExperts,     "mixer.experts.up_proj",                    "ffn_up_exps",          ExpertWidth, ExpertFfn, Prestacked},
+    {LayerPart::UngatedExperts,     "mixer.experts.{}.down_proj",               "ffn_down_exps",        ExpertFfn, ExpertWidth, StackExperts},
+    {LayerPart::UngatedExperts,     "mixer.experts.down_proj",                  "ffn_down_exps",        ExpertFfn, ExpertWidth, Prestacked},
+    {LayerPart::UngatedExperts,     "mixer.shared_experts.up_proj",             "ffn_up_shexp",         Hidden, SharedFfn},
+    {LayerPart::UngatedExperts,     "mixer.shared_experts.down_proj",           "ffn_down_shexp",       SharedFfn, Hidden},
+    {LayerPart::LatentExperts,      "mixer.fc1_latent_proj",                    "ffn_latent_down",      Hidden, ExpertWidth},
+    {LayerPart::LatentExperts,      "mixer.fc2_latent_proj",                    "ffn_latent_up",        ExpertWidth, Hidden},
 
     {LayerPart::SharedExpert,       "mlp.shared_experts.gate_proj",             "ffn_gate_shexp",       Hidden, SharedFfn},
     {LayerPart::SharedExpert,       "mlp.shared_expert.gate_proj",              "ffn_gate_shexp",       Hidden, SharedFfn},

@@ -39,17 +39,23 @@ class TensorMapper {
   void map(const TensorMapping& entry) {
     const int64_t columns = hparams_.size(entry.columns, layer_);
     const int64_t rows = hparams_.size(entry.rows, layer_);
-    if (entry.rows == Dim::None) return map_vector(entry, columns);
     switch (entry.transform) {
+      case Transform::Ones:
+      case Transform::QueryScale:
+        return add_constant(entry, columns);
       case Transform::Copy:
       case Transform::PermuteRope:
       case Transform::Transpose:
       case Transform::ReorderVColumns:
-        return map_matrix(entry, columns, rows);
+        return entry.rows == Dim::None ? map_vector(entry, columns) : map_matrix(entry, columns, rows);
       case Transform::SqueezeConv:
-        return add(entry, {columns, rows}, reorder_v_rows(entry, take(entry, {columns, 1, rows}), rows));
+        return map_convolution(entry, columns, rows);
+      case Transform::Reshape:
+      case Transform::ReshapeNegativeExp:
+        return reshape(entry, columns, rows);
       case Transform::ReorderVRows:
       case Transform::NegativeExp:
+        if (entry.rows == Dim::None) return map_vector(entry, columns);
         return add(entry, {columns, rows}, reorder_v_rows(entry, take(entry, {columns, rows}), rows));
       case Transform::SplitQkvz:
         return split_qkvz(entry, columns, rows);
@@ -106,10 +112,31 @@ class TensorMapper {
     if (entry.transform != Transform::Copy)
       return add(entry, {size}, reorder_v_rows(entry, checkpoint_.take_vector(weight_name(entry), {size}), size));
     // Gated DeltaNet's norm has no offset, even where the family's other norms do.
-    const bool has_offset = entry.gguf_name.ends_with("norm") && entry.part != LayerPart::DeltaNet;
+    const bool has_offset = entry.gguf_name.ends_with("norm") && entry.part != LayerPart::DeltaNet &&
+                            (entry.part != LayerPart::OutputNorm || hparams_.family().offsets_output_norm);
     const float offset = has_offset ? hparams_.family().norm_offset : 0;
     add(entry, {size}, {{.stored = take(entry, {size}), .rows = 1, .offset = offset}});
-    if (hparams_.uses_layer_norm()) add_bias(entry, {size}, {checkpoint_.take(stem(entry) + ".bias", {size}), 1});
+    if (hparams_.uses_layer_norm() || entry.part == LayerPart::Indexer)
+      add_bias(entry, {size}, {checkpoint_.take(stem(entry) + ".bias", {size}), 1});
+  }
+
+  void add_constant(const TensorMapping& entry, int64_t size) {
+    static constexpr uint8_t kZeros[Config::kMaxHeadDim * sizeof(float)] = {};
+    const float value = entry.transform == Transform::QueryScale ? hparams_.query_scale() : 1;
+    add(entry, {size}, {{.stored = {TensorType::F32, kZeros, size}, .rows = 1, .offset = value}});
+  }
+
+  void map_convolution(const TensorMapping& entry, int64_t taps, int64_t channels) {
+    add(entry, {taps, channels}, reorder_v_rows(entry, take(entry, {taps, 1, channels}), channels));
+    if (const std::string bias = stem(entry) + ".bias"; entry.part == LayerPart::Mamba && checkpoint_.has(bias))
+      add_bias(entry, {channels}, {checkpoint_.take(bias, {channels}), 1});
+  }
+
+  void reshape(const TensorMapping& entry, int64_t columns, int64_t rows) {
+    StoredRows stored = take(entry, {columns * rows});
+    stored.columns = columns;
+    add(entry, {columns, rows},
+        {{.stored = stored, .rows = rows, .negative_exp = entry.transform == Transform::ReshapeNegativeExp}});
   }
 
   void map_matrix(const TensorMapping& entry, int64_t columns, int64_t rows) {

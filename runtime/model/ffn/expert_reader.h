@@ -60,7 +60,9 @@ class ExpertReader {
     const size_t max_bytes = model_.memory().experts.read_bytes;
     std::deque<Read>& queue = slot.prefetched ? prefetches_ : demands_;
     for (size_t part = 0; part < 3; ++part) {
-      const Matrix matrix = (*experts_of(slot).parts()[part])[slot.expert].matrix;
+      const Linear& stack = *experts_of(slot).parts()[part];
+      if (!stack.exists()) continue;
+      const Matrix matrix = stack[slot.expert].matrix;
       const int strips = strips_of(matrix, kernels);
       const int read_strips =
           file_bytes(matrix) <= max_bytes ? strips : int(max_bytes / (row_bytes(matrix) * kernels.strip_rows));

@@ -52,10 +52,12 @@ class Moe {
     compute_router_logits(step, step.layer);
     worker.parallel_for(step.size(), [&](int t) {
       route_token(w, t, choices_);
-      model_.normalize(input.rows[t], experts_norm, model_.config.hidden_size, inputs_.rows()[t]);
+      if (!w.latent_down.exists())
+        model_.normalize(input.rows[t], experts_norm, model_.config.hidden_size, inputs_.rows()[t]);
     });
     worker.single([&] { group_by_expert(step.layer, step.size()); });
-    if (prefetches_ && step.layer + 1 < std::ssize(model_.config.layers)) prefetch(step, step.layer + 1);
+    if (prefetches_) prefetch_next_layer(step);
+    if (w.latent_down.exists()) projector_.run(step, input, {{&w.latent_down, inputs_.rows()}});
     step.end_phase(Phase::Route);
 
     // The shared expert goes first, so that it overlaps with any reads from disk.
@@ -66,6 +68,7 @@ class Moe {
       run_wave(step, w.experts);
     }
     worker.parallel_for(step.size(), [&](int t) { combine(w, t, step.sublayer_out[t]); });
+    if (w.latent_up.exists()) projector_.project_out(step, inputs_.rows(), w.latent_up);
   }
 
  private:
@@ -108,7 +111,11 @@ class Moe {
   }
 
   // The residual stream changes slowly, so the next layer's router on this layer's input predicts its experts well.
-  void prefetch(Step& step, int layer) {
+  void prefetch_next_layer(Step& step) {
+    const std::vector<LayerConfig>& layers = model_.config.layers;
+    const auto next = std::ranges::find(layers.begin() + step.layer + 1, layers.end(), true, &LayerConfig::has_experts);
+    if (next == layers.end()) return;
+    const auto layer = static_cast<int>(next - layers.begin());
     step.worker.single([&] { predictions_.resize(size_t(step.size()) * config_.top_k); });
     compute_router_logits(step, layer);
     step.worker.parallel_for(step.size(),
@@ -144,7 +151,9 @@ class Moe {
   void run_wave(Step& step, const FfnWeights& experts) {
     enum Part { kGate, kUp, kDown };
     const auto member = [&](int i, Part part) {
-      Linear::Member found = (*experts.parts()[part])[wave_[i].expert];
+      const Linear& stack = *experts.parts()[part];
+      if (!stack.exists()) return Linear::Member{};
+      Linear::Member found = stack[wave_[i].expert];
       if (wave_[i].cached[part] != nullptr) {
         found.matrix.data = wave_[i].cached[part];
         found.matrix.is_repacked = true;
@@ -155,7 +164,14 @@ class Moe {
     grouped_.run(step.worker, count, [&](int i) {
       const auto [first, tokens] = groups_[wave_[i].expert];
       const Rows out = intermediate_.rows().from_row(first);
-      return MatmulGroup{member(i, kUp), member(i, kGate), inputs_.rows(), out, tokens, first, &token_of_row_[first]};
+      return MatmulGroup{member(i, kUp),
+                         member(i, kGate),
+                         inputs_.rows(),
+                         out,
+                         tokens,
+                         first,
+                         &token_of_row_[first],
+                         /*activate=*/!experts.gate.exists()};
     });
     step.end_phase(Phase::GateUp);
     grouped_.run(step.worker, count, [&](int i) {
@@ -166,19 +182,20 @@ class Moe {
     step.end_phase(Phase::Down);
   }
 
-  void add_weighted_results(int token, float* sum) const {
+  void add_weighted_results(int token, int size, float* sum) const {
     for (int i = token * config_.top_k; i < (token + 1) * config_.top_k; ++i)
-      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, model_.config.hidden_size,
-                                  sum);
+      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, size, sum);
   }
 
+  // Adds the experts' results to `out`. Those of a latent MoE replace the token's input instead.
   void combine(const MoeWeights& w, int token, float* out) const {
-    if (w.experts_post_norm.empty()) return add_weighted_results(token, out);
-    // The experts and the dense FFN beside them are normalized separately. `out` holds only the latter's output so far.
-    const int hidden_size = model_.config.hidden_size;
+    const int hidden_size = model_.config.hidden_size, size = w.experts.down.matrix.rows;
+    if (w.experts_post_norm.empty() && !w.latent_up.exists()) return add_weighted_results(token, size, out);
     float* sum = inputs_.rows()[token];
-    std::fill_n(sum, hidden_size, 0);
-    add_weighted_results(token, sum);
+    std::fill_n(sum, size, 0);
+    add_weighted_results(token, size, sum);
+    if (w.latent_up.exists()) return;
+    // The experts and the dense FFN beside them are normalized separately. `out` holds only the latter's output so far.
     model_.normalize(sum, w.experts_post_norm.data(), hidden_size, sum);
     model_.normalize(out, w.shared_post_norm.data(), hidden_size, out);
     model_.kernels.add_weighted(sum, 1, hidden_size, out);

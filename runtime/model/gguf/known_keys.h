@@ -25,6 +25,7 @@ inline constexpr std::string_view kUsedKeys[] = {
     "attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "attention.scale",
     "attention.temperature_scale", "attention.sliding_window", "attention.sliding_window_pattern",
     "attention.recurrent_layers", "attention.rope_pattern",
+    "attention.indexer.head_count", "attention.indexer.key_length", "attention.indexer.top_k", "attention.indexer.types",
 
     "rope.dimension_count", "rope.dimension_count_swa", "rope.freq_base", "rope.freq_base_swa",
     "rope.dimension_sections",
@@ -34,7 +35,7 @@ inline constexpr std::string_view kUsedKeys[] = {
 
     "expert_count", "expert_used_count", "expert_shared_count", "expert_feed_forward_length",
     "expert_shared_feed_forward_length", "expert_group_count", "expert_group_used_count", "expert_gating_func",
-    "expert_weights_norm", "expert_weights_scale", "leading_dense_block_count",
+    "expert_weights_norm", "expert_weights_scale", "leading_dense_block_count", "moe_latent_size",
 
     "full_attention_interval", "shortconv.l_cache",
     "ssm.conv_kernel", "ssm.group_count", "ssm.inner_size", "ssm.state_size", "ssm.time_step_rank",
@@ -43,6 +44,7 @@ inline constexpr std::string_view kUsedKeys[] = {
 inline constexpr std::string_view kIgnoredKeys[] = {
     // They describe the model, or repeat what its tensors say.
     "vocab_size", "vocab_size_unpadded", "tensor_data_layout", "rope.scaling.finetuned", "classifier.output_labels",
+    "dense_2_feat_in", "dense_2_feat_out", "dense_3_feat_in", "dense_3_feat_out",
     // The first Qwen2 files set it to true, though Qwen2 has no parallel residual.
     "use_parallel_residual",
     // It does nothing without attention.temperature_scale.

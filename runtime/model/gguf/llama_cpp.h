@@ -16,7 +16,8 @@ namespace ix::llama_cpp_gguf {
 // attention.
 inline void normalize_layer_flags(ModelHeader& header) {
   constexpr std::string_view kWindowPattern = "attention.sliding_window_pattern";
-  for (const std::string_view key : {kWindowPattern, {"attention.recurrent_layers"}, {"attention.rope_pattern"}}) {
+  for (const std::string_view key :
+       {kWindowPattern, {"attention.recurrent_layers"}, {"attention.rope_pattern"}, {"attention.indexer.types"}}) {
     const Value* stored = header.value(key);
     if (stored == nullptr || stored->type == ValueType::Bool) continue;
     const std::vector<int> numbers = header.metadata.list<int>(header.full_key(key));
@@ -37,7 +38,7 @@ inline void normalize_rope(ModelHeader& header) {
       header.find<std::string_view>("rope.scaling.type") == "longrope")
     header.erase("rope.scaling.type");
   // Granite uses this key to turn RoPE off.
-  if (header.architecture() == "granite" && header.find<bool>("rope.scaling.finetuned") == false)
+  if (is_among(header.architecture(), "granite granitehybrid") && header.find<bool>("rope.scaling.finetuned") == false)
     header.set_if_absent("attention.rope_pattern", std::vector<bool>{false});
 
   // The converter stores Transformers' attention_factor here, but also vLLM's attn_factor, which Transformers ignores.
@@ -57,6 +58,8 @@ inline void infer_expert_sizes(ModelHeader& header) {
     if (down != nullptr && (stored.empty() || stored[0] == 0)) header.set(key, down->columns());
   };
   infer("expert_feed_forward_length", "ffn_down_exps.weight");
+  if (const Tensor* latent = header.layer_tensor("ffn_latent_up.weight"))
+    header.set_if_absent("moe_latent_size", latent->columns());
   infer("expert_shared_feed_forward_length", "ffn_down_shexp.weight");
 }
 
@@ -88,11 +91,37 @@ inline void normalize_deepseek2(ModelHeader& header) {
     header.set("expert_gating_func", kSigmoid);
 }
 
-// Phi-3's ffn_up holds the gate too.
-inline void normalize_phi3(ModelHeader& header) {
+// In Phi-3 and GLM-4, ffn_up holds the gate too.
+inline void rename_fused_gate_up(ModelHeader& header) {
   for (const std::string suffix : {".weight", ".bias", ".scale", ".input_scale"})
     if (header.layer_tensor("ffn_gate" + suffix) == nullptr)
       header.rename_layer_tensors("ffn_up" + suffix, "ffn_gate_up" + suffix);
+}
+
+// OLMo 3's sliding-window layers have the model's RoPE without its scaling. Ollama and the first converter store
+// Transformers' attention_factor, which is YaRN's own mscale, under a key that would multiply that.
+inline void normalize_olmo2(ModelHeader& header) {
+  if (const auto base = header.find<float>("rope.freq_base")) header.set_if_absent("rope.freq_base_swa", *base);
+  const double mscale = 1 + 0.1 * std::log(header.find<float>("rope.scaling.factor").value_or(1));
+  if (std::abs(header.find<float>("rope.scaling.attn_factor").value_or(0) - mscale) < 1e-4)
+    header.erase("rope.scaling.attn_factor");
+}
+
+// Only its sliding-window layers have RoPE. Its logit_scale multiplies, where Granite's divides.
+inline void normalize_muse_glimmer(ModelHeader& header) {
+  const std::vector<bool> windows = header.metadata.list<bool>(header.full_key("attention.sliding_window_pattern"));
+  if (!windows.empty()) header.set("attention.rope_pattern", windows);
+  header.set("logit_scale", 1 / ArchitectureKeys(header.metadata).positive("logit_scale", 1));
+}
+
+// The first GLM-5.2 files do not say which layers have an indexer. As in llama.cpp, they are recognized by their
+// context: the first three layers have one, and then every fourth.
+inline void normalize_glm_dsa(ModelHeader& header) {
+  constexpr int kContextOfGlm52 = 1 << 20;
+  if (header.find<int>("context_length") < kContextOfGlm52) return;
+  std::vector<bool> has_indexer(ArchitectureKeys(header.metadata).size("block_count", kMaxLayers));
+  for (size_t layer = 0; layer < has_indexer.size(); ++layer) has_indexer[layer] = layer < 2 || layer % 4 == 2;
+  header.set_if_absent("attention.indexer.types", has_indexer);
 }
 
 // Many rerankers name no pooling. Qwen3's is often converted as the chat model that it is shaped like, and then only
@@ -113,7 +142,12 @@ inline void normalize(ModelHeader& header) {
   if (architecture == "gemma2") normalize_gemma2(header);
   if (architecture == "gemma3") set_gemma_27b_attention_scale(header, 62);
   if (architecture == "deepseek2") normalize_deepseek2(header);
-  if (architecture == "phi3") normalize_phi3(header);
+  if (architecture == "phi3" || architecture == "glm4") rename_fused_gate_up(header);
+  if (architecture == "olmo2") normalize_olmo2(header);
+  if (architecture == "muse-glimmer") normalize_muse_glimmer(header);
+  if (kHasSparseAttention && architecture == "glm-dsa") normalize_glm_dsa(header);
+  if (kHasMamba && architecture.starts_with("nemotron_h"))
+    header.rename("attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon");
 }
 
 }  // namespace ix::llama_cpp_gguf

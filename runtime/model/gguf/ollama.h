@@ -37,6 +37,8 @@ inline constexpr Rename kLayerTensorRenames[] = {
     {"", "attn_out.bias", "attn_output.bias"},
     {"", "ssm_dt", "ssm_dt.bias"},
     {"", "exp_probs_b", "exp_probs_b.bias"},
+    {"", "ffn_latent_in.weight", "ffn_latent_down.weight"},
+    {"", "ffn_latent_out.weight", "ffn_latent_up.weight"},
     {"gpt-oss", "attn_sinks", "attn_sinks.weight"},
     {"gpt-oss", "ffn_norm.weight", "post_attention_norm.weight"},
     {"gemma4", "ffn_gate_inp.per_expert_scale", "ffn_down_exps.scale"},
@@ -83,8 +85,21 @@ inline void drop_tokens_without_embedding(ModelHeader& header) {
   shorten.operator()<int32_t>("tokenizer.ggml.token_type");
 }
 
+// Ollama's library has it as a Gemma 3, which normalize_gemma3 has renamed by now.
+inline void normalize_gemma_embedding(ModelHeader& header) {
+  if (header.tensor("dense.0.weight") != nullptr) header.erase("attention.causal");
+  header.rename_tensor("dense.0.weight", "dense_2.weight");
+  header.rename_tensor("dense.1.weight", "dense_3.weight");
+  header.rename_tensor("norm.weight", "output_norm.weight");
+  if (has_ollama_token_flags(header)) disable_space_prefix(header);
+}
+
 // Ollama's engine had these values built in, so its files leave them out or have wrong ones.
 inline void normalize_gemma3(ModelHeader& header) {
+  if (header.tensor("dense.0.weight") != nullptr) {
+    disable_space_prefix(header);
+    return header.rename_architecture("gemma-embedding");
+  }
   const bool is_from_ollama = has_image_encoder(header) || header.has("rope.global.freq_base") ||
                               header.has("rope.local.freq_base") || !header.has("attention.layer_norm_rms_epsilon") ||
                               has_ollama_token_flags(header);
@@ -205,6 +220,13 @@ inline void normalize_qwen35moe(ModelHeader& header) {
   header.metadata.set("tokenizer.ggml.pre", "qwen2");
 }
 
+inline void normalize_olmo3(ModelHeader& header) { header.rename_architecture("olmo2"); }
+
+inline void normalize_qwen25vl(ModelHeader& header) {
+  header.rename_architecture("qwen2vl");
+  if (header.find<std::string_view>("rope.scaling.type") == "mrope") header.erase("rope.scaling.type");
+}
+
 // Ollama writes the fields that a config.json lacks as zero or empty.
 inline void drop_unset_rope_scaling(ModelHeader& header) {
   const std::optional<std::string_view> type = header.find<std::string_view>("rope.scaling.type");
@@ -222,11 +244,22 @@ struct Normalizer {
 };
 
 inline constexpr Normalizer kNormalizers[] = {
-    {"llama", normalize_llama},         {"mistral3", normalize_mistral3},       {"phi3", normalize_phi3},
-    {"gemma2", normalize_gemma2},       {"gemma3", normalize_gemma3},           {"gemma4", normalize_gemma4},
-    {"gptoss", normalize_gptoss},       {"glm4moelite", normalize_glm4moelite}, {"lfm2", normalize_lfm2},
-    {"lfm2moe", normalize_lfm2},        {"qwen3next", normalize_qwen_hybrid},   {"qwen35", normalize_qwen_hybrid},
+    {"llama", normalize_llama},
+    {"mistral3", normalize_mistral3},
+    {"phi3", normalize_phi3},
+    {"gemma2", normalize_gemma2},
+    {"gemma3", normalize_gemma3},
+    {"gemma4", normalize_gemma4},
+    {"gptoss", normalize_gptoss},
+    {"glm4moelite", normalize_glm4moelite},
+    {"lfm2", normalize_lfm2},
+    {"lfm2moe", normalize_lfm2},
+    {"qwen3next", normalize_qwen_hybrid},
+    {"qwen35", normalize_qwen_hybrid},
     {"qwen35moe", normalize_qwen35moe},
+    {"qwen25vl", normalize_qwen25vl},
+    {"olmo3", normalize_olmo3},
+    {"gemma-embedding", normalize_gemma_embedding},
 };
 
 inline void normalize(ModelHeader& header) {

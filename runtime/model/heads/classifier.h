@@ -7,7 +7,7 @@
 
 #include "core/rounded_math.h"
 #include "runtime/model/base_config.h"
-#include "runtime/model/tensor_binder.h"
+#include "runtime/model/heads/float_layer.h"
 
 namespace ix {
 
@@ -32,15 +32,15 @@ class Classifier {
       fail(
           "this reranker lacks BERT's pooler, which llama.cpp's converter drops, so its scores would be wrong; give "
           "the original repository with -hf");
-    if (is_encoder) pooler_ = Layer(tensors, "cls", model.hidden_size, model.hidden_size);
-    output_ = Layer(tensors, "cls.output", model.hidden_size, labels);
+    if (is_encoder) pooler_ = FloatLayer(tensors, "cls", model.hidden_size, model.hidden_size);
+    output_ = FloatLayer(tensors, "cls.output", model.hidden_size, labels);
   }
 
-  [[nodiscard]] bool exists() const { return !output_.weights.empty(); }
+  [[nodiscard]] bool exists() const { return output_.exists(); }
 
   [[nodiscard]] float logit(std::span<const float> hidden, const KernelTable& kernels) const {
     std::vector<float> pooled(hidden.begin(), hidden.end());
-    if (!pooler_.weights.empty()) {
+    if (pooler_.exists()) {
       pooled = pooler_.apply(hidden, kernels);
       for (float& value : pooled) value = rounded::tanh(value);
     }
@@ -50,29 +50,7 @@ class Classifier {
   }
 
  private:
-  // It runs once for a whole text, so it stays in floats.
-  struct Layer {
-    std::vector<float> weights;  // [input][output]
-    std::vector<float> bias;
-
-    Layer() = default;
-    Layer(TensorBinder& tensors, const std::string& name, int inputs, int outputs)
-        : bias(tensors.optional_floats(name + ".bias", outputs)) {
-      const std::vector<float> stored = tensors.floats(name + ".weight", inputs, outputs);
-      bias.resize(outputs);
-      weights.resize(stored.size());
-      for (size_t i = 0; i < stored.size(); ++i) weights[i % inputs * outputs + i / inputs] = stored[i];
-    }
-
-    [[nodiscard]] std::vector<float> apply(std::span<const float> in, const KernelTable& kernels) const {
-      std::vector<float> out = bias;
-      for (size_t i = 0; i < in.size(); ++i)
-        kernels.add_weighted(&weights[i * out.size()], in[i], static_cast<int>(out.size()), out.data());
-      return out;
-    }
-  };
-
-  Layer pooler_, output_;
+  FloatLayer pooler_, output_;
 };
 
 }  // namespace ix

@@ -13,11 +13,12 @@ class Attention {
 
   void run(Step& step, const AttentionConfig& config, const AttentionWeights& w, NormedRows input) {
     const QkvRows qkv = config.split(step.projected);
-    const Rows queries = config.has_output_gate ? qkv.gated_queries : qkv.queries;
+    const Rows queries = config.gate == AttentionGate::InQueries ? qkv.gates : qkv.queries;
     if (step.kv_only) {
       projector_.run(step, input, {{&w.key, qkv.keys}, {&w.value, qkv.values}});
     } else {
-      projector_.run(step, input, {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}});
+      projector_.run(step, input,
+                     {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}, {&w.gate, qkv.gates}});
     }
     step.end_phase(Phase::MixerIn);
 
@@ -30,9 +31,9 @@ class Attention {
     if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
 
     paged_.attend(step, w.sinks);
-    if (config.has_output_gate)
+    if (config.gate != AttentionGate::None)
       step.worker.parallel_for(step.size(),
-                               [&](int row) { gate_heads(config, qkv.gated_queries[row], step.intermediate[row]); });
+                               [&](int row) { gate_heads(config, qkv.gates[row], step.intermediate[row]); });
     step.end_phase(Phase::Attend);
     projector_.project_out(step, step.intermediate, w.out);
   }
@@ -53,7 +54,7 @@ class Attention {
     const int head_dim = config.head.key_dim, group = config.group_size();
     for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
       float* query = qkv.queries[row] + head * head_dim;
-      if (config.has_output_gate) std::copy_n(qkv.gated_queries[row] + 2 * head * head_dim, head_dim, query);
+      if (config.gate == AttentionGate::InQueries) std::copy_n(qkv.gates[row] + 2 * head * head_dim, head_dim, query);
       if (normalizes_each_head()) rms_norm(query, w.query_norm);
     }
     if (!config.stores_kv()) return;
@@ -63,10 +64,12 @@ class Attention {
     rms_norm(value, w.value_norm);
   }
 
-  void gate_heads(const AttentionConfig& config, const float* gated_queries, float* heads) const {
+  void gate_heads(const AttentionConfig& config, const float* gates, float* heads) const {
+    if (config.gate == AttentionGate::Separate)
+      return model_.kernels.gate(heads, gates, Gating::Sigmoid, config.mixer_output_size(), heads);
     const int head_dim = config.head.value_dim;
     for (int at = 0; at < config.mixer_output_size(); at += head_dim)
-      model_.kernels.gate(heads + at, gated_queries + 2 * at + head_dim, Gating::Sigmoid, head_dim, heads + at);
+      model_.kernels.gate(heads + at, gates + 2 * at + head_dim, Gating::Sigmoid, head_dim, heads + at);
   }
 
   const Model& model_;

@@ -13,17 +13,19 @@ enum class RopeKind { Main, SlidingWindow, None };
 // The parts of a token's projected row.
 struct QkvRows {
   Rows queries, keys, values;  // [token][head][dim]
-  Rows gated_queries;          // [token][head][query, gate], with an output gate
+  Rows gates;                  // [token][head][query, gate] if the gates are in attn_q, or else [token][head][gate]
 };
 
 struct AttentionConfig {
   int heads = 0, kv_heads = 0;
   HeadLayout head;         // head_dim, and the cache's types
   int sliding_window = 0;  // 0: full attention
+  int lookahead = 0;       // an encoder's window also has this many later positions
+  int top_k = 0;           // sparse attention sees only so many selected positions; 0: it is dense
   RopeKind rope = RopeKind::Main;
   int rotary_offset = 0, rotary_dim = 0;  // RoPE rotates this range of a head's dimensions
   int kv_source = -1;                     // the layer, or the target's, whose KV cache it reads; -1: its own
-  bool has_output_gate = false;
+  AttentionGate gate = AttentionGate::None;
   bool masks_first_key = false, masks_own_key = false;  // in a draft head: see AttentionTask
 
   // Config fills in what depends on other layers: rotary_dim and kv_source.
@@ -36,8 +38,9 @@ struct AttentionConfig {
     const auto applies = [&](const char* list, int exception_period) {
       return keys.at_layer<bool>(list, layer).value_or(exception_period == 0 || (layer + 1) % exception_period != 0);
     };
-    if (!architecture.is_encoder && applies("attention.sliding_window_pattern", architecture.full_attention_period))
+    if (applies("attention.sliding_window_pattern", architecture.full_attention_period))
       sliding_window = std::max(0, keys.find<int>("attention.sliding_window").value_or(0));
+    if (architecture.is_encoder && sliding_window > 0) center_window(keys, architecture);
     if (architecture.learned_positions || !applies("attention.rope_pattern", architecture.no_rope_period)) {
       rope = RopeKind::None;
     } else if (sliding_window > 0 && architecture.swa_rope_base > 0) {
@@ -48,8 +51,8 @@ struct AttentionConfig {
     head = {options.key_type, options.value_type,
             keys.size("attention.key_length" + suffix, BaseConfig::kMaxHeadDim, model.hidden_size / heads),
             keys.size("attention.value_length" + suffix, BaseConfig::kMaxHeadDim, model.hidden_size / heads)};
-    has_output_gate = architecture.gated_attention;
-    if ((has_output_gate || architecture.values_from_keys) && head.value_dim != head.key_dim)
+    gate = architecture.attention_gate;
+    if ((gate != AttentionGate::None || architecture.values_from_keys) && head.value_dim != head.key_dim)
       keys.out_of_range("attention.value_length" + suffix, head.value_dim);
   }
 
@@ -66,9 +69,11 @@ struct AttentionConfig {
   [[nodiscard]] int query_size() const { return heads * head.key_dim; }
   [[nodiscard]] int key_size() const { return kv_heads * head.key_dim; }
   [[nodiscard]] int value_size() const { return head.values_in_keys ? 0 : kv_heads * head.value_dim; }
-  [[nodiscard]] int projected_size() const {
-    return query_size() * (has_output_gate ? 3 : 1) + key_size() + value_size();
+  [[nodiscard]] int gates_size() const {
+    if (gate == AttentionGate::None) return 0;
+    return query_size() * (gate == AttentionGate::InQueries ? 2 : 1);
   }
+  [[nodiscard]] int projected_size() const { return query_size() + key_size() + value_size() + gates_size(); }
   [[nodiscard]] int mixer_output_size() const { return heads * head.value_dim; }
 
   [[nodiscard]] QkvRows split(Rows projected) const {
@@ -76,15 +81,24 @@ struct AttentionConfig {
     const Rows values = keys.from_column(key_size());
     return {projected, keys, values, values.from_column(value_size())};
   }
+
+ private:
+  // An encoder's window reaches half of its size to either side. BERT has none, whatever its file says.
+  void center_window(const ArchitectureKeys& keys, const Architecture& architecture) {
+    if (sliding_window == 1) keys.out_of_range("attention.sliding_window", sliding_window);
+    lookahead = architecture.full_attention_period > 0 ? sliding_window / 2 : 0;
+    sliding_window = lookahead > 0 ? lookahead + 1 : 0;
+  }
 };
 
 struct AttentionWeights {
   Linear query, key, value, out;  // a layer that reads another's KV cache has no key or value
+  Linear gate;                    // exists only where it is not part of `query`
   std::vector<float> query_norm, key_norm, value_norm, sinks;  // any may be empty
 
   AttentionWeights(TensorBinder& tensors, const BaseConfig& model, const AttentionConfig& config) {
     const Architecture& architecture = model.architecture;
-    const int query_rows = config.query_size() * (config.has_output_gate ? 2 : 1);
+    const int query_rows = config.query_size() * (config.gate == AttentionGate::InQueries ? 2 : 1);
     tensors.allow_fused("attn_qkv",
                         {{"attn_q", query_rows}, {"attn_k", config.key_size()}, {"attn_v", config.value_size()}});
     query = tensors.linear("attn_q", model.hidden_size, query_rows);
@@ -96,6 +110,7 @@ struct AttentionWeights {
       // The first files of Gemma 4 have these all the same.
       for (const char* unused : {"attn_k.", "attn_v.", "attn_k_norm."}) tensors.ignore(unused);
     }
+    if (config.gate == AttentionGate::Separate) gate = tensors.linear("attn_gate", model.hidden_size, query_rows);
     out = tensors.linear("attn_output", config.mixer_output_size(), model.hidden_size);
     if (architecture.has_sinks) sinks = tensors.floats("attn_sinks.weight", config.heads);
     if (architecture.normalizes_values) value_norm.assign(config.head.value_dim, 1);
@@ -107,7 +122,7 @@ struct AttentionWeights {
     if (config.stores_kv()) key_norm = tensors.norm("attn_k_norm", per_head ? config.head.key_dim : config.key_size());
   }
 
-  std::vector<Linear*> linears() { return {&query, &key, &value, &out}; }
+  std::vector<Linear*> linears() { return {&query, &key, &value, &gate, &out}; }
 };
 
 }  // namespace ix

@@ -13,13 +13,15 @@ namespace ix {
 class AttentionPlan {
  public:
   // `queries` and `out` have a row for each token, or with `only_outputs`, for each that wants logits.
-  void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out) {
+  // For sparse attention, `selections` will have top_k cache indices for each token.
+  void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out,
+            const int* selections) {
     const AttentionConfig& config = *model.config.layers[layer].attention();
     tasks_.clear();
     splits_.clear();
     int task_heads = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
     while (task_heads > kTaskQueries && task_heads % 2 == 0) task_heads /= 2;
-    const int task_tokens = std::max(1, kTaskQueries / task_heads);
+    const int task_tokens = config.top_k > 0 ? 1 : std::max(1, kTaskQueries / task_heads);
     size_t row = 0;
     for (const Span& span : batch) {
       const int skipped = only_outputs ? span.first_output() : 0;
@@ -27,25 +29,31 @@ class AttentionPlan {
       for (int head = 0; head < config.heads; head += task_heads)
         for (int token = skipped; token < end; token += tasks_.back().attention.tokens) {
           const Sight sight = sight_of(model.config.architecture, config, span, token);
-          const AttentionTask task = {.layout = config.head,
-                                      .pages = model.kv.pages_of(span, layer),
-                                      .first_position = span.cache_index + token,
-                                      .tokens = std::min({task_tokens, end - token, sight.tokens}),
-                                      .heads = task_heads,
-                                      .sliding_window = config.sliding_window,
-                                      .scale = model.rope().score_scale(),
-                                      .queries = queries[row + token - skipped] + head * config.head.key_dim,
-                                      .out = out[row + token - skipped] + head * config.head.value_dim,
-                                      .query_stride = queries.stride,
-                                      .out_stride = out.stride,
-                                      .sealed_blocks = model.kv.sealed_blocks_of(span, layer),
-                                      .soft_cap = model.config.attention_softcap,
-                                      .bidirectional_length = sight.bidirectional_length,
-                                      .masks_first_key = config.masks_first_key,
-                                      .masks_own_key = config.masks_own_key};
+          AttentionTask task = {.layout = config.head,
+                                .pages = model.kv.pages_of(span, layer),
+                                .first_position = span.cache_index + token,
+                                .tokens = std::min({task_tokens, end - token, sight.tokens}),
+                                .heads = task_heads,
+                                .sliding_window = config.sliding_window,
+                                .scale = model.rope().score_scale(),
+                                .queries = queries[row + token - skipped] + head * config.head.key_dim,
+                                .out = out[row + token - skipped] + head * config.head.value_dim,
+                                .query_stride = queries.stride,
+                                .out_stride = out.stride,
+                                .sealed_blocks = model.kv.sealed_blocks_of(span, layer),
+                                .soft_cap = model.config.attention_softcap,
+                                .bidirectional_length = sight.bidirectional_length,
+                                .lookahead = config.lookahead,
+                                .masks_first_key = config.masks_first_key,
+                                .masks_own_key = config.masks_own_key};
+          if (config.top_k > 0 && task.first_position >= config.top_k) {
+            task.first_position = config.top_k - 1;
+            task.selected = selections + size_t(token) * config.top_k;
+          }
           tasks_.push_back({task, head, head / config.group_size()});
         }
       row += end - skipped;
+      selections += size_t(span.size()) * config.top_k;
     }
     scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
     if (tasks_.size() < kTasksPerThread * model.max_threads()) plan_splits(model.kernels);

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "core/rounded_math.h"
 #include "runtime/model/mixers/recurrent_scan.h"
 #include "runtime/model/projector.h"
 
@@ -47,16 +46,12 @@ class DeltaNet {
  private:
   // The query, the key and the value, then beta and the decay.
   void make_record(const DeltaNetWeights& w, int head, const float* projected, float* out) const {
-    constexpr float kLinearSoftplus = 20;  // above this, softplus(x) is x, as in PyTorch
-    constexpr float kMinExponent = -60;    // below this the decay is 0, since subnormal numbers are slow
     const DeltaNetWeights::HeadColumns& at = w.columns[head];
     out = std::copy_n(projected + at.query, config_.head_k_dim, out);
     out = std::copy_n(projected + at.key, config_.head_k_dim, out);
     out = std::copy_n(projected + at.value, config_.head_v_dim, out);
-    const float dt = projected[at.alpha] + w.dt_biases[head];
-    const float exponent = w.decay_rates[head] * (dt > kLinearSoftplus ? dt : rounded::log1p(rounded::exp(dt)));
     out[0] = sigmoid(projected[at.beta]);
-    out[1] = exponent < kMinExponent ? 0 : rounded::exp(exponent);
+    out[1] = decay_of(w.decay_rates[head] * softplus(projected[at.alpha] + w.dt_biases[head]));
   }
 
   // Updates the state matrix, and replaces each token's value with what its query reads from it.

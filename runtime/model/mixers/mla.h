@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/model/grouped_matmul.h"
-#include "runtime/model/mixers/paged_attention.h"
+#include "runtime/model/mixers/indexer.h"
 #include "runtime/model/projector.h"
 
 namespace ix {
@@ -20,11 +20,13 @@ class Mla {
       grouped.add_stack(w.value_up, config->attention.heads);
       q_lora_rank_ = config->q_lora_rank;
       heads_size_ = std::max(heads_size_, config->heads_size());
+      if (kHasSparseAttention && config->indexer.exists() && !indexer_) indexer_.emplace(model, *config, paged);
     }
   }
 
-  void reserve(int tokens) {
+  void begin_step(Batch batch, int tokens) {
     if (heads_size_ == 0) return;
+    if (kHasSparseAttention && indexer_) indexer_->begin_step(batch, tokens);
     query_latents_.reserve(tokens, sizeof(float) * q_lora_rank_);
     heads_.reserve(tokens, sizeof(float) * heads_size_);
   }
@@ -33,7 +35,10 @@ class Mla {
     const AttentionConfig& attention = config.attention;
     const QkvRows qkv = attention.split(step.projected);
     const Rows heads = heads_.rows();
-    if (w.query_down.exists()) {
+    const bool has_indexer = kHasSparseAttention && config.indexer.exists();
+    if (has_indexer) {
+      project_with_indexer(step, w, input, qkv.keys);
+    } else if (w.query_down.exists()) {
       projector_.run(step, input, {{&w.query_down, query_latents_.rows()}, {&w.kv_down, qkv.keys}});
       projector_.run(step, normalized(query_latents_.rows(), w.query_norm), {{&w.query, heads}});
     } else {
@@ -52,8 +57,10 @@ class Mla {
     paged_.rope_and_store(step, attention, [&](int row, int /*kv_head*/) {
       float* latent = qkv.keys[row];
       model_.kernels.rms_norm(latent, w.latent_norm.data(), model_.config.norm_epsilon, config.kv_lora_rank, latent);
+      if (has_indexer) indexer_->store_key(step, w.indexer, step.tokens[row]);
     });
     if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
+    if (has_indexer) indexer_->select(step);
     paged_.attend(step);
     step.end_phase(Phase::Attend);
 
@@ -68,6 +75,18 @@ class Mla {
   }
 
  private:
+  void project_with_indexer(Step& step, const MlaWeights& w, NormedRows input, Rows latents) {
+    const Indexer::Inputs indexed = indexer_->inputs();
+    projector_.run(step, input,
+                   {{&w.query_down, query_latents_.rows()},
+                    {&w.kv_down, latents},
+                    {&w.indexer.key, indexed.keys},
+                    {&w.indexer.head_weights, indexed.head_weights}});
+    const Projection indexer_queries = {
+        .linear = &w.indexer.query, .out = indexed.queries, .max_strips = indexer_->selects() ? INT32_MAX : 0};
+    projector_.run(step, normalized(query_latents_.rows(), w.query_norm), {{&w.query, heads_.rows()}, indexer_queries});
+  }
+
   void project_each_head(Step& step, const Linear& stack, Rows in, size_t in_dim, Rows out, size_t out_dim) {
     grouped_.run(step.worker, stack.count, [&](int head) {
       return MatmulGroup{.main = stack[head],
@@ -90,6 +109,7 @@ class Mla {
   Projector& projector_;
   GroupedMatmul& grouped_;
   PagedAttention& paged_;
+  std::optional<Indexer> indexer_;
   int q_lora_rank_ = 0, heads_size_ = 0;
   ScratchRows query_latents_;  // [token][q_lora_rank]
   ScratchRows heads_;          // [token][head][qk_head_dim] before attention, and [token][head][v_head_dim] after

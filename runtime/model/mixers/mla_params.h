@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/model/mixers/attention_params.h"
+#include "runtime/model/mixers/indexer_params.h"
 
 namespace ix {
 
@@ -12,6 +13,7 @@ struct MlaConfig {
   int kv_lora_rank = 0;                 // the size of the latent
   int q_lora_rank = 0;                  // 0: the query projection is one matrix
   int qk_head_dim = 0, v_head_dim = 0;  // of the heads in the paper, which are never made for keys or values
+  IndexerConfig indexer;                // a sparse layer without one reuses the last selection
 
   // `plain` is the layer read as ordinary attention. Files with an attn_kv_b tensor give the heads' sizes only there.
   MlaConfig(const ArchitectureKeys& keys, const AttentionConfig& plain, const LoadOptions& options) : attention(plain) {
@@ -29,11 +31,24 @@ struct MlaConfig {
     attention.rotary_offset = kv_lora_rank;
   }
 
+  // DeepSeek Sparse Attention.
+  void make_sparse(const ArchitectureKeys& keys, int layer) {
+    if (attention.head.key_type != CacheType::F16)
+      fail("a model with sparse attention keeps its KV cache in f16; leave out -ctk");
+    if (attention.sliding_window > 0) keys.out_of_range("attention.sliding_window", attention.sliding_window);
+    attention.head.is_gathered = true;
+    attention.top_k = keys.size("attention.indexer.top_k", 1 << 16);
+    if (layer == 0 || keys.at_layer<bool>("attention.indexer.types", layer).value_or(true))
+      indexer = IndexerConfig(keys, attention.rotary_dim);
+  }
+
   // Floats for each token.
   [[nodiscard]] int projected_size() const { return attention.projected_size(); }
   [[nodiscard]] int mixer_output_size() const { return attention.mixer_output_size(); }
   [[nodiscard]] int heads_size() const { return attention.heads * std::max(qk_head_dim, v_head_dim); }
-  [[nodiscard]] int own_workspace_size() const { return heads_size() + q_lora_rank; }  // what Mla::reserve takes
+  [[nodiscard]] int own_workspace_size() const {
+    return heads_size() + q_lora_rank + indexer.projected_size() + attention.top_k;
+  }
 };
 
 struct MlaWeights {
@@ -42,11 +57,12 @@ struct MlaWeights {
   Linear key_up, value_up;   // the paper's W_UK, transposed, and W_UV: a member for each head
   Linear out;
   std::vector<float> query_norm, latent_norm;
+  IndexerWeights indexer;
 
   MlaWeights(TensorBinder& tensors, const BaseConfig& model, const MlaConfig& config) {
     const int heads = config.attention.heads, rank = config.kv_lora_rank;
     const int nope_dim = config.qk_head_dim - config.attention.rotary_dim;
-    if (tensors.has_weights("attn_q")) {
+    if (tensors.has_weights("attn_q") && !config.indexer.exists()) {
       query = tensors.linear("attn_q", model.hidden_size, heads * config.qk_head_dim);
     } else {
       query_down = tensors.linear("attn_q_a", model.hidden_size, config.q_lora_rank);
@@ -56,6 +72,11 @@ struct MlaWeights {
     kv_down = tensors.linear("attn_kv_a_mqa", model.hidden_size, config.attention.head.key_dim);
     latent_norm = tensors.norm("attn_kv_a_norm", rank);
     out = tensors.linear("attn_output", heads * config.v_head_dim, model.hidden_size);
+    if (kHasSparseAttention && config.indexer.exists()) {
+      indexer = IndexerWeights(tensors, model, config.indexer, config.q_lora_rank);
+    } else if (model.architecture.has_indexer) {
+      tensors.ignore("indexer.");  // some files repeat an indexer in the layers that share its selection
+    }
 
     // Older files have one attn_kv_b, and newer ones attn_k_b and attn_v_b. Where both forms are there, the newer wins.
     const bool has_split_form = tensors.has_weights("attn_k_b");
@@ -73,7 +94,10 @@ struct MlaWeights {
     }
   }
 
-  std::vector<Linear*> linears() { return {&query_down, &query, &kv_down, &key_up, &value_up, &out}; }
+  std::vector<Linear*> linears() {
+    return {&query_down, &kv_down,  &indexer.key, &indexer.head_weights, &query, &indexer.query,
+            &key_up,     &value_up, &out};
+  }
 };
 
 }  // namespace ix

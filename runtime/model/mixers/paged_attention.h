@@ -20,6 +20,7 @@ class PagedAttention {
       if (attention == nullptr) continue;
       seal_bytes = std::max(seal_bytes, kernels_.attention_scratch_bytes(attention->head, 0));
       max_kv_heads_ = std::max(max_kv_heads_, attention->kv_heads);
+      top_k_ = std::max(top_k_, attention->top_k);
     }
     seal_scratch_.reserve(model.max_threads(), seal_bytes);
   }
@@ -29,9 +30,10 @@ class PagedAttention {
 
   void begin_step(Batch batch, int tokens, Rows projected, Rows intermediate) {
     cos_sin_.reserve(tokens, sizeof(float) * (config_.rotary_dim + config_.swa_rotary_dim));
+    if (top_k_ > 0) selections_.reserve(1, sizeof(int) * tokens * top_k_);
     for (int layer = 0; layer < std::ssize(config_.layers); ++layer)
       if (plan_of_layer_[layer] == layer)
-        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate);
+        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate, selections());
     sealing_.clear();
     for (const Span& span : batch)
       if (model_.kv.completes_block(span)) sealing_.push_back(&span);
@@ -44,6 +46,10 @@ class PagedAttention {
     model_.rope().cos_sin(position, token.span->long_rope, cos_sin);
     if (model_.swa_rope()) model_.swa_rope()->cos_sin(position, false, cos_sin + config_.rotary_dim);
   }
+
+  [[nodiscard]] const float* rope_angles_of(const BatchToken& token) const { return cos_sin_.rows()[token.row]; }
+  // Where an indexer puts the positions that the token attends to, in this layer and in those that share them.
+  [[nodiscard]] int* selection_of(const BatchToken& token) const { return selections() + size_t(token.row) * top_k_; }
 
   // Applies RoPE, and stores the keys and values. prepare(row, kv_head) comes first, within the same phase, so that a
   // mixer's norms of that KV head and its queries cost no barrier.
@@ -89,6 +95,8 @@ class PagedAttention {
   }
 
  private:
+  [[nodiscard]] int* selections() const { return reinterpret_cast<int*>(selections_[0]); }
+
   // See Step::keep_only_output_tokens.
   [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_prefill_layer; }
 
@@ -122,8 +130,7 @@ class PagedAttention {
                            int kv_head) const {
     const BatchToken& token = step.tokens[row];
     const int group = config.group_size(), key_dim = config.head.key_dim, value_dim = config.head.value_dim;
-    const float* cos_sin =
-        cos_sin_.rows()[token.row] + (config.rope == RopeKind::SlidingWindow ? config_.rotary_dim : 0);
+    const float* cos_sin = rope_angles_of(token) + (config.rope == RopeKind::SlidingWindow ? config_.rotary_dim : 0);
     const auto rotate = [&](float* head, const float* mean, const float* scales) {
       if (config.rope != RopeKind::None)
         kernels_.rope(head + config.rotary_offset, cos_sin, config.rotary_dim, config_.architecture.rope_pairs);
@@ -154,10 +161,11 @@ class PagedAttention {
   const Config& config_;
   const KernelTable& kernels_;
   std::vector<AttentionPlan> plans_;
-  std::vector<int> plan_of_layer_;    // an index into plans_; -1 for a recurrent layer
+  std::vector<int> plan_of_layer_;    // an index into plans_; -1 for a layer without attention
   std::vector<const Span*> sealing_;  // the spans that complete a block
-  int max_kv_heads_ = 0;
-  ScratchRows cos_sin_;  // [token][main RoPE, sliding-window RoPE]
+  int max_kv_heads_ = 0, top_k_ = 0;
+  ScratchRows cos_sin_;     // [token][main RoPE, sliding-window RoPE]
+  ScratchRows selections_;  // one row of [token][top_k]
   ScratchRows seal_scratch_;
 };
 

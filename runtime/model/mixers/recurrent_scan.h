@@ -13,6 +13,17 @@
 
 namespace ix {
 
+inline float softplus(float x) {
+  constexpr float kLinearAbove = 20;  // as in PyTorch
+  return x > kLinearAbove ? x : rounded::log1p(rounded::exp(x));
+}
+
+// exp(exponent), but 0 where a state that it multiplies could become subnormal, which is slow.
+inline float decay_of(float exponent) {
+  constexpr float kMinExponent = -60;
+  return exponent < kMinExponent ? 0 : rounded::exp(exponent);
+}
+
 // Some consecutive tokens of one head, after the convolution.
 struct RecurrentTile {
   static constexpr int kMaxTokens = 32;  // their keys and queries stay in the L1 cache beside the state matrix

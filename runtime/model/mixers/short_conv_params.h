@@ -18,10 +18,6 @@ struct ShortConvConfig {
         conv_kernel(keys.size("shortconv.l_cache", BaseConfig::kMaxConvKernel)),
         channels_per_task(std::gcd(channels, 128)) {}
 
-  static bool replaces_attention(const ArchitectureKeys& keys, int layer) {
-    return keys.at_layer<int>("attention.head_count_kv", layer) == 0;
-  }
-
   // Floats for each token. It is projected to an input gate, an output gate and a value.
   [[nodiscard]] int projected_size() const { return 3 * channels; }
   [[nodiscard]] int mixer_output_size() const { return channels; }

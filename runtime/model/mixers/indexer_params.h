@@ -1,0 +1,41 @@
+// The hyperparameters and tensors of the lightning indexer of DeepSeek Sparse Attention (DSA). It scores every earlier
+// position with small keys of its own, and MLA then attends to the top-k only.
+#pragma once
+
+#include "runtime/model/base_config.h"
+#include "runtime/model/tensor_binder.h"
+
+namespace ix {
+
+struct IndexerConfig {
+  static constexpr float kNormEpsilon = 1e-6f;
+
+  int heads = 0, head_dim = 0;  // no heads: the layer has no indexer
+
+  IndexerConfig() = default;
+  IndexerConfig(const ArchitectureKeys& keys, int rotary_dim)
+      : heads(keys.size("attention.indexer.head_count", BaseConfig::kMaxHeads)),
+        head_dim(keys.size("attention.indexer.key_length", BaseConfig::kMaxHeadDim)) {
+    if (head_dim < rotary_dim || head_dim % 4 != 0) keys.out_of_range("attention.indexer.key_length", head_dim);
+  }
+
+  [[nodiscard]] bool exists() const { return heads > 0; }
+  // All the heads share one key, and there are no values.
+  [[nodiscard]] HeadLayout key_layout() const { return {.key_dim = head_dim, .values_in_keys = true}; }
+  // Floats for each token: its queries, its key, and a weight for each head.
+  [[nodiscard]] int projected_size() const { return (heads + 1) * head_dim + heads; }
+};
+
+struct IndexerWeights {
+  Linear query, key, head_weights;
+  std::vector<float> key_norm;
+
+  IndexerWeights() = default;
+  IndexerWeights(TensorBinder& tensors, const BaseConfig& model, const IndexerConfig& config, int q_lora_rank)
+      : query(tensors.linear("indexer.attn_q_b", q_lora_rank, config.heads * config.head_dim)),
+        key(tensors.linear("indexer.attn_k", model.hidden_size, config.head_dim)),
+        head_weights(tensors.linear("indexer.proj", model.hidden_size, config.heads)),
+        key_norm(tensors.norm("indexer.k_norm", config.head_dim, /*has_bias=*/true)) {}
+};
+
+}  // namespace ix
