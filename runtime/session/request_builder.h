@@ -76,6 +76,7 @@ class RequestBuilder {
       rules.content_grammar = task.grammar == defaults_.grammar ? default_grammar_ : compile(task.grammar);
 
     const Json tools = callable_tools(task);
+    for (const Json& tool : tools) rules.tool_names.push_back(tool["function"]["name"].get<std::string>());
     const auto is_strict = [](const Json& tool) { return tool["function"].contains("strict"); };
     const bool enforced =
         rules.requires_grammar() || !task.allowed_tools.empty() || std::ranges::any_of(tools, is_strict);

@@ -17,6 +17,9 @@ enum class Notation {
 
 inline constexpr std::string_view kGemmaQuote = "<|\"|>";
 
+// The token that stands inside every tag of DeepSeek's XML, as in <｜DSML｜invoke>.
+inline constexpr std::string_view kDsmlToken = "｜DSML｜";
+
 inline void order_keys(Notation notation, std::vector<std::string>& keys) {
   if (notation == Notation::Gemma) std::ranges::stable_sort(keys, {}, ascii_lowercase);
 }

@@ -27,7 +27,7 @@ class OutputConstraint : public LogitsProcessor {
     const bool is_free =
         !rules.content_grammar && !rules.tool_call_grammar && (rules.reasoning_budget < 0 || !format.tags);
     // Other formats forbid tool calls by banning their trigger token. Harmony has no such token.
-    if (format.harmony && (!is_free || rules.tool_calls_forbidden))
+    if (format.harmony != nullptr && (!is_free || rules.tool_calls_forbidden))
       return std::make_shared<harmony::ChannelConstraint>(tokenizer, trie, format, rules);
     return is_free ? nullptr : std::make_shared<OutputConstraint>(tokenizer, trie, format, rules);
   }
@@ -48,7 +48,11 @@ class OutputConstraint : public LogitsProcessor {
     for (const auto& grammar : {rules_.content_grammar, rules_.tool_call_grammar})
       if (grammar && rules_.requires_grammar())
         active_grammars_.push_back(std::make_unique<GrammarConstraint>(grammar, *trie));
-    if (!active_grammars_.empty()) std::ranges::copy(tokenize(format.lead), std::back_inserter(forced_tokens_));
+    // GLM-4 writes a tool's name in place of the lead.
+    const bool starts_with_name =
+        rules_.tool_call_required && format.syntax != nullptr && format.syntax->calls_in_metadata;
+    if (!active_grammars_.empty() && !starts_with_name)
+      std::ranges::copy(tokenize(format.lead), std::back_inserter(forced_tokens_));
     enforce_budget();
   }
 

@@ -27,7 +27,8 @@ struct OutputFormat {
   bool strips_first_space = false;  // the prompt ends in a word or tag, so a leading space is only a separator
   bool inlines_reasoning = false;   // reasoning stays in the content, with its tags
   std::string_view lead = {};       // whitespace that the model writes first, which is dropped
-  std::optional<harmony::Start> harmony = {};  // if set, `tags` are used only to inline reasoning
+  const harmony::Variant* harmony = nullptr;  // if set, `tags` are used only to inline reasoning
+  harmony::Start harmony_start = harmony::Start::InHeader;
 
   // The token's text for the parsers. A control token has no piece, but they must see one that is a tag.
   [[nodiscard]] std::string_view text_of(const Tokenizer& tokenizer, Token token) const {
@@ -66,7 +67,7 @@ class OutputParser {
   OutputParser(const Tokenizer& tokenizer, const OutputFormat& format, const Json& tools = nullptr,
                bool parallel_calls = true, std::vector<std::string> stops = {})
       : tokenizer_(tokenizer), format_(format), stops_(std::move(stops)), parallel_calls_(parallel_calls) {
-    if (format.harmony) harmony_.emplace(*format.harmony, format.syntax);
+    if (format.harmony != nullptr) harmony_.emplace(*format.harmony, format.harmony_start, format.syntax);
     if (format.tags && !harmony_) reasoning_parser_.emplace(*format.tags, format.starts_in_reasoning);
     if (reasoning_parser_ && format.continues) reasoning_parser_->keep_leading_whitespace();
     if (format.syntax == nullptr) return;
@@ -81,7 +82,7 @@ class OutputParser {
 
   std::vector<OutputDelta> push(Token token) {
     std::string_view text = format_.text_of(tokenizer_, token);
-    const bool is_harmony_tag = harmony_ && harmony::Parser::is_tag(tokenizer_.text(token));
+    const bool is_harmony_tag = harmony_ && format_.harmony->is_tag(tokenizer_.text(token));
     if (!is_harmony_tag) check_stop_strings(tokenizer_.text(token), text);
     if (stops_.found()) return std::exchange(ready_, {});
     if (format_.strips_first_space && text.starts_with(' ')) text.remove_prefix(1);

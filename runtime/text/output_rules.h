@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "runtime/text/grammar/grammar.h"
 
@@ -14,8 +16,9 @@ struct OutputRules {
   int reasoning_budget = -1;                                 // in tokens; -1 is no limit
   std::shared_ptr<const Grammar> content_grammar = nullptr;  // for an output that is not tool calls
   std::shared_ptr<const Grammar> tool_call_grammar = nullptr;
-  bool tool_call_required = false;    // tool_choice is "required", or names a tool
-  bool tool_calls_forbidden = false;  // tool_choice is "none"
+  bool tool_call_required = false;           // tool_choice is "required", or names a tool
+  bool tool_calls_forbidden = false;         // tool_choice is "none"
+  std::vector<std::string> tool_names = {};  // of the tools that may be called
 
   // If not, content is free and the tool call grammar is lazy.
   [[nodiscard]] bool requires_grammar() const { return content_grammar || tool_call_required; }

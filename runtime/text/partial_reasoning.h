@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/text/harmony/parser.h"
+#include "runtime/text/harmony/variant.h"
 #include "runtime/text/reasoning_parser.h"
 #include "runtime/text/template/message.h"
 
@@ -37,15 +37,15 @@ struct PartialReasoning {
   }
 
   // `prompt` ends with the generation prompt. Only the tags are trusted, that is, tokenized as special tokens.
-  void append_to(std::vector<TextRun>& prompt, const ReasoningTags& tags, bool is_harmony) const {
+  void append_to(std::vector<TextRun>& prompt, const ReasoningTags& tags, const harmony::Variant* variant) const {
     const auto add = [&](std::string_view text, bool trusted) {
       if (!text.empty()) prompt.push_back({std::string(text), trusted});
     };
-    if (is_harmony) {
-      add(harmony::kReasoningHeader, true);
+    if (variant != nullptr) {
+      add(variant->reasoning_header, true);
       add(trim_left(reasoning), false);
       if (!content) return;
-      add(fmt::format("{}{}{}", harmony::kEnd, harmony::kAssistant, harmony::kContentHeader), true);
+      add(variant->next_message().append(variant->content_header), true);
       add(trim_left(*content), false);
       return;
     }

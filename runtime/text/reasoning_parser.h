@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/strings.h"
+#include "runtime/text/notation.h"
 #include "runtime/text/text_run.h"
 
 namespace ix {
@@ -25,9 +26,12 @@ struct ReasoningTags {
     const auto has = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
     if (has("<|channel>thought")) return {"<|channel>", "<channel|>", "", "\n", "", "thought"};  // Gemma 4
     if (has("[THINK]")) return {"[THINK]", "[/THINK]", "", "", ""};
-    const bool is_glm47_or_kimi = has("</arg_key><arg_value>") || has("<|im_middle|>");
-    if (is_glm47_or_kimi) return {.before_close = "", .after_close = ""};
+    // GLM-4.7, Kimi, and DeepSeek from V3.2 on.
+    const bool has_no_blanks = has("</arg_key><arg_value>") || has("<|im_middle|>") || has(kDsmlToken);
+    if (has_no_blanks) return {.before_close = "", .after_close = ""};
     if (has("<arg_key>")) return {.before_open = "\n", .before_close = "", .after_close = "\n"};  // GLM-4.5
+    if (has("<|observation|>")) return {.before_open = "\n", .after_close = "\n"};                // GLM-4 and GLM-Z1
+    if (has("truncate_history_thinking")) return {.after_close = "\n"};                           // Nemotron 3
     return {};
   }
 

@@ -72,12 +72,12 @@ inline void grammar(const std::string& input) {
 
 // Harmony's messages, as the text that the parser of calls is given.
 inline std::string from_harmony(std::string_view text, const ToolCallSyntax& syntax) {
-  harmony::Parser reader(harmony::Start::InHeader, &syntax);
+  harmony::Parser reader(*syntax.harmony, harmony::Start::InHeader, &syntax);
   std::string answer;
   for (size_t size = 0; !text.empty(); text.remove_prefix(size)) {
     const std::string_view tag = text.substr(0, text.find('>') + 1);
-    size = harmony::Parser::is_tag(tag) ? tag.size() : utf8_length(text[0]);
-    answer += (harmony::Parser::is_tag(tag) ? reader.push_tag(tag) : reader.push(text.substr(0, size))).content;
+    size = syntax.harmony->is_tag(tag) ? tag.size() : utf8_length(text[0]);
+    answer += (syntax.harmony->is_tag(tag) ? reader.push_tag(tag) : reader.push(text.substr(0, size))).content;
   }
   return answer;
 }
@@ -86,7 +86,7 @@ inline std::string from_harmony(std::string_view text, const ToolCallSyntax& syn
 inline void calls(const std::string& input) {
   const std::string valid = replace_invalid_bytes(input);
   for (const ToolCallSyntax& syntax : tool_call_syntaxes()) {
-    const std::string text = syntax.is_harmony ? from_harmony(valid, syntax) : valid;
+    const std::string text = syntax.harmony != nullptr ? from_harmony(valid, syntax) : valid;
     std::string shown[2];
     for (const bool by_character : {false, true}) {
       ToolCallParser parser(syntax, tools());

@@ -37,8 +37,8 @@ ODD_CHATS = {
 
 
 def cases():
-    # The server derives `thinking` and the efforts of gpt-oss and Kimi K3, so Jinja2 is given them too.
-    efforts = {"reasoning_effort": "low", "thinking_effort": "low"}
+    # The server derives `thinking` and the efforts of gpt-oss, Kimi K3 and Muse, so Jinja2 is given them too.
+    efforts = {"reasoning_effort": "low", "thinking_effort": "low", "reasoning_strength": "low"}
     for (name, chat), switch in itertools.product((CHATS | ODD_CHATS).items(), THINKING):
         derived = {"thinking": switch["enable_thinking"], **efforts} if switch else {}
         yield f"{name} {switch}", chat | switch | derived | {"add_generation_prompt": True}

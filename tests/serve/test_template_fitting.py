@@ -47,6 +47,7 @@ def tool(parameters):
         (GPT_OSS, "Reasoning: {}\n", "low medium high high high"),
         ("trl/glm5_3", "Effort: {}<", "Low High High Max Max"),  # it takes an unknown effort for max
         ("trl/mistral_medium_3_5", '"reasoning_effort": "{}"', "high high high high high"),
+        ("muse-glimmer", "Reasoning strength: {}.", "low medium high xhigh xhigh"),
         ("Kimi-K3", "thinking_effort={}`", "low high high max max"),
         ("deepseek-ai-DeepSeek-V4", "Effort: {} maximum", "- - - Absolute Absolute"),
     ],
@@ -63,6 +64,13 @@ def test_an_effort_that_is_on_no_scale_is_the_templates_to_refuse(llama_cpp_sour
         assert "set to xhigh" in server.post("/apply-template", messages=[QUESTION])["prompt"]
         odd = {"chat_template_kwargs": {"reasoning_effort": "heroic"}}
         assert "heroic" in server.post("/apply-template", 400, messages=[QUESTION], **odd)["error"]["message"]
+
+
+def test_olmo_3_gets_tools_and_calls_in_its_own_form(prompt):
+    calling = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    shown = prompt("trl/olmo3_instruct", QUESTION, calling, RESULT, tools=tool({}))
+    assert '<functions>[{"type": "function"' in shown
+    assert "<function_calls>f()</function_calls><|im_end|>\n<|im_start|>environment\nR" in shown
 
 
 def text(mark, **more):

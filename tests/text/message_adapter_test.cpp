@@ -133,6 +133,7 @@ class EveryTemplate : public ::testing::Test {
 
   static bool knows_tools(std::string_view name) {
     constexpr std::string_view kBuiltIn =
+        "deepseek3.2 deepseek4 "
         "gemma4 gemma4-small glm-4.5 glm-4.7 gpt-oss granite-4.0 kimi-k2 kimi-k2-thinking lfm2 lfm2.5 llama3.1 "
         "minimax-m2 mistral-v3 mistral-v3-tekken mistral-v11 mistral-v13 ornith qwen2.5 qwen3 qwen3-coder "
         "qwen3-thinking qwen3.5 qwen3.8";
@@ -157,6 +158,8 @@ TEST_F(EveryTemplate, WritesCallsAsItsSyntaxSays) {
       {"mistral-args", "Mistral-Small-3.2-24B-Instruct-2506 mistral-v11 mistral-v13"},
       {"deepseek-v3", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B deepseek3 deepseek-r1"},
       {"deepseek-v3.1", "deepseek-ai-DeepSeek-V3.1 deepseek3.1"},
+      {"deepseek-v3.2", "deepseek3.2"},
+      {"deepseek-v4", "deepseek4"},
       {"glm-4.5", "GLM-4.6 glm-4.5"},
       {"glm-4.7", "GLM-4.7-Flash glm-4.7"},
       {"minimax-m2", "MiniMax-M2 minimax-m2"},
@@ -186,9 +189,10 @@ TEST_F(EveryTemplate, WritesCallsAsItsSyntaxSays) {
                           turn.find("<|tool_response>"), turn.find("<|im_end|>"), turn.size()}));
     if (const size_t last = turn.rfind(closer); last != std::string::npos) turn.resize(last + closer.size());
     if (!tried.insert(turn).second) continue;
-    const bool has_one = used.name == "llama3" || used.is_harmony;
+    const bool has_one = used.name == "llama3" || used.harmony != nullptr;
     EXPECT_EQ(parse(used, turn), "«edit:" + edit_in(used) + (has_one ? "»" : "»«now:{}»"));
-    if (used.name.starts_with("mistral") || used.name == "qwen-xml") continue;  // with ids, or with Python's True
+    // These have ids, Python's True, and a blank line in an empty call.
+    if (used.name.starts_with("mistral") || used.name == "qwen-xml" || used.name == "deepseek-v4") continue;
     // The grammar is tested with this spelling.
     Json calls = Json::array({{{"function", {{"name", "edit"}, {"arguments", Json::parse(kEdit)}}}}});
     if (!has_one) calls.push_back({{"function", {{"name", "now"}, {"arguments", Json::object()}}}});
@@ -254,7 +258,7 @@ TEST_F(EveryTemplate, ShowsEveryMessageOfAnyConversationInOrder) {
           format, {.messages = messages, .tools = round % 4 ? kTools : Json(), .continue_final_message = continues});
       size_t at = 0;
       for (const std::string& each : marks)  // Harmony shows broken arguments as a string
-        at = text.find(format.tool_syntax().is_harmony ? json_escaped(each) : each, at);
+        at = text.find(format.tool_syntax().name == "harmony" ? json_escaped(each) : each, at);
       EXPECT_NE(at, std::string::npos) << name << messages << text;
       EXPECT_EQ(text.ends_with("So  \n"), continues) << name << text;
       EXPECT_EQ(text.find("You can call these") != std::string::npos, round % 4 != 0 && !knows_tools(name)) << name;

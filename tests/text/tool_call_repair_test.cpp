@@ -27,11 +27,11 @@ std::string joined(const Texts& pieces) { return std::accumulate(pieces.begin(),
 
 // Harmony's tags are tokens, and have a parser of their own before the tool call parser.
 Texts from_harmony(const ToolCallSyntax& syntax, const std::string& text) {
-  harmony::Parser parser(harmony::Start::InHeader, &syntax);
+  harmony::Parser parser(*syntax.harmony, harmony::Start::InHeader, &syntax);
   std::string answer;
   for (size_t at = 0; at < text.size();) {
     const std::string tag = text.substr(at, text.find('>', at) + 1 - at);
-    const bool is_tag = harmony::Parser::is_tag(tag);
+    const bool is_tag = syntax.harmony->is_tag(tag);
     const std::string piece = is_tag ? tag : text.substr(at, utf8_length(text[at]));
     answer += (is_tag ? parser.push_tag(piece) : parser.push(piece)).content;
     at += piece.size();
@@ -59,7 +59,7 @@ Parsed read_pieces(const ToolCallSyntax& syntax, const Texts& pieces) {
 }
 
 Parsed read_cut_anywhere(const ToolCallSyntax& syntax, const std::string& written, std::mt19937& random) {
-  const std::string text = syntax.is_harmony ? from_harmony(syntax, written)[0] : written;
+  const std::string text = syntax.harmony != nullptr ? from_harmony(syntax, written)[0] : written;
   Texts pieces{""};
   for (const std::string& character : characters(text)) {
     if (random() % 6 == 0) pieces.emplace_back();
@@ -77,7 +77,7 @@ struct Pieces {
 };
 
 Pieces cut_at_tags(const ToolCallSyntax& syntax, std::string_view text) {
-  std::string pattern = R"((?:</?(?:function|parameter|invoke)[^>]*>|```(?:json)?)";
+  std::string pattern = R"((?:</?(?:atem:|｜DSML｜)?(?:function|tool_calls|parameter|invoke)[^>]*>|```(?:json)?)";
   for (const std::string_view marker : syntax.markers) pattern += fmt::format(R"(|\Q{}\E)", marker);
   StreamPattern tag(pattern + R"()\n?)");
   Pieces pieces;
@@ -112,7 +112,7 @@ class MistakesInCalls : public ::testing::TestWithParam<std::string_view> {
   [[nodiscard]] std::string written(const Json& calls) const {
     std::string text = format_tool_calls(syntax_, calls);
     std::erase(text, kTrustMark);
-    return syntax_.is_harmony ? text.substr(harmony::kAssistant.size()) : text;
+    return syntax_.harmony != nullptr ? text.substr(harmony::kAssistant.size()) : text;
   }
 
   // Moving one of Gemma's quotation marks can make other calls, exactly as the model would write them.
@@ -231,7 +231,7 @@ TEST(XmlMistakes, AValueMayQuoteTags) {
                      "text.split('</tool_call>')",
                      "grep '<parameter=x>' '<tool_call>' '<arg_value>'",
                      "<tool_call>f<arg_key>path</arg_key><arg_value>1</arg_value></tool_call>!"};
-  for (const char* name : {"qwen-xml", "glm-4.5", "glm-4.7", "minimax-m2"}) {
+  for (const char* name : {"qwen-xml", "glm-4.5", "glm-4.7", "minimax-m2", "deepseek-v4"}) {
     for (const std::string& quote : quotes) {
       const Json arguments{{"text", quote}, {"path", "a"}};
       const Json call{{"function", {{"name", "save"}, {"arguments", arguments}}}};

@@ -16,14 +16,18 @@ class ChannelConstraint : public LogitsProcessor {
  public:
   // The trie is needed only with a grammar.
   ChannelConstraint(const Tokenizer& tokenizer, const TokenTrie* trie, const OutputFormat& format, OutputRules rules)
-      : tokenizer_(tokenizer), trie_(trie), rules_(std::move(rules)), has_tools_(format.syntax != nullptr) {
-    if (format.harmony == Start::InHeader) {
+      : variant_(*format.harmony),
+        tokenizer_(tokenizer),
+        trie_(trie),
+        rules_(std::move(rules)),
+        has_tools_(format.syntax != nullptr) {
+    if (format.harmony_start == Start::InHeader) {
       allow_headers("");
-    } else if (format.harmony == Start::InReasoning) {
+    } else if (format.harmony_start == Start::InReasoning) {
       message_ = Message::Reasoning;
-      if (!has_budget()) allow_headers(fmt::format("{}{}", kEnd, kAssistant));
+      if (!has_budget()) allow_headers(variant_.next_message());
     } else if (rules_.tool_call_required) {
-      allow_headers(fmt::format("{}{}", kEnd, kAssistant));
+      allow_headers(variant_.next_message());
     } else {
       begin({Message::Content});
     }
@@ -35,7 +39,7 @@ class ChannelConstraint : public LogitsProcessor {
     if (grammar_) return grammar_->mask(logits);
     if (!headers_.empty()) return mask_header(logits);
     if (message_ == Message::ToolCall) return;  // the rest of its header is unconstrained
-    const std::optional<Token> end = tokenizer_.find(kEnd);
+    const std::optional<Token> end = tokenizer_.find(variant_.end);
     for (const std::string_view tag : {kStart, kChannel})
       if (const std::optional<Token> token = tokenizer_.find(tag)) redirect_logit(logits, *token, end);
     // Content or a tool call is still required, so EOS only ends the reasoning.
@@ -46,10 +50,10 @@ class ChannelConstraint : public LogitsProcessor {
   void accept(Token token) override {
     if (grammar_) return grammar_->accept(token);
     if (!headers_.empty()) return accept_in_header(token);
-    if (tokenizer_.text(token) == kEnd) return allow_headers(std::string(kAssistant));
+    if (tokenizer_.text(token) == variant_.end) return allow_headers(std::string(kAssistant));
     if (message_ != Message::Reasoning) return;
     ++reasoning_tokens_;
-    if (!has_budget()) allow_headers(fmt::format("{}{}", kEnd, kAssistant));
+    if (!has_budget()) allow_headers(variant_.next_message());
   }
 
  private:
@@ -73,8 +77,14 @@ class ChannelConstraint : public LogitsProcessor {
     const auto allow = [&](bool allowed, Message message, const std::string& text) {
       if (allowed) headers_.push_back({message, text, tokenize(before + text)});
     };
-    allow(has_budget(), Message::Reasoning, std::string(kReasoningHeader));
-    allow(!rules_.tool_call_required, Message::Content, std::string(kContentHeader));
+    allow(has_budget(), Message::Reasoning, std::string(variant_.reasoning_header));
+    allow(!rules_.tool_call_required, Message::Content, std::string(variant_.content_header));
+    if (!variant_.has_channels) {
+      // Only the whole name tells a tool from "self" and "user".
+      for (const std::string& name : rules_.tool_names)
+        allow(has_tools_, Message::ToolCall, fmt::format(" to={}{}", name, kMessage));
+      return;
+    }
     allow(has_tools_ && !rules_.requires_grammar(), Message::Content, "<|channel|>commentary<|message|>");
     allow(has_tools_, Message::ToolCall, " to");
     allow(has_tools_, Message::ToolCall, "<|channel|>commentary to");
@@ -107,6 +117,7 @@ class ChannelConstraint : public LogitsProcessor {
     for (const Token token : tokenize(std::string(kAssistant) + header.text)) grammar_->accept(token);
   }
 
+  const Variant& variant_;
   const Tokenizer& tokenizer_;
   const TokenTrie* trie_;
   const OutputRules rules_;

@@ -1,26 +1,15 @@
-// The parser for Harmony, the output format of gpt-oss: a series of messages, each with a header that says what it is.
-//   <|start|>assistant<|channel|>analysis<|message|>reasoning<|end|>
-//   <|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>arguments<|call|>
-//   <|start|>assistant<|channel|>final<|message|>content<|return|>
+// The parser for the messages of Harmony and of its variant: see variant.h.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "runtime/text/harmony/variant.h"
 #include "runtime/text/reasoning_parser.h"
 #include "runtime/text/tools/tool_call_syntax.h"
 
 namespace ix::harmony {
-
-inline constexpr std::string_view kStart = "<|start|>";
-inline constexpr std::string_view kChannel = "<|channel|>";
-inline constexpr std::string_view kConstrain = "<|constrain|>";
-inline constexpr std::string_view kMessage = "<|message|>";
-inline constexpr std::string_view kEnd = "<|end|>";
-inline constexpr std::string_view kAssistant = "<|start|>assistant";
-inline constexpr std::string_view kReasoningHeader = "<|channel|>analysis<|message|>";
-inline constexpr std::string_view kContentHeader = "<|channel|>final<|message|>";
 
 // Where a prompt leaves off.
 enum class Start { InHeader, InReasoning, InContent };
@@ -30,13 +19,9 @@ enum class Start { InHeader, InReasoning, InContent };
 class Parser {
  public:
   // Without a `syntax`, a message to a tool is reasoning or content, as its channel says.
-  Parser(Start start, const ToolCallSyntax* syntax) : syntax_(syntax) {
+  Parser(const Variant& variant, Start start, const ToolCallSyntax* syntax) : variant_(variant), syntax_(syntax) {
     if (start == Start::InReasoning) state_ = State::Reasoning;
     if (start == Start::InContent) state_ = State::Content;
-  }
-
-  static bool is_tag(std::string_view token) {
-    return token == kStart || token == kChannel || token == kConstrain || token == kMessage || token == kEnd;
   }
 
   [[nodiscard]] bool in_reasoning() const { return state_ == State::Reasoning; }
@@ -46,11 +31,11 @@ class Parser {
     const bool in_header = state_ == State::FirstHeader || state_ == State::Header;
     if (tag == kMessage) return in_header ? begin_message(std::exchange(header_, {})) : ParsedText();
     if (tag == kConstrain && !in_header) return {};
-    if (tag == kStart || tag == kEnd) header_.clear();
+    if (tag == kStart || tag == variant_.end) header_.clear();
     header_ += tag;
     const bool ends_tool_call = state_ == State::ToolCall;
     state_ = State::Header;
-    return {"", std::string(ends_tool_call ? kEnd : "")};
+    return {"", std::string(ends_tool_call ? variant_.end : "")};
   }
 
   ParsedText push(std::string_view text) {
@@ -58,11 +43,11 @@ class Parser {
     if (state_ == State::ToolCall) return {"", std::string(text)};
     if (state_ == State::Reasoning) return {reasoning_.append(text), ""};
     if (state_ == State::Content) return {"", content_.append(text)};
-    // No header contains a brace, so the model left out <|message|> before the arguments.
-    if (const size_t brace = text.find('{'); brace != std::string_view::npos && may_be_header()) {
-      header_ += text.substr(0, brace);
-      if (may_be_header()) return begin_without_tag(text.substr(brace));
-      text.remove_prefix(brace);
+    // The model may leave out <|message|> before a call's body.
+    if (const size_t body = text.find(variant_.call_start); body != std::string_view::npos && may_be_header()) {
+      header_ += text.substr(0, body);
+      if (may_be_header()) return begin_without_tag(text.substr(body));
+      text.remove_prefix(body);
     }
     header_ += text;
     if (may_be_header()) return {};
@@ -110,27 +95,38 @@ class Parser {
   }
 
   ParsedText begin_message(std::string_view header) {
-    constexpr std::string_view kNamespace = "functions.";
     constexpr size_t kMaxNameBytes = 256;
+    const std::string_view name = tool_in(header).substr(0, kMaxNameBytes);
+    if (syntax_ != nullptr && !name.empty()) {
+      state_ = State::ToolCall;
+      const std::string_view form = syntax_->call.substr(0, syntax_->call.find(kMessage) + kMessage.size());
+      const auto verbatim = [](std::string_view text, bool /*is_marker*/) { return text; };
+      return {"", syntax_->render(form, {name}, verbatim)};
+    }
+    const bool is_reasoning =
+        variant_.has_channels ? word_after(header, kChannel) == "analysis" : word_after(header, "to=") == "self";
+    state_ = is_reasoning ? State::Reasoning : State::Content;
+    Paragraphs& paragraphs = is_reasoning ? reasoning_ : content_;
+    paragraphs.needs_break = paragraphs.has_text;
+    return {};
+  }
+
+  // The name of the tool that a message goes to; empty if there is none.
+  [[nodiscard]] std::string_view tool_in(std::string_view header) const {
+    constexpr std::string_view kNamespace = "functions.";
     std::string_view name = word_after(header, "to=");
-    const bool is_call = syntax_ != nullptr && name != "assistant" && name != "all";
+    if (!variant_.has_channels) return is_among(name, "self user commentary") ? "" : name;
+    if (is_among(name, "assistant all")) return {};
     if (name.starts_with(kNamespace)) name.remove_prefix(kNamespace.size());
     // If the model forgets the channel's tag, the channel runs into the name.
     const bool has_channel = is_among(word_after(header, kChannel), "analysis commentary final");
     for (const std::string_view channel : {"analysis", "commentary"})
       if (!has_channel && name.ends_with(channel) && name != channel && !name.ends_with("_" + std::string(channel)))
         name.remove_suffix(channel.size());
-    if (is_call && !name.empty()) {
-      state_ = State::ToolCall;
-      const auto verbatim = [](std::string_view text, bool /*is_marker*/) { return text; };
-      return {"", syntax_->render(syntax_->call, {name.substr(0, kMaxNameBytes)}, verbatim)};
-    }
-    state_ = word_after(header, kChannel) == "analysis" ? State::Reasoning : State::Content;
-    Paragraphs& paragraphs = in_reasoning() ? reasoning_ : content_;
-    paragraphs.needs_break = paragraphs.has_text;
-    return {};
+    return name;
   }
 
+  const Variant& variant_;
   const ToolCallSyntax* syntax_;
   State state_ = State::FirstHeader;
   std::string header_;

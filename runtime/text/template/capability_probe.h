@@ -100,8 +100,10 @@ class CapabilityProbe {
     if (!caps_.supports_tools) tools_ = std::move(no_tools);
     caps_.supports_orphan_results = (caps_.supports_tool_calls || syntax_.calls_in_text) && shows("uatau");
     if (!caps_.supports_tool_calls) return;
+    // DeepSeek V3.2's template prompts for an answer only after as many results as there were calls.
+    caps_.supports_orphan_results &= after_last_message("uat") == after_last_message("u1t");
     caps_.supports_parallel_tool_calls = round_trips_calls(2, "u1tau2tt");
-    caps_.supports_content_with_tool_calls = syntax_.is_harmony || round_trips_calls(1, "u1tauct");
+    caps_.supports_content_with_tool_calls = syntax_.harmony != nullptr || round_trips_calls(1, "u1tauct");
     caps_.supports_user_after_result = !rendered("u1tu").empty();
     const std::string two_rounds = syntax_.counts_calls() ? rendered("u1tau1t") : "";
     caps_.restarts_call_count =
@@ -119,7 +121,7 @@ class CapabilityProbe {
       return false;
     const std::string_view turn = std::string_view(text).substr(user, result - user);
     if (turn.find("'key'") != std::string_view::npos) return false;  // a Python dict, which the parser would repair
-    if (syntax_.is_harmony) return harmony_calls_in(turn) == count;
+    if (syntax_.harmony == &harmony::kGptOss) return harmony_calls_in(turn) == count;
     size_t start = turn.size();
     for (const std::string_view opener : syntax_.openers) start = std::min(start, turn.find(opener));
     int found = 0;
@@ -147,6 +149,11 @@ class CapabilityProbe {
     size_t at = 0;
     for (size_t index = 0; index < roles.size(); ++index) at = text.find(needle(index), at);
     return at != std::string::npos;
+  }
+
+  [[nodiscard]] std::string after_last_message(std::string_view roles) const {
+    const std::string text = rendered(roles);
+    return text.substr(std::min(text.find(needle(roles.size() - 1)), text.size()));
   }
 
   [[nodiscard]] std::string rendered(std::string_view roles) const { return rendered_chat(chat(roles)); }

@@ -1,6 +1,7 @@
 // Renders messages into a model's prompt, like Transformers' apply_chat_template. template_choice.h picks the template.
 #pragma once
 
+#include <algorithm>
 #include <ctime>
 #include <memory>
 #include <optional>
@@ -16,6 +17,7 @@
 #include "runtime/text/reasoning_parser.h"
 #include "runtime/text/template/capability_probe.h"
 #include "runtime/text/template/gemma_turns.h"
+#include "runtime/text/template/glm4_messages.h"
 #include "runtime/text/template/image_parts.h"
 #include "runtime/text/template/message_adapter.h"
 #include "runtime/text/template/modelfile_preamble.h"
@@ -52,7 +54,8 @@ class ChatTemplate {
     if (chosen_.reasons_by_default && !variables_.contains("enable_thinking")) variables_["enable_thinking"] = true;
     reads_only_parts_ = kSeesImages && !chosen_.is_go && shows_only_parts();
     const auto render_effort = [&](const Json& variables) { return render_user_turn(Json::array(), variables); };
-    efforts_ = ReasoningEfforts(render_effort, chosen_.source, syntax_->is_harmony);
+    efforts_ = ReasoningEfforts(render_effort, chosen_.source, syntax_->harmony);
+    has_hidden_switch_ = hides_no_think();
     const auto render_chat = [&](const Json& messages, const Json& tools) { return render_text({messages, tools}); };
     caps_ = CapabilityProbe(render_chat, *syntax_, tags_).run();
     trusted_texts_ = preamble_.trusted_texts();
@@ -68,7 +71,7 @@ class ChatTemplate {
     std::vector<TextRun> runs =
         apply_trust_marks(with_error_context([&] { return render_adapted(input); }), *syntax_, trusted_texts_);
     if (reasoning) {
-      reasoning->append_to(runs, tags_, syntax_->is_harmony);
+      reasoning->append_to(runs, tags_, syntax_->harmony);
     } else if (input.continue_final_message) {
       cut_at_prefill_end(runs);
     }
@@ -81,11 +84,12 @@ class ChatTemplate {
     // Skip the text of the assistant prefill, to see what the template wrote last.
     while (continues && !prompt.empty() && !prompt.back().trusted) prompt = prompt.first(prompt.size() - 1);
     OutputFormat format{.tags = tags_, .starts_in_reasoning = tags_.left_open(prompt), .continues = continues};
-    if (syntax_->is_harmony) {
+    if (syntax_->harmony != nullptr) {
+      format.harmony = syntax_->harmony;
       format.starts_in_reasoning =
-          continues && !prompt.empty() && prompt.back().text.ends_with(harmony::kReasoningHeader);
-      format.harmony = format.starts_in_reasoning ? harmony::Start::InReasoning : harmony::Start::InContent;
-      if (!continues && last.ends_with(harmony::kAssistant)) format.harmony = harmony::Start::InHeader;
+          continues && !prompt.empty() && prompt.back().text.ends_with(format.harmony->reasoning_header);
+      format.harmony_start = format.starts_in_reasoning ? harmony::Start::InReasoning : harmony::Start::InContent;
+      if (!continues && last.ends_with(harmony::kAssistant)) format.harmony_start = harmony::Start::InHeader;
     } else if (!continues) {
       format.strips_first_space = !last.empty() && kBlanks.find(last.back()) == std::string_view::npos;
       if (format.strips_first_space && !format.starts_in_reasoning) format.lead = tags_.before_open;
@@ -96,12 +100,18 @@ class ChatTemplate {
   [[nodiscard]] const std::string& name() const { return chosen_.name; }
   [[nodiscard]] bool is_fallback() const { return chosen_.is_fallback; }  // nothing in the model names a format
   [[nodiscard]] const std::string& note() const { return chosen_.note; }
-  [[nodiscard]] bool supports_reasoning() const { return source().find(tags_.close) != std::string::npos; }
   [[nodiscard]] const ToolCallSyntax& tool_syntax() const { return *syntax_; }
   [[nodiscard]] const std::string& source() const { return chosen_.source; }
 
+  // OLMo 3 Think's template has only the opening tag.
+  [[nodiscard]] bool supports_reasoning() const {
+    return syntax_->harmony != nullptr || mentions(tags_.close) || mentions(tags_.opening());
+  }
+
  private:
   static constexpr char kPrefillEnd = '\xFE';  // marks the end of an assistant prefill; UTF-8 has no such byte
+
+  static constexpr const char* kNoThink = "/no_think";
 
   using Parsed = std::variant<jinja::Template, go_template::Template>;
 
@@ -180,6 +190,27 @@ class ChatTemplate {
     return is_shown();
   }
 
+  [[nodiscard]] bool mentions(std::string_view text) const { return source().find(text) != std::string::npos; }
+
+  // Nemotron Nano v2's template ignores enable_thinking. It looks for a command in the messages, and removes it.
+  [[nodiscard]] bool hides_no_think() const {
+    if (!mentions(kNoThink)) return false;
+    const std::string plain = render_user_turn(Json::array(), {{"enable_thinking", false}});
+    try {
+      const Json message{{"role", "user"}, {"content", std::string("?") + kNoThink}};
+      const std::string switched = render_text({Json::array({message}), Json::array()}, {{"enable_thinking", false}});
+      return switched != plain && switched.find(kNoThink) == std::string::npos;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  static void add_no_think(Json& messages) {
+    const auto is_user = [](const Json& message) { return has_role(message, "user"); };
+    const auto last = std::find_if(messages.rbegin(), messages.rend(), is_user);
+    if (last != messages.rend()) append_content((*last)["content"], kNoThink, "");
+  }
+
   void adapt_schema(Json& function) const {
     const auto render_tool = [&](const Json& parameters) {
       const Json probed{{"name", "probe"}, {"description", "probe"}, {"parameters", parameters}};
@@ -210,12 +241,14 @@ class ChatTemplate {
     variables.update(input.variables);
     // These two are trusted, so a request must not override them.
     for (const char* name : {"bos_token", "eos_token"}) variables[name] = variables_[name];
+    if (has_hidden_switch_ && json_member(variables, "enable_thinking") == false) add_no_think(chat.messages);
+    if (syntax_->calls_in_metadata) chat.messages = as_glm4_messages(std::move(chat.messages));
     if (reads_only_parts_) wrap_texts_in_parts(chat.messages);
     variables["messages"] = std::move(chat.messages);
     variables["tools"] = std::move(chat.tools);
     variables["add_generation_prompt"] = input.add_generation_prompt;
     efforts_.adapt(variables);
-    if (syntax_->is_harmony) harmony::adapt_template_input(variables);
+    if (syntax_->harmony != nullptr) harmony::adapt_template_input(*syntax_->harmony, variables);
     std::tm local{};
     localtime_r(&input.now, &local);
     if (kHasModelfiles && chosen_.is_go) return std::get<go_template::Template>(template_).render(variables, local);
@@ -254,6 +287,7 @@ class ChatTemplate {
   ReasoningTags tags_;
   ReasoningEfforts efforts_;
   bool reads_only_parts_ = false;
+  bool has_hidden_switch_ = false;  // kNoThink in a message turns reasoning off
   TemplateCapabilities caps_;
   std::vector<std::string> trusted_texts_;  // for apply_trust_marks
   std::shared_ptr<SchemaProbe> schema_probe_ = std::make_shared<SchemaProbe>();

@@ -131,7 +131,7 @@ class MessageAdapter {
     bool native = caps_.supports_tool_calls &&
                   (caps_.supports_content_with_tool_calls || is_null_or_empty(json_member(message, "content")));
     // Arguments that are not an object need the text form, but a Harmony call is a message of its own and has none.
-    for (Json& call : calls) native &= parse_arguments(call["function"]["arguments"]) || syntax_.is_harmony;
+    for (Json& call : calls) native &= parse_arguments(call["function"]["arguments"]) || syntax_.harmony != nullptr;
     if (caps_.restarts_call_count) earlier_calls_ = 0;
     if (!native) append_content(message["content"], format_tool_calls(syntax_, calls, earlier_calls_), "\n");
     std::vector<Json> pending;

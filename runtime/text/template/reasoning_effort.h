@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/strings.h"
+#include "runtime/text/harmony/variant.h"
 #include "runtime/text/tools/definitions.h"
 
 namespace ix {
@@ -22,12 +24,16 @@ class ReasoningEfforts {
   // Passes every effort through unchanged.
   ReasoningEfforts() = default;
 
-  ReasoningEfforts(const Render& render, std::string_view source, bool is_harmony) {
+  ReasoningEfforts(const Render& render, std::string_view source, const harmony::Variant* variant) {
+    if (variant != nullptr) {
+      variable_ = variant->effort_variable;
+      for (size_t level = 0; level < kLevels.size(); ++level)
+        if (is_among(kLevels[level], variant->efforts)) supported_.push_back(level);
+      return;
+    }
     const auto has = [&](std::string_view text) { return source.find(text) != std::string_view::npos; };
     if (!has(kUsualVariable) && has("thinking_effort")) variable_ = "thinking_effort";  // Kimi K3
-    // gpt-oss's template prints any word, but the model knows these.
-    if (is_harmony) supported_ = {kLow, kMedium, kHigh};
-    if (is_harmony || !has(variable_)) return;
+    if (!has(variable_)) return;
 
     const auto prompt_for = [&](std::string_view effort) {
       return render({{variable_, effort}, {"enable_thinking", true}, {"thinking", true}});
@@ -60,7 +66,7 @@ class ReasoningEfforts {
  private:
   static constexpr const char* kUsualVariable = "reasoning_effort";
   static constexpr std::array<std::string_view, 7> kLevels{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
-  static constexpr size_t kNone = 0, kLow = 2, kMedium = 3, kHigh = 4;  // indices into kLevels
+  static constexpr size_t kNone = 0, kMedium = 3, kHigh = 4;  // indices into kLevels
 
   [[nodiscard]] bool supports(size_t level) const { return std::ranges::count(supported_, level) > 0; }
 

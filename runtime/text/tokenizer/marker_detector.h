@@ -8,6 +8,7 @@
 
 #include "core/metadata.h"
 #include "core/strings.h"
+#include "runtime/text/notation.h"
 #include "runtime/text/utf8.h"
 
 namespace ix {
@@ -29,7 +30,7 @@ class MarkerDetector {
 
   // A file may have no template, or one that omits tags which only the model writes, so a tag's name counts too.
   [[nodiscard]] bool is_marker(std::string_view text) const {
-    if (is_fenced(text) || is_among(text, kMiniMaxMarkers)) return true;
+    if (is_fenced(text) || is_among(text, kMiniMaxMarkers) || text == kDsmlToken) return true;
     return is_tag(text) && (has_marker_word(text) || templates_.find(text) != std::string::npos ||
                             templates_.find(counterpart(text)) != std::string::npos);
   }

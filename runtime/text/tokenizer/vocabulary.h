@@ -67,8 +67,9 @@ class Vocabulary {
       types_.push_back(static_cast<TokenType>(type));
     }
     find_end_tokens(metadata);
-    // Grammars match Gemma's quote by its piece, and some files make it a control token, which has none.
-    if (const Token quote = find(kGemmaQuote); quote != kNoToken) types_[quote] = TokenType::UserDefined;
+    // These end a string, so grammars match them by their pieces. Some files make them control tokens, which have none.
+    for (const std::string_view text : {kGemmaQuote, kDsmlToken})
+      if (const Token token = find(text); token != kNoToken) types_[token] = TokenType::UserDefined;
     find_added_tokens(metadata);
     find_markers(metadata);
   }

@@ -83,7 +83,9 @@ inline std::string format_tool_calls(const ToolCallSyntax& syntax, const Json& c
     std::string arguments;
     if (given.is_object() && !syntax.parameter.empty()) {
       for (const auto& [key, value] : given.get_ref<const Json::object_t&>())
-        arguments += render(syntax.parameter, {key, unquoted(value)});
+        arguments +=
+            render(syntax.parameter,
+                   {.name = key, .arguments = unquoted(value), .is_string = value.is_string() ? "true" : "false"});
     } else if (given.is_object() && syntax.notation != Notation::Json) {
       arguments = syntax.notation == Notation::Gemma ? in_gemma_notation(given) : as_keyword_arguments(given);
     } else {

@@ -91,8 +91,14 @@ class ToolCallGrammar {
     const size_t name = parameter.find("$N");
     const size_t value = parameter.find("$A");
     const std::string_view terminator = without_trailing_blanks(parameter.substr(value + 2));
-    style.tags = {render(parameter.substr(0, name)), render(parameter.substr(name + 2, value - name - 2)),
-                  std::string(terminator), render(parameter.substr(value + 2 + terminator.size()))};
+    const size_t type = std::min(parameter.find("$S"), value);
+    const std::string_view typed_part = parameter.substr(type, value - type);
+    style.tags = {.before_name = render(parameter.substr(0, name)),
+                  .before_value = render(parameter.substr(name + 2, type - name - 2)),
+                  .terminator = std::string(terminator),
+                  .after_terminator = render(parameter.substr(value + 2 + terminator.size())),
+                  .before_string = render(typed_part, {.is_string = R"("true")"}),
+                  .before_json = render(typed_part, {.is_string = R"("false")"})};
     return style;
   }
 

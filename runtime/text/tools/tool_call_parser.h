@@ -163,14 +163,25 @@ class ToolCallParser {
     } else if (head.captured.empty()) {
       call_ = {.in_object = true, .text = std::string(head.text)};
       state_ = State::Member;
+    } else if (syntax_.untagged && !schemas_->contains(std::string(head.captured))) {
+      call_.text = head.text;
+      demote_to_content();
     } else if (syntax_.parameter.empty()) {
       name_call(std::string(head.captured));
       state_ = State::AfterName;
     } else {
-      name_call(std::string(head.captured));
+      name_call(without_repetition(head.captured));
       xml_.begin(*call_.schema);
       state_ = State::Parameters;
     }
+  }
+
+  // Muse's prompt lists a tool `f` as the namespace "f.*", so the model may call it as `f.f`.
+  [[nodiscard]] std::string without_repetition(std::string_view written) const {
+    const std::string whole(written);
+    const std::string half(written.substr(0, written.size() / 2));
+    const bool is_repeated = whole == half + '.' + half && schemas_->contains(half) && !schemas_->contains(whole);
+    return is_repeated ? half : whole;
   }
 
   void name_call(const std::string& name) {
@@ -261,6 +272,7 @@ class ToolCallParser {
     call_.malformed_rest += take(end.begin);
     if (end.kind != Match::Kind::Full) return false;
     take(end.text.size());
+    call_.has_closer = !end.text.empty();
     add_malformed_rest();
     end_call();
     return true;
@@ -319,8 +331,8 @@ class ToolCallParser {
   void end_call() {
     if (balance_.has_assumptions()) out_.pause();  // only the end of the output can confirm them
     out_.end_call();
+    state_ = call_.has_closer && syntax_.tail_ends_calls ? State::Content : State::BetweenCalls;
     call_ = {};
-    state_ = State::BetweenCalls;
   }
 
   void end_last_call(bool by_eos) {

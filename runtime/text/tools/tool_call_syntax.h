@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/strings.h"
+#include "runtime/text/harmony/variant.h"
 #include "runtime/text/notation.h"
 
 namespace ix {
@@ -33,18 +35,19 @@ struct ToolCallSyntax {
   using Texts = std::vector<std::string_view>;
 
   std::string_view name;
-  Texts template_hints;         // a chat template that contains all of these uses this syntax
-  Texts markers;                // every tag that may be a control token
-  Texts openers;                // the triggers of the lazy grammar
-  bool untagged = false;        // a trigger that is not a marker counts only at the start of the content
-  bool ends_reasoning = false;  // the model may go from reasoning to a trigger with no closing tag
-  bool is_harmony = false;      // calls are messages of their own: see harmony/parser.h
-  bool calls_in_text = false;   // its templates render tools and results, but may expect calls in the content
+  Texts template_hints;                       // a chat template that contains all of these uses this syntax
+  Texts markers;                              // every tag that may be a control token
+  Texts openers;                              // the triggers of the lazy grammar
+  bool untagged = false;                      // a trigger that is not a marker counts only at the start of the content
+  bool ends_reasoning = false;                // the model may go from reasoning to a trigger with no closing tag
+  const harmony::Variant* harmony = nullptr;  // if set, calls are messages of their own
+  bool calls_in_text = false;      // its templates render tools and results, but may expect calls in the content
+  bool calls_in_metadata = false;  // its templates take calls and results in GLM-4's form: see template/glm4_messages.h
   Notation notation = Notation::Json;
 
   // The forms that grammars and prompts write: a section start (the first is the usual one), calls with `between`
-  // between them, and `end`. $N stands for a name, $A for arguments or a value, $C for the count of earlier calls, and
-  // $I for the optional `id`.
+  // between them, and `end`. $N stands for a name, $A for arguments or a value, $C for the count of earlier calls, $I
+  // for the optional `id`, and $S for whether a value is a string.
   Texts section_starts = {""};
   std::string_view call;
   Texts other_calls = {};  // forms that the model may write instead
@@ -57,6 +60,7 @@ struct ToolCallSyntax {
   std::string_view head;           // starts a call, and captures the name unless a JSON object with the name follows
   std::string_view next = "(?!)";  // a head that counts only right after a call
   std::string_view tail = "(?!)";  // the closing tag
+  bool tail_ends_calls = false;    // `next` does not count after it, because it could be ordinary text
   XmlSyntax xml = {};
   std::vector<TagPair> pairs = {};  // for TagBalance, if the arguments are not XML
 
@@ -70,10 +74,12 @@ struct ToolCallSyntax {
     std::string_view arguments = {};
     std::string_view id = {};
     std::string_view count = {};
+    std::string_view is_string = {};
 
     std::string_view operator[](char letter) const {
       if (letter == 'N') return name;
       if (letter == 'A') return arguments;
+      if (letter == 'S') return is_string;
       return letter == 'I' ? id : count;
     }
   };
@@ -99,6 +105,36 @@ struct ToolCallSyntax {
     return out;
   }
 };
+
+// DeepSeek's XML. V3.2 and V4 differ only in the name of the tag around the calls. `usual_start` is that tag as
+// a template writes it, after a blank line and before a line break.
+inline ToolCallSyntax dsml_syntax(std::string_view name, std::string_view usual_start, std::string_view close) {
+  const std::string_view start = usual_start.substr(usual_start.find('<'));
+  const std::string_view open = without_trailing_blanks(start);
+  const std::string_view tag_name = open.substr(open.find(kDsmlToken) + kDsmlToken.size());
+  const XmlSyntax xml{
+      .tags = {{"<｜DSML｜parameter", "</｜DSML｜parameter>"}, {"<｜DSML｜invoke", "</｜DSML｜invoke>"}, {open, close}},
+      .start = R"re( (?:<｜DSML｜parameter name="([^">\n]{1,256})"(?: string="(?:true|false)")?>)re"
+               R"(|</｜DSML｜invoke>|(?=</｜DSML｜\w{1,8}_calls>|<｜DSML｜invoke name=)))",
+      .end =
+          R"(</｜DSML｜parameter>(?= (?:<｜DSML｜(?:parameter|invoke) name=|</｜DSML｜(?:invoke|\w{1,8}_calls)>|\z)))",
+      .unclosed_end = R"(\n?(?:</｜DSML｜invoke> (?:<｜DSML｜invoke name=|</｜DSML｜\w{1,8}_calls>|\z))"
+                      R"(|</｜DSML｜\w{1,8}_calls> \z))",
+      .stray_end = R"(</｜DSML｜parameter>\n)",
+      .leftover = "<｜DSML｜parameter name=|</｜DSML｜parameter>"};
+  return {.name = name,
+          .template_hints = {kDsmlToken, tag_name},  // templates put the tags together from parts
+          .markers = {kDsmlToken},
+          .openers = {"<｜DSML｜", kDsmlToken},  // only the second is a token that `tool_choice: none` can ban
+          .section_starts = {start, usual_start, ""},
+          .call = "<｜DSML｜invoke name=\"$N\">\n$A</｜DSML｜invoke>\n",
+          .other_calls = {"<｜DSML｜invoke name=\"$N\">\n$A\n</｜DSML｜invoke>\n"},  // V4's call with no arguments
+          .end = close,
+          .parameter = "<｜DSML｜parameter name=\"$N\" string=\"$S\">$A</｜DSML｜parameter>\n",
+          .head = R"re((?:<｜DSML｜\w{1,8}_calls> )?<｜DSML｜invoke name="($N)">)re",
+          .tail = R"( </｜DSML｜\w{1,8}_calls>)",
+          .xml = xml};
+}
 
 // The order matters: a template uses the first syntax whose hints it contains. The last has none, and is the default.
 inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
@@ -137,6 +173,18 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
       .unclosed_end = R"(\n?(?:</invoke> (?:<invoke name=|</minimax:tool_call>|\z)|</minimax:tool_call> \z))",
       .stray_end = R"(</parameter>\n)",
       .leftover = "<parameter name=|</parameter>"};
+  static const XmlSyntax muse_xml{
+      .tags = {{"<atem:parameter", "</atem:parameter>"},
+               {"<atem:invoke", "</atem:invoke>"},
+               {"<atem:function_calls>", "</atem:function_calls>"}},
+      .start = R"re( (?:<atem:parameter name="([^">\n]{1,256})">|</atem:invoke>)re"
+               R"(|(?=</atem:function_calls>|<atem:invoke name=|<\|eom\|>)))",
+      .end =
+          R"(</atem:parameter>(?= (?:<atem:(?:parameter|invoke) name=|</atem:(?:invoke|function_calls)>|<\|eom\|>|\z)))",
+      .unclosed_end =
+          R"(\n?(?:</atem:invoke> </atem:function_calls>|</atem:(?:invoke|function_calls)>) (?:<\|eom\|>|\z))",
+      .stray_end = R"(</atem:parameter>\n)",
+      .leftover = "<atem:parameter name=|</atem:parameter>"};
   static const ToolCallSyntax::Texts glm_markers{"<tool_call>", "</tool_call>", "<arg_key>",
                                                  "</arg_key>",  "<arg_value>",  "</arg_value>"};
   static const std::vector<ToolCallSyntax> syntaxes{
@@ -170,6 +218,18 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
        .head = kGlmHead,
        .tail = " </tool_call>",
        .xml = glm_xml},
+      // A call is an assistant's turn with the tool's name on the line of the role, where other turns have nothing.
+      {.name = "glm-4",
+       .template_hints = {"<|observation|>", R"("metadata")"},
+       .markers = {"<|assistant|>"},
+       .openers = {"<|assistant|>"},
+       .untagged = true,
+       .calls_in_metadata = true,
+       .section_starts = {"", "<|assistant|>"},
+       .call = "$N\n$A",
+       .between = "<|assistant|>",
+       .head = R"(<\|assistant\|>($N)\x20?\n (?=\{))",
+       .next = R"(([-\w.:/]{1,256}+)\x20?\n (?=\{))"},
       {.name = "minimax-m2",
        .template_hints = {"<minimax:tool_call>"},
        .markers = {"<minimax:tool_call>", "</minimax:tool_call>"},
@@ -201,7 +261,7 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
        .template_hints = {"<|start|>", "<|channel|>", "<|message|>"},
        .markers = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"},
        .openers = {"<|start|>assistant to="},
-       .is_harmony = true,
+       .harmony = &harmony::kGptOss,
        .call = "<|start|>assistant to=functions.$N<|channel|>commentary json<|message|>$A",
        .other_calls = {"<|start|>assistant to=functions.$N<|channel|>commentary <|constrain|>json<|message|>$A",
                        "<|start|>assistant<|channel|>commentary to=functions.$N <|constrain|>json<|message|>$A",
@@ -212,6 +272,21 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
        .head =
            R"(<\|start\|>assistant to=functions\.($N)<\|channel\|>commentary (?:<\|constrain\|>)?json<\|message\|>)",
        .tail = R"( <\|(?:end|call)\|>)"},
+      {.name = "muse",
+       .template_hints = {"<atem:function_calls>", "<|eom|>"},
+       .markers = {"<|start|>", "<|message|>", "<|eom|>"},
+       .openers = {"<|start|>assistant to="},
+       .harmony = &harmony::kMuse,
+       .call = "<|start|>assistant to=$N<|message|>"
+               "<atem:function_calls>\n<atem:invoke name=\"$N\">\n$A</atem:invoke>\n</atem:function_calls>",
+       .between = "<|eom|>",
+       .parameter = "<atem:parameter name=\"$N\">$A</atem:parameter>\n",
+       // If the body names no tool, the recipient does. <|message|> is then left over, and makes the call malformed.
+       .head = R"re(<\|start\|>assistant to=(?|$N<\|message\|> (?:<atem:function_calls> )?<atem:invoke name="($N)">)re"
+               R"(|($N)(?=<\|message\|>)))",
+       .next = R"re((?:<atem:function_calls> )?<atem:invoke name="($N)">)re",
+       .tail = R"( (?:</atem:function_calls>(?: <\|eom\|>)?|<\|eom\|>))",
+       .xml = muse_xml},
       {.name = "llama3",
        .template_hints = {"<|start_header_id|>", R"("parameters": dictionary)"},
        .markers = {"<|python_tag|>"},
@@ -244,6 +319,8 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
        .head = kMistralHead,
        .next = R"(, (?=\{))",
        .tail = R"( \}? \])"},
+      dsml_syntax("deepseek-v3.2", "\n\n<｜DSML｜function_calls>\n", "</｜DSML｜function_calls>"),
+      dsml_syntax("deepseek-v4", "\n\n<｜DSML｜tool_calls>\n", "</｜DSML｜tool_calls>"),
       {.name = "deepseek-v3",
        .template_hints = {"<｜tool▁sep｜>", "```json"},
        .markers = deepseek_markers,
@@ -289,6 +366,32 @@ inline const std::vector<ToolCallSyntax>& tool_call_syntaxes() {
        .next = R"(, (?:([-\w.:]{1,256}+)(?=\()|(?=\{)))",
        .tail = R"( \]? <\|tool_call_end\|>)",
        .pairs = {{"<|tool_call_start|>", "<|tool_call_end|>"}}},
+      {.name = "olmo3",
+       .template_hints = {"<function_calls>", "<functions>"},
+       .markers = {"<function_calls>", "</function_calls>"},
+       .openers = {"<function_calls>"},
+       .notation = Notation::Python,
+       .section_starts = {"<function_calls>"},
+       .call = "$N$A",
+       .between = "\n",
+       .end = "</function_calls>",
+       .head = R"(<function_calls> ([-\w.:]{1,256}+)(?=\())",
+       .next = R"(,? ([-\w.:]{1,256}+)(?=\())",
+       .tail = " </function_calls>",
+       .tail_ends_calls = true,
+       .pairs = {{"<function_calls>", "</function_calls>"}}},
+      {.name = "nemotron-v2",
+       .template_hints = {"<TOOLCALL>"},
+       .markers = {"<TOOLCALL>", "</TOOLCALL>"},
+       .openers = {"<TOOLCALL>"},
+       .section_starts = {"<TOOLCALL>["},
+       .call = R"({"name": "$N", "arguments": $A})",
+       .between = ", ",
+       .end = "]</TOOLCALL>",
+       .head = R"(<TOOLCALL> \[? (?=\{))",
+       .next = R"(, (?=\{))",
+       .tail = R"( \}? (?:\]? </TOOLCALL>|\]))",
+       .pairs = {{"<TOOLCALL>", "</TOOLCALL>"}}},
       {.name = "hermes",
        .template_hints = {},
        .markers = {"<tool_call>", "</tool_call>"},

@@ -1,4 +1,4 @@
-// Converts the parameters of an XML tool call (Qwen3-Coder, GLM, MiniMax) to JSON arguments as they stream in.
+// Converts the parameters of an XML tool call (Qwen3-Coder, GLM, DSML and others) to JSON arguments as they stream in.
 #pragma once
 
 #include <array>
@@ -84,6 +84,8 @@ class XmlArguments {
     }
     out_.add_arguments(fmt::format("{}\"{}\": ", seen_.empty() ? "{" : ", ", json_escaped(name)));
     value_ = {.json = XmlValue(*parameters_, name), .follows_unclosed = !seen_.empty() && was_unclosed_};
+    if (start.text.ends_with(R"(string="true">)")) value_.json.declare_string(true);
+    if (start.text.ends_with(R"(string="false">)")) value_.json.declare_string(false);
     seen_.insert(name);
     in_value_ = true;
     return Status::Reading;
@@ -171,6 +173,8 @@ class XmlArguments {
     // A last line break may belong to the value or to the forgotten tag, and an empty value may be a misplaced tag.
     is_ambiguous_ |= is_unclosed && value_.text.ends_with('\n');
     is_ambiguous_ |= value_.text.empty() && (is_unclosed || value_.follows_unclosed);
+    // The message may have ended inside the value.
+    is_ambiguous_ |= syntax_.harmony != nullptr && value_.text.find(syntax_.harmony->end) != std::string::npos;
     // The first closing tag inside the value may have been meant to end it.
     const auto& [open, close] = syntax_.xml.tags[XmlSyntax::kValue];
     if (const size_t first_close = value_.text.find(close); first_close != std::string::npos) {

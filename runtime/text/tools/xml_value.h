@@ -23,6 +23,12 @@ class XmlValue {
     }
   }
 
+  // For a tag that says whether its value is a string. That decides only what the schema leaves open.
+  void declare_string(bool is_string) {
+    if (is_string && (types_.empty() || types_.contains("string"))) types_ = {"string"};
+    if (!is_string && types_.size() > 1) types_.erase("string");
+  }
+
   // Returns the JSON that is ready. A value streams once it can only be a string, and is buffered until then.
   std::string push(std::string_view text) {
     if (streaming_) return json_escaped(text);

@@ -13,6 +13,9 @@ struct ParameterTags {
   std::string before_value;
   std::string terminator;  // ends a value, so a string cannot contain it
   std::string after_terminator;
+  // These follow `before_value`, if the opening tag says whether its value is a string.
+  std::string before_string = {};
+  std::string before_json = {};
 };
 
 struct Style {

@@ -99,13 +99,18 @@ class ValueRules {
     if (types & kNumber) options.push_back(scalars_.number(schemas, types));
     if (types & kArray) options.push_back(array(schemas));
     if (types & kObject) options.push_back(object(schemas, place));
-    if (place == Place::Parameter) options = {one_of(options) + " " + gbnf_literal(style_.tags->terminator)};
+    if (place == Place::Parameter) options = {json_parameter(one_of(options))};
     if (types & kString) options.push_back(string(schemas, place));
     return one_of(options);
   }
 
+  [[nodiscard]] std::string json_parameter(const std::string& value) const {
+    return fmt::format("{}{} {}", style_.tags->before_json, value, gbnf_literal(style_.tags->terminator));
+  }
+
   std::string string(const Schemas& schemas, Place place) {
-    if (place == Place::Parameter) return scalars_.string(schemas, style_.tags->terminator);
+    if (place == Place::Parameter)
+      return style_.tags->before_string + scalars_.string(schemas, style_.tags->terminator);
     if (style_.notation != Notation::Gemma) return scalars_.string(schemas, {});
     return gbnf_literal(kGemmaQuote) + " " + scalars_.string(schemas, std::string(kGemmaQuote));
   }
@@ -189,9 +194,10 @@ class ValueRules {
       if (value->is_string()) {
         // A string that contains the terminator would be cut short by the parser.
         const std::string whole = text_of(*value) + terminator;
-        if (whole.find(terminator) == text_of(*value).size()) options.push_back(gbnf_literal(whole));
+        if (whole.find(terminator) == text_of(*value).size())
+          options.push_back(style_.tags->before_string + gbnf_literal(whole));
       } else {
-        options.push_back(punctuation_.literal(*value, place) + " " + gbnf_literal(terminator));
+        options.push_back(json_parameter(punctuation_.literal(*value, place)));
       }
     }
     return options;
