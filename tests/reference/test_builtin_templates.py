@@ -12,6 +12,8 @@ from tiny_gguf import Sizes, vocabulary, write_model
 PUBLISHERS = {
     "deepseek-r1": "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
     "deepseek3.1": "deepseek-ai-DeepSeek-V3.1",
+    "deepseek3.2": "deepseek-ai-DeepSeek-V3.2",
+    "deepseek4": "deepseek-ai-DeepSeek-V4",
     "gemma": "google-gemma-2-2b-it",
     "gemma4": "google-gemma-4-31B-it",
     "glm-4.5": "GLM-4.6",
@@ -42,6 +44,7 @@ OWN_SYSTEM = {"granite", "kimi-k2", "kimi-k2-thinking", "mistral-v11", "mistral-
 # What llama.cpp changed in its copies, undone.
 ORIGINALS = {
     "deepseek3.1": ("<think></think>", "</think>"),
+    "deepseek3.2": ("thinking_start_token + thinking_end_token", "thinking_end_token"),
     "deepseek-r1": ("if not enable_thinking", "if enable_thinking is false"),
 }
 

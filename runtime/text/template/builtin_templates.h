@@ -45,6 +45,10 @@ inline bool is_small_gemma4(const Metadata& metadata) {
   return metadata.get<int>("gemma4.embedding_length_per_layer_input", 0) > 0;
 }
 
+inline bool is_glm47_or_later(const Metadata& metadata) {
+  return architecture("deepseek2")(metadata) || architecture("glm-dsa")(metadata);
+}
+
 }  // namespace builtin
 
 // A file gets the first one whose markers and condition it matches, so the more specific ones come first.
@@ -58,8 +62,10 @@ inline const std::vector<BuiltinTemplate>& builtin_templates() {
       {"kimi-k2-thinking", kimi_k2_thinking(), {"<|im_middle|>", "<think>"}},
       {"kimi-k2", kimi_k2(), {"<|im_middle|>"}},
       {"minimax-m2", minimax_m2(), {"]~b]"}},
-      {"glm-4.7", glm4_7(), {"[gMASK]", "<arg_key>"}, architecture("deepseek2")},
+      {"glm-4.7", glm4_7(), {"[gMASK]", "<arg_key>"}, is_glm47_or_later},
       {"glm-4.5", glm4_5(), {"[gMASK]", "<arg_key>"}},
+      {"deepseek4", deepseek4(), {"<｜Assistant｜>", "｜DSML｜"}, architecture("deepseek4")},
+      {"deepseek3.2", deepseek3_2(), {"<｜Assistant｜>", "｜DSML｜"}},
       {"deepseek3.1", deepseek3_1(), {"<｜Assistant｜>", "<｜search▁begin｜>"}},
       {"deepseek-r1", deepseek_r1(), {"<｜Assistant｜>", "<think>"}},
       {"deepseek3", deepseek3(), {"<｜Assistant｜>"}},
