@@ -27,10 +27,7 @@ inline void set_in_chat(Options& options, const std::string& name, const std::st
     if (!may_change_in_chat(option))
       fail("{} cannot change during a chat; start again with that flag and --continue", name);
     Options changed = options;
-    // For a value that means the default, parse_option() sets nothing.
-    changed.given.erase(option.name());
-    if (option.name() == "-n") changed.max_tokens = Settings().max_tokens;
-    if (option.name() == "--reasoning") changed.reasoning.reset();
+    option.reset(changed);  // for a value that means the default, parse_option() sets nothing
     try {
       parse_option(option, value, changed);
     } catch (const UsageError& rule) {

@@ -15,10 +15,13 @@ namespace ix {
 class OptionField {
  public:
   template <class T>
-  explicit OptionField(T* member) : member_(member), store_(store<T>), print_(print<T>) {}
+  explicit OptionField(T* member) : member_(member), store_(store<T>), print_(print<T>), copy_(copy<T>) {}
 
   void set(double number) const { store_(member_, number, {}); }
   void set(std::string_view text) const { store_(member_, 0, text); }
+
+  // `other` is the same member of other Settings.
+  void copy_from(const OptionField& other) const { copy_(member_, other.member_); }
 
   // A double cannot hold every seed.
   void set_seed(uint64_t seed) const { *static_cast<uint64_t*>(member_) = seed; }
@@ -57,9 +60,15 @@ class OptionField {
     }
   }
 
+  template <class T>
+  static void copy(void* member, const void* other) {
+    *static_cast<T*>(member) = *static_cast<const T*>(other);
+  }
+
   void* member_;
   void (*store_)(void*, double, std::string_view);
   std::string (*print_)(const void*);
+  void (*copy_)(void*, const void*);
 };
 
 // What an option may be set to.
@@ -130,6 +139,13 @@ struct Option {
   OptionField give(Settings& settings) const {
     settings.given.insert(name());
     return field(settings);
+  }
+
+  // As if it had never been given.
+  void reset(Settings& settings) const {
+    Settings defaults;
+    field(settings).copy_from(field(defaults));
+    settings.given.erase(name());
   }
 
   // For flags and Modelfile parameters, where a number may mean the default.
