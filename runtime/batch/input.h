@@ -7,6 +7,7 @@
 #include "runtime/batch/file_kinds.h"
 #include "runtime/batch/header.h"
 #include "runtime/batch/json_array.h"
+#include "runtime/batch/json_fields.h"
 #include "runtime/batch/workbook/sheet.h"
 #include "runtime/text/json.h"
 
@@ -19,6 +20,7 @@ struct Row {
   std::string prompt = {};               // empty if the object has its own messages, or is an OpenAI request
   std::vector<std::string> images = {};  // the files that --image names
   std::string error = {};
+  std::optional<int64_t> element = {};  // of a JSON array, from 1
 
   [[nodiscard]] bool has_own_messages() const { return prompt.empty() && images.empty(); }
 };
@@ -26,20 +28,6 @@ struct Row {
 inline std::string cell_text(const Json& value) {
   if (value.is_null()) return "";
   return value.is_string() ? value.get<std::string>() : json_text(value);
-}
-
-// A key of an object, or a path through nested ones such as user.text or messages.0.content. Null if it has none.
-inline const Json* find_field(const Json& value, const std::string& name) {
-  if (value.is_object()) {
-    if (const auto exact = value.find(name); exact != value.end()) return &*exact;
-    for (auto item = value.begin(); item != value.end(); ++item)
-      if (column_key(item.key()) == column_key(name)) return &item.value();
-  }
-  if (const std::optional<uint32_t> index = whole_number_in(name); index && value.is_array() && *index < value.size())
-    return &value[*index];
-  const size_t dot = name.rfind('.');
-  const Json* outer = dot == std::string::npos ? nullptr : find_field(value, name.substr(0, dot));
-  return outer != nullptr ? find_field(*outer, name.substr(dot + 1)) : nullptr;
 }
 
 class BatchInput {
@@ -62,6 +50,7 @@ class BatchInput {
     if (names_.empty())
       fail<UsageError>("--prompt-template{} names no column; put one in braces, as in {{text}}",
                        image_templates.empty() ? "" : " or --image");
+    for (const std::string& name : names_) fields_.emplace_back(name);
     if (names_a_workbook(path)) {
       kind_ = Kind::Table;
       hash_ = sheet_.emplace(path, sheet).hash();
@@ -85,7 +74,9 @@ class BatchInput {
 
   std::optional<Row> next() {
     std::optional<Row> row = kind_ == Kind::Table ? next_of_table() : next_of_lines();
-    if (row) row->index = index_++;
+    if (!row) return row;
+    row->index = index_++;
+    if (array_) row->element = index_;
     return row;
   }
 
@@ -115,22 +106,39 @@ class BatchInput {
     lines_.rewind();
     const std::string first = trimmed(lines_.next_with_text().value_or(Line()).text);
     if (first.empty()) fail("{} has no rows; check the path", lines_.path());
-    if (names_json(lines_.path()) && first == "{")
-      fail("{} is neither an array nor has an object on each line; `jq .KEY` takes an array out of an object",
-           lines_.path());
+    if (names_json(lines_.path()) && (first == "{" || (first.starts_with('{') && first.ends_with('['))))
+      refuse_one_object();
     if (names_json(lines_.path()) || first.starts_with("{\"")) return Kind::Records;
     const auto is_prompt = [](const std::string& name) { return column_key(name) == "prompt"; };
     return std::ranges::all_of(names_, is_prompt) ? Kind::Text : Kind::Table;
   }
 
+  [[noreturn]] void refuse_one_object() const {
+    fail("{} is neither an array nor has an object on each line; `jq .KEY` takes an array out of an object",
+         lines_.path());
+  }
+
+  // No row has the field `name`.
+  [[noreturn]] void refuse_field(const std::string& name) {
+    constexpr int64_t kSampledRows = 100;
+    std::vector<std::string> paths = header_.record.cells;
+    rewind();
+    for (std::optional<Row> row = next(); row && row->index < kSampledRows; row = next()) {
+      if (!row->object.is_object()) continue;
+      if (!array_ && rows_ == 1 && wraps_rows(row->object)) refuse_one_object();
+      add_field_paths(row->object, "", paths);
+    }
+    refuse_columns(lines_.path(), {&name, 1}, std::move(paths));
+  }
+
   // Counts the rows, and collects the keys of JSON objects.
   void scan_rows() {
     std::set<std::string> keys;
-    std::set<std::string> missing(names_.begin(), names_.end());
+    std::vector<FieldPath> missing = fields_;
     rewind();
     while (const std::optional<Row> row = next()) {
       if (!row->object.is_object()) continue;
-      std::erase_if(missing, [&](const std::string& name) { return find_field(row->object, name) != nullptr; });
+      std::erase_if(missing, [&](const FieldPath& field) { return field.find_in(row->object) != nullptr; });
       if (keys.empty() && row->object.contains("custom_id") && row->object.contains("body") && !has_template_)
         kind_ = Kind::Requests;
       for (const auto& item : row->object.items())
@@ -140,7 +148,7 @@ class BatchInput {
     if (rows_ == 0) fail("{} has no rows{}; check the path", lines_.path(), array_ ? "" : " below its header");
     if (!has_cells() && keys.empty()) fail("no row of {} is a JSON object; check the file", lines_.path());
     if (kind_ == Kind::Records && !missing.empty() && (has_template_ || !keys.contains("messages")))
-      refuse_columns(lines_.path(), std::vector(missing.begin(), missing.end()), header_.record.cells);
+      refuse_field(missing[0].name());
     rewind();
   }
 
@@ -205,8 +213,8 @@ class BatchInput {
     }
     if (kind_ == Kind::Requests || (!has_template_ && !row.object.value("messages", Json()).is_null())) return;
     std::vector<std::string> values;
-    for (const std::string& name : names_) {
-      const Json* value = find_field(row.object, name);
+    for (const FieldPath& field : fields_) {
+      const Json* value = field.find_in(row.object);
       if (value == nullptr) {
         row.error = fmt::format("it needs '{}'", fmt::join(names_, "' and '"));
         return;
@@ -248,6 +256,7 @@ class BatchInput {
   PromptTemplate template_;
   std::vector<PromptTemplate> image_templates_;
   std::vector<std::string> names_;  // of the columns in the prompt's template, then in the images'
+  std::vector<FieldPath> fields_;   // the same, for JSON
   bool has_image_keys_ = false;
   Kind kind_ = Kind::Text;
   Header header_;

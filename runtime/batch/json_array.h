@@ -16,6 +16,7 @@ class JsonArray {
     chunk_.clear();
     used_ = 0;
     line_ = 1;
+    elements_ = 0;
     has_ended_ = false;
     if (peek() && std::string_view(chunk_).starts_with(kByteOrderMark)) used_ = kByteOrderMark.size();
     skip_blanks();
@@ -30,6 +31,7 @@ class JsonArray {
       return std::nullopt;
     }
     Line element = {line_, ""};
+    ++elements_;
     int64_t depth = 0;
     for (char byte = take_more(element); depth > 0 || (byte != ',' && byte != ']'); byte = take_more(element)) {
       element.text += byte;
@@ -63,9 +65,11 @@ class JsonArray {
 
   char take_more(const Line& element) {
     const std::optional<char> byte = take();
-    if (!byte) fail("{} ends within its array, after line {}; check its brackets and quotes", path_, element.number);
+    if (!byte)
+      fail("{} ends within its array, in element {} at line {}; check its brackets and quotes", path_, elements_,
+           element.number);
     if (element.text.size() > kMaxRowBytes)
-      fail("the row at line {} of {} is longer than {} MiB; shorten or remove it", element.number, path_,
+      fail("element {} at line {} of {} is longer than {} MiB; shorten or remove it", elements_, element.number, path_,
            kMaxRowBytes >> 20);
     return *byte;
   }
@@ -88,6 +92,7 @@ class JsonArray {
   std::string chunk_;
   size_t used_ = 0;
   int64_t line_ = 1;
+  int64_t elements_ = 0;  // that have been begun
   bool has_ended_ = false;
 };
 

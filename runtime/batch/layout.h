@@ -151,6 +151,7 @@ class RowLayout {
     if (has_labels_) object[probability_] = failed ? Json() : Json(rounded(outcome.probability));
     object[status_] = Outcome::kNames[static_cast<int>(outcome.status)];
     if (failed) object[error_] = {{"line", row.source.line}, {"message", outcome.text}};
+    if (failed && row.element) object[error_]["element"] = *row.element;
     return object;
   }
 
@@ -162,6 +163,7 @@ class RowLayout {
                  {"error", nullptr}};
     if (outcome.status == Outcome::Status::Failed) {
       line["error"] = {{"code", "invalid_request"}, {"message", outcome.text}, {"line", row.source.line}};
+      if (row.element) line["error"]["element"] = *row.element;
     } else {
       line["response"] = {
           {"status_code", 200}, {"request_id", fmt::format("req_{}", row.index + 1)}, {"body", outcome.reply}};

@@ -122,7 +122,9 @@ class ShardMerger {
       missing += left;
     }
     while (rows.size() > kMaxNamed) rows.erase(std::prev(rows.end()));
-    if (missing > 0)
+    if (missing == 1)
+      fail("row {} of {} is missing; run shard {} again, and then merge", *rows.begin(), any.input_rows, shards[0]);
+    if (missing > 1)
       fail("{} of {} rows are missing: {}{}; run shard {} again, and then merge", missing, any.input_rows,
            fmt::join(rows, ", "), missing > std::ssize(rows) ? " and so on" : "", fmt::join(shards, ", "));
   }

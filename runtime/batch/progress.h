@@ -21,12 +21,14 @@ struct Tally {
   std::array<int64_t, 4> statuses = {};  // by Outcome::Status
   std::map<std::string, int64_t> labels;
   std::map<int64_t, std::string> failures;  // the first ones, by line
+  bool is_by_element = false;               // instead, for a JSON array, whose rows may all be on one line
 
   [[nodiscard]] int64_t rows() const { return statuses[0] + statuses[1] + statuses[2] + statuses[3]; }
 
   void add(const Tally& more) {
     for (size_t i = 0; i < statuses.size(); ++i) statuses[i] += more.statuses[i];
     for (const auto& [label, count] : more.labels) labels[label] += count;
+    is_by_element |= more.is_by_element;
     failures.insert(more.failures.begin(), more.failures.end());
     while (failures.size() > kMaxFailures) failures.erase(std::prev(failures.end()));
   }
@@ -103,16 +105,17 @@ struct Progress {
       if (!has_only_counts(json) || json.at("shards").get<int64_t>() > Shard::kMax ||
           json.at("shard").get<int64_t>() >= json.at("shards").get<int64_t>())
         fail("");
-      Progress progress{json.at("job"),
-                        {json.at("shard"), json.at("shards")},
-                        json.at("input_rows"),
-                        json.at("is_table"),
-                        json.at("is_trial"),
-                        json.value("is_array", false),
-                        json.at("bytes"),
-                        json.at("sha256"),
-                        {json.at("statuses"), json.at("labels"), json.at("failures")},
-                        json.at("version")};
+      Progress progress{
+          json.at("job"),
+          {json.at("shard"), json.at("shards")},
+          json.at("input_rows"),
+          json.at("is_table"),
+          json.at("is_trial"),
+          json.value("is_array", false),
+          json.at("bytes"),
+          json.at("sha256"),
+          {json.at("statuses"), json.at("labels"), json.at("failures"), json.value("failures_by_element", false)},
+          json.at("version")};
       progress.workbooks = json.value("workbooks", progress.workbooks);
       const int64_t rows = progress.tally.rows();
       progress.earlier_rows = progress.version < 3 ? rows : json.at("inverse_cdf_rows").get<int64_t>();
@@ -141,6 +144,7 @@ struct Progress {
                  {"labels", tally.labels},
                  {"failures", tally.failures},
                  {"inverse_cdf_rows", earlier_rows}};
+    if (tally.is_by_element) json["failures_by_element"] = true;
     if (!workbooks.empty()) json["workbooks"] = workbooks;
     AtomicFile file(file_for(output), AtomicFile::Writers::One);
     file.write(json_text(json) + "\n");

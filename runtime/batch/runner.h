@@ -94,7 +94,10 @@ class BatchRunner {
     Finished& finished = held_[number] = {layout_.write(row, *outcome), {}};
     finished.tally.statuses[static_cast<size_t>(outcome->status)] = 1;
     if (outcome->probability > 0) finished.tally.labels[outcome->text] = 1;
-    if (outcome->status == Outcome::Status::Failed) finished.tally.failures[row.source.line] = outcome->text;
+    if (outcome->status == Outcome::Status::Failed) {
+      finished.tally.failures[row.element.value_or(row.source.line)] = outcome->text;
+      finished.tally.is_by_element = row.element.has_value();
+    }
     held_bytes_ += finished.text.size() + kHeldOverhead;
     return true;
   }

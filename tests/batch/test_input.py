@@ -109,11 +109,15 @@ def test_every_kind_of_input_asks_the_same(batch):
         ("in.csv", "a,a\n1,2\n", "{a}", "two columns named 'a'"),
         ("in.csv", "a,b\n", "{a}", "no rows"),
         ("in.txt", "", "{a}", "no rows"),
-        ("in.json", '[{"a": 1}, {"a": "]', "{a}", "ends within its array"),
+        ("in.json", '[{"a": 1}, {"a": "]', "{a}", "ends within its array, in element 2 at line 1"),
         ("in.json", '[{"a": 1}]\n[{"a": 2}]', "{a}", "line 2 of in.json goes on after"),
         ("in.json", "[ ]", "{a}", "no rows"),
         ("in.json", '{\n"rows": [{"a": 1}]}', "{a}", "takes an array out of an object"),
+        ("in.json", '{"data": [{"a": 1}]}', "{a}", "takes an array out of an object"),
+        ("in.json", '{"data": [\n{"a": 1}]}', "{a}", "takes an array out of an object"),
+        ("in.json", '{"text": "a", "tags": ["b"]}', "{txet}", "no column 'txet'"),
         ("in.json", '[{"a": {"b": 1}}]', "{a.c}", "no column 'a.c'"),
+        ("in.json", '[{"a": {"b": 1}}, {"c": [{"d": 2}, {}]}]', "{b}", "{a}, {c}, {a.b}, {c.0.d}\n"),
         ("in.xlsx", "PK", "{a}", "is not a workbook"),
         ("in.ods", "PK", "{a}", "use .xlsx, CSV or JSON"),
         pytest.param("in.txt", "a" * (17 << 20), "{prompt}", "line 1 of in.txt is longer than 16 MiB", id="long"),
@@ -121,6 +125,28 @@ def test_every_kind_of_input_asks_the_same(batch):
 )
 def test_what_is_wrong_with_a_whole_file_is_said_before_the_model_is_opened(batch, name, contents, template, message):
     assert message in batch(name, contents, "out", "--prompt-template", template, "-m", "absent.gguf", status=None)
+
+
+def test_errors_in_an_array_name_their_elements(batch):
+    rows = json.dumps(["a", 1, "b", 2])
+    found = objects_of(batch("in.json", rows, "out.jsonl"))
+    assert [(row["error"]["line"], row["error"]["element"]) for row in found[1::2]] == [(1, 2), (1, 4)]
+    logs = [batch.log]
+    batch("in.json", None, "out.jsonl")  # Now they come from the progress file.
+    logs.append(batch.log)
+    assert all("  element 2: it is not" in log and "  element 4: it is not" in log for log in logs)
+
+
+def test_one_row_is_not_called_rows(run, batch, tiny_model, tmp_path):
+    batch("in.txt", "a\n", "one", "--limit", 1)
+    assert "The only row would take" in batch.log
+    batch("in.txt", "a\nb\n", "two", "--limit", 1)
+    batch("in.txt", None, "two")
+    assert "Resuming after 1 row\n" in batch.log
+    run("-m", tiny_model, "--batch", "in.txt", "-n", 1, "-o", "out.csv", "--shard", "0/2", cwd=tmp_path)
+    assert "row 2 of 2 is missing; run shard 1/2" in run("merge", tmp_path / "out.csv", status=1).stderr
+    batch("in.json", json.dumps(["a", *range(11)]), "errors")
+    assert "and 1 more error\n" in batch.log
 
 
 def test_a_json_array_reads_as_its_lines_do_and_fields_may_be_nested(batch):

@@ -6,6 +6,7 @@
 #include "runtime/cli/commands/batch_settings.h"
 #include "runtime/cli/options/served_options.h"
 #include "runtime/cli/terminal/controls.h"
+#include "runtime/cli/terminal/counted.h"
 #include "runtime/cli/terminal/transfer_progress.h"
 #include "runtime/platform/file_guard.h"
 #include "runtime/platform/signals.h"
@@ -22,12 +23,13 @@ inline void print_tally(const Tally& tally, const std::string& output) {
   std::vector<std::string> counts;
   for (size_t i = 0; i < tally.statuses.size(); ++i)
     if (tally.statuses[i] > 0) counts.push_back(fmt::format("{} {}", tally.statuses[i], Outcome::kNames[i]));
-  std::string text = fmt::format("{} row{}{}: {}\n", tally.rows(), tally.rows() == 1 ? "" : "s",
-                                 output.empty() ? "" : " in " + output, fmt::join(counts, ", "));
+  std::string text = fmt::format("{}{}: {}\n", counted(tally.rows(), "row"), output.empty() ? "" : " in " + output,
+                                 fmt::join(counts, ", "));
   for (const auto& [label, count] : tally.labels) text += fmt::format("  {}: {}\n", label, count);
-  for (const auto& [line, why] : tally.failures) text += fmt::format("  line {}: {}\n", line, why);
+  for (const auto& [number, why] : tally.failures)
+    text += fmt::format("  {} {}: {}\n", tally.is_by_element ? "element" : "line", number, why);
   if (const int64_t more = tally.statuses.back() - std::ssize(tally.failures); more > 0)
-    text += fmt::format("  and {} more errors\n", more);
+    text += fmt::format("  and {}\n", counted(more, "more error"));
   if (tally.statuses[static_cast<size_t>(Outcome::Status::CutShort)] > 0)
     text += "  answers are cut short by -n, a row's own limit or the end of the context\n";
   print_message("{}", without_controls(text));
@@ -104,7 +106,7 @@ class BatchCommand {
       FileGuard::stop_watching();  // it would keep every picture's path, and no output is a picture
     }
     const int64_t first = tally().rows();
-    if (first > 0) print_message("Resuming after {} rows\n", first);
+    if (first > 0) print_message("Resuming after {}\n", counted(first, "row"));
     if (journal_) journal_->begin();
     if (first == 0) write({layout_.header(), {}});
     commit();
@@ -141,8 +143,9 @@ class BatchCommand {
     }
     commit();
     if (flags_.limit)
-      print_message("The first prompt, as the model sees it:\n\n{}\n\nAll {} rows would take about {} here.\n",
-                    without_controls(replace_invalid_bytes(runner.first_prompt())), input_.rows(),
+      print_message("The first prompt, as the model sees it:\n\n{}\n\n{} would take about {} here.\n",
+                    without_controls(replace_invalid_bytes(runner.first_prompt())),
+                    input_.rows() == 1 ? "The only row" : fmt::format("All {} rows", input_.rows()),
                     readable_time(seconds_for(input_.rows())));
   }
 
@@ -174,7 +177,8 @@ class BatchCommand {
   [[noreturn]] void stop() {
     commit();
     if (journal_) journal_->publish();
-    if (journal_) print_message("Stopped after {} rows. The same command goes on from there.\n", tally().rows());
+    if (journal_)
+      print_message("Stopped after {}. The same command goes on from there.\n", counted(tally().rows(), "row"));
     throw Interrupted();
   }
 
