@@ -4,6 +4,8 @@ interface MarkdownToken {
   type: string;
   tag: string;
   nesting: -1 | 0 | 1;
+  level: number;
+  map: [number, number] | null;
   content: string;
   info: string;
   markup: string;
@@ -14,6 +16,8 @@ interface MarkdownToken {
 
 interface MarkdownEnvironment {
   references?: object;
+  /** The references as text, to tell when they change. */
+  links?: string;
   inCell?: boolean;
 }
 

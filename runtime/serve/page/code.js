@@ -1,5 +1,6 @@
 // A block of code, coloured by highlight.js line by line, so that a new line costs the same however long the block is.
 import { copyButton, element } from "./dom.js";
+import { appendToGroup, removeFromGroup } from "./groups.js";
 
 const MAX_COLOURED_LINE = 1000; // Some grammars take quadratic time.
 /** @type {Record<string, string>} Names that models use, and this highlight.js lacks. */
@@ -42,13 +43,13 @@ export class CodeView {
     this.#text = text.replace(/\n$/, "");
     const lines = this.#text.split("\n");
     const changed = this.#lines.findIndex((line, i) => line.text !== lines[i]);
-    if (changed >= 0) for (const { node } of this.#lines.splice(changed)) node.remove();
+    if (changed >= 0) for (const { node } of this.#lines.splice(changed)) removeFromGroup(node);
     for (const line of lines.slice(this.#lines.length)) this.#append(line);
   }
 
   /** @param {string} text */
   #append(text) {
-    const node = this.#code.appendChild(element("span"));
+    const node = element("span", { class: "line" });
     let state = this.#lines.at(-1)?.state;
     if (this.#language && text.length <= MAX_COLOURED_LINE) {
       const { value, top } = hljs.highlight(this.#language, `${text}\n`, true, state);
@@ -57,6 +58,7 @@ export class CodeView {
     }
     // Wrong colours do no harm, but wrong code does.
     if (node.textContent !== `${text}\n`) node.replaceChildren(`${text}\n`);
+    appendToGroup(this.#code, "span", node);
     this.#lines.push({ text, node, state });
   }
 }

@@ -1,9 +1,12 @@
 // Shows Markdown that grows at its end. Each time, the tokens are compared with those that are shown, and the nodes of
 // those that still fit are kept: with them the user's selection, a scroll position and a button that is being pressed.
+import { BlockParser } from "./blocks.js";
 import { CodeView } from "./code.js";
 import { element } from "./dom.js";
+import { appendToGroup, removeFromGroup } from "./groups.js";
 import { drawFormula } from "./math.js";
-import { parseBlocks, parseInline } from "./syntax.js";
+import { ParagraphCutter } from "./pieces.js";
+import { parseInline } from "./syntax.js";
 
 /**
  * What one token shows. `inside` takes the tokens up to its closing one, and `fill` shows its content.
@@ -46,12 +49,17 @@ function containerFor(token) {
  */
 function partFor(token, parent) {
   if (token.nesting < 0) return {};
+  if (token.type === "tbody_open") return { inside: parent }; // Its rows come in groups.
   if (token.nesting > 0) {
     const inside = containerFor(token);
     return { inside, node: token.tag === "table" ? element("div", { class: "table" }, [inside]) : inside };
   }
   switch (token.type) {
     case "inline": {
+      if (parent instanceof HTMLParagraphElement) {
+        const paragraph = new ParagraphView(parent);
+        return { fill: ({ content }, environment) => paragraph.show(content, environment) };
+      }
       const list = new TokenList(parent);
       const inCell = parent instanceof HTMLTableCellElement;
       return { fill: ({ content }, environment) => list.show(parseInline(content, { ...environment, inCell }), {}) };
@@ -93,7 +101,23 @@ function partFor(token, parent) {
  * @param {MarkdownToken} b
  */
 function haveSameShape(a, b) {
+  if (a === b) return true;
   return a.type === b.type && a.tag === b.tag && a.info === b.info && String(a.attrs) === String(b.attrs);
+}
+
+/**
+ * @param {HTMLElement} parent
+ * @param {ChildNode} node
+ */
+function append(parent, node) {
+  if (parent.localName === "table" && node.nodeName === "TR") appendToGroup(parent, "tbody", node);
+  else parent.append(node);
+}
+
+/** @param {ChildNode} node */
+function remove(node) {
+  if (node.parentElement?.localName === "tbody") removeFromGroup(node);
+  else node.remove();
 }
 
 class TokenList {
@@ -113,7 +137,7 @@ class TokenList {
    */
   show(tokens, environment, hasNewLinks = false) {
     const changed = this.#parts.findIndex((part, i) => !tokens[i] || !haveSameShape(part.token, tokens[i]));
-    if (changed >= 0) for (const { node } of this.#parts.splice(changed)) node?.remove();
+    if (changed >= 0) for (const { node } of this.#parts.splice(changed)) if (node) remove(node);
     const parents = [this.#root];
     for (const [i, token] of tokens.entries()) {
       let part = this.#parts[i];
@@ -122,20 +146,61 @@ class TokenList {
         const isTooDeep = parents.length > MAX_EMPHASIS_DEPTH && /^(em|strong|s)_open$/.test(token.type);
         part = { ...(isTooDeep ? { inside: parent } : partFor(token, parent)), token };
         part.fill?.(token, environment);
-        if (part.node) parent.append(part.node);
+        if (part.node) append(parent, part.node);
         this.#parts.push(part);
       } else if (part.token.content !== token.content || (hasNewLinks && token.content.includes("["))) {
-        part.token = token;
         part.fill?.(token, environment);
       }
+      part.token = token;
       if (part.inside) parents.push(part.inside);
       if (token.nesting < 0) parents.pop();
     }
   }
 }
 
+class ParagraphView {
+  #cutter = new ParagraphCutter();
+  /** @type {{gap: string, text?: string, nodes: ChildNode[], list: TokenList}[]} */
+  #pieces = [];
+  /** @type {string | undefined} */
+  #links;
+  #root;
+
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.#root = root;
+  }
+
+  /**
+   * @param {string} content
+   * @param {MarkdownEnvironment} environment
+   */
+  show(content, environment) {
+    const pieces = this.#cutter.cut(content, environment);
+    const changed = this.#pieces.findIndex(({ gap }, i) => gap !== pieces[i]?.gap);
+    if (changed >= 0) for (const node of this.#pieces.splice(changed).flatMap(({ nodes }) => nodes)) node.remove();
+    for (const [i, { gap, text }] of pieces.entries()) {
+      const piece = this.#pieces[i] ?? this.#addPiece(gap);
+      if (piece.text === text && this.#links === environment.links) continue;
+      piece.text = text;
+      piece.list.show(parseInline(text, environment), {});
+    }
+    this.#links = environment.links;
+  }
+
+  /** @param {string} gap It stays in the document, so that a selection is copied as it was written. */
+  #addPiece(gap) {
+    const node = element("span", { class: "piece" });
+    const nodes = [gap === "\n" ? element("br") : new Text(gap), node];
+    this.#root.append(...nodes);
+    this.#pieces.push({ gap, nodes, list: new TokenList(node) });
+    return this.#pieces[this.#pieces.length - 1];
+  }
+}
+
 export class MarkdownView {
   node = element("div", { class: "markdown" });
+  #parser = new BlockParser();
   #blocks = new TokenList(this.node);
   #text = "";
   #links = "";
@@ -149,9 +214,9 @@ export class MarkdownView {
     if (this.node.dir !== direction) this.node.dir = direction; // Setting it styles the whole answer again.
     /** @type {MarkdownEnvironment} */
     const environment = {};
-    const tokens = parseBlocks(text, environment);
+    const tokens = this.#parser.parse(text, environment);
     const links = JSON.stringify(environment.references ?? {});
-    this.#blocks.show(tokens, environment, links !== this.#links);
+    this.#blocks.show(tokens, { ...environment, links }, links !== this.#links);
     this.#links = links;
   }
 }

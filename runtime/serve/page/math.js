@@ -2,7 +2,7 @@
 import { element } from "./dom.js";
 
 const CODE_INDENT = 4;
-const MAX_LINES = 200;
+export const MAX_FORMULA_LINES = 200;
 const MAX_LENGTH = 10_000;
 
 // A search ends at the next delimiter of its kind, so text full of open ones takes linear time.
@@ -46,7 +46,7 @@ export function mathBlock(state, first, end, silent) {
   if (!opener || state.sCount[first] - state.blkIndent >= CODE_INDENT) return false;
   const closer = environment ? `\\end${environment}` : opener === "$$" ? "$$" : "\\]";
   const lines = [];
-  for (let line = first; line < Math.min(end, first + MAX_LINES); line++) {
+  for (let line = first; line < Math.min(end, first + MAX_FORMULA_LINES); line++) {
     const text = textOf(line);
     if (text && state.sCount[line] < state.blkIndent) return false;
     lines.push(text);
@@ -57,7 +57,7 @@ export function mathBlock(state, first, end, silent) {
     if (silent) return true;
     const markup = lines.join("\n");
     const content = environment ? markup : markup.slice(opener.length, -closer.length);
-    Object.assign(state.push("display_math", "", 0), { content, markup });
+    Object.assign(state.push("display_math", "", 0), { content, markup, map: [first, line + 1] });
     state.line = line + 1;
     return true;
   }
