@@ -76,10 +76,7 @@ class Journal {
       fail("{} was changed during the run; move it away, and run the same command again", path_);
     progress_.workbooks = {old_hash, Digest().add(workbook).finish()};
     progress_.save(path_);
-    AtomicFile file(old_hash.empty() ? std::filesystem::path(path_) : std::filesystem::canonical(path_));
-    if (!old_hash.empty()) file.copy_permissions_of(path_);
-    file.write(workbook);
-    file.commit();
+    AtomicFile::replace(path_, workbook);
   }
 
  private:

@@ -184,11 +184,20 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   ~AtomicFile() { remove_temp_file(); }
 
+  // Writes a file of the user's. One that exists keeps its permissions, and a link to it stays a link.
+  static void replace(const std::filesystem::path& path, std::string_view bytes) {
+    std::error_code unreadable;  // then writing fails too, and says why
+    const bool exists = std::filesystem::exists(path, unreadable);
+    AtomicFile file(exists ? std::filesystem::canonical(path) : path);
+    if (exists) file.check(os::copy_permissions(path, file.file_.get()));
+    file.write(bytes);
+    file.commit();
+  }
+
   void write(std::string_view bytes) { check(write_all(file_.get(), bytes)); }
   void write(const void* data, size_t size) { write({static_cast<const char*>(data), size}); }
 
   void make_private() { check(os::make_private(file_.get())); }
-  void copy_permissions_of(const std::filesystem::path& other) { check(os::copy_permissions(other, file_.get())); }
 
   void commit() {
     check(os::sync(file_.get()));

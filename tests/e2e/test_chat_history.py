@@ -3,9 +3,11 @@
 import json
 import stat
 
+import numpy as np
 import pytest
 
 from environment import IS_UNDER_WINE
+from test_chat import scripted_model
 from tiny_gguf import Sizes, write_model
 
 
@@ -57,6 +59,13 @@ def test_continue_and_resume_go_on_in_the_same_file(talk, tiny_model, tmp_path):
     assert questions(tmp_path)[-1] == ["one", "two", "three", "four"]
 
 
+def test_a_single_turn_that_fails_leaves_the_saved_chat_as_it_was(talk, tmp_path):
+    write_model(tmp_path / "nan.gguf", tensors={"output_norm.weight": np.full(64, np.nan)})
+    talk(["one"])
+    assert "not a number" in talk([], "--continue", "-m", "nan.gguf", "-p", "two", status=1).stderr
+    assert questions(tmp_path) == [["one"]]
+
+
 def test_a_chat_goes_on_where_it_cannot_be_saved(talk, tmp_path):
     (tmp_path / "state").write_text("a file")
     result = talk(["one", "two"])
@@ -81,6 +90,40 @@ def test_set_does_what_the_flags_do(talk):
         assert words in result.stderr
 
 
+def test_a_value_that_means_the_default_undoes_the_flag(talk, tmp_path):
+    model = scripted_model(tmp_path, ["ok"])
+    flags = ["-m", model, "--temp", 0]
+    assert talk(["hi"], *flags).stdout != "ok\n"
+    assert talk(["/set ignore-eos auto", "hi"], *flags).stdout == "ok\n"
+    assert "seed 5," not in talk(["/set seed -1", "/stats"], "-s", 5).stderr
+
+
+def test_every_set_of_ollamas_works_or_says_what_to_do(talk):
+    assert talk(["one", "/set verbose", "two", "/set quiet", "three"]).stderr.count("answer: 3 tokens") == 1
+    names = "seed num_predict top_k top_p min_p temperature repeat_penalty repeat_last_n".split()
+    lines = [f"/set parameter {name} 1" for name in names] + ["/set think", "/set think false", "/set nothink"]
+    assert "error:" not in talk(lines).stderr
+    advice = {
+        "parameter num_ctx 99": "with -c",
+        "parameter num_gpu 1": "on the CPU",
+        "parameter stop a b": "Ctrl-C stops",
+        "nowordwrap": "--no-markdown",
+        "format json": "with -j",
+        "think high": "--reasoning-effort",
+    }
+    errors = [line for line in talk([f"/set {words}" for words in advice]).stderr.splitlines() if "error:" in line]
+    assert all(words in error for words, error in zip(advice.values(), errors, strict=True))
+
+
+def test_read_follows_a_byte_order_mark_and_clear_says_what_it_drops(talk, tmp_path):
+    encodings = ["utf-16-le", "utf-16-be", "utf-32-le"]
+    for encoding in encodings:
+        (tmp_path / encoding).write_bytes("\ufeffé模\r\n".encode(encoding))
+    log = talk(["/read utf-16-le", "/clear", *[f"/read {name}" for name in encodings], "hi"]).stderr
+    assert log.count("1 file left out") == 1
+    assert questions(tmp_path) == [["".join(f"File: {name}\n```\né模\n```\n\n" for name in encodings) + "hi"]]
+
+
 def test_files_and_quoted_lines_make_one_message(talk, tmp_path):
     (tmp_path / "a b.md").write_bytes("\ufeffé\r\n```\r\n".encode())
     (tmp_path / "binary").write_bytes(b"\0\1")
@@ -88,3 +131,12 @@ def test_files_and_quoted_lines_make_one_message(talk, tmp_path):
     assert "not UTF-8 text" in talk(lines).stderr
     assert questions(tmp_path) == [["File: a b.md\n````\né\n```\n````\n\nTwo\\\n\nlines", '"""a""" b']]
     assert saved(tmp_path)[0]["messages"][0]["content"] == "Be\nbrief."
+
+
+def test_save_writes_through_a_link_and_keeps_the_mode(talk, tmp_path):
+    target = tmp_path / "chat.json"
+    target.touch(mode=0o600)
+    (tmp_path / "link.json").symlink_to(target)
+    talk(["one", "/save link.json"])
+    assert (tmp_path / "link.json").is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o600
+    assert json.loads(target.read_text())["messages"][0]["content"] == "one"

@@ -1,7 +1,7 @@
 // The readers of what the program stores for itself: prefix pages, signatures and saved chats.
 #pragma once
 
-#include "runtime/cli/saved_chat.h"
+#include "runtime/cli/chat/saved_chat.h"
 #include "runtime/engine/kv/disk_cache.h"
 #include "runtime/identity.h"
 #include "tests/fuzz/checks.h"

@@ -53,6 +53,13 @@ inline std::string read_bytes(const std::string& path) {
 // `encoding` is that of --encoding. Nothing means UTF-8, for a file that the flag does not apply to.
 using Encoding = std::optional<std::string>;
 
+// UTF-16 or UTF-32, if the bytes start with the byte order mark of either.
+inline Encoding wide_encoding_of(std::string_view bytes) {
+  if (bytes.starts_with(std::string_view("\xFF\xFE\0\0", 4))) return "UTF-32";
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return "UTF-16";
+  return std::nullopt;
+}
+
 // Gives UTF-8, or fails with the reason why `bytes` are no text.
 inline std::string decode_text(std::string_view bytes, const std::string& name, const Encoding& encoding) {
   // A PDF can be valid text, but that text is not the document's.
@@ -64,11 +71,10 @@ inline std::string decode_text(std::string_view bytes, const std::string& name, 
   decoder.finish(text);
   if (is_whole && text.find('\0') == std::string::npos) return text;
 
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    const char* wide = bytes.starts_with(std::string_view("\xFF\xFE\0\0", 4)) ? "UTF-32" : "UTF-16";
-    if (ascii_lowercase(encoding.value_or("")) != ascii_lowercase(wide))
-      fail("{} is {} text; save it as UTF-8{}", name, wide,
-           encoding ? fmt::format(", or give --encoding {}", wide) : "");
+  if (const Encoding wide = wide_encoding_of(bytes)) {
+    if (ascii_lowercase(encoding.value_or("")) != ascii_lowercase(*wide))
+      fail("{} is {} text; save it as UTF-8{}", name, *wide,
+           encoding ? fmt::format(", or give --encoding {}", *wide) : "");
   } else if (bytes.find('\0') != std::string_view::npos) {
     fail("{} is not {} text: it has NUL bytes, as pictures, office files and UTF-16 do; give plain text{}", name,
          encoding.value_or("UTF-8"), encoding ? ", or name its encoding with --encoding" : "");

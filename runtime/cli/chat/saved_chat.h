@@ -57,17 +57,25 @@ inline Transcript parse_chat(const Json& json) {
   return transcript;
 }
 
-inline Transcript load_chat(const std::filesystem::path& path) {
+struct SavedChat {
+  Transcript transcript;
+  Json model;  // null unless the history wrote the file
+};
+
+inline SavedChat read_saved_chat(const std::filesystem::path& path) {
   const size_t size = MappedFile(path).bytes().size();  // also refuses folders, pipes and devices
   if (size > kMaxSavedChatBytes)
     fail("{} is not a saved chat: it is over {} MiB; check the path", path.string(), kMaxSavedChatBytes >> 20);
   std::string text = read_text(std::filesystem::absolute(path).string());
   try {
-    return parse_chat(parse_json(std::move(text)));
+    const Json json = parse_json(std::move(text));
+    return {parse_chat(json), json.value("model", Json())};
   } catch (const Error& error) {
     fail("cannot load {}: {}; correct it, or give a file that /save wrote", path.string(), error.what());
   }
 }
+
+inline Transcript load_chat(const std::filesystem::path& path) { return read_saved_chat(path).transcript; }
 
 inline std::string chat_text(const Transcript& transcript, const Json& more_keys = Json::object()) {
   Json chat = {{"version", transcript.has_images() ? kSavedChatVersion : kTextChatVersion}};
@@ -89,11 +97,7 @@ inline void save_chat(const Transcript& transcript, const std::filesystem::path&
   } catch (const Error&) {
     fail("{} exists and is not a saved chat; choose another name", path.string());
   }
-  const std::string text = chat_text(transcript);
-  AtomicFile file(exists ? std::filesystem::canonical(path) : path);  // through a link, not over it
-  if (exists) file.copy_permissions_of(path);
-  file.write(text);
-  file.commit();
+  AtomicFile::replace(path, chat_text(transcript));
 }
 
 }  // namespace ix

@@ -6,8 +6,10 @@
 #include <chrono>
 #include <optional>
 
+#include "runtime/cli/chat/saved_chat.h"
 #include "runtime/cli/options/options.h"
-#include "runtime/cli/saved_chat.h"
+#include "runtime/cli/terminal/controls.h"
+#include "runtime/cli/terminal/counted.h"
 #include "runtime/platform/environment.h"
 #include "runtime/platform/storage.h"
 
@@ -27,13 +29,16 @@ struct PastChat {
   ModelSource model;
 
   static PastChat load(const std::filesystem::path& path) {
-    PastChat chat = {path, MappedFile(path).stamp(), load_chat(path), {}};
-    const Json model = parse_json(read_text(path.string())).value("model", Json());
+    std::string stamp = MappedFile(path).stamp();
+    SavedChat saved = read_saved_chat(path);
+    const Json& model = saved.model;
     const auto text = [&](const char* key) {
       return model.contains(key) && model[key].is_string() ? model[key].get<std::string>() : "";
     };
-    chat.model = {.path = text("path"), .repo = text("repo"), .repo_file = text("file")};
-    return chat;
+    return {path,
+            std::move(stamp),
+            std::move(saved.transcript),
+            {.path = text("path"), .repo = text("repo"), .repo_file = text("file")}};
   }
 };
 
@@ -48,6 +53,32 @@ inline std::vector<std::filesystem::path> past_chats() {
   paths.reserve(found.size());
   for (const auto& [time, path] : found) paths.push_back(path);
   return paths;
+}
+
+// For --continue. It also gives the model, if the flags name none.
+inline PastChat last_chat(ModelSource& model) {
+  const std::vector<std::filesystem::path> paths = past_chats();
+  if (paths.empty()) fail("there is no chat to continue in {}; start one", chats_folder().string());
+  PastChat chat = PastChat::load(paths[0]);
+  if (model.is_given()) return chat;
+  if (!chat.model.is_given()) fail("{} names no model; give -m PATH or -hf REPO", paths[0].string());
+  model.path = chat.model.path;
+  model.repo = chat.model.repo;
+  model.repo_file = chat.model.repo_file;
+  model.may_be_repo = true;
+  return chat;
+}
+
+// Its time, first words and length, or why it cannot be read.
+inline std::string describe_past_chat(const std::filesystem::path& path) try {
+  constexpr size_t kTitleBytes = 48;
+  const std::vector<Message> messages = load_chat(path).messages;
+  const std::string title = messages.empty() ? "" : Utf8Stream().push(messages[0].content.substr(0, kTitleBytes));
+  const std::time_t written = os::status(path).value_or(os::FileStatus()).modified.tv_sec;
+  return fmt::format("{:%F %R}  {} ({})", *std::localtime(&written), without_controls(title, ""),
+                     counted(messages.size(), "message"));
+} catch (const Error& error) {
+  return error.what();
 }
 
 class ChatRecorder {
