@@ -53,8 +53,10 @@ struct MatmulOperand {
 };
 
 // The activation function f of a gated linear unit, main * f(gate). Silu gives SwiGLU, and the GELUs give GeGLU.
-// ClampedSilu is gpt-oss's variant of SwiGLU, which clamps both operands.
-enum class Gating { Silu, GeluTanh, GeluErf, ReluSquared, ClampedSilu, Sigmoid, Identity };
+// ClampedSilu is gpt-oss's variant of SwiGLU, which clamps both operands and shifts one. LimitedSilu is DeepSeek V4's,
+// which only clamps them, at kSwigluLimit.
+enum class Gating { Silu, GeluTanh, GeluErf, ReluSquared, ClampedSilu, LimitedSilu, Sigmoid, Identity };
+inline constexpr float kSwigluLimit = 10;
 
 // out[token] = main, or main * f(gate) if the gate has a matrix: an FFN's up and gate projections are fused.
 struct MatmulTask {
@@ -128,9 +130,9 @@ struct AttentionTask {
   int lookahead = 0;              // if positive too, they see only so many positions after their own
   bool masks_first_key = false;   // position 0 holds nothing, as in an MTP head's cache
   bool masks_own_key = false;     // a query's own position holds nothing yet, as for an assistant's queries
-  // Where the layout is gathered, the task has one token, and its positions count the selected keys. These are their
-  // cache indices; null: the first ones.
-  const int* selected = nullptr;
+  // Where the layout is gathered, the task has one token, which sees these keys instead of pages. Its position is the
+  // index of the last.
+  const uint16_t* const* gathered_keys = nullptr;
 
   // The positions that any of the queries sees are [first_key, end_key).
   [[nodiscard, gnu::always_inline]] int end_key() const {
@@ -253,10 +255,15 @@ struct KernelTable {
   size_t (*partial_bytes)(const HeadLayout&, int queries);
   void (*attend_split)(const AttentionTask&, int split, uint8_t* partial, uint8_t* scratch);
   void (*merge_splits)(const AttentionTask&, uint8_t* partials);
-  // Sparse attention's scores for a page of F16 keys: the sum over the heads of weights[head] * ReLU(query . key).
-  // head_dim is a multiple of 4.
-  void (*indexer_scores)(const float* queries, const float* weights, int heads, int head_dim, const uint8_t* keys,
-                         float* scores);
+
+  // Sparse and compressed attention. Their caches have rows of F16 values, padded to a multiple of 16.
+  void (*store_halves)(const float* in, int count, uint16_t* out);
+  // scores[entry] = the sum over the heads of weights[head] * ReLU(queries[head] . key), for keys that lie as
+  // [dimension][entry]. head_dim is a multiple of 4, and `entries` one of 16, up to a page.
+  void (*indexer_scores)(const float* queries, const float* weights, int heads, int head_dim, const uint16_t* keys,
+                         int entries, float* scores);
+  // out[i] is the mean of the rows' values i, weighted by the softmax of their gates, which lie at gate_offset + i.
+  void (*softmax_pool)(const uint16_t* const* rows, int row_count, int gate_offset, int count, float* out);
 
   EncoderKernels encoder;
 };

@@ -14,8 +14,9 @@
 namespace ix {
 
 inline constexpr std::string_view kByteDtype = "U8";
+inline constexpr std::string_view kExponentDtype = "F8_E8M0";  // a byte e stands for 2^(e - 127)
 
-// GGUF has no type for unsigned bytes or truth values, so such a tensor has the `type` I8, which is as wide.
+// GGUF has no type for unsigned bytes, exponents or truth values, so such a tensor has the `type` I8, which is as wide.
 struct StoredTensor : Tensor {
   std::string dtype;
 
@@ -94,10 +95,10 @@ class SafetensorsParser {
   }
 
   [[nodiscard]] TensorType type_of(const std::string& tensor, const std::string& dtype) const {
-    for (const TensorType type :
-         {TensorType::F32, TensorType::F16, TensorType::BF16, TensorType::F8_E4M3, TensorType::I64})
+    for (const TensorType type : {TensorType::F32, TensorType::F16, TensorType::BF16, TensorType::F8_E4M3,
+                                  TensorType::I8, TensorType::I32, TensorType::I64})
       if (type_info(type).name == dtype) return type;
-    if (dtype == kByteDtype || dtype == "BOOL") return TensorType::I8;
+    if (dtype == kByteDtype || dtype == kExponentDtype || dtype == "BOOL") return TensorType::I8;
     refuse_dtype(tensor, name_, dtype);
   }
 

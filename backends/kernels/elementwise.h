@@ -74,6 +74,8 @@ INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   if (gating == Gating::Sigmoid) return times_sigmoid(main, gate);
   if (gating == Gating::Identity) return main * gate;
   if (gating == Gating::ReluSquared) return main * gate * larger(gate, Floats{});
+  if (kHasSparseAttention && gating == Gating::LimitedSilu)
+    return larger(smaller(main, splat(kSwigluLimit)), splat(-kSwigluLimit)) * silu(smaller(gate, splat(kSwigluLimit)));
   const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));
   return (clamped + 1.0f) * silu(smaller(gate, splat(kLimit)) * kSlope) * (1 / kSlope);
 }

@@ -57,7 +57,9 @@ constexpr KernelTable make_table(const char* name) {
       .partial_bytes = partial_bytes,
       .attend_split = attend_split,
       .merge_splits = merge_splits,
+      .store_halves = kHasSparseAttention ? store_row_of_halves : nullptr,
       .indexer_scores = kHasSparseAttention ? indexer_scores : nullptr,
+      .softmax_pool = kHasSparseAttention ? softmax_pool : nullptr,
       .encoder = kSeesImages ? make_encoder_kernels() : EncoderKernels{},
   };
 }

@@ -9,6 +9,7 @@
 #include "runtime/convert/model_folder.h"
 #include "runtime/convert/vocab/vocab_converter.h"
 #include "runtime/model/config.h"
+#include "runtime/model/gguf/normalize.h"
 #include "runtime/model/heads/classifier.h"
 
 namespace ix {
@@ -50,7 +51,7 @@ class ModelMetadata {
       hparams_.json().invalid("vocab_size", fmt::format("at most {}", kMaxVocabSize));
     if (hparams_.family().is_assistant()) return;  // it runs only with its target
     try {
-      const Config engine_config(metadata_, {});
+      const Config engine_config(normalize_header({.metadata = metadata_, .tensors = {}}).metadata, {});
     } catch (const Error& error) {
       // The error's own advice is meant for a GGUF file.
       fail("{} describes a model that cannot be run: {}; use another model", hparams_.json().name(), cause_of(error));

@@ -66,11 +66,13 @@ class TypeChooser {
 
   [[nodiscard]] TensorType choose(const Tensor& tensor) const {
     using enum TensorType;
-    if (holds_indices(tensor.type) && tensor.name == "masked_embd_ordering") return tensor.type;
+    if (holds_indices(tensor.type) &&
+        (tensor.name == "masked_embd_ordering" || tensor.name.ends_with("tid2eid.weight")))
+      return tensor.type;
     if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias")) return F32;
-    // Mamba's vectors, which GGUF stores as matrices.
-    for (const char* vector : {".ssm_a", ".ssm_d", ".ssm_norm.weight"})
-      if (tensor.name.ends_with(vector)) return F32;
+    // Mamba's vectors, which GGUF stores as matrices, and DeepSeek V4's biases and small matrices for its streams.
+    for (const char* end : {".ssm_a", ".ssm_d", ".ssm_norm.weight", "_ape.weight", "_fn.weight"})
+      if (tensor.name.ends_with(end)) return F32;
     // These experts were trained in MXFP4, so more bits would add nothing.
     if (tensor.type == MXFP4 && tensor.name.ends_with("_exps.weight") && mix_.base != F32) return MXFP4;
     const auto fits = [&](TensorType type) { return tensor.shape[0] % type_info(type).block_values == 0; };

@@ -18,7 +18,7 @@ class LayerProbe {
   LayerProbe(const Model& model, const Passages& passages, int first_scored)
       : model_(model),
         layers_(static_cast<int>(model.config.layers.size())),
-        width_(model.config.hidden_size),
+        width_(residual_width(model.config)),
         length_(passages[0].size()),
         first_scored_(first_scored),
         residuals_(layers_ + 1, std::vector<float>(passages.size() * length_ * width_)),
@@ -80,6 +80,12 @@ class LayerProbe {
   }
 
  private:
+  static size_t residual_width(const Config& config) {
+    if (config.has_hyper_connections())
+      fail("a model with several residual streams cannot be calibrated; run it without lossy options");
+    return config.hidden_size;
+  }
+
   // The errors are scaled to this, which stands out from the noise of rounding, and is still small.
   static constexpr double kProbeEnergy = 0.02;
   static constexpr int kProbedLayers = 8;  // about so many, between the first and the last

@@ -58,6 +58,8 @@ struct Architecture {
   bool uses_mla = false;
   bool has_indexer =
       false;  // DeepSeek Sparse Attention (DSA): a token attends to the positions that an indexer selects
+  bool compresses_attention = false;   // a token sees a window, and entries that stand for groups of earlier tokens
+  bool has_hyper_connections = false;  // the residual is several streams
   RopePairs indexer_rope_pairs = RopePairs::Halves;
   bool has_sinks = false;  // attention sinks: each head has a learned score that joins its softmax
   // Every nth layer has full attention, and the others a sliding window (SWA). A list in the file overrides this.
@@ -180,6 +182,14 @@ inline constexpr Architecture kArchitectures[] = {
      .sigmoid_routing = true,
      .normalized_routing = false,
      .has_mtp = true},
+    {.name = "deepseek4",
+     .rope_pairs = RopePairs::Adjacent,
+     .has_indexer = true,
+     .compresses_attention = true,
+     .has_hyper_connections = true,
+     .indexer_rope_pairs = RopePairs::Adjacent,
+     .swa_rope_base = 10000,
+     .gating = Gating::LimitedSilu},
     {.name = "glm-dsa",
      .rope_pairs = RopePairs::Adjacent,
      .uses_mla = true,

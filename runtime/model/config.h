@@ -7,6 +7,8 @@
 
 #include "runtime/model/ffn/moe_params.h"
 #include "runtime/model/gguf/known_keys.h"
+#include "runtime/model/hyper_connection_params.h"
+#include "runtime/model/mixers/compressed_attention_params.h"
 #include "runtime/model/mixers/delta_net_params.h"
 #include "runtime/model/mixers/mamba2_params.h"
 #include "runtime/model/mixers/mla_params.h"
@@ -21,17 +23,19 @@ struct NoMixerConfig {
 };
 
 // A mixer is the half of a layer that mixes tokens: attention, or whatever takes its place.
-using MixerConfig =
-    std::variant<AttentionConfig, MlaConfig, DeltaNetConfig, ShortConvConfig, Mamba2Config, NoMixerConfig>;
+using MixerConfig = std::variant<AttentionConfig, MlaConfig, CompressedAttentionConfig, DeltaNetConfig, ShortConvConfig,
+                                 Mamba2Config, NoMixerConfig>;
 
 struct LayerConfig {
   MixerConfig mixer;
   bool has_experts = false;
-  int ffn_size = 0;  // of the dense FFN, or in an MoE layer of the shared expert, if it has one
+  int ffn_size = 0;              // of the dense FFN, or in an MoE layer of the shared expert, if it has one
+  bool routes_by_token = false;  // a table gives each token id its experts (hash routing)
 
   // What the KV cache sees of the mixer; null if that is recurrent or absent.
   [[nodiscard]] const AttentionConfig* attention() const {
     if (const auto* mla = std::get_if<MlaConfig>(&mixer)) return &mla->attention;
+    if (const auto* compressed = std::get_if<CompressedAttentionConfig>(&mixer)) return &compressed->attention;
     return std::get_if<AttentionConfig>(&mixer);
   }
   [[nodiscard]] bool has_mixer() const { return !std::holds_alternative<NoMixerConfig>(mixer); }
@@ -54,8 +58,11 @@ struct LayerConfig {
 
   // Floats for each token: the mixer's part of the rows that all kinds share, and any rows of its own.
   [[nodiscard]] size_t mixer_workspace_size() const {
-    const auto* mla = std::get_if<MlaConfig>(&mixer);
-    return size_t(projected_size()) + mixer_output_size() + (mla != nullptr ? mla->own_workspace_size() : 0);
+    size_t size = size_t(projected_size()) + mixer_output_size();
+    if (const auto* mla = std::get_if<MlaConfig>(&mixer)) size += mla->own_workspace_size();
+    if (const auto* compressed = std::get_if<CompressedAttentionConfig>(&mixer))
+      size += compressed->own_workspace_size();
+    return size;
   }
 };
 
@@ -65,6 +72,7 @@ inline constexpr const char* kHeadOfAnotherModel =
 // Of a model, or of its draft head.
 struct Config : BaseConfig {
   MoeConfig experts;
+  HyperConnectionConfig hyper_connections;
   std::vector<LayerConfig> layers;
   int first_block = 0;  // the file's number for the first layer. An MTP head follows its model's layers.
   // The last layer that stores keys, values or a state. Any after it read an earlier layer's KV cache, or have no
@@ -117,6 +125,15 @@ struct Config : BaseConfig {
 
   [[nodiscard]] bool is_assistant() const { return !architecture.assists.empty(); }
   [[nodiscard]] bool is_hybrid() const { return std::ranges::any_of(layers, &LayerConfig::is_recurrent); }
+  [[nodiscard]] bool has_hyper_connections() const { return kHasSparseAttention && hyper_connections.streams > 0; }
+  // Floats in a token's row of Step::residual.
+  [[nodiscard]] int residual_size() const {
+    return (1 + hyper_connections.streams) * hidden_size + hyper_connections.coefficients();
+  }
+  // Whether a sublayer writes to rows of its own, instead of adding to the residual.
+  [[nodiscard]] bool keeps_outputs_apart() const {
+    return architecture.normalizes_outputs() || has_hyper_connections();
+  }
   // Of a layer with attention.
   [[nodiscard]] const HeadLayout& head_layout(size_t layer) const { return layers[layer].attention()->head; }
   // The layer whose KV cache this one reads, which is usually itself.
@@ -144,6 +161,7 @@ struct Config : BaseConfig {
     if (architecture.mrope_pairs_halves && keys.at_layer<int>("rope.dimension_sections", 1) > 0)
       architecture.rope_pairs = RopePairs::Halves;
     experts = MoeConfig(keys, *this);
+    if (kHasSparseAttention && architecture.has_hyper_connections) hyper_connections = HyperConnectionConfig(keys);
   }
 
   [[nodiscard]] bool is_only_ffn(const ArchitectureKeys& keys, int block) const {
@@ -179,13 +197,13 @@ struct Config : BaseConfig {
     const bool has_dense_ffn = !has_experts || architecture.experts_beside_ffn;
     const int ffn_size =
         has_dense_ffn ? keys.size("feed_forward_length", kMaxSize, {}, block) : experts.shared_ffn_size;
-    return {mixer, has_experts, ffn_size};
+    return {mixer, has_experts, ffn_size, block < keys.count("hash_layer_count", kMaxLayers)};
   }
 
   MixerConfig read_mixer(const ArchitectureKeys& keys, int layer, const LoadOptions& options) {
     if (is_only_ffn(keys, layer)) return NoMixerConfig{};
     const Recurrence recurrence = architecture.recurrence;
-    if (recurrence != Recurrence::None && layer > last_storing_layer)
+    if ((recurrence != Recurrence::None || architecture.has_indexer) && layer > last_storing_layer)
       keys.out_of_range("attention.shared_kv_layers", layer - last_storing_layer);
     if (recurrence == Recurrence::GatedDeltaNet && DeltaNetConfig::replaces_attention(keys, layer))
       return DeltaNetConfig(keys);
@@ -199,6 +217,11 @@ struct Config : BaseConfig {
     }
     if (!options.key_tunings.empty())
       attention.head.key_type = options.key_tunings[attention.stores_kv() ? layer : attention.kv_source].type;
+    if (kHasSparseAttention && architecture.compresses_attention) {
+      CompressedAttentionConfig compressed(keys, attention, layer);
+      read_rotary_dim(keys, compressed.attention, attention.head.key_dim);
+      return compressed;
+    }
     MixerConfig mixer = complete_attention(keys, attention, options);
     if (kHasSparseAttention && architecture.has_indexer) std::get<MlaConfig>(mixer).make_sparse(keys, layer);
     return mixer;
@@ -238,11 +261,10 @@ struct Config : BaseConfig {
   }
 
   void read_scales(const ArchitectureKeys& keys) {
-    const auto* attention = find_mixer<AttentionConfig>();
+    const auto first = std::ranges::find_if(layers, &LayerConfig::attention);
+    if (first == layers.end()) fail("this model has no layer with attention; convert or download it again");
     const auto* mla = find_mixer<MlaConfig>();
-    if (attention == nullptr && mla == nullptr)
-      fail("this model has no layer with attention; convert or download it again");
-    const auto head_dim = static_cast<float>(mla != nullptr ? mla->qk_head_dim : attention->head.key_dim);
+    const auto head_dim = static_cast<float>(mla != nullptr ? mla->qk_head_dim : first->attention()->head.key_dim);
     embedding_scale =
         keys.positive("embedding_scale", architecture.scales_embedding ? std::sqrt(float(hidden_size)) : 1);
     residual_scale = keys.positive("residual_scale", 1);

@@ -66,6 +66,18 @@ class GroupedMatmul {
     });
   }
 
+  // Every token goes through every member. Member i reads the columns from i * in_dim on, and writes from i * out_dim
+  // on.
+  void run_each(Worker& worker, const Linear& stack, int tokens, Rows in, size_t in_dim, Rows out, size_t out_dim) {
+    run(worker, stack.count, [&](int i) {
+      return MatmulGroup{.main = stack[i],
+                         .in = in.from_column(i * in_dim),
+                         .out = out.from_column(i * out_dim),
+                         .tokens = tokens,
+                         .tokens_before = i * tokens};
+    });
+  }
+
  private:
   // Fewer would leave threads idle at the end, and more would cut the streams of weights short.
   static constexpr int kItemsPerThread = 24;

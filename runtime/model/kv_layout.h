@@ -38,9 +38,8 @@ class KvLayout {
         const size_t overlapped = config.architecture.is_encoder ? std::exchange(page_bytes, 0) : 0;
         offsets = allocate_attention(*attention, context, kernels);
         page_bytes = std::max(page_bytes, overlapped);
+        if (kHasSparseAttention && attention->head.is_gathered) allocate_rows(*attention, offsets);
       }
-      if (const auto* mla = std::get_if<MlaConfig>(&layer.mixer); mla != nullptr && mla->indexer.exists())
-        offsets.indexer_keys = allocate(page_bytes, 1, kernels.head_bytes(mla->indexer.key_layout())).start;
       layers_.push_back(offsets);
     }
     if (draft_head != nullptr) allocate_draft_head(*draft_head, config.hidden_size, context, kernels);
@@ -91,8 +90,20 @@ class KvLayout {
     return pages_of(*token.span, layer)[page_index(token.cache_index())] + head_offset(layer, head);
   }
 
-  [[nodiscard]] uint8_t* indexer_keys(const Span& span, int layer, int page) const {
-    return span.pages[page] + layers_[layer].indexer_keys;
+  // The F16 rows of a gathered layout: a token's key and its inputs to the compressors, and an entry.
+  [[nodiscard]] uint16_t* gathered_key(const Span& span, int layer, int index) const {
+    return layers_[layer].keys.row(pages_of(span, layer)[index / kPageTokens], index % kPageTokens);
+  }
+  [[nodiscard]] uint16_t* compressor_inputs(const Span& span, int layer, int index) const {
+    return layers_[layer].compressor_inputs.row(pages_of(span, layer)[index / kPageTokens], index % kPageTokens);
+  }
+  [[nodiscard]] uint16_t* entry(const Span& span, int layer, int index) const {
+    const int ratio = layers_[layer].compress_ratio, last_token = (index + 1) * ratio - 1;
+    return layers_[layer].entries.row(span.pages[last_token / kPageTokens], last_token % kPageTokens / ratio);
+  }
+  // [dimension][entry of the page]
+  [[nodiscard]] uint16_t* indexer_keys(const Span& span, int layer, int page) const {
+    return layers_[layer].indexer_keys.row(span.pages[page], 0);
   }
 
   // Asserts that the span has memory for all that a step writes.
@@ -124,11 +135,16 @@ class KvLayout {
     size_t start = 0, head_bytes = 0;
 
     [[nodiscard]] size_t offset(int head) const { return start + head * head_bytes; }
+    // Where rows of F16 values take the place of heads.
+    [[nodiscard]] uint16_t* row(uint8_t* page, int index) const {
+      return reinterpret_cast<uint16_t*>(page + offset(index));
+    }
   };
 
   struct LayerOffsets {
     Heads heads, sealed_heads;
-    size_t indexer_keys = 0;
+    Heads keys, compressor_inputs, entries, indexer_keys;  // of a gathered layout
+    int compress_ratio = 0;
     bool is_sliding = false;
   };
 
@@ -148,6 +164,23 @@ class KvLayout {
     if (is_turbo_cache)
       offsets.sealed_heads = allocate(lasting, attention.kv_heads, kernels.sealed_head_bytes(attention.head));
     return offsets;
+  }
+
+  void allocate_rows(const AttentionConfig& attention, LayerOffsets& offsets) {
+    // Whole cache lines, since attention's heads must stay aligned.
+    const auto allocate_halves = [](size_t& size, int rows, int halves) {
+      return allocate(size, rows, round_up(halves * static_cast<int>(sizeof(uint16_t)), 64));
+    };
+    offsets.keys = {offsets.heads.start, offsets.heads.head_bytes / kPageTokens};
+    offsets.compress_ratio = attention.compress_ratio;
+    if (attention.compress_ratio == 0) return;
+    offsets.compressor_inputs =
+        allocate_halves(offsets.is_sliding ? window_page_bytes : page_bytes, kPageTokens, attention.compressor_inputs);
+    // With no compressor, each token's key is an entry.
+    offsets.entries = attention.compressor_inputs == 0
+                          ? offsets.keys
+                          : allocate_halves(page_bytes, attention.page_entries(), attention.head.key_dim);
+    offsets.indexer_keys = allocate_halves(page_bytes, 1, attention.indexer_dim * attention.page_entries());
   }
 
   void allocate_draft_head(const Config& head, int hidden_size, int context, const KernelTable& kernels) {

@@ -8,7 +8,9 @@
 #include "runtime/model/embedding.h"
 #include "runtime/model/ffn/dense.h"
 #include "runtime/model/ffn/moe.h"
+#include "runtime/model/hyper_connections.h"
 #include "runtime/model/mixers/attention.h"
+#include "runtime/model/mixers/compressed_attention.h"
 #include "runtime/model/mixers/delta_net.h"
 #include "runtime/model/mixers/mamba2.h"
 #include "runtime/model/mixers/mla.h"
@@ -32,6 +34,9 @@ class LayerStack {
     if (const auto* config = config_.find_mixer<ShortConvConfig>()) short_conv_.emplace(model, *config, projector_);
     if (const auto* config = config_.find_mixer<Mamba2Config>(); kHasMamba && config != nullptr)
       mamba_.emplace(model, *config, projector_);
+    if (kHasSparseAttention && config_.architecture.compresses_attention)
+      compressed_.emplace(model, projector_, grouped_, paged_);
+    if (config_.has_hyper_connections()) hyper_connections_.emplace(model, projector_);
     for (const LayerConfig& layer : config_.layers) {
       projected_size_ = std::max(projected_size_, layer.projected_size());
       intermediate_size_ =
@@ -61,7 +66,7 @@ class LayerStack {
             .tokens = tokens_,
             .output_tokens = output_tokens_,
             .residual = residual_.rows(),
-            .sublayer_out = normalizes_outputs() ? sublayer_out_.rows() : residual_.rows(),
+            .sublayer_out = config_.keeps_outputs_apart() ? sublayer_out_.rows() : residual_.rows(),
             .projected = projected_.rows(),
             .intermediate = intermediate_.rows(),
             .profile = profile};
@@ -70,19 +75,20 @@ class LayerStack {
   // Once for each token before the first layer, within the phase that makes its input.
   void begin_token(const Step& step, int row) const {
     paged_.compute_rope_angles(step.tokens[row]);
-    if (normalizes_outputs()) std::fill_n(step.sublayer_out[row], config_.hidden_size, 0);
+    if (config_.keeps_outputs_apart()) std::fill_n(step.sublayer_out[row], config_.hidden_size, 0);
+    if (config_.has_hyper_connections()) hyper_connections_->begin_token(step.residual[row]);
   }
 
   // x += mixer(norm(x)), then x += ffn(norm(x)).
   void run_layer(Step& step) {
     const LayerWeights& w = model_.weights().layers[step.layer];
-    run_mixer(step, w.mixer, normalized(step.residual, w.mixer_norm));
+    run_mixer(step, w.mixer, read_residual(step, w.mixer_connection, w.mixer_norm));
     if (step.tokens.empty()) return;  // a chunk of prefill that wants no logits ends once all is stored
     add_residual(step, w.mixer_post_norm);
     step.end_phase(Phase::MixerOut);
 
     if (!config_.layers[step.layer].has_ffn()) return;
-    run_ffn(step, w, normalized(step.residual, w.ffn_norm));
+    run_ffn(step, w, read_residual(step, w.ffn_connection, w.ffn_norm));
     add_residual(step, w.ffn_post_norm, w.per_layer_input ? 1 : w.output_scale);
     step.end_phase(Phase::Down);
 
@@ -93,6 +99,12 @@ class LayerStack {
     }
   }
 
+  // Leaves the LM head's input at the start of each row of the residual.
+  void end_layers(Step& step) {
+    if (config_.has_hyper_connections() && !step.tokens.empty())
+      hyper_connections_->read(step, model_.weights().output_connection);
+  }
+
  private:
   void run_mixer(Step& step, const MixerWeights& weights, NormedRows input) {
     const MixerConfig& config = config_.layers[step.layer].mixer;
@@ -100,6 +112,9 @@ class LayerStack {
       attention_.run(step, std::get<AttentionConfig>(config), *attention, input);
     } else if (const auto* mla = std::get_if<MlaWeights>(&weights)) {
       mla_.run(step, std::get<MlaConfig>(config), *mla, input);
+    } else if (const auto* compressed = std::get_if<CompressedAttentionWeights>(&weights);
+               kHasSparseAttention && compressed != nullptr) {
+      compressed_->run(step, std::get<CompressedAttentionConfig>(config), *compressed, input);
     } else if (const auto* delta_net = std::get_if<DeltaNetWeights>(&weights)) {
       delta_net_->run(step, *delta_net, input);
     } else if (const auto* short_conv = std::get_if<ShortConvWeights>(&weights)) {
@@ -117,19 +132,22 @@ class LayerStack {
     }
   }
 
-  // If so, a sublayer's output goes to rows of its own, which are zero between sublayers.
-  [[nodiscard]] bool normalizes_outputs() const { return config_.architecture.normalizes_outputs(); }
+  NormedRows read_residual(Step& step, const HyperConnectionWeights& connection, const std::vector<float>& norm) {
+    if (config_.has_hyper_connections()) hyper_connections_->read(step, connection);
+    return normalized(step.residual, norm);
+  }
 
-  // Completes a residual connection. Unless its output is normalized, the sublayer's last projection has made the
+  // Completes a residual connection. Unless its output is kept apart, the sublayer's last projection has made the
   // addition already, so a pre-norm model spends no phase here. `scale` multiplies the sum; only sandwich-norm models
   // have one.
   void add_residual(Step& step, const std::vector<float>& post_norm, float scale = 1) const {
+    if (config_.has_hyper_connections()) return hyper_connections_->write(step);
     if (post_norm.empty()) return;
     const int hidden_size = config_.hidden_size;
     step.worker.parallel_for(step.size(), [&](int t) {
       float *output = step.sublayer_out[t], *residual = step.residual[t];
       model_.normalize(output, post_norm.data(), hidden_size, output, config_.architecture.post_norm_epsilon);
-      if (!normalizes_outputs()) return;
+      if (!config_.keeps_outputs_apart()) return;
       model_.kernels.add_weighted(output, 1, hidden_size, residual);
       std::fill_n(output, hidden_size, 0);
       if (scale != 1) model_.kernels.add_weighted(residual, scale - 1, hidden_size, residual);
@@ -153,14 +171,15 @@ class LayerStack {
 
   void reserve_workspace() {
     const auto tokens = static_cast<int>(tokens_.size());
-    residual_.reserve(tokens, config_.hidden_size * sizeof(float));
-    if (normalizes_outputs()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
+    residual_.reserve(tokens, config_.residual_size() * sizeof(float));
+    if (config_.keeps_outputs_apart()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
     projected_.reserve(tokens, projected_size_ * sizeof(float));
     intermediate_.reserve(tokens, intermediate_size_ * sizeof(float));
     projector_.reserve(tokens);
     grouped_.reserve(tokens);
     embedding_.reserve(tokens);
     mla_.begin_step(batch_, tokens);
+    if (kHasSparseAttention && compressed_) compressed_->begin_step(batch_, tokens);
     moe_.begin_step(tokens);
     paged_.begin_step(batch_, tokens, projected_.rows(), intermediate_.rows());
   }
@@ -176,6 +195,8 @@ class LayerStack {
   std::optional<DeltaNet> delta_net_;
   std::optional<ShortConv> short_conv_;
   std::optional<Mamba2> mamba_;
+  std::optional<CompressedAttention> compressed_;
+  std::optional<HyperConnections> hyper_connections_;
   Moe moe_;
   // What Step refers to.
   Batch batch_;

@@ -14,8 +14,8 @@ struct NoMixerWeights {
   static std::vector<Linear*> linears() { return {}; }
 };
 
-using MixerWeights =
-    std::variant<AttentionWeights, MlaWeights, DeltaNetWeights, ShortConvWeights, Mamba2Weights, NoMixerWeights>;
+using MixerWeights = std::variant<AttentionWeights, MlaWeights, CompressedAttentionWeights, DeltaNetWeights,
+                                  ShortConvWeights, Mamba2Weights, NoMixerWeights>;
 
 // The third sublayer of a model with per-layer embeddings. See Embedding::run_per_layer_input.
 struct PerLayerInputWeights {
@@ -37,10 +37,11 @@ class LayerWeights {
   MixerWeights mixer;
   std::variant<FfnWeights, MoeWeights> ffn;
   std::optional<PerLayerInputWeights> per_layer_input;
-  float output_scale = 1;  // of the residual stream, at the end of the layer
+  HyperConnectionWeights mixer_connection, ffn_connection;  // may not exist
+  float output_scale = 1;                                   // of the residual stream, at the end of the layer
 
   // `tensors` has this layer's prefix.
-  LayerWeights(TensorBinder& tensors, const Config& model, const LayerConfig& layer)
+  LayerWeights(TensorBinder& tensors, const Config& model, const LayerConfig& layer, int vocabulary)
       : mixer_norm(pre_norm(tensors, model, "attn_norm")),
         ffn_norm(pre_norm(tensors, model, model.architecture.ffn_norm)),
         mixer_post_norm(post_norm(tensors, model, "post_attention_norm", "attn_output_norm")),
@@ -49,8 +50,14 @@ class LayerWeights {
     std::visit([&](auto& kind) { kind.out.scale_by(model.residual_scale); }, mixer);
     if (layer.has_experts) {
       ffn.emplace<MoeWeights>(tensors, model, model.experts, layer.ffn_size);
+      if (kHasSparseAttention && layer.routes_by_token)
+        std::get<MoeWeights>(ffn).bind_routing_table(tensors, model.experts, vocabulary);
     } else if (layer.has_ffn()) {
       ffn.emplace<FfnWeights>(tensors, model, "", layer.ffn_size);
+    }
+    if (model.has_hyper_connections()) {
+      mixer_connection = {tensors, model, model.hyper_connections, "hc_attn"};
+      ffn_connection = {tensors, model, model.hyper_connections, "hc_ffn"};
     }
     if (model.per_layer_input_size > 0) per_layer_input.emplace(tensors, model);
     if (model.architecture.norms == NormPlacement::Sandwich && tensors.has_weights("layer_output_scale"))
@@ -99,7 +106,9 @@ class LayerWeights {
 
   // Appends them in the order of their use, whether they exist or not.
   void list_linears(bool with_routed_experts, std::vector<Linear*>& list) {
+    list.push_back(&mixer_connection.logits);
     for (Linear* linear : std::visit([](auto& kind) { return kind.linears(); }, mixer)) list.push_back(linear);
+    list.push_back(&ffn_connection.logits);
     MoeWeights* moe = std::get_if<MoeWeights>(&ffn);
     if (moe != nullptr) list.insert(list.end(), {&moe->router, &moe->shared_gate, &moe->latent_down, &moe->latent_up});
     list.insert(list.end(), {&dense_ffn().gate, &dense_ffn().up, &dense_ffn().down});
@@ -112,6 +121,8 @@ class LayerWeights {
   static MixerWeights bind_mixer(TensorBinder& tensors, const BaseConfig& model, const MixerConfig& mixer) {
     if (const auto* config = std::get_if<AttentionConfig>(&mixer)) return AttentionWeights(tensors, model, *config);
     if (const auto* config = std::get_if<MlaConfig>(&mixer)) return MlaWeights(tensors, model, *config);
+    if (const auto* config = std::get_if<CompressedAttentionConfig>(&mixer); kHasSparseAttention && config != nullptr)
+      return CompressedAttentionWeights(tensors, model, *config);
     if (const auto* config = std::get_if<DeltaNetConfig>(&mixer)) return DeltaNetWeights(tensors, model, *config);
     if (const auto* config = std::get_if<ShortConvConfig>(&mixer)) return ShortConvWeights(tensors, *config);
     if (const auto* config = std::get_if<Mamba2Config>(&mixer); kHasMamba && config != nullptr)

@@ -134,7 +134,7 @@ class MemoryPlanner {
       floats = std::max(floats, hidden_size + layer.mixer_workspace_size() + layer.ffn_size);
     const MoeConfig& experts = config_.experts;
     if (experts.count > 0) floats += hidden_size + experts.top_k * (hidden_size + experts.ffn_size);
-    if (config_.architecture.normalizes_outputs()) floats += hidden_size;
+    if (config_.keeps_outputs_apart()) floats += config_.residual_size();
     floats += weights_.per_layer_embeddings.columns + weights_.draft.in.matrix.columns;
     const int tokens =
         config_.architecture.is_encoder ? std::max(options_.max_step_tokens, context()) : options_.max_step_tokens;

@@ -46,6 +46,7 @@ class ModelRunner {
       embed(step);
       run_layers(step);
       if (end_layer) return;
+      stack_.end_layers(step);
       stack_.paged_attention().seal_blocks(step);
       if (stack_.moe().has_failed()) return;
       if (kDraftsWithModels && draft_head_) draft_head_->update_cache(step);

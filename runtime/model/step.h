@@ -15,6 +15,11 @@ namespace ix {
 
 inline float sigmoid(float x) { return 1 / (1 + rounded::exp(-x)); }
 
+inline float softplus(float x) {
+  constexpr float kLinearAbove = 20;  // as in PyTorch
+  return x > kLinearAbove ? x : rounded::log1p(rounded::exp(x));
+}
+
 // Rows that have yet to go through a norm. The norm is fused into the projection that reads them.
 struct NormedRows {
   Rows rows;
@@ -31,8 +36,8 @@ struct Step {
   Batch batch;
   std::span<const BatchToken> tokens;         // those that are still being computed, one for each row below
   std::span<const BatchToken> output_tokens;  // those that want logits or hidden states
-  Rows residual;                              // [token][hidden_size]
-  // What a mixer or an FFN adds its output to. That is the residual itself, unless the output is normalized first.
+  Rows residual;                              // [token][hidden_size], and then what HyperConnections keeps
+  // What a mixer or an FFN adds its output to. That is the residual itself, unless Config::keeps_outputs_apart.
   Rows sublayer_out;
   // Only one sublayer runs at a time, so all kinds share these. Each says in its config how much it needs of them.
   Rows projected;     // [token][projected_size]: what a mixer's input projections make
@@ -57,7 +62,7 @@ struct Step {
     worker.single([&] {
       for (int row = 0; row < size(); ++row) {
         if (tokens[row].row == row) continue;
-        std::copy_n(residual[tokens[row].row], config.hidden_size, residual[row]);
+        std::copy_n(residual[tokens[row].row], config.residual_size(), residual[row]);
         std::copy_n(rows[tokens[row].row], row_size, rows[row]);
       }
     });

@@ -61,11 +61,12 @@ class TensorBinder {
   }
 
   // Whole numbers from 0 to limit - 1, which may be stored as integers or as floats.
-  std::vector<int> indices(const std::string& name, int count, int limit) {
-    const Tensor& tensor = take_of_any_type(name, {count});
+  std::vector<int> indices(const std::string& name, int columns, int limit, int rows = 1) {
+    const Tensor& tensor = take_of_any_type(name, {columns, rows});
+    const size_t count = size_t(columns) * rows;
     const auto read = [&]<class Stored>(Stored value) {
       std::vector<int> numbers(count);
-      for (int i = 0; i < count; ++i) {
+      for (size_t i = 0; i < count; ++i) {
         std::memcpy(&value, &tensor.data[i * sizeof value], sizeof value);
         if (!(value >= 0 && value < static_cast<Stored>(limit)))
           fail("tensor {} holds {}, which is out of range; convert or download the model again", tensor.name, value);

@@ -19,6 +19,7 @@ class Weights {
   std::vector<float> per_layer_norm;
   RopeDivisors rope_divisors;
   std::vector<LayerWeights> layers;
+  HyperConnectionWeights output_connection;
   std::vector<float> output_norm;
   Linear output;  // the LM head
   Classifier classifier;
@@ -38,7 +39,7 @@ class Weights {
     const int vocabulary = tensors.rows_of("token_embd.weight");
     bind_embeddings_and_head(tensors, config, vocabulary);
     if (kReranks) classifier = Classifier(tensors, config);
-    bind_layers(tensors, config);
+    bind_layers(tensors, config, vocabulary);
     tensors.check_all_used();
     if (const size_t tokens = header.token_count(); tokens > 0 && tokens != size_t(vocabulary))
       fail("the model has {} tokens but {} embeddings; convert or download it again", tokens, vocabulary);
@@ -53,7 +54,7 @@ class Weights {
         embedding != nullptr && embedding->rows() != vocabulary)
       fail(kHeadOfAnotherModel);
     TensorBinder tensors(header.tensors, kernels);
-    bind_layers(tensors, config);
+    bind_layers(tensors, config, vocabulary);
     if (config.is_assistant()) {
       tensors.prefix = "";
       draft = DraftHeadWeights::of_assistant(tensors, header, config, target_config.hidden_size, vocabulary);
@@ -132,18 +133,18 @@ class Weights {
   std::vector<Linear*> linears(bool with_routed_experts) {
     std::vector<Linear*> list = {&per_layer_projection, &draft.in};
     for (LayerWeights& layer : layers) layer.list_linears(with_routed_experts, list);
-    list.insert(list.end(), {&draft.out, &draft.centroids, &output});
+    list.insert(list.end(), {&output_connection.logits, &draft.out, &draft.centroids, &output});
     std::erase_if(list, [](const Linear* linear) { return !linear->exists(); });
     return list;
   }
 
-  void bind_layers(TensorBinder& tensors, const Config& config) {
+  void bind_layers(TensorBinder& tensors, const Config& config, int vocabulary) {
     const auto divisors = [&](const char* name) { return tensors.optional_floats(name, config.rotary_dim / 2); };
     rope_divisors = {divisors("rope_freqs.weight"), divisors("rope_factors_short.weight"),
                      divisors("rope_factors_long.weight")};
     for (const LayerConfig& layer : config.layers) {
       tensors.prefix = fmt::format("blk.{}.", config.first_block + layers.size());
-      layers.emplace_back(tensors, config, layer);
+      layers.emplace_back(tensors, config, layer, vocabulary);
     }
   }
 
@@ -170,6 +171,8 @@ class Weights {
     } else {
       output_norm = tensors.norm(std::string(architecture.output_norm), hidden_size, architecture.uses_layer_norm);
     }
+    if (config.has_hyper_connections())
+      output_connection = {tensors, config, config.hyper_connections, "output_hc", /*only_reads=*/true};
     if (architecture.is_encoder) return bind_pooled_layers(tensors, hidden_size);
     output = tensors.linear(tied ? "token_embd" : "output", hidden_size, vocabulary);
     output.scale_by(config.logit_scale);

@@ -6,6 +6,7 @@
 
 #include "runtime/platform/threads.h"
 #include "tests/support/engine.h"
+#include "tests/support/tiny_mixers.h"
 
 namespace ix::testing::engine_test {
 
@@ -193,12 +194,13 @@ TEST(Engine, RequestsFromManyThreadsGetTheirAnswersAndLeaveNoPageHeld) {
   for (const int i : {0, 3}) EXPECT_GE(collect(engine.submit(numbered(i))).done.usage.cached_tokens, 1024);
 }
 
-// For a DeltaNet hybrid, a windowed model and a Mamba hybrid, with a plain and a turbo cache.
+// For a DeltaNet hybrid, a windowed model, a Mamba hybrid and compressed attention, with a plain and a turbo cache.
 class Checkpoints : public ::testing::TestWithParam<std::tuple<int, CacheType>> {
  protected:
   const int kind = std::get<0>(GetParam());
-  const ModelFile& file = kind == 2 ? tiny_mamba() : tiny_stateful()[kind];
-  const bool is_hybrid = kind != 1, is_plain = std::get<1>(GetParam()) == CacheType::F16;
+  const ModelFile& file =
+      *std::array{&tiny_stateful()[0], &tiny_stateful()[1], &tiny_mamba(), &tiny_compressed()}[kind];
+  const bool is_hybrid = kind % 2 == 0, is_plain = std::get<1>(GetParam()) == CacheType::F16;
   LoadOptions options = with_context(1400);
   const EngineOptions server = {.prefix_cache_bytes = size_t{1} << 30};
 
@@ -294,8 +296,9 @@ TEST_P(Checkpoints, RollBackRejectedDraftTokens) {
     return made;
   };
   const std::vector<Token> prompt = random_tokens(200, 1), expected = fresh(cyclic(prompt));
-  for (ModelFile (*draft)() : {static_cast<ModelFile (*)()>(nullptr),
-                               std::array{write_tiny_hybrid, write_tiny_windowed, write_tiny_mamba}[kind]}) {
+  for (ModelFile (*draft)() :
+       {static_cast<ModelFile (*)()>(nullptr),
+        std::array{write_tiny_hybrid, write_tiny_windowed, write_tiny_mamba, write_tiny_compressed}[kind]}) {
     const auto draft_file = draft != nullptr ? std::make_unique<ModelFile>(draft()) : nullptr;
     TestEngine engine(file, options, {.speculation = {15, false}}, draft_file.get());
     const Answer answer = collect(engine.submit(cyclic(prompt)));
@@ -327,6 +330,7 @@ TEST_P(Checkpoints, OutliveTheEngineInAStore) {
 INSTANTIATE_TEST_SUITE_P(, Checkpoints,
                          ::testing::Combine(::testing::Values(0, 1, 2),
                                             ::testing::Values(CacheType::F16, CacheType::Turbo3)));
+INSTANTIATE_TEST_SUITE_P(Compressed, Checkpoints, ::testing::Values(std::tuple{3, CacheType::F16}));
 
 TEST(Engine, SparseAttentionReusesAPrefixAndVerifiesDrafts) {
   const LoadOptions options = with_context(600);

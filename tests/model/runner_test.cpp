@@ -1,7 +1,7 @@
 // One summation order: nothing but the ISA and the options that change the arithmetic may change a logit.
 #include "runtime/model/scratch_sequence.h"
 #include "tests/support/each_isa.h"
-#include "tests/support/tiny_model.h"
+#include "tests/support/tiny_mixers.h"
 
 namespace ix::testing::runner_test {
 
@@ -111,7 +111,7 @@ TEST_P(SameLogits, WithMambaAndSparseAttention) {
     EXPECT_THROW(ModelPlan(tiny_mamba(), options(CacheType::F16)), Error);
     return;
   }
-  for (const ModelFile* file : {&tiny_mamba(), &tiny_sparse()}) {
+  for (const ModelFile* file : {&tiny_mamba(), &tiny_sparse(), &tiny_compressed()}) {
     LoadOptions load = options(CacheType::F16);
     const Logits expected = logits_of(load, kTokens, *file);
     ASSERT_NE(expected[0], expected[1]);
@@ -209,6 +209,7 @@ TEST_P(SameLogits, InAnyBatch) {
   expect_same_among_others(tiny_model());
   if (kHasMamba) expect_same_among_others(tiny_mamba());
   if (kHasSparseAttention) expect_same_among_others(tiny_sparse());
+  if (kHasSparseAttention) expect_same_among_others(tiny_compressed());
 }
 
 // RoPE is relative, so an offset of all positions changes only the rounding, while a gap between them changes the
@@ -255,7 +256,7 @@ TEST(Indexer, SelectsTheHighestScoresAndTheEarliestOfEquals) {
 }
 
 TEST(Architectures, AnUnknownOneIsToldItsNearest) {
-  for (const auto& [name, nearest] : {std::pair{"deepseek4", "deepseek32"},
+  for (const auto& [name, nearest] : {std::pair{"deepseek41", "deepseek4"},
                                       {"gemma3n", "gemma3"},
                                       {"gemma", "gemma4"},
                                       {"phi2", "phi3"},

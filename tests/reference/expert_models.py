@@ -58,6 +58,11 @@ EXPERT_MODELS: dict[str, dict[str, Any]] = {
     "deepseek_v3": LATENT | GROUPED | DENSE_FIRST | yarn_with_mscale(1.0) | {"model_type": "deepseek_v3"},
     "deepseek_v32": SPARSE | GROUPED | yarn_with_mscale(1.0) | {"model_type": "deepseek_v32"},
     "glm_moe_dsa": SPARSE | {"model_type": "glm_moe_dsa", "indexer_types": ["full", "shared", "full"]},
+    "deepseek_v4": {"model_type": "deepseek_v4", "num_hidden_layers": 4, "num_key_value_heads": 1, "head_dim": 64}
+    | {"compress_ratios": [0, 4, 128, 4], "compress_rate_hca": 16, "sliding_window": 20, "qk_rope_head_dim": 16}
+    | {"q_lora_rank": 64, "o_groups": 2, "o_lora_rank": 32, "index_topk": 21, "index_n_heads": 19, "index_head_dim": 32}
+    | {"n_routed_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 64, "num_hash_layers": 2}
+    | {"rope_parameters": dict(YARN)},
     "kimi_k2": LATENT
     | PUBLISHED_HEADS
     | yarn_with_mscale(1.0, beta_fast=1.0, beta_slow=1.0)

@@ -176,13 +176,15 @@ def describe_layers_as_published(folder: Path) -> None:
 def randomize(model: Any, model_type: str, seed: int = 0) -> None:
     """Transformers starts with small weights, unit norms and no biases, which would hide faults. These do not."""
     torch.manual_seed(seed)
-    learned = ("correction_bias", "expert_bias", "layer_scalar")
+    learned = ("correction_bias", "expert_bias", "layer_scalar", "tid2eid")
     adds_one = model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next", "muse"))  # to its norms' weights
     for name, weight in [
         *model.named_parameters(),
         *(each for each in model.named_buffers() if each[0].endswith(learned)),
     ]:
-        if "gemma4" in model_type and "q_norm" in name:
+        if name.endswith("tid2eid"):
+            weight.copy_(torch.rand(len(weight), model.config.n_routed_experts).topk(weight.shape[1]).indices)
+        elif "gemma4" in model_type and "q_norm" in name:
             weight.data.uniform_(0.1, 0.3)  # its scores are not scaled
         elif re.search(r"norm(?!.*bias)|ln_.*weight|scalar$|scale$", name, re.IGNORECASE):
             is_plain = "linear_attn" in name or ("muse" in model_type and "layernorm" not in name)
@@ -193,6 +195,10 @@ def randomize(model: Any, model_type: str, seed: int = 0) -> None:
             weight.data.uniform_(2, 5)  # to weigh as much as many positions
         elif name.endswith(("correction_bias", "expert_bias")):
             weight.data.normal_(0, 0.1)  # a larger one would make the choice the same for every token
+        elif model_type == "deepseek_v4" and re.search("shared_experts.(gate|up)", name):
+            weight.data.normal_(0, 0.5)  # so that some values meet its limit of 10
+        elif model_type == "deepseek_v4" and "shared_experts" in name:
+            weight.data.normal_(0, 0.005)
         elif name.endswith("gate_up_proj_bias"):
             weight.data.normal_(0, 4)  # so that some values meet gpt-oss's limit of 7
         else:

@@ -22,7 +22,7 @@ from saved_models import LogitsFile
 # On this Gemma 4 it is off by 0.15, with its own converter's file too.
 UNLIKE_TRANSFORMERS = ["gpt_oss-yarn", "deepseek_v2", "gemma4_moe"]
 # The packaged release is older than its sparse attention.
-UNLIKE_TRANSFORMERS += ["deepseek_v32", "glm_moe_dsa"]
+UNLIKE_TRANSFORMERS += ["deepseek_v32", "deepseek_v4", "glm_moe_dsa"]
 
 
 @pytest.fixture

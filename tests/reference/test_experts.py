@@ -68,6 +68,9 @@ WRONG_SETTINGS = [
     ("deepseek_v3", {"routed_scaling_factor": 2.4}),
     ("deepseek_v32", {"index_topk": 91}),
     ("glm_moe_dsa", {"index_topk": 1000}),
+    ("deepseek_v4", {"index_topk": 22}),
+    ("deepseek_v4", {"sliding_window": 21}),
+    ("deepseek_v4", {"hc_sinkhorn_iters": 1}),
     ("nemotron_h_moe", {"routed_scaling_factor": 2.4}),
 ]
 

@@ -45,7 +45,8 @@ def check_their_conversion(run, their_converter, tmp_path):
 
 
 # Their converter leaves out the window of Mistral 7B v0.1, which is all that sets "mistral" apart from "llama".
-@pytest.mark.parametrize("name", [name for name in MODELS | EXPERT_MODELS if name != "mistral"])
+# It takes DeepSeek V4 only as that is published: see test_deepseek_v4.py.
+@pytest.mark.parametrize("name", [name for name in MODELS | EXPERT_MODELS if name not in ("mistral", "deepseek_v4")])
 def test_their_conversion_gives_transformers_log_probabilities(check_their_conversion, name):
     check_their_conversion(name)
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/convert/config/deepseek_v4_hparams.h"
 #include "runtime/convert/config/layer_hparams.h"
 #include "runtime/convert/config/moe_hparams.h"
 #include "runtime/convert/config/rope_hparams.h"
@@ -35,6 +36,12 @@ class Hparams {
       write_mla(set);
     } else {
       write_attention(set);
+    }
+    if (family().layer.has(LayerPart::CompressedAttention)) deepseek_v4_ = DeepSeekV4Hparams(config_, set);
+    if (config_.uses("index_topk")) {
+      set("attention.indexer.head_count", config_.positive_int("index_n_heads"));
+      set("attention.indexer.key_length", config_.positive_int("index_head_dim"));
+      set("attention.indexer.top_k", config_.positive_int("index_topk"));
     }
     write_sliding_window(set);
     check_layer_pattern("layer_types");
@@ -112,6 +119,10 @@ class Hparams {
     if (size(Dim::PerLayerDim) > 0) parts.add(PerLayerInput);
     const bool routed = has_experts() && layer >= moe_.leading_dense_layers;
     if (routed) parts.add(family().experts | LayerParts{Router});
+    if (layer < deepseek_v4_.hash_layers) {
+      parts.add(RoutingTable);
+      parts.remove({RouterBias});
+    }
     if (routed && moe_.latent_size > 0) parts.add(LatentExperts);
     if (routed && moe_.shared_ffn_size > 0 && !parts.has(UngatedExperts)) parts.add(SharedExpert);
     if (!parts.has(FusedGateUp) && (!routed || parts.has(ExpertsBesideFfn)))
@@ -140,7 +151,7 @@ class Hparams {
       case Dim::Keys:            return int64_t{kv_heads} * head_dim;
       case Dim::Qkv:             return size(Dim::Queries) + 2 * size(Dim::Keys);
       case Dim::AttnOut:         return int64_t{heads_} * (kv_lora_rank_ > 0 ? v_head_dim_ : head_dim);
-      case Dim::QLoraRank:       return q_lora_rank_;
+      case Dim::QLoraRank:       return config_.find_if_used<uint32_t>("q_lora_rank").value_or(0);
       case Dim::KvLoraRank:      return kv_lora_rank_;
       case Dim::KvLoraAndRope:   return kv_lora_rank_ + head_dim_ - qk_nope_dim_;
       case Dim::QkNopeDim:       return qk_nope_dim_;
@@ -160,6 +171,17 @@ class Hparams {
       case Dim::IndexerHeads:    return config_.bounded_int("index_n_heads");
       case Dim::IndexerHeadDim:  return config_.bounded_int("index_head_dim");
       case Dim::IndexerQueries:  return size(Dim::IndexerHeads) * size(Dim::IndexerHeadDim);
+      case Dim::CompressRatio:   return deepseek_v4_.compress_ratios[layer];
+      case Dim::EntryGroups:     return size(Dim::CompressRatio, layer) == CompressedAttentionConfig::kSparseRatio ? 2 : 1;
+      case Dim::CompressorWidth: return size(Dim::EntryGroups, layer) * head_dim;
+      case Dim::IndexerWidth:    return size(Dim::EntryGroups, layer) * size(Dim::IndexerHeadDim);
+      case Dim::OutputGroupIn:   return size(Dim::AttnOut) / config_.positive_int("o_groups");
+      case Dim::OutputRanks:     return int64_t{config_.bounded_int("o_groups")} * config_.positive_int("o_lora_rank");
+      case Dim::Three:           return 3;
+      case Dim::Streams:         return config_.bounded_int("hc_mult");
+      case Dim::AllStreams:      return size(Dim::Streams) * size(Dim::Hidden);
+      case Dim::StreamMixes:     return size(Dim::Streams) * (2 + size(Dim::Streams));
+      case Dim::TopK:            return config_.positive_int("num_experts_per_tok");
       case Dim::ExpertWidth:     return moe_.latent_size > 0 ? moe_.latent_size : size(Dim::Hidden);
       case Dim::Ffn:             return per_layer_.ffn_size(layer);
       case Dim::GateAndUp:       return 2 * size(Dim::Ffn);
@@ -179,12 +201,20 @@ class Hparams {
 
   [[nodiscard]] LayerParts attention_parts(uint32_t layer) const {
     using enum LayerPart;
+    if (family().layer.has(CompressedAttention)) return compressed_attention_parts(layer);
     LayerParts parts = family().layer | LayerParts{AttentionOut};
     if (!parts.has(FusedQkv)) parts.add(q_lora_rank_ > 0 ? LowRankQueries : Queries);
     if (config_.find_if_used<bool>("use_qk_norm").value_or(false)) parts.add({QueryNorm, KeyNorm});
     if (per_layer_.uses_keys_as_values(layer)) parts.remove({Values});
     if (!per_layer_.has_indexer(layer)) parts.remove({Indexer});
     if (per_layer_.shares_kv(layer)) parts.remove({Keys, Values, KeyNorm});
+    return parts;
+  }
+
+  [[nodiscard]] LayerParts compressed_attention_parts(uint32_t layer) const {
+    LayerParts parts = family().layer;
+    if (size(Dim::CompressRatio, layer) > 0) parts.add(LayerPart::Compressor);
+    if (size(Dim::EntryGroups, layer) > 1) parts.add(LayerPart::CompressedIndexer);
     return parts;
   }
 
@@ -206,9 +236,11 @@ class Hparams {
     if (method != "fp8") config_.unsupported(fmt::format("weights quantized by {} (quantization_config)", method));
   }
 
-  // Of the keys in kFixedSettings. With Mamba layers, position_embedding_type turns RoPE on or off.
+  // Of the keys in kFixedSettings. With Mamba layers, position_embedding_type turns RoPE on or off. DeepSeek V4's files
+  // state their swiglu_limit.
   [[nodiscard]] bool is_fixed(const std::string& key) const {
     if (key == "position_embedding_type" && family().recurrent.has(LayerPart::Mamba)) return false;
+    if (key == "swiglu_limit" && config_.uses(key)) return false;
     return has_experts() || config_.uses(key);
   }
 
@@ -266,11 +298,6 @@ class Hparams {
     set("attention.value_length", kv_lora_rank_);
     set("attention.key_length_mla", head_dim_);
     set("attention.value_length_mla", v_head_dim_);
-    if (family().layer.has(LayerPart::Indexer)) {
-      set("attention.indexer.head_count", config_.positive_int("index_n_heads"));
-      set("attention.indexer.key_length", config_.positive_int("index_head_dim"));
-      set("attention.indexer.top_k", config_.positive_int("index_topk"));
-    }
     if (has_experts()) return;
     // llama.cpp requires these keys of deepseek2, even in a dense model.
     set("leading_dense_block_count", layers());
@@ -328,6 +355,7 @@ class Hparams {
   uint32_t heads_ = 0, kv_heads_ = 1, head_dim_ = 0, v_head_dim_ = 0;
   uint32_t q_lora_rank_ = 0, kv_lora_rank_ = 0, qk_nope_dim_ = 0;  // of MLA
   MoeHparams moe_;
+  DeepSeekV4Hparams deepseek_v4_;
   Metadata metadata_;
   RopeHparams::FreqFactors rope_factors_;
 };

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/convert/config/hf_config.h"
+#include "runtime/model/ffn/moe_params.h"
 
 namespace ix {
 
@@ -34,7 +35,6 @@ class MoeHparams {
 
  private:
   static constexpr const char* kFfnSizeKey = "moe_intermediate_size";
-  static constexpr uint32_t kSoftmax = 1, kSigmoid = 2;  // the values of expert_gating_func
 
   static const char* expert_count_key(const HfConfig& config) {
     for (const char* key : {"n_routed_experts", "num_experts"})
@@ -88,8 +88,13 @@ class MoeHparams {
   static void write_gating(const HfConfig& config, KeyWriter set) {
     if (config.uses("scoring_func")) {
       const std::string function = config.find<std::string>("scoring_func").value_or("");
-      if (function != "softmax" && function != "sigmoid") config.unsupported("the scoring_func " + function);
-      set("expert_gating_func", function == "softmax" ? kSoftmax : kSigmoid);
+      constexpr std::pair<std::string_view, RouterScoring> kFunctions[] = {
+          {"softmax", RouterScoring::Softmax},
+          {"sigmoid", RouterScoring::Sigmoid},
+          {"sqrtsoftplus", RouterScoring::SqrtSoftplus}};
+      const auto* found = std::ranges::find_if(kFunctions, [&](const auto& each) { return each.first == function; });
+      if (found == std::end(kFunctions)) config.unsupported("the scoring_func " + function);
+      set("expert_gating_func", static_cast<uint32_t>(found->second));
     }
     if (config.uses("norm_topk_prob"))
       set("expert_weights_norm", config.find_if_used<bool>("norm_topk_prob").value_or(false));

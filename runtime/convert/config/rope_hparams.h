@@ -28,6 +28,7 @@ class RopeHparams {
   [[nodiscard]] FreqFactors write_keys() const {
     const float base = config_.positive_float(rope_, "rope_theta", config_.positive_float("rope_theta", 10000));
     set_("rope.freq_base", base);
+    if (has_compressed_layers()) write_compress_base();
     set_("rope.dimension_count", rotary_dims_);
     if (config_.uses("rope_local_base_freq")) write_sliding_window_base();
     if (config_.uses("mrope_section")) write_mrope_sections();
@@ -63,7 +64,22 @@ class RopeHparams {
     const char* name = json_["rope_scaling"].is_null() ? "rope_parameters" : "rope_scaling";
     if (json_[name].is_null()) return config_.defaults()["rope_parameters"];
     if (!json_[name].is_object()) json_.invalid(name, "an object");
-    return json_[name].contains("full_attention") ? json_[name]["full_attention"] : json_[name];
+    for (const char* scaled : {"full_attention", "compress"})
+      if (json_[name].contains(scaled)) return json_[name][scaled];
+    return json_[name];
+  }
+
+  // In DeepSeek V4, the scaling is only for the layers that have compressed entries, and has no attention factor.
+  [[nodiscard]] bool has_compressed_layers() const { return config_.uses("compress_rope_theta"); }
+
+  void write_compress_base() const {
+    const Node& own = JsonFile::member(json_["rope_parameters"], "compress");
+    const Node& plain = JsonFile::member(json_["rope_parameters"], "main");
+    if (json_.find<float>(rope_, "attention_factor").value_or(1) != 1)
+      config_.unsupported("an attention_factor other than 1");
+    set_("rope.freq_base", config_.positive_float(plain, "rope_theta", config_.positive_float("rope_theta", 10000)));
+    set_("attention.compress_rope_freq_base",
+         config_.positive_float(own, "rope_theta", config_.positive_float("compress_rope_theta")));
   }
 
   [[nodiscard]] bool is_proportional() const { return JsonFile::member(rope_, "rope_type") == "proportional"; }
@@ -118,7 +134,8 @@ class RopeHparams {
     const std::string key = "partial_rotary_factor";
     const double fraction = config_.positive_float(rope_, key, config_.positive_float(key, 1));
     if (fraction != 1 && !config_.uses(key)) config_.unsupported("RoPE on a part of each head (" + key + ")");
-    const double dims = fraction == 1 ? config_.find_if_used<uint32_t>("rotary_dim").value_or(head_dim)
+    const char* count_key = has_compressed_layers() ? "qk_rope_head_dim" : "rotary_dim";
+    const double dims = fraction == 1 ? config_.find_if_used<uint32_t>(count_key).value_or(head_dim)
                                       : std::floor(head_dim * fraction + kRoundingMargin);
     if (dims == 0 || dims > head_dim || std::fmod(dims, 2) != 0)
       json_.invalid("the number of rotary dimensions", "even, positive and at most head_dim");
@@ -148,6 +165,7 @@ class RopeHparams {
     for (const std::string key : {"beta_fast", "beta_slow"})
       if (const auto beta = json_.find<float>(rope_, key)) set_("rope.scaling.yarn_" + key, *beta);
 
+    if (has_compressed_layers()) return;
     const auto get_mscale = [&](float weight) { return factor > 1 ? 1 + 0.1f * weight * std::log(factor) : 1; };
     const float mscale = json_.find<float>(rope_, "mscale").value_or(0);
     const float all_dim = json_.find<float>(rope_, "mscale_all_dim").value_or(0);

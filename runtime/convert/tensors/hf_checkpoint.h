@@ -41,8 +41,9 @@ class HfCheckpoint {
     return first != entries_.end() && first->first.starts_with(prefix);
   }
 
-  // A float tensor, or an FP8 matrix with its scales.
+  // A float tensor, or an FP8 or MXFP4 matrix with its scales.
   StoredRows take(const std::string& name, const Shape& shape) {
+    if (is_mxfp4(name)) return take_codes_and_exponents(name, shape);
     const StoredTensor& tensor = consume(name, shape);
     if (names_only_) skip_fp8_scales(name);
     if (tensor.is_float()) return {tensor.type, tensor.data, shape[0]};
@@ -51,12 +52,12 @@ class HfCheckpoint {
     const int64_t block_rows = has_blocks ? fp8_block_rows_ : shape[1];
     const int64_t block_columns = has_blocks ? fp8_block_columns_ : shape[0];
     const auto blocks = [](int64_t size, int64_t block) { return (size + block - 1) / block; };
-    const std::string scale_name = name + "_scale_inv";
+    const std::string scale_name = has(short_scale_name(name)) ? short_scale_name(name) : name + "_scale_inv";
     Shape scale_shape = {blocks(shape[0], block_columns), blocks(shape[1], block_rows)};
     // A single scale is saved with no, one or two dimensions.
     if (!has_blocks && has(scale_name)) scale_shape.assign(entries_.at(scale_name).tensor.shape.size(), 1);
     const StoredTensor& scales = consume(scale_name, scale_shape);
-    if (!scales.is_float()) fail_dtype(scales);
+    if (!scales.is_float() && scales.dtype != kExponentDtype) fail_dtype(scales);
     skip_fp8_scales(name);
     return {TensorType::F32, tensor.data, shape[0],   StoredRows::Encoding::Fp8,
             scales.type,     scales.data, block_rows, block_columns};
@@ -69,12 +70,13 @@ class HfCheckpoint {
     return {tensor.type, tensor.data, 1};
   }
 
-  StoredRows take_indices(const std::string& name, int64_t count) {
-    const StoredTensor& tensor = consume(name, {count});
+  StoredRows take_indices(const std::string& name, const Shape& shape) {
+    const StoredTensor& tensor = consume(name, shape);
+    if (tensor.type == TensorType::I32) return {tensor.type, tensor.data, shape[0]};
     if (!names_only_ && tensor.type != TensorType::I64)
       fail("tensor {} of {} has the type {} instead of I64; use another release of this model", name, folder_name_,
            tensor.dtype);
-    return {TensorType::I32, tensor.data, count, StoredRows::Encoding::Int64};
+    return {TensorType::I32, tensor.data, shape[0], StoredRows::Encoding::Int64};
   }
 
   // From NAME_blocks, which has 16 bytes for each block of 32 values, and NAME_scales.
@@ -128,9 +130,28 @@ class HfCheckpoint {
 
   explicit HfCheckpoint(std::string folder_name) : folder_name_(std::move(folder_name)), names_only_(true) {}
 
+  // DeepSeek V4 has NAME.scale beside NAME.weight.
+  static std::string short_scale_name(const std::string& weight) {
+    return weight.substr(0, weight.rfind('.')) + ".scale";
+  }
+
+  // Its experts have two 4-bit codes in each byte.
+  [[nodiscard]] bool is_mxfp4(const std::string& name) const {
+    return has(name) && entries_.at(name).tensor.type == TensorType::I8 && has(short_scale_name(name));
+  }
+
+  StoredRows take_codes_and_exponents(const std::string& name, const Shape& shape) {
+    if (shape.size() != 2 || shape[0] % 32 != 0) fail_dtype(entries_.at(name).tensor);
+    const StoredTensor& codes = consume(name, {shape[0] / 2, shape[1]});
+    const StoredTensor& exponents = consume(short_scale_name(name), {shape[0] / 32, shape[1]});
+    if (exponents.dtype != kExponentDtype) fail_dtype(exponents);
+    return {TensorType::MXFP4, codes.data, shape[0], StoredRows::Encoding::Mxfp4, TensorType::I8, exponents.data};
+  }
+
   // Only engines that also quantize the activations to FP8 need activation_scale.
   void skip_fp8_scales(const std::string& weight) {
     skip_all(weight + "_scale_inv");
+    if (weight.ends_with(".weight")) skip_all(short_scale_name(weight));
     skip_all(weight.substr(0, weight.rfind('.')) + ".activation_scale");
   }
 

@@ -62,12 +62,19 @@ struct StoredRows {
   }
 
  private:
+  // Scales of one byte are exponents.
+  [[nodiscard]] float read_scale(int64_t block) const {
+    if (scale_type == TensorType::I8) return std::ldexp(1.0f, scales[block] - 127);
+    float scale = 0;
+    dequantize(scale_type, &scales[type_info(scale_type).bytes(block)], &scale, 1);
+    return scale;
+  }
+
   void read_fp8(int64_t row, int64_t column, int64_t end, uint8_t* out) const {
     const int64_t first_block = row / block_rows * ((columns + block_columns - 1) / block_columns);
     while (column < end) {
       const int64_t block = column / block_columns;
-      float scale = 0;
-      dequantize(scale_type, &scales[type_info(scale_type).bytes(first_block + block)], &scale, 1);
+      const float scale = read_scale(first_block + block);
       for (const int64_t stop = std::min(end, (block + 1) * block_columns); column < stop; ++column) {
         float value = 0;
         reference::widen_all_fp8(&data[row * columns + column], &value, 1);

@@ -54,6 +54,7 @@ class MappedTensors {
     const Family& family = hparams_.family();
     const std::string root = find_root();
     const auto hf_prefix = [&](uint64_t layer) { return fmt::format("{}{}{}.", root, family.layer_prefix, layer); };
+    checkpoint_.rename("head.weight", "lm_head.weight");  // DeepSeek V4's name
     if (hparams_.ties_embeddings()) recover_tied_embedding(root);
     TensorMapper outside(hparams_, checkpoint_, tensors_, root);
     outside.map_all(tensor_map::kBeforeLayers, hparams_.outside_parts());
@@ -112,7 +113,7 @@ class MappedTensors {
       return;
     }
     const int64_t tokens = hparams_.size(Dim::Vocab);
-    const StoredRows ordering = checkpoint_.take_indices("masked_embedding.token_ordering", tokens);
+    const StoredRows ordering = checkpoint_.take_indices("masked_embedding.token_ordering", {tokens});
     tensors_.push_back({"masked_embd_ordering", {tokens}, {{ordering, 1}}});
   }
 

@@ -19,7 +19,11 @@ enum class LayerPart {
   Values,
   FusedQkv,
   Mla,
-  Indexer,  // of sparse attention
+  Indexer,              // of sparse attention
+  CompressedAttention,  // DeepSeek V4's, without the next two
+  Compressor,
+  CompressedIndexer,
+  HyperConnections,
   QueryNorm,
   KeyNorm,
   FullQkNorms,      // over all heads at once, not over each head
@@ -43,6 +47,7 @@ enum class LayerPart {
   FusedGateUp,
   Router,
   RouterBias,
+  RoutingTable,
   Experts,
   InterleavedExperts,  // gpt-oss's, whose gate and up outputs alternate
   UngatedExperts,      // with a shared one
@@ -82,6 +87,7 @@ class LayerParts {
  private:
   static constexpr uint64_t bit(LayerPart part) { return uint64_t{1} << static_cast<int>(part); }
 
+  static_assert(static_cast<int>(LayerPart::Classifier) < 64);
   uint64_t bits_ = 0;
 };
 
@@ -93,8 +99,10 @@ enum class Dim {
   QLoraRank, KvLoraRank, KvLoraAndRope, QkNopeDim, VHeadDim,                    // MLA
   ConvKernel, DeltaHeads, DeltaBetaAlpha, DeltaHeadDim, DeltaValues, DeltaQkv,  // Gated DeltaNet
   MambaHeads, MambaGroups, MambaInner, MambaGroupSize, MambaConv, MambaProjected,
-  IndexerHeads, IndexerHeadDim, IndexerQueries,
-  Ffn, GateAndUp, Experts, ExpertWidth, ExpertFfn, SharedFfn,
+  IndexerHeads, IndexerHeadDim, IndexerQueries, IndexerWidth,
+  CompressRatio, EntryGroups, CompressorWidth, OutputGroupIn, OutputRanks,      // compressed attention
+  Streams, AllStreams, StreamMixes, Three,                                      // hyper-connections
+  Ffn, GateAndUp, Experts, TopK, ExpertWidth, ExpertFfn, SharedFfn,
   TargetHidden, TwoTargetHidden, Centroids,                                     // an assistant
 };
 // clang-format on
@@ -109,6 +117,7 @@ enum class Transform {
   NegativeExp,         // A_log to -exp(A_log), and then as ReorderVRows
   Reshape,             // a vector to a matrix of the same values
   ReshapeNegativeExp,  // the same for A_log, to -exp(A_log)
+  Indices,             // whole numbers
   Ones,                // a vector that the checkpoint lacks
   QueryScale,          // the same, filled with qk_scale_factor
   SplitQkvz,           // takes Q, K and V, or else the gate Z, from rows that are grouped by key head
@@ -145,6 +154,7 @@ inline constexpr TensorMapping kBeforeLayers[] = {
     {LayerPart::Always,             "embed_tokens",                             "token_embd",           Hidden, Vocab},
     {LayerPart::Always,             "wte",                                      "token_embd",           Hidden, Vocab},
     {LayerPart::Always,             "embeddings",                               "token_embd",           Hidden, Vocab},
+    {LayerPart::Always,             "embed",                                    "token_embd",           Hidden, Vocab},
     {LayerPart::Always,             "embeddings.word_embeddings",               "token_embd",           Hidden, Vocab},
     {LayerPart::PositionEmbedding,  "wpe",                                      "position_embd",        Hidden, MaxPositions},
     {LayerPart::PositionEmbedding,  "embeddings.position_embeddings",           "position_embd",        Hidden, MaxPositions},
@@ -161,6 +171,12 @@ inline constexpr TensorMapping kAfterLayers[] = {
     {LayerPart::OutputNorm,         "ln_f",                                     "output_norm",          Hidden},
     {LayerPart::OutputNorm,         "norm_f",                                   "output_norm",          Hidden},
     {LayerPart::Lfm2OutputNorm,     "embedding_norm",                           "token_embd_norm",      Hidden},
+    {LayerPart::HyperConnections,   "hc_head_fn",                               "output_hc_fn",         AllStreams, Streams},
+    {LayerPart::HyperConnections,   "hc_head.hc_fn",                            "output_hc_fn",         AllStreams, Streams},
+    {LayerPart::HyperConnections,   "hc_head_base",                             "output_hc_base",       Streams},
+    {LayerPart::HyperConnections,   "hc_head.hc_base",                          "output_hc_base",       Streams},
+    {LayerPart::HyperConnections,   "hc_head_scale",                            "output_hc_scale",      One},
+    {LayerPart::HyperConnections,   "hc_head.hc_scale",                         "output_hc_scale",      One},
 };
 
 // These are outside the checkpoint's "model.".
@@ -201,6 +217,7 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::InputNorm,          "operator_norm",                            "attn_norm",            Hidden},
     {LayerPart::InputNorm,          "ln_1",                                     "attn_norm",            Hidden},
     {LayerPart::InputNorm,          "norm",                                     "attn_norm",            Hidden},
+    {LayerPart::InputNorm,          "attn_norm",                                "attn_norm",            Hidden},
     {LayerPart::Queries,            "self_attn.q_proj",                         "attn_q",               Hidden, Queries, PermuteRope},
     {LayerPart::Queries,            "attention.self.query",                     "attn_q",               Hidden, Queries},
     {LayerPart::Queries,            "mixer.q_proj",                             "attn_q",               Hidden, Queries},
@@ -231,6 +248,7 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::FullQkNorms,        "self_attn.q_norm",                         "attn_q_norm",          Queries},
     {LayerPart::FullQkNorms,        "self_attn.k_norm",                         "attn_k_norm",          Keys},
     {LayerPart::AttentionSinks,     "self_attn.sinks",                          "attn_sinks",           Heads},
+    {LayerPart::AttentionSinks,     "attn.attn_sink",                           "attn_sinks",           Heads},
     {LayerPart::ConstantQkNorms,    "",                                         "attn_q_norm",          HeadDim, None, QueryScale},
     {LayerPart::ConstantQkNorms,    "",                                         "attn_k_norm",          HeadDim, None, Ones},
     {LayerPart::AttentionGate,      "self_attn.gate_proj",                      "attn_gate",            Hidden, Queries},
@@ -240,6 +258,31 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::AttentionOut,       "attention.output.dense",                   "attn_output",          AttnOut, Hidden},
     {LayerPart::AttentionOut,       "attn.c_proj",                              "attn_output",          AttnOut, Hidden, Transpose},
     {LayerPart::AttentionOut,       "mixer.o_proj",                             "attn_output",          AttnOut, Hidden},
+
+    {LayerPart::CompressedAttention, "attn.wq_a",                                "attn_q_a",             Hidden, QLoraRank},
+    {LayerPart::CompressedAttention, "attn.q_norm",                              "attn_q_a_norm",        QLoraRank},
+    {LayerPart::CompressedAttention, "attn.wq_b",                                "attn_q_b",             QLoraRank, Queries},
+    {LayerPart::CompressedAttention, "attn.wkv",                                 "attn_kv",              Hidden, HeadDim},
+    {LayerPart::CompressedAttention, "attn.kv_norm",                             "attn_kv_a_norm",       HeadDim},
+    {LayerPart::CompressedAttention, "attn.norm",                                "attn_kv_a_norm",       HeadDim},
+    {LayerPart::CompressedAttention, "attn.wo_a",                                "attn_output_a",        OutputGroupIn, OutputRanks},
+    {LayerPart::CompressedAttention, "attn.wo_b",                                "attn_output_b",        OutputRanks, Hidden},
+    {LayerPart::Compressor,         "attn.compressor.wkv",                      "attn_compressor_kv",   Hidden, CompressorWidth},
+    {LayerPart::Compressor,         "attn.compressor.wgate",                    "attn_compressor_gate", Hidden, CompressorWidth},
+    {LayerPart::Compressor,         "attn.compressor.ape",                      "attn_compressor_ape",  CompressorWidth, CompressRatio},
+    {LayerPart::Compressor,         "attn.compressor.norm",                     "attn_compressor_norm", HeadDim},
+    {LayerPart::CompressedIndexer,  "attn.indexer.compressor.wkv",              "indexer_compressor_kv", Hidden, IndexerWidth},
+    {LayerPart::CompressedIndexer,  "attn.indexer.compressor.wgate",            "indexer_compressor_gate", Hidden, IndexerWidth},
+    {LayerPart::CompressedIndexer,  "attn.indexer.compressor.ape",              "indexer_compressor_ape", IndexerWidth, CompressRatio},
+    {LayerPart::CompressedIndexer,  "attn.indexer.compressor.norm",             "indexer_compressor_norm", IndexerHeadDim},
+    {LayerPart::CompressedIndexer,  "attn.indexer.wq_b",                        "indexer.attn_q_b",     QLoraRank, IndexerQueries},
+    {LayerPart::CompressedIndexer,  "attn.indexer.weights_proj",                "indexer.proj",         Hidden, IndexerHeads},
+    {LayerPart::HyperConnections,   "hc_attn_fn",                               "hc_attn_fn",           AllStreams, StreamMixes},
+    {LayerPart::HyperConnections,   "hc_attn_base",                             "hc_attn_base",         StreamMixes},
+    {LayerPart::HyperConnections,   "hc_attn_scale",                            "hc_attn_scale",        Three},
+    {LayerPart::HyperConnections,   "hc_ffn_fn",                                "hc_ffn_fn",            AllStreams, StreamMixes},
+    {LayerPart::HyperConnections,   "hc_ffn_base",                              "hc_ffn_base",          StreamMixes},
+    {LayerPart::HyperConnections,   "hc_ffn_scale",                             "hc_ffn_scale",         Three},
 
     {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_qkv",                  "attn_qkv",             Hidden, DeltaQkv, ReorderVRows},
     {LayerPart::DeltaSplitInput,    "linear_attn.in_proj_z",                    "attn_gate",            Hidden, DeltaValues, ReorderVRows},
@@ -320,10 +363,13 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Router,             "feed_forward.gate",                        "ffn_gate_inp",         Hidden, Experts},
     {LayerPart::Router,             "router.proj",                              "ffn_gate_inp",         Hidden, Experts},
     {LayerPart::Router,             "mixer.gate",                               "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::Router,             "ffn.gate",                                 "ffn_gate_inp",         Hidden, Experts},
+    {LayerPart::RoutingTable,       "ffn.gate.tid2eid",                         "ffn_gate_tid2eid",     TopK, Vocab, Indices},
     {LayerPart::RouterBias,         "mlp.gate.e_score_correction_bias",         "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "mlp.e_score_correction_bias",              "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "block_sparse_moe.e_score_correction_bias", "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "feed_forward.expert_bias",                 "exp_probs_b",          Experts, None, Copy, ".bias"},
+    {LayerPart::RouterBias,         "ffn.gate.bias",                            "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::RouterBias,         "mixer.gate.e_score_correction_bias",       "exp_probs_b",          Experts, None, Copy, ".bias"},
     {LayerPart::ExpertsBesideFfn,   "router.scale",                             "ffn_gate_inp",         Hidden, None, Copy, ".scale"},
     {LayerPart::ExpertsBesideFfn,   "router.per_expert_scale",                  "ffn_down_exps",        Experts, None, Copy, ".scale"},
@@ -337,6 +383,7 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Experts,            "block_sparse_moe.experts.gate_up_proj",    "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
     {LayerPart::Experts,            "block_sparse_moe.input_linear",            "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
     {LayerPart::Experts,            "feed_forward.experts.{}.w1",               "ffn_gate_exps",        Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "ffn.experts.{}.w1",                        "ffn_gate_exps",        Hidden, ExpertFfn, StackExperts},
     {LayerPart::Experts,            "experts.gate_up_proj",                     "ffn_gate_exps",        Hidden, ExpertFfn, FirstHalf},
     {LayerPart::Experts,            "mlp.experts.{}.up_proj",                   "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
     {LayerPart::Experts,            "mlp.experts.gate_up_proj",                 "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
@@ -344,6 +391,7 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Experts,            "block_sparse_moe.experts.gate_up_proj",    "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
     {LayerPart::Experts,            "block_sparse_moe.input_linear",            "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
     {LayerPart::Experts,            "feed_forward.experts.{}.w3",               "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
+    {LayerPart::Experts,            "ffn.experts.{}.w3",                        "ffn_up_exps",          Hidden, ExpertFfn, StackExperts},
     {LayerPart::Experts,            "experts.gate_up_proj",                     "ffn_up_exps",          Hidden, ExpertFfn, SecondHalf},
     {LayerPart::Experts,            "mlp.experts.{}.down_proj",                 "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
     {LayerPart::Experts,            "mlp.experts.down_proj",                    "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
@@ -351,6 +399,7 @@ inline constexpr TensorMapping kLayer[] = {
     {LayerPart::Experts,            "block_sparse_moe.experts.down_proj",       "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
     {LayerPart::Experts,            "block_sparse_moe.output_linear",           "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
     {LayerPart::Experts,            "feed_forward.experts.{}.w2",               "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
+    {LayerPart::Experts,            "ffn.experts.{}.w2",                        "ffn_down_exps",        ExpertFfn, Hidden, StackExperts},
     {LayerPart::Experts,            "experts.down_proj",                        "ffn_down_exps",        ExpertFfn, Hidden, Prestacked},
     {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_gate_exps",        Hidden, ExpertFfn, EvenColumns},
     {LayerPart::InterleavedExperts, "mlp.experts.gate_up_proj",                 "ffn_up_exps",          Hidden, ExpertFfn, OddColumns},
@@ -366,12 +415,15 @@ inline constexpr TensorMapping kLayer[] = {
 
     {LayerPart::SharedExpert,       "mlp.shared_experts.gate_proj",             "ffn_gate_shexp",       Hidden, SharedFfn},
     {LayerPart::SharedExpert,       "mlp.shared_expert.gate_proj",              "ffn_gate_shexp",       Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "ffn.shared_experts.w1",                    "ffn_gate_shexp",       Hidden, SharedFfn},
     {LayerPart::SharedExpert,       "shared_mlp.input_linear",                  "ffn_gate_shexp",       Hidden, SharedFfn, FirstHalf},
     {LayerPart::SharedExpert,       "mlp.shared_experts.up_proj",               "ffn_up_shexp",         Hidden, SharedFfn},
     {LayerPart::SharedExpert,       "mlp.shared_expert.up_proj",                "ffn_up_shexp",         Hidden, SharedFfn},
+    {LayerPart::SharedExpert,       "ffn.shared_experts.w3",                    "ffn_up_shexp",         Hidden, SharedFfn},
     {LayerPart::SharedExpert,       "shared_mlp.input_linear",                  "ffn_up_shexp",         Hidden, SharedFfn, SecondHalf},
     {LayerPart::SharedExpert,       "mlp.shared_experts.down_proj",             "ffn_down_shexp",       SharedFfn, Hidden},
     {LayerPart::SharedExpert,       "mlp.shared_expert.down_proj",              "ffn_down_shexp",       SharedFfn, Hidden},
+    {LayerPart::SharedExpert,       "ffn.shared_experts.w2",                    "ffn_down_shexp",       SharedFfn, Hidden},
     {LayerPart::SharedExpert,       "shared_mlp.output_linear",                 "ffn_down_shexp",       SharedFfn, Hidden},
     {LayerPart::SharedExpertGate,   "mlp.shared_expert_gate",                   "ffn_gate_inp_shexp",   Hidden, One},
 };

@@ -48,6 +48,8 @@ class TensorMapper {
       case Transform::Transpose:
       case Transform::ReorderVColumns:
         return entry.rows == Dim::None ? map_vector(entry, columns) : map_matrix(entry, columns, rows);
+      case Transform::Indices:
+        return add(entry, {columns, rows}, {{checkpoint_.take_indices(weight_name(entry), {columns, rows}), rows}});
       case Transform::SqueezeConv:
         return map_convolution(entry, columns, rows);
       case Transform::Reshape:
@@ -159,6 +161,7 @@ class TensorMapper {
 
     // Only a layer's matrices and a reranker's head may have a bias.
     const std::string bias = stem(entry) + ".bias";
+    if (entry.hf_name == "ffn.gate") return checkpoint_.skip_all(bias);  // not of its logits: see RouterBias
     if ((gguf_prefix_.empty() && !entry.gguf_name.starts_with("cls")) || !checkpoint_.has(bias)) return;
     add_bias(entry, {rows},
              {.stored = checkpoint_.take_vector(bias, {rows}), .rows = rows, .permuted_head_dim = head_dim});

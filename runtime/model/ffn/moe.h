@@ -51,7 +51,7 @@ class Moe {
     const float* experts_norm = w.experts_norm.empty() ? input.norm : w.experts_norm.data();
     compute_router_logits(step, step.layer);
     worker.parallel_for(step.size(), [&](int t) {
-      route_token(w, t, choices_);
+      route_token(step, w, t, choices_);
       if (!w.latent_down.exists())
         model_.normalize(input.rows[t], experts_norm, model_.config.hidden_size, inputs_.rows()[t]);
     });
@@ -84,9 +84,11 @@ class Moe {
                    {{&w.router, logits_.rows()}});
   }
 
-  void route_token(const MoeWeights& w, int token, std::span<ExpertChoice> all_choices) const {
+  void route_token(const Step& step, const MoeWeights& w, int token, std::span<ExpertChoice> all_choices) const {
     const auto choices = all_choices.subspan(size_t(token) * config_.top_k, config_.top_k);
-    route(config_, model_.kernels, {logits_.rows()[token], size_t(config_.count)}, w.selection_bias, choices);
+    std::span<const int> fixed = w.routing_table;
+    if (!fixed.empty()) fixed = fixed.subspan(size_t(step.tokens[token].id()) * config_.top_k, config_.top_k);
+    route(config_, model_.kernels, {logits_.rows()[token], size_t(config_.count)}, w.selection_bias, fixed, choices);
     for (int k = 0; uses_first_experts_ && k < config_.top_k; ++k) choices[k].expert = k;
   }
 
@@ -119,7 +121,7 @@ class Moe {
     step.worker.single([&] { predictions_.resize(size_t(step.size()) * config_.top_k); });
     compute_router_logits(step, layer);
     step.worker.parallel_for(step.size(),
-                             [&](int t) { route_token(*model_.weights().layers[layer].moe(), t, predictions_); });
+                             [&](int t) { route_token(step, *model_.weights().layers[layer].moe(), t, predictions_); });
     step.worker.single([&] {
       for (int k = 0; k < config_.top_k; ++k)
         for (int t = 0; t < step.size(); ++t) cache_->prefetch(layer, predictions_[t * config_.top_k + k].expert);

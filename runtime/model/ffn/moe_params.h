@@ -5,6 +5,9 @@
 
 namespace ix {
 
+// What makes scores of the router's logits. The values are those of llama.cpp's llama_expert_gating_func_type.
+enum class RouterScoring { Softmax = 1, Sigmoid = 2, SqrtSoftplus = 4 };
+
 // The same for all of a model's MoE layers.
 struct MoeConfig {
   static constexpr int kMaxExperts = 1024;
@@ -14,8 +17,8 @@ struct MoeConfig {
   int ffn_size = 0, shared_ffn_size = 0;  // of a routed expert, and of the shared experts as one
   int latent_size = 0;                    // if positive, the routed experts read and write a projection of this size
   int groups = 1, top_groups = 1;         // group-limited routing: the top-k come from the best groups only
-  bool sigmoid = false;                   // the router's scores; otherwise a softmax
-  bool normalized = false;                // the top-k weights add up to 1, before `scale`
+  RouterScoring scoring = RouterScoring::Softmax;
+  bool normalized = false;  // the top-k weights add up to 1, before `scale`
   float scale = 1;
 
   MoeConfig() = default;
@@ -33,9 +36,10 @@ struct MoeConfig {
     groups = std::max(1, keys.count("expert_group_count", count));
     if (groups > 1) top_groups = keys.size("expert_group_used_count", groups);
     if (count % groups != 0 || count / groups * top_groups < top_k) keys.out_of_range("expert_group_count", groups);
-    constexpr int kUnset = 0, kSigmoid = 2;  // llama.cpp's llama_expert_gating_func_type
-    const int function = keys.count("expert_gating_func", kSigmoid);
-    sigmoid = function == kUnset ? architecture.sigmoid_routing : function == kSigmoid;
+    const int function = keys.count("expert_gating_func", static_cast<int>(RouterScoring::SqrtSoftplus));
+    if (function == 3) keys.out_of_range("expert_gating_func", function);
+    if (architecture.sigmoid_routing) scoring = RouterScoring::Sigmoid;
+    if (function != 0) scoring = static_cast<RouterScoring>(function);
     normalized = keys.find<bool>("expert_weights_norm").value_or(architecture.normalized_routing);
     scale = keys.positive("expert_weights_scale", 1);
   }
@@ -44,6 +48,7 @@ struct MoeConfig {
 struct MoeWeights {
   Linear router;
   std::vector<float> selection_bias;  // affects which experts are chosen, but not their weights; may be empty
+  std::vector<int> routing_table;     // [token id][top_k]; if it is not empty, the router only weighs these experts
   FfnWeights experts;
   FfnWeights shared;              // the shared expert, or the dense FFN beside the experts; may not exist
   Linear shared_gate;             // one logit, whose sigmoid scales the shared expert; may not exist
@@ -56,6 +61,7 @@ struct MoeWeights {
     if (shared_ffn_size > 0)
       shared = FfnWeights(tensors, model, architecture.experts_beside_ffn ? "" : "_shexp", shared_ffn_size);
     selection_bias = tensors.optional_floats("exp_probs_b.bias", config.count);
+    tensors.ignore("exp_probs_b_vl.");  // for an image's tokens
     experts = FfnWeights(tensors, model, "_exps", config.ffn_size, config.count, config.latent_size);
     if (config.latent_size > 0) {
       latent_down = tensors.linear("ffn_latent_down", model.hidden_size, config.latent_size);
@@ -73,6 +79,10 @@ struct MoeWeights {
     experts_norm = tensors.norm("pre_ffw_norm_2", model.hidden_size);
     shared_post_norm = tensors.norm("post_ffw_norm_1", model.hidden_size);
     experts_post_norm = tensors.norm("post_ffw_norm_2", model.hidden_size);
+  }
+
+  void bind_routing_table(TensorBinder& tensors, const MoeConfig& config, int vocabulary) {
+    routing_table = tensors.indices("ffn_gate_tid2eid.weight", config.top_k, config.count, vocabulary);
   }
 };
 

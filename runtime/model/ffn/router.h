@@ -36,7 +36,7 @@ inline void mask_all_but_top_groups(const MoeConfig& config, std::span<float> sc
   std::array<int, MoeConfig::kMaxExperts> order;
   for (int g = 0; g < config.groups; ++g) {
     const auto group = scores.subspan(g * size, size);
-    const auto best = std::span(order).first(config.sigmoid && size > 1 ? 2 : 1);
+    const auto best = std::span(order).first(config.scoring != RouterScoring::Softmax && size > 1 ? 2 : 1);
     select_top_k(group, best);
     group_scores[g] = group[best[0]] + (best.size() > 1 ? group[best[1]] : 0);
   }
@@ -45,11 +45,15 @@ inline void mask_all_but_top_groups(const MoeConfig& config, std::span<float> sc
     std::ranges::fill(scores.subspan(order[rank] * size, size), -INFINITY);
 }
 
-// The logits are overwritten with probabilities. `selection_bias` may be empty.
+// The logits are overwritten with probabilities. `selection_bias` may be empty. If `fixed_experts` is not, those are
+// chosen.
 inline void route(const MoeConfig& config, const KernelTable& kernels, std::span<float> logits,
-                  std::span<const float> selection_bias, std::span<ExpertChoice> choices) {
-  if (config.sigmoid) {
+                  std::span<const float> selection_bias, std::span<const int> fixed_experts,
+                  std::span<ExpertChoice> choices) {
+  if (config.scoring == RouterScoring::Sigmoid) {
     std::ranges::transform(logits, logits.begin(), sigmoid);
+  } else if (config.scoring == RouterScoring::SqrtSoftplus) {
+    for (float& logit : logits) logit = std::sqrt(softplus(logit));
   } else {
     kernels.softmax(logits.data(), 1, config.count, logits.data());
   }
@@ -59,6 +63,7 @@ inline void route(const MoeConfig& config, const KernelTable& kernels, std::span
   for (int e = 0; e < config.count; ++e) scores[e] = logits[e] + (selection_bias.empty() ? 0 : selection_bias[e]);
   if (config.top_groups < config.groups) mask_all_but_top_groups(config, scores);
   select_top_k(scores, std::span(top).first(config.top_k));
+  std::ranges::copy(fixed_experts, top.begin());
   float sum = 1e-20f;  // so that it is never zero
   for (int k = 0; k < config.top_k; ++k) sum += logits[top[k]];
   for (int k = 0; k < config.top_k; ++k)

@@ -26,6 +26,8 @@ inline constexpr std::string_view kUsedKeys[] = {
     "attention.temperature_scale", "attention.sliding_window", "attention.sliding_window_pattern",
     "attention.recurrent_layers", "attention.rope_pattern",
     "attention.indexer.head_count", "attention.indexer.key_length", "attention.indexer.top_k", "attention.indexer.types",
+    "attention.compress_ratios", "attention.output_group_count", "attention.output_lora_rank",
+    "hyper_connection.count", "hyper_connection.epsilon", "hyper_connection.sinkhorn_iterations",
 
     "rope.dimension_count", "rope.dimension_count_swa", "rope.freq_base", "rope.freq_base_swa",
     "rope.dimension_sections",
@@ -35,7 +37,7 @@ inline constexpr std::string_view kUsedKeys[] = {
 
     "expert_count", "expert_used_count", "expert_shared_count", "expert_feed_forward_length",
     "expert_shared_feed_forward_length", "expert_group_count", "expert_group_used_count", "expert_gating_func",
-    "expert_weights_norm", "expert_weights_scale", "leading_dense_block_count", "moe_latent_size",
+    "expert_weights_norm", "expert_weights_scale", "leading_dense_block_count", "moe_latent_size", "hash_layer_count",
 
     "full_attention_interval", "shortconv.l_cache",
     "ssm.conv_kernel", "ssm.group_count", "ssm.inner_size", "ssm.state_size", "ssm.time_step_rank",
@@ -101,6 +103,11 @@ class KeyChecker {
     if (key == "embedding_length_out")
       return !architecture_.assists.empty() || keys_.find<int>(key) == 0 || are_equal(key, "embedding_length");
     if (key == "rope.scaling.yarn_ext_factor" || key == "rope.scaling.mscale") return keys_.find<float>(key) == 1;
+    if (key == "swiglu_clamp_exp" || key == "swiglu_clamp_shexp") {
+      const std::vector<float> limits = metadata_.list<float>(fmt::format("{}.{}", architecture_.name, key));
+      return architecture_.gating == Gating::LimitedSilu &&
+             std::ranges::count(limits, kSwigluLimit) == std::ssize(limits);
+    }
     if (key == "attention.max_alibi_bias" || key == "attention.clamp_kqv") return keys_.find<float>(key) == 0;
 
     // Only some architectures give their sliding-window layers their own RoPE base or head_dim.

@@ -124,6 +124,16 @@ inline void normalize_glm_dsa(ModelHeader& header) {
   header.set_if_absent("attention.indexer.types", has_indexer);
 }
 
+// The layers with entries have the scaled RoPE, with a base of their own and without YaRN's mscale. Those with only a
+// window have the plain one.
+inline void normalize_deepseek4(ModelHeader& header) {
+  header.rename("rope.freq_base", "rope.freq_base_swa");
+  header.rename("attention.compress_rope_freq_base", "rope.freq_base");
+  header.set("rope.scaling.yarn_attn_factor", 1.0f);
+  header.erase("embedding_length_out");  // of all the streams together, which only an MTP head reads
+  if (header.layer_tensor("nextn.eh_proj.weight") == nullptr) header.erase("nextn_predict_layers");
+}
+
 // Many rerankers name no pooling. Qwen3's is often converted as the chat model that it is shaped like, and then only
 // its name tells.
 inline void recognize_reranker(ModelHeader& header) {
@@ -146,6 +156,7 @@ inline void normalize(ModelHeader& header) {
   if (architecture == "olmo2") normalize_olmo2(header);
   if (architecture == "muse-glimmer") normalize_muse_glimmer(header);
   if (kHasSparseAttention && architecture == "glm-dsa") normalize_glm_dsa(header);
+  if (kHasSparseAttention && architecture == "deepseek4") normalize_deepseek4(header);
   if (kHasMamba && architecture.starts_with("nemotron_h"))
     header.rename("attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon");
 }

@@ -21,12 +21,15 @@ struct AttentionConfig {
   HeadLayout head;         // head_dim, and the cache's types
   int sliding_window = 0;  // 0: full attention
   int lookahead = 0;       // an encoder's window also has this many later positions
-  int top_k = 0;           // sparse attention sees only so many selected positions; 0: it is dense
   RopeKind rope = RopeKind::Main;
   int rotary_offset = 0, rotary_dim = 0;  // RoPE rotates this range of a head's dimensions
   int kv_source = -1;                     // the layer, or the target's, whose KV cache it reads; -1: its own
   AttentionGate gate = AttentionGate::None;
   bool masks_first_key = false, masks_own_key = false;  // in a draft head: see AttentionTask
+  // Where the head's layout is gathered, a token sees its window, if there is one, and entries of the cache.
+  int compress_ratio = 0;                      // how many tokens an entry stands for; 0: there are none
+  int top_k = 0;                               // if positive, it sees only so many entries, which an indexer selects
+  int indexer_dim = 0, compressor_inputs = 0;  // what the cache also holds for each entry, and for each token
 
   // Config fills in what depends on other layers: rotary_dim and kv_source.
   AttentionConfig(const ArchitectureKeys& keys, const BaseConfig& model, int layer, const LoadOptions& options) {
@@ -64,6 +67,14 @@ struct AttentionConfig {
   }
   [[nodiscard]] bool stores_kv() const { return kv_source < 0; }
   [[nodiscard]] int group_size() const { return heads / kv_heads; }
+
+  // How many entries are complete at the token with this index, and how many keys it sees in a gathered layout.
+  [[nodiscard]] int entries_at(int index) const { return compress_ratio > 0 ? (index + 1) / compress_ratio : 0; }
+  [[nodiscard]] int keys_at(int index) const {
+    return std::min(sliding_window, index + 1) + std::min(entries_at(index), top_k > 0 ? top_k : INT32_MAX);
+  }
+  // An entry lies in the page of its last token.
+  [[nodiscard]] int page_entries() const { return ceil_div(kPageTokens, compress_ratio); }
 
   // Floats for each token.
   [[nodiscard]] int query_size() const { return heads * head.key_dim; }

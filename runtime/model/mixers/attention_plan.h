@@ -13,15 +13,15 @@ namespace ix {
 class AttentionPlan {
  public:
   // `queries` and `out` have a row for each token, or with `only_outputs`, for each that wants logits.
-  // For sparse attention, `selections` will have top_k cache indices for each token.
+  // For a gathered layout, `key_lists` has the same rows, and will point to the keys that each token sees.
   void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out,
-            const int* selections) {
+            const ScratchRows& key_lists) {
     const AttentionConfig& config = *model.config.layers[layer].attention();
     tasks_.clear();
     splits_.clear();
     int task_heads = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
     while (task_heads > kTaskQueries && task_heads % 2 == 0) task_heads /= 2;
-    const int task_tokens = config.top_k > 0 ? 1 : std::max(1, kTaskQueries / task_heads);
+    const int task_tokens = config.head.is_gathered ? 1 : std::max(1, kTaskQueries / task_heads);
     size_t row = 0;
     for (const Span& span : batch) {
       const int skipped = only_outputs ? span.first_output() : 0;
@@ -46,14 +46,14 @@ class AttentionPlan {
                                 .lookahead = config.lookahead,
                                 .masks_first_key = config.masks_first_key,
                                 .masks_own_key = config.masks_own_key};
-          if (config.top_k > 0 && task.first_position >= config.top_k) {
-            task.first_position = config.top_k - 1;
-            task.selected = selections + size_t(token) * config.top_k;
+          if (kHasSparseAttention && config.head.is_gathered) {
+            task.first_position = config.keys_at(task.first_position) - 1;
+            task.sliding_window = 0;
+            task.gathered_keys = reinterpret_cast<const uint16_t**>(key_lists[row + token - skipped]);
           }
           tasks_.push_back({task, head, head / config.group_size()});
         }
       row += end - skipped;
-      selections += size_t(span.size()) * config.top_k;
     }
     scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
     if (tasks_.size() < kTasksPerThread * model.max_threads()) plan_splits(model.kernels);

@@ -7,10 +7,12 @@
 
 namespace ix {
 
-struct IndexerConfig {
-  static constexpr float kNormEpsilon = 1e-6f;
+inline constexpr const char* kSparseCacheIsF16 =
+    "a model with sparse attention keeps its KV cache in f16; leave out -ctk and -ctv";
 
+struct IndexerConfig {
   int heads = 0, head_dim = 0;  // no heads: the layer has no indexer
+  int rotary_offset = 0;        // where RoPE's dimensions start in a head
 
   IndexerConfig() = default;
   IndexerConfig(const ArchitectureKeys& keys, int rotary_dim)
@@ -20,22 +22,25 @@ struct IndexerConfig {
   }
 
   [[nodiscard]] bool exists() const { return heads > 0; }
-  // All the heads share one key, and there are no values.
-  [[nodiscard]] HeadLayout key_layout() const { return {.key_dim = head_dim, .values_in_keys = true}; }
-  // Floats for each token: its queries, its key, and a weight for each head.
+  static int read_top_k(const ArchitectureKeys& keys) { return keys.size("attention.indexer.top_k", 1 << 16); }
+
+  // Floats for each token: its queries, the key that all the heads share, and a weight for each head.
   [[nodiscard]] int projected_size() const { return (heads + 1) * head_dim + heads; }
 };
 
 struct IndexerWeights {
-  Linear query, key, head_weights;
+  Linear query, head_weights;
+  Linear key;  // where a compressor makes the keys, this does not exist, nor does its norm
   std::vector<float> key_norm;
 
   IndexerWeights() = default;
   IndexerWeights(TensorBinder& tensors, const BaseConfig& model, const IndexerConfig& config, int q_lora_rank)
       : query(tensors.linear("indexer.attn_q_b", q_lora_rank, config.heads * config.head_dim)),
-        key(tensors.linear("indexer.attn_k", model.hidden_size, config.head_dim)),
-        head_weights(tensors.linear("indexer.proj", model.hidden_size, config.heads)),
-        key_norm(tensors.norm("indexer.k_norm", config.head_dim, /*has_bias=*/true)) {}
+        head_weights(tensors.linear("indexer.proj", model.hidden_size, config.heads)) {
+    if (model.architecture.compresses_attention) return;
+    key = tensors.linear("indexer.attn_k", model.hidden_size, config.head_dim);
+    key_norm = tensors.norm("indexer.k_norm", config.head_dim, /*has_bias=*/true);
+  }
 };
 
 }  // namespace ix

@@ -20,7 +20,8 @@ class Mla {
       grouped.add_stack(w.value_up, config->attention.heads);
       q_lora_rank_ = config->q_lora_rank;
       heads_size_ = std::max(heads_size_, config->heads_size());
-      if (kHasSparseAttention && config->indexer.exists() && !indexer_) indexer_.emplace(model, *config, paged);
+      if (kHasSparseAttention && config->indexer.exists() && !indexer_)
+        indexer_.emplace(model, config->indexer, config->attention, paged);
     }
   }
 
@@ -51,13 +52,15 @@ class Mla {
         std::copy_n(heads[row] + end * config.qk_head_dim - rotary_dim, rotary_dim,
                     qkv.queries[row] + end * key_dim - rotary_dim);
     });
-    project_each_head(step, w.key_up, heads, config.qk_head_dim, qkv.queries, key_dim);
+    grouped_.run_each(step.worker, w.key_up, step.size(), heads, config.qk_head_dim, qkv.queries, key_dim);
     step.end_phase(Phase::MixerIn);
 
     paged_.rope_and_store(step, attention, [&](int row, int /*kv_head*/) {
       float* latent = qkv.keys[row];
       model_.kernels.rms_norm(latent, w.latent_norm.data(), model_.config.norm_epsilon, config.kv_lora_rank, latent);
-      if (has_indexer) indexer_->store_key(step, w.indexer, step.tokens[row]);
+      if (!has_indexer) return;
+      indexer_->store_own_key(step, w.indexer, step.tokens[row]);
+      indexer_->rotate_queries(step.tokens[row]);
     });
     if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
     if (has_indexer) indexer_->select(step);
@@ -70,7 +73,7 @@ class Mla {
         undo_key_transform(config, step.layer,
                            step.intermediate[item / attention.heads] + item % attention.heads * value_dim);
       });
-    project_each_head(step, w.value_up, step.intermediate, value_dim, heads, config.v_head_dim);
+    grouped_.run_each(step.worker, w.value_up, step.size(), step.intermediate, value_dim, heads, config.v_head_dim);
     projector_.project_out(step, heads, w.out);
   }
 
@@ -82,19 +85,8 @@ class Mla {
                     {&w.kv_down, latents},
                     {&w.indexer.key, indexed.keys},
                     {&w.indexer.head_weights, indexed.head_weights}});
-    const Projection indexer_queries = {
-        .linear = &w.indexer.query, .out = indexed.queries, .max_strips = indexer_->selects() ? INT32_MAX : 0};
-    projector_.run(step, normalized(query_latents_.rows(), w.query_norm), {{&w.query, heads_.rows()}, indexer_queries});
-  }
-
-  void project_each_head(Step& step, const Linear& stack, Rows in, size_t in_dim, Rows out, size_t out_dim) {
-    grouped_.run(step.worker, stack.count, [&](int head) {
-      return MatmulGroup{.main = stack[head],
-                         .in = in.from_column(head * in_dim),
-                         .out = out.from_column(head * out_dim),
-                         .tokens = step.size(),
-                         .tokens_before = head * step.size()};
-    });
+    projector_.run(step, normalized(query_latents_.rows(), w.query_norm),
+                   {{&w.query, heads_.rows()}, indexer_->query_projection(w.indexer)});
   }
 
   // A head's output is a weighted mean of cached keys, so it carries the transform that a turbo cache applies to them.

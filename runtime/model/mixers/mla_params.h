@@ -33,13 +33,14 @@ struct MlaConfig {
 
   // DeepSeek Sparse Attention.
   void make_sparse(const ArchitectureKeys& keys, int layer) {
-    if (attention.head.key_type != CacheType::F16)
-      fail("a model with sparse attention keeps its KV cache in f16; leave out -ctk");
+    if (attention.head.key_type != CacheType::F16) fail(kSparseCacheIsF16);
     if (attention.sliding_window > 0) keys.out_of_range("attention.sliding_window", attention.sliding_window);
     attention.head.is_gathered = true;
-    attention.top_k = keys.size("attention.indexer.top_k", 1 << 16);
+    attention.top_k = IndexerConfig::read_top_k(keys);
+    attention.compress_ratio = 1;
     if (layer == 0 || keys.at_layer<bool>("attention.indexer.types", layer).value_or(true))
       indexer = IndexerConfig(keys, attention.rotary_dim);
+    attention.indexer_dim = indexer.head_dim;
   }
 
   // Floats for each token.

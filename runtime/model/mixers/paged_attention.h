@@ -30,10 +30,10 @@ class PagedAttention {
 
   void begin_step(Batch batch, int tokens, Rows projected, Rows intermediate) {
     cos_sin_.reserve(tokens, sizeof(float) * (config_.rotary_dim + config_.swa_rotary_dim));
-    if (top_k_ > 0) selections_.reserve(1, sizeof(int) * tokens * top_k_);
+    if (kHasSparseAttention && config_.architecture.has_indexer) reserve_key_lists(batch, tokens);
     for (int layer = 0; layer < std::ssize(config_.layers); ++layer)
       if (plan_of_layer_[layer] == layer)
-        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate, selections());
+        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate, key_lists_);
     sealing_.clear();
     for (const Span& span : batch)
       if (model_.kv.completes_block(span)) sealing_.push_back(&span);
@@ -47,9 +47,13 @@ class PagedAttention {
     if (model_.swa_rope()) model_.swa_rope()->cos_sin(position, false, cos_sin + config_.rotary_dim);
   }
 
-  [[nodiscard]] const float* rope_angles_of(const BatchToken& token) const { return cos_sin_.rows()[token.row]; }
-  // Where an indexer puts the positions that the token attends to, in this layer and in those that share them.
-  [[nodiscard]] int* selection_of(const BatchToken& token) const { return selections() + size_t(token.row) * top_k_; }
+  [[nodiscard]] const float* rope_angles_of(const BatchToken& token, const AttentionConfig& config) const {
+    return cos_sin_.rows()[token.row] + (config.rope == RopeKind::SlidingWindow ? config_.rotary_dim : 0);
+  }
+  // Where an indexer puts the entries that the token attends to, in this layer and in those that share them.
+  [[nodiscard]] int* selection_of(const BatchToken& token) const {
+    return reinterpret_cast<int*>(selections_[token.row]);
+  }
 
   // Applies RoPE, and stores the keys and values. prepare(row, kv_head) comes first, within the same phase, so that a
   // mixer's norms of that KV head and its queries cost no barrier.
@@ -74,6 +78,9 @@ class PagedAttention {
   }
 
   void attend(Step& step, std::span<const float> sinks = {}) const {
+    const AttentionConfig& config = *config_.layers[step.layer].attention();
+    if (kHasSparseAttention && config.head.is_gathered)
+      step.worker.parallel_for(step.size(), [&](int row) { list_keys(step, config, row); });
     plans_[plan_of_layer_[step.layer]].run(step.worker, model_, step.layer, sinks);
   }
 
@@ -95,7 +102,26 @@ class PagedAttention {
   }
 
  private:
-  [[nodiscard]] int* selections() const { return reinterpret_cast<int*>(selections_[0]); }
+  void reserve_key_lists(Batch batch, int tokens) {
+    int last_index = 0, most_keys = 0;
+    for (const Span& span : batch) last_index = std::max(last_index, span.cache_end() - 1);
+    for (const LayerConfig& layer : config_.layers)
+      most_keys = std::max(most_keys, layer.attention()->keys_at(last_index));
+    key_lists_.reserve(tokens, sizeof(uint16_t*) * std::bit_ceil<size_t>(most_keys));
+    selections_.reserve(tokens, sizeof(int) * top_k_);
+  }
+
+  // The entries that the token sees, and then its window.
+  void list_keys(const Step& step, const AttentionConfig& config, int row) const {
+    const BatchToken& token = step.tokens[row];
+    const int index = token.cache_index(), entries = config.entries_at(index);
+    auto* next = reinterpret_cast<const uint16_t**>(key_lists_[row]);
+    const bool is_selected = config.top_k > 0 && entries > config.top_k;
+    for (int i = 0; i < (is_selected ? config.top_k : entries); ++i)
+      *next++ = model_.kv.entry(*token.span, step.layer, is_selected ? selection_of(token)[i] : i);
+    for (int i = std::max(0, index + 1 - config.sliding_window); i <= index; ++i)
+      *next++ = model_.kv.gathered_key(*token.span, step.layer, i);
+  }
 
   // See Step::keep_only_output_tokens.
   [[nodiscard]] bool attends_only_outputs(int layer) const { return layer >= config_.last_prefill_layer; }
@@ -130,7 +156,7 @@ class PagedAttention {
                            int kv_head) const {
     const BatchToken& token = step.tokens[row];
     const int group = config.group_size(), key_dim = config.head.key_dim, value_dim = config.head.value_dim;
-    const float* cos_sin = rope_angles_of(token) + (config.rope == RopeKind::SlidingWindow ? config_.rotary_dim : 0);
+    const float* cos_sin = rope_angles_of(token, config);
     const auto rotate = [&](float* head, const float* mean, const float* scales) {
       if (config.rope != RopeKind::None)
         kernels_.rope(head + config.rotary_offset, cos_sin, config.rotary_dim, config_.architecture.rope_pairs);
@@ -164,8 +190,8 @@ class PagedAttention {
   std::vector<int> plan_of_layer_;    // an index into plans_; -1 for a layer without attention
   std::vector<const Span*> sealing_;  // the spans that complete a block
   int max_kv_heads_ = 0, top_k_ = 0;
-  ScratchRows cos_sin_;     // [token][main RoPE, sliding-window RoPE]
-  ScratchRows selections_;  // one row of [token][top_k]
+  ScratchRows cos_sin_;                 // [token][main RoPE, sliding-window RoPE]
+  ScratchRows selections_, key_lists_;  // for each token, in a gathered layout
   ScratchRows seal_scratch_;
 };
 

@@ -13,11 +13,6 @@
 
 namespace ix {
 
-inline float softplus(float x) {
-  constexpr float kLinearAbove = 20;  // as in PyTorch
-  return x > kLinearAbove ? x : rounded::log1p(rounded::exp(x));
-}
-
 // exp(exponent), but 0 where a state that it multiplies could become subnormal, which is slow.
 inline float decay_of(float exponent) {
   constexpr float kMinExponent = -60;
