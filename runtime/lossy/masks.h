@@ -24,7 +24,8 @@ inline bool lies_in(const Matrix& matrix, const Tensor& tensor) {
 }
 
 inline bool has_dense_ffn(const ModelPlan& model) {
-  return !std::ranges::all_of(model.config.layers, &LayerConfig::has_experts);
+  return std::ranges::any_of(model.config.layers,
+                             [](const LayerConfig& layer) { return layer.has_ffn() && !layer.has_experts; });
 }
 
 inline void require_dense_ffn(const ModelPlan& model) {

@@ -1,4 +1,4 @@
-// Other writers' spellings of Gemma 4's assistants become llama.cpp's.
+// Other writers' spellings become llama.cpp's.
 #include "runtime/model/gguf/normalize.h"
 
 #include <gtest/gtest.h>
@@ -69,6 +69,42 @@ TEST(NormalizeMtp, DropsTheExtraLmHeadOfIkLlamaCpp) {
   const ModelHeader header = normalize_header(file);
   EXPECT_EQ(header.tensors.size(), 1);
   EXPECT_TRUE(header.tensors.contains("output.weight"));
+}
+
+Gguf file_with_pre_tokenizer(const std::string& architecture, const char* name) {
+  Gguf file;
+  file.metadata.set("general.architecture", architecture);
+  file.metadata.set("tokenizer.ggml.pre", name);
+  return file;
+}
+
+TEST(NormalizeOllama, GivesNemotronItsPreTokenizer) {
+  Gguf file = file_with_pre_tokenizer("nemotron_h_omni", "default");
+  file.metadata.set("nemotron_h_omni.expert_count", 128u);
+  const ModelHeader header = normalize_header(file);
+  EXPECT_EQ(header.architecture(), "nemotron_h_moe");
+  EXPECT_EQ(header.metadata.find<std::string_view>("tokenizer.ggml.pre"), "tekken");
+  EXPECT_EQ(header.metadata.find<bool>("tokenizer.ggml.add_bos_token"), false);
+}
+
+TEST(NormalizeOllama, GivesOlmoItsPreTokenizerAndOneMscale) {
+  Gguf file = file_with_pre_tokenizer("olmo3", "llama-bpe");
+  file.metadata.set("olmo3.rope.scaling.factor", 8.0f);
+  file.metadata.set("olmo3.rope.scaling.attn_factor", 1.2079442f);
+  const ModelHeader header = normalize_header(file);
+  EXPECT_EQ(header.architecture(), "olmo2");
+  EXPECT_EQ(header.metadata.find<std::string_view>("tokenizer.ggml.pre"), "dbrx");
+  EXPECT_FALSE(header.has("rope.scaling.attn_factor"));
+}
+
+TEST(NormalizeOllama, KnowsEmbeddingGemmaByItsDenseLayers) {
+  Gguf file = file_with_pre_tokenizer("gemma3", "default");
+  for (const char* name : {"dense.0.weight", "dense.1.weight", "norm.weight"})
+    file.tensors.push_back({name, TensorType::F32, {1}, {}});
+  const ModelHeader header = normalize_header(file);
+  EXPECT_EQ(header.architecture(), "gemma-embedding");
+  for (const char* name : {"dense_2.weight", "dense_3.weight", "output_norm.weight"})
+    EXPECT_NE(header.tensor(name), nullptr) << name;
 }
 
 }  // namespace ix::testing::normalize_test

@@ -127,6 +127,9 @@ inline void normalize_glm_dsa(ModelHeader& header) {
 // The layers with entries have the scaled RoPE, with a base of their own and without YaRN's mscale. Those with only a
 // window have the plain one.
 inline void normalize_deepseek4(ModelHeader& header) {
+  if (!header.has("attention.compress_ratios"))
+    fail("this DeepSeek V4 file is from an early converter, which left out some settings; use a newer file");
+  header.erase("rope.freq_base_swa");  // that converter's key for the other base
   header.rename("rope.freq_base", "rope.freq_base_swa");
   header.rename("attention.compress_rope_freq_base", "rope.freq_base");
   header.set("rope.scaling.yarn_attn_factor", 1.0f);

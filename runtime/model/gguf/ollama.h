@@ -220,7 +220,21 @@ inline void normalize_qwen35moe(ModelHeader& header) {
   header.metadata.set("tokenizer.ggml.pre", "qwen2");
 }
 
-inline void normalize_olmo3(ModelHeader& header) { header.rename_architecture("olmo2"); }
+// Ollama takes OLMo's pre-tokenizer for Llama 3's, which has the same pattern but adds a BOS and skips some merges.
+inline void normalize_olmo(ModelHeader& header) {
+  if (header.architecture() != "olmo2") header.rename_architecture("olmo2");
+  if (header.metadata.get<std::string_view>("tokenizer.ggml.pre", "") == "llama-bpe")
+    header.metadata.set("tokenizer.ggml.pre", "dbrx");
+}
+
+// Ollama does not know its pre-tokenizer, which is Mistral's without the BOS.
+inline void normalize_nemotron(ModelHeader& header) {
+  if (header.architecture() == "nemotron_h_omni")
+    header.rename_architecture(header.has("expert_count") ? "nemotron_h_moe" : "nemotron_h");
+  if (header.metadata.get<std::string_view>("tokenizer.ggml.pre", "") != "default") return;
+  set_default_pre_tokenizer(header, "tekken");
+  if (const char* key = "tokenizer.ggml.add_bos_token"; !header.metadata.has(key)) header.metadata.set(key, false);
+}
 
 inline void normalize_qwen25vl(ModelHeader& header) {
   header.rename_architecture("qwen2vl");
@@ -258,7 +272,11 @@ inline constexpr Normalizer kNormalizers[] = {
     {"qwen35", normalize_qwen_hybrid},
     {"qwen35moe", normalize_qwen35moe},
     {"qwen25vl", normalize_qwen25vl},
-    {"olmo3", normalize_olmo3},
+    {"olmo2", normalize_olmo},
+    {"olmo3", normalize_olmo},
+    {"nemotron_h", normalize_nemotron},
+    {"nemotron_h_moe", normalize_nemotron},
+    {"nemotron_h_omni", normalize_nemotron},
     {"gemma-embedding", normalize_gemma_embedding},
 };
 

@@ -42,7 +42,7 @@ struct CompressedAttentionConfig {
     const bool fits = ratio <= std::min(kMaxRatio, plain.sliding_window / groups_per_entry());
     if (ratio != 0 && (ratio < 0 || !fits || !std::has_single_bit(unsigned(ratio))))
       keys.out_of_range("attention.compress_ratios", ratio);
-    if (ratio > 0) attention.rope = RopeKind::Main;
+    attention.rope = ratio > 0 ? RopeKind::Main : RopeKind::SlidingWindow;
     if (ratio == kSparseRatio) {
       indexer = IndexerConfig(keys, attention.rotary_dim);
       indexer.rotary_offset = indexer.head_dim - attention.rotary_dim;

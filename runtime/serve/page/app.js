@@ -108,6 +108,16 @@ function schedulePaint() {
   setTimeout(() => requestAnimationFrame(paint), Math.max(PAINT_INTERVAL, 4 * paintCost));
 }
 
+/**
+ * Resolves once the answer has been shown step by step, since its rest all at once would hold up a frame.
+ * @param {typeof current} chat
+ */
+async function paintedBacklog(chat) {
+  while (paintIsDue && chat === current && !document.hidden) {
+    await new Promise((resolve) => setTimeout(resolve, PAINT_INTERVAL));
+  }
+}
+
 function showContext() {
   const timings = current.messages.findLast((message) => message.timings)?.timings;
   const used = Number(timings?.cache_n) + Number(timings?.prompt_n) + Number(timings?.predicted_n);
@@ -189,6 +199,7 @@ async function ask(kept, asked, restoreText) {
   announce("Waiting for the answer.");
 
   const error = await turn.run(messages.slice(0, -1), () => chat === current && schedulePaint());
+  await paintedBacklog(chat);
   chat.turn = undefined;
   if (chats.get(chat.id) !== chat) return; // Deleted meanwhile.
   if (turn.isVoid) Object.assign(chat, before);
