@@ -10,7 +10,9 @@ inline constexpr bool kIsFullBuild = true;
 #endif
 
 inline constexpr bool kHasAdapters = kIsFullBuild, kHasModelfiles = kIsFullBuild, kReranks = kIsFullBuild;
-inline constexpr bool kSeesImages = kIsFullBuild, kHasSparseAttention = kIsFullBuild, kHasMamba = kIsFullBuild;
+inline constexpr bool kSeesImages = kIsFullBuild;
+// It could ask for these models, but all except the smallest Mamba hybrids are too large for its memory.
+inline constexpr bool kRunsLargeModels = kIsFullBuild, kHasSparseAttention = kIsFullBuild, kHasMamba = kIsFullBuild;
 // Draft heads and draft models also need the kernels for small batches, which WebAssembly lacks.
 inline constexpr bool kDraftsWithModels = kIsFullBuild;
 

@@ -30,7 +30,8 @@ inline size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// The name that starts most like `name`, in three letters at least. Of equals, the shortest of the highest version.
+// The name that starts most like `name`, in three letters at least. Of equals, the shortest, and then the highest
+// version.
 inline std::optional<std::string_view> nearest_relative(std::string_view name,
                                                         std::span<const std::string_view> names) {
   std::optional<std::string_view> nearest;
@@ -38,7 +39,9 @@ inline std::optional<std::string_view> nearest_relative(std::string_view name,
   for (const std::string_view other : names) {
     const ptrdiff_t shared = std::ranges::mismatch(name, other).in1 - name.begin();
     if (shared < most_shared) continue;
-    if (shared == most_shared && nearest && (other < *nearest || other.starts_with(*nearest))) continue;
+    const bool is_worse =
+        nearest && (other.size() == nearest->size() ? other < *nearest : other.size() > nearest->size());
+    if (shared == most_shared && is_worse) continue;
     most_shared = shared;
     nearest = other;
   }

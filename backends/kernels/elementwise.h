@@ -73,7 +73,7 @@ INLINE Floats gated(Floats main, Floats gate, Gating gating) {
   if (gating == Gating::GeluErf) return main * gelu_erf(gate);
   if (gating == Gating::Sigmoid) return times_sigmoid(main, gate);
   if (gating == Gating::Identity) return main * gate;
-  if (gating == Gating::ReluSquared) return main * gate * larger(gate, Floats{});
+  if (kHasMamba && gating == Gating::ReluSquared) return main * gate * larger(gate, Floats{});
   if (kHasSparseAttention && gating == Gating::LimitedSilu)
     return larger(smaller(main, splat(kSwigluLimit)), splat(-kSwigluLimit)) * silu(smaller(gate, splat(kSwigluLimit)));
   const Floats clamped = larger(smaller(main, splat(kLimit)), splat(-kLimit));

@@ -260,6 +260,7 @@ TEST(Architectures, AnUnknownOneIsToldItsNearest) {
                                       {"gemma3n", "gemma3"},
                                       {"gemma", "gemma4"},
                                       {"phi2", "phi3"},
+                                      {"glm", "glm4"},
                                       {"modern-bert", "bert"},
                                       {"rwkv7", "qwen35"}})
     EXPECT_EQ(nearest_architecture(name), nearest);

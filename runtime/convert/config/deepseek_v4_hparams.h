@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "core/kernel_table.h"
 #include "runtime/convert/config/hf_config.h"
 
 namespace ix {
@@ -29,8 +30,9 @@ class DeepSeekV4Hparams {
         {"hc_sinkhorn_iters", "hyper_connection.sinkhorn_iterations"}};
     for (const auto& [key, gguf_key] : kSizes) set(gguf_key, config.positive_int(key));
     set("hyper_connection.epsilon", config.positive_float("hc_eps"));
-    for (const char* key : {"swiglu_clamp_exp", "swiglu_clamp_shexp"})
-      set(key, std::vector(layers, config.positive_float("swiglu_limit")));
+    if (config.positive_float("swiglu_limit") != kSwigluLimit)
+      config.unsupported(fmt::format("a swiglu_limit other than {}", kSwigluLimit));
+    for (const char* key : {"swiglu_clamp_exp", "swiglu_clamp_shexp"}) set(key, std::vector(layers, kSwigluLimit));
   }
 
  private:
@@ -40,7 +42,10 @@ class DeepSeekV4Hparams {
     if (!list.is_array() || layer >= list.size()) json.invalid("compress_ratios or layer_types", "one for each layer");
     if (types.is_null()) return json.as<uint32_t>(list[layer], "each of compress_ratios");
     const auto type = json.as<std::string>(list[layer], "each of layer_types");
-    return type == "sliding_attention" ? 0 : json.require<uint32_t>(json["compress_rates"], type);
+    if (type == "sliding_attention") return 0;
+    if (!json["compress_rates"].contains(type))
+      json.invalid("each of layer_types", "sliding_attention or a key of compress_rates");
+    return json.require<uint32_t>(json["compress_rates"], type);
   }
 
   static uint32_t count_hash_layers(const HfConfig& config) {

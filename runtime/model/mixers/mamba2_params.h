@@ -20,7 +20,9 @@ struct Mamba2Config {
     groups = keys.size("ssm.group_count", heads);
     if (heads % groups != 0) keys.out_of_range("ssm.group_count", groups);
     const int inner_size = keys.size("ssm.inner_size", heads * BaseConfig::kMaxHeadDim);
-    if (inner_size % (heads * SelectiveScanTask::kColumnUnit) != 0) keys.out_of_range("ssm.inner_size", inner_size);
+    if (inner_size % (heads * SelectiveScanTask::kColumnUnit) != 0)
+      fail("the size of this model's Mamba heads is no multiple of {}, which is not supported; use another model",
+           SelectiveScanTask::kColumnUnit);
     head_dim = inner_size / heads;
     state_size = keys.size("ssm.state_size", BaseConfig::kMaxHeadDim);
     conv_kernel = keys.size("ssm.conv_kernel", BaseConfig::kMaxConvKernel);

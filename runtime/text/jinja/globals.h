@@ -17,10 +17,27 @@ struct RaisedException : Error {
   fail<RaisedException>("{:.300}", to_string(args.get(0, "message")).view());
 }
 
+inline std::string formatted_time(const std::string& format, const std::tm& time) {
+  char text[256];
+  return {text, std::strftime(text, sizeof text, format.c_str(), &time)};
+}
+
+// Templates write %-d for a number without padding, which only some systems' strftime knows.
 inline Text strftime_now(const Arguments& args, const std::tm& now) {
-  char date[256];
-  const std::string format(args.get(0, "").as_string().view().substr(0, sizeof date));
-  return Text(std::string_view(date, std::strftime(date, sizeof date, format.c_str(), &now)));
+  constexpr size_t kMaxFormatBytes = 256;
+  std::string format(args.get(0, "").as_string().view().substr(0, kMaxFormatBytes));
+  size_t at = format.find('%');
+  while (at != std::string::npos && at + 2 < format.size()) {
+    size_t length = 2;
+    if (format[at + 1] == '-') {
+      std::string number = formatted_time({'%', format[at + 2]}, now);
+      number.erase(0, std::min(number.find_first_not_of("0 "), number.size() - 1));
+      format.replace(at, 3, number);
+      length = number.size();
+    }
+    at = format.find('%', at + length);
+  }
+  return Text(formatted_time(format, now));
 }
 
 // dict(a mapping or a list of pairs, **kwargs)

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/features.h"
 #include "core/metadata.h"
 #include "runtime/text/template/builtin/deepseek.h"
 #include "runtime/text/template/builtin/gemma.h"
@@ -49,16 +50,11 @@ inline bool is_glm47_or_later(const Metadata& metadata) {
   return architecture("deepseek2")(metadata) || architecture("glm-dsa")(metadata);
 }
 
-}  // namespace builtin
-
-// A file gets the first one whose markers and condition it matches, so the more specific ones come first.
-inline const std::vector<BuiltinTemplate>& builtin_templates() {
-  using namespace builtin;
-  static const BuiltinTemplate::Condition is_bpe = key_has("tokenizer.ggml.model", "gpt2");
-  static const std::vector<BuiltinTemplate> templates{
+// No model of these families fits into WebAssembly's memory.
+inline std::vector<BuiltinTemplate> of_large_models() {
+  if (!kRunsLargeModels) return {};
+  return {
       {"gpt-oss", gpt_oss(), {"<|start|>", "<|channel|>"}},
-      {"gemma4-small", with("is_small") + gemma4(), {"<|turn>"}, is_small_gemma4},
-      {"gemma4", gemma4(), {"<|turn>"}},
       {"kimi-k2-thinking", kimi_k2_thinking(), {"<|im_middle|>", "<think>"}},
       {"kimi-k2", kimi_k2(), {"<|im_middle|>"}},
       {"minimax-m2", minimax_m2(), {"]~b]"}},
@@ -67,6 +63,14 @@ inline const std::vector<BuiltinTemplate>& builtin_templates() {
       {"deepseek4", deepseek4(), {"<｜Assistant｜>", "｜DSML｜"}, architecture("deepseek4")},
       {"deepseek3.2", deepseek3_2(), {"<｜Assistant｜>", "｜DSML｜"}},
       {"deepseek3.1", deepseek3_1(), {"<｜Assistant｜>", "<｜search▁begin｜>"}},
+  };
+}
+
+inline std::vector<BuiltinTemplate> of_other_models() {
+  const BuiltinTemplate::Condition is_bpe = key_has("tokenizer.ggml.model", "gpt2");
+  return {
+      {"gemma4-small", with("is_small") + gemma4(), {"<|turn>"}, is_small_gemma4},
+      {"gemma4", gemma4(), {"<|turn>"}},
       {"deepseek-r1", deepseek_r1(), {"<｜Assistant｜>", "<think>"}},
       {"deepseek3", deepseek3(), {"<｜Assistant｜>"}},
       {"deepseek2", deepseek2(), {"<｜end▁of▁sentence｜>"}, architecture("deepseek2")},
@@ -96,6 +100,17 @@ inline const std::vector<BuiltinTemplate>& builtin_templates() {
       {"mistral-v3-tekken", with("is_tekken") + mistral_v3(), {"[INST]"}, is_bpe},
       {"mistral-v3", mistral_v3(), {"[INST]"}},
   };
+}
+
+}  // namespace builtin
+
+// A file gets the first one whose markers and condition it matches, so the more specific ones come first.
+inline const std::vector<BuiltinTemplate>& builtin_templates() {
+  static const std::vector<BuiltinTemplate> templates = [] {
+    std::vector<BuiltinTemplate> all = builtin::of_large_models();
+    for (BuiltinTemplate& other : builtin::of_other_models()) all.push_back(std::move(other));
+    return all;
+  }();
   return templates;
 }
 
