@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/features.h"
 #include "runtime/model/gguf/model_header.h"
 
 namespace ix::ik_llama_cpp_gguf {
@@ -37,7 +38,7 @@ inline void normalize(ModelHeader& header) {
   header.tensors.erase("output_extra.weight");
   if (header.architecture() == "gemma4_mtp" || header.architecture() == "gemma4_assistant")
     header.rename_architecture("gemma4-assistant");
-  if (header.architecture() != "gemma4-assistant") return;
+  if (!kDraftsWithModels || header.architecture() != "gemma4-assistant") return;
   for (const std::string_view key : {"backbone_embedding_length", "n_embd_backbone"})
     header.rename(key, "embedding_length_out");
   // They describe the target, whose own file says the same.
