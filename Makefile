@@ -114,10 +114,10 @@ check-backends: $(BACKENDS)
 pin_of = $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/$(1)-source.txt)
 
 include scripts/httplib.mk scripts/jsoncons.mk scripts/page.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
-include scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk scripts/cross/cross.mk scripts/cross/dist.mk
+include scripts/mpi.mk scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk scripts/cross/cross.mk scripts/cross/dist.mk
 
 clean:
-	rm -rf $(BUILD) $(BIN)
+	rm -rf $(BUILD) $(BIN) $(MPI_BIN)
 
 # Without this, make would try to build the included lists of dependencies.
 %.d: ;

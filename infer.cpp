@@ -9,6 +9,9 @@
 #include "runtime/cli/terminal/log.h"
 #include "runtime/platform/file_guard.h"
 #include "runtime/platform/signals.h"
+#ifdef IX_MPI
+#include "runtime/cli/ranks.h"
+#endif
 
 namespace {
 
@@ -59,7 +62,11 @@ int main(int argc, char** argv) try {
   ix::os::prepare_standard_streams();
   ix::exit_on_interrupt<kInterrupted>();
   ix::exit_on_lost_page<kFailed>();
+#ifdef IX_MPI
+  ix::run_on_ranks(argc, argv, run);
+#else
   if (const std::optional<ix::Options> options = ix::parse_command_line(argc, argv)) run(*options);
+#endif
   ix::flush_standard_output();
   return kDone;
 } catch (const ix::Interrupted&) {

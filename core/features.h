@@ -13,6 +13,8 @@ inline constexpr bool kHasAdapters = kIsFullBuild, kHasModelfiles = kIsFullBuild
 inline constexpr bool kSeesImages = kIsFullBuild;
 // It could ask for these models, but all except the smallest Mamba hybrids are too large for its memory.
 inline constexpr bool kRunsLargeModels = kIsFullBuild, kHasSparseAttention = kIsFullBuild, kHasMamba = kIsFullBuild;
+// The finer division of a step's work that dozens of threads need, and one model over several hosts.
+inline constexpr bool kSuitsManyCores = kIsFullBuild, kSpansHosts = kIsFullBuild;
 // Draft heads and draft models also need the kernels for small batches, which WebAssembly lacks.
 inline constexpr bool kDraftsWithModels = kIsFullBuild;
 

@@ -66,7 +66,8 @@ struct MatmulTask {
   size_t out_stride = 0;
   bool accumulate = false;  // adds to `out`, which fuses the residual connection
   Gating gating = Gating::Silu;
-  bool activate = false;  // for an FFN without a gate: out[token] = f(main)
+  bool activate = false;      // for an FFN without a gate: out[token] = f(main)
+  int slice = 0, slices = 1;  // it takes only one of so many ranges of the columns
 };
 
 // A matrix that is stored by input is multiplied in slices of this many columns. Shorter slices give decode more tasks
@@ -187,7 +188,7 @@ struct KernelTable {
 
   // Matrix multiplication: GEMV for one token (decode), GEMM for more (prefill and batches).
   // A strip is `strip_rows` consecutive rows of a matrix. It is the unit of work of repacking and multiplying.
-  int strip_rows;
+  int strip_rows, panel_rows;
   bool (*supports)(TensorType);
   size_t (*packed_bytes)(const Matrix&);
   void (*pack)(const Matrix& rows, int strip, uint8_t* packed);
@@ -199,6 +200,8 @@ struct KernelTable {
   void (*prepare_input)(const Matrix&, const float* values, int token, int tokens, uint8_t* input);
   size_t (*matmul_scratch_bytes)(int tokens);
   void (*matmul)(const MatmulTask&, int strip, uint8_t* scratch);
+  // The same for a part of a strip, where threads outnumber strips. It takes one token, and repacked matrices.
+  void (*matmul_panel)(const MatmulTask&, int panel);
   // out[r] = scale * A[r] . in, for the ranks [first, end) of a LoRA term.
   void (*lora_reduce)(const LoraTerm&, const float* in, int columns, int first, int end, float scale, float* out);
 

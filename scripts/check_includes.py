@@ -58,6 +58,7 @@ PLACES = {
     r"jpeglib\.h|jerror\.h|png\.h|webp/.*|libexif/.*": ("runtime/image/",),
     r"httplib\.h": ("runtime/serve/",),
     r"curl/.*": ("runtime/hub/",),
+    r"mpi\.h": ("runtime/platform/mpi_ring.cpp",),
     r"CLI/.*": ("runtime/cli/",),
     r"immintrin\.h|arm_neon\.h|wasm_simd128\.h": ("backends/simd/",),
     r"emscripten/em_js\.h": ("runtime/wasm/",),  # the bridge to JavaScript, which makes no system calls

@@ -38,7 +38,8 @@ test      libgtest-dev           gtest-devel            gtest           googlete
 apps      libreoffice-calc-nogui libreoffice-calc       libreoffice-fresh -              command -v soffice
 apps      tmux                   tmux                   tmux            tmux             command -v tmux
 cluster   haproxy                haproxy                haproxy         haproxy          PATH=$PATH:/usr/sbin command -v haproxy
-cluster   openmpi-bin            -                      openmpi         open-mpi         command -v mpirun
+mpi       libopenmpi-dev         openmpi-devel          openmpi         open-mpi         pkg-config --exists ompi-c || pkg-config --exists mpich
+mpi       openmpi-bin            openmpi                openmpi         open-mpi         command -v mpirun
 browser   chromium               -                      chromium        -                command -v chromium
 sanitizer clang-19               -                      -               -                command -v clang++-19
 sanitizer libclang-rt-19-dev     -                      -               -                ls /usr/lib/llvm-19/lib/clang/19/lib/linux/libclang_rt.tsan*

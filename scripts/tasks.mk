@@ -92,10 +92,10 @@ test-memory: llama-cpp-source
 	LSAN_OPTIONS=suppressions=tests/support/leaks.txt $(BUILD)/memory_tests --gtest_brief=1 --gtest_filter='-*/scalar'
 
 test-cluster:
-	@scripts/packages.sh install build python cluster
+	@scripts/packages.sh install build python cluster mpi
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) $(BIN)
-	$(call PYTEST,$(VENV)) tests/cluster
+	@$(MAKE) $(PARALLEL) $(BIN) $(MPI_BIN)
+	IX_MPI_BINARY=$(abspath $(MPI_BIN)) $(call PYTEST,$(VENV)) tests/cluster
 
 test-library:
 	@scripts/packages.sh install build python library
@@ -138,7 +138,7 @@ lint: lint-text
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
 
 lint-text:
-	@scripts/packages.sh install build download python test lint
+	@scripts/packages.sh install build download python test lint mpi
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-includes lint-python lint-page lint-examples
 
@@ -176,7 +176,8 @@ tidy_together = clang-tidy-22 --quiet --experimental-custom-checks $(firstword $
 
 tidy/program:
 	@echo clang-tidy $@
-	@$(call tidy_together,$(PROGRAM_SOURCES) $(PLATFORM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp)
+	@$(call tidy_together,$(PROGRAM_SOURCES) $(PLATFORM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp \
+	  runtime/platform/mpi_ring.cpp) $(MPI_FLAGS)
 
 # One file and the headers that it includes: make tidy/runtime/cli/units/answers
 tidy/%: %.cpp

@@ -29,7 +29,7 @@ MEMORY_TESTS := $(BUILD)/tests/memory/kernels.o $(BUILD)/tests/memory/others.o
 $(BUILD)/thread_tests $(THREAD_TESTS): SANITIZE := -fsanitize=thread
 $(BUILD)/memory_tests $(MEMORY_TESTS): SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(THREAD_TESTS): OPTIMIZE := -O1
-$(THREAD_TESTS): tests/engine/engine_test.cpp tests/engine/images_test.cpp tests/engine/speculation_test.cpp
+$(THREAD_TESTS): tests/engine/engine_test.cpp tests/engine/images_test.cpp tests/engine/pipeline_test.cpp tests/engine/speculation_test.cpp
 $(THREAD_TESTS) $(MEMORY_TESTS):
 	@mkdir -p $(@D)
 	clang++-19 $(CLANG_FLAGS) -g1 $(SANITIZE) $(COMPILE_TESTS)

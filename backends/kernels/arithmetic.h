@@ -52,6 +52,8 @@ struct Activations {
   float sum[A.has_min && !A.integer_scales ? 1 : 0];
 };
 
+constexpr int place_of_group_sum(int g) { return (g & ~3) | (g & 1) << 1 | (g & 2) >> 1; }
+
 using Quad = Vector<float, 4>;
 using QuadInts = Vector<int32_t, 4>;
 
@@ -81,6 +83,30 @@ INLINE float full_scale(const float* values) {
   return reduce<4>(largest, [](auto a, auto b) { return larger(a, b); });
 }
 
+// The same results as quantize_block's own loops, by whole vectors. In decode every thread quantizes the input, so on a
+// large machine this is serial work.
+template <Codes C>
+INLINE void quantize_by_vectors(const float* values, Activations<arithmetic_of(C)>& x) {
+  constexpr Arithmetic kA = arithmetic_of(C);
+  Floats magnitudes = {};
+  UNROLLED (int at = 0; at < C.block; at += kLanes)
+    magnitudes = larger(magnitudes, Floats(load<Ints>(values + at) & INT32_MAX));
+  const float largest = reduce_max(magnitudes), inverse = largest > 1e-30f ? 127 / largest : 0;
+  x.scale = largest * (1.0f / 127);
+  UNROLLED (int g = 0; g < kA.groups; ++g) {
+    Floats sums = {};
+    UNROLLED (int at = g * C.group; at < (g + 1) * C.group; at += kLanes) {
+      const Floats rounded = load<Floats>(values + at) * inverse + kRounder;
+      store(x.codes + at, __builtin_convertvector(Ints(rounded), Vector<int8_t, kLanes>));
+      sums += to_floats(Ints(rounded) - Ints(splat(kRounder)));
+    }
+    const auto sum = int(reduce_sum(sums));
+    if constexpr (kA.has_zero_point) x.zero_point_corrections[g] = -dot_zero_point(C) * uint32_t(sum);
+    if constexpr (kA.has_min && kA.integer_scales) x.group_sums[place_of_group_sum(g)] = sum;
+    if constexpr (kA.has_min && !kA.integer_scales) x.sum[0] = x.scale * float(sum);
+  }
+}
+
 template <Codes C>
 void quantize_block(const float* values, int /*count*/, uint8_t* out) {
   constexpr Arithmetic kA = arithmetic_of(C);
@@ -91,6 +117,7 @@ void quantize_block(const float* values, int /*count*/, uint8_t* out) {
     for (int i = 0; i < C.block; ++i) reordered[i] = values[i / kRun * kRun + i % 4 * C.interleave + i % kRun / 4];
     values = reordered;
   }
+  if constexpr (kLanes == 16 && !kNarrowSums && C.group % kLanes == 0) return quantize_by_vectors<C>(values, x);
   const float largest = full_scale<C>(values), inverse = largest > 1e-30f ? 127 / largest : 0;
   x.scale = largest * (1.0f / 127);
   for (int g = 0; g < kA.groups; ++g) {
@@ -114,7 +141,7 @@ void quantize_block(const float* values, int /*count*/, uint8_t* out) {
       }
       group_sum += low + high;
     }
-    if constexpr (kA.has_min && kA.integer_scales) x.group_sums[(g & ~3) | (g & 1) << 1 | (g & 2) >> 1] = group_sum;
+    if constexpr (kA.has_min && kA.integer_scales) x.group_sums[place_of_group_sum(g)] = group_sum;
     if constexpr (kA.has_min && !kA.integer_scales) x.sum[0] = x.scale * float(group_sum);
   }
 }

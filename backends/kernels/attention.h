@@ -11,20 +11,45 @@
 namespace ix {
 namespace {
 
+using QueryGroup = Activations<CacheQ8::kArithmetic>;
+
+struct alignas(64) QueryState {
+  Floats scores[kPageVectors];  // of one page; then the softmax weights, as the values' format needs them
+  float weight_scale;           // of the weights, where they are quantized
+  float bias;                   // the score of the mean that was subtracted from sealed keys
+  int position;
+
+  // `sum` is of a page's values under its weights.
+  INLINE static void add_to(Floats& total, Floats sum) { total += sum; }
+  INLINE void add_to(Floats& total, Ints sum) const {
+    total = multiply_add(to_floats(sum), splat(weight_scale), total);
+  }
+};
+
+// A page's integer products, by a matrix unit. The queries' groups are [group][query].
+struct PageProducts {
+  int min_queries;
+  void (*compute_scores)(const uint8_t* keys, int key_dim, int vectors, const QueryGroup*, QueryState*, int queries);
+  void (*add_q8_values)(const uint8_t* values, QueryState*, int queries, const SoftmaxState&);
+  void (*add_turbo_values)(const uint8_t* values, QueryState*, int queries, const SoftmaxState&);
+};
+
 class FlashAttention {
  public:
   static size_t scratch_bytes(const HeadLayout& layout, int queries) {
     return turbo_scratch_bytes(layout) + latent_scratch_bytes(layout) +
-           queries * (sizeof(Query) + sizeof(float) * padded_dim(layout.key_dim));
+           queries * (sizeof(QueryState) + sizeof(float) * padded_dim(layout.key_dim));
   }
 
-  FlashAttention(const AttentionTask& task, uint8_t* scratch)
+  // `matrix_unit` may be null.
+  FlashAttention(const AttentionTask& task, uint8_t* scratch, const PageProducts* matrix_unit)
       : task_(task),
         num_queries_(task.tokens * task.heads),
+        matrix_unit_(matrix_unit != nullptr && num_queries_ >= matrix_unit->min_queries ? matrix_unit : nullptr),
         score_scale_(task.scale * kLog2E),
         unpacked_(scratch),
         latent_values_(scratch + turbo_scratch_bytes(task.layout)),
-        queries_(reinterpret_cast<Query*>(latent_values_ + latent_scratch_bytes(task.layout))),
+        queries_(reinterpret_cast<QueryState*>(latent_values_ + latent_scratch_bytes(task.layout))),
         packed_queries_(reinterpret_cast<uint8_t*>(queries_ + num_queries_)) {
     for (int q = 0; q < num_queries_; ++q) prepare_query(q);
   }
@@ -88,19 +113,11 @@ class FlashAttention {
   }
 
  private:
-  struct alignas(64) Query {
-    Floats scores[kPageVectors];  // of one page; then the softmax weights, as the values' format needs them
-    float weight_scale;           // of the weights, where they are quantized
-    float bias;                   // the score of the mean that was subtracted from sealed keys
-    int position;
-  };
-  static constexpr size_t kQueryFloats = sizeof(Query) / sizeof(float);
+  static constexpr size_t kQueryFloats = sizeof(QueryState) / sizeof(float);
 
   // A score may exceed the running maximum by this much (a factor of 4096) before the state is rescaled. That makes
   // rescaling rare after a split's first page.
   static constexpr float kRescaleThreshold = 12;
-
-  using QueryGroup = Activations<CacheQ8::kArithmetic>;
 
   // The format of a page's head, which differs between sealed and open pages.
   struct PageFormat {
@@ -206,11 +223,14 @@ class FlashAttention {
 
   void compute_scores(CacheQ8 /*format*/, const uint8_t* page, int vectors, Prefetcher& next) {
     const int width = task_.layout.key_dim;
+    const auto* groups = reinterpret_cast<const QueryGroup*>(packed_queries_);
+    if (matrix_unit_ != nullptr)
+      return matrix_unit_->compute_scores(page, width, vectors, groups, queries_, num_queries_);
     for_each_tile<kTileTokens, false>(
         0, num_queries_, vectors, next, [&]<int Queries, int Vectors>(int query, int vector, Prefetcher& shared) {
           Prefetcher ahead = shared;
           Floats totals[Queries * Vectors] = {};
-          const QueryGroup* x = reinterpret_cast<const QueryGroup*>(packed_queries_) + query;
+          const QueryGroup* x = groups + query;
           const uint8_t* scales = page + CacheQ8::key_scales_at(width) + 2 * vector * kLanes;
           for (int group = 0; group * CacheQ8::kKeyGroup < width; ++group, x += num_queries_) {
             const uint8_t* codes = page + group * CacheQ8::kKeyGroup * kPageTokens + vector * sizeof(Words);
@@ -229,7 +249,7 @@ class FlashAttention {
   void cap_scores(int vectors) {
     for (int q = 0; q < num_queries_; ++q)
       for (int v = 0; v < vectors; ++v) {
-        Query& query = queries_[q];
+        QueryState& query = queries_[q];
         query.scores[v] = soft_capped(query.scores[v] + query.bias, task_.soft_cap / task_.scale) - query.bias;
       }
   }
@@ -238,7 +258,7 @@ class FlashAttention {
   // state if need be, and replaces the scores by their exponentials. Quantized values' scales fold into those weights.
   template <class Cache>
   INLINE void softmax_step(int q, int first, const uint8_t* scales, const SoftmaxState& partial) {
-    Query& query = queries_[q];
+    QueryState& query = queries_[q];
     const int own = query.position - first;
     const int causal_newest = task_.masks_own_key ? own - 1 : own;
     int newest = task_.bidirectional_length > 0 ? task_.bidirectional_length - 1 - first : causal_newest;
@@ -278,6 +298,10 @@ class FlashAttention {
   template <class Cache>
   ONE_COPY_IN_WASM void accumulate_values(const uint8_t* page, int keys, Prefetcher& next,
                                           const SoftmaxState& partial) {
+    if (Cache::kStepValues > 1 && matrix_unit_ != nullptr) {
+      const auto add = std::is_same_v<Cache, CacheQ8> ? matrix_unit_->add_q8_values : matrix_unit_->add_turbo_values;
+      return add(page, queries_, num_queries_, partial);
+    }
     for_each_tile(0, num_queries_, partial.width / kLanes, next,
                   [&]<int Queries, int Vectors>(int query, int vector, Prefetcher& shared) {
                     Prefetcher ahead = shared;
@@ -287,16 +311,11 @@ class FlashAttention {
                                           ceil_div(keys, Cache::kStepValues), ahead);
                     shared = ahead;
                     UNROLLED (int q = 0; q < Queries; ++q) {
-                      const Query& state = queries_[query + q];
+                      const QueryState& state = queries_[query + q];
                       Floats* values = partial.values(query + q) + vector;
-                      UNROLLED (int v = 0; v < Vectors; ++v) values[v] = added(values[v], sums[q][v], state);
+                      UNROLLED (int v = 0; v < Vectors; ++v) state.add_to(values[v], sums[q][v]);
                     }
                   });
-  }
-
-  INLINE static Floats added(Floats total, Floats sum, const Query& /*query*/) { return total + sum; }
-  INLINE static Floats added(Floats total, Ints sum, const Query& query) {
-    return multiply_add(to_floats(sum), splat(query.weight_scale), total);
   }
 
   const AttentionTask& task_;
@@ -304,10 +323,11 @@ class FlashAttention {
   const int first_open_page_ =
       task_.sealed_blocks == nullptr ? 0 : task_.first_position / kTurboBlockTokens * kTurboBlockPages;
   const int num_queries_;  // tokens * heads
+  const PageProducts* const matrix_unit_;
   const float score_scale_;
   uint8_t* const unpacked_;  // a turbo page's keys, then its values
   uint8_t* const latent_values_;
-  Query* const queries_;
+  QueryState* const queries_;
   uint8_t* const packed_queries_;  // as the keys' format needs them
 };
 
@@ -315,11 +335,11 @@ inline size_t attention_scratch_bytes(const HeadLayout& layout, int queries) {
   return 2 * partial_bytes(layout, queries) + FlashAttention::scratch_bytes(layout, queries);
 }
 
-inline void attend(const AttentionTask& task, uint8_t* scratch) {
+inline void attend(const AttentionTask& task, uint8_t* scratch, const PageProducts* matrix_unit) {
   const int queries = task.tokens * task.heads;
   const size_t bytes = partial_bytes(task.layout, queries);
   const SoftmaxState whole(scratch, task.layout), later(scratch + bytes, task.layout);
-  FlashAttention attention(task, scratch + 2 * bytes);
+  FlashAttention attention(task, scratch + 2 * bytes, matrix_unit);
   attention.run(task.first_split(), whole);
   for (int split = task.first_split() + 1; split < task.end_split(); ++split) {
     attention.run(split, later);
@@ -328,8 +348,9 @@ inline void attend(const AttentionTask& task, uint8_t* scratch) {
   whole.finish(task);
 }
 
-inline void attend_split(const AttentionTask& task, int split, uint8_t* partial, uint8_t* scratch) {
-  FlashAttention(task, scratch).run(split, SoftmaxState(partial, task.layout));
+inline void attend_split(const AttentionTask& task, int split, uint8_t* partial, uint8_t* scratch,
+                         const PageProducts* matrix_unit) {
+  FlashAttention(task, scratch, matrix_unit).run(split, SoftmaxState(partial, task.layout));
 }
 
 inline void merge_splits(const AttentionTask& task, uint8_t* partials) {

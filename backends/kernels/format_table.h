@@ -58,6 +58,7 @@ constexpr ByInputKernels by_input_of(std::integer_sequence<int, N...> /*pairs*/)
 
 struct FormatKernels {
   TensorType type;
+  bool is_quantized;
   int block, block_bytes, range_blocks, activation_bytes;
   Spare spare;
   void (*pack)(const uint8_t* const* rows, size_t offset, int blocks, uint8_t* out);
@@ -97,6 +98,7 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, D...> /*direct*/,
     constexpr Arithmetic kA = Kernels::kA;
     static_assert(256 / kA.block * kStripPanels * sizeof(Unpacked<kA>) <= kUnpackedBytes);
     return {Format::kType,
+            /*is_quantized=*/true,
             kA.block,
             Format::kBytes,
             256 / kA.block,
@@ -114,6 +116,7 @@ constexpr FormatKernels kernels_of(std::integer_sequence<int, D...> /*direct*/,
     using Terms = typename Format::Terms;
     constexpr int kBytes = format::kFloatTerms * sizeof(float);
     return {Format::kType,
+            /*is_quantized=*/false,
             Terms::kValues,
             Format::kBytes,
             kUnpackedBytes / kStripRows / kBytes,
@@ -134,15 +137,17 @@ struct FormatList {
                                                                 std::make_integer_sequence<int, kTileTokens - 1>())...};
 };
 
+namespace format {
+using All =
+    FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q5_K, Q3_K, Q2_K, Q2_0, Q1_0, TQ1_0, TQ2_0, MXFP4, NVFP4,
+               IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, F16, BF16, F32, F8_E4M3>;
+}
+
 inline const FormatKernels* find_format(TensorType type) {
-  using namespace format;
 #ifdef IX_BF16_DOT
-  if (type == TensorType::BF16 && has_bf16_dot()) return FormatList<BF16Pairs>::kRows;
+  if (type == TensorType::BF16 && has_bf16_dot()) return FormatList<format::BF16Pairs>::kRows;
 #endif
-  using All =
-      FormatList<Q4_K, Q6_K, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q5_K, Q3_K, Q2_K, Q2_0, Q1_0, TQ1_0, TQ2_0, MXFP4, NVFP4,
-                 IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, F16, BF16, F32, F8_E4M3>;
-  for (const FormatKernels& row : All::kRows)
+  for (const FormatKernels& row : format::All::kRows)
     if (row.type == type) return &row;
   return nullptr;
 }

@@ -11,6 +11,10 @@
 namespace ix {
 namespace {
 
+struct BlockRange {
+  int first, end;
+};
+
 // A repacked matrix is [panel of the strip][strip][block], so that consecutive strips are four sequential streams.
 struct Layout {
   const FormatKernels& format;
@@ -29,6 +33,29 @@ struct Layout {
   // The first panel that holds a part of the row.
   [[nodiscard]] size_t panel_of(int row) const {
     return row % kStripRows / kLanes * stream_bytes + at(row / kStripRows, 0);
+  }
+
+  // Those of the task's slice of the columns, which is whole column ranges.
+  [[nodiscard]] BlockRange blocks_of(const MatmulTask& task) const {
+    const int ranges = ceil_div(blocks, format.range_blocks);
+    const auto start = [&](int slice) { return smaller(blocks, ranges * slice / task.slices * format.range_blocks); };
+    return {start(task.slice), start(task.slice + 1)};
+  }
+
+  [[nodiscard]] ColumnRange range(const Matrix& matrix, int strip, int first, int count) const {
+    return {matrix.data + at(strip, first), stream_bytes, count};
+  }
+
+  // Prefetches are paced so that each column range fetches as many bytes as it reads. A unit of work is one column of a
+  // panel swept by one tile of tokens; unpacking that column counts as half a unit.
+  [[nodiscard]] int prefetch_pace(int token_tiles) const {
+    const int work = format.block * kStripPanels * (2 * token_tiles + 1) / 2;
+    return int(panel_bytes << PacedPrefetcher::kFractionBits >> kCacheLineBits) / work;
+  }
+
+  [[nodiscard]] PacedPrefetcher prefetcher_after(const ColumnRange& range, int pace) const {
+    constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
+    return {range.bytes + range.blocks * panel_bytes + kLead, range.panel_stride, pace};
   }
 };
 
@@ -118,20 +145,28 @@ inline size_t input_bytes(const Matrix& matrix, int tokens) {
   return round_up(size_t(tokens) * layout.blocks * layout.format.activation_bytes, 64);
 }
 
-// Quantized activations are [column range][tile][block][token], the order in which a strip reads them.
-inline void prepare_input(const Matrix& matrix, const float* values, int token, int tokens, uint8_t* input) {
-  const Layout layout(matrix);
+// Quantized activations are [column range][tile][block][token], the order in which a strip reads them. This calls
+// visit(block, offset) for each of a token's.
+template <class Visit>
+INLINE void for_each_input_block(const Layout& layout, int token, int tokens, const Visit& visit) {
   const FormatKernels& format = layout.format;
   const TokenTiles tiles(tokens);
   const int tile = tiles.tile_of(token), first_token = tiles.first(tile), width = tiles.width(tile);
   for (int first = 0; first < layout.blocks; first += format.range_blocks) {
     const int blocks = smaller(format.range_blocks, layout.blocks - first);
     size_t index = size_t(first) * tokens + first_token * blocks + (token - first_token);
-    for (int column = first * format.block; column < (first + blocks) * format.block;
-         column += format.block, index += width)
-      format.quantize(values + column, smaller(format.block, matrix.columns - column),
-                      input + index * format.activation_bytes);
+    for (int block = first; block < first + blocks; ++block, index += width)
+      visit(block, index * format.activation_bytes);
   }
+}
+
+inline void prepare_input(const Matrix& matrix, const float* values, int token, int tokens, uint8_t* input) {
+  const Layout layout(matrix);
+  const FormatKernels& format = layout.format;
+  for_each_input_block(layout, token, tokens, [&](int block, size_t at) {
+    const int column = block * format.block;
+    format.quantize(values + column, smaller(format.block, matrix.columns - column), input + at);
+  });
 }
 
 // GEMM of an unpacked column range with one of TokenTiles' tiles. Here and below, the accumulators `totals` are
@@ -162,21 +197,18 @@ INLINE void multiply_range(const FormatKernels& format, const ColumnRange& range
 }
 
 // One strip of a repacked matrix. A direct kernel takes whole rows at once, and GEMM a range of columns at a time.
-inline void multiply_packed(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+inline void multiply_packed(const MatmulTask& task, const MatmulOperand& operand, int strip, Floats* totals,
                             uint8_t* scratch) {
-  const Layout layout(matrix);
+  const Layout layout(*operand.matrix);
   const FormatKernels& format = layout.format;
+  const int tokens = task.tokens;
   const int stride = direct_kernel(format, tokens) != nullptr ? layout.blocks : format.range_blocks;
-  // Prefetches are paced so that each column range fetches as many bytes as it reads. A unit of work is one column of a
-  // panel swept by one tile of tokens; unpacking that column counts as half a unit.
-  const int work = format.block * kStripPanels * (2 * ceil_div(tokens, kTileTokens) + 1) / 2;
-  constexpr int kLead = kFetchesFar ? kPrefetchBytes : 0;
-  const int pace = int(layout.panel_bytes << PacedPrefetcher::kFractionBits >> kCacheLineBits) / work;
-  for (int first = 0; first < layout.blocks; first += stride) {
-    const ColumnRange range{matrix.data + layout.at(strip, first), layout.stream_bytes,
-                            smaller(stride, layout.blocks - first)};
-    multiply_range(format, range, tokens, input + size_t(first) * tokens * format.activation_bytes, totals, scratch,
-                   {range.bytes + range.blocks * layout.panel_bytes + kLead, range.panel_stride, pace});
+  const int pace = layout.prefetch_pace(ceil_div(tokens, kTileTokens));
+  const BlockRange blocks = layout.blocks_of(task);
+  for (int first = blocks.first; first < blocks.end; first += stride) {
+    const ColumnRange range = layout.range(*operand.matrix, strip, first, smaller(stride, blocks.end - first));
+    multiply_range(format, range, tokens, operand.input + size_t(first) * tokens * format.activation_bytes, totals,
+                   scratch, layout.prefetcher_after(range, pace));
   }
 }
 
@@ -192,15 +224,17 @@ INLINE void prefetch_rows(const uint8_t* const* rows, const uint8_t* const* next
 
 // One strip of a matrix in the file's layout, as with --no-repack: each column range is packed on the fly. GEMV takes a
 // panel at a time, since memory serves a few streams faster than many.
-inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int strip, int tokens, Floats* totals,
+inline void multiply_file_rows(const MatmulTask& task, const MatmulOperand& operand, int strip, Floats* totals,
                                uint8_t* scratch) {
-  const Layout layout(matrix);
+  const Layout layout(*operand.matrix);
   const FormatKernels& format = layout.format;
-  const StripRows rows(matrix, layout, strip);
+  const StripRows rows(*operand.matrix, layout, strip);
+  const BlockRange blocks = layout.blocks_of(task);
+  const int tokens = task.tokens;
   const int together = tokens == 1 ? 1 : kStripPanels;
   const size_t distance = tokens == 1 ? 384 : 192;  // of the prefetches, in bytes of each row
   for (int panel = 0; panel < kStripPanels; panel += together)
-    for (int first = 0; first < layout.blocks; first += format.range_blocks) {
+    for (int first = blocks.first; first < blocks.end; first += format.range_blocks) {
       uint8_t* panels = scratch + kUnpackedBytes;
       const ColumnRange range{panels, kUnpackedBytes / kStripPanels,
                               smaller(format.range_blocks, layout.blocks - first)};
@@ -212,7 +246,7 @@ inline void multiply_file_rows(const Matrix& matrix, const uint8_t* input, int s
         prefetch_rows(own, own + together * kLanes, layout.row_bytes, ahead, ahead + bytes);
         pack_panel(own, layout, first, range.blocks, panels + p * range.panel_stride);
       }
-      const uint8_t* x = input + size_t(first) * tokens * format.activation_bytes;
+      const uint8_t* x = operand.input + size_t(first) * tokens * format.activation_bytes;
       if (tokens == 1) {
         format.gemv_panel(panels, range.blocks, x, totals + panel);
       } else {
@@ -231,12 +265,16 @@ INLINE void finish_operand(const MatmulOperand& operand, int strip, int tokens, 
   });
 }
 
-inline void multiply_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals, uint8_t* scratch) {
+INLINE void begin_strip(const MatmulOperand& operand, int strip, int tokens, Floats* totals) {
   std::memset(totals, 0, sizeof(float) * kStripRows * tokens);
   if (kHasAdapters && operand.lora.count > 0) prefetch_lora(operand.lora, strip);
-  const Matrix& matrix = *operand.matrix;
-  const auto multiply = matrix.is_repacked ? multiply_packed : multiply_file_rows;
-  multiply(matrix, operand.input, strip, tokens, totals, scratch);
+}
+
+inline void multiply_strip(const MatmulTask& task, const MatmulOperand& operand, int strip, Floats* totals,
+                           uint8_t* scratch) {
+  begin_strip(operand, strip, task.tokens, totals);
+  const auto multiply = operand.matrix->is_repacked ? multiply_packed : multiply_file_rows;
+  multiply(task, operand, strip, totals, scratch);
 }
 
 // A strip is a short piece of each token's row, so the hardware cannot foresee the next one.
@@ -273,12 +311,33 @@ inline void finish_strip(const MatmulTask& task, int strip, Floats* totals, Floa
 
 inline size_t matmul_scratch_bytes(int tokens) { return 2 * (kUnpackedBytes + sizeof(float) * kStripRows * tokens); }
 
+INLINE Floats* totals_in(uint8_t* scratch) { return reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes); }
+
 inline void matmul(const MatmulTask& task, int strip, uint8_t* scratch) {
-  Floats *totals = reinterpret_cast<Floats*>(scratch + 2 * kUnpackedBytes),
-         *gates = totals + task.tokens * kStripPanels;
-  multiply_strip(task.main, strip, task.tokens, totals, scratch);
-  if (task.gate.matrix != nullptr) multiply_strip(task.gate, strip, task.tokens, gates, scratch);
+  Floats *totals = totals_in(scratch), *gates = totals + task.tokens * kStripPanels;
+  multiply_strip(task, task.main, strip, totals, scratch);
+  if (task.gate.matrix != nullptr) multiply_strip(task, task.gate, strip, gates, scratch);
   finish_strip(task, strip, totals, gates);
+}
+
+inline Floats multiply_panel(const MatmulTask& task, const MatmulOperand& operand, int panel) {
+  const Layout layout(*operand.matrix);
+  const auto [first, end] = layout.blocks_of(task);
+  const uint8_t* bytes = operand.matrix->data + layout.panel_of(panel * kLanes) + first * layout.panel_bytes;
+  Floats totals[kStripPanels] = {};
+  layout.format.gemv_panel(bytes, end - first, operand.input + first * layout.format.activation_bytes,
+                           totals + panel % kStripPanels);
+  finish_operand(operand, panel / kStripPanels, 1, totals);
+  return totals[panel % kStripPanels];
+}
+
+inline void matmul_panel(const MatmulTask& task, int panel) {
+  Floats total = multiply_panel(task, task.main, panel);
+  if (task.gate.matrix != nullptr) total = gated(total, multiply_panel(task, task.gate, panel), task.gating);
+  if (task.activate) total = gated(splat(1.0f), total, task.gating);
+  float* out = task.out + panel * kLanes;
+  for_each_vector(smaller(kLanes, task.main.matrix->rows - panel * kLanes),
+                  [&](int /*at*/, auto part) { part.write(out, task.accumulate ? part.read(out) + total : total); });
 }
 
 }  // namespace

@@ -10,8 +10,9 @@
 
 namespace ix {
 
-// Nothing if the arguments were answered already, as --help and --version are.
-std::optional<Options> parse_command_line(int argc, char** argv);
+// Nothing if the arguments were answered already, as --help and --version are. The MPI program's ranks share a model,
+// and any other's share a batch's rows.
+std::optional<Options> parse_command_line(int argc, char** argv, bool ranks_are_shards = true);
 
 // For the chat's /set.
 void set_option(Options& options, const std::string& name, const std::string& value);

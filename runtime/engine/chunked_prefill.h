@@ -36,7 +36,7 @@ class ChunkedPrefill {
     int running = 0;
     for (Job& job : jobs) {
       if (job.running) ++running;
-      if (job.scheduled_tokens > 0 && job.uncomputed_tokens() > 1) prefills.push_back(&job);
+      if (!job.is_away && job.scheduled_tokens > 0 && job.uncomputed_tokens() > 1) prefills.push_back(&job);
     }
     const Job* oldest = prefills.empty() ? nullptr : prefills.front();
     std::ranges::stable_sort(prefills, {}, &Job::uncomputed_tokens);

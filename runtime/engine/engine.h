@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "runtime/engine/image_queue.h"
 #include "runtime/engine/outputs.h"
+#include "runtime/engine/pipeline/pipeline.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/engine/speculation/speculator.h"
 #include "runtime/model/runner.h"
@@ -58,8 +60,14 @@ class Engine {
         runner_(target),
         kv_(target.memory(), prefix_cache_limits()),
         prefix_cache_(kv_, std::move(disk_cache)),
-        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options()),
+        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options(), stages()),
         speculator_(target, runner_, kv_, draft, options.speculation) {
+    if constexpr (kSpansHosts) {
+      if (stages() > 1) {
+        pipeline_ = std::make_shared<Pipeline>(*target.options.ring, target, runner_);
+        kv_.observe_copies(std::bind_front(&Pipeline::before_copy, pipeline_.get()));
+      }
+    }
     if (!options_.has_thread) return;
     thread_ = Thread([this] {
       MemoryReserve::entitle_this_thread();
@@ -124,18 +132,31 @@ class Engine {
     return std::chrono::duration<double>(Clock::now() - start).count();
   }
 
+  // One that rank 0 has passed on to the other ranks.
+  struct StepAway {
+    Pipeline::Ticket ticket;
+    Schedule schedule;  // only the jobs that wait for it
+    Speculator::Round round;
+    Clock::time_point start, launch;
+  };
+
+  [[nodiscard]] int stages() const { return kSpansHosts && model_.options.ring ? model_.options.ring->size : 1; }
+  [[nodiscard]] bool has_steps_away() const { return kSpansHosts && !steps_away_.empty(); }
+
   void step() {
     Schedule schedule;
     try {
+      if (has_steps_away() && std::ssize(steps_away_) == stages()) return finish_oldest_step();
       schedule = scheduler_.schedule();
       totals_.preemptions += std::ssize(schedule.preempted);
       for (const Job* job : schedule.preempted) speculator_.release(*job);
       const bool has_new_images = kSeesImages && image_queue_.serve(scheduler_.jobs());
       if (schedule.jobs.empty() && has_new_images) return;
-      if (schedule.jobs.empty()) return wait_for_other_threads();
+      if (schedule.jobs.empty()) return has_steps_away() ? finish_oldest_step() : wait_for_other_threads();
+      if (kSpansHosts && pipeline_) return launch(schedule.jobs);
       const Clock::time_point start = Clock::now();
-      speculator_.draft(schedule.jobs);
-      speculator_.measure(schedule.jobs, run(schedule.jobs));
+      const Speculator::Round round = speculator_.draft(schedule.jobs);
+      speculator_.measure(round, schedule.jobs, run(schedule.jobs));
       postprocess(schedule, seconds_since(start));
     } catch (const NoWorkspace& error) {
       // Nothing was computed, and the job with the most tokens is what made the step too large.
@@ -143,7 +164,10 @@ class Engine {
       (*std::ranges::max_element(schedule.jobs, {}, &Job::scheduled_tokens))->fail_with(error);
     } catch (const std::exception& error) {
       // The step stopped at an unknown point, so no recurrent state can be trusted.
+      if (kSpansHosts && pipeline_) pipeline_->drop_all();
+      steps_away_.clear();
       for (Job& job : scheduler_.jobs()) {
+        job.is_away = false;
         job.fail_with(error);
         kv_.discard(job.sequence);
         speculator_.release(job, /*keeps_state=*/false);
@@ -153,6 +177,41 @@ class Engine {
 
   // One forward pass for all the jobs, whether they prefill, decode or verify draft tokens. Returns its seconds.
   double run(std::span<Job* const> jobs) {
+    list_spans(jobs);
+    const Clock::time_point start = Clock::now();
+    runner_.forward(spans_, sink_for(jobs));
+    return seconds_since(start);
+  }
+
+  // The start of that pass, where several ranks share the model. A job that needs no logits of it goes on at once.
+  void launch(const std::vector<Job*>& jobs) {
+    const Clock::time_point start = Clock::now();
+    if (std::ranges::all_of(jobs, &Job::is_decoding)) pipeline_->wait_for_draft_head();
+    StepAway step{0, {}, speculator_.draft(jobs), start, Clock::now()};
+    list_spans(jobs);
+    step.ticket = pipeline_->launch(spans_, sink_for(jobs));
+    Schedule going_on;
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      jobs[i]->is_away = pipeline_->must_come_back(spans_[i]);
+      (jobs[i]->is_away ? step.schedule : going_on).jobs.push_back(jobs[i]);
+    }
+    // A full pipeline moves at the pace of its slowest rank, which shows in the time from one launch to the next.
+    const double seconds = seconds_since(has_steps_away() ? last_launch_end_ : start);
+    last_launch_end_ = Clock::now();
+    steps_away_.push_back(std::move(step));
+    postprocess(going_on, seconds);
+  }
+
+  void finish_oldest_step() {
+    pipeline_->wait_for(steps_away_.front().ticket);
+    const StepAway step = std::move(steps_away_.front());
+    steps_away_.pop_front();
+    for (Job* job : step.schedule.jobs) job->is_away = false;
+    speculator_.measure(step.round, step.schedule.jobs, seconds_since(step.launch));
+    postprocess(step.schedule, seconds_since(step.start));
+  }
+
+  void list_spans(std::span<Job* const> jobs) {
     spans_.clear();
     for (const Job* job : jobs) {
       const auto tokens = job->tokens().subspan(job->sequence.size(), job->scheduled_tokens);
@@ -165,11 +224,12 @@ class Engine {
       span.second_text = job->request.second_text;
       span.in_order = span.hidden || job->draft_tokens > 0;
     }
-    const Clock::time_point start = Clock::now();
-    runner_.forward(spans_, [&](int span, int token, std::span<float> row) {
-      consume(*jobs[span], spans_[span].cache_index + token, row);
-    });
-    return seconds_since(start);
+  }
+
+  [[nodiscard]] LogitsSink sink_for(std::span<Job* const> jobs) const {
+    return [this, jobs = std::vector(jobs.begin(), jobs.end())](int span, int token, std::span<float> row) {
+      consume(*jobs[span], jobs[span]->sequence.size() + token, row);
+    };
   }
 
   // Runs on the step's threads, so that sampling is parallel too.
@@ -209,11 +269,12 @@ class Engine {
     for (;;) {
       scheduler_.add(arrivals_);
       for (Job& job : scheduler_.jobs()) {
-        if (stopping_ || job.cancelled()) job.finish({.finish = Finish::Cancelled});
+        if (!job.is_away && (stopping_ || job.cancelled())) job.finish({.finish = Finish::Cancelled});
         if (job.done()) speculator_.release(job);
       }
       scheduler_.remove_done_jobs();
       update_status();
+      if (has_steps_away()) return true;
       if (stopping_) return false;
       if (!scheduler_.jobs().empty()) return true;
       if (!options_.has_thread) return false;
@@ -284,11 +345,12 @@ class Engine {
     const Weights& weights = model_.weights();
     const double matrices = weights.sum_for_a_step(multiply_adds) - multiply_adds(weights.output.matrix);
     double attention = 0;
-    for (const LayerConfig& layer : model_.config.layers) attention += layer.query_size() + layer.mixer_output_size();
+    for (int layer = model_.share.first; layer < model_.share.end; ++layer)
+      attention += model_.config.layers[layer].query_size() + model_.config.layers[layer].mixer_output_size();
     return {.max_tokens = model_.options.max_step_tokens,
             .min_tokens =
                 model_.memory().experts.on_disk() ? kMinTokensWithExpertsOnDisk : PrefillOptions::kEfficientTokens,
-            .shared_step_seconds = options_.shared_step_seconds,
+            .shared_step_seconds = options_.shared_step_seconds / stages(),
             .attention_cost = kAttentionSlowdown * attention / matrices,
             .is_encoder = model_.config.architecture.is_encoder};
   }
@@ -306,6 +368,9 @@ class Engine {
   ImageQueue image_queue_;
   std::vector<Span> spans_;
   EngineStatus totals_;
+  std::shared_ptr<Pipeline> pipeline_;  // null if this process runs the whole model
+  std::deque<StepAway> steps_away_;
+  Clock::time_point last_launch_end_;
 
   mutable std::mutex mutex_;  // for the next four
   std::condition_variable wake_;

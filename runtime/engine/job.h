@@ -70,6 +70,7 @@ class Job {
 
   bool running = false;   // it is admitted; otherwise it waits, and holds no pages
   bool deferred = false;  // admission refused it, and nothing has changed since
+  bool is_away = false;   // its step is with the other ranks, so it can be neither scheduled, preempted nor ended
 
   // Of the current step.
   int scheduled_tokens = 0;  // the draft tokens included

@@ -21,8 +21,9 @@ struct Schedule {
 
 class Scheduler {
  public:
-  Scheduler(KvManager& kv, PrefixCache& prefix_cache, int max_running, const PrefillOptions& prefill)
-      : kv_(kv), prefix_cache_(prefix_cache), admission_(kv, max_running), prefill_(prefill) {}
+  // With several `stages`, that many steps are under way at once.
+  Scheduler(KvManager& kv, PrefixCache& prefix_cache, int max_running, const PrefillOptions& prefill, int stages = 1)
+      : kv_(kv), prefix_cache_(prefix_cache), admission_(kv, max_running), prefill_(prefill), stages_(stages) {}
 
   // Both the running and the waiting ones, the oldest first.
   [[nodiscard]] std::list<Job>& jobs() { return jobs_; }
@@ -34,11 +35,18 @@ class Scheduler {
   Schedule schedule() {
     admission_.admit(jobs_);
     const auto deadline = PrefixCache::Clock::now() + kMaxDiskWait;
-    for (Job& job : jobs_) job.scheduled_tokens = job.running ? reuse_prefix(job, deadline) : 0;
-    prefill_.split(jobs_, kv_);
-    Schedule step;
     for (Job& job : jobs_)
-      if (job.scheduled_tokens > 0 && reserve_or_preempt(job, step.preempted)) step.jobs.push_back(&job);
+      if (!job.is_away) job.scheduled_tokens = job.running ? reuse_prefix(job, deadline) : 0;
+    if (kSpansHosts && stages_ > 1) leave_decodes_for_other_stages();
+    prefill_.split(jobs_, kv_);
+    const bool can_preempt = std::ranges::none_of(jobs_, &Job::is_away);
+    Schedule step;
+    for (Job& job : jobs_) {
+      if (job.is_away || job.scheduled_tokens == 0) continue;
+      // Younger jobs wait too, so that the steps come back and preemption becomes possible.
+      if (!can_preempt && !kv_.reserve(job.sequence, job.scheduled_tokens)) break;
+      if (reserve_or_preempt(job, step.preempted)) step.jobs.push_back(&job);
+    }
     return step;
   }
 
@@ -88,6 +96,14 @@ class Scheduler {
     return 0;
   }
 
+  // The decoding jobs form one micro-batch for each stage, so that no stage is idle.
+  void leave_decodes_for_other_stages() {
+    const auto decodes = [](const Job& job) { return job.running && job.has_prefilled(); };
+    int room = ceil_div(static_cast<int>(std::ranges::count_if(jobs_, decodes)), stages_);
+    for (Job& job : jobs_)
+      if (!job.is_away && job.scheduled_tokens > 0 && job.is_decoding() && room-- <= 0) job.scheduled_tokens = 0;
+  }
+
   // Preemption is by recomputation. The youngest jobs give their pages up, and at last this one does, so an older job
   // is never touched. They resume from whatever the prefix cache still has. False if this job was preempted.
   bool reserve_or_preempt(Job& job, std::vector<Job*>& preempted) {
@@ -116,6 +132,7 @@ class Scheduler {
   PrefixCache& prefix_cache_;
   Admission admission_;
   ChunkedPrefill prefill_;
+  const int stages_;
   std::list<Job> jobs_;
 };
 

@@ -91,7 +91,8 @@ struct Config : BaseConfig {
     const int layer_count = trunk_blocks(keys);
     last_storing_layer = layer_count - 1 - keys.count("attention.shared_kv_layers", layer_count - 1);
     while (last_storing_layer > 0 && is_only_ffn(keys, last_storing_layer)) --last_storing_layer;
-    last_prefill_layer = options.draft_head_file != nullptr && architecture.has_mtp ? layer_count : last_storing_layer;
+    const bool has_draft_head = options.draft_head_file != nullptr || options.feeds_draft_head;
+    last_prefill_layer = has_draft_head && architecture.has_mtp ? layer_count : last_storing_layer;
     for (int layer = 0; layer < layer_count; ++layer)
       layers.push_back(with_ffn(keys, layer, read_mixer(keys, layer, options)));
     if (architecture.norms == NormPlacement::Sandwich)
@@ -108,6 +109,8 @@ struct Config : BaseConfig {
     if (!is_of_family ||
         keys.size(is_assistant() ? "embedding_length_out" : "embedding_length", kMaxSize) != target.hidden_size)
       fail(kHeadOfAnotherModel);
+    if (kSpansHosts && is_assistant() && !options.rank_memory.empty())
+      fail("an assistant reads the KV cache of layers that other ranks have; use a draft model");
     if (is_assistant()) {
       read_assistant_layers(keys, options, target);
     } else {
@@ -136,6 +139,13 @@ struct Config : BaseConfig {
   }
   // Of a layer with attention.
   [[nodiscard]] const HeadLayout& head_layout(size_t layer) const { return layers[layer].attention()->head; }
+  // At least 1.
+  [[nodiscard]] int max_kv_heads() const {
+    int most = 1;
+    for (const LayerConfig& layer : layers)
+      if (layer.attention() != nullptr) most = std::max(most, layer.attention()->kv_heads);
+    return most;
+  }
   // The layer whose KV cache this one reads, which is usually itself.
   [[nodiscard]] int kv_source(int layer) const {
     const AttentionConfig* attention = layers[layer].attention();

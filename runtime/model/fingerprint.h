@@ -48,11 +48,14 @@ inline std::string computation_digest(const Model& model) {
 }
 
 // Of every key and weight. The weights go through a hash that keeps up with memory and is not cryptographic. A large
-// model that runs from the disk could take minutes to read, so there the files' stamps stand in for their contents.
+// model that runs from the disk or over several ranks could take minutes to read, so there the files' stamps stand in
+// for their contents.
 inline std::string content_digest(const Model& model, int threads) {
   constexpr size_t kPieceBytes = 8 << 20, kQuickBytes = 1 << 30;
   Digest digest;
-  if (model.memory().experts.on_disk() || (!model.options.repack && model.file.bytes() > kQuickBytes)) {
+  const bool runs_from_disk =
+      model.memory().experts.on_disk() || (!model.options.repack && model.file.bytes() > kQuickBytes);
+  if (runs_from_disk || !model.share.is_whole) {
     for (const MappedFile& shard : model.file.shards()) digest.add(shard.stamp());
     return digest.finish();
   }

@@ -25,8 +25,7 @@ class HyperConnections {
   // Before a sublayer: computes the coefficients, and the sublayer's input.
   void read(Step& step, const HyperConnectionWeights& w) {
     const Rows streams = step.residual.from_column(hidden_size_), coefficients = streams.from_column(unit_norm_.size());
-    projector_.run(step, normalized(streams, unit_norm_), {{&w.logits, coefficients}});
-    step.worker.parallel_for(step.size(), [&](int t) {
+    projector_.run_narrow(step, normalized(streams, unit_norm_), w.logits, coefficients, [&](int t) {
       float *row = step.residual[t], *own = coefficients[t];
       for (size_t i = 0; i < w.biases.size(); ++i) own[i] = own[i] * w.scales[i] + w.biases[i];
       std::fill_n(row, hidden_size_, 0);

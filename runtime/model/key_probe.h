@@ -107,6 +107,7 @@ inline LoadOptions with_key_tunings(const ModelFile& file, LoadOptions options) 
   plain.repack = false;
   plain.lock_memory = false;
   plain.masks = nullptr;
+  plain.rank_memory.clear();
   plain.adapters.clear();
   plain.draft_head_file = nullptr;
   plain.max_step_tokens = kTokens;

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/model/config.h"
+#include "runtime/model/layer_share.h"
 
 namespace ix {
 
@@ -23,13 +23,16 @@ class KvLayout {
   int sliding_window = 0;  // 0 if no layer has one that is shorter than the context
 
   // `draft_head` may be null.
-  KvLayout(const Config& config, const Config* draft_head, const LoadOptions& options, const KernelTable& kernels)
+  KvLayout(const Config& config, const LayerShare& share, const Config* draft_head, const LoadOptions& options,
+           const KernelTable& kernels)
       : is_turbo_cache(is_turbo(options.key_type) || (is_turbo(options.value_type) && !config.architecture.uses_mla)) {
     const int context = options.context > 0 ? options.context : config.trained_context;
     for (const LayerConfig& layer : config.layers) {
       const AttentionConfig* attention = layer.attention();
       LayerOffsets offsets;
-      if (layer.is_recurrent()) {
+      if (!share.has(static_cast<int>(layers_.size()))) {
+        allocate_stand_in(layer, context);
+      } else if (layer.is_recurrent()) {
         offsets.heads = allocate(state_bytes, layer.state_layout().heads, layer.state_layout().head_bytes());
       } else if (attention != nullptr && !attention->stores_kv()) {
         offsets = layers_[attention->kv_source];
@@ -44,7 +47,7 @@ class KvLayout {
     }
     if (draft_head != nullptr) allocate_draft_head(*draft_head, config.hidden_size, context, kernels);
     // The prefix cache indexes tokens by their pages, so there must be pages even if every layer has a window.
-    page_bytes = std::max<size_t>(page_bytes, 64);
+    page_bytes = std::max(page_bytes, kStandInBytes);
   }
 
   // The same memory, as the draft head's layers see it.
@@ -131,6 +134,8 @@ class KvLayout {
   }
 
  private:
+  static constexpr size_t kStandInBytes = 64;
+
   struct Heads {
     size_t start = 0, head_bytes = 0;
 
@@ -153,10 +158,24 @@ class KvLayout {
     return {std::exchange(size, size + heads * head_bytes), head_bytes};
   }
 
+  // An encoder takes a text whole, so its windows free no page.
+  static bool slides(const AttentionConfig& attention, int context) {
+    return attention.sliding_window > 0 && attention.sliding_window < context && attention.lookahead == 0;
+  }
+
+  // For a layer of another rank. Rank 0 manages the memory of all, so it needs every kind of page that any has.
+  void allocate_stand_in(const LayerConfig& layer, int context) {
+    if (layer.is_recurrent()) state_bytes = std::max(state_bytes, kStandInBytes);
+    if (layer.attention() == nullptr) return;
+    if (is_turbo_cache) open_page_bytes = std::max(open_page_bytes, kStandInBytes);
+    if (!slides(*layer.attention(), context)) return;
+    sliding_window = layer.attention()->sliding_window;
+    window_page_bytes = std::max(window_page_bytes, kStandInBytes);
+  }
+
   LayerOffsets allocate_attention(const AttentionConfig& attention, int context, const KernelTable& kernels) {
     LayerOffsets offsets;
-    // An encoder takes a text whole, so its windows free no page.
-    offsets.is_sliding = attention.sliding_window > 0 && attention.sliding_window < context && attention.lookahead == 0;
+    offsets.is_sliding = slides(attention, context);
     if (offsets.is_sliding) sliding_window = attention.sliding_window;
     size_t& lasting = offsets.is_sliding ? window_page_bytes : page_bytes;
     offsets.heads = allocate(is_turbo_cache ? open_page_bytes : lasting, attention.kv_heads,

@@ -53,10 +53,25 @@ class LayerStack {
   [[nodiscard]] size_t output_count() const { return output_tokens_.size(); }
 
   // It comes before the parallel region, which cannot throw.
-  void begin_step(Batch batch) {
+  void begin_step(Batch batch, int threads) {
+    list_tokens(batch);
+    reserve_workspace(threads);
+  }
+
+  void list_tokens(Batch batch) {
     batch_ = batch;
-    list_tokens();
-    reserve_workspace();
+    tokens_.clear();
+    output_tokens_.clear();
+    for (const Span& span : batch_) {
+      assert(span.size() > 0 && span.logits >= 0 && span.logits <= span.size());
+      assert(span.position >= 0 && span.cache_index >= 0);
+      assert(!config_.architecture.is_encoder || span.cache_index == 0);  // an encoder takes a text whole
+      model_.kv.check_tables(span);
+      for (int i = 0; i < span.size(); ++i) {
+        tokens_.push_back({&span, i, static_cast<int>(tokens_.size())});
+        if (i >= span.first_output() && i < span.first_output() + span.logits) output_tokens_.push_back(tokens_.back());
+      }
+    }
   }
 
   [[nodiscard]] Step step_of(Worker& worker, Profile* profile) const {
@@ -154,22 +169,7 @@ class LayerStack {
     });
   }
 
-  void list_tokens() {
-    tokens_.clear();
-    output_tokens_.clear();
-    for (const Span& span : batch_) {
-      assert(span.size() > 0 && span.logits >= 0 && span.logits <= span.size());
-      assert(span.position >= 0 && span.cache_index >= 0);
-      assert(!config_.architecture.is_encoder || span.cache_index == 0);  // an encoder takes a text whole
-      model_.kv.check_tables(span);
-      for (int i = 0; i < span.size(); ++i) {
-        tokens_.push_back({&span, i, static_cast<int>(tokens_.size())});
-        if (i >= span.first_output() && i < span.first_output() + span.logits) output_tokens_.push_back(tokens_.back());
-      }
-    }
-  }
-
-  void reserve_workspace() {
+  void reserve_workspace(int threads) {
     const auto tokens = static_cast<int>(tokens_.size());
     residual_.reserve(tokens, config_.residual_size() * sizeof(float));
     if (config_.keeps_outputs_apart()) sublayer_out_.reserve(tokens, config_.hidden_size * sizeof(float));
@@ -181,7 +181,7 @@ class LayerStack {
     mla_.begin_step(batch_, tokens);
     if (kHasSparseAttention && compressed_) compressed_->begin_step(batch_, tokens);
     moe_.begin_step(tokens);
-    paged_.begin_step(batch_, tokens, projected_.rows(), intermediate_.rows());
+    paged_.begin_step(batch_, tokens, threads, projected_.rows(), intermediate_.rows());
   }
 
   const Model& model_;

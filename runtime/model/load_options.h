@@ -15,6 +15,7 @@ namespace ix {
 
 class LoraAdapter;
 class ModelFile;
+class Ring;
 
 enum class RopeScaling { None, Linear, Yarn };
 
@@ -31,6 +32,12 @@ struct RopeOverrides {
 struct KeyTuning {
   CacheType type;
   std::vector<float> mean = {}, key_scales = {}, query_scales = {};  // [KV head][channel]
+
+  // For a message to other ranks.
+  template <class Wire, class Self>
+  static void fields(Wire& wire, Self& self) {
+    wire(self.type, self.mean, self.key_scales, self.query_scales);
+  }
 };
 
 // Whether experts are read from disk a layer before they are routed to. Auto does so while it measures quicker.
@@ -54,14 +61,15 @@ struct ScaledAdapter {
 };
 
 struct LoadOptions {
-  std::string isa;            // empty: the best that this CPU has
-  int threads = 0;            // 0: the physical cores that we may use
-  int batch_threads = 0;      // for prefill; 0: as `threads`
-  int context = 0;            // the most tokens of a request; 0: the model's own
-  int max_step_tokens = 512;  // so also the largest chunk of prefill
-  size_t ram = 0;             // bytes for weights and KV; 0: what is available
-  size_t taken_ram = 0;       // how many of those are taken by something else
-  bool repack = true;         // false: compute from the mapped file's rows
+  std::string isa;             // empty: the best that this CPU has
+  int threads = 0;             // 0: the physical cores that we may use
+  int batch_threads = 0;       // for prefill; 0: as `threads`
+  bool tunes_threads = false;  // those two are only the most: see ThreadTuner. So it is if neither is given
+  int context = 0;             // the most tokens of a request; 0: the model's own
+  int max_step_tokens = 512;   // so also the largest chunk of prefill
+  size_t ram = 0;              // bytes for weights and KV; 0: what is available
+  size_t taken_ram = 0;        // how many of those are taken by something else
+  bool repack = true;          // false: compute from the mapped file's rows
   bool lock_memory = false;
   bool streams_experts = true;  // from the disk, if they do not fit
   Prefetch expert_prefetch = Prefetch::Auto;
@@ -73,6 +81,12 @@ struct LoadOptions {
   std::shared_ptr<const std::vector<LayerMasks>> masks;  // for each layer, or null
   std::vector<ScaledAdapter> adapters;                   // LoRA
   const ModelFile* draft_head_file = nullptr;            // may be the model's own; null: no draft head is loaded
+
+  // For one model over several ranks.
+  Ring* ring = nullptr;
+  int rank = 0;
+  std::vector<size_t> rank_memory;  // of each rank; empty: this process runs the whole model
+  bool feeds_draft_head = false;    // rank 0 has one
 };
 
 }  // namespace ix

@@ -30,6 +30,11 @@ struct ExpertPlan {
   [[nodiscard]] bool on_disk() const { return shared_slots > 0; }
 };
 
+// Of each kind that MemoryPlan has.
+struct PageCounts {
+  int pages = INT32_MAX, open_pages = INT32_MAX, window_pages = INT32_MAX, states = INT32_MAX;
+};
+
 // With a turbo cache, a "page" here is a whole sealed block, unless it is called open.
 struct MemoryPlan {
   static constexpr int kUsefulContext = 4096;  // what to leave room for if the user names no context
@@ -59,6 +64,21 @@ struct MemoryPlan {
   }
   // All but the KV cache.
   [[nodiscard]] size_t fixed_bytes() const { return weight_bytes + workspace_bytes + experts.bytes; }
+
+  // Lowers `counts` to this plan's, for the kinds that it has.
+  void constrain(PageCounts& counts) const {
+    counts.pages = std::min(counts.pages, pages);
+    if (open_page_bytes > 0) counts.open_pages = std::min(counts.open_pages, open_pages);
+    if (window_page_bytes > 0) counts.window_pages = std::min(counts.window_pages, window_pages);
+    if (state_bytes > 0) counts.states = std::min(counts.states, states);
+  }
+
+  void limit_to(const PageCounts& counts) {
+    pages = std::min(pages, counts.pages);
+    open_pages = std::min(open_pages, counts.open_pages);
+    window_pages = std::min(window_pages, counts.window_pages);
+    states = std::min(states, counts.states);
+  }
 
   [[nodiscard]] std::string shortage(const LoadOptions& options) const {
     if (pages == 0)
@@ -95,7 +115,7 @@ class MemoryPlanner {
     plan_.budget = options_.ram != 0 ? options_.ram : os::available_memory();
     plan_.budget -= std::min(plan_.budget, options_.taken_ram);
     for (const Linear* linear : weights_.dense()) plan_.weight_bytes += resident_bytes(*linear);
-    if (options_.ram != 0) plan_.weight_bytes += file_bytes(weights_.own_embedding);
+    if (options_.ram != 0 && options_.rank == 0) plan_.weight_bytes += file_bytes(weights_.own_embedding);
     if (kHasAdapters)
       for (const ScaledAdapter& each : options_.adapters) plan_.weight_bytes += each.adapter->bytes();
     plan_.workspace_bytes = workspace_bytes();

@@ -24,10 +24,12 @@ class ModelPlan {
         options(with_defaults(load_options, file)),
         kernels(pick_kernels(options.isa)),
         config(file.metadata(), options),
+        share(share_of_rank(file.header(), config, options)),
         kv(lay_out_kv_cache()),
         weights_(file.header(), config, kernels, options.adapters) {
     for (size_t layer = 0; options.masks && layer < config.layers.size(); ++layer)
       weights_.layers[layer].use_masks((*options.masks)[layer]);
+    if (kSpansHosts && !share.is_whole) weights_.keep_only(share);
     if (kDraftsWithModels && options.draft_head_file != nullptr)
       draft_head_plan_ = std::make_shared<ModelPlan>(*options.draft_head_file, *this);
     memory_ = MemoryPlanner(options, config, weights_, kernels)
@@ -40,6 +42,7 @@ class ModelPlan {
         options(target.draft_head_options()),
         kernels(target.kernels),
         config(file.metadata(), options, target.config),
+        share(LayerShare::all_of(config)),
         kv(target.kv.of_draft_head()),
         weights_(file.header(), config, kernels, target.config, target.weights()),
         memory_(MemoryPlanner(options, config, weights_, kernels).plan(kv, nullptr)) {}
@@ -48,9 +51,15 @@ class ModelPlan {
   const LoadOptions options;  // with the defaults filled in
   const KernelTable& kernels;
   const Config config;
+  const LayerShare share;
   const KvLayout kv;
 
   [[nodiscard]] const MemoryPlan& memory() const { return memory_; }
+  // Every rank holds its layers' part of each page, so there are only as many as the tightest rank has room for.
+  void limit_pages(const PageCounts& counts) {
+    memory_.limit_to(counts);
+    if (options.context <= 0) memory_.context = std::min(memory_.context, memory_.max_tokens());
+  }
   // Why the model cannot run within the budget; empty if it can.
   [[nodiscard]] std::string shortage() const { return memory_.shortage(options); }
 
@@ -77,6 +86,7 @@ class ModelPlan {
 
  private:
   static LoadOptions with_defaults(LoadOptions options, const ModelFile& file) {
+    if (options.threads <= 0 && options.batch_threads <= 0) options.tunes_threads = kSuitsManyCores;
     if (options.threads <= 0) options.threads = default_threads();
     if (options.batch_threads <= 0) options.batch_threads = options.threads;
     // An encoder keeps no keys from one step to the next, and its step takes many texts.
@@ -105,9 +115,9 @@ class ModelPlan {
   }
 
   [[nodiscard]] KvLayout lay_out_kv_cache() const {
-    if (!kDraftsWithModels || options.draft_head_file == nullptr) return {config, nullptr, options, kernels};
+    if (!kDraftsWithModels || options.draft_head_file == nullptr) return {config, share, nullptr, options, kernels};
     const Config head(options.draft_head_file->metadata(), draft_head_options(), config);
-    return {config, &head, options, kernels};
+    return {config, share, &head, options, kernels};
   }
 
   Rope rope_{file.metadata(), config, config.rotary_dim, options.rope, weights_.rope_divisors};

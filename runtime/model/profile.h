@@ -3,7 +3,10 @@
 
 #include <array>
 #include <chrono>
+#include <functional>
 #include <string_view>
+
+#include "core/features.h"
 
 namespace ix {
 
@@ -18,25 +21,29 @@ enum class Phase {
   Disk,
   GateUp,
   Down,
+  Combine,
   PerLayerInput,
   Logits,
+  Sample,
   Draft,
   Count
 };
 
 struct Profile {
-  static constexpr std::string_view kNames[] = {"embed",       "qkv",    "rope+store", "attend",  "recur",
-                                                "attn out",    "route",  "disk",       "gate+up", "down",
-                                                "layer input", "logits", "draft"};
+  static constexpr std::string_view kNames[] = {"embed",    "qkv",         "rope+store", "attend",  "recur",
+                                                "attn out", "route",       "disk",       "gate+up", "down",
+                                                "combine",  "layer input", "logits",     "sample",  "draft"};
   using Clock = std::chrono::steady_clock;
 
   std::array<double, static_cast<size_t>(Phase::Count)> seconds = {};
   Clock::time_point since;
+  std::function<void(Phase)> on_end;
 
   void end(Phase phase) {
     const Clock::time_point now = Clock::now();
     seconds[static_cast<size_t>(phase)] += std::chrono::duration<double>(now - since).count();
     since = now;
+    if (kSuitsManyCores && on_end) on_end(phase);
   }
 };
 

@@ -4,47 +4,35 @@
 #include <algorithm>
 #include <atomic>
 #include <span>
-#include <thread>
 #include <vector>
 
+#include "core/features.h"
+#include "runtime/platform/barrier.h"
 #include "runtime/platform/parallel.h"
 #include "runtime/platform/topology.h"
 
 namespace ix {
 
-// Spins, since a phase's threads finish within microseconds of each other, and sleeps if one of them does not.
-class Barrier {
+// Sees one thread do the tasks of a whole team. What lies between two phases is work that every thread would repeat.
+class TaskObserver {
  public:
-  void wait(int threads) {
-    const uint32_t round = round_.load();
-    if (arrived_.fetch_add(1) == threads - 1) {
-      arrived_.store(0, std::memory_order_relaxed);
-      round_.fetch_add(1);
-      if (sleepers_.load() > 0) os::futex_wake_all(round_);
-      return;
-    }
-    for (int spins = 1; round_.load(std::memory_order_acquire) == round; ++spins) {
-      if (spins > kSpinsBeforeSleep) {
-        ++sleepers_;
-        os::futex_wait(round_, round);
-        --sleepers_;
-      } else if (spins % kSpinsBeforeYield == 0) {
-        std::this_thread::yield();  // the thread that we wait for may need this core
-      } else {
-        spin_pause();
-      }
-    }
-  }
+  virtual ~TaskObserver() = default;
 
- private:
-  static constexpr int kSpinsBeforeYield = 512, kSpinsBeforeSleep = 32768;  // about 10 µs and 1 ms
-  alignas(128) std::atomic<int> arrived_ = 0;
-  alignas(128) std::atomic<uint32_t> round_ = 0;
-  std::atomic<int> sleepers_ = 0;
+  virtual void begin_phase() = 0;
+  virtual void begin_task(int owner) = 0;
+  // Against the phase's other tasks, which all have one size unless they tell.
+  virtual void set_task_size(double size) = 0;
+  // The rest of the task is work that had to wait for other tasks.
+  virtual void begin_follow_up() = 0;
+  virtual void end_phase() = 0;
 };
 
 class ThreadTeam {
  public:
+  // A worker takes tasks from so many ranges, its own included. Looking at every worker's counter would cost a large
+  // team more than it gains.
+  static constexpr int kNeighbours = 8;
+
   class Worker {
    public:
     const int index, count;
@@ -54,23 +42,8 @@ class ThreadTeam {
     // weights that it packed and that it prefetches. Then it steals from its neighbours.
     template <class Work>
     void parallel_for_parts(std::span<const int> parts, const Work& work) {
-      team_.claims_[index].taken[1 - parity_].store(0, std::memory_order_relaxed);
-      for (int neighbour = 0; neighbour < std::min(count, kNeighbours); ++neighbour) {
-        const int owner = (index + neighbour) % count;
-        const auto owned = [&](int items) { return range_start(items, owner + 1) - range_start(items, owner); };
-        int size = 0;
-        for (const int items : parts) size += owned(items);
-        std::atomic<int>& taken = team_.claims_[owner].taken[parity_];
-        while (taken.load(std::memory_order_relaxed) < size) {
-          int next = taken.fetch_add(1, std::memory_order_relaxed);
-          if (next >= size) break;
-          size_t part = 0;
-          for (; next >= owned(parts[part]); ++part) next -= owned(parts[part]);
-          work(part, range_start(parts[part], owner) + next);
-        }
-      }
-      parity_ = 1 - parity_;
-      team_.barrier_.wait(count);
+      for (Cursor cursor = begin_phase(parts); claim_next(cursor);) work(cursor.part, cursor.item);
+      end_phase();
     }
 
     template <class Work>
@@ -84,21 +57,78 @@ class ThreadTeam {
       parallel_for(1, [&](int /*item*/) { work(); });
     }
 
-   private:
-    friend ThreadTeam;
-    // Looking at every worker's counter would cost a large team more than it gains.
-    static constexpr int kNeighbours = 8;
+    // At the end of a task that did `amount` of some work: whether that is now complete. The worker then does what
+    // follows from it, which is too little to be worth a phase and a barrier.
+    bool completes(Countdown& countdown, int amount, int total) {
+      if (!countdown.add(amount, total)) return false;
+      if (is_observed()) observer_->begin_follow_up();
+      return true;
+    }
 
-    Worker(ThreadTeam& team, int own_index, int workers) : index(own_index), count(workers), team_(team) {}
+    // For an observer. size() is only called for one.
+    template <class Size>
+    void tell_task_size(const Size& size) const {
+      if (is_observed()) observer_->set_task_size(size());
+    }
+
+    // Where the owner's range of so many items starts.
     [[nodiscard]] int range_start(int items, int owner) const {
       return static_cast<int>(int64_t{items} * owner / count);
     }
 
+   private:
+    friend ThreadTeam;
+
+    struct Cursor {
+      std::span<const int> parts;
+      int neighbour = 0;
+      size_t part = 0;
+      int item = 0;
+    };
+
+    Worker(ThreadTeam& team, int own_index, int workers, TaskObserver* observer = nullptr)
+        : index(own_index), count(workers), team_(team), observer_(observer) {}
+
+    [[nodiscard]] bool is_observed() const { return kSuitsManyCores && observer_ != nullptr; }
+
+    Cursor begin_phase(std::span<const int> parts) {
+      for (int owner = index; owner < (is_observed() ? count : index + 1); ++owner)
+        team_.claims_[owner].taken[1 - parity_].store(0, std::memory_order_relaxed);
+      if (is_observed()) observer_->begin_phase();
+      return {parts};
+    }
+
+    bool claim_next(Cursor& cursor) {
+      for (; cursor.neighbour < (is_observed() ? count : std::min(count, kNeighbours)); ++cursor.neighbour) {
+        const int owner = (index + cursor.neighbour) % count;
+        const auto owned = [&](int items) { return range_start(items, owner + 1) - range_start(items, owner); };
+        int size = 0;
+        for (const int items : cursor.parts) size += owned(items);
+        std::atomic<int>& taken = team_.claims_[owner].taken[parity_];
+        if (size == 0 || taken.load(std::memory_order_relaxed) >= size) continue;
+        int next = taken.fetch_add(1, std::memory_order_relaxed);
+        if (next >= size) continue;
+        for (cursor.part = 0; next >= owned(cursor.parts[cursor.part]); ++cursor.part)
+          next -= owned(cursor.parts[cursor.part]);
+        cursor.item = range_start(cursor.parts[cursor.part], owner) + next;
+        if (is_observed()) observer_->begin_task(owner);
+        return true;
+      }
+      return false;
+    }
+
+    void end_phase() {
+      parity_ = 1 - parity_;
+      if (is_observed()) return observer_->end_phase();
+      team_.barrier_.wait(index, count);
+    }
+
     ThreadTeam& team_;
+    TaskObserver* const observer_;
     int parity_ = 0;
   };
 
-  explicit ThreadTeam(int max_threads) : claims_(max_threads) {}
+  explicit ThreadTeam(int max_threads) : claims_(max_threads), barrier_(max_threads) {}
 
   // `body` must not throw.
   template <class Body>
@@ -109,6 +139,14 @@ class ThreadTeam {
       Topology::here().place_worker(index, count);
       body(worker);
     });
+  }
+
+  // The calling thread alone does the tasks that a team of this size would have.
+  template <class Body>
+  static void run_observed(int threads, TaskObserver& observer, const Body& body) {
+    ThreadTeam team(threads);
+    Worker worker(team, 0, threads, &observer);
+    body(worker);
   }
 
  private:
@@ -123,5 +161,11 @@ class ThreadTeam {
 };
 
 using Worker = ThreadTeam::Worker;
+
+// Whether so many equal tasks leave an eighth or more of the threads' time unused.
+inline bool leaves_threads_idle(int tasks, int threads) {
+  const int slots = (tasks + threads - 1) / threads * threads;
+  return kSuitsManyCores && 8 * (slots - tasks) >= slots;
+}
 
 }  // namespace ix

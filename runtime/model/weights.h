@@ -4,6 +4,7 @@
 #include "runtime/model/gguf/model_header.h"
 #include "runtime/model/heads/classifier.h"
 #include "runtime/model/heads/draft_head_params.h"
+#include "runtime/model/layer_share.h"
 #include "runtime/model/layer_weights.h"
 #include "runtime/model/rope.h"
 
@@ -71,6 +72,15 @@ class Weights {
         own_embedding = tensors.matrix("embed_tokens", config.hidden_size, vocabulary);
     }
     output = draft.resident_lm_head();
+  }
+
+  // The other ranks' matrices keep their shapes, but no longer exist, so nothing counts or reads them.
+  void keep_only(const LayerShare& share) {
+    std::vector<Linear*> others;
+    for (int layer = 0; layer < std::ssize(layers); ++layer)
+      if (!share.has(layer)) layers[layer].list_linears(/*with_routed_experts=*/true, others);
+    if (!share.has_heads()) others.insert(others.end(), {&output_connection.logits, &output});
+    for (Linear* linear : others) linear->count = 0;
   }
 
   [[nodiscard]] const Matrix& embedding() const { return own_embedding.rows > 0 ? own_embedding : output.matrix; }

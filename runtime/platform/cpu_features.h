@@ -10,7 +10,7 @@
 namespace ix {
 
 struct CpuFeatures {
-  bool avx2 = false, avx_vnni = false, avx512 = false, avx512_vnni = false;
+  bool avx2 = false, avx_vnni = false, avx512 = false, avx512_vnni = false, amx = false;
   bool dot = false, i8mm = false;
 };
 
@@ -29,7 +29,8 @@ inline unsigned saved_register_state() {
 }
 
 inline CpuFeatures cpu_features() {
-  constexpr unsigned kYmmState = 0x06, kZmmState = 0xE6;
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xE6, kTileState = 0x60000;
+  constexpr unsigned kAmxTile = 1 << 24, kAmxInt8 = 1 << 25;  // GCC and Clang name these differently
   const auto has_all = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   const Cpuid basic(1, 0), extended(7, 0);
   const unsigned saved = saved_register_state();
@@ -39,6 +40,7 @@ inline CpuFeatures cpu_features() {
   cpu.avx512 = cpu.avx2 && has_all(saved, kZmmState) &&
                has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
   cpu.avx512_vnni = has_all(extended.ecx, bit_AVX512VNNI);
+  cpu.amx = has_all(saved, kTileState) && has_all(extended.edx, kAmxTile | kAmxInt8);
   return cpu;
 }
 #elif defined(__aarch64__)

@@ -132,6 +132,16 @@ ArmFeatures arm_features() {
 #endif
 }
 
+// It is refused if a thread has a signal stack that is too small for the registers, and by kernels before 5.16.
+bool request_amx() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 std::vector<LogicalCpu> usable_cpus() { return procfs::describe_cpus(allowed_cpus(), "/"); }
 
 std::optional<double> cpu_quota() { return procfs::cpu_quota("/"); }

@@ -80,6 +80,8 @@ void return_free_memory() { malloc_zone_pressure_relief(nullptr, 0); }
 
 std::string cpu_name() { return sysctl_text("machdep.cpu.brand_string"); }
 
+bool request_amx() { return false; }
+
 ArmFeatures arm_features() {
   return {.dot = sysctl_number("hw.optional.arm.FEAT_DotProd") != 0,
           .i8mm = sysctl_number("hw.optional.arm.FEAT_I8MM") != 0};

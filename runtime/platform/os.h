@@ -110,6 +110,8 @@ struct ArmFeatures {
   bool dot = false, i8mm = false;
 };
 ArmFeatures arm_features();
+// Whether this process may use the AMX registers of an x86 CPU that has them.
+bool request_amx();
 
 struct LogicalCpu {
   int id = 0;
@@ -176,6 +178,8 @@ struct TerminalSize {
   int columns = 80, rows = 24;
 };
 TerminalSize terminal_size(int stream);
+// Writes to stdout, and flushes it. Ctrl-C does not cut short a write to a terminal that lags.
+bool write_standard_output(std::string_view text);
 // Never fails, and raises no signal: a message that nobody can read must not end the work.
 void write_standard_error(std::string_view text);
 // Whether this failure to write standard output means that its reader has left.

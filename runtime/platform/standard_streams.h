@@ -12,9 +12,14 @@ namespace ix {
 
 inline int descriptor_of(std::FILE* output) { return output == stdout ? os::kStandardOutput : os::kStandardError; }
 
+// mpirun gives a program a terminal of its own making, and passes on what that gets, also to a file or a pipe.
+inline bool is_output_relayed = false;
+
 // Of stdout or stderr.
-inline bool is_terminal(std::FILE* output) { return os::is_terminal(descriptor_of(output)); }
-inline bool understands_escapes(std::FILE* output) { return os::is_terminal_with_escapes(descriptor_of(output)); }
+inline bool is_terminal(std::FILE* output) { return !is_output_relayed && os::is_terminal(descriptor_of(output)); }
+inline bool understands_escapes(std::FILE* output) {
+  return !is_output_relayed && os::is_terminal_with_escapes(descriptor_of(output));
+}
 
 inline bool input_is_terminal() { return os::is_terminal(os::kStandardInput); }
 

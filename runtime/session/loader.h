@@ -9,6 +9,7 @@
 #include "runtime/lossy/masks.h"
 #include "runtime/model/context_limit.h"
 #include "runtime/model/key_probe.h"
+#include "runtime/session/divided_model.h"
 #include "runtime/session/draft_head_choice.h"
 #include "runtime/session/memory_ledger.h"
 #include "runtime/session/projector_choice.h"
@@ -74,6 +75,7 @@ class TargetAndDrafter {
   [[nodiscard]] std::vector<std::string> notes() const {
     std::vector<std::string> notes = own_head_.notes();
     if (!projector_.note().empty()) notes.push_back(projector_.note());
+    if (kSpansHosts && other_ranks_) std::ranges::copy(other_ranks_->notes(), std::back_inserter(notes));
     return notes;
   }
 
@@ -84,14 +86,19 @@ class TargetAndDrafter {
     if (const std::string problem = target_->shortage(); kSeesImages && vision() != nullptr && !problem.empty())
       fail("with {} set aside for images, {}, or lower --image-max-tokens", readable_bytes(vision()->memory_bytes()),
            problem);
+    if constexpr (kSpansHosts) {
+      if (target_->options.ring != nullptr) other_ranks_ = std::make_shared<OtherRanks>(*target_);
+    }
     target_->load();
     if (draft_) draft_->load();
+    if (kSpansHosts && other_ranks_) other_ranks_->wait_until_loaded();
   }
 
  private:
   ProjectorChoice projector_;
   DraftHeadChoice own_head_;
   std::unique_ptr<Model> target_, draft_;
+  std::shared_ptr<OtherRanks> other_ranks_;  // null if this process runs the whole model
 };
 
 // An engine, and the models that it runs. The files must outlive it.

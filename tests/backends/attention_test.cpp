@@ -125,6 +125,6 @@ TEST_P(Attention, WhatLiesPastAQueryInItsPageDoesNotMatter) {
   }
 }
 
-TEST_ON_EACH_ISA(Attention);
+TEST_ON_EACH_ISA_AND_AMX_MODEL(Attention);
 
 }  // namespace ix::testing::attention_test

@@ -168,6 +168,63 @@ TEST_P(Matmul, ATokensResultIsTheSameInAnyBatchAndWithoutPacking) {
   }
 }
 
+// AMX takes a large batch in another way, unless a block's sum may be too large for a float to hold exactly. Peaks keep
+// the activations' other codes small, and level activations make them all the largest.
+TEST_P(Matmul, ALargeBatchGivesEachTokenItsOwnResultWhateverTheSizeOfTheSums) {
+  constexpr int kTokens = 67, kRows = 21;
+  for (const TypeInfo& info : formats())
+    for (const bool has_peaks : {true, false}) {
+      if (info.block_values == 1) continue;
+      const int columns = odd_columns(info);
+      std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(kRows) * columns);
+      for (int at = 0; at < info.block_bytes; ++at) bytes[at] |= at >= 4 && at < info.block_bytes - 2 ? 0x7e : 0;
+      const Matrix matrix = packed({info.type, kRows, columns, bytes.data()});
+      std::vector<float> x = normal_floats(random, size_t(kTokens) * columns, has_peaks ? 1 : 0.02);
+      for (size_t i = 0; i < x.size(); ++i) x[i] += has_peaks ? (i % 256 == 9 ? 40 : 0) : 1;
+      std::vector<float> one_by_one;
+      for (int t = 0; t < kTokens; ++t)
+        for (const float value : times(matrix, &x[t * columns], 1)) one_by_one.push_back(value);
+      const std::vector<float> together = times(matrix, x.data(), kTokens);
+      EXPECT_EQ(std::memcmp(together.data(), one_by_one.data(), sizeof(float) * together.size()), 0)
+          << info.name << (has_peaks ? " with peaks" : "");
+    }
+}
+
+TEST_P(Matmul, PanelsGiveWhatStripsGiveAndSlicesAddUpToIt) {
+  for (const TypeInfo& info : formats()) {
+    const int rows = 83, columns = odd_columns(info);
+    const std::vector<uint8_t> bytes = random_tensor(random, info.type, size_t(2 * rows) * columns);
+    const Matrix mapped{info.type, rows, columns, bytes.data()}, up = packed(mapped);
+    const Matrix gate = packed({info.type, rows, columns, &bytes[rows * info.bytes(columns)]});
+    const std::vector<float> x = normal_floats(random, 10 * columns), bias = normal_floats(random, rows);
+    const auto expect_same_by_panels = [&](MatmulTask task) {
+      if (kernels.matmul_panel == nullptr) return;
+      std::vector<float> out(rows, 2.5f);
+      task.out = out.data();
+      for (int panel = 0; panel * kernels.panel_rows < rows; ++panel) kernels.matmul_panel(task, panel);
+      EXPECT_EQ(out, run(task, 2.5f)) << info.name;
+    };
+    MatmulTask fused{.main = operand(up, x.data(), 1), .gate = operand(gate, x.data(), 1), .tokens = 1};
+    fused.main.bias = bias.data();
+    fused.accumulate = true;
+    expect_same_by_panels(fused);
+
+    std::vector<float> sums(rows);
+    for (int slice = 0; slice < 3; ++slice) {
+      const auto sliced = [&](const Matrix& matrix, int tokens) {
+        return MatmulTask{.main = operand(matrix, x.data(), tokens), .tokens = tokens, .slice = slice, .slices = 3};
+      };
+      expect_same_by_panels(sliced(up, 1));
+      const std::vector<float> part = run(sliced(up, 1)), batch = run(sliced(up, 10));
+      EXPECT_EQ(run(sliced(mapped, 1)), part) << info.name;
+      EXPECT_EQ(std::vector(batch.begin(), batch.begin() + rows), part) << info.name;
+      for (int row = 0; row < rows; ++row) sums[row] += part[row];
+    }
+    const std::vector<float> whole = times(up, x.data(), 1);
+    for (int row = 0; row < rows; ++row) ASSERT_NEAR(sums[row], whole[row], 1e-4) << info.name;
+  }
+}
+
 TEST_P(Matmul, PackingKeepsEveryByteOfARow) {
   for (const TypeInfo& info : formats()) {
     const int rows = 67, columns = odd_columns(info);
@@ -385,7 +442,7 @@ TEST_P(Matmul, ActivationFunctionsFollowTheirFormulas) {
   }
 }
 
-TEST_ON_EACH_ISA(Matmul);
+TEST_ON_EACH_ISA_AND_AMX_MODEL(Matmul);
 TEST_ON_EACH_ISA(ByInput);
 
 }  // namespace ix::testing::matmul_test

@@ -172,6 +172,6 @@ TEST_P(Turbo, TakesAtMostThreeAndAHalfBitsAValue) {
               3.35);
 }
 
-TEST_ON_EACH_ISA(Turbo);
+TEST_ON_EACH_ISA_AND_AMX_MODEL(Turbo);
 
 }  // namespace ix::testing::turbo_test

@@ -87,7 +87,8 @@ void register_all() {
     for (const int tokens : counts) benchmark->Arg(tokens);
     benchmark->UseRealTime()->Unit(benchmark::kMillisecond);
   };
-  for (const KernelTable* kernels : usable_kernels()) {
+  for (const KernelTable* usable : usable_kernels()) {
+    const KernelTable* kernels = &with_permission(*usable);
     for (const TypeInfo& info : kTensorTypes)
       if (kernels->supports(info.type))
         with_tokens(benchmark::RegisterBenchmark(fmt::format("{}/{}", kernels->name, info.name).c_str(), multiply,

@@ -243,7 +243,7 @@ BAD_FOLDERS = {
     "is [272, 64], but config.json makes it [4000, 64]": with_config(vocab_size=4000),
     "vocab_size must be at most": with_config(vocab_size=4_000_000_000),
     "lacks tensor model.layers.2.": with_config(num_hidden_layers=3),
-    "cannot be run: the model's llama.block_count": with_config(num_hidden_layers=4_000_000_000),
+    "num_hidden_layers must be at most": with_config(num_hidden_layers=4_000_000_000),
     "holds tensor model.layers.1.": with_config(num_hidden_layers=1),
     "lacks tensor lm_head.weight": {"weights": seeded_weights({"tie_word_embeddings": True})},
     "has the type I8": {"weights": seeded_weights() | {UP: np.zeros((96, 64), np.int8)}},

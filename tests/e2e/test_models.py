@@ -139,6 +139,29 @@ def test_bench_gives_a_row_for_each_case(run, tiny_model):
     assert "tg2" in table and "gate+up" in table and "pp" not in table
 
 
+def test_bench_shows_the_scaling_over_a_list_of_threads(run, tiny_model):
+    flags = ["bench", "-m", tiny_model, "-p", 0, "-n", 4, "-t", "1,2"]
+    one, two = json.loads(run(*flags, "-o", "json").stdout)
+    assert (one["n_threads"], two["n_threads"]) == (1, 2) and "speedup" not in one
+    assert two["speedup"] == pytest.approx(two["avg_ts"] / one["avg_ts"])
+    assert two["parallel_efficiency"] == pytest.approx(two["speedup"] / 2)
+    assert re.search(r"tg4 -t 2 .*\n.*against -t 1 ", run(*flags).stdout)
+
+
+def test_bench_computes_the_balance_of_more_threads_than_there_are(run, tmp_path):
+    sizes = Sizes(width=1024, ffn=1024, heads=8, head_width=128, kv_heads=4, context=2048)
+    flags = ["bench", "-m", write_model(tmp_path / "wide.gguf", sizes=sizes, tensor_type="Q8_0"), "--balance", "-t", 64]
+    short, long = json.loads(run(*flags, "-d", "100,2047", "-o", "json").stdout)
+    for row, attention_tasks in [(short, 8), (long, 32)]:
+        balances = {phase["name"]: phase["balance"] for phase in row["phases"]}
+        expected = dict.fromkeys(["qkv", "attn out", "gate+up", "down"], 1) | {"attend": attention_tasks / 64}
+        assert {name: balances[name] for name in expected} == pytest.approx(expected)
+        assert balances["sample"] is None
+        assert row["barriers"] == 3 + 5 * sizes.layers
+    assert "Computed for 64 threads" in run(*flags).stdout
+    assert "leave out -p" in run(*flags, "-p", 8, status=2).stderr
+
+
 def test_binding_threads_does_not_shrink_the_default_team(run, tiny_model):
     plans = [run("inspect", "-m", tiny_model, "--json", env=env).stdout for env in [{}, {"OMP_PROC_BIND": "true"}]]
     assert json.loads(plans[0])["plan"]["threads"] == json.loads(plans[1])["plan"]["threads"]

@@ -97,9 +97,9 @@ def tensor_shapes(architecture: str, sizes: Sizes, tied: bool) -> Iterator[tuple
         yield "output.weight", (sizes.vocabulary, sizes.width)
 
 
-def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
-    """A gated delta net and then attention, as in Ollama's files of Qwen3.5. <think> and </think> are tokens."""
-    sizes, rng = Sizes(context=4096), np.random.default_rng(1)
+def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None, periods: int = 1) -> Path:
+    """A gated delta net and then attention, so many times, as in Ollama's Qwen3.5. <think> and </think> are tokens."""
+    sizes, rng = Sizes(layers=2 * periods, context=4096), np.random.default_rng(1)
     tokens, types = vocabulary(sizes.vocabulary - 2)
     own: dict[str, Any] = {
         "ssm.conv_kernel": 4,
@@ -108,7 +108,11 @@ def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
         "ssm.time_step_rank": 2,
         "ssm.inner_size": 32,
     }
-    own |= {"attention.head_count_kv": [0, 2], "full_attention_interval": 2, "rope.dimension_sections": [11, 11, 10]}
+    own |= {
+        "attention.head_count_kv": [0, 2] * periods,
+        "full_attention_interval": 2,
+        "rope.dimension_sections": [11, 11, 10],
+    }
     keys = {f"qwen35.{key}": value for key, value in own.items()}
     keys |= {"tokenizer.ggml.tokens": [*tokens, "<think>", "</think>"], "tokenizer.ggml.token_type": [*types, 4, 4]}
     shapes = {"0.attn_qkv": (64, 64), "0.attn_gate": (32, 64), "0.ssm_beta": (2, 64), "0.ssm_alpha": (2, 64)}
@@ -127,7 +131,13 @@ def write_hybrid(path: Path, metadata: Mapping[str, Any] | None = None) -> Path:
     tensors |= {
         f"blk.{name}.weight": None for name in "0.attn_q 0.attn_k 0.attn_v 0.attn_output 0.ffn_norm 1.ffn_norm".split()
     }
-    tensors |= {"blk.0.ssm_a": np.array([-0.001, -0.1]), "blk.0.ssm_dt": np.zeros(2), "mtp.norm.weight": np.ones(64)}
+    tensors |= {"blk.0.ssm_a": np.array([-0.001, -0.1]), "blk.0.ssm_dt": np.zeros(2)}
+    tensors = {
+        f"blk.{first + int(name[4])}{name[5:]}": values
+        for first in range(0, sizes.layers, 2)
+        for name, values in tensors.items()
+    }
+    tensors["mtp.norm.weight"] = np.ones(64)
     return write_model(path, "qwen35", sizes, metadata=keys | dict(metadata or {}), tensors=tensors)
 
 

@@ -132,25 +132,6 @@ TEST(DraftHead, TakesAnAssistantsClustersInEitherOrder) {
     EXPECT_THROW(clustered(damaged), Error);
 }
 
-// Keeps the logits of each first draft token, which a constraint sees just before the target's.
-class DraftRecorder : public LogitsProcessor {
- public:
-  std::map<int, std::vector<float>> drafts;  // by the number of tokens generated before
-
-  void mask(std::span<float> logits) override {
-    if (!previous_.empty()) drafts[count_] = previous_;
-    previous_.assign(logits.begin(), logits.end());
-  }
-  void accept(Token /*token*/) override {
-    ++count_;
-    previous_.clear();
-  }
-
- private:
-  int count_ = 0;
-  std::vector<float> previous_;
-};
-
 // MTP heads of a hybrid and of a model with MLA and experts, and an assistant. Each with a plain and a turbo cache.
 class DraftHeads : public ::testing::TestWithParam<std::tuple<int, CacheType>> {
  protected:

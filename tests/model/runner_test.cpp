@@ -245,6 +245,82 @@ TEST_P(SameLogits, NearlyAsTheScalarKernels) {
 
 TEST_ON_EACH_ISA(SameLogits);
 
+// A large team has other tasks: panels, batches of tokens, and fewer heads in each task of attention.
+TEST(ManyThreads, GiveTheLogitsOfOne) {
+  struct Unseen : TaskObserver {
+    void begin_phase() override {}
+    void begin_task(int /*owner*/) override {}
+    void set_task_size(double /*size*/) override {}
+    void begin_follow_up() override {}
+    void end_phase() override {}
+  } unseen;
+  const std::vector<Token> tokens = random_tokens(kSplitTokens + 3, 1);
+  for (const ModelFile* file : {&tiny_model(), &tiny_mixture(), &tiny_stateful()[0], &tiny_compressed()}) {
+    Model model(*file, {});
+    model.load();
+    const auto last_logits = [&](int threads) {
+      ModelRunner runner(model);
+      runner.task_observer = &unseen;
+      runner.set_threads(threads, threads);
+      const ScratchSequence sequence(model, kSplitTokens + 3);
+      Logits found;
+      const auto keep = [&](int /*token*/, std::span<float> logits) {
+        found.emplace_back(logits.begin(), logits.end());
+      };
+      sequence.prefill(runner, std::span(tokens).first(kSplitTokens), 0, kSplitTokens - 1, keep);
+      for (int at = kSplitTokens; at < std::ssize(tokens); ++at)
+        sequence.prefill(runner, {&tokens[at], 1}, at, 0, keep);
+      return found;
+    };
+    const Logits expected = last_logits(1);
+    for (const int threads : {5, 64}) EXPECT_TRUE(last_logits(threads) == expected) << threads;
+  }
+}
+
+#if defined(__x86_64__)
+class Amx : public SameLogits {};
+
+TEST_P(Amx, GivesTheLogitsOfTheVectorKernels) {
+  const bool is_over_scalar = &kernels == &kScalarAmxModelKernels;
+  for (const auto& [file, cache] : {std::pair{&tiny_model(), CacheType::Turbo3}, {&tiny_mixture(), CacheType::Q8_0}}) {
+    LoadOptions vectors = options(cache);
+    vectors.isa = is_over_scalar ? "scalar" : "avx512-vnni";
+    EXPECT_TRUE(logits_of(options(cache), 300, *file) == logits_of(vectors, 300, *file));
+  }
+}
+
+std::vector<const KernelTable*> amx_tables() {
+  std::vector<const KernelTable*> tables = kernels_and_amx_model();
+  std::erase_if(tables, [](const KernelTable* table) { return !std::string_view(table->name).starts_with("amx"); });
+  return tables;
+}
+INSTANTIATE_TEST_SUITE_P(Isa, Amx, ::testing::ValuesIn(amx_tables()), isa_name);
+#endif
+
+// The steps take `seconds_at(threads)`, give or take a fifth. Returns the threads of most of the later ones.
+int tuned_threads(ThreadTuner& tuner, const std::function<double(int)>& seconds_at) {
+  std::mt19937 random(1);
+  std::map<int, int> steps;
+  for (int step = 0; step < 4000; ++step) {
+    if (step >= 2000) ++steps[tuner.threads()];
+    tuner.record(1, seconds_at(tuner.threads()) * (1 + double(random() % 20) / 100));
+  }
+  const auto [threads, count] = *std::ranges::max_element(steps, {}, [](const auto& each) { return each.second; });
+  return count > 1900 ? threads : 0;
+}
+
+TEST(ThreadTuner, FindsTheQuickestNumberAndFollowsAChange) {
+  ThreadTuner tuner(16, true);
+  const auto with_slow_cores = [](int threads) { return threads > 8 ? threads / 32.0 : 1.0 / threads; };
+  const auto saturated = [](int threads) { return 1.0 + std::abs(threads - 8) / 8.0; };
+  EXPECT_EQ(tuned_threads(tuner, saturated), 8);
+  EXPECT_EQ(tuned_threads(tuner, [](int threads) { return 1.0 / threads; }), 16);
+  EXPECT_EQ(tuned_threads(tuner, with_slow_cores), 8);
+  ThreadTuner given(16, false), small(4, true);
+  EXPECT_EQ(tuned_threads(given, saturated), 16);
+  EXPECT_EQ(tuned_threads(small, [](int threads) { return threads; }), 4);
+}
+
 TEST(Indexer, SelectsTheHighestScoresAndTheEarliestOfEquals) {
   const std::vector<float> scores = {-2, 0, 5, -0.0f, -1, 0, 3, -INFINITY};
   std::vector<int> scratch(scores.size()), top(4);
@@ -279,7 +355,7 @@ TEST(PrefetchTrial, SettlesOnTheQuickerAndNoticesAChange) {
 }
 
 TEST(ThreadTeam, RunsEachItemOnceWhateverTheSizes) {
-  for (const int threads : {1, 2, 11}) {
+  for (const int threads : {1, 2, 19}) {
     std::vector<std::atomic<int>> runs(100);
     std::atomic<int> early = 0;
     ThreadTeam(threads).run(threads, [&](Worker& worker) {

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +47,14 @@ def events_of(response: httpx.Response) -> Iterator[Any]:
 class Server:
     """It has one thread, unless the flags say otherwise. Without a model, it is `serve`."""
 
-    def __init__(self, model: Path | None, *flags: object, env: dict[str, str] | None = None) -> None:
-        command = [BINARY, *(["-m", model, "--serve"] if model else ["serve"]), "--port", 0, "-t", 1, *flags]
+    def __init__(
+        self,
+        model: Path | None,
+        *flags: object,
+        env: dict[str, str] | None = None,
+        program: Sequence[object] = (BINARY,),
+    ) -> None:
+        command = [*program, *(["-m", model, "--serve"] if model else ["serve"]), "--port", 0, "-t", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,

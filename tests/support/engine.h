@@ -83,6 +83,25 @@ class Cycle : public LogitsProcessor {
   int count_ = 0;
 };
 
+// Keeps the logits of each first draft token, which a constraint sees just before the target's.
+class DraftRecorder : public LogitsProcessor {
+ public:
+  std::map<int, std::vector<float>> drafts;  // by the number of tokens generated before
+
+  void mask(std::span<float> logits) override {
+    if (!previous_.empty()) drafts[count_] = previous_;
+    previous_.assign(logits.begin(), logits.end());
+  }
+  void accept(Token /*token*/) override {
+    ++count_;
+    previous_.clear();
+  }
+
+ private:
+  int count_ = 0;
+  std::vector<float> previous_;
+};
+
 // Copies pages on a thread of its own, as the store on disk does.
 class MemoryStore : public PrefixStore {
  public:

@@ -3,7 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/cli/bench_runner.h"
+#include "runtime/cli/bench/balance_table.h"
+#include "runtime/cli/bench/bench_runner.h"
+#include "runtime/cli/bench/speed_table.h"
 #include "runtime/cli/options/drafter_options.h"
 
 namespace ix {
@@ -12,6 +14,10 @@ inline std::vector<BenchCase> bench_cases(const BenchFlags& flags) {
   std::vector<BenchCase> cases;
   for (const int depth : flags.depths)
     for (const int streams : flags.streams) {
+      if (flags.balance) {
+        cases.push_back({0, 1, depth, streams});
+        continue;
+      }
       for (const int prompt : flags.prompts) cases.push_back({prompt, 0, depth, streams});
       for (const int generated : flags.generations)
         for (const int drafts : flags.drafts) cases.push_back({0, generated, depth, streams, drafts});
@@ -40,7 +46,10 @@ inline void print_benchmarks(const Options& options) {
   const std::vector<BenchCase> cases = bench_cases(flags);
   const ModelFile file = open_model(options);
   require_decoder(file.metadata());
-  const LoadOptions load = with_context_for(cases, file, options.load);
+  std::vector<int> thread_counts = flags.threads;
+  std::ranges::replace_if(thread_counts, [](int threads) { return threads <= 0; }, default_threads());
+  LoadOptions load = with_context_for(cases, file, options.load);
+  load.threads = flags.balance ? default_threads() : std::ranges::max(thread_counts);
   const int max_drafts = std::ranges::max(flags.drafts);
   LoaderOptions loader;
   if (max_drafts > 0) choose_drafter(options, loader);
@@ -62,49 +71,20 @@ inline void print_benchmarks(const Options& options) {
 
   Bench bench(models, flags.repetitions);
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
-  if (!flags.json)
-    fmt::print(
-        "| {:<20} | {:>18} | {:>8} | {:>17} | {:>6} | {:>17} |\n|{:-<22}|{:->20}|{:->10}|{:->19}|{:->8}|{:->19}|\n",
-        "test", "tokens/s", "ms/step", "weights, MB/token", "GB/s", "G multiply-adds/s", "", ":", ":", ":", ":", ":");
-  for (const BenchCase& test : cases) {
-    const BenchResult result = bench.measure(test);
-    rows.push_back(
-        {{"n_prompt", test.prompt},
-         {"n_gen", test.generated},
-         {"n_depth", test.depth},
-         {"n_parallel", test.streams},
-         {"n_draft", test.drafts},
-         {"n_threads", test.prompt > 1 || test.drafts > 0 ? model.options.batch_threads : model.options.threads},
-         {"isa", model.kernels.name},
-         {"avg_ts", result.mean},
-         {"stddev_ts", result.deviation},
-         {"samples_ts", result.rates},
-         {"ms_per_step", result.step_seconds * 1e3},
-         {"weight_bytes_per_token", result.weight_bytes},
-         {"gb_per_s", result.gigabytes},
-         {"gmacs_per_s", result.giga_multiply_adds}});
-    if (!flags.json)
-      fmt::print("| {:<20} | {:>9.2f} ± {:>6.2f} | {:>8.2f} | {:>17.1f} | {:>6.1f} | {:>17.1f} |\n", test.name(),
-                 result.mean, result.deviation, result.step_seconds * 1e3, result.weight_bytes / 1e6, result.gigabytes,
-                 result.giga_multiply_adds);
-    if (model.memory().experts.on_disk()) {
-      rows.back()["expert_hit_rate"] = result.experts.hit_rate();
-      rows.back()["expert_prediction_accuracy"] = result.experts.accuracy();
-      rows.back()["disk_bytes_per_token"] = result.experts.bytes_per_token();
-      if (!flags.json) print_message("{}\n", result.experts.describe());
+  SpeedTable table(flags, model);
+  for (const BenchCase& test : cases)
+    for (const int threads : thread_counts) {
+      if (flags.balance) {
+        rows.push_back(balance_row(test, threads, bench.survey(test, threads)));
+        if (!flags.json) print_balance_table(rows.back());
+      } else {
+        const int batch_threads = options.load.batch_threads > 0 ? options.load.batch_threads : threads;
+        bench.set_threads(threads, batch_threads);
+        rows.push_back(
+            table.add(test, test.prompt > 1 || test.drafts > 0 ? batch_threads : threads, bench.measure(test)));
+      }
+      flush_standard_output();
     }
-    const double total = std::accumulate(result.profile.seconds.begin(), result.profile.seconds.end(), 0.0);
-    for (size_t phase = 0; flags.profile && phase < result.profile.seconds.size(); ++phase) {
-      if (result.profile.seconds[phase] == 0) continue;
-      const double microseconds =
-          result.profile.seconds[phase] * 1e6 / flags.repetitions / test.tokens() / test.streams;
-      rows.back()["us_per_token"][std::string(Profile::kNames[phase])] = microseconds;
-      if (!flags.json)
-        fmt::print("|   {:<18} | {:>9.1f} µs {:>4.1f}% | {:>8} | {:>17} | {:>6} | {:>17} |\n", Profile::kNames[phase],
-                   microseconds, 100 * result.profile.seconds[phase] / total, "", "", "", "");
-    }
-    flush_standard_output();
-  }
   if (flags.json) fmt::print("{}\n", rows.dump(2));
 }
 

@@ -209,7 +209,8 @@ inline void finish_batch(Arguments& line) {
   if (line.options.output.empty() && !batch.limit) line.wrong("no output: give -o FILE, or --limit N for a trial");
   if (!batch.labels.empty() && !(line.options.grammar + line.options.json_schema).empty())
     line.wrong("--choices cannot be used with a schema or a grammar");
-  if (!line.flags.given("--shard")) batch.shard = launchers_shard();
+  batch.gives_shard = line.flags.given("--shard");
+  if (!batch.gives_shard) batch.shard = launchers_shard();
   if (line.options.gives_max_tokens) batch.fallback_max_tokens = -1;
 }
 

@@ -59,8 +59,9 @@ struct AdapterSource {
 
 struct BenchFlags {  // every combination is a row
   std::vector<int> prompts{512}, generations{128}, depths{0}, streams{1}, drafts{0};
+  std::vector<int> threads{0};  // 0: the default
   int repetitions = 5;
-  bool json = false, profile = false;
+  bool json = false, profile = false, balance = false;
 };
 
 struct Options;
@@ -104,6 +105,7 @@ struct BatchFlags {
   std::optional<int64_t> limit;
   int fallback_max_tokens = 2048;  // without -n, so that one answer that loops cannot hold up a whole run
   Shard shard;
+  bool gives_shard = false;  // otherwise it is the launcher's
   bool overwrite = false;
   std::vector<std::string> parts;  // merge
 };

@@ -69,7 +69,7 @@ inline const std::vector<RefusedFlags>& refused_flags() {
          "--gpt-oss-120b-default --vision-gemma-4b-default --vision-gemma-12b-default"}}},
       {Model, "-md or -hfd names an MTP head, an assistant or a whole model to draft with", {{"--dflash --eagle3"}}},
       {Model,
-       "the model runs in this process, on this machine's CPU",
+       "the model runs on this machine's CPU, or with inference-x-mpi on several machines'",
        {{"--rpc X", "LLAMA_ARG_RPC"}, {"--server-base X"}, {"--list-devices"}}},
       {Model,
        "`inference-x inspect` shows the memory plan, and `verify` checks a signed file",

@@ -148,6 +148,8 @@ inline void declare_bench(Arguments& line) {
   list({"-n --n-gen LIST", "Generated tokens; 0 skips (default: 128)"}, bench.generations, 0, kMaxTokens / 4);
   list({"-d --n-depth LIST", "Tokens already in the context (default: 0)"}, bench.depths, 0, kMaxTokens / 4);
   list({"-np --parallel LIST", "Streams at once (default: 1)"}, bench.streams, 1, 4096);
+  list({"-t --threads LIST", "Threads; several show the scaling (default: the physical cores)", "LLAMA_ARG_THREADS"},
+       bench.threads, -1, kMaxThreads);
   list({"--draft LIST", "Draft tokens that each decode step proposes and verifies (default: 0)"}, bench.drafts, 0,
        kDefaultMaxDraftTokens);
   add_option(line.flags, line.options, "--speculate", "Propose them with the model's drafter (default)");
@@ -158,6 +160,8 @@ inline void declare_bench(Arguments& line) {
     bench.json = kFormats[parse_choice(text, kFormats)] == "json";
   });
   line.flags.toggle({"--profile", "Show where the time goes"}, bench.profile);
+  line.flags.toggle({"--balance", "Compute how busy decode would keep each -t, on a machine of any size"},
+                    bench.balance);
   add_load_flags(line.flags, line.options, "");
   add_lossy_flags(line.flags, line.options, false);
 }
@@ -168,6 +172,8 @@ inline void finish_bench(Arguments& line) {
   const Options& options = line.options;
   const bool names_drafter = line.flags.given("--model-draft") || line.flags.given("--hf-repo-draft");
   if (names_drafter && std::ranges::max(options.bench.drafts) == 0) line.wrong("-md and -hfd need --draft N");
+  if (options.bench.balance && (options.bench.profile || line.flags.given("--draft") || line.flags.given("--n-prompt")))
+    line.wrong("--balance is for plain decode steps; leave out -p, --draft and --profile");
 }
 
 inline void declare_calibrate(Arguments& line) {

@@ -98,8 +98,7 @@ class Screen {
   }
 
   static void write_output(std::string_view bytes) {
-    std::fwrite(bytes.data(), 1, bytes.size(), stdout);
-    flush_standard_output();
+    if (!os::write_standard_output(bytes)) throw std::system_error(errno, std::generic_category());
   }
 
   // Anything else that is written would move the cursor from where the stream has left it.

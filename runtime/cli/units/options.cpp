@@ -5,11 +5,12 @@
 
 namespace ix {
 
-std::optional<Options> parse_command_line(int argc, char** argv) {
+std::optional<Options> parse_command_line(int argc, char** argv, bool ranks_are_shards) {
   const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
   FileGuard::start_watching();
   std::optional<Options> options = CommandLine(arguments).parse();
   if (!options) return options;
+  if (!ranks_are_shards && !options->batch.gives_shard) options->batch.shard = {};
   Log::has_timestamps = options->log_timestamps;
   Log::has_colors = options->colors;
   prepare_outputs(*options);

@@ -40,6 +40,12 @@ class KvManager {
     if (plan.has_states()) states_.emplace(plan, limits.checkpoints, limits.checkpoint_bytes);
   }
 
+  void observe_copies(const CopyObserver& observer) {
+    main_.on_copy = observer;
+    if (open_) open_->on_copy = observer;
+    if (states_) states_->on_copy = observer;
+  }
+
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] bool has_states() const { return states_.has_value(); }
   [[nodiscard]] StateCache& states() { return states_.value(); }

@@ -1,12 +1,23 @@
 // Allocators of pages of one size, which take memory from the system as it is needed.
 #pragma once
 
+#include <cstring>
+#include <functional>
 #include <memory>
 #include <vector>
 
+#include "core/features.h"
 #include "runtime/platform/memory.h"
 
 namespace ix {
+
+// Is told before a page is copied. It may be empty.
+using CopyObserver = std::function<void(uint8_t* from, uint8_t* to)>;
+
+inline void copy_page(uint8_t* from, uint8_t* to, size_t bytes, const CopyObserver& observer) {
+  if (kSpansHosts && observer) observer(from, to);
+  std::memcpy(to, from, bytes);
+}
 
 // It only grows, a slab of pages at a time.
 class PageMemory {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <cstring>
 #include <deque>
 #include <list>
 #include <map>
@@ -60,6 +59,8 @@ class PagedCache {
         capacity_(capacity),
         max_evictable_(max_evictable),
         memory_(page_bytes) {}
+
+  CopyObserver on_copy;
 
   // In the next four, the sequence holds a prefix of `content`.
 
@@ -210,7 +211,7 @@ class PagedCache {
       remove_from_index(page);
       return page;
     }
-    if (copy != nullptr) std::memcpy(copy->memory, page->memory, page_bytes_);
+    if (copy != nullptr) copy_page(page->memory, copy->memory, page_bytes_, on_copy);
     unref(page);
     return copy;
   }

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <cstring>
 #include <list>
 #include <map>
 
@@ -62,6 +61,8 @@ class StateCache {
         states_(plan.state_bytes, plan.states),
         max_checkpoints_(max_checkpoints),
         max_bytes_(max_bytes) {}
+
+  CopyObserver on_copy;
 
   // The checkpoint that serves the longest prefix of `content`.
   Match match(CacheScope scope, Content content) {
@@ -259,7 +260,7 @@ class StateCache {
     if (page.use_count() == 1) return true;
     SharedPage copy = allocate(pool);
     if (!copy) return page.use_count() == 1;
-    std::memcpy(copy.get(), page.get(), pool.page_bytes);
+    copy_page(page.get(), copy.get(), pool.page_bytes, on_copy);
     page = std::move(copy);
     return true;
   }

@@ -13,6 +13,12 @@ namespace ix {
 
 class Speculator {
  public:
+  // What measure() needs to know of a step.
+  struct Round {
+    bool is_decode_step = false;
+    std::vector<std::pair<Drafter*, const Job*>> drafts = {};
+  };
+
   // The runner and the KV cache are the target's. The draft model may be null.
   Speculator(const Model& target, ModelRunner& runner, KvManager& kv, const Model* draft,
              const SpeculationOptions& options)
@@ -33,24 +39,26 @@ class Speculator {
   }
 
   // Adds draft tokens to the scheduled jobs, if all of them decode. It preempts nobody for their pages.
-  void draft(std::span<Job* const> jobs) {
+  [[nodiscard]] Round draft(std::span<Job* const> jobs) {
     const auto batch_size = static_cast<int>(jobs.size());
     for (Source& source : sources_) {
       source.requests.clear();
       for (const Job* job : jobs) source.drafter->prepare(*job);
     }
-    is_decode_step_ = std::ranges::all_of(jobs, &Job::is_decoding);
-    if (!is_decode_step_ || verify_cost_.needs_plain_step(batch_size)) return;
+    Round round{std::ranges::all_of(jobs, &Job::is_decoding)};
+    if (!round.is_decode_step || verify_cost_.needs_plain_step(batch_size)) return round;
     for (Job* job : jobs) {
       const int room = std::min(max_step_tokens_ / batch_size, kv_.max_step_tokens(job->sequence)) - 1;
       const int limit = std::min({max_draft_tokens_, room, job->max_draft_tokens(context_)});
       const Plan plan = best_plan(*job, limit);
       if (plan.source == nullptr) continue;
       const int max_tokens = std::min(limit, plan.source->drafter->max_tokens(plan.tokens));
-      if (kv_.reserve(job->sequence, 1 + max_tokens))
-        plan.source->requests.push_back({job, plan.tokens, max_tokens, plan.speedup});
+      if (!kv_.reserve(job->sequence, 1 + max_tokens)) continue;
+      plan.source->requests.push_back({job, plan.tokens, max_tokens, plan.speedup});
+      round.drafts.emplace_back(plan.source->drafter.get(), job);
     }
     for (Source& source : sources_) source.drafter->propose(source.requests, verify_cost_);
+    return round;
   }
 
   // On the step's threads, with the target's logits for a token that is being sampled.
@@ -59,13 +67,12 @@ class Speculator {
   }
 
   // After the target has verified the draft tokens, and before the jobs drop them.
-  void measure(std::span<Job* const> jobs, double seconds) {
-    if (!is_decode_step_) return verify_cost_.skip_step();
+  void measure(const Round& round, std::span<Job* const> jobs, double seconds) {
+    if (!round.is_decode_step) return verify_cost_.skip_step();
     int drafts = 0;
     for (const Job* job : jobs) drafts += job->draft_tokens;
     verify_cost_.measure(static_cast<int>(jobs.size()), drafts, seconds);
-    for (Source& source : sources_)
-      for (const DraftRequest& request : source.requests) source.drafter->learn(*request.job);
+    for (const auto& [drafter, job] : round.drafts) drafter->learn(*job);
   }
 
   void release(const Job& job, bool keeps_state = true) {
@@ -108,7 +115,6 @@ class Speculator {
   VerifyCost verify_cost_;
   std::vector<Source> sources_;
   std::vector<double> acceptance_;
-  bool is_decode_step_ = false;
 };
 
 }  // namespace ix

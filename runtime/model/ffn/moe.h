@@ -49,13 +49,13 @@ class Moe {
   void run(Step& step, const MoeWeights& w, NormedRows input) {
     Worker& worker = step.worker;
     const float* experts_norm = w.experts_norm.empty() ? input.norm : w.experts_norm.data();
-    compute_router_logits(step, step.layer);
-    worker.parallel_for(step.size(), [&](int t) {
+    const auto choose_experts = [&](int t) {
       route_token(step, w, t, choices_);
       if (!w.latent_down.exists())
         model_.normalize(input.rows[t], experts_norm, model_.config.hidden_size, inputs_.rows()[t]);
-    });
-    worker.single([&] { group_by_expert(step.layer, step.size()); });
+      if (worker.completes(routed_tokens_, 1, step.size())) group_by_expert(step.layer, step.size());
+    };
+    run_router(step, step.layer, std::cref(choose_experts));
     if (prefetches_) prefetch_next_layer(step);
     if (w.latent_down.exists()) projector_.run(step, input, {{&w.latent_down, inputs_.rows()}});
     step.end_phase(Phase::Route);
@@ -67,7 +67,8 @@ class Moe {
     } else {
       run_wave(step, w.experts);
     }
-    worker.parallel_for(step.size(), [&](int t) { combine(w, t, step.sublayer_out[t]); });
+    combine(step, w);
+    step.end_phase(Phase::Combine);
     if (w.latent_up.exists()) projector_.project_out(step, inputs_.rows(), w.latent_up);
   }
 
@@ -77,11 +78,12 @@ class Moe {
     int first = 0, tokens = 0;
   };
 
-  void compute_router_logits(Step& step, int layer) {
+  // use(token) runs once the token has its logits.
+  void run_router(Step& step, int layer, const std::function<void(int)>& use) {
     const LayerWeights& weights = model_.weights().layers[layer];
     const MoeWeights& w = *weights.moe();
-    projector_.run(step, normalized(step.residual, w.router_norm.empty() ? weights.ffn_norm : w.router_norm),
-                   {{&w.router, logits_.rows()}});
+    const NormedRows input = normalized(step.residual, w.router_norm.empty() ? weights.ffn_norm : w.router_norm);
+    projector_.run_narrow(step, input, w.router, logits_.rows(), use);
   }
 
   void route_token(const Step& step, const MoeWeights& w, int token, std::span<ExpertChoice> all_choices) const {
@@ -115,13 +117,12 @@ class Moe {
   // The residual stream changes slowly, so the next layer's router on this layer's input predicts its experts well.
   void prefetch_next_layer(Step& step) {
     const std::vector<LayerConfig>& layers = model_.config.layers;
-    const auto next = std::ranges::find(layers.begin() + step.layer + 1, layers.end(), true, &LayerConfig::has_experts);
-    if (next == layers.end()) return;
+    const auto end = layers.begin() + model_.share.end;
+    const auto next = std::ranges::find(layers.begin() + step.layer + 1, end, true, &LayerConfig::has_experts);
+    if (next == end) return;
     const auto layer = static_cast<int>(next - layers.begin());
     step.worker.single([&] { predictions_.resize(size_t(step.size()) * config_.top_k); });
-    compute_router_logits(step, layer);
-    step.worker.parallel_for(step.size(),
-                             [&](int t) { route_token(step, *model_.weights().layers[layer].moe(), t, predictions_); });
+    run_router(step, layer, [&](int t) { route_token(step, *model_.weights().layers[layer].moe(), t, predictions_); });
     step.worker.single([&] {
       for (int k = 0; k < config_.top_k; ++k)
         for (int t = 0; t < step.size(); ++t) cache_->prefetch(layer, predictions_[t * config_.top_k + k].expert);
@@ -163,7 +164,7 @@ class Moe {
       return found;
     };
     const auto count = static_cast<int>(wave_.size());
-    grouped_.run(step.worker, count, [&](int i) {
+    const auto gate_and_up = [&](int i) {
       const auto [first, tokens] = groups_[wave_[i].expert];
       const Rows out = intermediate_.rows().from_row(first);
       return MatmulGroup{member(i, kUp),
@@ -174,28 +175,45 @@ class Moe {
                          first,
                          &token_of_row_[first],
                          /*activate=*/!experts.gate.exists()};
-    });
+    };
+    grouped_.run(step.worker, step.size(), count, std::cref(gate_and_up));
     step.end_phase(Phase::GateUp);
-    grouped_.run(step.worker, count, [&](int i) {
+    const auto down = [&](int i) {
       const auto [first, tokens] = groups_[wave_[i].expert];
       const Rows in = intermediate_.rows().from_row(first);
       return MatmulGroup{member(i, kDown), {}, in, results_.rows().from_row(first), tokens, first};
-    });
+    };
+    grouped_.run(step.worker, step.size(), count, std::cref(down));
     step.end_phase(Phase::Down);
   }
 
-  void add_weighted_results(int token, int size, float* sum) const {
+  // For the columns [first, end).
+  void add_weighted_results(int token, int first, int end, float* sum) const {
     for (int i = token * config_.top_k; i < (token + 1) * config_.top_k; ++i)
-      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]], choices_[i].weight, size, sum);
+      model_.kernels.add_weighted(results_.rows()[row_of_choice_[i]] + first, choices_[i].weight, end - first,
+                                  sum + first);
   }
 
-  // Adds the experts' results to `out`. Those of a latent MoE replace the token's input instead.
-  void combine(const MoeWeights& w, int token, float* out) const {
+  // Adds the experts' results to the sublayer's output. With few tokens, the threads divide their cache lines.
+  void combine(Step& step, const MoeWeights& w) const {
+    constexpr int kLineFloats = 16;
+    if (!w.experts_post_norm.empty() || w.latent_up.exists())
+      return step.worker.parallel_for(step.size(), [&](int t) { combine_apart(w, t, step.sublayer_out[t]); });
+    const int size = w.experts.down.matrix.rows, lines = ceil_div(size, kLineFloats);
+    const int parts = std::min(ceil_div(step.worker.count, step.size()), lines);
+    const auto start = [&](int part) { return std::min(size, lines * part / parts * kLineFloats); };
+    step.worker.parallel_for(step.size() * parts, [&](int item) {
+      const int token = item / parts, part = item % parts;
+      add_weighted_results(token, start(part), start(part + 1), step.sublayer_out[token]);
+    });
+  }
+
+  // Where the sum has a norm of its own. That of a latent MoE replaces the token's input instead.
+  void combine_apart(const MoeWeights& w, int token, float* out) const {
     const int hidden_size = model_.config.hidden_size, size = w.experts.down.matrix.rows;
-    if (w.experts_post_norm.empty() && !w.latent_up.exists()) return add_weighted_results(token, size, out);
     float* sum = inputs_.rows()[token];
     std::fill_n(sum, size, 0);
-    add_weighted_results(token, size, sum);
+    add_weighted_results(token, 0, size, sum);
     if (w.latent_up.exists()) return;
     // The experts and the dense FFN beside them are normalized separately. `out` holds only the latter's output so far.
     model_.normalize(sum, w.experts_post_norm.data(), hidden_size, sum);
@@ -209,6 +227,7 @@ class Moe {
   GroupedMatmul& grouped_;
   std::optional<ExpertCache> cache_;  // only if the experts stream from disk
   bool uses_first_experts_ = false, prefetches_ = false, failed_ = false;
+  Countdown routed_tokens_;
   std::vector<ExpertChoice> choices_, predictions_;  // [token][top_k]
   std::vector<int> row_of_choice_, token_of_row_;    // a row is a choice's place once they are sorted by expert
   std::vector<Group> groups_;                        // [expert]

@@ -91,7 +91,7 @@ class DraftHead {
  private:
   void begin_step(Batch target_batch) {
     target_batch_ = target_batch;
-    stack_.begin_step(spans_);
+    stack_.begin_step(spans_, target_.options.threads);
     joined_.reserve(stack_.token_count(), sizeof(float) * 2 * hidden_size_);
   }
 

@@ -26,13 +26,14 @@ class LmHead {
       part.residual = step.residual.from_row(first);
       if (std::ranges::any_of(part.tokens, [](const BatchToken& token) { return !token.span->hidden; }))
         compute_logits(part);
+      step.end_phase(Phase::Logits);
       part.worker.parallel_for(part.size(), [&](int row) {
         if (continues_ordered_span(part, row)) return;
         deliver(part, row, sink);
         for (int next = row + 1; continues_ordered_span(part, next); ++next) deliver(part, next, sink);
       });
+      step.end_phase(Phase::Sample);
     }
-    step.end_phase(Phase::Logits);
   }
 
  private:

@@ -14,11 +14,16 @@ class Attention {
   void run(Step& step, const AttentionConfig& config, const AttentionWeights& w, NormedRows input) {
     const QkvRows qkv = config.split(step.projected);
     const Rows queries = config.gate == AttentionGate::InQueries ? qkv.gates : qkv.queries;
+    const auto prepare = [&](int row, int kv_head) { prepare_group(config, w, qkv, row, kv_head); };
+    const auto store_head = [&](int kv_head) { paged_.rope_and_store_early(step, config, kv_head, prepare); };
+    const bool stores_early = step.size() == 1 && normalizes_each_head() && !paged_.observer;
+    const FollowUp follow_up{stores_early ? config.kv_heads : 0, std::cref(store_head)};
     if (step.kv_only) {
-      projector_.run(step, input, {{&w.key, qkv.keys}, {&w.value, qkv.values}});
+      projector_.run(step, input, {{&w.key, qkv.keys}, {&w.value, qkv.values}}, follow_up);
     } else {
       projector_.run(step, input,
-                     {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}, {&w.gate, qkv.gates}});
+                     {{&w.query, queries}, {&w.key, qkv.keys}, {&w.value, qkv.values}, {&w.gate, qkv.gates}},
+                     follow_up);
     }
     step.end_phase(Phase::MixerIn);
 
@@ -27,7 +32,7 @@ class Attention {
         rms_norm(qkv.queries[row], w.query_norm);
         rms_norm(qkv.keys[row], w.key_norm);
       });
-    paged_.rope_and_store(step, config, [&](int row, int kv_head) { prepare_group(config, w, qkv, row, kv_head); });
+    if (!stores_early) paged_.rope_and_store(step, config, prepare);
     if (!step.keep_only_output_tokens(step.projected, config.projected_size())) return;
 
     paged_.attend(step, w.sinks);

@@ -14,13 +14,12 @@ class AttentionPlan {
  public:
   // `queries` and `out` have a row for each token, or with `only_outputs`, for each that wants logits.
   // For a gathered layout, `key_lists` has the same rows, and will point to the keys that each token sees.
-  void make(const Model& model, int layer, Batch batch, bool only_outputs, Rows queries, Rows out,
+  void make(const Model& model, int layer, Batch batch, int threads, bool only_outputs, Rows queries, Rows out,
             const ScratchRows& key_lists) {
     const AttentionConfig& config = *model.config.layers[layer].attention();
     tasks_.clear();
     splits_.clear();
-    int task_heads = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
-    while (task_heads > kTaskQueries && task_heads % 2 == 0) task_heads /= 2;
+    const int task_heads = heads_in_a_task(config, batch, threads);
     const int task_tokens = config.head.is_gathered ? 1 : std::max(1, kTaskQueries / task_heads);
     size_t row = 0;
     for (const Span& span : batch) {
@@ -56,11 +55,11 @@ class AttentionPlan {
       row += end - skipped;
     }
     scratch_.reserve(model.max_threads(), model.kernels.attention_scratch_bytes(config.head, task_tokens * task_heads));
-    if (tasks_.size() < kTasksPerThread * model.max_threads()) plan_splits(model.kernels);
+    if (tasks_.size() < kTasksPerThread * threads) plan_splits(model.kernels);
   }
 
   // All the workers call this. `sinks` may be empty.
-  void run(Worker& worker, const Model& model, int layer, std::span<const float> sinks) const {
+  void run(Worker& worker, const Model& model, int layer, std::span<const float> sinks) {
     const KernelTable& kernels = model.kernels;
     const auto in_layer = [&](const Task& task) {
       AttentionTask attention = task.attention;
@@ -71,16 +70,24 @@ class AttentionPlan {
     };
     const auto tasks = static_cast<int>(tasks_.size());
     if (splits_.size() <= tasks_.size()) {
-      worker.parallel_for(tasks, [&](int i) { kernels.attend(in_layer(tasks_[i]), scratch_[worker.index]); });
+      worker.parallel_for(tasks, [&](int i) {
+        const AttentionTask task = in_layer(tasks_[i]);
+        worker.tell_task_size([&] { return task.end_key() - task.first_key(); });
+        kernels.attend(task, scratch_[worker.index]);
+      });
       return;
     }
     worker.parallel_for(static_cast<int>(splits_.size()), [&](int i) {
       const Split& split = splits_[i];
-      kernels.attend_split(in_layer(tasks_[split.task]), split.index, partials_[0] + split.partial_offset,
-                           scratch_[worker.index]);
+      const AttentionTask task = in_layer(tasks_[split.task]);
+      worker.tell_task_size([&] {
+        const int first = split.index * kSplitTokens;
+        return std::min(first + kSplitTokens, task.end_key()) - std::max(first, task.first_key());
+      });
+      kernels.attend_split(task, split.index, partials_[0] + split.partial_offset, scratch_[worker.index]);
+      if (worker.completes(finished_splits_[split.task], 1, task.end_split() - task.first_split()))
+        kernels.merge_splits(task, partials_[0] + tasks_[split.task].partials_offset);
     });
-    worker.parallel_for(
-        tasks, [&](int i) { kernels.merge_splits(in_layer(tasks_[i]), partials_[0] + tasks_[i].partials_offset); });
   }
 
  private:
@@ -105,6 +112,26 @@ class AttentionPlan {
     int bidirectional_length = 0;  // as in AttentionTask
     int tokens = INT32_MAX;        // how many have the same
   };
+
+  // The queries of a GQA group share each load of the keys. Many threads are still done sooner with smaller tasks,
+  // which read the same keys several times.
+  static int heads_in_a_task(const AttentionConfig& config, Batch batch, int threads) {
+    constexpr int kReadCost = 2;     // of a page, in the time of one query's products
+    int most = config.group_size();  // in MLA, all heads are one group, which is more than a task should take
+    while (most > kTaskQueries && most % 2 == 0) most /= 2;
+    if (!kSuitsManyCores || std::ranges::any_of(batch, [](const Span& span) { return span.size() > 1; })) return most;
+    int splits = 0;
+    for (const Span& span : batch) {
+      const int window = config.sliding_window > 0 ? config.sliding_window : INT32_MAX;
+      const int keys = config.head.is_gathered ? config.keys_at(span.cache_index) : std::min(span.cache_end(), window);
+      splits += std::max(1, (keys + kSplitTokens / 2) / kSplitTokens);
+    }
+    const auto time = [&](int heads) { return ceil_div(config.heads / heads * splits, threads) * (kReadCost + heads); };
+    int best = most;
+    for (int heads = most - 1; heads > 0; --heads)
+      if (most % heads == 0 && time(heads) < time(best)) best = heads;
+    return best;
+  }
 
   static Sight sight_of(const Architecture& architecture, const AttentionConfig& config, const Span& span, int token) {
     if (architecture.is_encoder) return {span.size()};
@@ -132,11 +159,13 @@ class AttentionPlan {
       splits_.clear();
     } else {
       partials_.reserve(1, std::bit_ceil(bytes));
+      if (finished_splits_.size() < tasks_.size()) finished_splits_ = std::vector<Countdown>(2 * tasks_.size());
     }
   }
 
   std::vector<Task> tasks_;
   std::vector<Split> splits_;
+  std::vector<Countdown> finished_splits_;  // [task]
   ScratchRows scratch_, partials_;
 };
 

@@ -19,7 +19,6 @@ class PagedAttention {
       plan_of_layer_.push_back(attention != nullptr ? first_layer_like(layer) : -1);
       if (attention == nullptr) continue;
       seal_bytes = std::max(seal_bytes, kernels_.attention_scratch_bytes(attention->head, 0));
-      max_kv_heads_ = std::max(max_kv_heads_, attention->kv_heads);
       top_k_ = std::max(top_k_, attention->top_k);
     }
     seal_scratch_.reserve(model.max_threads(), seal_bytes);
@@ -28,12 +27,13 @@ class PagedAttention {
   // For tuning a turbo cache. It sees the queries and keys after RoPE, on one of the step's threads.
   std::function<void(int layer, Rows queries, Rows keys)> observer;
 
-  void begin_step(Batch batch, int tokens, Rows projected, Rows intermediate) {
+  void begin_step(Batch batch, int tokens, int threads, Rows projected, Rows intermediate) {
     cos_sin_.reserve(tokens, sizeof(float) * (config_.rotary_dim + config_.swa_rotary_dim));
     if (kHasSparseAttention && config_.architecture.has_indexer) reserve_key_lists(batch, tokens);
     for (int layer = 0; layer < std::ssize(config_.layers); ++layer)
       if (plan_of_layer_[layer] == layer)
-        plans_[layer].make(model_, layer, batch, attends_only_outputs(layer), projected, intermediate, key_lists_);
+        plans_[layer].make(model_, layer, batch, threads, attends_only_outputs(layer), projected, intermediate,
+                           key_lists_);
     sealing_.clear();
     for (const Span& span : batch)
       if (model_.kv.completes_block(span)) sealing_.push_back(&span);
@@ -77,7 +77,14 @@ class PagedAttention {
     if (observer && config.stores_kv()) step.worker.single([&] { observer(step.layer, qkv.queries, qkv.keys); });
   }
 
-  void attend(Step& step, std::span<const float> sinks = {}) const {
+  // The same for one KV head of a step's only token, within the phase that has made that head.
+  template <class Prepare>
+  void rope_and_store_early(Step& step, const AttentionConfig& config, int kv_head, const Prepare& prepare) const {
+    prepare(0, kv_head);
+    rope_and_store_head(step, config, config.split(step.projected), 0, kv_head);
+  }
+
+  void attend(Step& step, std::span<const float> sinks = {}) {
     const AttentionConfig& config = *config_.layers[step.layer].attention();
     if (kHasSparseAttention && config.head.is_gathered)
       step.worker.parallel_for(step.size(), [&](int row) { list_keys(step, config, row); });
@@ -93,6 +100,7 @@ class PagedAttention {
       const int layer = item / max_kv_heads_ % layers, head = item % max_kv_heads_;
       const AttentionConfig* attention = config_.layers[layer].attention();
       if (attention == nullptr || !attention->stores_kv() || head >= attention->kv_heads) return;
+      if (!model_.share.has(layer)) return;
       const KvLayout& kv = model_.kv;
       uint8_t* block = kv.sealed_blocks_of(span, layer)[span.cache_index / kTurboBlockTokens];
       kernels_.seal(attention->head, span.pages.data(), kv.head_offset(layer, head),
@@ -189,7 +197,8 @@ class PagedAttention {
   std::vector<AttentionPlan> plans_;
   std::vector<int> plan_of_layer_;    // an index into plans_; -1 for a layer without attention
   std::vector<const Span*> sealing_;  // the spans that complete a block
-  int max_kv_heads_ = 0, top_k_ = 0;
+  const int max_kv_heads_ = config_.max_kv_heads();
+  int top_k_ = 0;
   ScratchRows cos_sin_;                 // [token][main RoPE, sliding-window RoPE]
   ScratchRows selections_, key_lists_;  // for each token, in a gathered layout
   ScratchRows seal_scratch_;

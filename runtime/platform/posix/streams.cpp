@@ -1,9 +1,12 @@
 // The standard streams, as Linux and macOS have them in common.
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/select.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 
 #include "runtime/platform/os.h"
@@ -17,6 +20,17 @@ void prepare_standard_streams() {
     if (fcntl(stream, F_GETFD) >= 0) continue;
     if (::open(kNullDevice, stream == kStandardInput ? O_WRONLY : O_RDONLY) < 0) ::open("/", O_RDONLY);
   }
+}
+
+bool write_standard_output(std::string_view text) {
+  static const bool to_terminal = is_terminal(kStandardOutput);
+  sigset_t held, previous;
+  sigemptyset(&held);
+  if (to_terminal) sigaddset(&held, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &held, &previous);
+  const bool is_written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return is_written;
 }
 
 bool is_terminal(int stream) { return isatty(stream) != 0; }

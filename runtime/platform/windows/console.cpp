@@ -54,6 +54,10 @@ void restore_console() {
 }
 
 // _isatty() also takes NUL for one.
+bool write_standard_output(std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+}
+
 bool is_terminal(int stream) { return console_mode(stream).has_value(); }
 
 bool is_terminal_with_escapes(int stream) {

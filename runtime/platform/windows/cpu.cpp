@@ -63,6 +63,8 @@ std::string cpu_name() {
   return std::string(padded.substr(0, padded.find_last_not_of(' ') + 1));
 }
 
+bool request_amx() { return true; }  // Windows makes room for the registers when a thread first uses them
+
 // Efficiency cores count, as on Linux: Intel's laptops have few others, and the workers steal from each other.
 std::vector<LogicalCpu> usable_cpus() {
   std::vector<LogicalCpu> cpus;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/cli/bench/task_survey.h"
 #include "runtime/session/loader.h"
 
 namespace ix {
@@ -43,10 +44,38 @@ class Bench {
     if (draft_model_ != nullptr) draft_runner_.emplace(*draft_model_);
   }
 
+  void set_threads(int decode, int prefill) {
+    runner_.set_threads(decode, prefill);
+    if (draft_runner_) draft_runner_->set_threads(decode, prefill);
+  }
+
+  // One decode step at the case's depth, with its sampling, as so many threads would do it.
+  std::vector<PhaseBalance> survey(const BenchCase& test, int threads) {
+    const std::vector<Stream> streams = make_streams(test);
+    TaskSurvey survey(threads);
+    Profile profile;
+    profile.on_end = [&](Phase phase) { survey.name_phases(phase); };
+    runner_.profile = &profile;
+    runner_.task_observer = &survey;
+    runner_.set_threads(threads, threads);
+    for (int i = 0; i < repetitions_; ++i) {
+      const std::vector<Token> tokens = random_tokens(test.streams);
+      std::vector<Span> spans;
+      for (const Stream& stream : streams)
+        spans.push_back(stream.target.span({&tokens[spans.size()], 1}, test.depth, 1));
+      survey.begin_step();
+      runner_.forward(spans, [&](int /*span*/, int /*token*/, std::span<float> logits) {
+        if (are_finite(logits)) find_likeliest(logits);
+      });
+    }
+    runner_.profile = nullptr;
+    runner_.task_observer = nullptr;
+    runner_.set_threads(model_.options.threads, model_.options.batch_threads);
+    return survey.balances();
+  }
+
   BenchResult measure(const BenchCase& test) {
-    std::vector<Stream> streams;
-    streams.reserve(test.streams);
-    for (int i = 0; i < test.streams; ++i) streams.push_back(make_stream(test));
+    std::vector<Stream> streams = make_streams(test);
     run({std::min(test.prompt, model_.options.max_step_tokens), std::min(test.generated, 1), test.depth, test.streams,
          test.drafts},
         streams);
@@ -109,6 +138,19 @@ class Bench {
     return stream;
   }
 
+  std::vector<Stream> make_streams(const BenchCase& test) {
+    std::vector<Stream> streams;
+    streams.reserve(test.streams);
+    for (int i = 0; i < test.streams; ++i) streams.push_back(make_stream(test));
+    return streams;
+  }
+
+  // Nearly all the time of sampling.
+  void find_likeliest(std::span<const float> logits) const {
+    std::vector<Candidate> likeliest;
+    select_likeliest(model_.kernels, logits, SamplingOptions().top_k, likeliest);
+  }
+
   void run(const BenchCase& test, std::vector<Stream>& streams) {
     for (const Stream& stream : streams)
       stream.target.prefill(runner_, random_tokens(test.prompt), test.depth, test.prompt - 1, ignore);
@@ -139,13 +181,10 @@ class Bench {
       spans.push_back(sequence.span({&stream.tokens[depth], 1}, position + depth, 1));
       spans.back().shortlist = &stream.shortlist.value();
     }
-    const auto find_likeliest = [&](int /*span*/, int /*token*/, std::span<float> logits) {
-      std::vector<Candidate> likeliest;
-      select_likeliest(model_.kernels, logits, SamplingOptions().top_k, likeliest);
-    };
-    if (!draft_runner_) return runner_.forward_draft_head(spans, depth, find_likeliest);
+    const auto sink = [&](int /*span*/, int /*token*/, std::span<float> logits) { find_likeliest(logits); };
+    if (!draft_runner_) return runner_.forward_draft_head(spans, depth, sink);
     if (runner_.profile != nullptr) runner_.profile->since = Profile::Clock::now();
-    draft_runner_->forward(spans, find_likeliest);
+    draft_runner_->forward(spans, sink);
     if (runner_.profile != nullptr) runner_.profile->end(Phase::Draft);
   }
 
