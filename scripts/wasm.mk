@@ -27,8 +27,9 @@ $(WASM_OBJECTS)/backends/%.o: backends/%.cpp | $(WASM_LIBRARIES)
 	@mkdir -p $(@D)
 	$(WASM_COMPILE) -O2 -fno-unroll-loops $(WASM_FLAGS_$*) -c $< -o $@
 
+# RTTI would keep the long name of every lambda that is in a std::function.
 $(WASM_OBJECTS)/library-%.o: runtime/api/library.cpp | $(WASM_LIBRARIES)
-	$(WASM_COMPILE) -Oz -flto -mnontrapping-fptoint -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
+	$(WASM_COMPILE) -Oz -flto -fno-rtti -mnontrapping-fptoint -DNDEBUG $(WASM_FLAGS_$*) -c $< -o $@
 
 WASM_PLATFORM_SOURCES := $(addprefix runtime/platform/,wasm.cpp posix/files.cpp posix/memory.cpp posix/process.cpp)
 $(WASM_OBJECTS)/platform.o: $(WASM_PLATFORM_SOURCES) | $(WASM_LIBRARIES)

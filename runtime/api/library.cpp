@@ -13,17 +13,17 @@ using namespace std::chrono_literals;
 // No std::string, whose destructor Emscripten's Clang cannot register for a thread.
 thread_local char last_error[4096];
 
-void record_error(const std::exception& error) {
-  const char* reason = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
-  std::snprintf(last_error, sizeof last_error, "%s", reason);
-}
+void record_error(const char* reason) { std::snprintf(last_error, sizeof last_error, "%s", reason); }
 
 // Returns work(), or `failure` if that throws.
 template <class Work>
 auto guarded(std::invoke_result_t<Work> failure, const Work& work) noexcept -> decltype(failure) try {
   return work();
+} catch (const std::bad_alloc&) {
+  record_error("out of memory");
+  return failure;
 } catch (const std::exception& error) {
-  record_error(error);
+  record_error(error.what());
   return failure;
 }
 

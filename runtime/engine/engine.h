@@ -158,17 +158,17 @@ class Engine {
       const Speculator::Round round = speculator_.draft(schedule.jobs);
       speculator_.measure(round, schedule.jobs, run(schedule.jobs));
       postprocess(schedule, seconds_since(start));
-    } catch (const NoWorkspace& error) {
+    } catch (const NoWorkspace&) {
       // Nothing was computed, and the job with the most tokens is what made the step too large.
       for (Job* job : schedule.jobs) job->drop_draft_tokens();
-      (*std::ranges::max_element(schedule.jobs, {}, &Job::scheduled_tokens))->fail_with(error);
-    } catch (const std::exception& error) {
+      (*std::ranges::max_element(schedule.jobs, {}, &Job::scheduled_tokens))->fail_with(std::current_exception());
+    } catch (const std::exception&) {
       // The step stopped at an unknown point, so no recurrent state can be trusted.
       if (kSpansHosts && pipeline_) pipeline_->drop_all();
       steps_away_.clear();
       for (Job& job : scheduler_.jobs()) {
         job.is_away = false;
-        job.fail_with(error);
+        job.fail_with(std::current_exception());
         kv_.discard(job.sequence);
         speculator_.release(job, /*keeps_state=*/false);
       }

@@ -85,8 +85,8 @@ class ImageQueue {
         job.usage.prefill_seconds += elapsed.count();
         job.images.provide(*job.awaited_image(), cache_.back().embeddings);
       });
-    } catch (const std::exception& error) {
-      for_waiting_jobs([&](Job& job) { job.fail_with(error); });
+    } catch (const std::exception&) {
+      for_waiting_jobs([&](Job& job) { job.fail_with(std::current_exception()); });
     }
     return true;
   }

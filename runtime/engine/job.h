@@ -185,8 +185,8 @@ class Job {
     if (uncomputed_tokens() > 0) return publish({.kind = Event::Kind::Progress});
     handler->publish(*this);
     assert(done_ || uncomputed_tokens() == 1);
-  } catch (const std::exception& error) {
-    fail_with(error);
+  } catch (const std::exception&) {
+    fail_with(std::current_exception());
   }
 
   void publish(Event event) {
@@ -203,11 +203,14 @@ class Job {
     publish(std::move(event));
   }
 
-  void fail_with(const std::exception& error) {
-    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr || dynamic_cast<const OutOfMemory*>(&error) != nullptr)
-      return finish({.finish = Finish::Failed, .error = kOutOfMemory, .fault = Fault::Memory});
-    const bool is_own_fault = dynamic_cast<const Unanswerable*>(&error) != nullptr;
-    finish({.finish = Finish::Failed, .error = error.what(), .fault = is_own_fault ? Fault::Request : Fault::Engine});
+  void fail_with(const std::exception_ptr& error) try { std::rethrow_exception(error); } catch (const std::bad_alloc&) {
+    finish({.finish = Finish::Failed, .error = kOutOfMemory, .fault = Fault::Memory});
+  } catch (const OutOfMemory&) {
+    finish({.finish = Finish::Failed, .error = kOutOfMemory, .fault = Fault::Memory});
+  } catch (const Unanswerable& own_fault) {
+    finish({.finish = Finish::Failed, .error = own_fault.what(), .fault = Fault::Request});
+  } catch (const std::exception& other) {
+    finish({.finish = Finish::Failed, .error = other.what(), .fault = Fault::Engine});
   }
 
  private:

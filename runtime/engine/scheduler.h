@@ -91,8 +91,8 @@ class Scheduler {
     assert(job.uncomputed_tokens() > 0);
     job.images.release(job.sequence.size());
     return std::min(job.schedulable_tokens(), kv_.max_step_tokens(job.sequence));
-  } catch (const std::exception& error) {
-    job.fail_with(error);
+  } catch (const std::exception&) {
+    job.fail_with(std::current_exception());
     return 0;
   }
 
@@ -110,7 +110,7 @@ class Scheduler {
     for (auto victim = jobs_.rbegin(); job.running && !kv_.reserve(job.sequence, job.scheduled_tokens); ++victim) {
       if (&*victim == &jobs_.front()) {
         // Nothing is left in the oldest job's way but pages that are being saved, and the system's own limits.
-        if (!prefix_cache_.is_saving()) job.fail_with(std::bad_alloc());
+        if (!prefix_cache_.is_saving()) job.fail_with(std::make_exception_ptr(std::bad_alloc()));
         prefix_cache_.wait_for_saves();
       }
       if (!victim->running) continue;

@@ -72,6 +72,9 @@ def test_ollamas_own_command_line_works_with_us(ollama, registry, tmp_path):
 
 
 def shape_of(value):
+    """Of a list of models, only the test's own counts: the store has other tests' too."""
+    if isinstance(value, dict) and "models" in value:
+        return {"models": [shape_of(each) for each in value["models"] if each["name"] == "same:latest"]}
     if isinstance(value, dict):
         return {key: shape_of(each) for key, each in value.items() if key not in ("model_info", "tensors")}
     return (

@@ -17,7 +17,7 @@ AS_PUBLISHED |= {
 QWEN_HYBRIDS = ["qwen3_5", "qwen3_5-small", "qwen3_5_moe", "qwen3_next"]
 AS_PUBLISHED |= {name: {"full_attention_interval": 2, "mtp_num_hidden_layers": 1} for name in QWEN_HYBRIDS}
 # Transformers gives a dense Nemotron a default number of experts, by which their converter takes it for a mixture.
-AS_PUBLISHED |= {"nemotron_h": {"num_experts_per_tok": None, "n_routed_experts": None}}
+AS_PUBLISHED |= {"nemotron_h": {"num_experts_per_tok": ..., "n_routed_experts": ...}}
 AS_PUBLISHED["nemotron_h"] |= {"hybrid_override_pattern": "M-MM*-M-"}
 AS_PUBLISHED |= {"gpt2": {"n_ctx": 512}, "gemma4-large": {"num_global_key_value_heads": 1}}
 

@@ -28,7 +28,7 @@ class TheirConverter:
         vocabulary: Path | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Path:
-        """As convert_hf_to_gguf.py with those flags. `config` adds to config.json, or with None takes a key out.
+        """As convert_hf_to_gguf.py with those flags. `config` adds to config.json, or with ... takes a key out.
 
         It knows tokenizers by their hashes and refuses a made-up one. For those, `vocabulary` is a GGUF file whose
         tokenizer keys it copies.
@@ -53,7 +53,7 @@ def _convert(arguments: list[str], vocabulary: Path | None, config: dict[str, An
 
     def changed_config(*given: Any, **named: Any) -> dict[str, Any]:
         whole = load_config(*given, **named) | config
-        return {key: value for key, value in whole.items() if value is not None or key not in config}
+        return {key: value for key, value in whole.items() if value is not ...}
 
     def patched_class(name: str, mmproj: bool) -> Any:
         theirs = find_class(name, mmproj)

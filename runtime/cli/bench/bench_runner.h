@@ -58,11 +58,12 @@ class Bench {
     runner_.profile = &profile;
     runner_.task_observer = &survey;
     runner_.set_threads(threads, threads);
+    // The same tokens each time: a token's first use may have to read its embedding from the disk.
+    const std::vector<Token> tokens = random_tokens(test.streams);
+    std::vector<Span> spans;
+    spans.reserve(streams.size());
+    for (const Stream& stream : streams) spans.push_back(stream.target.span({&tokens[spans.size()], 1}, test.depth, 1));
     for (int i = 0; i < repetitions_; ++i) {
-      const std::vector<Token> tokens = random_tokens(test.streams);
-      std::vector<Span> spans;
-      for (const Stream& stream : streams)
-        spans.push_back(stream.target.span({&tokens[spans.size()], 1}, test.depth, 1));
       survey.begin_step();
       runner_.forward(spans, [&](int /*span*/, int /*token*/, std::span<float> logits) {
         if (are_finite(logits)) find_likeliest(logits);
