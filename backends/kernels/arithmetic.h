@@ -83,6 +83,7 @@ INLINE float full_scale(const float* values) {
   return reduce<4>(largest, [](auto a, auto b) { return larger(a, b); });
 }
 
+#if IX_LANES == 16
 // The same results as quantize_block's own loops, by whole vectors. In decode every thread quantizes the input, so on a
 // large machine this is serial work.
 template <Codes C>
@@ -97,7 +98,7 @@ INLINE void quantize_by_vectors(const float* values, Activations<arithmetic_of(C
     Floats sums = {};
     UNROLLED (int at = g * C.group; at < (g + 1) * C.group; at += kLanes) {
       const Floats rounded = load<Floats>(values + at) * inverse + kRounder;
-      store(x.codes + at, __builtin_convertvector(Ints(rounded), Vector<int8_t, kLanes>));
+      store_low_bytes(x.codes + at, Words(rounded));
       sums += to_floats(Ints(rounded) - Ints(splat(kRounder)));
     }
     const auto sum = int(reduce_sum(sums));
@@ -106,6 +107,7 @@ INLINE void quantize_by_vectors(const float* values, Activations<arithmetic_of(C
     if constexpr (kA.has_min && !kA.integer_scales) x.sum[0] = x.scale * float(sum);
   }
 }
+#endif
 
 template <Codes C>
 void quantize_block(const float* values, int /*count*/, uint8_t* out) {
@@ -117,7 +119,9 @@ void quantize_block(const float* values, int /*count*/, uint8_t* out) {
     for (int i = 0; i < C.block; ++i) reordered[i] = values[i / kRun * kRun + i % 4 * C.interleave + i % kRun / 4];
     values = reordered;
   }
-  if constexpr (kLanes == 16 && !kNarrowSums && C.group % kLanes == 0) return quantize_by_vectors<C>(values, x);
+#if IX_LANES == 16
+  if constexpr (!kNarrowSums && C.group % kLanes == 0) return quantize_by_vectors<C>(values, x);
+#endif
   const float largest = full_scale<C>(values), inverse = largest > 1e-30f ? 127 / largest : 0;
   x.scale = largest * (1.0f / 127);
   for (int g = 0; g < kA.groups; ++g) {

@@ -25,6 +25,10 @@ INLINE FloatPair split_halves(Words pairs) {
 INLINE bool any_above(Floats values, float threshold) { return values[0] > threshold; }
 INLINE Words load_bytes(const uint8_t* from) { return splat(uint32_t{*from}); }
 
+// Only the wrappers under AMX have these two: the low byte of each lane, and an unsigned 16-bit integer for each.
+INLINE void store_low_bytes(void* to, Words words) { store(to, uint8_t(words[0])); }
+INLINE Words load_shorts(const void* from) { return splat(uint32_t{load<uint16_t>(from)}); }
+
 // Two signed bytes for each lane, as two 16-bit integers.
 INLINE Words load_byte_pairs(const int8_t* from) { return splat(uint16_t(from[0]) | uint32_t(from[1]) << 16); }
 

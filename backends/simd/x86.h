@@ -73,6 +73,10 @@ INLINE bool any_above(Floats values, float threshold) {
 }
 INLINE Words load_bytes(const uint8_t* from) { return Words(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 
+// GCC 12 makes scalar code of __builtin_convertvector for these two.
+INLINE void store_low_bytes(void* to, Words words) { store(to, _mm512_cvtepi32_epi8(Raw(words))); }
+INLINE Words load_shorts(const void* from) { return Words(_mm512_cvtepu16_epi32(load<HalfRaw>(from))); }
+
 #define IX_SHORT_TABLES
 // Each 16-bit half of the vectors becomes the table's entry. It takes a permute for every 64 entries.
 template <int Count>

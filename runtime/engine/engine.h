@@ -60,10 +60,10 @@ class Engine {
         runner_(target),
         kv_(target.memory(), prefix_cache_limits()),
         prefix_cache_(kv_, std::move(disk_cache)),
-        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options(), stages()),
+        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options(), model_.ranks()),
         speculator_(target, runner_, kv_, draft, options.speculation) {
     if constexpr (kSpansHosts) {
-      if (stages() > 1) {
+      if (model_.ranks() > 1) {
         pipeline_ = std::make_shared<Pipeline>(*target.options.ring, target, runner_);
         kv_.observe_copies(std::bind_front(&Pipeline::before_copy, pipeline_.get()));
       }
@@ -140,13 +140,12 @@ class Engine {
     Clock::time_point start, launch;
   };
 
-  [[nodiscard]] int stages() const { return kSpansHosts && model_.options.ring ? model_.options.ring->size : 1; }
   [[nodiscard]] bool has_steps_away() const { return kSpansHosts && !steps_away_.empty(); }
 
   void step() {
     Schedule schedule;
     try {
-      if (has_steps_away() && std::ssize(steps_away_) == stages()) return finish_oldest_step();
+      if (has_steps_away() && std::ssize(steps_away_) == model_.ranks()) return finish_oldest_step();
       schedule = scheduler_.schedule();
       totals_.preemptions += std::ssize(schedule.preempted);
       for (const Job* job : schedule.preempted) speculator_.release(*job);
@@ -350,7 +349,7 @@ class Engine {
     return {.max_tokens = model_.options.max_step_tokens,
             .min_tokens =
                 model_.memory().experts.on_disk() ? kMinTokensWithExpertsOnDisk : PrefillOptions::kEfficientTokens,
-            .shared_step_seconds = options_.shared_step_seconds / stages(),
+            .shared_step_seconds = options_.shared_step_seconds / model_.ranks(),
             .attention_cost = kAttentionSlowdown * attention / matrices,
             .is_encoder = model_.config.architecture.is_encoder};
   }

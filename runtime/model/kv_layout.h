@@ -31,7 +31,7 @@ class KvLayout {
       const AttentionConfig* attention = layer.attention();
       LayerOffsets offsets;
       if (!share.has(static_cast<int>(layers_.size()))) {
-        allocate_stand_in(layer, context);
+        offsets = allocate_stand_in(layer, context);
       } else if (layer.is_recurrent()) {
         offsets.heads = allocate(state_bytes, layer.state_layout().heads, layer.state_layout().head_bytes());
       } else if (attention != nullptr && !attention->stores_kv()) {
@@ -164,13 +164,17 @@ class KvLayout {
   }
 
   // For a layer of another rank. Rank 0 manages the memory of all, so it needs every kind of page that any has.
-  void allocate_stand_in(const LayerConfig& layer, int context) {
+  LayerOffsets allocate_stand_in(const LayerConfig& layer, int context) {
+    const AttentionConfig* attention = layer.attention();
+    LayerOffsets offsets;
+    offsets.is_sliding = attention != nullptr && slides(*attention, context);
     if (layer.is_recurrent()) state_bytes = std::max(state_bytes, kStandInBytes);
-    if (layer.attention() == nullptr) return;
-    if (is_turbo_cache) open_page_bytes = std::max(open_page_bytes, kStandInBytes);
-    if (!slides(*layer.attention(), context)) return;
-    sliding_window = layer.attention()->sliding_window;
-    window_page_bytes = std::max(window_page_bytes, kStandInBytes);
+    if (attention != nullptr && is_turbo_cache) open_page_bytes = std::max(open_page_bytes, kStandInBytes);
+    if (offsets.is_sliding) {
+      sliding_window = attention->sliding_window;
+      window_page_bytes = std::max(window_page_bytes, kStandInBytes);
+    }
+    return offsets;
   }
 
   LayerOffsets allocate_attention(const AttentionConfig& attention, int context, const KernelTable& kernels) {

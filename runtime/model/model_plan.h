@@ -69,6 +69,10 @@ class ModelPlan {
   // That of the sliding-window layers, if they have their own.
   [[nodiscard]] const std::optional<Rope>& swa_rope() const { return swa_rope_; }
   [[nodiscard]] int vocabulary() const { return weights_.embedding().rows; }
+  // Among which its layers are divided.
+  [[nodiscard]] int ranks() const {
+    return !kSpansHosts || share.is_whole ? 1 : static_cast<int>(options.rank_memory.size());
+  }
   [[nodiscard]] int max_threads() const { return std::max(options.threads, options.batch_threads); }
   [[nodiscard]] std::string describe() const {
     return fmt::format("{} kernels, {} thread{}{}", kernels.name, options.threads, options.threads == 1 ? "" : "s",

@@ -73,7 +73,7 @@ def test_speculation_turbo_caches_and_experts_on_disk_work_on_ranks(run, models,
     large = write_model(tmp_path / "large.gguf", sizes=Sizes(layers=4, width=256, ffn=512, experts=16, experts_used=2))
     for model, flags, said in [
         (models["head"], [], b"draft tokens accepted"),
-        (models["dense"], ["-md", tiny_model], b"draft tokens accepted"),
+        (large, ["-md", tiny_model], b"draft tokens accepted"),
         (models["dense"], ["-ctk", "turbo3", "-ctv", "turbo3"], b"rank 1"),
         (large, ["--ram", "30M"], b"experts on disk"),
     ]:

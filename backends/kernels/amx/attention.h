@@ -96,7 +96,6 @@ class AmxAttention {
  private:
   static constexpr int kProducts = MatrixUnit<Amx>::kProducts;
   using Sums = typename MatrixUnit<Amx>::Sums;
-  using HalfWords = Vector<uint16_t, kLanes>;
 
   template <class Visit>
   INLINE static void for_each_query_tile(int queries, int depth, const Visit& visit) {
@@ -114,17 +113,16 @@ class AmxAttention {
   }
 
   INLINE static void split_weights(QueryState& query) {
-    using Plane = Vector<uint8_t, kLanes>;
     for (int at = 0; at < kPageTokens; at += kLanes) {
-      const auto weights = load<HalfWords>(reinterpret_cast<const uint16_t*>(query.scores) + at);
-      store(planes_of(query) + at, __builtin_convertvector(weights, Plane));
-      store(planes_of(query) + kPageTokens + at, __builtin_convertvector(weights >> 8, Plane));
+      const Words weights = load_shorts(reinterpret_cast<const uint16_t*>(query.scores) + at);
+      store_low_bytes(planes_of(query) + at, weights);
+      store_low_bytes(planes_of(query) + kPageTokens + at, weights >> 8);
     }
   }
 
   // A page holds the values of two positions together, and a tile needs four.
   INLINE static void pairs_to_quads(const uint8_t* pairs, int width, Words (&quads)[kPageTokens / 4]) {
-    const auto pair = [&](int i) { return __builtin_convertvector(load<HalfWords>(pairs + 2 * i * width), Words); };
+    const auto pair = [&](int i) { return load_shorts(pairs + 2 * i * width); };
     for (int i = 0; i < kPageTokens / 4; ++i) quads[i] = pair(2 * i) | pair(2 * i + 1) << 16;
   }
 };

@@ -77,7 +77,7 @@ class ModelDrafter : public Drafter {
       : kernels_(target.kernels),
         vocabulary_(vocabulary),
         target_vocabulary_(target.vocabulary()),
-        min_cost_(step_bytes / target.weights().sum_for_a_step(file_bytes)) {}
+        min_cost_(step_bytes / target.weights().sum_for_a_step(file_bytes) / target.ranks()) {}
 
   // The job's part in a round, if there is room for it. `depth` is the number of its draft tokens so far.
   virtual std::optional<Span> span_of(const Job& job, int depth) = 0;
