@@ -102,9 +102,9 @@ async def prefill_rate(server: Server, seed: int, length: int) -> float:
     return length / (times[1] - times[0])
 
 
-async def decode_rate(server: Server, seed: int, streams: int) -> float:
+async def decode_rate(server: Server, seed: int, streams: int, length: int = 32) -> float:
     """The clock runs while all the streams do."""
-    runs = await asyncio.gather(*(server.complete(tokens(8, 100 * seed + n), 40) for n in range(streams)))
+    runs = await asyncio.gather(*(server.complete(tokens(8, 100 * seed + n), length) for n in range(streams)))
     start, end = max(times[2] for times in runs), min(times[-2] for times in runs)
     return sum(start < moment <= end for times in runs for moment in times) / (end - start)
 
@@ -116,6 +116,7 @@ def speed(args: argparse.Namespace) -> None:
     works = {
         f"prefill {args.prompt}": lambda server, seed: prefill_rate(server, seed, args.prompt),
         "8 streams": lambda server, seed: decode_rate(server, seed, 8),
+        "32 streams": lambda server, seed: decode_rate(server, seed + 500, 32, 12),
         "1 stream": lambda server, seed: decode_rate(server, seed + 1000, 1),
     }
     with (

@@ -7,6 +7,7 @@
 #include "core/version.h"
 #include "runtime/cli/commands.h"
 #include "runtime/engine/pipeline/stage.h"
+#include "runtime/platform/signals.h"
 #include "runtime/session/divided_model.h"
 
 namespace ix {
@@ -18,7 +19,7 @@ struct JoinMessage {
   template <class Wire, class Self>
   static void fields(Wire& wire, Self& self) {
     auto& load = self.load;
-    wire(self.version, load.isa, load.threads, load.batch_threads, load.ram, load.repack, load.lock_memory);
+    wire(self.version, load.threads, load.batch_threads, load.ram, load.repack, load.lock_memory);
     wire(load.streams_experts, load.expert_prefetch, load.rank_memory);
   }
 };
@@ -42,17 +43,19 @@ class LaterRank {
  public:
   explicit LaterRank(Ring& ring) : ring_(ring) {}
 
-  // Any failure but a refusal to open a model ends the process, and with it the job.
+  // Any failure but a refusal to open a model ends the job. A signal is for rank 0, which may still need this one.
   void serve() try {
+    const SignalScope interrupts(os::Signal::Interrupt, SIG_IGN), terminations(os::Signal::Terminate, SIG_IGN);
     for (MessageKind kind = MessageKind::Join; kind != MessageKind::Leave;) {
       const Ring::Message message = ring_.receive();
       kind = kind_of(message);
       handle(kind, message);
     }
-  } catch (const Error& error) {
-    throw Error(with_rank(error.what()));
+    ring_.leave();
   } catch (const std::bad_alloc&) {
-    throw Error(with_rank("the memory ran out; give a smaller --ram"));
+    print_message("error: {}\n", with_rank("the memory ran out; give a smaller --ram"));
+  } catch (const std::exception& error) {
+    print_message("error: {}\n", with_rank(error.what()));
   }
 
  private:
@@ -157,10 +160,7 @@ class ServedByRanks {
 
 inline void run_on_ranks(int argc, char** argv, void (*run)(const Options&)) {
   const std::unique_ptr<Ring> ring = join_mpi_ring();
-  if (ring->rank > 0) {
-    LaterRank(*ring).serve();
-    return ring->leave();
-  }
+  if (ring->rank > 0) return LaterRank(*ring).serve();
   const ServedByRanks ranks(*ring);
   is_output_relayed = !input_is_terminal();  // which it never is under mpirun
   std::optional<Options> options = parse_command_line(argc, argv, /*ranks_are_shards=*/false);

@@ -22,6 +22,7 @@ struct PrefillOptions {
   double attention_cost = 0;    // what each earlier token adds to the cost of a token
   double cost_per_second = 96;  // a cautious start, until a step is timed
   bool is_encoder = false;      // attention is bidirectional, so a prompt cannot be split
+  int stages = 1;               // of a pipeline over several ranks, which has that many steps under way
 };
 
 class ChunkedPrefill {
@@ -47,7 +48,8 @@ class ChunkedPrefill {
       std::erase_if(prefills, [](const Job* job) { return job->scheduled_tokens == 0; });
     }
 
-    double budget = options_.cost_per_second * (running > 1 ? options_.shared_step_seconds : kLoneStepSeconds);
+    double budget =
+        options_.cost_per_second * (running > 1 ? options_.shared_step_seconds / options_.stages : kLoneStepSeconds);
     double for_oldest = oldest != nullptr ? budget * kOldestFraction : 0;
     int tokens = 0;
     std::set<PagedCache::Key> claimed_pages;
@@ -58,6 +60,7 @@ class ChunkedPrefill {
       const double affordable = std::max((budget - for_oldest) / cost, options_.min_tokens * fraction - tokens);
       const double allowed = std::min(affordable, std::ceil(options_.max_tokens * fraction) - tokens);
       int chunk = static_cast<int>(std::clamp<double>(allowed, 0, job->scheduled_tokens));
+      if (kSpansHosts && options_.stages > 1) chunk = std::min(chunk, pipelined_chunk(*job));
       chunk = job->images.fit_chunk(job->sequence.size(), chunk);
       if (tokens + chunk > options_.max_tokens && job != oldest) chunk = 0;
       // Waiting for a shared prefix: one job computes a page, and the others then find it in the prefix cache.
@@ -91,6 +94,13 @@ class ChunkedPrefill {
   static constexpr double kOldestFraction = 0.25;
 
   [[nodiscard]] double token_cost(const Job& job) const { return 1 + job.sequence.size() * options_.attention_cost; }
+
+  // Stages are idle while the first chunk fills the pipeline and the last one leaves it. That stays a small part.
+  [[nodiscard]] int pipelined_chunk(const Job& job) const {
+    constexpr int kChunksPerStage = 16, kMinTokens = 48;
+    const int tokens = job.size() - job.usage.cached_tokens;
+    return std::max({tokens / (kChunksPerStage * (options_.stages - 1)), kMinTokens, options_.min_tokens});
+  }
 
   // The oldest runs however long it is.
   void take_whole_prompts(std::span<Job* const> prefills, const Job* oldest) const {

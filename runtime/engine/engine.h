@@ -60,7 +60,7 @@ class Engine {
         runner_(target),
         kv_(target.memory(), prefix_cache_limits()),
         prefix_cache_(kv_, std::move(disk_cache)),
-        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options(), model_.ranks()),
+        scheduler_(kv_, prefix_cache_, options.max_running, prefill_options()),
         speculator_(target, runner_, kv_, draft, options.speculation) {
     if constexpr (kSpansHosts) {
       if (model_.ranks() > 1) {
@@ -349,9 +349,10 @@ class Engine {
     return {.max_tokens = model_.options.max_step_tokens,
             .min_tokens =
                 model_.memory().experts.on_disk() ? kMinTokensWithExpertsOnDisk : PrefillOptions::kEfficientTokens,
-            .shared_step_seconds = options_.shared_step_seconds / model_.ranks(),
+            .shared_step_seconds = options_.shared_step_seconds,
             .attention_cost = kAttentionSlowdown * attention / matrices,
-            .is_encoder = model_.config.architecture.is_encoder};
+            .is_encoder = model_.config.architecture.is_encoder,
+            .stages = model_.ranks()};
   }
 
   const Model& model_;

@@ -21,9 +21,8 @@ struct Schedule {
 
 class Scheduler {
  public:
-  // With several `stages`, that many steps are under way at once.
-  Scheduler(KvManager& kv, PrefixCache& prefix_cache, int max_running, const PrefillOptions& prefill, int stages = 1)
-      : kv_(kv), prefix_cache_(prefix_cache), admission_(kv, max_running), prefill_(prefill), stages_(stages) {}
+  Scheduler(KvManager& kv, PrefixCache& prefix_cache, int max_running, const PrefillOptions& prefill)
+      : kv_(kv), prefix_cache_(prefix_cache), admission_(kv, max_running), prefill_(prefill), stages_(prefill.stages) {}
 
   // Both the running and the waiting ones, the oldest first.
   [[nodiscard]] std::list<Job>& jobs() { return jobs_; }

@@ -32,6 +32,13 @@ class MpiRing : public Ring {
     count_neighbours();
   }
 
+  // Not every launcher ends a job when one of its processes fails.
+  ~MpiRing() override {
+    int has_left = 0;
+    MPI_Finalized(&has_left);
+    if (has_left == 0) MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+
   void send(const Message& message) override {
     if (message.size() > INT_MAX) fail("a step is too large for one MPI message; use a smaller -ub");
     MPI_Request request = MPI_REQUEST_NULL;
@@ -68,7 +75,8 @@ class MpiRing : public Ring {
     while (!is_over()) std::this_thread::sleep_for(std::clamp((Clock::now() - start) / 128, kShortestNap, longest_nap));
   }
 
-  bool take_arrival() {
+  // No caller could go on from a message that was lost, or that is half sent.
+  bool take_arrival() try {
     int has_arrived = 0, bytes = 0;
     MPI_Message arrival = MPI_MESSAGE_NULL;
     MPI_Status status;
@@ -79,6 +87,10 @@ class MpiRing : public Ring {
     MPI_Get_count(&status, MPI_BYTE, &bytes);
     MPI_Mrecv(arrivals_.emplace_back(bytes).data(), bytes, MPI_BYTE, &arrival, MPI_STATUS_IGNORE);
     return true;
+  } catch (const std::bad_alloc&) {
+    os::write_standard_error("error: a rank has no memory for a message; give a smaller --ram or -ub\n");
+    MPI_Abort(MPI_COMM_WORLD, 1);
+    return false;
   }
 
   // The launcher binds a host's ranks either to the same cores or to separate ones.

@@ -25,7 +25,7 @@ class Ring {
   // It takes in what arrives meanwhile, so that ranks which all send at once do not wait for each other.
   virtual void send(const Message& message) = 0;
   virtual Message receive() = 0;
-  // Every rank calls it last. One that ends without it counts as lost.
+  // Every rank calls it last. If a ring is destroyed without it, the whole job ends.
   virtual void leave() = 0;
 };
 

@@ -31,7 +31,7 @@ struct OpenMessage {
     auto& load = self.load;
     wire(self.path, self.digest, self.counts, self.notes, self.error);
     wire(load.context, load.max_step_tokens, load.key_type, load.value_type, load.key_tunings, load.rope, load.pooling);
-    wire(load.rank_memory, load.feeds_draft_head);
+    wire(load.isa, load.rank_memory, load.feeds_draft_head);
   }
 
   void add_rank(const Ring& ring, const ModelPlan& model) {
@@ -55,6 +55,7 @@ class OtherRanks {
     if (const std::string problem = model.shortage(); !problem.empty()) fail("on rank 0, {}, or add ranks", problem);
     OpenMessage open{std::filesystem::absolute(model.file.shards()[0].name()).string(), quick_digest(model.file),
                      model.options};
+    open.load.isa = model.kernels.name;  // or the logits would depend on where the layers are cut
     open.load.feeds_draft_head = model.draft_head() != nullptr;
     open.add_rank(ring_, model);
     send_around(ring_, MessageKind::Open, open);

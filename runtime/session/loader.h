@@ -87,6 +87,10 @@ class TargetAndDrafter {
       fail("with {} set aside for images, {}, or lower --image-max-tokens", readable_bytes(vision()->memory_bytes()),
            problem);
     if constexpr (kSpansHosts) {
+      // Deepstack's features are added after each of the first layers, and only rank 0 has them.
+      const int deep_layers = vision() != nullptr ? vision()->embedding_size() / target_->config.hidden_size - 1 : 0;
+      if (!target_->share.is_whole && deep_layers > target_->share.end)
+        fail("this model's images need its first {} layers on rank 0; use fewer ranks, or --no-mmproj", deep_layers);
       if (target_->options.ring != nullptr) other_ranks_ = std::make_shared<OtherRanks>(*target_);
     }
     target_->load();

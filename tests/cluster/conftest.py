@@ -1,3 +1,3 @@
 """Fixtures of the tests with Open MPI and HAProxy."""
 
-from e2e.conftest import binary, run, tiny_model  # noqa: F401
+from e2e.conftest import binary, run, seeing_model, tiny_model  # noqa: F401

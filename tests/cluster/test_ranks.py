@@ -19,6 +19,7 @@ from tiny_gguf import Sizes, write_hybrid, write_model, write_with_head
 MPI_BINARY = ROOT / os.environ.get("IX_MPI_BINARY", "inference-x-mpi")
 MPIRUN = "mpirun --oversubscribe --bind-to none --allow-run-as-root --mca plm isolated --mca btl self,tcp".split()
 MPIRUN += ["--mca", "btl_tcp_if_include", "lo"]
+OWN_COPY = "/proc/self/cwd/model.gguf"
 ANSWER = ["-p", "Tell me more. " * 20, "-n", 60, "--ignore-eos", "-s", 1, "--temp", 2, "-ub", 48, "-t", 1]
 
 
@@ -31,16 +32,22 @@ def on_ranks(ranks, *arguments, stdin=b"", status=0, program=(MPI_BINARY,)):
     return result
 
 
-class RankedServer(Server):
-    """It ends when rank 0 does. Each rank leaves its process id in the folder."""
+def in_own_folders(folder, ranks, model=None):
+    """The program of ranks that each work in a folder of their own, as on separate hosts, and leave their id there."""
+    for rank in range(ranks):
+        (folder / str(rank)).mkdir()
+        if model:
+            shutil.copy(model, folder / str(rank) / "model.gguf")
+    return ["sh", "-c", f'cd "{folder}/$OMPI_COMM_WORLD_RANK"; echo $$ >pid; exec "$@"', "sh", MPI_BINARY]
 
-    def __init__(self, ranks, folder, model, *flags):
+
+class RankedServer(Server):
+    def __init__(self, ranks, folder, model):
         self.folder = folder
-        rank = ["sh", "-c", f'echo $$ >"{folder}/pid$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh", MPI_BINARY]
-        super().__init__(model, *flags, program=[*MPIRUN, "-n", ranks, *rank])
+        super().__init__(OWN_COPY, program=[*MPIRUN, "-n", ranks, *in_own_folders(folder, ranks, model)])
 
     def signal_rank(self, rank, number):
-        os.kill(int((self.folder / f"pid{rank}").read_text()), number)
+        os.kill(int((self.folder / str(rank) / "pid").read_text()), number)
 
     def __exit__(self, *_):
         if self.process.poll() is None:
@@ -135,6 +142,33 @@ def test_a_rank_that_dies_ends_the_job_and_no_token_is_wrong(models, tmp_path):
         wait_until(lambda: re.search(r"rank 1 .* exited on signal 9", "".join(ranks.log)))
 
 
+def test_a_server_drains_though_every_rank_gets_the_signal(models, tmp_path):
+    body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
+    with RankedServer(2, tmp_path, models["dense"]) as ranks:
+        with ranks.http.stream("POST", "/completion", json=body) as response:
+            events = events_of(response)
+            next(events)
+            for rank in (1, 0):
+                ranks.signal_rank(rank, signal.SIGTERM)
+            assert list(events)[-1]["tokens_predicted"] == 500
+        assert ranks.process.wait(60) == 0
+
+
+def test_a_file_that_changes_under_a_later_rank_ends_the_job_with_its_reason(tiny_model, tmp_path):
+    with RankedServer(2, tmp_path, tiny_model) as ranks:
+        with open(tmp_path / "1" / "model.gguf", "ab") as file:
+            file.write(b"more")
+        with pytest.raises(httpx.TransportError):
+            ranks.chat("Hi")
+        assert ranks.process.wait(60) != 0
+        wait_until(lambda: re.search("error: on rank 1 .* changed while it was in use", "".join(ranks.log)))
+
+
+def test_a_picture_is_seen_on_ranks(run, seeing_model):
+    flags = ["-m", seeing_model, "--image", ROOT / "docs" / "chat-page.png", "-p", "What is this?", *ANSWER[2:]]
+    assert on_ranks(2, *flags).stdout == run(*flags, stdin=b"").stdout
+
+
 def test_what_the_ranks_cannot_run_is_refused_in_one_line(models, tiny_model, tmp_path):
     def error(ranks, *arguments, status=1, **more):
         (line,) = re.findall(r"error: .*", on_ranks(ranks, *arguments, status=status, **more).stderr.decode())
@@ -145,15 +179,11 @@ def test_what_the_ranks_cannot_run_is_refused_in_one_line(models, tiny_model, tm
     assert "use inference-x" in error(2, "bench", "-m", tiny_model, status=2)
     assert "--disk-cache" in error(2, "-m", tiny_model, "--serve", "--disk-cache", status=2)
 
-    # Through this link, each rank sees the file in a folder of its own, as on separate hosts.
-    for rank in "01":
-        (tmp_path / rank).mkdir()
-    shutil.copy(tiny_model, tmp_path / "0" / "model.gguf")
-    own_folder = ["sh", "-c", f'cd "{tmp_path}/$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh", MPI_BINARY]
-    flags = ["-m", "/proc/self/cwd/model.gguf", *ANSWER]
-    assert re.search("on rank 1 .* there is no", error(2, *flags, program=own_folder))
-    write_model(tmp_path / "1" / "model.gguf", seed=1)
-    assert "is not the model that rank 0 has" in error(2, *flags, program=own_folder)
+    program, copy = in_own_folders(tmp_path, 2, tiny_model), tmp_path / "1" / "model.gguf"
+    copy.unlink()
+    assert re.search("on rank 1 .* there is no", error(2, "-m", OWN_COPY, *ANSWER, program=program))
+    write_model(copy, seed=1)
+    assert "is not the model that rank 0 has" in error(2, "-m", OWN_COPY, *ANSWER, program=program)
 
 
 def test_only_the_mpi_program_needs_mpi(binary):

@@ -184,6 +184,7 @@ def randomize(model: Any, model_type: str, seed: int = 0) -> None:
     ]:
         if name.endswith("tid2eid"):
             weight.copy_(torch.rand(len(weight), model.config.n_routed_experts).topk(weight.shape[1]).indices)
+            weight[::3, -1] = weight[::3, 0]  # as where a pruned model's table names one expert twice
         elif "gemma4" in model_type and "q_norm" in name:
             weight.data.uniform_(0.1, 0.3)  # its scores are not scaled
         elif re.search(r"norm(?!.*bias)|ln_.*weight|scalar$|scale$", name, re.IGNORECASE):

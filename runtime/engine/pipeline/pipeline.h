@@ -26,7 +26,7 @@ class Pipeline {
 
   // `sink` gets the logits during a later call. If this throws, no other rank has seen the step.
   Ticket launch(Batch batch, LogitsSink sink) {
-    for (const Span& span : batch) check_deepstack(span);
+    if (failure_) std::rethrow_exception(failure_);
     runner_.forward_layers(batch, residuals_);
     StepMessage step{copies_, {}};
     for (const Span& span : batch)
@@ -47,6 +47,7 @@ class Pipeline {
 
   // Steps come back in their order.
   void wait_for(Ticket ticket) {
+    if (failure_) std::rethrow_exception(failure_);
     while (returned_ < ticket) {
       StepAway step = take_back();
       runner_.forward_heads(step.message.batch([&](PageId id) { return pages_[id.pool][id.index]; }, true), residuals_,
@@ -62,10 +63,15 @@ class Pipeline {
   // After a failure. No sink is called.
   void drop_all() {
     while (!away_.empty()) take_back();
+    failure_ = nullptr;
   }
 
   void before_copy(uint8_t* from, uint8_t* to) {
-    wait_for_draft_head();
+    try {
+      wait_for_draft_head();
+    } catch (const std::exception&) {
+      failure_ = std::current_exception();
+    }
     const PageId source = ids_.at(from);
     copies_.push_back({source, id_of(static_cast<PageId::Pool>(source.pool), to)});
   }
@@ -91,12 +97,6 @@ class Pipeline {
     return step;
   }
 
-  void check_deepstack(const Span& span) const {
-    for (const ImageSpan& image : span.images)
-      if (const int layers = image.embedding_size / model_.config.hidden_size - 1; layers > model_.share.end)
-        fail("this model's images need its first {} layers on rank 0; use fewer ranks", layers);
-  }
-
   Ring& ring_;
   const Model& model_;
   ModelRunner& runner_;
@@ -106,6 +106,8 @@ class Pipeline {
   std::deque<StepAway> away_;
   Ticket returned_ = 0, last_unawaited_ = 0;
   std::vector<float> residuals_;
+  std::exception_ptr
+      failure_;  // of a step that came back during a copy; it concerns all the jobs, so it waits for the engine
 };
 
 }  // namespace ix

@@ -76,6 +76,7 @@ class Moe {
   // An expert's rows of intermediate_ and results_.
   struct Group {
     int first = 0, tokens = 0;
+    int last_token = -1;
   };
 
   // use(token) runs once the token has its logits.
@@ -94,11 +95,15 @@ class Moe {
     for (int k = 0; uses_first_experts_ && k < config_.top_k; ++k) choices[k].expert = k;
   }
 
-  // A counting sort of the choices by their expert.
+  // A counting sort of the choices by their expert. Where a routing table repeats one for a token, they share a row.
   void group_by_expert(int layer, int tokens) {
     const int choices = tokens * config_.top_k;
     std::ranges::fill(groups_, Group{});
-    for (int i = 0; i < choices; ++i) row_of_choice_[i] = groups_[choices_[i].expert].tokens++;
+    for (int i = 0; i < choices; ++i) {
+      Group& group = groups_[choices_[i].expert];
+      if (std::exchange(group.last_token, i / config_.top_k) != i / config_.top_k) ++group.tokens;
+      row_of_choice_[i] = group.tokens - 1;
+    }
     wave_.clear();
     int first = 0;
     for (int expert = 0; expert < config_.count; ++expert) {
@@ -165,7 +170,7 @@ class Moe {
     };
     const auto count = static_cast<int>(wave_.size());
     const auto gate_and_up = [&](int i) {
-      const auto [first, tokens] = groups_[wave_[i].expert];
+      const int first = groups_[wave_[i].expert].first, tokens = groups_[wave_[i].expert].tokens;
       const Rows out = intermediate_.rows().from_row(first);
       return MatmulGroup{member(i, kUp),
                          member(i, kGate),
@@ -179,7 +184,7 @@ class Moe {
     grouped_.run(step.worker, step.size(), count, std::cref(gate_and_up));
     step.end_phase(Phase::GateUp);
     const auto down = [&](int i) {
-      const auto [first, tokens] = groups_[wave_[i].expert];
+      const int first = groups_[wave_[i].expert].first, tokens = groups_[wave_[i].expert].tokens;
       const Rows in = intermediate_.rows().from_row(first);
       return MatmulGroup{member(i, kDown), {}, in, results_.rows().from_row(first), tokens, first};
     };
