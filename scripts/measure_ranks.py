@@ -53,7 +53,10 @@ class Link:
         while True:
             timeout = max(0, packets[0][0] - time.monotonic()) if packets else None
             for end in select.select(self.ends, [], [], timeout)[0]:
-                packet = os.read(end, 1 << 16)
+                try:
+                    packet = os.read(end, 1 << 16)
+                except OSError:  # the second host is gone
+                    return
                 self.bytes += len(packet)
                 packets.append((time.monotonic() + DELAY_SECONDS, sum(self.ends) - end, packet))
             while packets and packets[0][0] <= time.monotonic():
@@ -102,9 +105,9 @@ async def prefill_rate(server: Server, seed: int, length: int) -> float:
     return length / (times[1] - times[0])
 
 
-async def decode_rate(server: Server, seed: int, streams: int, length: int = 32) -> float:
+async def decode_rate(server: Server, seed: int, streams: int) -> float:
     """The clock runs while all the streams do."""
-    runs = await asyncio.gather(*(server.complete(tokens(8, 100 * seed + n), length) for n in range(streams)))
+    runs = await asyncio.gather(*(server.complete(tokens(8, 100 * seed + n), 32) for n in range(streams)))
     start, end = max(times[2] for times in runs), min(times[-2] for times in runs)
     return sum(start < moment <= end for times in runs for moment in times) / (end - start)
 
@@ -116,7 +119,7 @@ def speed(args: argparse.Namespace) -> None:
     works = {
         f"prefill {args.prompt}": lambda server, seed: prefill_rate(server, seed, args.prompt),
         "8 streams": lambda server, seed: decode_rate(server, seed, 8),
-        "32 streams": lambda server, seed: decode_rate(server, seed + 500, 32, 12),
+        "16 streams": lambda server, seed: decode_rate(server, seed + 500, 16),
         "1 stream": lambda server, seed: decode_rate(server, seed + 1000, 1),
     }
     with (

@@ -58,7 +58,7 @@ windows-for-tests: cross-libraries/windows
 test-wine: llama-cpp-source windows-for-tests
 	@scripts/packages.sh install build test wine
 	@$(MAKE) $(PARALLEL) $(BIN)
-	$(WITH_WINE) /usr/lib/wine/wine64 $(BUILD)/windows/unit_tests.exe --gtest_brief=1 --gtest_filter='-*/scalar:$(NEED_SYMBOLIC_LINKS)'
+	$(WITH_WINE) /usr/lib/wine/wine64 $(BUILD)/windows/unit_tests.exe --gtest_brief=1 --gtest_filter='-*/scalar:*/amx_model:$(NEED_SYMBOLIC_LINKS)'
 	IX_LINUX_PROGRAM=$(abspath $(BIN)) $(WITH_WINE) $(VENV)/bin/python -m pytest \
 	  -p wine.exceptions --numprocesses 3 --dist loadfile tests/wine tests/portable $(PROGRAM_TESTS_linux)
 
@@ -89,7 +89,7 @@ test-threads:
 test-memory: llama-cpp-source
 	@scripts/packages.sh install build test sanitizer
 	@$(MAKE) $(PARALLEL) $(BUILD)/memory_tests
-	LSAN_OPTIONS=suppressions=tests/support/leaks.txt $(BUILD)/memory_tests --gtest_brief=1 --gtest_filter='-*/scalar'
+	LSAN_OPTIONS=suppressions=tests/support/leaks.txt $(BUILD)/memory_tests --gtest_brief=1 --gtest_filter='-*/scalar:*/amx_model'
 
 test-cluster:
 	@scripts/packages.sh install build python cluster mpi

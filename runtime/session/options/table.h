@@ -148,7 +148,7 @@ inline constexpr Option kOptions[] = {
      .help = "Context in tokens (default: {}, the model's own)",
      .field = IX_FIELD(load.context), .values = {Integer, 0, kMaxTokens}, .library_key = "context"},
     {.group = Load, .flags = "-t --threads N", .variables = "LLAMA_ARG_THREADS",
-     .help = "Threads (default: the physical cores)",
+     .help = "Threads (default: up to the physical cores)",
      .field = IX_FIELD(load.threads), .values = {Integer, -1, kMaxThreads, IfNegative, /*json_min=*/0},
      .library_key = "threads", .changes_answer = false},
     {.group = Load, .flags = "-tb --threads-batch N", .help = "Threads for prefill (default: as -t)",
