@@ -50,11 +50,11 @@ inline const KernelTable& amx_model_kernels() {
 
 // Asking binds the whole process to larger signal stacks, so only a user of AMX does. Without it the results are the
 // same.
-inline const KernelTable& with_permission(const KernelTable& table) {
+inline const KernelTable& with_permission(const KernelTable* table) {
 #if defined(__x86_64__)
-  if (&table == &kAmxKernels && !os::request_amx()) return kAvx512VnniKernels;
+  if (table == &kAmxKernels && !os::request_amx()) return kAvx512VnniKernels;
 #endif
-  return table;
+  return *table;
 }
 
 // An empty name, or "auto", picks the best.
@@ -64,7 +64,7 @@ inline const KernelTable& pick_kernels(std::string_view name) {
 #endif
   std::vector<std::string_view> names;
   for (const KernelTable* table : usable_kernels()) {
-    if (name.empty() || name == "auto" || name == table->name) return with_permission(*table);
+    if (name.empty() || name == "auto" || name == table->name) return with_permission(table);
     names.emplace_back(table->name);
   }
   fail<UsageError>("this CPU has no {} kernels; --isa takes {}", name, fmt::join(names, ", "));

@@ -22,8 +22,9 @@ import tempfile
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
+from typing import Any
 
 from measure_server import Server, summary, tokens
 
@@ -116,7 +117,7 @@ def speed(args: argparse.Namespace) -> None:
     if not args.isolated:
         os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--isolated"])
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-    works = {
+    works: dict[str, Callable[[Server, int], Coroutine[Any, Any, float]]] = {
         f"prefill {args.prompt}": lambda server, seed: prefill_rate(server, seed, args.prompt),
         "8 streams": lambda server, seed: decode_rate(server, seed, 8),
         "16 streams": lambda server, seed: decode_rate(server, seed + 500, 16),

@@ -30,7 +30,7 @@ struct AmxHardware {
 
   template <SignedSide S, int Sums, int Left, int Right>
   INLINE static void dot() {
-    if constexpr (S == SignedSide::Both) {
+    if constexpr (S == SignedSide::Both) {  // NOLINT(bugprone-branch-clone): the instructions differ
       asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));
     } else if constexpr (S == SignedSide::Left) {
       asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));

@@ -88,7 +88,7 @@ void register_all() {
     benchmark->UseRealTime()->Unit(benchmark::kMillisecond);
   };
   for (const KernelTable* usable : usable_kernels()) {
-    const KernelTable* kernels = &with_permission(*usable);
+    const KernelTable* kernels = &with_permission(usable);
     for (const TypeInfo& info : kTensorTypes)
       if (kernels->supports(info.type))
         with_tokens(benchmark::RegisterBenchmark(fmt::format("{}/{}", kernels->name, info.name).c_str(), multiply,

@@ -12,7 +12,7 @@ namespace ix::testing {
 
 class EachIsa : public ::testing::TestWithParam<const KernelTable*> {
  protected:
-  const KernelTable& kernels = with_permission(*GetParam());
+  const KernelTable& kernels = with_permission(GetParam());
   std::mt19937 random{7};
 };
 
