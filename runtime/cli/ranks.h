@@ -129,7 +129,8 @@ inline void check_runs_on_ranks(const Options& options) {
   if (!options.model.trusted.empty())
     fail<UsageError>("--trust would check only rank 0's copy; run `inference-x verify` on each host instead");
   if (options.serve.disk_cache > 0) fail<UsageError>("several ranks keep no disk cache; leave out --disk-cache");
-  if (options.lossy.has_masks()) fail<UsageError>("several ranks run no masks; leave out --sparsity");
+  if (options.lossy.has_masks()) fail<UsageError>("--sparsity does not work on several ranks; leave it out");
+  check_no_adapters_on_ranks(options.adapters);
 }
 
 // On rank 0, while it exists, the other ranks serve it.

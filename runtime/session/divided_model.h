@@ -39,11 +39,15 @@ struct OpenMessage {
     plan.constrain(counts);
     const int first = model.share.first, last = model.share.end - 1;
     notes.push_back(fmt::format(
-        "rank {} on {}: {}, {} of weights{}; {}", ring.rank, ring.host,
+        "rank {} on {} (process {}): {}, {} of weights{}; {}", ring.rank, ring.host, os::process_id(),
         first == last ? fmt::format("layer {}", first) : fmt::format("layers {} to {}", first, last),
         readable_bytes(plan.weight_bytes), plan.experts.on_disk() ? " and experts on disk" : "", model.describe()));
   }
 };
+
+inline void check_no_adapters_on_ranks(const auto& adapters) {
+  if (!adapters.empty()) fail<UsageError>("several ranks run no adapter; merge it with `convert --lora`");
+}
 
 // While it exists, the other ranks hold their layers of rank 0's model.
 class OtherRanks {
@@ -51,7 +55,7 @@ class OtherRanks {
   // They start to load. The model's pages are limited to what all have room for.
   explicit OtherRanks(Model& model) : ring_(*model.options.ring) {
     if (ring_.has_model) fail("the ranks hold another model, and can run only one at a time");
-    if (!model.options.adapters.empty()) fail("several ranks run no adapter; merge it with `convert --lora`");
+    check_no_adapters_on_ranks(model.options.adapters);  // an Ollama model may bring its own
     if (const std::string problem = model.shortage(); !problem.empty()) fail("on rank 0, {}, or add ranks", problem);
     OpenMessage open{std::filesystem::absolute(model.file.shards()[0].name()).string(), quick_digest(model.file),
                      model.options};

@@ -73,7 +73,7 @@ def test_the_ranks_give_the_text_of_one_process(run, models, kind, ranks):
     divided = on_ranks(ranks, "-m", models[kind], *ANSWER)
     assert divided.stdout == run("-m", models[kind], *ANSWER, stdin=b"").stdout
     assert len(divided.stdout) > 30
-    assert len(re.findall(rb"rank \d on \S+: layers? \d", divided.stderr)) == ranks
+    assert len(re.findall(rb"rank \d on \S+ \(process \d+\): layers? \d", divided.stderr)) == ranks
 
 
 def test_speculation_turbo_caches_and_experts_on_disk_work_on_ranks(run, models, tiny_model, tmp_path):
@@ -124,6 +124,7 @@ def test_a_batch_on_ranks_does_all_its_rows_and_a_chat_changes_its_model(run, mo
     divided = on_ranks(2, *chat, stdin=lines)
     assert divided.stdout == run(*chat, stdin=lines).stdout
     assert b"error" not in divided.stderr
+    assert b"Ctrl-C ends the job" in divided.stderr
 
 
 def test_a_rank_that_dies_ends_the_job_and_no_token_is_wrong(models, tmp_path):
@@ -178,6 +179,7 @@ def test_what_the_ranks_cannot_run_is_refused_in_one_line(models, tiny_model, tm
     assert "add ranks" in error(2, "-m", models["dense"], *ANSWER, "--ram", "50K")
     assert "use inference-x" in error(2, "bench", "-m", tiny_model, status=2)
     assert "--disk-cache" in error(2, "-m", tiny_model, "--serve", "--disk-cache", status=2)
+    assert "convert --lora" in error(2, "-m", tiny_model, *ANSWER, "--lora", tmp_path / "absent", status=2)
 
     program, copy = in_own_folders(tmp_path, 2, tiny_model), tmp_path / "1" / "model.gguf"
     copy.unlink()

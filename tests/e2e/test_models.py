@@ -1,6 +1,7 @@
 """Loading models, and the commands that measure them."""
 
 import json
+import os
 import re
 import struct
 
@@ -146,6 +147,12 @@ def test_bench_shows_the_scaling_over_a_list_of_threads(run, tiny_model):
     assert two["speedup"] == pytest.approx(two["avg_ts"] / one["avg_ts"])
     assert two["parallel_efficiency"] == pytest.approx(two["speedup"] / 2)
     assert re.search(r"tg4 -t 2 .*\n.*against -t 1 ", run(*flags).stdout)
+
+
+def test_bench_says_when_threads_share_cores(run, tiny_model):
+    flags = ["bench", "-m", tiny_model, "-p", 0, "-n", 1, "-r", 1, "-t"]
+    assert "share them" not in run(*flags, 1).stderr
+    assert "share them" in run(*flags, os.cpu_count() + 1).stderr
 
 
 def test_bench_computes_the_balance_of_more_threads_than_there_are(run, tmp_path):

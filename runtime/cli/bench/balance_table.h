@@ -24,14 +24,16 @@ inline nlohmann::ordered_json balance_row(const BenchCase& test, int threads, co
                                 {"ms_per_step", seconds * 1e3},
                                 {"serial_share_of_work", step.serial / (step.work + step.serial)},
                                 {"serial_share_of_time", step.serial / seconds}};
-  for (const PhaseBalance& phase : phases)
-    row["phases"].push_back(
-        {{"name", phase.name},
-         {"barriers", phase.barriers},
-         {"tasks", phase.tasks / phase.barriers},
-         {"balance", phase.makespan > 0 ? nlohmann::ordered_json(phase.work / threads / phase.makespan) : nullptr},
-         {"share_of_time", (phase.makespan + phase.serial) / seconds},
-         {"serial_us", phase.serial * 1e6}});
+  for (const PhaseBalance& phase : phases) {
+    nlohmann::ordered_json balance;  // null for a serial phase
+    if (phase.makespan > 0) balance = phase.work / threads / phase.makespan;
+    row["phases"].push_back({{"name", phase.name},
+                             {"barriers", phase.barriers},
+                             {"tasks", phase.tasks / phase.barriers},
+                             {"balance", balance},
+                             {"share_of_time", (phase.makespan + phase.serial) / seconds},
+                             {"serial_us", phase.serial * 1e6}});
+  }
   return row;
 }
 

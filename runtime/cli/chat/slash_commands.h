@@ -65,8 +65,10 @@ inline std::string chat_help() {
   std::string text;
   for (const SlashCommand& command : kSlashCommands)
     text += fmt::format("{:19}{}\n", fmt::format("{} {}", command.name, command.argument), command.summary);
+  text += "\nPut \"\"\" around several lines, or end a line with \\";
+  if (is_output_relayed) return text + ".";  // mpirun has the terminal, and so the keys
   return text +
-         "\nPut \"\"\" around several lines, or end a line with \\; pasted lines stay together.\n"
+         "; pasted lines stay together.\n"
          "Tab completes commands, models and paths.\n"
          "Up and Ctrl-R recall messages. Ctrl-C stops an answer or clears the line.";
 }

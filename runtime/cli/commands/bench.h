@@ -65,6 +65,8 @@ inline void print_benchmarks(const Options& options) {
          load.context, model.memory().max_tokens());
   models.load_weights();
   print_message("{}; {}\n", os::cpu_name(), model.describe());
+  if (load.threads > default_threads())
+    print_message("note: there are {} cores to use, so more threads than that share them\n", default_threads());
   for (const std::string& note : models.notes()) print_message("note: {}\n", note);
   if (max_drafts > 0 && models.draft_model() == nullptr && model.draft_head() == nullptr)
     print_message("There is no draft head or draft model, so draft tokens are only verified.\n");

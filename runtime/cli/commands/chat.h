@@ -35,7 +35,8 @@ class Chat {
     const bool was_typed = editor.has_value();
     if (!was_typed) editor.emplace(complete_chat_line);
     screen_.note(session().describe_model());
-    screen_.note("Type a message. /help lists the commands, Ctrl-C stops an answer, Ctrl-D leaves.\n");
+    screen_.note(fmt::format("Type a message. /help lists the commands, Ctrl-C {}, Ctrl-D leaves.\n",
+                             is_output_relayed ? "ends the job" : "stops an answer"));
     if (!messages().empty()) reporting_errors([&] { recall("from the last chat"); });
     if (first_message && was_typed) reporting_errors([&] { handle(decoded(*first_message)); });
     if (first_message && !was_typed) reporting_errors([&] { ask(*first_message); });
