@@ -43,7 +43,8 @@ struct PacedPrefetcher {
 
   INLINE void advance(int work) {
     if constexpr (!kCanPrefetch) return;
-    for (owed += pace * work; owed > 0; owed -= 1 << kFractionBits, at += 64)
+    // It seldom runs twice, so unrolling would only add branches.
+    _Pragma("GCC unroll 1") for (owed += pace * work; owed > 0; owed -= 1 << kFractionBits, at += 64)
       UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
   }
 };

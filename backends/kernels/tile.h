@@ -151,16 +151,22 @@ struct Tile {
 
   // Applies the block's float scales and its mins.
   INLINE void finish() {
+    // After each store, the compiler loads the weights' scales again. Storing last avoids that, but costs 3% on AVX2.
+    constexpr bool kStoresLast = A.integer_scales && kLanes == 16;
+    Floats sums[Tokens][Panels];
     UNROLLED (int t = 0; t < Tokens; ++t)
       UNROLLED (int p = 0; p < Panels; ++p) {
         if constexpr (A.integer_scales) {
-          Floats sum = to_floats(block_sums[t][p]) * w[p].factor(0);
-          if constexpr (A.has_min) sum = multiply_add(min_sum(t, p), w[p].offset(), sum);
-          add(t, p, sum, x[t].scale);
+          sums[t][p] = to_floats(block_sums[t][p]) * w[p].factor(0);
+          if constexpr (A.has_min) sums[t][p] = multiply_add(min_sum(t, p), w[p].offset(), sums[t][p]);
+          if constexpr (!kStoresLast) add(t, p, sums[t][p], x[t].scale);
         } else if constexpr (A.has_min) {
           add(t, p, w[p].offset(), x[t].sum[0]);
         }
       }
+    if constexpr (kStoresLast)
+      UNROLLED (int t = 0; t < Tokens; ++t)
+        UNROLLED (int p = 0; p < Panels; ++p) add(t, p, sums[t][p], x[t].scale);
   }
 
   [[nodiscard]] INLINE Ints zero_point_correction(int t, int chain) const {
