@@ -2,7 +2,7 @@
 FUZZ := $(BUILD)/fuzz
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS := $(addprefix fuzz/,gguf safetensors tokenizer folder batch sidecars stored jinja go_template grammar calls requests \
-  presets names adapters images workbook markdown)
+  presets names adapters images workbook markdown wire)
 
 fuzz:
 	@scripts/packages.sh install build python sanitizer

@@ -226,6 +226,7 @@ def main(folder: Path) -> None:
         "names": [json.dumps({"layers": [layer], "config": layer}), "hf.co/Org/Model:Q4_0", "ollama.com/me/qwen3:4b"],
         "adapters": list(adapters(folder)),
         "images": list(images()),
+        "wire": [b"\x01" + bytes(400), b"\x03" + struct.pack("<II", 0, 1) + bytes(400)],
     }
     write_served(folder / "model.gguf")
     for target, inputs in seeds.items():
