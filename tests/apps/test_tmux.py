@@ -136,6 +136,11 @@ def test_what_only_looks_like_markup_stays(show):
     assert b"\tcc a.c" in made
 
 
+@pytest.mark.parametrize("mark", ["*", "**", "_", "~~"])
+def test_a_mark_that_opens_in_an_address_and_closes_after_it_loses_no_word(show, mark):
+    assert show([f"[a]({mark}b){mark} c"]).replace(mark, "") == "a (b) c\n"
+
+
 def test_a_streamed_answer_leaves_the_screen_of_the_whole_one(show):
     generator = random.Random(1)
     pieces = [

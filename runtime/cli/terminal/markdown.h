@@ -64,6 +64,7 @@ class MarkdownLayout {
 
   void enter_block(MD_BLOCKTYPE type, void* detail) {
     end_text();  // an item of a tight list has no paragraph
+    spans_.clear();
     if (containers_.empty() && table_.rows.empty() && type != MD_BLOCK_THEAD && type != MD_BLOCK_TR &&
         !result_.lines.empty())
       result_.lines.emplace_back();
@@ -120,6 +121,8 @@ class MarkdownLayout {
   }
 
   void leave_span(MD_SPANTYPE type, void* detail) {
+    // md4c 0.4 pairs a mark in a link's address with one after it, as in [a](*b)*, and then ends what it never began.
+    if (spans_.empty()) return;
     const Span span = spans_.back();
     spans_.pop_back();
     append(text_, span.mark, styles());
