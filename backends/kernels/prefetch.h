@@ -45,7 +45,7 @@ struct PacedPrefetcher {
     if constexpr (!kCanPrefetch) return;
     // It seldom runs twice, so unrolling would only add branches.
     _Pragma("GCC unroll 1") for (owed += pace * work; owed > 0; owed -= 1 << kFractionBits, at += 64)
-      UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
+        UNROLLED (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * stride);
   }
 };
 
