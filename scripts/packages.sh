@@ -65,6 +65,7 @@ zig       dpkg-dev               -                      -               -       
 dist      zip                    -                      -               -                command -v zip
 wine      wine                   -                      -               -                command -v wine
 wine      wine64                 -                      -               -                test -e /usr/lib/wine/wine64
+wine      wine64-preloader       -                      -               -                test -e /usr/lib/wine/wine64-preloader
 wasm      npm                    -                      npm             node             command -v npm
 TABLE
 }

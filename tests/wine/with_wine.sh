@@ -2,6 +2,7 @@
 # with_wine.sh PREFIX COMMAND...
 # Runs the command while a Wine server is up, so that each program starts at once. PREFIX is Wine's folder.
 # IX_BINARY is then a script that becomes IX_WINDOWS_PROGRAM.
+# Wine needs its preloader: without it, Linux now and then puts the heap where Windows has a fixed page, and a start fails.
 set -eu
 prefix=$1
 shift
