@@ -72,6 +72,11 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
+def held_open(*command):
+    """tmux may drop the last output of a pane whose process ends, so a shell stays after the command."""
+    return ["sh", "-c", '"$@"; read _', "sh", *command]
+
+
 class Window:
     def __init__(self, folder, command):
         self.socket = folder / f"{len(list(folder.iterdir()))}.socket"
@@ -107,7 +112,7 @@ def show(window, tmp_path):
 
     def screen_after(pieces, *flags):
         (tmp_path / "pieces").write_text("\0".join(pieces), encoding="utf-8")
-        shown = window("sh", "-c", f"'{os.environ['IX_SHOW_MARKDOWN']}' <pieces; echo THE-END")
+        shown = window(*held_open("sh", "-c", f"'{os.environ['IX_SHOW_MARKDOWN']}' <pieces; echo THE-END"))
         shown.wait("THE-END")
         return shown.screen(*flags).split("THE-END")[0]
 
@@ -172,8 +177,8 @@ def test_a_streamed_answer_leaves_the_screen_of_the_whole_one(show):
 def test_the_program_renders_on_a_terminal_and_not_in_a_pipe(window, binary, run, tmp_path):
     model = scripted_model(tmp_path, ["-", "▁**bo", "ld**"])
     assert run("-m", model, "-p", "a").stdout == "- **bold**\n"
-    window(binary, "-m", model, "-p", "a").wait("• bold\n")
-    window(binary, "-m", model, "-p", "a", "--no-markdown").wait("- **bold**\n")
+    window(*held_open(binary, "-m", model, "-p", "a")).wait("• bold\n")
+    window(*held_open(binary, "-m", model, "-p", "a", "--no-markdown")).wait("- **bold**\n")
 
 
 def test_a_killed_chat_comes_back_on_another_model(window, binary, tiny_model, tmp_path):
