@@ -14,11 +14,13 @@ class FileWatch {
   explicit FileWatch(const MappedFile& file) : samples_(samples_of(file)) {}
 
   [[nodiscard]] bool has_changed(const MappedFile& file) const {
-    const std::optional<os::FileStatus> status = os::status(file.descriptor());
-    if (!status || stamp_of(*status) != file.stamp()) return true;
+    const os::FileStatus& opened = file.status();
+    const std::optional<os::FileVersion> now = os::file_version(file.descriptor());
+    if (!now || now->size != opened.size) return true;
+    if (now->modified.tv_sec != opened.modified.tv_sec || now->modified.tv_nsec != opened.modified.tv_nsec) return true;
     // `cp -p` can preserve the size and mtime, but never ctime. A rename changes ctime too, so when it has changed,
     // some samples of the bytes decide.
-    const int64_t changed = status->changed_nanoseconds;
+    const int64_t changed = now->changed_nanoseconds;
     if (changed == verified_ctime_) return false;
     if (samples_of(file) != samples_) return true;
     verified_ctime_ = changed;

@@ -109,7 +109,7 @@ class MappedFile {
       : name_(path.string()), file_(open_for_reading(path, os::OpenFor::ReadingAtOnce)) {
     const std::optional<os::FileStatus> status = os::status(file_.get());
     if (!status || !status->is_regular) fail("{} is not a regular file; check the path", name_);
-    stamp_ = stamp_of(*status);
+    status_ = *status;
     if (status->size == 0) return;
     const auto size = static_cast<size_t>(status->size);
     const uint8_t* start = os::map_file(file_.get(), size);
@@ -120,13 +120,15 @@ class MappedFile {
       : name_(std::move(other.name_)),
         file_(std::move(other.file_)),
         bytes_(std::exchange(other.bytes_, {})),
-        stamp_(std::move(other.stamp_)) {}
+        status_(other.status_) {}
   ~MappedFile() {
     if (!bytes_.empty()) os::unmap_file(bytes_);
   }
 
   [[nodiscard]] std::span<const uint8_t> bytes() const { return bytes_; }
-  [[nodiscard]] const std::string& stamp() const { return stamp_; }
+  // As it was when it was opened.
+  [[nodiscard]] const os::FileStatus& status() const { return status_; }
+  [[nodiscard]] std::string stamp() const { return stamp_of(status_); }
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] int descriptor() const { return file_.get(); }
@@ -135,7 +137,7 @@ class MappedFile {
   std::string name_;
   FileDescriptor file_;
   std::span<const uint8_t> bytes_;
-  std::string stamp_;
+  os::FileStatus status_;
 };
 
 // Removes AtomicFile's temporary files, named .NAME.PID.partial, that killed processes left behind: those of `path`,

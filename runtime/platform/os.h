@@ -47,10 +47,17 @@ struct FileStatus {
   bool is_regular = false;
   uint64_t device = 0, inode = 0, size = 0;
   timespec modified = {};
-  int64_t changed_nanoseconds = 0;  // also moved by a rename; no program can set it back
 };
 std::optional<FileStatus> status(int file);
 std::optional<FileStatus> status(const Path& path);
+
+// What a write changes. This is cheap enough to ask at each step, while status() also asks Windows for the volume.
+struct FileVersion {
+  uint64_t size = 0;
+  timespec modified = {};
+  int64_t changed_nanoseconds = 0;  // also moved by a rename; no program can set it back
+};
+std::optional<FileVersion> file_version(int file);
 
 // Returns when the bytes are on the disk itself.
 bool sync(int file);

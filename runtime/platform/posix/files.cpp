@@ -28,13 +28,11 @@ int flags_for(OpenFor purpose) {
 }
 
 FileStatus to_status(const struct stat& file) {
-  const timespec changed = changed_time(file);
   return {.is_regular = S_ISREG(file.st_mode),
           .device = static_cast<uint64_t>(file.st_dev),
           .inode = file.st_ino,
           .size = static_cast<uint64_t>(file.st_size),
-          .modified = modified_time(file),
-          .changed_nanoseconds = int64_t{changed.tv_sec} * 1'000'000'000 + changed.tv_nsec};
+          .modified = modified_time(file)};
 }
 
 }  // namespace
@@ -64,6 +62,15 @@ std::optional<FileStatus> status(int file) {
 std::optional<FileStatus> status(const Path& path) {
   struct stat found = {};
   return stat(path.c_str(), &found) == 0 ? std::optional(to_status(found)) : std::nullopt;
+}
+
+std::optional<FileVersion> file_version(int file) {
+  struct stat found = {};
+  if (fstat(file, &found) != 0) return std::nullopt;
+  const timespec changed = changed_time(found);
+  return FileVersion{.size = static_cast<uint64_t>(found.st_size),
+                     .modified = modified_time(found),
+                     .changed_nanoseconds = int64_t{changed.tv_sec} * 1'000'000'000 + changed.tv_nsec};
 }
 
 // Some file systems cannot sync a folder, and one may be writable but not readable.

@@ -46,21 +46,29 @@ int64_t unix_nanoseconds(LARGE_INTEGER time) {
   return std::clamp<int64_t>(time.QuadPart - kUnixEpoch, 0, INT64_MAX / 100) * 100;
 }
 
+std::optional<FileVersion> version_of(HANDLE file) {
+  FILE_STANDARD_INFO sizes = {};
+  FILE_BASIC_INFO times = {};
+  if (!succeeded(GetFileInformationByHandleEx(file, FileStandardInfo, &sizes, sizeof sizes)) ||
+      !succeeded(GetFileInformationByHandleEx(file, FileBasicInfo, &times, sizeof times)))
+    return std::nullopt;
+  const int64_t modified = unix_nanoseconds(times.LastWriteTime);
+  return FileVersion{.size = static_cast<uint64_t>(sizes.EndOfFile.QuadPart),
+                     .modified = {modified / 1'000'000'000, static_cast<long>(modified % 1'000'000'000)},
+                     .changed_nanoseconds = unix_nanoseconds(times.ChangeTime)};
+}
+
 std::optional<FileStatus> status_of(HANDLE file) {
   if (file == nullptr || file == INVALID_HANDLE_VALUE) return std::nullopt;
   if (GetFileType(file) != FILE_TYPE_DISK) return FileStatus{};
   BY_HANDLE_FILE_INFORMATION info = {};
-  FILE_BASIC_INFO times = {};
-  if (!succeeded(GetFileInformationByHandle(file, &info)) ||
-      !succeeded(GetFileInformationByHandleEx(file, FileBasicInfo, &times, sizeof times)))
-    return std::nullopt;
-  const int64_t modified = unix_nanoseconds(times.LastWriteTime);
+  const std::optional<FileVersion> version = version_of(file);
+  if (!version || !succeeded(GetFileInformationByHandle(file, &info))) return std::nullopt;
   return FileStatus{.is_regular = (info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) == 0,
                     .device = info.dwVolumeSerialNumber,
                     .inode = uint64_t{info.nFileIndexHigh} << 32 | info.nFileIndexLow,
                     .size = uint64_t{info.nFileSizeHigh} << 32 | info.nFileSizeLow,
-                    .modified = {modified / 1'000'000'000, static_cast<long>(modified % 1'000'000'000)},
-                    .changed_nanoseconds = unix_nanoseconds(times.ChangeTime)};
+                    .modified = version->modified};
 }
 
 OVERLAPPED at_offset(uint64_t offset) {
@@ -157,6 +165,8 @@ bool truncate(int file, uint64_t size) {
   end.EndOfFile.QuadPart = static_cast<LONGLONG>(size);
   return succeeded(SetFileInformationByHandle(handle_of(file), FileEndOfFileInfo, &end, sizeof end));
 }
+
+std::optional<FileVersion> file_version(int file) { return version_of(handle_of(file)); }
 
 std::optional<FileStatus> status(int file) { return status_of(handle_of(file)); }
 
