@@ -28,11 +28,13 @@ LINK = $(CXX) $(OPENMP) $(LDFLAGS)
 ISAS_x86_64 := avx2 avx_vnni avx512 avx512_vnni
 ISAS_aarch64 := neon neon_dot neon_i8mm
 ALL_ISAS := $(ISAS_$(MACHINE)) scalar
-# KERNELS=native builds only the best kernels that this CPU runs, and links those that are built already.
+# The best kernels that this CPU runs, or all if that is not known.
+NATIVE_ISAS := $(or $(filter $(shell scripts/native_isa.sh),$(ALL_ISAS)),$(ALL_ISAS))
+# KERNELS=native builds only those and the scalar ones, and links those that are built already.
 ISAS := $(ALL_ISAS)
 ifeq ($(KERNELS),native)
 BUILT_ISAS := $(basename $(notdir $(wildcard $(BUILD)/backends/*.o)))
-ISAS := $(filter $(or $(shell scripts/native_isa.sh),$(ALL_ISAS)) scalar $(BUILT_ISAS),$(ALL_ISAS))
+ISAS := $(filter $(NATIVE_ISAS) scalar $(BUILT_ISAS),$(ALL_ISAS))
 endif
 ISA_FLAGS_neon_dot := -march=armv8.2-a+dotprod
 ISA_FLAGS_neon_i8mm := -march=armv8.2-a+dotprod+i8mm
@@ -58,8 +60,7 @@ BACKENDS := $(patsubst %.cpp,$(BUILD)/%.o,$(ISAS:%=backends/%.cpp))
 PROGRAM_SOURCES := $(sort $(wildcard runtime/cli/units/*.cpp)) infer.cpp
 VALIDATOR := $(BUILD)/runtime/text/schema_validator.o
 VISION_SOURCES := $(sort $(wildcard runtime/image/*.cpp runtime/vision/*.cpp))
-VISION := $(VISION_SOURCES:%.cpp=$(BUILD)/%.o)
-IMAGE := $(filter $(BUILD)/runtime/image/%,$(VISION))
+VISION := $(BUILD)/vision.o
 # The system's own part of runtime/platform/. Only the program has a terminal and sockets.
 PLATFORM_FOLDER := runtime/platform/$(if $(filter windows,$(SYSTEM)),windows,posix)
 PLATFORM_SOURCES := $(wildcard runtime/platform/$(SYSTEM).cpp) $(filter-out %/line_input.cpp,$(wildcard $(PLATFORM_FOLDER)/*.cpp))
@@ -86,12 +87,13 @@ $(BUILD)/backends/%.o: backends/%.cpp
 	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
 # An empty table for each ISA that is left out. The file is written only when they change, and then all is linked again.
-$(BUILD)/absent_kernels.cpp: have-packages
+ABSENT_KERNELS := $(BUILD)/absent_kernels.o $(BUILD)/first_chat/absent_kernels.o
+$(ABSENT_KERNELS:.o=.cpp): have-packages
 	@mkdir -p $(@D)
 	@{ echo '#include "core/kernel_table.h"'; sed -n 's/^extern constinit \(.*\) = .*/namespace ix { extern \1 = {}; }/p' \
 	  $(patsubst %,backends/%.cpp,$(filter-out $(ISAS),$(ALL_ISAS))) /dev/null; } >$@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
-$(BUILD)/absent_kernels.o: $(BUILD)/absent_kernels.cpp
+$(ABSENT_KERNELS): %.o: %.cpp
 	$(CXX) $(COMMON_FLAGS) -fPIC $(CXXFLAGS) -c $< -o $@
 
 $(PLATFORM): $(PLATFORM_SOURCES)
@@ -99,8 +101,11 @@ $(PLATFORM): $(PLATFORM_SOURCES)
 	$(CXX) $(COMMON_FLAGS) -O1 -fPIC $(CXXFLAGS) -c $(call together,$(PLATFORM_SOURCES)) -o $@
 
 # Loops over pixels are too slow for any use unless they are optimized.
-$(VISION): override OPTIMIZE := -O2
-$(VISION): COMMON_FLAGS += -fPIC -fvisibility-inlines-hidden -fno-semantic-interposition
+$(VISION): $(VISION_SOURCES)
+	@mkdir -p $(@D)
+	$(CXX) $(COMMON_FLAGS) $(HOST_FLAGS) -O2 -fPIC -fvisibility-inlines-hidden -fno-semantic-interposition $(PACKAGE_FLAGS) $(CXXFLAGS) \
+	  -c $(call together,$(VISION_SOURCES)) -o $@
+
 $(BUILD)/runtime/cli/units/options.o $(BUILD)/tests/%.o: OPTIMIZE := -O0
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
@@ -114,7 +119,7 @@ check-backends: $(BACKENDS)
 pin_of = $(shell sed -n 's/.*sha256:\(.\{12\}\).*/\1/p' scripts/$(1)-source.txt)
 
 include scripts/httplib.mk scripts/jsoncons.mk scripts/page.mk scripts/unit_tests.mk scripts/library.mk scripts/wasm.mk scripts/install.mk
-include scripts/mpi.mk scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk scripts/cross/cross.mk scripts/cross/dist.mk
+include scripts/mpi.mk scripts/chat.mk scripts/tasks.mk scripts/fuzz.mk scripts/versions.mk scripts/cross/cross.mk scripts/cross/dist.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN) $(MPI_BIN)

@@ -1,5 +1,4 @@
-# The targets that install what they lack: chat, test, test-all and lint.
-STARTER_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
+# The tests and the linters. These targets install what they lack.
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
@@ -14,15 +13,6 @@ NEEDED_PACKAGES := build
 $(PROGRAM_OBJECTS) $(BASE_OBJECTS) $(VISION): | have-packages
 have-packages:
 	@CXX='$(CXX)' CXXFLAGS='$(CXXFLAGS)' scripts/packages.sh check $(NEEDED_PACKAGES)
-
-# With these in place, the slowest file is compiled first. Otherwise it waits for them, and then runs alone at the end.
-fetched: $(HTTPLIB_READY) $(JSONCONS_READY) page-libraries
-
-chat:
-	@scripts/packages.sh install build download
-	@$(MAKE) $(PARALLEL) fetched
-	@$(MAKE) $(PARALLEL) --assume-old=have-packages KERNELS=native $(BIN)
-	@$(abspath $(BIN)) -hf $(STARTER_MODEL)
 
 llama-cpp-source:
 	@scripts/packages.sh install download python
@@ -71,8 +61,8 @@ test-page: page-libraries
 test-apps:
 	@scripts/packages.sh install build python apps
 	@scripts/venv.sh $(VENV) $(REQUIREMENTS)
-	@$(MAKE) $(PARALLEL) $(BIN) $(BUILD)/show_markdown
-	IX_SHOW_MARKDOWN=$(abspath $(BUILD))/show_markdown $(call PYTEST,$(VENV)) tests/apps
+	@$(MAKE) $(PARALLEL) $(BIN) $(FIRST_CHAT) $(BUILD)/show_markdown
+	IX_FIRST_CHAT=$(abspath $(FIRST_CHAT)) IX_SHOW_MARKDOWN=$(abspath $(BUILD))/show_markdown $(call PYTEST,$(VENV)) tests/apps
 
 measure-page: page-libraries
 	@scripts/packages.sh install python browser
@@ -130,9 +120,8 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
 TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
-TIDY_ALONE += $(VISION_SOURCES:.cpp=) tests/reference/read_image
-TIDY_ALONE += tests/reference/image_logits tests/apps/show_markdown
-TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
+TIDY_ALONE += runtime/cli/left_out tests/reference/read_image tests/reference/image_logits tests/apps/show_markdown
+TIDY := tidy/program tidy/vision $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
@@ -179,11 +168,15 @@ tidy/program:
 	@$(call tidy_together,$(PROGRAM_SOURCES) $(PLATFORM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp \
 	  runtime/platform/mpi_ring.cpp) $(MPI_FLAGS)
 
+tidy/vision:
+	@echo clang-tidy $@
+	@$(call tidy_together,$(VISION_SOURCES))
+
 # One file and the headers that it includes: make tidy/runtime/cli/units/answers
 tidy/%: %.cpp
 	@echo clang-tidy $<
 	@$(call tidy_together,$<) $(ISA_FLAGS_$(notdir $*))
 
-.PHONY: fetched have-packages llama-cpp-source chat test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
+.PHONY: have-packages llama-cpp-source test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
 .PHONY: measure-page test-apps test-reference test-wine windows-for-tests test-all
-.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program
+.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program tidy/vision

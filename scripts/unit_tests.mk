@@ -57,8 +57,8 @@ $(BUILD)/draft_logits: $(BUILD)/tests/reference/draft_logits.o $(BASE_OBJECTS)
 $(BUILD)/kept_candidates: $(BUILD)/tests/reference/kept_candidates.o $(BASE_OBJECTS)
 	$(LINK) $^ $(PACKAGE_LIBS) -o $@
 
-$(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(IMAGE)
-	$(CXX) $(LDFLAGS) $^ $(shell pkg-config --libs libcrypto $(IMAGE_PACKAGES)) -o $@
+$(BUILD)/read_image: $(BUILD)/tests/reference/read_image.o $(VISION) $(BASE_OBJECTS)
+	$(LINK) $^ $(shell pkg-config --libs libcrypto $(IMAGE_PACKAGES)) -o $@
 
 $(BUILD)/image_logits: $(BUILD)/tests/reference/image_logits.o $(SHARED_OBJECTS)
 	$(LINK) $(STAMP) $^ $(PACKAGE_LIBS) -o $@

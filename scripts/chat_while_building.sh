@@ -1,0 +1,28 @@
+#!/bin/bash
+# chat_while_building.sh LOG BUILD CHAT...
+# Runs the command CHAT, and meanwhile the shell command BUILD on the CPU time that is left. Then it waits for the build.
+set -u
+log=$1
+build_command=$2
+shift 2
+
+# In a process group of its own, the build does not get the Ctrl-C that stops an answer, and can be ended as a whole.
+set -m
+nice -n 19 sh -c "$build_command" </dev/null >"$log" 2>&1 &
+build=$!
+set +m
+trap 'kill -- -$build 2>/dev/null' EXIT
+
+trap : INT
+"$@"
+chat_status=$?
+trap 'exit 130' INT
+
+if kill -0 $build 2>/dev/null; then
+  echo 'Finishing the build of the whole program. After Ctrl-C, `make` goes on with it.' >&2
+fi
+if ! wait $build; then
+  cat "$log" >&2
+  exit 1
+fi
+exit $chat_status
