@@ -1,3 +1,3 @@
-"""Fixtures of the tests that need other programs: LibreOffice and tmux."""
+"""Fixtures of the tests that need other programs: LibreOffice, tmux and the first chat."""
 
-from batch.conftest import batch, binary, run, tiny_model  # noqa: F401
+from batch.conftest import batch, binary, run, seeing_model, tiny_model  # noqa: F401

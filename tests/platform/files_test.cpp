@@ -8,7 +8,10 @@
 #include <unistd.h>
 #endif
 
+#include <fstream>
+
 #include "runtime/platform/direct_io.h"
+#include "runtime/platform/file_watch.h"
 #include "runtime/platform/storage.h"
 
 namespace ix::files_test {
@@ -114,6 +117,27 @@ TEST_F(Files, OffsetsGoPastFourGibibytes) {
   const Memory buffer(UncachedFile::room_for(201));
   const uint8_t* read = UncachedFile(mapped).read(mapped.bytes().last(201), buffer.data());
   EXPECT_EQ(std::string(read, read + 201), '\0' + std::string(200, 'x'));
+}
+
+TEST_F(Files, AWatchSeesANewSizeTimeOrSampleAndNoRename) {
+  const fs::path path = folder / "model";
+  const auto is_seen = [&](const std::function<void()>& change) {
+    std::ofstream(path) << std::string(4096, 'a');
+    const MappedFile file(path);
+    const FileWatch watch(file);
+    change();
+    return watch.has_changed(file);
+  };
+  const auto write_keeping_time = [&](int offset) {
+    const fs::file_time_type time = fs::last_write_time(path);
+    std::fstream(path).seekp(offset) << 'b';
+    fs::last_write_time(path, time);
+  };
+  EXPECT_FALSE(is_seen([] {}));
+  EXPECT_TRUE(is_seen([&] { write_keeping_time(0); }));
+  EXPECT_TRUE(is_seen([&] { write_keeping_time(4096); }));
+  EXPECT_TRUE(is_seen([&] { fs::last_write_time(path, fs::last_write_time(path) - std::chrono::milliseconds(1)); }));
+  EXPECT_FALSE(is_seen([&] { ASSERT_TRUE(os::rename(path, folder / "renamed")); }));
 }
 
 #ifdef _WIN32
