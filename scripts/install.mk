@@ -54,8 +54,8 @@ $(STATIC)/curl/libcurl.a: scripts/static_curl.sh
 	$< $(@D) $(JOBS)
 
 # Debian has md4c only as a shared library too.
-$(STATIC)/md4c.o:
-	scripts/debian_sources.sh $(STATIC)/sources md4c
+$(STATIC)/md4c.o: scripts/cross/sources.txt
+	scripts/cross/sources.sh fetch $(STATIC)/sources md4c
 	$(CC) -O2 -w -c $(STATIC)/sources/md4c/src/md4c.c -o $@
 
 $(STATIC)/inference-x: $(PROGRAM_OBJECTS) $(SHARED_OBJECTS) $(HTTPLIB_OBJECT) $(STATIC)/md4c.o $(STATIC)/curl/libcurl.a

@@ -1,6 +1,6 @@
 #!/bin/sh
-# sources.sh fetch FOLDER   unpacks each library that sources.txt pins, with Debian's patches, as FOLDER/NAME
-# sources.sh pin            moves the pins to the versions of Debian's stable release, and so to its security fixes
+# sources.sh fetch FOLDER [NAME]   unpacks each library that sources.txt pins, or one, with Debian's patches, as FOLDER/NAME
+# sources.sh pin                   moves the pins to the versions of Debian's stable release, and so to its security fixes
 # A pin is the SHA-256 of a .dsc file, which holds the SHA-256 of each of the source's archives.
 set -eu
 pins=$(realpath "$(dirname "$0")/sources.txt")
@@ -23,7 +23,7 @@ fetch() {
   rm -rf "$1"
   mkdir -p "$1/archives"
   cd "$1/archives"
-  grep -v '^#' "$pins" | while read -r name hash path; do
+  grep "^${2:-[^# ]*} " "$pins" | while read -r name hash path; do
     download "$path"
     description=${path##*/}
     echo "$hash  $description" | sha256sum --check --quiet
