@@ -55,6 +55,7 @@ library   rustc                  rust                   rust            rust    
 sources   dpkg-dev               -                      -               -                command -v dpkg-source
 package   dpkg-dev               -                      -               -                command -v dpkg-shlibdeps
 static    libzstd-dev            -                      -               -                pkg-config --exists libzstd
+static    curl                   -                      -               -                command -v curl
 zig       python3-venv           -                      -               -                has_pip
 zig       cmake                  -                      -               -                command -v cmake
 zig       curl                   -                      -               -                command -v curl

@@ -8,7 +8,7 @@ namespace ix {
 namespace {
 
 [[noreturn]] void refuse_left_out() {
-  fail("that needs the whole program; leave this first chat, and start ./inference-x when it is built");
+  fail<UsageError>("that needs the whole program; leave this first chat, and start ./inference-x when it is built");
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ def test_the_file_that_it_converts_is_the_whole_programs(binary, tmp_path):
 @pytest.mark.parametrize("flags", [["--serve"], ["-p", "Hi", "-j", "{}"], ["-p", "Hi", "--sparsity", "0.3"]])
 def test_what_was_left_out_is_refused(tiny_model, flags):
     result = subprocess.run([FIRST_CHAT, "-m", tiny_model, *flags], stdin=subprocess.DEVNULL, capture_output=True)
-    assert (result.returncode, result.stdout) == (1, b"")
+    assert (result.returncode, result.stdout) == (2, b"")
     assert b"needs the whole program" in result.stderr
 
 
