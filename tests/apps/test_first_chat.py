@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pexpect
 import pytest
-
 from e2e.conftest import ROOT
-from test_chat import ENDLESS, PROMPT, Terminal
 from test_tmux import wait_for
+
+from test_chat import ENDLESS, PROMPT, Terminal
 from tiny_folder import write_folder
 
 FIRST_CHAT = ROOT / os.environ.get("IX_FIRST_CHAT", "build/first_chat/inference-x")
