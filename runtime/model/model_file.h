@@ -52,7 +52,7 @@ class ModelFile {
     auto watch = watches_.begin();
     for (const MappedFile& shard : mappings_) {
       if (watch->has_changed(shard))
-        fail("{} changed while it was in use; start again, and replace a running model with mv, not cp",
+        fail("{} changed while it was in use; start again, and never write over a model while it runs",
              std::filesystem::path(shard.name()).filename().string());
       ++watch;
     }

@@ -19,9 +19,9 @@ class FileWatch {
     if (!now || now->size != opened.size) return true;
     if (now->modified.tv_sec != opened.modified.tv_sec || now->modified.tv_nsec != opened.modified.tv_nsec) return true;
     // `cp -p` can preserve the size and mtime, but never ctime. A rename changes ctime too, so when it has changed,
-    // some samples of the bytes decide.
+    // or the disk keeps none, some samples of the bytes decide.
     const int64_t changed = now->changed_nanoseconds;
-    if (changed == verified_ctime_) return false;
+    if (changed != 0 && changed == verified_ctime_) return false;
     if (samples_of(file) != samples_) return true;
     verified_ctime_ = changed;
     return false;

@@ -55,7 +55,7 @@ std::optional<FileStatus> status(const Path& path);
 struct FileVersion {
   uint64_t size = 0;
   timespec modified = {};
-  int64_t changed_nanoseconds = 0;  // also moved by a rename; no program can set it back
+  int64_t changed_nanoseconds = 0;  // also moved by a rename, and not kept by a copy; 0 on FAT under Windows
 };
 std::optional<FileVersion> file_version(int file);
 
