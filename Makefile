@@ -28,13 +28,11 @@ LINK = $(CXX) $(OPENMP) $(LDFLAGS)
 ISAS_x86_64 := avx2 avx_vnni avx512 avx512_vnni
 ISAS_aarch64 := neon neon_dot neon_i8mm
 ALL_ISAS := $(ISAS_$(MACHINE)) scalar
-# The best kernels that this CPU runs, or all if that is not known.
-NATIVE_ISAS := $(or $(filter $(shell scripts/native_isa.sh),$(ALL_ISAS)),$(ALL_ISAS))
-# KERNELS=native builds only those and the scalar ones, and links those that are built already.
+# KERNELS=native builds only the best kernels that this CPU runs, and links those that are built already.
 ISAS := $(ALL_ISAS)
 ifeq ($(KERNELS),native)
 BUILT_ISAS := $(basename $(notdir $(wildcard $(BUILD)/backends/*.o)))
-ISAS := $(filter $(NATIVE_ISAS) scalar $(BUILT_ISAS),$(ALL_ISAS))
+ISAS := $(filter $(or $(shell scripts/native_isa.sh),$(ALL_ISAS)) scalar $(BUILT_ISAS),$(ALL_ISAS))
 endif
 ISA_FLAGS_neon_dot := -march=armv8.2-a+dotprod
 ISA_FLAGS_neon_i8mm := -march=armv8.2-a+dotprod+i8mm
@@ -87,13 +85,12 @@ $(BUILD)/backends/%.o: backends/%.cpp
 	$(CXX) $(COMMON_FLAGS) -O2 -fPIC $(KERNEL_FLAGS) $(ISA_FLAGS_$*) $(CXXFLAGS) -c $< -o $@
 
 # An empty table for each ISA that is left out. The file is written only when they change, and then all is linked again.
-ABSENT_KERNELS := $(BUILD)/absent_kernels.o $(BUILD)/first_chat/absent_kernels.o
-$(ABSENT_KERNELS:.o=.cpp): have-packages
+$(BUILD)/absent_kernels.cpp: have-packages
 	@mkdir -p $(@D)
 	@{ echo '#include "core/kernel_table.h"'; sed -n 's/^extern constinit \(.*\) = .*/namespace ix { extern \1 = {}; }/p' \
 	  $(patsubst %,backends/%.cpp,$(filter-out $(ISAS),$(ALL_ISAS))) /dev/null; } >$@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
-$(ABSENT_KERNELS): %.o: %.cpp
+$(BUILD)/absent_kernels.o: $(BUILD)/absent_kernels.cpp
 	$(CXX) $(COMMON_FLAGS) -fPIC $(CXXFLAGS) -c $< -o $@
 
 $(PLATFORM): $(PLATFORM_SOURCES)

@@ -36,8 +36,8 @@ inline std::vector<const KernelTable*> usable_kernels() {
 #ifndef IX_WITHOUT_SCALAR  // it would add a third to the WebAssembly module
   tables.push_back(&kScalarKernels);
 #endif
-  // A table that was left out of the build has no name.
-  std::erase_if(tables, [](const KernelTable* table) { return table->name == nullptr; });
+  std::erase_if(tables,
+                [](const KernelTable* table) { return table->name == nullptr; });  // see KERNELS in the Makefile
   return tables;
 }
 
@@ -60,7 +60,7 @@ inline const KernelTable& with_permission(const KernelTable* table) {
 // An empty name, or "auto", picks the best.
 inline const KernelTable& pick_kernels(std::string_view name) {
 #if defined(__x86_64__)
-  if (const KernelTable& model = amx_model_kernels(); model.name != nullptr && name == model.name) return model;
+  if (name == amx_model_kernels().name) return amx_model_kernels();
 #endif
   std::vector<std::string_view> names;
   for (const KernelTable* table : usable_kernels()) {

@@ -13,13 +13,14 @@ build=$!
 set +m
 trap 'kill -- -$build 2>/dev/null' EXIT
 
+echo "The server and the other commands are being built behind this chat, with their log in $log." >&2
 trap : INT
 "$@"
 chat_status=$?
 trap 'exit 130' INT
 
 if kill -0 $build 2>/dev/null; then
-  echo 'Finishing the build of the whole program. After Ctrl-C, `make` goes on with it.' >&2
+  echo 'Finishing the build, which can take a few minutes. Ctrl-C stops it; to finish it later, run `make -j4`.' >&2
 fi
 if ! wait $build; then
   cat "$log" >&2
