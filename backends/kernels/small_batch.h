@@ -54,7 +54,7 @@ struct SmallBatchKernel {
   static constexpr int kRunBlocks = 256 / kA.block;
   // Meanwhile they outrun their streams' prefetches, so those need a head start.
   static constexpr int kHeadStart = kRunBlocks * kPanelBytes * (kStripPanels - kPanels) / kStripPanels;
-  static constexpr int kDistance = kPrefetchBytes + (kFetchesFar || kRunBlocks > 1 ? kHeadStart : 0);
+  static constexpr int kDistance = prefetch_distance(kFetchesFar || kRunBlocks > 1 ? kHeadStart : 0, kPanelBytes);
 
   // `input` is [block][token].
   ONE_COPY static void multiply(const ColumnRange& range, const uint8_t* input, Floats* totals) {

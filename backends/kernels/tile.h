@@ -22,6 +22,11 @@ constexpr int kTilePanels = 2, kTileTokens = kRegisters < 32 ? 4 : 6;
 constexpr bool kFetchesFar = kLanes == 16;
 constexpr int kPrefetchBytes = kFetchesFar ? 1536 : 1024;
 
+// A tile does not read a panel from front to back, so all of it must have been prefetched before the tile starts.
+constexpr int prefetch_distance(int head_start, int panel_bytes) {
+  return larger(kPrefetchBytes + head_start, panel_bytes);
+}
+
 // A range of columns of a strip's packed panels, in whole blocks.
 struct ColumnRange {
   const uint8_t* bytes;
@@ -196,8 +201,8 @@ struct QuantizedKernels {
     // Small blocks take their panels together, to share the activations' broadcasts.
     constexpr int kPanels = kA.block == 32 ? kStripPanels : 1;
     // Panels that are read one after another outrun their streams' prefetches, so those need a head start.
-    constexpr int kDistance =
-        kPrefetchBytes + (kFetchesFar ? kPanelBytes * (kStripPanels - kPanels) / kStripPanels : 0);
+    constexpr int kHeadStart = kPanelBytes * (kStripPanels - kPanels) / kStripPanels;
+    constexpr int kDistance = prefetch_distance(kFetchesFar ? kHeadStart : 0, kPanelBytes);
     const auto* x = reinterpret_cast<const Activations<kA>*>(input);
     for (int b = 0; b < range.blocks; ++b) {
       _Pragma("GCC unroll 1") for (int first = 0; first < (kPanels == 1 ? range.panels : kStripPanels);
