@@ -1,6 +1,7 @@
 """The chat that `make chat` opens in a new clone, and the build that goes on behind it."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -43,11 +44,24 @@ def test_what_was_left_out_is_refused(tiny_model, flags):
     assert b"needs the whole program" in result.stderr
 
 
+def with_a_terminals_signals():
+    """Tests that run in the background or under nohup ignore these, and a shell cannot take them back."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @pytest.fixture
 def chat_during_build(tiny_model, tmp_path):
     arguments = ["log", BUILD, FIRST_CHAT, "-m", tiny_model, "-t", 1, *ENDLESS]
     variables = {"TERM": "xterm", "HOME": str(tmp_path), "PATH": os.environ["PATH"]}
-    child = pexpect.spawn(str(SCRIPT), list(map(str, arguments)), env=variables, cwd=tmp_path, encoding="utf-8")
+    child = pexpect.spawn(
+        str(SCRIPT),
+        list(map(str, arguments)),
+        env=variables,
+        cwd=tmp_path,
+        encoding="utf-8",
+        preexec_fn=with_a_terminals_signals,
+    )
     wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
     yield Terminal(child, tmp_path)
     (tmp_path / "go").touch()
