@@ -120,8 +120,9 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 # Most files are linted together, as `program`. The other x86 backends cover every line of the kernels.
 TIDY_ALONE := $(filter-out backends/avx_vnni backends/avx512,$(ISAS:%=backends/%)) tests/bench/kernel_bench tests/bench/fusion_bench
 TIDY_ALONE += runtime/text/schema_validator tests/bench/schema_bench tests/reference/draft_logits tests/reference/kept_candidates
-TIDY_ALONE += runtime/cli/left_out tests/reference/read_image tests/reference/image_logits tests/apps/show_markdown
-TIDY := tidy/program tidy/vision $(TIDY_ALONE:%=tidy/%)
+TIDY_ALONE += $(VISION_SOURCES:.cpp=) tests/reference/read_image
+TIDY_ALONE += runtime/cli/left_out tests/reference/image_logits tests/apps/show_markdown
+TIDY := tidy/program $(TIDY_ALONE:%=tidy/%)
 
 lint: lint-text
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
@@ -168,10 +169,6 @@ tidy/program:
 	@$(call tidy_together,$(PROGRAM_SOURCES) $(PLATFORM_SOURCES) core/version.cpp runtime/api/library.cpp $(TEST_SOURCES) tests/fuzz/fuzzer.cpp \
 	  runtime/platform/mpi_ring.cpp) $(MPI_FLAGS)
 
-tidy/vision:
-	@echo clang-tidy $@
-	@$(call tidy_together,$(VISION_SOURCES))
-
 # One file and the headers that it includes: make tidy/runtime/cli/units/answers
 tidy/%: %.cpp
 	@echo clang-tidy $<
@@ -179,4 +176,4 @@ tidy/%: %.cpp
 
 .PHONY: have-packages llama-cpp-source test test-cluster test-arm test-page test-threads test-memory test-library test-wasm wasm-for-tests
 .PHONY: measure-page test-apps test-reference test-wine windows-for-tests test-all
-.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program tidy/vision
+.PHONY: lint lint-text lint-format lint-includes lint-python lint-page lint-examples tidy tidy/program

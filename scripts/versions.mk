@@ -27,7 +27,7 @@ $(VERSION_TESTS): test-versions/%: $(JSONCONS_READY) | have-packages
 	@scripts/conda_env.sh $(LIBRARIES) --no-deps $(LIBRARIES_$*)
 	@$(CHECK_SYNTAX) $(call together,runtime/api/library.cpp $(PROGRAM_SOURCES) $(PLATFORM_SOURCES) $(TEST_SOURCES))
 	@$(CHECK_SYNTAX) $(JSONCONS_FLAGS) runtime/text/schema_validator.cpp runtime/cli/left_out.cpp
-	@$(CHECK_SYNTAX) $(call together,$(VISION_SOURCES))
+	@$(CHECK_SYNTAX) $(VISION_SOURCES)
 	@$(foreach isa,$(ISAS),$(CHECK_SYNTAX) $(ISA_FLAGS_$(isa)) backends/$(isa).cpp &&) true
 	@echo "PASSED: the sources compile with the $* versions"
 
