@@ -8,8 +8,8 @@ from pathlib import Path
 import pexpect
 import pytest
 from e2e.conftest import ROOT
-from test_tmux import wait_for
 
+from served import wait_until
 from test_chat import ENDLESS, PROMPT, Terminal
 from tiny_folder import write_folder
 
@@ -62,7 +62,7 @@ def chat_during_build(tiny_model, tmp_path):
         encoding="utf-8",
         preexec_fn=with_a_terminals_signals,
     )
-    wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
     yield Terminal(child, tmp_path)
     (tmp_path / "go").touch()
     child.close(force=True)
@@ -98,13 +98,13 @@ def test_ctrl_c_after_the_chat_ends_the_build(chat_during_build, tmp_path):
     child.sendintr()
     child.expect(pexpect.EOF)
     assert child.wait() == 130
-    wait_for(lambda: not is_building(tmp_path))
+    wait_until(lambda: not is_building(tmp_path))
 
 
 def test_a_closed_terminal_ends_the_build(chat_during_build, tmp_path):
     assert is_building(tmp_path)
     chat_during_build.child.ptyproc.fileobj.close()
-    wait_for(lambda: not is_building(tmp_path))
+    wait_until(lambda: not is_building(tmp_path))
 
 
 def test_a_failure_of_either_is_the_scripts(tmp_path):

@@ -5,10 +5,10 @@ import os
 import random
 import signal
 import subprocess
-import time
 
 import pytest
 
+from served import wait_until
 from test_chat import scripted_model
 from tiny_gguf import Sizes, write_model
 
@@ -65,13 +65,6 @@ TALLER_THAN_THE_SCREEN = [
 ]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def held_open(*command):
     """tmux may drop the last output of a pane whose process ends, so a shell stays after the command."""
     return ["sh", "-c", '"$@"; read _', "sh", *command]
@@ -91,10 +84,10 @@ class Window:
         return self.tmux("capture-pane", "-p", "-S", "-", *flags)
 
     def wait(self, text):
-        wait_for(lambda: text in self.screen("-J"))
+        wait_until(lambda: text in self.screen("-J"))
 
     def type(self, *keys):
-        wait_for(lambda: self.screen().rstrip().endswith("\n>"))
+        wait_until(lambda: self.screen().rstrip().endswith("\n>"))
         self.tmux("send-keys", *keys)
 
 
@@ -194,15 +187,15 @@ def test_a_killed_chat_comes_back_on_another_model(window, binary, tiny_model, t
         (path,) = (tmp_path / ".local/state/inference-x/chats").glob("*.json")
         return [message["content"] for message in json.loads(path.read_text())["messages"]]
 
-    wait_for(lambda: len(saved()) == 4 and saved()[3])
+    wait_until(lambda: len(saved()) == 4 and saved()[3])
     os.kill(int(first.tmux("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)
-    wait_for(lambda: first.tmux("display-message", "-p", "#{pane_dead}") == "1\n")
+    wait_until(lambda: first.tmux("display-message", "-p", "#{pane_dead}") == "1\n")
     before = saved()
 
     second = window(binary, "--continue", "-m", tiny_model, "-n", 2)
     second.wait("Loaded 4 messages")
     second.type("three", "Enter")
-    wait_for(lambda: len(saved()) == 6)
+    wait_until(lambda: len(saved()) == 6)
     assert saved()[:5] == [*before, "three"] and before[:3] == ["one", "zzz", "two"]
 
 
