@@ -1,10 +1,10 @@
 # `make chat`. A new clone first gets the chat alone, with this CPU's kernels, in a third of the whole program's time.
-# That is compiled while the first chat is open.
+# The whole program is compiled while this first chat is open.
 STARTER_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 FIRST_CHAT := $(BUILD)/first_chat/inference-x
 FIRST_CHAT_OBJECTS := $(BUILD)/first_chat/answers.o $(BUILD)/first_chat/hub.o
-# It has jobs of its own, since the Ctrl-C that stops an answer also ends this make's jobserver. And behind a variable,
-# `make -n` does not run it.
+# This has its own -j, since the Ctrl-C that stops an answer also ends the outer make's jobserver. It is a variable
+# because even `make -n` runs a recipe line that names MAKE itself.
 BUILD_BEHIND_CHAT = $(MAKE) -j$(JOBS) whole-program
 
 chat:
